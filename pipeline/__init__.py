@@ -1,0 +1,1 @@
+"""The internals of replayflow. Only what the `replayflow` package exports is public."""

@@ -1,0 +1,5 @@
+"""Every setting, once, typed and described."""
+
+from pipeline.config.settings import Config, Schedule, changed
+
+__all__ = ["Config", "Schedule", "changed"]

@@ -1,0 +1,275 @@
+"""The settings. `docs/settings.md` is generated from this file."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+
+from pipeline.config import limits
+from pipeline.config.layering import Layer, combine
+from pipeline.config.objects import reference_to
+from pipeline.config.reading import read_assignment, read_file
+from pipeline.config.values import ANY_CASE, AS_LIST, Integer, Number, Seconds
+
+
+def _one_of(forms: str) -> WrapValidator:
+    """Replaces pydantic's complaint about each member of a union with one that lists them."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"should be {forms}") from None
+
+    return WrapValidator(validate)
+
+
+def _reference(value: Any) -> Any:
+    is_data = isinstance(value, str | int | float | list | dict | None)
+    return value if is_data else reference_to(value)
+
+
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Steps = Annotated[Integer, Field(ge=1, le=limits.STEPS)]
+Rows = Annotated[Integer, Field(ge=1, le=limits.CAPACITY_ROWS)]
+Episodes = Annotated[Integer, Field(ge=1, le=limits.EPISODES)]
+Seed = Annotated[Integer, Field(ge=0, lt=2**63)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Positive = Annotated[Number, Field(gt=0)]
+Scale = Annotated[Number, Field(ge=0)]
+Reference = Annotated[str, Field(min_length=1), BeforeValidator(_reference)]
+File = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, ser_json_inf_nan="constants"
+    )
+
+
+class Schedule(_Section):
+    """A straight line from `start` to `end` over `steps` environment steps."""
+
+    start: Scale
+    end: Scale
+    steps: Steps
+
+
+class EnvSettings(_Section):
+    id: Reference | None = None
+    """A Gymnasium id, `package.module:name` or `path/file.py:name`."""
+    kwargs: dict[str, JsonValue] = {}
+    """Keyword arguments for the environment."""
+    max_episode_steps: Steps | None = None
+    """Truncates episodes at this length. Unset: the environment's own limit."""
+    normalize_obs: bool = False
+    """Standardizes Box observations by running statistics, which are saved with the policy."""
+    aux_keys: Annotated[tuple[str, ...], AS_LIST] = ("aux",)
+    """Dict observation keys that are stored, but that no network sees."""
+
+
+class AgentSettings(_Section):
+    kind: Reference | None = None
+    """`dqn`, `td3`, `sac` or `file.py:Class`. Unset: `dqn` for Discrete actions, `td3` for Box."""
+    kwargs: dict[str, JsonValue] = {}
+    """Keyword arguments for the agent, such as `dueling = true`."""
+    gamma: Annotated[Number, Field(gt=0, le=1)] = 0.99
+    """The discount."""
+    n_step: Annotated[Integer, Field(ge=1, le=1000)] = 3
+    """Rewards summed in each transition."""
+    hidden: Annotated[
+        tuple[Annotated[Integer, Field(ge=1, le=16_384)], ...], Field(max_length=64), AS_LIST
+    ] = (128, 128)
+    """Widths of the hidden layers."""
+    network: Reference | None = None
+    """`file.py:Class` of your own observation encoder."""
+    clip_rewards: bool | None = None
+    """Learns from rewards clipped to [-1, 1]; scores stay unclipped. Unset: on where the
+    environment would have clipped them itself, as Atari's does."""
+
+
+class ReplaySettings(_Section):
+    capacity: Rows = 100_000
+    """Rows kept. The oldest are evicted."""
+    priority: bool = True
+    """Samples by priority. Off: uniformly."""
+    priority_is_weight: bool = True
+    """Multiplies each sample's loss by its importance-sampling weight. Off: weights of 1."""
+    alpha: Share = 0.6
+    """Rows are drawn in proportion to priority^alpha."""
+    beta: Share = 0.4
+    """The exponent of the importance-sampling weights."""
+    anneal_step: Annotated[Integer, Field(ge=0, le=limits.STEPS)] = 0
+    """Batches over which beta rises to 1. 0 keeps it fixed."""
+    look_ahead: Annotated[Integer, Field(ge=1, le=16)] = 16
+    """The most batches drawn in one call to Redis."""
+    shards: Annotated[Integer, Field(ge=1, le=limits.SHARDS)] | None = None
+    """Parts that the replay is split into. Unset: 1, or one for each primary of a cluster."""
+
+
+class CollectSettings(_Section):
+    collectors: Annotated[Integer, Field(ge=0, le=limits.COLLECTORS)] = 2
+    """Collector processes."""
+    num_envs: Annotated[Integer, Field(ge=1, le=limits.INSTANCES)] = 8
+    """Environment instances in each collector."""
+    block_rows: Annotated[Integer, Field(ge=1, le=limits.BATCH_ROWS)] | None = None
+    """Rows that a collector gathers before it sends them. Unset: 64; for images, 64 an instance."""
+    initial_priority: Annotated[
+        Annotated[Literal["td", "max"], ANY_CASE] | Positive,
+        _one_of("td, max or a number above 0"),
+    ] = "td"
+    """`td`: |TD error| under the collector's network. `max`: a current maximum. Or a number."""
+    exploration: Annotated[
+        Scale | tuple[Scale, ...] | Schedule | None,
+        _one_of("a number from 0 up, a list with one per collector, or {start, end, steps}"),
+    ] = None
+    """Epsilon, or the scale of action noise: one number, a list with one per collector, or
+    `{start, end, steps}`. Unset: a ladder over all instances."""
+    step_timeout_seconds: Seconds = 60
+    """A step or reset that takes longer counts as hung."""
+    pool: str | None = None
+    """The Prefect work pool that runs the collectors. Unset: this machine."""
+
+
+class LearnSettings(_Section):
+    batch_size: Annotated[Integer, Field(ge=1, le=limits.BATCH_ROWS)] = 128
+    """Rows in each update."""
+    lr: Annotated[Number, Field(gt=0, le=10)] = 1e-3
+    """Adam's learning rate."""
+    samples_per_insert: Annotated[
+        Annotated[Literal["off"], ANY_CASE] | Positive, _one_of("a number above 0, or off")
+    ] = 16
+    """Rows trained on for each row collected. `off` lets both sides run freely."""
+    pace_window_rows: Rows | None = None
+    """Rows that collectors may be ahead of the learner. Unset: the least that keeps both busy."""
+    start_rows: Rows = 1000
+    """Rows collected at random before learning starts."""
+    device: Annotated[str, Field(pattern=r"^(cpu|auto|mps|cuda(:\d+)?)$"), ANY_CASE] = "cpu"
+    """`cpu`, `cuda`, `cuda:N`, `mps` or `auto`. Collectors stay on the CPU."""
+    threads: Annotated[Integer, Field(ge=1, le=1024)] = 1
+    """The learner's torch threads. Every other role has one."""
+    publish_every: Steps = 16
+    """Updates between publications of the weights."""
+    checkpoint_seconds: Seconds = 30
+    """Time between checkpoints."""
+    pool: str | None = None
+    """The Prefect work pool that runs the learner. Unset: this machine."""
+
+
+class EvalSettings(_Section):
+    every: Steps = 2000
+    """Environment steps between evaluations. With no collectors, it counts updates."""
+    episodes: Episodes = 20
+    """Greedy episodes in each evaluation."""
+    seed: Seed | None = None
+    """Seeds the evaluations, on streams apart from training's. Unset: the run's seed."""
+    max_episode_steps: Steps = 30_000
+    """Cuts off an evaluation episode that the environment does not end."""
+
+
+class MetricsSettings(_Section):
+    window: Annotated[Integer, Field(ge=1, le=10_000)] = 100
+    """Episodes behind `return_mean` and `success_rate`."""
+    custom: Annotated[tuple[Reference, ...], AS_LIST] = ()
+    """`file.py:name` of each metric that sees the collectors' steps."""
+
+
+class RecoverySettings(_Section):
+    max_restarts: Annotated[Integer, Field(ge=0, le=1_000_000)] = 5
+    """Restarts of one role before the run fails. A minute of health resets the count."""
+    redis_wait_seconds: Seconds = 120
+    """How long the run waits for a Redis that has gone away."""
+    hang_seconds: Seconds = 120
+    """A role that shows no sign of life for this long is restarted."""
+
+
+class Config(_Section):
+    """All the settings of a run. Build one with `Config.load`."""
+
+    seed: Seed = 0
+    """Every random stream of the run derives from it."""
+    steps: Steps | None = None
+    """Ends the run after this many environment steps. With no other limit: 100,000, or
+    1,000,000 when there is a target."""
+    learner_steps: Steps | None = None
+    """Ends the run after this many updates."""
+    max_time: Seconds | None = None
+    """Ends the run after this much time: seconds, or a span such as `8h`."""
+    target_return: Number | None = None
+    """Ends the run once two evaluations of the same weights, on different seeds, reach it."""
+    from_run: str | None = None
+    """Starts from this run's checkpoint and replay."""
+    preload: File | None = None
+    """Starts with the rows of this `.npz` file."""
+    publish: File | None = None
+    """Exports the best policy to this file at the end, if it beats the one there."""
+    min_gain: Number = 0
+    """By how much the mean return must beat the published policy's."""
+    env: EnvSettings = EnvSettings()
+    agent: AgentSettings = AgentSettings()
+    replay: ReplaySettings = ReplaySettings()
+    collect: CollectSettings = CollectSettings()
+    learn: LearnSettings = LearnSettings()
+    eval: EvalSettings = EvalSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    recovery: RecoverySettings = RecoverySettings()
+
+    @classmethod
+    def load(
+        cls,
+        file: str | os.PathLike[str] | None = None,
+        *,
+        set: Mapping[str, Any] | Iterable[str] = (),
+        **settings: Any,
+    ) -> Self:
+        """The defaults, then `file`, then `set`, then the keywords.
+
+        `set` holds dotted keys, as a mapping or as `KEY=VALUE` words. A keyword is a top-level
+        setting or a section as a dictionary; `env` may also be the environment itself.
+
+            Config.load("base.toml", env="CartPole-v1", steps=50_000, set={"learn.lr": 3e-4})
+        """
+        layers: list[Layer] = [] if file is None else [(str(file), read_file(Path(file)))]
+        return combine(cls, [*layers, *_layers(set), ("", settings)])
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.learn.start_rows > self.replay.capacity:
+            raise ValueError(
+                f"learn.start_rows ({self.learn.start_rows:,}) is above replay.capacity "
+                f"({self.replay.capacity:,}), so learning could never start."
+            )
+        exploration, collectors = self.collect.exploration, self.collect.collectors
+        if isinstance(exploration, tuple) and len(exploration) != max(collectors, 1):
+            raise ValueError(
+                f"collect.exploration lists {len(exploration)} values, "
+                f"but collect.collectors is {collectors}. Give one for each collector."
+            )
+        return self
+
+
+def changed(config: Config, changes: Mapping[str, Any] | Iterable[str]) -> Config:
+    """A copy of `config` with dotted keys, or `KEY=VALUE` words, laid over it."""
+    return combine(Config, [("", config.model_dump()), *_layers(changes)])
+
+
+def _layers(changes: Mapping[str, Any] | Iterable[str]) -> list[Layer]:
+    if isinstance(changes, Mapping):
+        return [("", changes)]
+    words = [changes] if isinstance(changes, str) else changes
+    return [("", read_assignment(word)) for word in words]

@@ -1,0 +1,50 @@
+"""The types of settings, which accept values as people type them."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_SPAN = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    if isinstance(value, str):
+        if "," in value:
+            raise ValueError("a comma is ambiguous in a number: write it as 0.5 or 100_000")
+        for parse in (int, float):
+            try:
+                return parse(value)
+            except ValueError:
+                continue
+    return value
+
+
+def _seconds(value: Any) -> Any:
+    value = _number(value)
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if not re.fullmatch(f"(?:{_SPAN})+", text):
+        raise ValueError("should be seconds, or a span such as 90s, 45m, 8h, 1h30m or 2d")
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_SPAN, text))
+
+
+def _items(value: Any) -> Any:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Integer = Annotated[int, BeforeValidator(_number)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+Seconds = Annotated[float, Field(gt=0, le=1e9, allow_inf_nan=False), BeforeValidator(_seconds)]
+AS_LIST = BeforeValidator(_items)
+ANY_CASE = BeforeValidator(_word)

@@ -1,0 +1,31 @@
+"""The errors that reach users."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something that the user gave is wrong, so trying again cannot help."""
+
+
+class StoreError(RuntimeError):
+    """Redis cannot serve the run. The message gives the remedy."""
+
+
+class SupersededError(RuntimeError):
+    """The run was deleted or taken over, so this process may no longer write to it."""
+
+
+class RunFailedError(RuntimeError):
+    """A run ended in failure. The message holds the failed role's own traceback."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest of `known`, or nothing if none is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def describe(error: BaseException) -> str:
+    """One line for an exception that came out of someone else's code."""
+    return f"{type(error).__name__}: {error}"
