@@ -1,0 +1,1 @@
+"""Reaching Redis: connections, key names, the format version and the embedded server."""

@@ -1,0 +1,63 @@
+"""Finds a Redis server program, or installs one from conda-forge."""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from pipeline.errors import InputError
+
+_HOW_TO_INSTALL = """Install it with one of:
+  sudo apt install redis-server
+  brew install redis
+  conda install -c conda-forge redis-server
+or name a server of your own with --redis URL."""
+
+
+def redis_server() -> str:
+    """The first of: a server on PATH, a copy installed earlier, a copy installed now."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "replayflow"
+    installed = cache / "redis" / "bin" / "redis-server"
+    for name in ("redis-server", "valkey-server", installed):
+        found = shutil.which(name)
+        if found and _is_recent(found):
+            return found
+    _install(cache, installed)
+    return str(installed)
+
+
+def _is_recent(program: str | Path) -> bool:
+    try:
+        banner = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    except OSError:
+        return False
+    version = re.search(r"v=(\d+)\.", banner)
+    return version is not None and int(version[1]) >= 7
+
+
+def _install(cache: Path, program: Path) -> None:
+    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if installer is None or os.environ.get("REPLAYFLOW_NO_INSTALL"):
+        raise InputError(f"Found no redis-server of version 7.0 or later. {_HOW_TO_INSTALL}")
+    prefix = program.parent.parent
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "install.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if _is_recent(program):
+            return
+        print(
+            f"Installing redis-server from conda-forge into {prefix} "
+            "(REPLAYFLOW_NO_INSTALL=1 forbids this).",
+            file=sys.stderr,
+        )
+        shutil.rmtree(prefix, ignore_errors=True)
+        channel = ["--override-channels", "-c", "conda-forge"]
+        command = [installer, "create", "-y", "-q", "-p", str(prefix), *channel, "redis-server>=7"]
+        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if not _is_recent(program):
+        raise InputError(
+            f"Could not install redis-server: {done.stderr.strip()[-500:]}\n{_HOW_TO_INSTALL}"
+        )

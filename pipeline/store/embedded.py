@@ -1,0 +1,102 @@
+"""The private Redis server of a home folder."""
+
+import hashlib
+import os
+import secrets
+import socket
+from pathlib import Path
+from urllib.parse import quote
+
+from pipeline.errors import InputError
+from pipeline.store.binary import redis_server
+from pipeline.store.service import Launch, Service
+
+_SOCKET_PATH_BYTES = 100
+
+SETTINGS = {
+    "appendonly": "yes",
+    # `everysec` can reply before it writes, so a kill -9 could lose acknowledged rows.
+    "appendfsync": "no",
+    "aof-load-truncated": "yes",
+    "auto-aof-rewrite-min-size": "32mb",
+    "maxmemory-policy": "noeviction",
+    "save": "",
+}
+
+
+class EmbeddedRedis:
+    """A hold on the server in `folder`, which listens on a socket that only its owner can reach."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.socket = _socket_path(folder)
+        self._service = Service(folder, self._launch)
+        try:
+            self.password = secret(folder / "password")
+            self._service.wait_until(self._accepts, self._explain)
+        except BaseException:
+            self.release()
+            raise
+        # The server asks for the password only while it is open to other machines. At other
+        # times it accepts any, so one URL serves both.
+        self.url = f"unix://default:{self.password}@{quote(str(self.socket))}"
+
+    def release(self) -> None:
+        self._service.release()
+
+    def _launch(self) -> Launch:
+        own = {"dir": self.folder, "port": 0, "unixsocket": self.socket, "unixsocketperm": 700}
+        pairs = {**SETTINGS, **own}.items()
+        return Launch([redis_server(), *(word for k, v in pairs for word in (f"--{k}", str(v)))])
+
+    def _accepts(self) -> bool:
+        """Whether the server has loaded its files. It listens before it has."""
+        with socket.socket(socket.AF_UNIX) as probe:
+            try:
+                probe.settimeout(5)
+                probe.connect(str(self.socket))
+                probe.sendall(f"AUTH default {self.password}\r\nDBSIZE\r\n".encode())
+                with probe.makefile("rb") as replies:
+                    replies.readline()
+                    return replies.readline().startswith(b":")
+            except OSError:
+                return False
+
+    def _explain(self, log: str) -> str:
+        remedy = "If the disk is full, free some space and try again."
+        if "append only file" in log or "AOF" in log:
+            checker = Path(redis_server().replace("-server", "-check-aof"))
+            manifest = self.folder / "appendonlydir" / "appendonly.aof.manifest"
+            remedy += (
+                " If the end of its append-only file is damaged, cut that off with\n"
+                f"  {checker} --fix {manifest}\nand resume."
+            )
+        return f"The embedded Redis did not start. Its log ends:\n{log}\n{remedy}"
+
+
+def secret(file: Path) -> str:
+    """The password in `file`, made on first use."""
+    if not file.exists():
+        draft = file.with_name(f"{file.name}.{secrets.token_hex(4)}")
+        draft.touch(mode=0o600)
+        draft.write_text(secrets.token_hex(24))
+        try:
+            os.link(draft, file)  # Unlike a rename, this lets the first of two commands win.
+        except FileExistsError:
+            pass
+        finally:
+            draft.unlink()
+    return file.read_text().strip()
+
+
+def _socket_path(folder: Path) -> Path:
+    inside = folder / "redis.sock"
+    if len(os.fsencode(inside)) <= _SOCKET_PATH_BYTES:
+        return inside
+    # Not TMPDIR: every command of this home must arrive at the same short path.
+    short = Path(f"/tmp/replayflow-{os.getuid()}")
+    short.mkdir(mode=0o700, exist_ok=True)
+    about = short.lstat()
+    if about.st_uid != os.getuid() or about.st_mode & 0o077:
+        raise InputError(f"{short} is open to other users. Remove it, or use a shorter --home.")
+    return short / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]}.sock"

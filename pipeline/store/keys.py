@@ -1,0 +1,80 @@
+"""Every key name, and the version of what the keys hold. `docs/storage.md` describes them."""
+
+import re
+from dataclasses import dataclass
+
+from pipeline.config import limits
+from pipeline.errors import InputError
+
+FORMAT = 1
+
+NAMES = "replayflow:names"
+"""The set of all runs and groups, so that listing them needs no scan."""
+
+
+def check_name(name: str) -> str:
+    """Refuses a name that could break out of a key's hash tag or a folder."""
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_.-]+", name) and name.strip(".")):
+        raise InputError(
+            f"{name!r} is not a valid name. Use letters, digits, '_', '.' and '-', not dots alone."
+        )
+    if len(name) > limits.NAME_LENGTH:
+        raise InputError(f"A name has at most {limits.NAME_LENGTH} characters; got {len(name)}.")
+    return name
+
+
+def check_format(name: str, found: object) -> None:
+    """Refuses data that a later release wrote."""
+    if found != FORMAT:
+        raise InputError(
+            f"{name!r} is stored in format {found}, and this replayflow reads format {FORMAT}. "
+            "Upgrade replayflow to open it."
+        )
+
+
+class RunKeys:
+    """The keys of one name. They share a hash tag, so one script may touch them all."""
+
+    def __init__(self, name: str) -> None:
+        prefix = f"replayflow:{{{check_name(name)}}}:"
+        self.channel = f"replayflow:progress:{name}"
+        self.run = prefix + "run"
+        self.replay = prefix + "replay"
+        self.latest = prefix + "latest"
+        self.history = prefix + "history"
+        self.workers = prefix + "workers"
+        self.restarts = prefix + "restarts"
+        self.episodes = prefix + "episodes"
+        self.reported = prefix + "reported"
+        self.logs = prefix + "logs"
+        self.weights = prefix + "weights"
+        self.checkpoint = prefix + "checkpoint"
+        self.best = prefix + "best"
+
+    def stored(self) -> list[str]:
+        """All of them but the channel, which is no key."""
+        return [key for key in vars(self).values() if key != self.channel]
+
+
+@dataclass(frozen=True)
+class ShardKeys:
+    """The keys of one shard of a replay.
+
+    They carry the replay's random id, so that the writers of a deleted replay cannot reach a
+    new one of the same name.
+    """
+
+    state: str
+    scores: str
+    masses: str
+    rows: str
+    order: str
+    tail: str
+    writers: str
+
+    @classmethod
+    def of(cls, tag: str, replay_id: str) -> "ShardKeys":
+        return cls(*(f"replayflow:{{{tag}}}:{replay_id}:{part}" for part in cls.__annotations__))
+
+    def stored(self) -> list[str]:
+        return list(vars(self).values())

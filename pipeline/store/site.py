@@ -1,0 +1,69 @@
+"""Where runs live: a home folder, and a Redis that is the user's or the home's own."""
+
+import os
+from pathlib import Path
+from typing import Self
+
+from pipeline.errors import InputError
+from pipeline.store.connection import Store
+from pipeline.store.embedded import EmbeddedRedis
+
+Folder = str | os.PathLike[str]
+
+
+def home_folder(home: Folder | None) -> Path:
+    return Path(home or os.environ.get("REPLAYFLOW_HOME") or ".replayflow").expanduser().resolve()
+
+
+class NoHomeError(InputError):
+    """Nothing was ever stored in this home."""
+
+
+class Site:
+    """An open connection. Without a URL it keeps the home's embedded Redis up until closed.
+
+    Only with `create` may it make the home, so that a mistyped command leaves nothing behind.
+    """
+
+    def __init__(
+        self, url: str | None = None, home: Folder | None = None, *, create: bool = False
+    ) -> None:
+        self.home = home_folder(home)
+        self.own_url = url or os.environ.get("REPLAYFLOW_REDIS_URL") or None
+        self.embedded: EmbeddedRedis | None = None
+        if self.own_url is not None:
+            self.store = Store(self.own_url)
+            return
+        if not (create or (self.home / "redis").is_dir()):
+            raise NoHomeError(
+                f"Nothing is stored in {self.home}. Name another place with --home or --redis."
+            )
+        self.embedded = EmbeddedRedis(self.folder("redis"))
+        try:
+            self.store = Store(self.embedded.url)
+        except BaseException:
+            self.embedded.release()
+            raise
+
+    def folder(self, *parts: str) -> Path:
+        """A folder in the home, made if need be."""
+        folder = self.home.joinpath(*parts)
+        try:
+            if not self.home.exists():
+                self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (self.home / ".gitignore").write_text("*\n")
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot use {self.home} as the home: {error.strerror}.") from None
+        return folder
+
+    def close(self) -> None:
+        self.store.close()
+        if self.embedded is not None:
+            self.embedded.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
