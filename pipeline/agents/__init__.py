@@ -1,0 +1,1 @@
+"""Networks, losses and exploration: torch, no Redis."""

@@ -1,0 +1,1 @@
+"""Environments: loading, spaces, episode ends and checks."""

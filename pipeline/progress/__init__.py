@@ -1,0 +1,1 @@
+"""Progress events: their fields, publishing, subscribing and episode metrics."""

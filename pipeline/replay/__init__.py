@@ -1,0 +1,1 @@
+"""The prioritized replay store: numpy and Redis, no torch."""

@@ -1,0 +1,106 @@
+"""How rows become bytes.
+
+A row is a packed little-endian record of its fields. A large field is cut into frames, which are
+compressed one by one and stored beside the chunk; the record holds their numbers. Equal frames in
+a chunk are stored once, which removes the repeats of frame stacking and next observations.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import lz4.block
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.replay.schema import Field, Rows
+
+_LARGE_FIELD_BYTES = 1024
+_SMALLEST_FRAME_BYTES = 256
+_MOST_FRAMES = 64
+
+FrameAxes = Mapping[str, int | None]
+"""The fields stored as frames, each with the axis that it is cut along (None: one frame)."""
+
+
+def frame_axes(fields: Mapping[str, Field]) -> dict[str, int | None]:
+    """Chooses which fields to store as frames."""
+    large = {name: field for name, field in fields.items() if field.nbytes >= _LARGE_FIELD_BYTES}
+    return {name: _stack_axis(field) for name, field in large.items()}
+
+
+def _stack_axis(field: Field) -> int | None:
+    """Where an image may be a stack. Cutting colour planes instead loses nothing."""
+    shape = field.shape
+    if len(shape) < 3:
+        return None
+    axis = 2 if len(shape) == 3 and shape[2] < shape[0] else 0
+    worth_it = shape[axis] <= _MOST_FRAMES and field.nbytes // shape[axis] >= _SMALLEST_FRAME_BYTES
+    return axis if worth_it else None
+
+
+class Codec:
+    def __init__(self, fields: Mapping[str, Field], axes: FrameAxes) -> None:
+        self._fields, self._axes = fields, axes
+        self.has_frames = bool(axes)
+        self.record = np.dtype([self._member(name) for name in fields])
+
+    def encode(self, rows: Rows) -> tuple[bytes, list[bytes]]:
+        """The records of `rows`, and the frames that they number."""
+        records = np.empty(len(next(iter(rows.values()))), self.record)
+        numbers: dict[bytes, int] = {}
+        for name, values in rows.items():
+            if name in self._axes:
+                records[name] = [
+                    [numbers.setdefault(frame.tobytes(), len(numbers)) for frame in row]
+                    for row in self._cut(name, values)
+                ]
+            else:
+                records[name] = values
+        return records.tobytes(), [lz4.block.compress(frame) for frame in numbers]
+
+    def frame_numbers(self, records: NDArray[Any]) -> NDArray[np.uint32]:
+        """The frames of each record, all fields side by side along a new last axis."""
+        return np.concatenate([records[name] for name in self._axes], axis=-1)
+
+    def decode(
+        self,
+        records: NDArray[Any],
+        frames: Sequence[bytes] = (),
+        places: NDArray[Any] | None = None,
+    ) -> Rows:
+        """The rows again. `places` stands where `frame_numbers` did, and points into `frames`."""
+        unpacked = {} if places is None else self._unpack(frames, places)
+        return {
+            name: unpacked[name] if name in self._axes else records[name].copy()
+            for name in self._fields
+        }
+
+    def _member(self, name: str) -> tuple[str, Any, tuple[int, ...]]:
+        field = self._fields[name]
+        if name not in self._axes:
+            return name, np.dtype(field.dtype).newbyteorder("<"), field.shape
+        axis = self._axes[name]
+        return name, "<u4", (1 if axis is None else field.shape[axis],)
+
+    def _cut(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
+        axis = self._axes[name]
+        stacked = values[:, None] if axis is None else np.moveaxis(values, axis + 1, 1)
+        return np.ascontiguousarray(stacked, values.dtype.newbyteorder("<"))
+
+    def _unpack(self, frames: Sequence[bytes], places: NDArray[Any]) -> Rows:
+        rows, first = {}, 0
+        plain = {
+            place: lz4.block.decompress(frames[place]) for place in set(places.ravel().tolist())
+        }
+        for name, axis in self._axes.items():
+            field, (count,) = self._fields[name], self.record[name].shape
+            own = places[:, first : first + count].ravel().tolist()
+            first += count
+            joined = bytearray().join([plain[place] for place in own])
+            values = np.frombuffer(joined, np.dtype(field.dtype).newbyteorder("<"))
+            if axis is None:
+                rows[name] = values.reshape(-1, *field.shape)
+            else:
+                rest = field.shape[:axis] + field.shape[axis + 1 :]
+                rows[name] = np.moveaxis(values.reshape(-1, count, *rest), 1, axis + 1)
+        return rows

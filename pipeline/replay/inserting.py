@@ -1,0 +1,80 @@
+"""Adds rows, each exactly once."""
+
+import os
+import random
+import secrets
+import threading
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.replay.layout import Layout, row_keys
+from pipeline.replay.schema import Rows
+from pipeline.store.connection import Store
+from pipeline.store.scripts import Script
+
+_INSERT = Script(__file__, "insert")
+
+# A script holds up every other client while it runs, so a large insert is several calls.
+_CALL_BYTES = 1 << 20
+_CALL_CHUNKS = 256
+
+
+class Inserter:
+    """Numbers its calls, so that the server can tell a retry from a new insert."""
+
+    def __init__(self, store: Store, layout: Layout) -> None:
+        self._store, self._layout = store, layout
+        self._become_new_writer()
+
+    def insert(
+        self, rows: Rows, masses: NDArray[np.float32] | None, env_steps: int = 0
+    ) -> NDArray[np.int64]:
+        """Stores checked rows, counts `env_steps` with them, and returns their keys."""
+        if self._pid != os.getpid():
+            self._become_new_writer()
+        count = len(next(iter(rows.values())))
+        step = self._rows_per_call(count)
+        keys = []
+        for first in range(0, max(count, 1), step):
+            part = slice(first, first + step)
+            records, frames = self._layout.codec.encode({k: v[part] for k, v in rows.items()})
+            packed = b"" if masses is None else masses[part].tobytes()
+            keys.append(self._send(records, packed, frames, 0 if first else env_steps))
+        return np.concatenate(keys)
+
+    def retire(self) -> None:
+        """Lets the server forget this writer."""
+        if self._sequence and self._pid == os.getpid():
+            self._store.calls([("HDEL", s.writers, self._writer) for s in self._layout.shards])
+        self._become_new_writer()
+
+    def _become_new_writer(self) -> None:
+        self._pid, self._writer, self._sequence = os.getpid(), secrets.token_hex(8), 0
+        self._first_shard = random.SystemRandom().randrange(len(self._layout.shards))
+        self._lock = threading.Lock()
+
+    def _rows_per_call(self, count: int) -> int:
+        layout = self._layout
+        if layout.codec.has_frames:
+            return layout.chunk_rows
+        chunk_bytes = layout.chunk_rows * layout.codec.record.itemsize
+        even_share = -(-count // (layout.chunk_rows * len(layout.shards)))
+        return layout.chunk_rows * max(1, min(_CALL_CHUNKS, _CALL_BYTES // chunk_bytes, even_share))
+
+    def _send(
+        self, records: bytes, masses: bytes, frames: list[bytes], env_steps: int
+    ) -> NDArray[np.int64]:
+        layout = self._layout
+        with self._lock:
+            self._sequence += 1
+            shard = (self._first_shard + self._sequence) % len(layout.shards)
+            tail_id, slot, appended, first_id = self._store.run(
+                _INSERT,
+                layout.shards[shard].stored(),
+                *(self._writer, self._sequence, env_steps, records, masses, *frames),
+            )
+        count = len(records) // layout.codec.record.itemsize
+        chunks, slots = np.divmod(np.arange(count - appended), layout.chunk_rows)
+        in_tail = row_keys(shard, tail_id, np.arange(slot, slot + appended))
+        return np.concatenate([in_tail, row_keys(shard, first_id + chunks, slots)])

@@ -1,0 +1,214 @@
+"""What is fixed when a replay is made, and the keys of its rows."""
+
+import itertools
+import json
+import secrets
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.config import limits
+from pipeline.errors import InputError
+from pipeline.replay.codec import Codec, frame_axes
+from pipeline.replay.schema import Field, read_schema
+from pipeline.store.connection import Store
+from pipeline.store.keys import FORMAT, RunKeys, ShardKeys, check_format
+from pipeline.store.scripts import Script
+
+_CLAIM = Script(__file__, "claim")
+
+# A row's key is shard (8 bits), chunk id (49 bits), slot (6 bits).
+SLOT_BITS = 6
+SHARD_SHIFT = 55
+_CHUNK_BYTES = 1 << 15
+_OVERHEAD_BYTES_PER_ROW = 25
+
+COUNTERS = ("inserted", "evicted", "sampled", "stale_updates", "env_steps")
+
+
+def row_keys(shard: int, chunk_ids: Any, slots: Any) -> NDArray[np.int64]:
+    return np.asarray(shard << SHARD_SHIFT | chunk_ids << SLOT_BITS | slots, np.int64)
+
+
+def chunk_ids(keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    return (keys & ((1 << SHARD_SHIFT) - 1)) >> SLOT_BITS
+
+
+def chunk_time(ids: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The Unix time, by Redis's clock, at which each chunk was begun."""
+    return np.asarray(ids / 128_000 + 1_577_836_800)
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: int
+    name: str
+    id: str
+    fields: dict[str, Field]
+    frames: dict[str, int | None]
+    capacity: int
+    alpha: float
+    chunk_rows: int
+    tags: list[str]
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec(self.fields, self.frames)
+
+    @cached_property
+    def shards(self) -> list[ShardKeys]:
+        return [ShardKeys.of(tag, self.id) for tag in self.tags]
+
+    @classmethod
+    def plan(
+        cls,
+        store: Store,
+        name: str,
+        schema: Mapping[str, Any],
+        capacity: int,
+        alpha: float,
+        shards: int | None = None,
+    ) -> Self:
+        """A layout that the server can hold. Nothing is stored yet."""
+        fields = read_schema(schema)
+        capacity = whole_number("capacity", capacity, limits.CAPACITY_ROWS)
+        if not (isinstance(alpha, Real) and 0 <= alpha <= 1):
+            raise InputError(f"alpha must be from 0 to 1; got {alpha!r}.")
+        memory = store.memory()
+        count = min(len(memory), capacity) if shards is None else shards
+        count = whole_number("shards", count, min(limits.SHARDS, capacity))
+        frames = frame_axes(fields)
+        layout = cls(
+            format=FORMAT,
+            name=name,
+            id=secrets.token_hex(6),
+            fields=fields,
+            frames=frames,
+            capacity=capacity,
+            alpha=float(alpha),
+            chunk_rows=_chunk_rows(capacity // count, Codec(fields, frames).record.itemsize),
+            tags=_spread_tags(store, name, count, len(memory)),
+        )
+        layout._check_servers(store, memory)
+        return layout
+
+    @classmethod
+    def load(cls, store: Store, name: str) -> Self | None:
+        text = store.call("GET", RunKeys(name).replay)
+        if text is None:
+            return None
+        stored = json.loads(text)
+        check_format(name, stored.get("format"))
+        fields = {
+            key: Field(tuple(shape), dtype) for key, (shape, dtype) in stored["fields"].items()
+        }
+        return cls(**{**stored, "fields": fields})
+
+    def save(self, store: Store, run_id: str = "") -> None:
+        """Makes the empty replay."""
+        for index, shard in enumerate(self.shards):
+            state = dict.fromkeys((*COUNTERS, "head_evicted", "last_id", "fence"), 0)
+            state["capacity"] = len(range(index, self.capacity, len(self.shards)))
+            state["chunk_rows"] = self.chunk_rows
+            state["record_bytes"] = self.codec.record.itemsize
+            store.call("HSET", shard.state, *itertools.chain(*state.items()))
+        keys = RunKeys(self.name)
+        if not store.run(_CLAIM, [keys.replay, keys.run], json.dumps(asdict(self)), run_id):
+            self._delete_shards(store)
+            raise InputError(
+                f"The name {self.name!r} is taken. Open that replay, delete it, or choose another."
+            )
+
+    def delete(self, store: Store) -> None:
+        self._delete_shards(store)
+        if Layout.load(store, self.name) == self:
+            store.call("UNLINK", RunKeys(self.name).replay)
+
+    def _delete_shards(self, store: Store) -> None:
+        for shard in self.shards:
+            store.call("UNLINK", *shard.stored())
+
+    def _check_servers(self, store: Store, memory: Mapping[str, Mapping[str, Any]]) -> None:
+        row_bytes = self.codec.record.itemsize + _OVERHEAD_BYTES_PER_ROW
+        frame_bytes = max(
+            (self.fields[name].nbytes // self.codec.record[name].shape[0] for name in self.frames),
+            default=0,
+        )
+        for server, count in Counter(store.primary_of(s.state) for s in self.shards).items():
+            about = memory[server]
+            if str(about.get("maxmemory_policy")).startswith("allkeys"):
+                raise InputError(
+                    f"Redis has maxmemory-policy {about['maxmemory_policy']}, which silently drops "
+                    "keys when memory is short. Set it to noeviction, or use another server."
+                )
+            limit = about.get("maxmemory") or about.get("total_system_memory")
+            if not limit:
+                continue
+            free, rows = limit - about["used_memory"], self.capacity * count // len(self.shards)
+            remedy = (
+                f"but Redis has {max(free, 0) / 1e6:,.1f} MB free. "
+                "Lower the capacity, or give Redis more memory."
+            )
+            if rows * row_bytes > free:
+                raise InputError(
+                    f"A capacity of {rows:,} rows of {row_bytes:,} bytes needs "
+                    f"{rows * row_bytes / 1e6:,.1f} MB, {remedy}"
+                )
+            if rows * (row_bytes + frame_bytes) > free:
+                warnings.warn(
+                    f"If its frames do not compress, a capacity of {rows:,} rows needs at least "
+                    f"{rows * (row_bytes + frame_bytes) / 1e6:,.1f} MB, {remedy}",
+                    stacklevel=4,
+                )
+
+
+def whole_number(name: str, value: Any, most: int) -> int:
+    """`value` as an int from 1 to `most`. A float such as 1e6 counts."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not 1 <= float(value) <= most
+        or value % 1
+    ):
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}; got {value!r}.")
+    return int(float(value))
+
+
+def _chunk_rows(capacity: int, record_bytes: int) -> int:
+    """Up to 64, and of the counts near that the one that wastes least in Redis's allocator."""
+    most = max(1, min(1 << SLOT_BITS, capacity // 16, _CHUNK_BYTES // record_bytes))
+    return min(
+        range(most, most * 3 // 4, -1),
+        key=lambda rows: (_allocated(rows * record_bytes) + _allocated(rows * 4) + 200) / rows,
+    )
+
+
+def _allocated(string_bytes: int) -> int:
+    """jemalloc has four sizes to each doubling, and Redis adds a header to each string."""
+    size = string_bytes + (4 if string_bytes < 256 else 6)
+    step = max(16, 1 << max((size - 1).bit_length() - 3, 0))
+    return -(-size // step) * step
+
+
+def _spread_tags(store: Store, name: str, count: int, primaries: int) -> list[str]:
+    """Hash tags that give each primary an even share of the shards."""
+    if count == 1:
+        return [name]
+    tags: list[str] = []
+    held: Counter[str] = Counter()
+    for number in range(100_000):
+        tag = f"{name}/{number}"
+        owner = store.primary_of(f"{{{tag}}}")
+        if held[owner] <= len(tags) // primaries:
+            held[owner] += 1
+            tags.append(tag)
+            if len(tags) == count:
+                return tags
+    raise InputError("Could not spread the shards: a primary of the cluster owns no slots.")

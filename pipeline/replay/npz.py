@@ -1,0 +1,103 @@
+"""`.npz` files that are written and read a block at a time."""
+
+import math
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from pipeline.errors import InputError
+from pipeline.replay.scanning import blocks
+from pipeline.replay.schema import Field, Rows
+from pipeline.replay.table import Table
+from pipeline.store.files import check_output, replacing
+
+
+def export_replay(table: Table, path: Path) -> int:
+    """Writes every row, oldest first, with its priority. Returns how many."""
+    name = "priority"
+    while name in table.layout.fields:
+        name = f"_{name}"
+    fields = {**table.layout.fields, name: Field((), "float64")}
+    return write_npz(path, fields, ({**rows, name: p} for rows, p in blocks(table)))
+
+
+def write_npz(path: Path, fields: Mapping[str, Field], parts: Iterable[Rows]) -> int:
+    """An archive holds its arrays one after another, so each is first spooled to its own file."""
+    check_output(path, ".npz")
+    with replacing(path) as draft, ExitStack() as stack:
+        spools = {
+            name: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) for name in fields
+        }
+        count = 0
+        for rows in parts:
+            count += len(next(iter(rows.values())))
+            for name, spool in spools.items():
+                spool.write(rows[name].astype(fields[name].dtype, copy=False).tobytes())
+        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, field in fields.items():
+                header = {
+                    "descr": np.dtype(field.dtype).str,
+                    "fortran_order": False,
+                    "shape": (count, *field.shape),
+                }
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array_header_1_0(member, header)
+                    spools[name].seek(0)
+                    shutil.copyfileobj(spools[name], member)
+                spools[name].close()
+    return count
+
+
+class StoredArray:
+    """One array of an archive, read from front to back."""
+
+    def __init__(self, member: IO[bytes], stack: ExitStack) -> None:
+        first_version = npy.read_magic(member) == (1, 0)
+        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        self.shape, by_column, self.dtype = read_header(member)
+        self._member, self._position = member, 0
+        self._mapped: NDArray[Any] | None = None
+        if by_column and not self.dtype.hasobject:
+            # A row of a transposed array is strewn over the whole member.
+            spool = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(member, spool)
+            spool.flush()
+            self._mapped = np.memmap(spool, self.dtype, "r", shape=self.shape, order="F")
+
+    def read(self, count: int) -> NDArray[Any]:
+        """The next `count` rows, or as many as are left."""
+        first, count = self._position, min(count, self.shape[0] - self._position)
+        self._position += count
+        if self._mapped is not None:
+            return np.array(self._mapped[first : first + count])
+        data = self._member.read(count * math.prod(self.shape[1:]) * self.dtype.itemsize)
+        return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
+
+
+@contextmanager
+def open_npz(path: Path) -> Iterator[dict[str, StoredArray]]:
+    """The arrays of a file, by name. Nothing in it is unpickled."""
+    try:
+        with zipfile.ZipFile(path) as archive, ExitStack() as stack:
+            yield {
+                name.removesuffix(".npy"): StoredArray(
+                    stack.enter_context(archive.open(name)), stack
+                )
+                for name in archive.namelist()
+                if name.endswith(".npy") and not name.startswith("__MACOSX/")
+            }
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+        raise InputError(f"{path} is not a sound .npz file: {error}.") from None

@@ -1,0 +1,48 @@
+"""The arithmetic of prioritized replay (Schaul et al. 2016, sections 3.3 and 3.4)."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pipeline.errors import InputError
+
+# Above 0, so that every row can be drawn and 0 can mark an evicted one. Far enough inside
+# float32 that no sum of masses overflows.
+SMALLEST_MASS = np.float32(1e-30)
+LARGEST_MASS = np.float32(1e30)
+
+
+def to_masses(priorities: ArrayLike, alpha: float, count: int) -> NDArray[np.float32]:
+    """priority^alpha for `count` rows. One priority stands for all."""
+    try:
+        given = np.asarray(priorities)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"priorities: expected an array of numbers ({error})") from None
+    if given.dtype.kind not in "biuf":
+        raise InputError(f"priorities: expected real numbers, got dtype {given.dtype}.")
+    if given.shape not in ((), (count,), (count, 1)):
+        raise InputError(f"priorities: expected shape ({count},), one a row; got {given.shape}.")
+    values = given.astype(np.float64).reshape(-1)
+    if values.size and not (values.min() >= 0 and values.max() < np.inf):
+        row = int(np.argmin(np.isfinite(values) & (values >= 0)))
+        raise InputError(f"priorities: row {row} is {values[row]}; expected finite and 0 or more.")
+    masses = np.minimum(np.maximum(values**alpha, SMALLEST_MASS), LARGEST_MASS).astype("<f4")
+    return masses if given.ndim else masses.repeat(count)
+
+
+def to_priorities(masses: NDArray[np.float32], alpha: float) -> NDArray[np.float64]:
+    """Undoes `to_masses`. At alpha 0 priorities are not kept, and all read 1."""
+    if alpha == 0:
+        return np.ones(masses.shape)
+    return np.where(masses <= SMALLEST_MASS, 0.0, masses.astype(np.float64) ** (1 / alpha))
+
+
+def importance_weights(masses: NDArray[np.float32], beta: float) -> NDArray[np.float32]:
+    """(mass / the batch's smallest mass)^-beta, so that the largest weight is 1."""
+    if not 0 <= beta <= 1:
+        raise InputError(f"beta must be from 0 to 1; got {beta}.")
+    return np.asarray((np.float64(masses.min()) / masses) ** beta, np.float32)
+
+
+def annealed_beta(beta: float, anneal_step: int, batches: int) -> float:
+    """Rises in a line from `beta` to 1 over `anneal_step` batches. 0 keeps it fixed."""
+    return min(1.0, beta + (1 - beta) * batches / anneal_step) if anneal_step else beta

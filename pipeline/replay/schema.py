@@ -1,0 +1,99 @@
+"""The named numpy fields of a row, and the check that rows fit them."""
+
+import math
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pipeline.config import limits
+from pipeline.errors import InputError, suggestion
+
+Rows = dict[str, NDArray[Any]]
+"""One array for each field, with the rows along the first axis."""
+
+
+class Field(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+def read_schema(schema: Mapping[str, Any]) -> dict[str, Field]:
+    """Checks a user's `{name: (shape, dtype)}`."""
+    if not (isinstance(schema, Mapping) and schema):
+        raise InputError('A schema maps names to (shape, dtype), as in {"obs": ((4,), "float32")}.')
+    fields = {name: _read_field(name, spec) for name, spec in schema.items()}
+    row_bytes = sum(field.nbytes for field in fields.values())
+    if row_bytes > limits.ROW_BYTES:
+        raise InputError(f"A row takes {row_bytes:,} bytes; the limit is {limits.ROW_BYTES:,}.")
+    return fields
+
+
+def _read_field(name: str, spec: Any) -> Field:
+    if not (isinstance(name, str) and name.isprintable() and name):
+        raise InputError(f"A field's name must be printable text; got {name!r}.")
+    try:
+        sizes, kind = spec
+        shape = tuple(map(operator.index, sizes if np.iterable(sizes) else [sizes]))
+        dtype = np.dtype(kind)
+    except (TypeError, ValueError):
+        raise InputError(f"Field {name!r}: expected (shape, dtype), got {spec!r}.") from None
+    if min(shape, default=1) < 1:
+        raise InputError(f"Field {name!r}: every size must be 1 or more; got {shape}.")
+    if dtype.kind not in "biufc":
+        raise InputError(f"Field {name!r}: expected a numeric or bool dtype, got {dtype}.")
+    return Field(shape, dtype.name)
+
+
+def conform(fields: Mapping[str, Field], rows: Mapping[str, ArrayLike]) -> Rows:
+    """`rows`, or one row without a batch axis, as arrays of the fields' own dtypes."""
+    if not isinstance(rows, Mapping):
+        raise InputError(
+            f"Expected a dict of the fields {list(fields)}, got {type(rows).__name__}."
+        )
+    for name in rows.keys() - fields.keys():
+        raise InputError(f"Unknown field {name!r}.{suggestion(str(name), fields)}")
+    for name in fields.keys() - rows.keys():
+        raise InputError(f"Field {name!r} is missing.")
+    arrays = {name: convert(name, rows[name], field.dtype) for name, field in fields.items()}
+    if all(arrays[name].shape == field.shape for name, field in fields.items()):
+        return {name: array[None] for name, array in arrays.items()}
+    for name, array in arrays.items():
+        shape = fields[name].shape
+        if array.shape[1:] != shape and array.shape != shape:
+            raise InputError(
+                f"Field {name!r}: expected shape {shape}, or that with a batch axis first; "
+                f"got {array.shape}."
+            )
+    counts = {
+        name: array.shape[: array.ndim - len(fields[name].shape)] for name, array in arrays.items()
+    }
+    if len(set(counts.values())) > 1:
+        told = ", ".join(f"{k!r} has {n[0] if n else 'no batch axis'}" for k, n in counts.items())
+        raise InputError(f"The fields differ in their number of rows: {told}.")
+    return arrays
+
+
+def convert(name: str, values: ArrayLike, dtype: str) -> NDArray[Any]:
+    """Casts to `dtype` if that costs at most the rounding of a float."""
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"Field {name!r}: expected an array of {dtype} ({error})") from None
+    if array.dtype == dtype:
+        return array
+    whole = array.dtype.kind in "iu" and np.dtype(dtype).kind in "iu"
+    if not (whole or array.size == 0 or np.can_cast(array.dtype, dtype, "same_kind")):
+        raise InputError(f"Field {name!r}: expected dtype {dtype}, got {array.dtype}.")
+    with np.errstate(over="ignore"):
+        cast = array.astype(dtype)
+    lost = cast != array if whole else np.isinf(cast) & ~np.isinf(array)
+    if lost.any():
+        raise InputError(f"Field {name!r}: the value {array[lost][0]} does not fit {dtype}.")
+    return cast

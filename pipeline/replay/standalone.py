@@ -1,0 +1,151 @@
+"""`Replay`: the store as a product of its own."""
+
+import os
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pipeline.errors import InputError, SupersededError
+from pipeline.replay.layout import Layout
+from pipeline.replay.schema import read_schema
+from pipeline.replay.table import MOST_LOOK_AHEAD, Batch, Table
+from pipeline.store.keys import check_name
+from pipeline.store.site import Folder, Site
+
+
+class Replay:
+    """Prioritized replay in Redis, which processes share and which outlives them.
+
+    Get one from `Replay.create` or `Replay.open`. With no `url` it lives in the embedded Redis
+    of `home`, which stays up for as long as anyone has it open.
+    """
+
+    def __init__(self, site: Site, table: Table) -> None:
+        self._opened = table
+        self._streams: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
+        self._closer = weakref.finalize(self, _close, site, table, self._streams, os.getpid())
+
+    @classmethod
+    def create(
+        cls,
+        name: str,
+        schema: Mapping[str, tuple[Any, Any]],
+        *,
+        capacity: int,
+        alpha: float = 0.6,
+        shards: int | None = None,
+        url: str | None = None,
+        home: Folder | None = None,
+        seed: int | None = None,
+    ) -> Self:
+        """Makes an empty replay whose rows have the fields `{name: (shape, dtype)}`.
+
+        Rows are drawn in proportion to priority^alpha, and the oldest are evicted at `capacity`.
+        `seed` seeds this client's sampling.
+        """
+        check_name(name)
+        read_schema(schema)
+        with ExitStack() as on_error:
+            site = on_error.enter_context(Site(url, home, create=True))
+            layout = Layout.plan(site.store, name, schema, capacity, alpha, shards)
+            table = Table(site.store, layout, seed)
+            layout.save(site.store)
+            on_error.pop_all()
+        return cls(site, table)
+
+    @classmethod
+    def open(
+        cls,
+        name: str,
+        *,
+        url: str | None = None,
+        home: Folder | None = None,
+        seed: int | None = None,
+    ) -> Self:
+        """Opens a replay that `create` or a training run made."""
+        with ExitStack() as on_error:
+            site = on_error.enter_context(Site(url, home))
+            table = Table.open(site.store, name, seed)
+            on_error.pop_all()
+        return cls(site, table)
+
+    def add(
+        self, rows: Mapping[str, ArrayLike], priorities: ArrayLike | None = None
+    ) -> NDArray[np.int64]:
+        """Stores one row, or many along a first axis, and returns their keys.
+
+        Without `priorities` the rows get a current maximum.
+        """
+        return self._table.add(rows, priorities)
+
+    def sample(self, batch_size: int, beta: float = 0.4, *, timeout: float | None = 10) -> Batch:
+        """Draws rows independently, with replacement, by the priorities as they are now.
+
+        Raises `TimeoutError` if the replay stays empty for `timeout` seconds.
+        """
+        return self._table.sample(batch_size, beta, timeout)
+
+    def stream(
+        self,
+        batch_size: int,
+        beta: float | Callable[[], float] = 0.4,
+        *,
+        timeout: float | None = 10,
+        look_ahead: int = MOST_LOOK_AHEAD,
+    ) -> Iterator[Batch]:
+        """Endless batches, many times as fast as `sample`.
+
+        Up to `look_ahead` batches are drawn at once, one draw ahead of their use. Each is exact
+        for priorities up to 2 x `look_ahead` batches old. A function as `beta` is called for
+        each batch, to anneal it.
+        """
+        current_beta = beta if callable(beta) else lambda: beta
+        batches = self._hold(self._table.stream(batch_size, current_beta, timeout, look_ahead))
+        self._streams.add(batches)
+        return batches
+
+    def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
+        """Sets priorities. The last value for a key wins; one for an evicted row is dropped.
+
+        While a stream is open, updates travel with its next draw.
+        """
+        self._table.update_priorities(keys, priorities)
+
+    def __len__(self) -> int:
+        return self._table.counters().size
+
+    def close(self) -> None:
+        """Sends the updates that wait, and lets go of the server. The rows stay."""
+        self._closer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _table(self) -> Table:
+        if not self._closer.alive:
+            raise InputError(f"The replay {self._opened.layout.name!r} is closed.")
+        return self._opened
+
+    def _hold(self, batches: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
+        """Keeps this object, and so the connection, alive for as long as its stream is."""
+        yield from batches
+
+
+def _close(
+    site: Site, table: Table, streams: "weakref.WeakSet[Generator[Batch, None, None]]", pid: int
+) -> None:
+    if pid != os.getpid():
+        return  # A forked copy: the connection's owner closes it.
+    with site, suppress(SupersededError):
+        for stream in list(streams):
+            if not stream.gi_running:  # type: ignore[attr-defined]
+                stream.close()
+        table.close()

@@ -1,0 +1,165 @@
+"""A replay on an open connection: what the roles use, and what `Replay` fronts."""
+
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pipeline.config import limits
+from pipeline.errors import InputError, SupersededError
+from pipeline.replay.drawing import Drawer
+from pipeline.replay.fetching import Picked
+from pipeline.replay.inserting import Inserter
+from pipeline.replay.layout import COUNTERS, Layout, whole_number
+from pipeline.replay.prefetching import prefetched
+from pipeline.replay.priorities import importance_weights, to_masses
+from pipeline.replay.schema import Field, Rows, conform
+from pipeline.replay.updating import WriteBack
+from pipeline.store.connection import Store
+
+MOST_LOOK_AHEAD = 16
+_MOST_PENDING_BATCHES = 4 * MOST_LOOK_AHEAD
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Sampled rows, the keys to update their priorities by, and their importance weights."""
+
+    data: Rows
+    keys: NDArray[np.int64]
+    weights: NDArray[np.float32]
+
+
+class Counters(NamedTuple):
+    inserted: int
+    evicted: int
+    sampled: int
+    stale_updates: int
+    env_steps: int
+
+    @property
+    def size(self) -> int:
+        return self.inserted - self.evicted
+
+
+class Table:
+    def __init__(
+        self, store: Store, layout: Layout, seed: int | np.random.SeedSequence | None = None
+    ) -> None:
+        self.store, self.layout = store, layout
+        self.write_back = WriteBack(store, layout)
+        self._inserter = Inserter(store, layout)
+        self._rng = np.random.default_rng(seed)
+        self._drawer = Drawer(store, layout, self._rng)
+        self._open_streams = 0
+
+    @classmethod
+    def open(
+        cls, store: Store, name: str, seed: int | np.random.SeedSequence | None = None
+    ) -> Self:
+        layout = Layout.load(store, name)
+        if layout is None:
+            raise InputError(f"There is no replay named {name!r}.")
+        return cls(store, layout, seed)
+
+    def add(
+        self, rows: Mapping[str, ArrayLike], priorities: ArrayLike | None = None, env_steps: int = 0
+    ) -> NDArray[np.int64]:
+        checked = conform(self.layout.fields, rows)
+        count = len(next(iter(checked.values())))
+        masses = None if priorities is None else to_masses(priorities, self.layout.alpha, count)
+        self.write_back.flush()
+        return self._inserter.insert(checked, masses, env_steps)
+
+    def sample(self, batch_size: int, beta: float, timeout_seconds: float | None) -> Batch:
+        batch_size = check_batch_size(batch_size, self.layout.fields)
+        picked = self._draw(self._drawer, batch_size, 1, timeout_seconds)[:, 0]
+        weights = importance_weights(picked.masses, beta)
+        return Batch(picked.decode(self.layout.codec), picked.keys, weights)
+
+    def stream(
+        self,
+        batch_size: int,
+        beta: Callable[[], float],
+        timeout_seconds: float | None,
+        look_ahead: int = MOST_LOOK_AHEAD,
+        prefetch: bool = True,
+    ) -> Generator[Batch, None, None]:
+        """Endless batches. Without `prefetch` there is no thread, so a seed fixes them all."""
+        batch_size = check_batch_size(batch_size, self.layout.fields)
+        look_ahead = whole_number("look_ahead", look_ahead, MOST_LOOK_AHEAD)
+        draws = self._draws(batch_size, look_ahead, timeout_seconds)
+        dealt = self._deal(prefetched(draws) if prefetch else draws)
+        slow_to_decode = prefetch and self.layout.codec.has_frames
+        return self._weigh(prefetched(dealt) if slow_to_decode else dealt, beta)
+
+    def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
+        """Sent at once, or with the next draw while a stream is open."""
+        self.write_back.put(keys, priorities)
+        if not self._open_streams or len(self.write_back) > _MOST_PENDING_BATCHES:
+            self.write_back.flush()
+
+    def counters(self) -> Counters:
+        states = self.store.calls([("HMGET", s.state, *COUNTERS) for s in self.layout.shards])
+        if any(None in state for state in states):
+            raise SupersededError("The replay was deleted.")
+        return Counters(*(sum(map(int, values)) for values in zip(*states, strict=True)))
+
+    def close(self) -> None:
+        self.write_back.flush()
+        self._inserter.retire()
+
+    def _draws(
+        self, batch_size: int, look_ahead: int, timeout_seconds: float | None
+    ) -> Iterator[Picked]:
+        drawer = Drawer(self.store, self.layout, self._rng.spawn(1)[0])
+        while True:
+            # Deeper than this, neighbouring batches would repeat many of the same rows.
+            sparse = min(-(-self.layout.chunk_rows // 4), drawer.size // (8 * batch_size))
+            yield self._draw(drawer, batch_size, max(1, min(look_ahead, sparse)), timeout_seconds)
+
+    def _deal(self, draws: Iterator[Picked]) -> Iterator[tuple[Rows, Picked]]:
+        for draw in draws:
+            for column in range(draw.keys.shape[1]):
+                picked = draw[:, column]
+                yield picked.decode(self.layout.codec), picked
+
+    def _weigh(
+        self, dealt: Iterator[tuple[Rows, Picked]], beta: Callable[[], float]
+    ) -> Generator[Batch, None, None]:
+        self._open_streams += 1
+        try:
+            for rows, picked in dealt:
+                yield Batch(rows, picked.keys.copy(), importance_weights(picked.masses, beta()))
+        except GeneratorExit:
+            self.write_back.flush()
+            raise
+        finally:
+            self._open_streams -= 1
+
+    def _draw(
+        self, drawer: Drawer, count: int, depth: int, timeout_seconds: float | None
+    ) -> Picked:
+        self.write_back.flush()
+        started = time.monotonic()
+        while (picked := drawer.draw(count, depth)) is None:
+            if timeout_seconds is not None and time.monotonic() - started >= timeout_seconds:
+                raise TimeoutError(
+                    f"The replay {self.layout.name!r} is empty: "
+                    f"no row was added within {timeout_seconds:g} s."
+                )
+            time.sleep(0.02)
+        return picked
+
+
+def check_batch_size(batch_size: int, fields: Mapping[str, Field]) -> int:
+    rows = whole_number("The batch size", batch_size, limits.BATCH_ROWS)
+    size = rows * sum(field.nbytes for field in fields.values())
+    if size > limits.BATCH_BYTES:
+        raise InputError(
+            f"A batch of {rows:,} rows takes {size:,} bytes; the limit is {limits.BATCH_BYTES:,}."
+        )
+    return rows

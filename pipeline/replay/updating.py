@@ -1,0 +1,82 @@
+"""Writes priorities back, several batches at a time."""
+
+import threading
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pipeline.errors import InputError
+from pipeline.replay.layout import SHARD_SHIFT, SLOT_BITS, Layout, chunk_ids
+from pipeline.replay.priorities import to_masses
+from pipeline.store.connection import Store
+from pipeline.store.scripts import Script
+
+_UPDATE = Script(__file__, "update")
+_FENCE = Script(__file__, "fence")
+_CALL_CHUNKS = 2000
+
+
+class WriteBack:
+    """Updates reach the server in the order given, so the last value for a key wins."""
+
+    def __init__(self, store: Store, layout: Layout) -> None:
+        self._store, self._layout = store, layout
+        self._pending: list[tuple[NDArray[np.int64], NDArray[np.float32]]] = []
+        self._sending = threading.Lock()
+        self._fence = 0
+
+    def __len__(self) -> int:
+        """Batches that wait to be sent."""
+        return len(self._pending)
+
+    def claim(self, fence: int) -> None:
+        """From now on the server refuses updates that carry a lower fence."""
+        self._fence = fence
+        for shard in self._layout.shards:
+            self._store.run(_FENCE, [shard.state], fence)
+
+    def put(self, keys: ArrayLike, priorities: ArrayLike) -> None:
+        given = np.atleast_1d(keys)
+        if given.size == 0:
+            return
+        if given.dtype.kind not in "iu" or given.dtype.itemsize != 8 or given.ndim != 1:
+            raise InputError(
+                "keys: expected the int64 keys that add or sample gave, in one axis; "
+                f"got {given.dtype} with shape {given.shape}."
+            )
+        own = given.astype(np.int64)
+        if own.view(np.uint64).max() >> SHARD_SHIFT >= len(self._layout.shards):
+            raise InputError("keys: one of them is not a key of this replay.")
+        self._pending.append((own, to_masses(priorities, self._layout.alpha, len(own))))
+
+    def flush(self) -> None:
+        with self._sending:
+            batches = self._pending[:]
+            if not batches:
+                return
+            # Reversed, since np.unique keeps the first of equal keys.
+            newest_first = np.concatenate([keys for keys, _ in batches])[::-1]
+            keys, newest = np.unique(newest_first, return_index=True)
+            masses = np.concatenate([masses for _, masses in batches])[::-1][newest]
+            for shard in range(len(self._layout.shards)):
+                own = keys >> SHARD_SHIFT == shard
+                self._send(shard, keys[own], masses[own])
+            del self._pending[: len(batches)]
+
+    def _send(self, shard: int, keys: NDArray[np.int64], masses: NDArray[np.float32]) -> None:
+        names = self._layout.shards[shard]
+        ids = chunk_ids(keys)
+        starts = np.flatnonzero(np.diff(ids, prepend=-1, append=-1))
+        slots = (keys & ((1 << SLOT_BITS) - 1)).astype(np.uint8)
+        for first in range(0, len(starts) - 1, _CALL_CHUNKS):
+            edges = starts[first : first + _CALL_CHUNKS + 1]
+            rows = slice(edges[0], edges[-1])
+            self._store.run(
+                _UPDATE,
+                [names.state, names.scores, names.masses],
+                self._fence,
+                np.diff(edges).astype(np.uint8).tobytes(),
+                slots[rows].tobytes(),
+                masses[rows].tobytes(),
+                *ids[edges[:-1]].tolist(),
+            )

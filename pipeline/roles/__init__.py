@@ -1,0 +1,1 @@
+"""The collector, the learner and the evaluator: short steps over what they are handed."""
