@@ -24,7 +24,7 @@ def redis_server() -> str:
     for name in ("redis-server", "valkey-server", installed):
         found = shutil.which(name)
         if found and _is_recent(found):
-            return found
+            return str(found)
     _install(cache, installed)
     return str(installed)
 

@@ -29,7 +29,7 @@ class Launch:
 
 
 class Service:
-    """A hold on the server that lives in `folder`. It is started, as `launch()` says, if need be."""
+    """A hold on the server that lives in `folder`, started as `launch()` says if need be."""
 
     def __init__(self, folder: Path, launch: Callable[[], Launch]) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
