@@ -4,7 +4,8 @@
 -- KEYS: state, rows, tail
 -- ARGV: the chunk's id
 
-if redis.call('HGET', KEYS[1], 'last_id') == ARGV[1] and redis.call('EXISTS', KEYS[3]) == 1 then
+local last_id, tail_is_open = unpack(redis.call('HMGET', KEYS[1], 'last_id', 'tail_server'))
+if tail_is_open and last_id == ARGV[1] then
   return redis.call('GET', KEYS[3])
 end
 return redis.call('HGET', KEYS[2], ARGV[1])

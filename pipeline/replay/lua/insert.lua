@@ -51,7 +51,8 @@ end
 
 local function close_tail()
   redis.call('HSET', rows, id_text(last_id), redis.call('GET', tail))
-  redis.call('DEL', tail)
+  -- Not DEL: while a cluster moves this slot, a script dies half done at a key that is missing.
+  redis.call('SET', tail, '')
   redis.call('HDEL', state, 'tail_server')
 end
 
