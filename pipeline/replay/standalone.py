@@ -25,7 +25,7 @@ class Replay:
     """
 
     def __init__(self, site: Site, table: Table) -> None:
-        self._opened = table
+        self._opened, self._pid = table, os.getpid()
         self._streams: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
         self._closer = weakref.finalize(self, _close, site, table, self._streams, os.getpid())
 
@@ -132,6 +132,9 @@ class Replay:
     def _table(self) -> Table:
         if not self._closer.alive:
             raise InputError(f"The replay {self._opened.layout.name!r} is closed.")
+        if self._pid != os.getpid():
+            # A forked copy would draw its parent's batches, and send its waiting updates again.
+            self._opened, self._pid = Table(self._opened.store, self._opened.layout), os.getpid()
         return self._opened
 
     def _hold(self, batches: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
