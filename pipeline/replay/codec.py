@@ -50,9 +50,10 @@ class Codec:
         numbers: dict[bytes, int] = {}
         for name, values in rows.items():
             if name in self._axes:
-                records[name] = [
-                    [numbers.setdefault(frame.tobytes(), len(numbers)) for frame in row]
+                records[name].flat[:] = [
+                    numbers.setdefault(frame.tobytes(), len(numbers))
                     for row in self._cut(name, values)
+                    for frame in row
                 ]
             else:
                 records[name] = values
@@ -89,18 +90,24 @@ class Codec:
 
     def _unpack(self, frames: Sequence[bytes], places: NDArray[Any]) -> Rows:
         rows, first = {}, 0
-        plain = {
-            place: lz4.block.decompress(frames[place]) for place in set(places.ravel().tolist())
-        }
         for name, axis in self._axes.items():
             field, (count,) = self._fields[name], self.record[name].shape
             own = places[:, first : first + count].ravel().tolist()
             first += count
-            joined = bytearray().join([plain[place] for place in own])
-            values = np.frombuffer(joined, np.dtype(field.dtype).newbyteorder("<"))
+            joined = _decompress([frames[place] for place in own], field.nbytes // count)
+            values = joined.view(np.dtype(field.dtype).newbyteorder("<"))
             if axis is None:
                 rows[name] = values.reshape(-1, *field.shape)
             else:
                 rest = field.shape[:axis] + field.shape[axis + 1 :]
                 rows[name] = np.moveaxis(values.reshape(-1, count, *rest), 1, axis + 1)
         return rows
+
+
+def _decompress(frames: Sequence[bytes], frame_bytes: int) -> NDArray[np.uint8]:
+    """The frames end to end. Keeping none for a repeat is faster: each is copied while cached."""
+    joined = np.empty(len(frames) * frame_bytes, np.uint8)
+    view = joined.data
+    for start, frame in zip(range(0, len(joined), frame_bytes), frames, strict=True):
+        view[start : start + frame_bytes] = lz4.block.decompress(frame)
+    return joined

@@ -15,6 +15,9 @@ from pipeline.store.scripts import Script
 
 _CHUNK = Script(__file__, "chunk")
 
+# The server builds a whole reply in its own memory, and serves no one else meanwhile.
+_CALL_FRAMES = 2048
+
 
 @dataclass(frozen=True)
 class Picked:
@@ -86,10 +89,16 @@ class Chunks:
         numbers = codec.frame_numbers(records.view(codec.record))
         wanted, places = np.unique(chunks[..., None] << 32 | numbers, return_inverse=True)
         fields = [b"%s:%d" % (self._ids[code >> 32], code & 0xFFFFFFFF) for code in wanted.tolist()]
-        frames = self._store.call("HMGET", self._layout.shards[self._shard].rows, *fields)
+        frames = self._read_frames(fields)
         picked = Picked(keys, self.masses.take(flat), records, frames, places)
         gone = np.array([frame is None for frame in frames])
         return picked[~gone[places].reshape(len(keys), -1).any(axis=1)]
+
+    def _read_frames(self, fields: Sequence[bytes]) -> list[Any]:
+        key, frames = self._layout.shards[self._shard].rows, []
+        for first in range(0, len(fields), _CALL_FRAMES):
+            frames += self._store.call("HMGET", key, *fields[first : first + _CALL_FRAMES])
+        return frames
 
 
 def mass_table(chunks: Sequence[bytes | None], chunk_rows: int) -> NDArray[np.float32]:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pipeline.config import limits
 from pipeline.errors import InputError
 from pipeline.replay.codec import Codec, frame_axes
-from pipeline.replay.schema import Field, read_schema
+from pipeline.replay.schema import Field, read_schema, row_bytes
 from pipeline.store.connection import Store
 from pipeline.store.keys import FORMAT, RunKeys, ShardKeys, check_format
 from pipeline.store.scripts import Script
@@ -28,6 +28,7 @@ _CLAIM = Script(__file__, "claim")
 SLOT_BITS = 6
 SHARD_SHIFT = 55
 _CHUNK_BYTES = 1 << 15
+_CHUNK_FRAME_BYTES = 2 * limits.ROW_BYTES
 _OVERHEAD_BYTES_PER_ROW = 25
 
 COUNTERS = ("inserted", "evicted", "sampled", "stale_updates", "env_steps")
@@ -93,7 +94,7 @@ class Layout:
             frames=frames,
             capacity=capacity,
             alpha=float(alpha),
-            chunk_rows=_chunk_rows(capacity // count, Codec(fields, frames).record.itemsize),
+            chunk_rows=_chunk_rows(capacity // count, fields, Codec(fields, frames)),
             tags=_spread_tags(store, name, count, len(memory)),
         )
         layout._check_servers(store, memory)
@@ -136,7 +137,7 @@ class Layout:
             store.call("UNLINK", *shard.stored())
 
     def _check_servers(self, store: Store, memory: Mapping[str, Mapping[str, Any]]) -> None:
-        row_bytes = self.codec.record.itemsize + _OVERHEAD_BYTES_PER_ROW
+        each = self.codec.record.itemsize + _OVERHEAD_BYTES_PER_ROW
         frame_bytes = max(
             (self.fields[name].nbytes // self.codec.record[name].shape[0] for name in self.frames),
             default=0,
@@ -156,15 +157,15 @@ class Layout:
                 f"but Redis has {max(free, 0) / 1e6:,.1f} MB free. "
                 "Lower the capacity, or give Redis more memory."
             )
-            if rows * row_bytes > free:
+            if rows * each > free:
                 raise InputError(
-                    f"A capacity of {rows:,} rows of {row_bytes:,} bytes needs "
-                    f"{rows * row_bytes / 1e6:,.1f} MB, {remedy}"
+                    f"A capacity of {rows:,} rows of {each:,} bytes needs "
+                    f"{rows * each / 1e6:,.1f} MB, {remedy}"
                 )
-            if rows * (row_bytes + frame_bytes) > free:
+            if rows * (each + frame_bytes) > free:
                 warnings.warn(
                     f"If its frames do not compress, a capacity of {rows:,} rows needs at least "
-                    f"{rows * (row_bytes + frame_bytes) / 1e6:,.1f} MB, {remedy}",
+                    f"{rows * (each + frame_bytes) / 1e6:,.1f} MB, {remedy}",
                     stacklevel=4,
                 )
 
@@ -181,9 +182,13 @@ def whole_number(name: str, value: Any, most: int) -> int:
     return int(float(value))
 
 
-def _chunk_rows(capacity: int, record_bytes: int) -> int:
+def _chunk_rows(capacity: int, fields: Mapping[str, Field], codec: Codec) -> int:
     """Up to 64, and of the counts near that the one that wastes least in Redis's allocator."""
+    record_bytes = codec.record.itemsize
     most = max(1, min(1 << SLOT_BITS, capacity // 16, _CHUNK_BYTES // record_bytes))
+    if codec.has_frames:
+        # The frames that a longer chunk shares outweigh any rounding.
+        return min(most, _CHUNK_FRAME_BYTES // row_bytes(fields))
     return min(
         range(most, most * 3 // 4, -1),
         key=lambda rows: (_allocated(rows * record_bytes) + _allocated(rows * 4) + 200) / rows,

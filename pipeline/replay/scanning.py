@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pipeline.replay.fetching import Chunks, mass_table
 from pipeline.replay.layout import chunk_time
 from pipeline.replay.priorities import to_priorities
-from pipeline.replay.schema import Field, Rows
+from pipeline.replay.schema import Field, Rows, row_bytes
 from pipeline.replay.table import Table
 
 _BLOCK_BYTES = 1 << 23
@@ -22,7 +22,7 @@ _QUANTILE_ROWS = 1 << 20
 
 def block_rows(fields: Mapping[str, Field]) -> int:
     """How many rows to hold in memory at once."""
-    return max(1, _BLOCK_BYTES // sum(field.nbytes for field in fields.values()))
+    return max(1, _BLOCK_BYTES // row_bytes(fields))
 
 
 def blocks(table: Table) -> Iterator[tuple[Rows, NDArray[np.float64]]]:

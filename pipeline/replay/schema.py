@@ -24,14 +24,18 @@ class Field(NamedTuple):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
+def row_bytes(fields: Mapping[str, Field]) -> int:
+    """The size of a row as arrays, before any compression."""
+    return sum(field.nbytes for field in fields.values())
+
+
 def read_schema(schema: Mapping[str, Any]) -> dict[str, Field]:
     """Checks a user's `{name: (shape, dtype)}`."""
     if not (isinstance(schema, Mapping) and schema):
         raise InputError('A schema maps names to (shape, dtype), as in {"obs": ((4,), "float32")}.')
     fields = {name: _read_field(name, spec) for name, spec in schema.items()}
-    row_bytes = sum(field.nbytes for field in fields.values())
-    if row_bytes > limits.ROW_BYTES:
-        raise InputError(f"A row takes {row_bytes:,} bytes; the limit is {limits.ROW_BYTES:,}.")
+    if (size := row_bytes(fields)) > limits.ROW_BYTES:
+        raise InputError(f"A row takes {size:,} bytes; the limit is {limits.ROW_BYTES:,}.")
     return fields
 
 

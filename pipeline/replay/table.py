@@ -16,11 +16,12 @@ from pipeline.replay.inserting import Inserter
 from pipeline.replay.layout import COUNTERS, Layout, whole_number
 from pipeline.replay.prefetching import prefetched
 from pipeline.replay.priorities import importance_weights, to_masses
-from pipeline.replay.schema import Field, Rows, conform
+from pipeline.replay.schema import Field, Rows, conform, row_bytes
 from pipeline.replay.updating import WriteBack
 from pipeline.store.connection import Store
 
 MOST_LOOK_AHEAD = 16
+_LOOK_AHEAD_BYTES = 1 << 29
 _MOST_PENDING_BATCHES = 4 * MOST_LOOK_AHEAD
 
 
@@ -91,7 +92,8 @@ class Table:
         """Endless batches. Without `prefetch` there is no thread, so a seed fixes them all."""
         batch_size = check_batch_size(batch_size, self.layout.fields)
         look_ahead = whole_number("look_ahead", look_ahead, MOST_LOOK_AHEAD)
-        draws = self._draws(batch_size, look_ahead, timeout_seconds)
+        fitting = _LOOK_AHEAD_BYTES // (batch_size * row_bytes(self.layout.fields))
+        draws = self._draws(batch_size, min(look_ahead, fitting), timeout_seconds)
         dealt = self._deal(prefetched(draws) if prefetch else draws)
         slow_to_decode = prefetch and self.layout.codec.has_frames
         return self._weigh(prefetched(dealt) if slow_to_decode else dealt, beta)
@@ -157,7 +159,7 @@ class Table:
 
 def check_batch_size(batch_size: int, fields: Mapping[str, Field]) -> int:
     rows = whole_number("The batch size", batch_size, limits.BATCH_ROWS)
-    size = rows * sum(field.nbytes for field in fields.values())
+    size = rows * row_bytes(fields)
     if size > limits.BATCH_BYTES:
         raise InputError(
             f"A batch of {rows:,} rows takes {size:,} bytes; the limit is {limits.BATCH_BYTES:,}."
