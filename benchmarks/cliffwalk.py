@@ -1,0 +1,111 @@
+"""Blind Cliffwalk through `Replay`: prioritized against uniform sampling.
+
+The task is that of Schaul et al. 2016, "Prioritized Experience Replay". Of n states
+in a row, only the last pays, and one wrong action ends the episode. The replay holds every
+action sequence, so a single row among 2^(n+1) - 2 has a reward.
+"""
+
+import argparse
+import itertools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from pipeline.store.site import Site
+from replayflow import Replay
+
+SCHEMA = {"state": ((), "int64"), "action": ((), "int64")}
+ALPHAS = {"uniform": 0.0, "prioritized": 1.0}
+STEP_SIZE, TARGET_ERROR, LEAST_PRIORITY = 0.25, 1e-3, 1e-4
+
+
+def right_action(state: int) -> int:
+    return state % 2
+
+
+def experience(n: int) -> NDArray[np.int64]:
+    """The (state, action) pairs of all 2^n action sequences."""
+    steps = []
+    for actions in itertools.product((0, 1), repeat=n):
+        for state, action in enumerate(actions):
+            steps.append((state, action))
+            if action != right_action(state):
+                break
+    return np.array(steps)
+
+
+def updates_to_learn(replay: Replay, n: int, rng: np.random.Generator) -> int:
+    """Q-learning, one row an update, until Q is within `TARGET_ERROR` of the truth."""
+    gamma = 1 - 1 / n
+    true_q = np.zeros((n, 2))
+    for state in range(n):
+        true_q[state, right_action(state)] = gamma ** (n - 1 - state)
+    states, actions = rng.permutation(experience(n)).T
+    replay.add({"state": states, "action": actions})
+
+    weights, bias, updates = rng.normal(0, 0.1, (n, 2)), rng.normal(0, 0.1), 0
+    while np.mean((weights + bias - true_q) ** 2) >= TARGET_ERROR:
+        batch = replay.sample(1)
+        state, action = batch.data["state"].item(), batch.data["action"].item()
+        if action != right_action(state):
+            target = 0.0
+        elif state == n - 1:
+            target = 1.0
+        else:
+            target = gamma * (weights[state + 1].max() + bias)
+        error = target - (weights[state, action] + bias)
+        weights[state, action] += STEP_SIZE * error
+        bias += STEP_SIZE * error
+        replay.update_priorities(batch.keys, abs(error) + LEAST_PRIORITY)
+        updates += 1
+    return updates
+
+
+def trial(url: str, n: int, alpha: float, seed: int) -> int:
+    name, rows = f"cliff-{n}-{alpha}-{seed}", 2 ** (n + 1) - 2
+    with Replay.create(name, SCHEMA, capacity=rows, alpha=alpha, url=url, seed=seed) as replay:
+        return updates_to_learn(replay, n, np.random.default_rng([n, seed]))
+
+
+def plot(sizes: list[int], updates: dict[str, list[list[int]]], path: Path) -> None:
+    figure = Figure(figsize=(6.4, 3.8), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    for (label, counts), colour in zip(updates.items(), ("#666666", "#0072b2"), strict=True):
+        axes.plot(sizes, np.median(counts, axis=1), "o-", color=colour, label=label)
+        low, high = np.min(counts, axis=1), np.max(counts, axis=1)
+        axes.fill_between(sizes, low, high, color=colour, alpha=0.15, linewidth=0)
+    axes.set_xticks(sizes, [f"{n}\n{2 ** (n + 1) - 2:,} rows" for n in sizes])
+    axes.set(xlabel="States", ylabel="Updates to learn Q", yscale="log")
+    axes.set_title(f"Blind Cliffwalk: median and range of {len(counts[0])} seeds")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="upper left")
+    figure.savefig(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[6, 8, 10])
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--plot", type=Path, help="an image file to write")
+    options = parser.parse_args()
+    updates: dict[str, list[list[int]]] = {label: [] for label in ALPHAS}
+    with tempfile.TemporaryDirectory() as home, Site(home=home, create=True) as site:
+        for n in options.sizes:
+            for label, alpha in ALPHAS.items():
+                seeds = range(options.seeds)
+                updates[label].append([trial(site.store.url, n, alpha, seed) for seed in seeds])
+            uniform, prioritized = (np.median(updates[label][-1]) for label in ALPHAS)
+            print(
+                f"n = {n}: uniform {uniform:,.0f} updates, prioritized {prioritized:,.0f}, "
+                f"{uniform / prioritized:.1f} times fewer",
+                flush=True,
+            )
+    if options.plot:
+        plot(options.sizes, updates, options.plot)
+
+
+if __name__ == "__main__":
+    main()
