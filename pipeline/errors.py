@@ -1,7 +1,8 @@
 """The errors that reach users."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class InputError(ValueError):
@@ -18,6 +19,11 @@ class SupersededError(RuntimeError):
 
 class RunFailedError(RuntimeError):
     """A run ended in failure. The message holds the failed role's own traceback."""
+
+    def __init__(self, message: str, results: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.results = list(results)
+        """One result for each run that ended, those that did not fail included."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

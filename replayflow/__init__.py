@@ -71,3 +71,4 @@ def _refuse_shadowing() -> None:
 
 
 _refuse_shadowing()
+importlib.import_module("pipeline.envs.registration")

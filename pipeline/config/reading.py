@@ -121,7 +121,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _yaml(text: str) -> Any:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     # YAML 1.2, unlike 1.1, reads 1e-3 as a number, 010 as ten and 1:30 as text.
     try:

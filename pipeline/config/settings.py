@@ -140,7 +140,7 @@ class CollectSettings(_Section):
     ] = None
     """Epsilon, or the scale of action noise: one number, a list with one per collector, or
     `{start, end, steps}`. Unset: a ladder over all instances."""
-    step_timeout_seconds: Seconds = 60
+    step_timeout_seconds: Seconds = 60.0
     """A step or reset that takes longer counts as hung."""
     pool: str | None = None
     """The Prefect work pool that runs the collectors. Unset: this machine."""
@@ -153,7 +153,7 @@ class LearnSettings(_Section):
     """Adam's learning rate."""
     samples_per_insert: Annotated[
         Annotated[Literal["off"], ANY_CASE] | Positive, _one_of("a number above 0, or off")
-    ] = 16
+    ] = 16.0
     """Rows trained on for each row collected. `off` lets both sides run freely."""
     pace_window_rows: Rows | None = None
     """Rows that collectors may be ahead of the learner. Unset: the least that keeps both busy."""
@@ -165,7 +165,7 @@ class LearnSettings(_Section):
     """The learner's torch threads. Every other role has one."""
     publish_every: Steps = 16
     """Updates between publications of the weights."""
-    checkpoint_seconds: Seconds = 30
+    checkpoint_seconds: Seconds = 30.0
     """Time between checkpoints."""
     pool: str | None = None
     """The Prefect work pool that runs the learner. Unset: this machine."""
@@ -192,9 +192,9 @@ class MetricsSettings(_Section):
 class RecoverySettings(_Section):
     max_restarts: Annotated[Integer, Field(ge=0, le=1_000_000)] = 5
     """Restarts of one role before the run fails. A minute of health resets the count."""
-    redis_wait_seconds: Seconds = 120
+    redis_wait_seconds: Seconds = 120.0
     """How long the run waits for a Redis that has gone away."""
-    hang_seconds: Seconds = 120
+    hang_seconds: Seconds = 120.0
     """A role that shows no sign of life for this long is restarted."""
 
 
@@ -218,7 +218,7 @@ class Config(_Section):
     """Starts with the rows of this `.npz` file."""
     publish: File | None = None
     """Exports the best policy to this file at the end, if it beats the one there."""
-    min_gain: Number = 0
+    min_gain: Number = 0.0
     """By how much the mean return must beat the published policy's."""
     env: EnvSettings = EnvSettings()
     agent: AgentSettings = AgentSettings()

@@ -1,0 +1,224 @@
+"""Steps a vector environment, and hides which of Gymnasium's three autoreset modes it has."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
+
+from pipeline.envs.infos import Outcome, read_outcome, reported
+from pipeline.envs.making import Vector
+from pipeline.envs.spaces import INFO_MASK, Observations, Spaces, refuse_where
+from pipeline.errors import InputError
+
+Mask = NDArray[np.bool_]
+Watchdog = Callable[[], AbstractContextManager[Any]]
+"""Wraps each call into the simulator."""
+
+
+class Episode(NamedTuple):
+    total_reward: float
+    length: int
+    outcome: Outcome | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of every instance."""
+
+    obs: Observations
+    action: NDArray[Any]
+    reward: NDArray[np.float64]
+    next_obs: Observations
+    """Where the step led. For an episode's last step that is never the next episode's start."""
+    terminated: Mask
+    truncated: Mask
+    valid: Mask
+    """False for an instance whose step was only a reset."""
+    info: Mapping[str, Any]
+    episodes: Mapping[int, Episode]
+    """The episodes that this step ended, by instance."""
+
+
+class Stepper:
+    def __init__(
+        self, env: Vector, aux_keys: Sequence[str], seed: int, watchdog: Watchdog = nullcontext
+    ) -> None:
+        self.env, self.num_envs, self._watchdog = env, env.num_envs, watchdog
+        self.mode = autoreset_mode(env)
+        self.spaces = Spaces.of(env.single_observation_space, env.single_action_space, aux_keys)
+        self.reset(seed)
+
+    def reset(self, seed: int) -> None:
+        obs, info = self._reset(seed=seed)
+        if self.spaces.mask is None and self.spaces.actions.discrete and INFO_MASK in info:
+            self.spaces = self.spaces.with_info_mask()
+        self._resetting = np.zeros(self.num_envs, bool)
+        self._returns = np.zeros(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, np.int64)
+        self._act_on(self._read(obs, info, "reset", ~self._resetting))
+
+    def step(self, action: NDArray[Any]) -> Step:
+        with self._watchdog():
+            result = self.env.step(action.copy())
+        if len(result) != 5:
+            raise InputError(
+                f"step returned {len(result)} values; a vector environment returns "
+                "obs, rewards, terminated, truncated, info."
+            )
+        raw, reward, terminated, truncated, info = result
+        before, valid = self.obs, ~self._resetting
+        reward = self._per_instance("reward", reward, np.float64)
+        refuse_where(~np.isfinite(reward), reward, self.num_envs, "step: reward", "a finite number")
+        terminated = self._per_instance("terminated", terminated, bool) & valid
+        truncated = self._per_instance("truncated", truncated, bool) & valid & ~terminated
+        ended = terminated | truncated
+        next_obs = following = self._read(raw, info, "step", ~ended)
+        self._returns += reward * valid
+        self._lengths += valid
+        episodes = {}
+        if ended.any():
+            last_info: Mapping[str, Any] = info
+            if self.mode is AutoresetMode.SAME_STEP:
+                last_info = _final_info(info, ended)
+                next_obs = self._final_obs(following, info, last_info, ended)
+                info = _with_final(info, last_info, ended)
+            episodes = self._end_episodes(ended, terminated, next_obs, last_info)
+            if self.mode is AutoresetMode.DISABLED:
+                following = self.reset_some(ended, following)
+            elif (
+                self.mode is AutoresetMode.NEXT_STEP
+                and {"final_obs", "final_observation"} & info.keys()
+            ):
+                raise InputError(
+                    "The environment gives a final observation in info, so it resets in the same "
+                    "step. Declare that: metadata = {'autoreset_mode': AutoresetMode.SAME_STEP}."
+                )
+        if self.mode is AutoresetMode.NEXT_STEP:
+            self._resetting = ended
+        self._act_on(following)
+        return Step(before, action, reward, next_obs, terminated, truncated, valid, info, episodes)
+
+    def reset_some(self, mask: Mask, obs: Observations) -> Observations:
+        """Resets the masked instances, and returns `obs` with theirs replaced."""
+        raw, info = self._reset(options={"reset_mask": mask.copy()})
+        fresh = self._read(raw, info, "reset", mask)
+        for name, values in fresh.items():
+            values[~mask] = obs[name][~mask]
+        return fresh
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _reset(self, **arguments: Any) -> tuple[Any, Mapping[str, Any]]:
+        with self._watchdog():
+            result = self.env.reset(**arguments)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise InputError("reset of a vector environment must return obs and an info dict.")
+        return result
+
+    def _act_on(self, obs: Observations) -> None:
+        self.obs = obs
+        """What the next actions answer."""
+        if self.spaces.mask is not None:
+            stuck = ~obs[self.spaces.mask].any(axis=1) & ~self._resetting
+            if stuck.any():
+                raise InputError(
+                    f"{self.spaces.mask} allows no action in instance {stuck.argmax()}, "
+                    "though its episode has not ended."
+                )
+
+    def _read(self, raw: Any, info: Mapping[str, Any], where: str, acting: Mask) -> Observations:
+        obs = self.spaces.flatten(raw, self.num_envs, where)
+        if self.spaces.mask == INFO_MASK:
+            obs[INFO_MASK] = self._legal(info, where, acting)
+        elif self.spaces.mask is None and self.spaces.actions.discrete and INFO_MASK in info:
+            raise InputError(f"step gives info[{INFO_MASK!r}], so reset must give it too.")
+        return obs
+
+    def _legal(self, info: Mapping[str, Any], where: str, acting: Mask) -> Mask:
+        """An episode's last step may leave its mask out. All actions then count as legal."""
+        legal = np.ones((self.num_envs, self.spaces.actions.count), bool)
+        for instance in range(self.num_envs):
+            mask = reported(info, INFO_MASK, instance)
+            if mask is None and not acting[instance]:
+                continue
+            if np.shape(mask) != legal.shape[1:]:
+                got = "is missing" if mask is None else f"has shape {np.shape(mask)}"
+                raise InputError(
+                    f"{where}: info[{INFO_MASK!r}] {got} in instance {instance}; "
+                    f"expected shape {legal.shape[1:]}."
+                )
+            legal[instance] = mask
+        return legal
+
+    def _per_instance(self, name: str, values: Any, dtype: Any) -> NDArray[Any]:
+        if np.shape(values) != (self.num_envs,):
+            raise InputError(
+                f"step: {name} has shape {np.shape(values)}; expected ({self.num_envs},)."
+            )
+        return np.array(values, dtype)
+
+    def _final_obs(
+        self, obs: Observations, info: Mapping[str, Any], final_info: Mapping[str, Any], ended: Mask
+    ) -> Observations:
+        final = {name: values.copy() for name, values in obs.items()}
+        for instance in np.flatnonzero(ended).tolist():
+            last = reported(info, "final_obs", instance)
+            if last is None:
+                raise InputError(
+                    f"step: instance {instance} ended, but info['final_obs'] has no final "
+                    "observation for it. An environment that resets in the same step must give one."
+                )
+            where = f"step: info['final_obs'] of instance {instance}"
+            for name, values in self.spaces.flatten(last, None, where).items():
+                final[name][instance] = values
+        if self.spaces.mask == INFO_MASK:
+            final[INFO_MASK][ended] = self._legal(final_info, "step", np.zeros_like(ended))[ended]
+        return final
+
+    def _end_episodes(
+        self, ended: Mask, terminated: Mask, obs: Observations, info: Mapping[str, Any]
+    ) -> dict[int, Episode]:
+        episodes = {}
+        for instance in np.flatnonzero(ended).tolist():
+            outcome = read_outcome(
+                reported(info, "done_reason", instance),
+                obs["obs.aux"][instance] if "obs.aux" in obs else None,
+                reported(info, "is_success", instance),
+                terminated[instance],
+            )
+            total, length = float(self._returns[instance]), int(self._lengths[instance])
+            episodes[instance] = Episode(total, length, outcome)
+        self._returns[ended], self._lengths[ended] = 0, 0
+        return episodes
+
+
+def autoreset_mode(env: Vector) -> AutoresetMode:
+    """The attribute comes first: some environments write into a `metadata` that all share."""
+    for layer in (env, env.unwrapped):
+        if getattr(layer, "autoreset_mode", None) is not None:
+            return AutoresetMode(layer.autoreset_mode)  # type: ignore[attr-defined]
+    return AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+
+
+def _final_info(info: Mapping[str, Any], ended: Mask) -> Mapping[str, Any]:
+    """The ended instances' info under SAME_STEP. Without `final_info`, it is the step's own."""
+    final = info.get("final_info", info)
+    if isinstance(final, Mapping):
+        return final
+    keys = {key for one in final[ended] for key in one or {}}
+    return {key: [(one or {}).get(key) for one in final] for key in keys}
+
+
+def _with_final(info: Mapping[str, Any], final: Mapping[str, Any], ended: Mask) -> dict[str, Any]:
+    """The step's info as the other modes give it: the ended instances' last, not their reset's."""
+    merged = dict(info)
+    for key, values in final.items():
+        if isinstance(values, np.ndarray) and values.shape[:1] == ended.shape:
+            merged[key] = np.array(info.get(key, values))
+            merged[key][ended] = values[ended]
+    return merged

@@ -1,0 +1,133 @@
+"""Loads the user's own code from a reference: `package.module:name` or `path/file.py:name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
+from pipeline.errors import InputError, describe, suggestion
+
+_OUR_NAMES = ("pipeline", "flows", "cli")
+_OUR_FOLDER = Path(__file__).resolve().parents[1]
+_loading = threading.local()
+
+
+def load_object(reference: str) -> Any:
+    if reference.startswith(MEMORY_PREFIX):
+        if reference not in IN_MEMORY:
+            raise InputError(
+                f"{reference} existed only in the process that started the run. "
+                "Put it in a file, and name it as path/file.py:name."
+            )
+        return IN_MEMORY[reference]
+    place, _, name = reference.rpartition(":")
+    if not (place and name):
+        raise InputError(f"Expected path/file.py:name or package.module:name; got {reference!r}.")
+    module = load_module(place)
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise InputError(f"{place} has no {name!r}.{suggestion(name, vars(module))}") from None
+
+
+def load_module(place: str) -> ModuleType:
+    search_in(Path.cwd())
+    file = _file_of(place)
+    if file is not None and not file.is_file():
+        raise InputError(f"There is no file {place}.")
+    outer, _loading.place = being_loaded(), place
+    try:
+        return importlib.import_module(place) if file is None else _load_file(file)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        hint = ""
+        if isinstance(error, ImportError) and str(error.name).split(".")[0] in _OUR_NAMES:
+            hint = f" replayflow has packages named {', '.join(_OUR_NAMES)}: rename yours."
+        raise InputError(f"Cannot import {place}: {blame(error)}{hint}") from error
+    finally:
+        _loading.place = outer
+
+
+def being_loaded() -> str | None:
+    """The user's module that this thread is in the middle of importing, if any."""
+    return getattr(_loading, "place", None)
+
+
+def anchored(reference: str) -> str:
+    """`reference` with its file's path made absolute, so that it works from any folder."""
+    place, _, name = reference.rpartition(":")
+    file = _file_of(place)
+    return reference if file is None else f"{file}:{name}"
+
+
+def search_in(folder: str | Path) -> None:
+    """Looks for the user's modules here too. It comes last, so nothing there can shadow ours."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def check_arguments(factory: Callable[..., Any], keywords: Iterable[str], setting: str) -> None:
+    """Refuses a keyword that `factory` does not take, naming the nearest that it does."""
+    parameters = parameters_of(factory)
+    if not parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return
+    for key in set(keywords) - parameters.keys():
+        raise InputError(
+            f"{setting}.{key}: {getattr(factory, '__name__', factory)} takes no such argument."
+            f"{suggestion(key.lower(), parameters)}"
+        )
+
+
+def parameters_of(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(factory).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def blame(error: BaseException) -> str:
+    """The error, and the last line of the user's own code that it passed through."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        library = "-packages" in frame.filename or frame.filename.startswith(("<", sys.base_prefix))
+        if not (library or Path(frame.filename).is_relative_to(_OUR_FOLDER)):
+            return f"{describe(error)} (in {frame.name}, {frame.filename}:{frame.lineno})"
+    return describe(error)
+
+
+def _file_of(place: str) -> Path | None:
+    if place.endswith(".py"):
+        return Path(place).expanduser().resolve()
+    if place.split(".")[0] in _OUR_NAMES:
+        # The user's module of this name cannot be imported by it, so it is loaded by its path.
+        stem = Path(*place.split(".")).resolve()
+        files = (stem.with_suffix(".py"), stem / "__init__.py")
+        return next((f for f in files if f.is_file() and not f.is_relative_to(_OUR_FOLDER)), None)
+    return None
+
+
+def _load_file(file: Path) -> ModuleType:
+    alias = f"_replayflow_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+    for name in (alias, file.stem, "__main__"):
+        loaded = getattr(sys.modules.get(name), "__file__", None)
+        if loaded is not None and Path(loaded).resolve() == file:
+            return sys.modules[name]
+    search_in(file.parent)
+    spec = importlib.util.spec_from_file_location(alias, file)
+    assert spec is not None and spec.loader is not None
+    sys.modules[alias] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[alias]
+        raise
+    return module
