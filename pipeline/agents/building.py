@@ -1,0 +1,91 @@
+"""Builds the agent that the settings describe."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from torch import nn
+
+from pipeline.agents.agent import Agent, AgentSpec, Observation
+from pipeline.agents.dqn import DQN
+from pipeline.agents.encoders import DefaultEncoder, UserEncoder, by_key
+from pipeline.agents.sac import SAC
+from pipeline.agents.td3 import TD3
+from pipeline.config import Config
+from pipeline.envs.spaces import Spaces
+from pipeline.envs.usercode import check_arguments, load_object, parameters_of
+from pipeline.errors import InputError
+
+_BUILT_IN: Mapping[str, type[Agent]] = {"dqn": DQN, "td3": TD3, "sac": SAC}
+
+
+def build_agent(config: Config, spaces: Spaces, example: Observation) -> Agent:
+    """`example` is any batch of observations: the encoder's sizes are read off it."""
+    kind, kwargs = str(config.agent.kind), config.agent.kwargs
+    if kind in _BUILT_IN:
+        factory, kwargs = _BUILT_IN[kind], _validated(_BUILT_IN[kind], kwargs)
+    else:
+        factory = load_object(kind)
+        if not (isinstance(factory, type) and issubclass(factory, Agent)):
+            raise InputError(f"agent.kind: {kind} is not a subclass of replayflow.Agent.")
+        check_arguments(factory, kwargs, "agent.kwargs")
+    encoder = _encoder_factory(config.agent.network, spaces, example)
+    spec = AgentSpec(
+        discrete=spaces.actions.discrete,
+        action_size=spaces.actions.size,
+        hidden=config.agent.hidden,
+        lr=config.learn.lr,
+        features=_feature_count(encoder(), example),
+        encoder=encoder,
+    )
+    return factory(spec, **kwargs)
+
+
+def _validated(factory: type[Agent], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a built-in agent, held to its annotations like any other setting."""
+    given = {key.lower(): value for key, value in kwargs.items()}
+    check_arguments(factory, given, "agent.kwargs")
+    parameters, finite = parameters_of(factory), ConfigDict(allow_inf_nan=False)
+    for key, value in given.items():
+        try:
+            given[key] = TypeAdapter(parameters[key].annotation, config=finite).validate_python(
+                value
+            )
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"].removeprefix("Input ")
+            raise InputError(f"agent.kwargs.{key}: {problem}; got {value!r}.") from None
+    return given
+
+
+def _encoder_factory(
+    reference: str | None, spaces: Spaces, example: Observation
+) -> Callable[[], nn.Module]:
+    if reference is None:
+        return lambda: DefaultEncoder([part for part in spaces.parts if not part.aux])
+    factory = load_object(reference)
+    shapes = by_key({name: tuple(values.shape[1:]) for name, values in example.parts.items()})
+
+    def make() -> nn.Module:
+        module = factory(shapes)
+        if not isinstance(module, nn.Module):
+            raise InputError(
+                f"agent.network gave a {type(module).__name__}; expected an nn.Module."
+            )
+        return UserEncoder(module)
+
+    return make
+
+
+def _feature_count(encoder: nn.Module, example: Observation) -> int:
+    with torch.no_grad():
+        features = encoder.eval()(example)
+    count = len(next(iter(example.parts.values())))
+    if not (isinstance(features, torch.Tensor) and features.ndim == 2 and len(features) == count):
+        got = (
+            tuple(features.shape) if isinstance(features, torch.Tensor) else type(features).__name__
+        )
+        raise InputError(
+            f"agent.network returned {got} for {count} observations; expected ({count}, features)."
+        )
+    return features.shape[1]

@@ -1,0 +1,58 @@
+"""Double DQN (van Hasselt et al. 2016), optionally dueling (Wang et al. 2016)."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from pipeline.agents.agent import Agent, AgentSpec, Observation, Transitions
+from pipeline.agents.losses import huber, td_errors, weighted_mean
+from pipeline.agents.networks import Target, adam, descend
+
+
+class Dueling(nn.Module):
+    """Reads the first output as the state's value and the rest as advantages."""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return value + advantages - advantages.mean(dim=1, keepdim=True)
+
+
+class DQN(Agent):
+    def __init__(
+        self,
+        spec: AgentSpec,
+        dueling: bool = False,
+        target_rate: Annotated[float, Field(gt=0, le=1)] = 0.02,
+    ) -> None:
+        super().__init__(spec)
+        self.q = spec.network(spec.action_size + dueling)
+        if dueling:
+            self.q = nn.Sequential(self.q, Dueling())
+        self.target = Target(self.q, target_rate)
+        self.optimizer = adam(self.q.parameters(), spec.lr)
+
+    def forward(self, obs: Observation) -> Tensor:
+        return obs.best_action(self.q(obs))
+
+    def priorities(self, batch: Transitions) -> Tensor:
+        return self._errors(batch).abs()
+
+    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Mapping[str, float]]:
+        errors = self._errors(batch)
+        loss = weighted_mean(huber(errors), weights)
+        descend(self.optimizer, loss)
+        self.target.follow()
+        return errors.detach().abs(), {"loss": loss.item()}
+
+    def _errors(self, batch: Transitions) -> Tensor:
+        with torch.no_grad():
+            next_values = _of_action(self.target(batch.next_obs), self.forward(batch.next_obs))
+        values = _of_action(self.q(batch.obs), batch.action)
+        return td_errors(values, batch.reward, batch.discount, next_values)
+
+
+def _of_action(values: Tensor, action: Tensor) -> Tensor:
+    return values.gather(1, action.unsqueeze(1)).squeeze(1)

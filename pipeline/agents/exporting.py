@@ -1,0 +1,150 @@
+"""The greedy policy as a file that runs without replayflow: `.pt2` or `.onnx`."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from pipeline.agents.formats import check_policy_file
+from pipeline.agents.model import Model, example_inputs
+from pipeline.envs.spaces import Observations, Spaces
+from pipeline.envs.usercode import blame
+from pipeline.errors import InputError
+from pipeline.store.files import replacing
+
+_DESCRIPTION_FORMAT = 1
+
+
+class _ByKey(nn.Module):
+    """Takes one tensor, or a dict of them by input name if there are several."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, self._names = model, input_names(model.spaces)
+
+    def forward(self, obs: Tensor | dict[str, Tensor]) -> Tensor:
+        given = obs if isinstance(obs, dict) else {"obs": obs}
+        return self.model.forward({part: given[name] for part, name in self._names.items()})
+
+
+def input_names(spaces: Spaces) -> dict[str, str]:
+    """The export's name for each part: its observation key, or `obs` if there are no keys."""
+    return {part.name: part.name.removeprefix("obs.") for part in spaces.inputs}
+
+
+def export_policy(model: Model, path: Path) -> Path:
+    """Replaces `path` in one step. Returns the JSON file beside it, which describes it."""
+    check_policy_file(path)
+    example = example_inputs(model.spaces, 2)
+    argument = _argument(model.spaces, example)
+    batch = {0: torch.export.Dim("batch")}
+    shapes = dict.fromkeys(argument, batch) if isinstance(argument, dict) else batch
+    described = path.with_suffix(".json")
+    with replacing(described) as description, replacing(path) as draft, _quietly():
+        try:
+            program = torch.export.export(
+                _ByKey(model).eval(), (argument,), dynamic_shapes=(shapes,)
+            )
+        except Exception as error:
+            raise InputError(f"torch.export cannot trace this agent: {blame(error)}") from error
+        if path.suffix.lower() == ".pt2":
+            for node in program.graph.nodes:
+                node.meta.pop("stack_trace", None)  # It holds this machine's paths.
+            torch.export.save(program, draft)
+        else:
+            names = list(input_names(model.spaces).values())
+            torch.onnx.export(
+                program,
+                f=draft,
+                input_names=names,
+                output_names=["action"],
+                external_data=False,
+                verbose=False,
+            )
+        first = {name: values[:1] for name, values in example.items()}
+        description.write_text(json.dumps(_describe(model, first), indent=1) + "\n")
+    return described
+
+
+class ExportedPolicy:
+    """Acts with an exported file."""
+
+    def __init__(self, path: Path, spaces: Spaces) -> None:
+        self._spaces, self._is_onnx = spaces, path.suffix.lower() == ".onnx"
+        try:
+            with _quietly():
+                self._program: Any = (
+                    _onnx_session(path) if self._is_onnx else torch.export.load(path).module()
+                )
+            shape = self.act(example_inputs(spaces, 2)).shape[1:]
+        except Exception as error:
+            raise InputError(
+                f"{path} is not a policy for this environment: {blame(error)[:300]}"
+            ) from None
+        if shape != spaces.actions.shape:
+            raise InputError(
+                f"{path} gives actions of shape {shape}; expected {spaces.actions.shape}."
+            )
+
+    def act(self, obs: Observations) -> NDArray[Any]:
+        if self._is_onnx:
+            feed = {name: obs[part] for part, name in input_names(self._spaces).items()}
+            (actions,) = self._program.run(None, feed)
+        else:
+            with torch.no_grad():
+                actions = self._program(_argument(self._spaces, obs)).numpy()
+        return np.asarray(actions, self._spaces.actions.dtype)
+
+
+def _argument(spaces: Spaces, obs: Observations) -> Tensor | dict[str, Tensor]:
+    tensors = {name: torch.from_numpy(obs[part]) for part, name in input_names(spaces).items()}
+    return tensors["obs"] if list(tensors) == ["obs"] else tensors
+
+
+def _describe(model: Model, example: Observations) -> dict[str, Any]:
+    names, actions = input_names(model.spaces), model.spaces.actions
+    return {
+        "format": _DESCRIPTION_FORMAT,
+        "inputs": {
+            names[part.name]: {"shape": ["batch", *part.shape], "dtype": part.dtype}
+            for part in model.spaces.inputs
+        },
+        "output": {
+            "name": "action",
+            "shape": ["batch", *actions.shape],
+            "dtype": "int64" if actions.discrete else "float32",
+        },
+        "example": {
+            "inputs": {names[part]: values.tolist() for part, values in example.items()},
+            "output": model.act(example).tolist(),
+        },
+    }
+
+
+def _onnx_session(path: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters warn about torch's own internals, which a user can do nothing about."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

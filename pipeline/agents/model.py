@@ -1,0 +1,167 @@
+"""An agent with its preprocessing: numpy arrays in and out, and its state as bytes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from pipeline.agents.agent import Transitions
+from pipeline.agents.building import build_agent
+from pipeline.agents.preprocessing import ActionScale, Preprocessor
+from pipeline.config import Config
+from pipeline.envs.seeding import Stream, derive_seed
+from pipeline.envs.spaces import Observations, Spaces
+from pipeline.errors import InputError
+
+Rows = Mapping[str, NDArray[Any]]
+
+_PRIORITY_ROWS = 256
+
+
+class Model(nn.Module):
+    """Every process builds the same initial weights from the run's seed."""
+
+    def __init__(self, config: Config, spaces: Spaces, device: str = "cpu") -> None:
+        super().__init__()
+        self.spaces, self._device = spaces, choose_device(device)
+        self.preprocess = Preprocessor(spaces, config.env.normalize_obs)
+        self.scale = ActionScale(spaces.actions)
+        example = {name: _tensor(values) for name, values in example_inputs(spaces, 2).items()}
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed(config.seed, Stream.NETWORK))
+            self.agent = build_agent(config, spaces, self.preprocess(example))
+        self.to(self._device).eval()
+
+    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+        """The greedy policy, from raw observations to the environment's actions."""
+        actions: Tensor = self.scale(self.agent(self.preprocess(obs)))
+        return actions
+
+    @torch.no_grad()
+    def act(
+        self, obs: Observations, exploration: NDArray[np.float32] | None = None
+    ) -> NDArray[Any]:
+        """Actions for the environment: greedy, unless each instance's `exploration` is given."""
+        raw = self._inputs(obs)
+        if exploration is None:
+            actions = self.forward(raw)
+        else:
+            actions = self.scale(
+                self.agent.act(self.preprocess(raw), torch.from_numpy(exploration))
+            )
+        layout, values = self.spaces.actions, actions.numpy()
+        if layout.discrete or layout.dtype == "float32":
+            return values
+        # Bounds that float32 rounded outwards must not be passed.
+        low, high = np.reshape(layout.low, layout.shape), np.reshape(layout.high, layout.shape)
+        return np.asarray(values.astype(np.float64).clip(low, high), layout.dtype)
+
+    @torch.no_grad()
+    def priorities(self, rows: Rows) -> NDArray[np.float32]:
+        parts = [
+            self.agent.priorities(
+                self._transitions({k: v[first : first + _PRIORITY_ROWS] for k, v in rows.items()})
+            )
+            for first in range(0, len(rows["reward"]), _PRIORITY_ROWS)
+        ]
+        return _checked_priorities(torch.cat(parts), len(rows["reward"]))
+
+    def learn(
+        self, rows: Rows, weights: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
+        if not self.training:
+            self.train()
+        batch = self._transitions(rows, observe=True)
+        priorities, metrics = self.agent.learn(batch, _tensor(weights).to(self._device))
+        return _checked_priorities(priorities, len(weights)), metrics
+
+    def dump_weights(self) -> bytes:
+        """All that acting and giving priorities need."""
+        return _dump(self.state_dict())
+
+    def load_weights(self, weights: bytes) -> None:
+        try:
+            self.load_state_dict(safetensors.torch.load(weights))
+        except RuntimeError as error:
+            problem = str(error).splitlines()[1].strip()[:300]
+            raise InputError(f"The stored weights do not fit the agent: {problem}") from None
+
+    def dump_training(self) -> bytes:
+        """What learning needs beyond the weights."""
+        return _dump(self.agent.save())
+
+    def load_training(self, training: bytes) -> None:
+        self.agent.load(safetensors.torch.load(training))
+
+    def _inputs(self, rows: Rows, prefix: str = "") -> dict[str, Tensor]:
+        # Images reach the device as bytes, and become floats there.
+        return {p.name: _tensor(rows[prefix + p.name]).to(self._device) for p in self.spaces.inputs}
+
+    def _transitions(self, rows: Rows, observe: bool = False) -> Transitions:
+        raw = self._inputs(rows)
+        if observe:
+            self.preprocess.observe(raw)
+        action, reward, discount = (
+            _tensor(rows[name]).to(self._device) for name in ("action", "reward", "discount")
+        )
+        obs, next_obs = self.preprocess(raw), self.preprocess(self._inputs(rows, "next_"))
+        return Transitions(obs, self.scale.undo(action), reward, next_obs, discount)
+
+
+def example_inputs(spaces: Spaces, count: int) -> Observations:
+    """`count` valid observations, the same on every call."""
+    rng, inputs = np.random.default_rng(0), {}
+    for part in spaces.inputs:
+        shape = (count, *part.shape)
+        if part.kind == "discrete":
+            values = np.broadcast_to(np.reshape(part.starts, part.shape), shape)
+        elif part.kind == "binary" or part.name == spaces.mask:
+            values = np.ones(shape)
+        else:
+            values = rng.random(shape) * (255 if part.is_image else 1)
+        inputs[part.name] = values.astype(part.dtype)
+    return inputs
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device(name)
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present += ["cuda"] * bool(present) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    if name != "auto" and name not in present:
+        raise InputError(f"learn.device is {name}, but torch finds only: {', '.join(present)}.")
+    return torch.device(present[0] if name == "auto" else name)
+
+
+def _tensor(values: NDArray[Any]) -> Tensor:
+    # Apple's GPUs have no float64, and no network here uses it.
+    return torch.from_numpy(values.astype(np.float32) if values.dtype == np.float64 else values)
+
+
+def _checked_priorities(priorities: Tensor, count: int) -> NDArray[np.float32]:
+    values = priorities.detach().cpu().numpy()
+    if values.shape != (count,):
+        raise InputError(f"The agent gave priorities of shape {values.shape}; expected ({count},).")
+    if not np.isfinite(values).all():
+        raise _diverged("a priority")
+    return values
+
+
+def _dump(tensors: Mapping[str, Tensor]) -> bytes:
+    # Copies, since safetensors refuses tensors that share memory, as tied weights do.
+    own = {k: v.detach().to("cpu", copy=True).contiguous() for k, v in tensors.items()}
+    for name, values in own.items():
+        if values.is_floating_point() and np.isnan(values.float().numpy()).any():
+            raise _diverged(name)
+    return safetensors.torch.save(own)
+
+
+def _diverged(what: str) -> InputError:
+    return InputError(
+        f"Learning diverged: {what} is not finite. The last checkpoint is untouched. "
+        "Lower learn.lr, or scale the observations and rewards."
+    )

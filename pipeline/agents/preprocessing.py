@@ -1,0 +1,116 @@
+"""Between the environment's arrays and the agent's tensors, in both directions."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.agents.agent import Observation
+from pipeline.envs.spaces import Actions, Part, Spaces
+
+_CLIP_DEVIATIONS = 10.0
+
+
+class Standardize(nn.Module):
+    """Running mean and variance, merged batch by batch (Chan et al. 1979)."""
+
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.ones(shape))
+        self.register_buffer("count", torch.tensor(0))
+
+    def forward(self, values: Tensor) -> Tensor:
+        scaled = (values.float() - self.mean) * torch.rsqrt(self.variance + 1e-8)
+        return scaled.clamp(-_CLIP_DEVIATIONS, _CLIP_DEVIATIONS)
+
+    def observe(self, values: Tensor) -> None:
+        variance, mean = torch.var_mean(values.float(), dim=0, correction=0)
+        self.count += len(values)
+        share, shift = len(values) / self.count, mean - self.mean
+        self.variance += share * (variance - self.variance + (1 - share) * shift.square())
+        self.mean += share * shift
+
+
+class OneHot(nn.Module):
+    """The one-hot codes of a Discrete's or MultiDiscrete's elements, side by side."""
+
+    element: Tensor
+    value: Tensor
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        ranges = [torch.arange(a, a + n) for a, n in zip(part.starts, part.sizes, strict=True)]
+        self.register_buffer("element", torch.repeat_interleave(torch.tensor(part.sizes)), False)
+        self.register_buffer("value", torch.cat(ranges), False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values.long().unsqueeze(-1).flatten(1)[:, self.element] == self.value).float()
+
+
+class AsFloat(nn.Module):
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self._pixels = part.is_image
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values / 255 if self._pixels else values.float()
+
+
+class Preprocessor(nn.Module):
+    """Makes an `Observation` from raw parts. `aux` parts are never read."""
+
+    def __init__(self, spaces: Spaces, normalize: bool) -> None:
+        super().__init__()
+        seen = [part for part in spaces.parts if not part.aux]
+        self._names, self._mask = [part.name for part in seen], spaces.mask
+        self.steps = nn.ModuleList(_step_for(part, normalize) for part in seen)
+
+    def forward(self, raw: Mapping[str, Tensor]) -> Observation:
+        parts = {}
+        for name, step in zip(self._names, self.steps, strict=True):
+            values = step(raw[name])
+            parts[name] = values.unsqueeze(1) if values.ndim == 1 else values
+        return Observation(parts, None if self._mask is None else raw[self._mask] != 0)
+
+    def observe(self, raw: Mapping[str, Tensor]) -> None:
+        for name, step in zip(self._names, self.steps, strict=True):
+            if isinstance(step, Standardize):
+                step.observe(raw[name])
+
+
+def _step_for(part: Part, normalize: bool) -> nn.Module:
+    if part.kind == "discrete":
+        return OneHot(part)
+    if normalize and part.kind == "box" and not part.is_image:
+        return Standardize(part.shape)
+    return AsFloat(part)
+
+
+class ActionScale(nn.Module):
+    """Maps an agent's actions, indices from 0 or values in [-1, 1], to the environment's."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, actions: Actions) -> None:
+        super().__init__()
+        self._actions = actions
+        self.register_buffer("low", torch.tensor(actions.low), False)
+        self.register_buffer("high", torch.tensor(actions.high), False)
+
+    def forward(self, action: Tensor) -> Tensor:
+        if self._actions.discrete:
+            return action.long() + self._actions.start
+        scaled = self.low + (action + 1) / 2 * (self.high - self.low)
+        return scaled.clamp(self.low, self.high).reshape(-1, *self._actions.shape)
+
+    def undo(self, action: Tensor) -> Tensor:
+        if self._actions.discrete:
+            return action - self._actions.start
+        width = (self.high - self.low).clamp(min=1e-12)
+        return (action.float().reshape(len(action), -1) - self.low) / width * 2 - 1

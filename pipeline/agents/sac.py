@@ -1,0 +1,82 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.agents.agent import Agent, AgentSpec, Observation, Transitions
+from pipeline.agents.critics import TwinCritics
+from pipeline.agents.losses import huber, td_errors, weighted_mean
+from pipeline.agents.networks import Target, adam, descend
+
+_LOG_STD_RANGE = (-5.0, 2.0)
+
+
+class SAC(Agent):
+    """An n-step return holds only the rewards: entropy enters at the bootstrapped state alone."""
+
+    def __init__(
+        self,
+        spec: AgentSpec,
+        target_rate: Annotated[float, Field(gt=0, le=1)] = 0.02,
+        temperature: Annotated[float, Field(gt=0)] = 0.1,
+        target_entropy: float | None = None,
+    ) -> None:
+        super().__init__(spec)
+        self.target_entropy = -spec.action_size if target_entropy is None else target_entropy
+        self.actor = spec.network(2 * spec.action_size)
+        self.critics = TwinCritics(spec)
+        self.target_critics = Target(self.critics, target_rate)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
+        self.actor_optimizer = adam([*self.actor.parameters(), self.log_temperature], spec.lr)
+        self.critic_optimizer = adam(self.critics.parameters(), spec.lr)
+
+    def forward(self, obs: Observation) -> Tensor:
+        return torch.tanh(self.actor(obs)[:, : self.spec.action_size])
+
+    def act(self, obs: Observation, exploration: Tensor) -> Tensor:
+        """A draw from the policy, with the instance's own noise on top."""
+        action, _ = self._sample(obs)
+        return (action + exploration[:, None] * torch.randn_like(action)).clamp(-1, 1)
+
+    def priorities(self, batch: Transitions) -> Tensor:
+        return self._errors(batch).abs().mean(dim=0)
+
+    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Mapping[str, float]]:
+        errors = self._errors(batch)
+        loss = weighted_mean(huber(errors), weights)
+        descend(self.critic_optimizer, loss)
+
+        action, log_prob = self._sample(batch.obs)
+        values = self.critics(batch.obs, action).amin(dim=0)
+        actor_losses = self.log_temperature.detach().exp() * log_prob - values
+        temperature_losses = -self.log_temperature * (log_prob.detach() + self.target_entropy)
+        descend(self.actor_optimizer, weighted_mean(actor_losses + temperature_losses, weights))
+        self.target_critics.follow()
+        return errors.detach().abs().mean(dim=0), {"loss": loss.item()}
+
+    def _errors(self, batch: Transitions) -> Tensor:
+        with torch.no_grad():
+            next_action, log_prob = self._sample(batch.next_obs)
+            next_values = self.target_critics(batch.next_obs, next_action).amin(dim=0)
+            next_values -= self.log_temperature.exp() * log_prob
+        values = self.critics(batch.obs, batch.action)
+        return td_errors(values, batch.reward, batch.discount, next_values)
+
+    def _sample(self, obs: Observation) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.actor(obs).chunk(2, dim=1)
+        return squashed_gaussian(mean, log_std.clamp(*_LOG_STD_RANGE), torch.randn_like(mean))
+
+
+def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """tanh(mean + std * noise), and its log density (appendix C of the paper)."""
+    raw = mean + log_std.exp() * noise
+    gaussian = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_std
+    # log(1 - tanh^2), in a form that stays finite where tanh rounds to 1.
+    log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
+    return raw.tanh(), (gaussian - log_slope).sum(dim=1)

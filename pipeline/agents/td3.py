@@ -1,0 +1,67 @@
+"""TD3 (Fujimoto et al. 2018)."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from pipeline.agents.agent import Agent, AgentSpec, Observation, Transitions
+from pipeline.agents.critics import TwinCritics
+from pipeline.agents.losses import huber, td_errors, weighted_mean
+from pipeline.agents.networks import Target, adam, descend
+
+
+class TD3(Agent):
+    updates: Tensor
+
+    def __init__(
+        self,
+        spec: AgentSpec,
+        target_rate: Annotated[float, Field(gt=0, le=1)] = 0.04,
+        policy_delay: Annotated[int, Field(ge=1)] = 2,
+        target_noise: Annotated[float, Field(ge=0)] = 0.2,
+        noise_clip: Annotated[float, Field(ge=0)] = 0.5,
+    ) -> None:
+        super().__init__(spec)
+        self.policy_delay, self.target_noise, self.noise_clip = (
+            policy_delay,
+            target_noise,
+            noise_clip,
+        )
+        self.actor = nn.Sequential(spec.network(spec.action_size), nn.Tanh())
+        self.critics = TwinCritics(spec)
+        self.target_actor = Target(self.actor, target_rate)
+        self.target_critics = Target(self.critics, target_rate)
+        self.actor_optimizer = adam(self.actor.parameters(), spec.lr)
+        self.critic_optimizer = adam(self.critics.parameters(), spec.lr)
+        self.register_buffer("updates", torch.tensor(0))
+
+    def forward(self, obs: Observation) -> Tensor:
+        actions: Tensor = self.actor(obs)
+        return actions
+
+    def priorities(self, batch: Transitions) -> Tensor:
+        return self._errors(batch).abs().mean(dim=0)
+
+    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Mapping[str, float]]:
+        errors = self._errors(batch)
+        loss = weighted_mean(huber(errors), weights)
+        descend(self.critic_optimizer, loss)
+        self.updates += 1
+        if int(self.updates) % self.policy_delay == 0:
+            values = self.critics.first_value(batch.obs, self.actor(batch.obs))
+            descend(self.actor_optimizer, weighted_mean(-values, weights))
+            self.target_actor.follow()
+            self.target_critics.follow()
+        return errors.detach().abs().mean(dim=0), {"loss": loss.item()}
+
+    def _errors(self, batch: Transitions) -> Tensor:
+        with torch.no_grad():
+            noise = torch.randn_like(batch.action) * self.target_noise
+            noise = noise.clamp(-self.noise_clip, self.noise_clip)
+            next_action = (self.target_actor(batch.next_obs) + noise).clamp(-1, 1)
+            next_values = self.target_critics(batch.next_obs, next_action).amin(dim=0)
+        values = self.critics(batch.obs, batch.action)
+        return td_errors(values, batch.reward, batch.discount, next_values)
