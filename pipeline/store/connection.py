@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import redis
 from redis import exceptions
@@ -50,6 +50,22 @@ class Store:
                 "Check the URL and that the server is up."
             ) from None
         self.is_cluster = isinstance(self._client, RedisCluster)
+
+    @classmethod
+    def again(cls, url: str, wait_seconds: float, on_wait: Callable[[], None]) -> Self:
+        """Connects to a server that is known to exist, and may be in the middle of a restart."""
+        deadline = time.monotonic() + wait_seconds
+        while True:
+            try:
+                store = cls(url, wait_seconds)
+            except InputError as error:
+                if time.monotonic() > deadline:
+                    raise StoreError(str(error)) from None
+                on_wait()
+                time.sleep(0.2)
+            else:
+                store.on_wait = on_wait
+                return store
 
     def call(self, *command: Any) -> Any:
         """One command, with redis-py's usual parsing of the reply."""
@@ -116,6 +132,7 @@ class Store:
             "protocol": 2,
             "socket_timeout": 10,
             "socket_connect_timeout": 3,
+            "socket_read_size": 1 << 18,  # A draw from the replay is megabytes.
             "retry": Retry(NoBackoff(), 0),
         }
         try:

@@ -74,12 +74,12 @@ class EmbeddedRedis:
         return f"The embedded Redis did not start. Its log ends:\n{log}\n{remedy}"
 
 
-def secret(file: Path) -> str:
+def secret(file: Path, prefix: str = "") -> str:
     """The password in `file`, made on first use."""
     if not file.exists():
         draft = file.with_name(f"{file.name}.{secrets.token_hex(4)}")
         draft.touch(mode=0o600)
-        draft.write_text(secrets.token_hex(24))
+        draft.write_text(prefix + secrets.token_hex(24))
         try:
             os.link(draft, file)  # Unlike a rename, this lets the first of two commands win.
         except FileExistsError:

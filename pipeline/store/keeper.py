@@ -34,7 +34,7 @@ def main(folder: Path, lock_fd: int) -> None:
             stdout=log,
             stderr=log,
             pass_fds=[lock_fd],
-            preexec_fn=lambda: _end_with_parent(stop_signal),
+            preexec_fn=lambda: end_with_parent(stop_signal),
         )
 
     with (folder / "holders.lock").open("a") as holders, (folder / "log").open("ab") as log:
@@ -76,7 +76,7 @@ def _record_exit(folder: Path, status: int) -> None:
         os.utime(folder / "gave-up")
 
 
-def _end_with_parent(stop_signal: signal.Signals) -> None:
+def end_with_parent(stop_signal: signal.Signals) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(stop_signal))
 

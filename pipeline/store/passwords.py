@@ -1,6 +1,7 @@
 """Keeps the passwords in URLs out of everything that is shown or stored."""
 
 import re
+from typing import Any
 
 # Greedy up to the last @, since people leave an @ or a / in a password unescaped.
 _USERINFO = re.compile(r"(?i)\b((?:rediss?|unix|https?)://[^\s:/@]*:)\S*@")
@@ -11,3 +12,12 @@ _QUERY = re.compile(r"(?i)([?&]\w*password=)[^\s&]*")
 def redact(text: str) -> str:
     """`text` with the password of every URL in it starred out."""
     return _QUERY.sub(r"\1***", _BARE.sub(r"\1***@", _USERINFO.sub(r"\1***@", text)))
+
+
+def redact_within(tree: Any) -> Any:
+    """`redact` for every string in nested dictionaries and lists."""
+    if isinstance(tree, dict):
+        return {key: redact_within(value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [redact_within(value) for value in tree]
+    return redact(tree) if isinstance(tree, str) else tree

@@ -3,10 +3,12 @@
 import os
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote
 
 from pipeline.errors import InputError
 from pipeline.store.connection import Store
 from pipeline.store.embedded import EmbeddedRedis
+from pipeline.store.passwords import redact
 
 Folder = str | os.PathLike[str]
 
@@ -44,6 +46,15 @@ class Site:
         except BaseException:
             self.embedded.release()
             raise
+
+    @property
+    def shown_url(self) -> str:
+        """The URL without its password, which the embedded server's socket does not need."""
+        return (
+            redact(self.store.url)
+            if self.embedded is None
+            else f"unix://{quote(str(self.embedded.socket))}"
+        )
 
     def folder(self, *parts: str) -> Path:
         """A folder in the home, made if need be."""

@@ -1,0 +1,87 @@
+"""The progress event. `docs/events.schema.json` is generated from it."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+State = Literal["starting", "running", "finished", "stopped", "failed"]
+
+
+class _Message(BaseModel):
+    # Unknown fields are ignored, so that an older reader can follow a newer run.
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Result(_Message):
+    """How a run ended."""
+
+    run: str
+    env_steps: int
+    learner_steps: int
+    eval_return: float | None
+    """The best weights' mean greedy return. A finished run measures it on fresh episodes."""
+    success_rate: float | None
+    """The share of those episodes that ended in success."""
+    reached_target: bool
+    published: bool | None
+    """Whether the policy replaced the file named by `publish`."""
+    seconds: float
+    state: State
+    error: str | None = None
+
+
+class Spread(_Message):
+    p10: float
+    median: float
+    p90: float
+
+
+class Event(_Message):
+    """The state of a run or a group at one moment. A field with no value yet is null."""
+
+    v: int = 1
+    run: str
+    seq: int = 0
+    """Only rises, across restarts too."""
+    time: float = 0
+    """Unix time, by Redis's clock."""
+    state: State
+    progress: float = 0
+    """0 to 1. For one total it never falls."""
+    seconds: float = 0
+    """How long the run has lived, over all its starts."""
+    env_steps: int = 0
+    steps_total: int | None = None
+    learner_steps: int = 0
+    """Falls back to the checkpoint's count when the learner restarts."""
+    episodes: int = 0
+    replay_size: int = 0
+    beta: float | None = None
+    loss: float | None = None
+    priority: Spread | None = None
+    """The priorities that the learner last wrote back."""
+    return_mean: float | None = None
+    """Over the last `metrics.window` training episodes, exploration included."""
+    success_rate: float | None = None
+    """Over those of the same episodes that reported an outcome."""
+    failure_rate: float | None = None
+    timeout_rate: float | None = None
+    eval_return: float | None = None
+    """The mean return of the latest greedy evaluation."""
+    eval_success_rate: float | None = None
+    metrics: dict[str, float | None] = {}
+    """The values of `metrics.custom`."""
+    page: str | None = None
+    """The address of the run's page in Prefect."""
+    result: Result | None = None
+    """In a run's last event."""
+    error: str | None = None
+    runs_done: int | None = None
+    """A group's runs that have ended."""
+    runs_total: int | None = None
+    results: list[Result] | None = None
+    """The results of a group's runs that have ended, in the order that they did."""
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("starting", "running")

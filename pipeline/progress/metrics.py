@@ -1,0 +1,105 @@
+"""Sums up episodes, and runs the user's own metrics."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from pipeline.envs.infos import Outcome, keep_instances
+from pipeline.envs.spaces import Spaces
+from pipeline.envs.stepping import Episode, Step
+from pipeline.envs.usercode import load_object
+from pipeline.errors import InputError
+
+Totals = Mapping[str, tuple[float, int]]
+"""For each metric, the sum of its recent values and their count."""
+
+_RECENT_CALLS = 1000
+
+
+class Summary(BaseModel):
+    episodes: int
+    return_mean: float | None
+    return_std: float | None
+    length_mean: float | None
+    success_rate: float | None
+    failure_rate: float | None
+    timeout_rate: float | None
+
+
+def summarize(episodes: Sequence[Episode]) -> Summary:
+    """The three rates are shares of the episodes that reported an outcome."""
+    returns = [episode.total_reward for episode in episodes]
+    outcomes = [episode.outcome for episode in episodes if episode.outcome is not None]
+
+    def share(outcome: Outcome) -> float | None:
+        return outcomes.count(outcome) / len(outcomes) if outcomes else None
+
+    return Summary(
+        episodes=len(episodes),
+        return_mean=fmean(returns) if episodes else None,
+        return_std=float(np.std(returns)) if episodes else None,
+        length_mean=fmean(episode.length for episode in episodes) if episodes else None,
+        success_rate=share(Outcome.SUCCESS),
+        failure_rate=share(Outcome.FAILURE),
+        timeout_rate=share(Outcome.TIMEOUT),
+    )
+
+
+class CustomMetrics:
+    """Calls each `metric(obs, action, next_obs, info)` on every step of a collector.
+
+    A metric is a function, or a class of which each collector makes one instance. It returns a
+    number, an array of them, a dict of those by name, or None.
+    """
+
+    def __init__(self, references: Iterable[str], spaces: Spaces) -> None:
+        self._spaces = spaces
+        self._metrics: list[tuple[str, Any]] = []
+        self._recent: dict[str, deque[tuple[float, int]]] = {}
+        for reference in references:
+            target = load_object(reference)
+            metric = target() if isinstance(target, type) else target
+            if not callable(metric):
+                raise InputError(f"metrics.custom: {reference} cannot be called.")
+            self._metrics.append((getattr(target, "__name__", type(target).__name__), metric))
+
+    def see(self, step: Step) -> None:
+        if not (self._metrics and step.valid.any()):
+            return
+        obs, next_obs = (
+            self._spaces.nest({name: values[step.valid] for name, values in side.items()})
+            for side in (step.obs, step.next_obs)
+        )
+        for name, metric in self._metrics:
+            result = metric(
+                obs, step.action[step.valid], next_obs, keep_instances(step.info, step.valid)
+            )
+            for key, values in (result if isinstance(result, Mapping) else {name: result}).items():
+                if values is not None:
+                    self._note(str(key), np.asarray(values, np.float64))
+
+    def totals(self) -> Totals:
+        return {
+            name: (sum(total for total, _ in calls), sum(count for _, count in calls))
+            for name, calls in self._recent.items()
+        }
+
+    def _note(self, name: str, values: np.ndarray[Any, Any]) -> None:
+        finite = values[np.isfinite(values)]
+        if finite.size:
+            calls = self._recent.setdefault(name, deque(maxlen=_RECENT_CALLS))
+            calls.append((float(finite.sum()), finite.size))
+
+
+def pooled_means(collectors: Iterable[Totals]) -> dict[str, float | None]:
+    pooled: dict[str, list[tuple[float, int]]] = {}
+    for totals in collectors:
+        for name, pair in totals.items():
+            pooled.setdefault(name, []).append(pair)
+    return {
+        name: sum(t for t, _ in pairs) / sum(c for _, c in pairs) for name, pairs in pooled.items()
+    }

@@ -1,0 +1,78 @@
+"""Weights as published, the last checkpoint, and the best weights. Each is replaced in one step."""
+
+from typing import NamedTuple
+
+from pipeline.progress.metrics import Summary
+from pipeline.runs.run import Run
+
+
+class Weights(NamedTuple):
+    fence: int
+    learner_steps: int
+    """With `fence`, the version: a restarted learner goes over the same steps again."""
+    data: bytes
+
+    @property
+    def version(self) -> str:
+        return f"{self.fence}:{self.learner_steps}"
+
+
+class Checkpoint(NamedTuple):
+    weights: Weights
+    training: bytes
+
+
+def publish_weights(run: Run, weights: Weights) -> None:
+    # Many times a second, and replaced within one: not worth a place in the append-only file.
+    run.write("HSET", run.keys.weights, *_fields(weights), durable=False)
+
+
+def published_weights(run: Run) -> Weights | None:
+    return _read(run, run.keys.weights)
+
+
+def newest_weights(run: Run) -> Weights | None:
+    """A restart of Redis loses the published weights, or brings old ones back."""
+    found = filter(None, (published_weights(run), _read(run, run.keys.checkpoint)))
+    return max(found, default=None, key=lambda weights: weights[:2])
+
+
+def save_checkpoint(run: Run, checkpoint: Checkpoint) -> None:
+    fields = _fields(checkpoint.weights)
+    run.write("HSET", run.keys.checkpoint, *fields, "training", checkpoint.training)
+
+
+def load_checkpoint(run: Run) -> Checkpoint | None:
+    stored = run.store.fields(run.keys.checkpoint)
+    return (
+        Checkpoint(_weights(stored["version"], stored["data"]), stored["training"])
+        if stored
+        else None
+    )
+
+
+def save_best(run: Run, weights: Weights, score: Summary) -> None:
+    run.write("HSET", run.keys.best, *_fields(weights), "score", score.model_dump_json())
+
+
+def best_weights(run: Run) -> Weights | None:
+    return _read(run, run.keys.best)
+
+
+def best_score(run: Run) -> Summary | None:
+    score = run.store.call("HGET", run.keys.best, "score")
+    return None if score is None else Summary.model_validate_json(score)
+
+
+def _fields(weights: Weights) -> tuple[str | bytes, ...]:
+    return "version", weights.version, "data", weights.data
+
+
+def _read(run: Run, key: str) -> Weights | None:
+    version, data = run.store.call("HMGET", key, "version", "data")
+    return None if version is None else _weights(version, data)
+
+
+def _weights(version: bytes, data: bytes) -> Weights:
+    fence, learner_steps = map(int, version.split(b":"))
+    return Weights(fence, learner_steps, data)

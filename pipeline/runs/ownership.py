@@ -1,0 +1,80 @@
+"""Owning a run: holding its lease, keeping its events coming, and declaring its end.
+
+Invariant: a run has one owner for each term, and a new term starts only once the last owner has
+declared the end or is lost.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
+
+from pipeline.errors import InputError, StoreError, SupersededError
+from pipeline.runs.holder import Holder
+from pipeline.runs.run import Run
+from pipeline.runs.status import standing
+from pipeline.runs.workers import LEASE_MS
+from pipeline.store.scripts import Script
+
+_TAKE_OVER = Script(__file__, "take_over")
+_RENEW = Script(__file__, "renew")
+
+# The first lease has to last until a new process has started and renews it.
+_FIRST_LEASE_MS = 3 * LEASE_MS
+_BEAT_SECONDS = 0.5
+
+
+def take_over(run: Run) -> Run:
+    """The same run in a new term, which this process owns."""
+    event, term, _ = standing(run)
+    if term and not event.ended:
+        raise still_live(run)
+    holder = Holder.this_process().model_dump_json()
+    try:
+        term = replace(run, term=term).call(_TAKE_OVER, [run.keys.workers], holder, _FIRST_LEASE_MS)
+    except SupersededError:
+        raise still_live(run) from None
+    return replace(run, term=term)
+
+
+def still_live(run: Run) -> InputError:
+    return InputError(
+        f"The run {run.name!r} is still running. Follow it with `replayflow watch {run.name}`, "
+        f"or end it with `replayflow stop {run.name}`."
+    )
+
+
+class Heartbeat:
+    """Renews the lease from a thread, and tells `on_beat` how long the run has lived."""
+
+    def __init__(self, run: Run, on_beat: Callable[[float], None] = lambda seconds: None) -> None:
+        self._run, self._on_beat = run, on_beat
+        self._born = time.monotonic() - float(run.get("seconds")[0] or 0)
+        self._leaving = threading.Event()
+        self._thread = threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True)
+        self.lost: Exception | None = None
+        """Why this process can no longer act for the run."""
+
+    def __enter__(self) -> Self:
+        self.beat()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving.set()
+        self._thread.join()
+
+    def beat(self) -> None:
+        seconds = time.monotonic() - self._born
+        self._run.call(_RENEW, [], Holder.this_process().model_dump_json(), LEASE_MS, seconds)
+        self._on_beat(seconds)
+
+    def _keep_beating(self) -> None:
+        while not self._leaving.wait(_BEAT_SECONDS):
+            try:
+                self.beat()
+            except (StoreError, SupersededError) as error:
+                self.lost = error
+                self._run.store.wait_seconds = 0  # Nothing else need wait that long again.
+                return

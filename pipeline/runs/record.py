@@ -1,0 +1,48 @@
+"""What is written down about a run or a group when it is made."""
+
+import importlib.metadata
+import platform
+
+from pydantic import BaseModel, ConfigDict
+
+from pipeline.config import Config
+from pipeline.envs.spaces import Spaces
+from pipeline.envs.usercode import search_in
+
+_PACKAGES = ("replayflow", "torch", "numpy", "gymnasium", "redis", "prefect")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    name: str
+    config: Config
+    """With every open default filled in, so that a later release resumes it unchanged."""
+    spaces: Spaces
+    created: float
+    versions: dict[str, str]
+    folder: str
+    """Where the run was started. Its roles run there, on machines that have that folder."""
+    search_path: tuple[str, ...] = ()
+    """Further folders in which the user's modules were found."""
+    local: bool = False
+    ready: bool = False
+    """False until the replay exists and is preloaded."""
+    preloaded_rows: int = 0
+    group: str | None = None
+    """The group that this run is part of."""
+    series: str | None = None
+    """The schedule that started this run."""
+    members: tuple[str, ...] = ()
+    """A group's runs. A run has none."""
+    parallel: int = 1
+
+    def find_users_code(self) -> None:
+        """Lets this process import the modules that the run's first process could."""
+        for folder in (self.folder, *self.search_path):
+            search_in(folder)
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {package: importlib.metadata.version(package) for package in _PACKAGES}
+    return {**versions, "python": platform.python_version()}

@@ -1,0 +1,102 @@
+"""Gathers what the roles have reported into a progress event."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from pipeline.envs.stepping import Episode
+from pipeline.progress import channel
+from pipeline.progress.events import Event, Result, State
+from pipeline.progress.metrics import Summary, Totals, pooled_means, summarize
+from pipeline.replay.table import Table
+from pipeline.runs.checkpoints import best_score
+from pipeline.runs.run import Run
+from pipeline.runs.workers import Post
+from pipeline.store.scripts import Script
+
+_REPORT = Script(__file__, "report")
+_FIELDS = ("seconds", "learner_steps", "episodes", "learning", "evaluation", "page")
+
+
+def report_episodes(run: Run, post: Post, episodes: Sequence[Episode], metrics: Totals) -> None:
+    window = run.config.metrics.window
+    report = json.dumps({"id": secrets.token_hex(4), "metrics": metrics})
+    keys = [run.keys.episodes, run.keys.reported]
+    run.call(
+        _REPORT,
+        keys,
+        str(post),
+        report,
+        len(episodes),
+        window,
+        *map(json.dumps, episodes[-window:]),
+    )
+
+
+def publish(run: Run, event: Event, gap_seconds: float = 0) -> None:
+    totals = str((run.config.steps, run.config.learner_steps, run.config.max_time))
+    channel.publish(run.store, event, run.id, run.term, totals, gap_seconds)
+
+
+def current_event(run: Run, table: Table) -> Event:
+    seconds, learner_steps, episodes, learning, evaluation, page = run.get(*_FIELDS)
+    recent, reports = run.store.calls(
+        [("LRANGE", run.keys.episodes, 0, -1), ("HVALS", run.keys.reported)]
+    )
+    training = summarize([Episode(*entry) for entry in json.loads(b"[%s]" % b",".join(recent))])
+    evaluated = Summary.model_validate_json(evaluation) if evaluation else summarize([])
+    counters, config = table.counters(), run.config
+    used = (
+        (counters.env_steps, config.steps),
+        (int(learner_steps or 0), config.learner_steps),
+        (float(seconds or 0), config.max_time),
+    )
+    return Event(
+        run=run.name,
+        state="running" if learning else "starting",
+        progress=min(max((amount / limit for amount, limit in used if limit), default=0), 1),
+        seconds=round(float(seconds or 0), 3),
+        env_steps=counters.env_steps,
+        steps_total=config.steps,
+        learner_steps=int(learner_steps or 0),
+        episodes=int(episodes or 0),
+        replay_size=counters.size,
+        **json.loads(learning or "{}"),
+        **training.model_dump(
+            include={"return_mean", "success_rate", "failure_rate", "timeout_rate"}
+        ),
+        eval_return=evaluated.return_mean,
+        eval_success_rate=evaluated.success_rate,
+        metrics=pooled_means(json.loads(report)["metrics"] for report in reports),
+        page=page,
+    )
+
+
+def last_event(run: Run, table: Table) -> Event:
+    """The event that ends a run whose roles have all left."""
+    ending, error, published = run.get("ending", "error", "published")
+    state: State = "failed" if error else "finished" if ending else "stopped"
+    best = best_score(run) or summarize([])
+    return concluded(
+        current_event(run, table),
+        state,
+        error,
+        eval_return=best.return_mean,
+        success_rate=best.success_rate,
+        reached_target=ending == "target",
+        published=None if published is None else published == "1",
+    )
+
+
+def concluded(event: Event, state: State, error: str | None = None, **known: Any) -> Event:
+    """`event` as the last of its run, with a result."""
+    fields = event.model_dump(
+        include={"run", "env_steps", "learner_steps", "eval_return", "seconds"}
+    )
+    fields |= {"success_rate": event.eval_success_rate, "reached_target": False, "published": None}
+    result = None if event.runs_total else Result(**fields | known, state=state, error=error)
+    progress = 1.0 if state == "finished" else event.progress
+    return event.model_copy(
+        update={"state": state, "error": error, "result": result, "progress": progress}
+    )

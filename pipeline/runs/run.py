@@ -1,0 +1,168 @@
+"""A handle on one run or group in Redis, through which every write to it goes."""
+
+import json
+import secrets
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
+
+from pipeline.config import Config
+from pipeline.errors import InputError, SupersededError, suggestion
+from pipeline.runs.record import Record
+from pipeline.store.connection import Store
+from pipeline.store.keys import FORMAT, NAMES, RunKeys, check_format
+from pipeline.store.passwords import redact
+from pipeline.store.scripts import Script
+
+_CREATE = Script(__file__, "create")
+_WRITE = Script(__file__, "write")
+_ERROR_CHARACTERS = 20_000
+
+Ending = Literal["steps", "learner_steps", "time", "target"]
+"""The limit that finished a run."""
+
+
+class NoSuchRunError(InputError):
+    pass
+
+
+class Signals(NamedTuple):
+    """What the roles steer by."""
+
+    ending: str | None
+    halted: bool
+    """The run was told to stop, or has failed."""
+    learner_steps: int
+    learner_done: bool
+    """The last checkpoint is written."""
+    weights_version: str | None
+
+    @property
+    def over(self) -> bool:
+        return self.halted or self.ending is not None
+
+
+@dataclass(frozen=True)
+class Run:
+    """Writes succeed only while `id`, `term` and, for a learner, `fence` are the stored ones."""
+
+    store: Store
+    record: Record
+    id: str
+    term: int = 0
+    fence: int = 0
+
+    @classmethod
+    def create(cls, store: Store, record: Record) -> Self:
+        run = cls(store, record, secrets.token_hex(8))
+        keys = [run.keys.run, run.keys.replay]
+        if not store.run(_CREATE, keys, FORMAT, run.id, record.model_dump_json()):
+            raise name_taken(record.name)
+        store.call("SADD", NAMES, record.name)
+        return run
+
+    @classmethod
+    def open(cls, store: Store, name: str) -> Self:
+        fields = ("format", "id", "term", "record")
+        format, run_id, term, record = store.call("HMGET", RunKeys(name).run, *fields)
+        if run_id is None:
+            raise NoSuchRunError(f"There is no run named {name!r}.{suggestion(name, names(store))}")
+        check_format(name, int(format))
+        return cls(store, Record.model_validate(json.loads(record)), run_id.decode(), int(term))
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def config(self) -> Config:
+        return self.record.config
+
+    @cached_property
+    def keys(self) -> RunKeys:
+        return RunKeys(self.name)
+
+    def members(self) -> list["Run"]:
+        """A group's runs, less any that were deleted."""
+        return [run for name in self.record.members if (run := find(self.store, name))]
+
+    def require_single(self) -> None:
+        if self.record.members:
+            raise InputError(
+                f"{self.name!r} is a group. Name one of its runs, such as {self.record.members[0]}."
+            )
+
+    def call(self, script: Script, keys: list[str], *args: Any) -> Any:
+        """Runs a script that starts with `guard.lua`."""
+        return self.store.run(script, [self.keys.run, *keys], self.id, self.term, self.fence, *args)
+
+    def write(self, command: str, key: str, *args: Any, durable: bool = True) -> Any:
+        return self.call(_WRITE, [key], int(not durable), command, *args)
+
+    def set(self, **fields: str | int | float) -> None:
+        self.write("HSET", self.keys.run, *(item for pair in fields.items() for item in pair))
+
+    def get(self, *fields: str) -> list[str | None]:
+        run_id, *values = self.store.call("HMGET", self.keys.run, "id", *fields)
+        if run_id != self.id.encode():
+            raise SupersededError("The run was deleted.")
+        return [value and value.decode() for value in values]
+
+    def count(self, field: str) -> int:
+        """0, then 1, and so on: a number that nobody has had for this field."""
+        return int(self.write("HINCRBY", self.keys.run, field, 1)) - 1
+
+    def revised(self, **changes: Any) -> Self:
+        record = self.record.model_copy(update=changes)
+        self.set(record=record.model_dump_json())
+        return replace(self, record=record)
+
+    def signals(self) -> Signals:
+        fields = ("id", "term", "ending", "stop", "error", "learner_steps", "learner_done")
+        (run_id, term, ending, stop, error, steps, done), version = self.store.calls(
+            [("HMGET", self.keys.run, *fields), ("HGET", self.keys.weights, "version")]
+        )
+        if run_id != self.id.encode() or int(term) != self.term:
+            raise SupersededError("The run was deleted, or another command has resumed it.")
+        return Signals(
+            ending and ending.decode(),
+            bool(stop or error),
+            int(steps or 0),
+            bool(done),
+            version and version.decode(),
+        )
+
+    def end(self, ending: Ending) -> None:
+        """The first limit met is the one that counts."""
+        self.write("HSETNX", self.keys.run, "ending", ending)
+
+    def stop(self) -> None:
+        self.set(stop=1)
+
+    def fail(self, error: str) -> None:
+        """The first error is the one that is kept."""
+        text = redact(error)[-_ERROR_CHARACTERS:].encode(errors="replace")
+        self.write("HSETNX", self.keys.run, "error", text)
+
+
+def find(store: Store, name: str) -> Run | None:
+    try:
+        return Run.open(store, name)
+    except NoSuchRunError:
+        return None
+
+
+def names(store: Store) -> list[str]:
+    return sorted(name.decode() for name in store.call("SMEMBERS", NAMES))
+
+
+def is_taken(store: Store, name: str) -> bool:
+    keys = RunKeys(name)
+    return bool(store.call("EXISTS", keys.run, keys.replay))
+
+
+def name_taken(name: str) -> InputError:
+    return InputError(
+        f"The name {name!r} is taken. Go on with `replayflow resume {name}`, "
+        f"remove it with `replayflow delete {name}`, or choose another."
+    )

@@ -1,0 +1,88 @@
+"""What readers see of a run. They never wait on the dead: one whose owner is lost has failed."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from pipeline.errors import SupersededError
+from pipeline.progress.channel import Subscription
+from pipeline.progress.events import Event
+from pipeline.runs.holder import Holder
+from pipeline.runs.reporting import concluded
+from pipeline.runs.run import Run, find
+from pipeline.store.scripts import Script
+
+_STANDING = Script(__file__, "standing")
+
+OWNER_LOST = "owner lost"
+
+# After Redis has been away every lease has run out. A live owner renews within this time.
+_GRACE_SECONDS = 3
+
+
+class Standing(NamedTuple):
+    event: Event
+    term: int
+    in_doubt: bool = False
+    """The lease has run out, but the owner may only have been cut off."""
+
+
+def standing(run: Run) -> Standing:
+    reply = run.store.run(_STANDING, [run.keys.run, run.keys.latest])
+    if reply is None or reply[0] != run.id.encode():
+        raise SupersededError(f"The run {run.name!r} was deleted.")
+    _, term, latest, holder, lapsed = reply
+    event = Event.model_validate_json(latest) if latest else Event(run=run.name, state="starting")
+    if event.ended:
+        return Standing(event, term)
+    after = event.model_copy(update={"seq": event.seq + 1})
+    if term == 0 and run.record.group is not None:
+        # It has no owner of its own while it waits for its turn.
+        group = find(run.store, run.record.group)
+        waits = group is not None and not latest_event(group).ended
+        return Standing(event if waits else concluded(after, "stopped"), term)
+    dead = holder is not None and Holder.model_validate_json(holder).is_known_dead()
+    if not (dead or lapsed):
+        return Standing(event, term)
+    error = (
+        f"{OWNER_LOST}: its process is gone or silent. Go on with `replayflow resume {run.name}`."
+    )
+    return Standing(concluded(after, "failed", error), term, in_doubt=not dead)
+
+
+def latest_event(run: Run) -> Event:
+    return standing(run).event
+
+
+class Poller:
+    """Reads a run's latest event again and again, and gives a silent owner a moment to speak."""
+
+    def __init__(self, run: Run, grace_seconds: float = _GRACE_SECONDS) -> None:
+        self._run, self._grace_seconds = run, grace_seconds
+        self._doubted: float | None = None
+
+    def read(self) -> Event | None:
+        """None while in doubt."""
+        event, _, in_doubt = standing(self._run)
+        if not in_doubt:
+            self._doubted = None
+            return event
+        self._doubted = self._doubted or time.monotonic()
+        return event if time.monotonic() - self._doubted >= self._grace_seconds else None
+
+
+def follow(run: Run, leave: threading.Event | None = None) -> Iterator[Event]:
+    """The latest event at once, then each new one, up to the last or until `leave` is set."""
+    # Subscribing before reading leaves no gap. What then arrives twice is dropped by its `seq`.
+    with closing(Subscription(run.store, run.name)) as subscription:
+        poller, seq = Poller(run), -1
+        event = poller.read()
+        while leave is None or not leave.is_set():
+            if event is not None and event.seq > seq:
+                seq = event.seq
+                yield event
+                if event.ended:
+                    return
+            event = subscription.receive(0.5) or poller.read()
