@@ -1,0 +1,143 @@
+"""The learner: samples, learns, writes priorities back, and publishes weights and progress."""
+
+import json
+import math
+import time
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from pipeline.agents.model import Model
+from pipeline.replay.priorities import annealed_beta
+from pipeline.replay.table import Table
+from pipeline.roles.collector import PRIORITY_FLOOR
+from pipeline.roles.pace import Pace
+from pipeline.roles.role import Activity
+from pipeline.runs import checkpoints, reporting
+from pipeline.runs.checkpoints import Checkpoint, Weights
+from pipeline.runs.run import Ending, Run
+from pipeline.runs.workers import live_workers
+
+_EVENT_SECONDS = 0.25
+
+
+class Learner:
+    def __init__(
+        self,
+        run: Run,
+        table: Table,
+        model: Model,
+        prefetch: bool = False,
+        step_seconds: float = math.inf,
+    ) -> None:
+        """`run` is the handle that `claim_learner` gave. A step ends early after `step_seconds`."""
+        self._step_seconds = step_seconds
+        self._run, self._table, self._model, self._config = run, table, model, run.config
+        self._pace = Pace.of(run.config, run.record.preloaded_rows)
+        self.steps = 0
+        if (checkpoint := checkpoints.load_checkpoint(run)) is not None:
+            model.load_weights(checkpoint.weights.data)
+            model.load_training(checkpoint.training)
+            self.steps = checkpoint.weights.learner_steps
+        table.write_back.claim(run.fence)
+        batch_size, look_ahead = run.config.learn.batch_size, run.config.replay.look_ahead
+        self._batches = table.stream(batch_size, self.beta, None, look_ahead, prefetch)
+        self._losses: list[float] = []
+        self._priorities: np.ndarray[Any, Any] | None = None
+        self._stats: dict[str, Any] = {}
+        self._checkpointed = self._announced = time.monotonic()
+        self._publish_weights()
+        self._announce()
+
+    def beta(self) -> float:
+        replay = self._config.replay
+        return annealed_beta(replay.beta, replay.anneal_step, self.steps)
+
+    def step(self) -> Activity:
+        """Does the updates that are owed, up to the next publication of the weights."""
+        signals, counters = self._run.signals(), self._table.counters()
+        limit = self._config.learner_steps or math.inf
+        if self.steps >= limit:
+            return self._finish("learner_steps")
+        if signals.over:
+            return self._finish(None)
+        if (
+            signals.weights_version != self._weights_version()
+            or signals.learner_steps != self.steps
+        ):
+            self._publish_weights()  # Redis has restarted.
+        every = self._config.learn.publish_every
+        goal = min(self._pace.updates_earned(counters.inserted), limit, self.steps + every)
+        if counters.env_steps >= (self._config.steps or math.inf) and self._has_paid_all():
+            return self._finish("steps")
+        if self.steps >= goal:
+            self._keep_time()
+            return Activity.AWAITS_ROWS
+        deadline = time.monotonic() + self._step_seconds
+        while self.steps < goal and time.monotonic() < deadline:
+            self._update()
+        self._publish_weights()
+        self._keep_time()
+        return Activity.WORKED
+
+    def _update(self) -> None:
+        replay = self._config.replay
+        batch = next(self._batches)
+        weights = batch.weights if replay.priority_is_weight else np.ones_like(batch.weights)
+        self._priorities, metrics = self._model.learn(batch.data, weights)
+        if replay.priority:
+            self._table.update_priorities(batch.keys, self._priorities + PRIORITY_FLOOR)
+        if "loss" in metrics:
+            self._losses.append(float(metrics["loss"]))
+        self.steps += 1
+
+    def _has_paid_all(self) -> bool:
+        """Whether the collectors have sent their last rows, and those have had their updates."""
+        if any(worker.role == "collector" for worker in live_workers(self._run)):
+            return False
+        earned = self._pace.updates_earned(self._table.counters().inserted)
+        return self.steps >= earned or earned == math.inf
+
+    def _finish(self, ending: Ending | None) -> Activity:
+        self._batches.close()
+        self._checkpoint()
+        self._announce()
+        if ending is not None:
+            self._run.end(ending)
+        self._run.set(learner_done=1)
+        return Activity.DONE
+
+    def _keep_time(self) -> None:
+        now = time.monotonic()
+        if now - self._checkpointed >= self._config.learn.checkpoint_seconds:
+            self._checkpoint()
+        if now - self._announced >= _EVENT_SECONDS:
+            self._announce()
+
+    def _weights_version(self) -> str:
+        return Weights(self._run.fence, self.steps, b"").version
+
+    def _weights(self) -> Weights:
+        return Weights(self._run.fence, self.steps, self._model.dump_weights())
+
+    def _publish_weights(self) -> None:
+        checkpoints.publish_weights(self._run, self._weights())
+        self._run.set(learner_steps=self.steps)
+
+    def _checkpoint(self) -> None:
+        checkpoints.save_checkpoint(
+            self._run, Checkpoint(self._weights(), self._model.dump_training())
+        )
+        self._checkpointed = time.monotonic()
+
+    def _announce(self) -> None:
+        self._stats["beta"] = self.beta()
+        if self._losses:
+            self._stats["loss"], self._losses = fmean(self._losses), []
+        if self._priorities is not None:
+            quantiles = np.quantile(self._priorities, [0.1, 0.5, 0.9]).tolist()
+            self._stats["priority"] = dict(zip(("p10", "median", "p90"), quantiles, strict=True))
+        self._run.set(learning=json.dumps(self._stats))
+        reporting.publish(self._run, reporting.current_event(self._run, self._table))
+        self._announced = time.monotonic()

@@ -1,0 +1,58 @@
+"""Holds collecting and learning to `learn.samples_per_insert`.
+
+Invariant: the learner never does more updates than the rows collected have earned, and collectors
+wait while more than a window of rows is unpaid. The window exceeds one update's worth of rows, so
+at least one side can always go on.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from pipeline.config import Config
+from pipeline.errors import InputError
+
+
+def is_offline(config: Config) -> bool:
+    """Nobody is expected to collect: the run learns from the rows that it has."""
+    return config.collect.collectors == 0 and config.steps is None
+
+
+@dataclass(frozen=True)
+class Pace:
+    free_rows: int
+    """Warm-up and preloaded rows, which earn no updates."""
+    rows_per_update: float | None
+    """None if there is no pace to hold."""
+    window_rows: float
+
+    @classmethod
+    def of(cls, config: Config, preloaded_rows: int = 0) -> Self:
+        learn, collect = config.learn, config.collect
+        if is_offline(config):
+            return cls(1, None, math.inf)
+        if learn.samples_per_insert == "off":
+            return cls(learn.start_rows, None, math.inf)
+        rows_per_update = learn.batch_size / learn.samples_per_insert
+        insert = max(collect.block_rows or 0, collect.num_envs)
+        look_ahead = math.ceil(max(config.replay.look_ahead, learn.publish_every) * rows_per_update)
+        window = learn.pace_window_rows or max(collect.collectors, 1) * insert + 2 * look_ahead
+        if window < insert + look_ahead:
+            raise InputError(
+                f"learn.pace_window_rows ({window:,}) is less than one insert ({insert:,} rows) "
+                f"plus one look-ahead ({look_ahead:,} rows), so collectors and learner could block "
+                f"each other. Give at least {insert + look_ahead:,}."
+            )
+        return cls(max(learn.start_rows, preloaded_rows), rows_per_update, window)
+
+    def updates_earned(self, inserted: int) -> float:
+        if inserted < self.free_rows:
+            return 0
+        if self.rows_per_update is None:
+            return math.inf
+        return (inserted - self.free_rows) // self.rows_per_update
+
+    def collectors_wait(self, inserted: int, learner_steps: int) -> bool:
+        if self.rows_per_update is None:
+            return False
+        return inserted - self.free_rows - learner_steps * self.rows_per_update > self.window_rows
