@@ -1,1 +1,8 @@
-"""Prefect flows, and the Trainer that starts them."""
+"""Prefect flows, and the Trainer that starts them. No other package imports Prefect."""
+
+import os
+
+from pipeline.launch.telemetry import NO_TELEMETRY
+
+for _name, _value in NO_TELEMETRY.items():
+    os.environ.setdefault(_name, _value)

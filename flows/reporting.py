@@ -1,0 +1,58 @@
+"""The reporting flow: a subscriber that keeps Prefect artifacts and TensorBoard files current."""
+
+import re
+import time
+from contextlib import ExitStack, closing, suppress
+from uuid import UUID
+
+import httpx
+from prefect import flow
+from prefect.artifacts import (
+    create_markdown_artifact,
+    create_progress_artifact,
+    update_progress_artifact,
+)
+
+from flows.stage import stage_of
+from pipeline.progress.events import Event
+from pipeline.runs.catalog import files_of
+from pipeline.runs.run import Run
+from pipeline.runs.status import follow
+from pipeline.store.site import Site
+from pipeline.views.summary import markdown_summary
+from pipeline.views.tensorboard import TensorBoardFiles
+
+_ARTIFACT_SECONDS = 5
+
+
+@flow(name="reporting", flow_run_name="{run}-reporting", persist_result=False)
+def reporting_flow(run: str, home: str | None = None) -> None:
+    """Follows a run or group to its end."""
+    with ExitStack() as stack:
+        stage = stage_of(run)
+        site = stage.site if stage else stack.enter_context(Site(home=home))
+        files = stack.enter_context(closing(TensorBoardFiles(files_of(site, run) / "tensorboard")))
+        artifacts = _Artifacts(run)
+        for event in follow(Run.open(site.store, run)):
+            files.write(event)
+            with suppress(httpx.HTTPError):  # Training goes on while Prefect's server is away.
+                artifacts.show(event)
+
+
+class _Artifacts:
+    def __init__(self, run: str) -> None:
+        self._key = re.sub(r"[^a-z0-9]", "-", run.lower())  # Prefect allows nothing else in a key.
+        self._progress: UUID | None = None
+        self._due = 0.0
+
+    def show(self, event: Event) -> None:
+        if time.monotonic() < self._due and not event.ended:
+            return
+        self._due = time.monotonic() + _ARTIFACT_SECONDS
+        percent = round(100 * event.progress, 1)
+        if self._progress is None:
+            self._progress = create_progress_artifact(percent, key=f"{self._key}-progress")  # type: ignore[assignment]
+        else:
+            update_progress_artifact(self._progress, percent, f"{event.env_steps:,} steps")
+        if event.ended:
+            create_markdown_artifact(markdown_summary(event), key=f"{self._key}-summary")

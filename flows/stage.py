@@ -1,0 +1,67 @@
+"""What the flows of one run share in one process.
+
+It travels in a context variable. Flow parameters will not do: the server stores and shows them,
+and a Redis URL may hold a password.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from pipeline.config import Config
+from pipeline.launch.children import ForkServer
+from pipeline.launch.creating import check_preload, create
+from pipeline.launch.planning import plan
+from pipeline.launch.supervising import Supervisor
+from pipeline.launch.tenure import Tenure
+from pipeline.runs.run import Run
+from pipeline.runs.workers import Post
+from pipeline.store.keys import check_name
+from pipeline.store.site import Site
+
+
+@dataclass
+class Stage:
+    site: Site
+    tenure: Tenure
+    forks: ForkServer
+    supervisors: dict[Post, Supervisor] = field(default_factory=dict)
+    cancelled: bool = False
+
+    @property
+    def run(self) -> Run:
+        return self.tenure.run
+
+
+_current: ContextVar[Stage | None] = ContextVar("replayflow_stage", default=None)
+
+
+def stage_of(name: str | None) -> Stage | None:
+    """The stage on which this process owns the named run."""
+    stage = _current.get()
+    return stage if stage is not None and stage.run.name == name else None
+
+
+@contextmanager
+def staged(site: Site, run: Run) -> Iterator[Stage]:
+    """Owns `run`, which this process has taken over, for the length of the block."""
+    with Tenure(run) as tenure, closing(ForkServer()) as forks:
+        stage = Stage(site, tenure, forks)
+        token = _current.set(stage)
+        try:
+            yield stage
+        finally:
+            _current.reset(token)
+
+
+@contextmanager
+def new_stage(
+    config: Config, name: str | None, home: str | None, series: str | None = None
+) -> Iterator[Stage]:
+    """Makes a run, and owns it for the length of the block."""
+    record = plan(config, check_name(name) if name else "").model_copy(update={"series": series})
+    check_preload(record)
+    with ExitStack() as stack:
+        site = stack.enter_context(Site(home=home, create=True))
+        yield stack.enter_context(staged(site, create(site, record)))

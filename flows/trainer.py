@@ -1,0 +1,105 @@
+"""`Trainer`: starts runs from Python. It loads neither Prefect nor, unless local, torch."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from pipeline.config import Config, limits
+from pipeline.errors import InputError
+from pipeline.launch import resuming
+from pipeline.launch.creating import check_preload, create
+from pipeline.launch.owners import start_owner
+from pipeline.launch.planning import plan, require_importable
+from pipeline.launch.prefect_server import check_users_prefect
+from pipeline.progress.events import Result
+from pipeline.replay.layout import whole_number
+from pipeline.runs.job import Job
+from pipeline.runs.run import Run
+from pipeline.store.keys import check_name
+from pipeline.store.site import Folder, Site
+from pipeline.views.loading import LoadingBar
+
+
+class Trainer:
+    """Trains one run, or with `runs` a group: seeds seed + i, `parallel` of them at a time.
+
+    `run` names it. With `local`, all roles take turns in this process, without Prefect, and one
+    seed gives the same weights bit for bit. A run stops, with a checkpoint, when this process
+    ends, unless it is started with `detach`.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        runs: int | None = None,
+        parallel: int = 1,
+        run: str | None = None,
+        url: str | None = None,
+        home: Folder | None = None,
+        local: bool = False,
+    ) -> None:
+        if not isinstance(config, Config):
+            raise InputError(f"Expected a Config, from Config.load; got {type(config).__name__}.")
+        self._config, self._url, self._home, self._local = config, url, home, local
+        self._name = "" if run is None else check_name(run)
+        self._runs = None if runs is None else whole_number("runs", runs, limits.GROUP_RUNS)
+        self._parallel = min(whole_number("parallel", parallel, limits.GROUP_RUNS), self._runs or 1)
+        if self._parallel * config.collect.collectors > limits.COLLECTORS:
+            raise InputError(
+                f"{self._parallel} runs at a time with {config.collect.collectors} collectors each "
+                f"are over the limit of {limits.COLLECTORS:,} collectors."
+            )
+
+    def train(self) -> list[Result]:
+        """Trains to the end, and returns one result for each run. Ctrl-C stops it cleanly."""
+        job = self.train_async()
+        try:
+            return job.result()
+        except KeyboardInterrupt:
+            job.cancel()
+            job.result()
+            raise
+
+    def train_async(self, *, detach: bool = False) -> Job:
+        """Checks the settings and the environment, starts training, and returns."""
+        record = plan(self._config, self._name, self._local)
+        if detach or self._parallel > 1:
+            require_importable(record.config, "Move it to a file, or train one run at a time.")
+        if not self._local:
+            check_users_prefect()
+        with ExitStack() as on_error, LoadingBar() as meter:
+            check_preload(record, meter)
+            create_home = record.config.from_run is None
+            site = on_error.enter_context(Site(self._url, self._home, create=create_home))
+            job = _start(site, create(site, record, self._runs, self._parallel, meter), detach)
+            on_error.pop_all()
+        return job
+
+    @staticmethod
+    def resume(
+        run: str,
+        *,
+        steps: int | None = None,
+        set: Mapping[str, Any] | Iterable[str] = (),
+        url: str | None = None,
+        home: Folder | None = None,
+        detach: bool = False,
+    ) -> Job:
+        """Goes on with a stored run or group. `steps` is a new total; `set` changes settings.
+
+        The job of one that has nothing left to do just gives its results.
+        """
+        with ExitStack() as on_error:
+            site = on_error.enter_context(Site(url, home))
+            stored = Run.open(site.store, run)
+            if not stored.record.local:
+                check_users_prefect()
+            taken = resuming.resume(stored, steps, set)
+            job = Job(site, stored) if taken is None else _start(site, taken, detach)
+            on_error.pop_all()
+        return job
+
+
+def _start(site: Site, run: Run, detach: bool) -> Job:
+    return Job(site, run, start_owner(site, run, detach).wait)

@@ -1,0 +1,87 @@
+"""Stays with a job in a terminal until it ends."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from types import FrameType
+
+from rich.console import Console
+
+from pipeline.errors import RunFailedError, StoreError, SupersededError
+from pipeline.launch.signals import ENDING_SIGNALS
+from pipeline.progress.channel import history
+from pipeline.progress.events import Event
+from pipeline.runs.job import Job
+from pipeline.runs.run import Run
+from pipeline.runs.status import latest_event
+from pipeline.views.live import show_progress
+from pipeline.views.output import Output
+from pipeline.views.summary import closing_words
+from pipeline.views.text import harmless
+
+INTERRUPTED = 130
+
+
+def attend(job: Job, output: Output, flags: str, *, owned: bool) -> int:
+    """Returns the exit status. A signal stops an `owned` job, and merely leaves any other."""
+    with _stopping_on_signal(job) if owned else nullcontext(threading.Event()) as interrupted:
+        try:
+            last = _show(job, output)
+        except OSError:  # Nobody reads the output any more.
+            if not owned:
+                return 0
+            job.cancel()
+            last = None
+        with suppress(RunFailedError):
+            job.result()
+    if last is None:
+        return INTERRUPTED
+    if last.error is not None:
+        print(f"\nError: {harmless(last.error)}", file=sys.stderr)
+    output.say(f"\n{closing_words(last, flags)}")
+    return INTERRUPTED if interrupted.is_set() else int(last.state == "failed")
+
+
+def _show(job: Job, output: Output) -> Event:
+    if output.as_json:
+        for event in job:
+            output.result(event, None)
+        return event
+    run, past, members = job._run, [], []
+    with suppress(StoreError, SupersededError):
+        if not job.done():
+            past, members = history(run.store, run.name)[:-1], run.members()
+    return show_progress(job, Console(file=output.stream), lambda: _active(members), past)
+
+
+def _active(members: list[Run]) -> list[Event]:
+    with suppress(StoreError, SupersededError):
+        events = map(latest_event, members)
+        return [event for event in events if not event.ended and event.seconds]
+    return []
+
+
+@contextmanager
+def _stopping_on_signal(job: Job) -> Iterator[threading.Event]:
+    interrupted = threading.Event()
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        if interrupted.is_set() and number == signal.SIGINT:
+            os._exit(INTERRUPTED)  # The owner sees us gone, and finishes stopping by itself.
+        interrupted.set()
+        with suppress(OSError):
+            os.write(2, b"\nStopping with a checkpoint. Press Ctrl-C again to leave at once.\n")
+        threading.Thread(target=job.cancel, daemon=True).start()
+
+    handled = [number for number in ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    before: dict[signal.Signals, Callable[..., object] | int | None] = {
+        number: signal.signal(number, stop) for number in handled
+    }
+    try:
+        yield interrupted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,149 @@
+"""Stores a new run or group: its record, its replay, and its first rows and weights."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from pipeline.config import Config, changed
+from pipeline.errors import InputError
+from pipeline.launch.preloading import count_transitions, read_transitions
+from pipeline.launch.resuming import require_same_model
+from pipeline.progress.events import Event
+from pipeline.replay.layout import Layout
+from pipeline.replay.scanning import blocks
+from pipeline.replay.schema import Rows
+from pipeline.replay.table import Table
+from pipeline.runs import checkpoints, reporting
+from pipeline.runs.catalog import remove
+from pipeline.runs.ownership import Heartbeat, take_over
+from pipeline.runs.record import Record
+from pipeline.runs.run import Run, is_taken, name_taken
+from pipeline.store.connection import Store
+from pipeline.store.keys import check_name
+from pipeline.store.site import Site
+
+Meter = Callable[[str, int, int], None]
+"""Is told what is being done, how many rows are done, and of how many."""
+
+Blocks = Iterable[tuple[Rows, NDArray[Any] | None]]
+
+
+def no_meter(doing: str, done: int, total: int) -> None:
+    pass
+
+
+def default_name(config: Config) -> str:
+    """The environment's name, as far as a run's name can hold it."""
+    last_part = re.split(r"[/:]", str(config.env.id).partition("@")[0])[-1]
+    return re.sub(r"[^a-z0-9_.-]+", "-", last_part.lower())[:64].strip(".-") or "run"
+
+
+def dated_name(store: Store, stem: str) -> str:
+    name = dated = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for number in range(2, 1000):
+        if not is_taken(store, name):
+            break
+        name = f"{dated}.{number}"
+    return name
+
+
+def check_preload(record: Record, meter: Meter = no_meter) -> None:
+    """Reads the whole file once, so that a bad row is found before anything is stored."""
+    if record.config.preload is not None:
+        for _ in _file_rows(record, "Checking", meter):
+            pass
+
+
+def create(
+    site: Site, record: Record, runs: int | None = None, parallel: int = 1, meter: Meter = no_meter
+) -> Run:
+    """The run, or the group of `runs`, owned by this process. An error leaves nothing stored."""
+    store = site.store
+    name = record.name or dated_name(store, default_name(record.config))
+    members = tuple(check_name(f"{name}-{index}") for index in range(runs or 0))
+    for wanted in (name, *members):
+        if is_taken(store, wanted):
+            raise name_taken(wanted)
+    source = _source(store, record)
+    record = record.model_copy(update={"name": name})
+    with ExitStack() as on_error:
+
+        def begin(record: Record) -> Run:
+            run = Run.create(store, record)
+            on_error.callback(remove, site, run)
+            return run
+
+        run = take_over(begin(record.model_copy(update={"members": members, "parallel": parallel})))
+        first = Event(run=name, state="starting", runs_total=runs, runs_done=runs and 0)
+        with Heartbeat(run, lambda _: reporting.publish(run, first)):
+            for index, member in enumerate(members):
+                config = changed(record.config, {"seed": record.config.seed + index})
+                own = record.model_copy(update={"name": member, "config": config, "group": name})
+                _fill(begin(own), source, meter)
+            filled = run.revised(ready=True) if members else _fill(run, source, meter)
+        on_error.pop_all()
+    return filled
+
+
+def _source(store: Store, record: Record) -> Run | None:
+    """The run named by `from_run`, if its rows and weights fit this one."""
+    name = record.config.from_run
+    if name is None:
+        return None
+    source = Run.open(store, name)
+    source.require_single()
+    source.record.spaces.require(record.spaces, f"the run {name!r}")
+    checkpoint = checkpoints.load_checkpoint(source)
+    if checkpoint is None:
+        raise InputError(f"The run {name!r} has no checkpoint to start from.")
+    require_same_model(source, record.config)
+    return source
+
+
+def _fill(run: Run, source: Run | None, meter: Meter) -> Run:
+    store, replay = run.store, run.config.replay
+    alpha = replay.alpha if replay.priority else 0
+    schema = run.record.spaces.row_schema()
+    layout = Layout.plan(store, run.name, schema, replay.capacity, alpha, replay.shards)
+    layout.save(store, run.id)
+    table = Table(store, layout)
+    if source is not None:
+        _inherit(run, source)
+        old = Table.open(store, source.name)
+        for rows, priorities in _metered(blocks(old), "Copying", old.counters().size, meter):
+            table.add(rows, priorities)
+    if run.config.preload is not None:
+        for rows, priorities in _file_rows(run.record, "Loading", meter):
+            table.add(rows, priorities)
+    table.close()
+    run = run.revised(ready=True, preloaded_rows=table.counters().inserted)
+    reporting.publish(run, reporting.current_event(run, table))
+    return run
+
+
+def _inherit(run: Run, source: Run) -> None:
+    checkpoint = checkpoints.load_checkpoint(source)
+    assert checkpoint is not None
+    weights = checkpoints.Weights(0, 0, checkpoint.weights.data)
+    checkpoints.save_checkpoint(run, checkpoint._replace(weights=weights))
+    # Going on from the source's counts gives new random streams under the same seed.
+    starts, evaluations = source.get("starts", "evaluations")
+    run.set(starts=starts or 0, evaluations=evaluations or 0)
+
+
+def _file_rows(record: Record, doing: str, meter: Meter) -> Blocks:
+    path = Path(str(record.config.preload))
+    return _metered(read_transitions(path, record), doing, count_transitions(path, record), meter)
+
+
+def _metered(source: Blocks, doing: str, total: int, meter: Meter) -> Iterator[Any]:
+    done = 0
+    for rows, priorities in source:
+        yield rows, priorities
+        done += len(rows["reward"])
+        meter(doing, done, total)

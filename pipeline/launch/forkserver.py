@@ -1,0 +1,94 @@
+"""The fork server: imports torch once, and forks a process for each role.
+
+It is run as `python -m pipeline.launch.forkserver FD`. A request is one byte with two file
+descriptors: the role's link and its output. The server writes the role's pid to the link, and
+later its exit status. When the owner's end of FD closes, it kills every role and exits.
+
+It holds no locks, threads, connections or CUDA state, so that forking it is safe.
+"""
+
+import gc
+import importlib
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from pipeline.store.keeper import end_with_parent
+
+_ROLE = "pipeline.launch.role_process"
+
+
+def main(requests: socket.socket) -> None:
+    # Elsewhere, system libraries that torch loads do not survive a fork, so each role imports it.
+    if sys.platform == "linux":
+        gc.disable()
+        importlib.import_module(_ROLE)
+        importlib.import_module("torch._dynamo")  # Making an optimizer imports it.
+        gc.freeze()
+        gc.enable()
+    links: dict[int, socket.socket] = {}
+    try:
+        while True:
+            if select.select([requests], [], [], 0.05)[0]:
+                byte, descriptors, _, _ = socket.recv_fds(requests, 1, 2)
+                if not byte:
+                    return
+                link, output = socket.socket(fileno=descriptors[0]), descriptors[1]
+                if (pid := os.fork()) == 0:
+                    _become_role(link, output, [requests, *links.values()])
+                os.close(output)
+                links[pid] = link
+            _reap(links)
+    finally:
+        for pid in links:
+            _kill_group(pid)
+            os.waitpid(pid, 0)
+
+
+def _become_role(link: socket.socket, output: int, others: list[socket.socket]) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        end_with_parent(signal.SIGKILL)
+        for other in others:
+            other.close()
+        link.set_inheritable(False)
+        for stream in (1, 2):
+            os.dup2(output, stream)
+        os.close(output)
+        _tell(link, pid=os.getpid())
+        importlib.import_module(_ROLE).main(link)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _reap(links: dict[int, socket.socket]) -> None:
+    while links and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        pid, status = ended
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)  # Processes that its simulator started.
+        with links.pop(pid) as link:
+            _tell(link, exit=os.waitstatus_to_exitcode(status))
+
+
+def _kill_group(pid: int) -> None:
+    for kill in (os.killpg, os.kill):
+        with suppress(OSError):
+            kill(pid, signal.SIGKILL)
+
+
+def _tell(link: socket.socket, **message: Any) -> None:
+    with suppress(OSError):
+        link.send(b"\n" + json.dumps(message).encode() + b"\n", socket.MSG_DONTWAIT)
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])))
+    os._exit(0)  # Tearing torch down takes most of a second.

@@ -1,0 +1,74 @@
+"""Adds collectors on this machine to a run that is under way."""
+
+import threading
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from pipeline.config import changed
+from pipeline.envs.checks import check_env
+from pipeline.errors import InputError, RunFailedError
+from pipeline.launch.children import ForkServer
+from pipeline.launch.planning import anchor_references, check_settings
+from pipeline.launch.resuming import require_same_model
+from pipeline.launch.supervising import RoleCrashedError, Supervisor
+from pipeline.runs.run import Run
+from pipeline.runs.status import latest_event
+from pipeline.runs.workers import new_collector
+
+_OWN_SECTIONS = {"env", "agent", "collect", "metrics"}
+
+
+def require_joinable(run: Run) -> None:
+    run.require_single()
+    event = latest_event(run)
+    if event.ended or run.term == 0 or not run.record.ready:
+        state = f"has {event.state}" if event.ended else "has not started yet"
+        raise InputError(f"The run {run.name!r} {state}, so there is nothing to join.")
+    if run.record.local:
+        raise InputError(f"The run {run.name!r} is local: it is one process, and takes no others.")
+
+
+class Guests:
+    """Collectors whose environment has been checked against the run's spaces."""
+
+    def __init__(self, run: Run, env: str | None, changes: Iterable[str]) -> None:
+        require_joinable(run)
+        run.record.find_users_code()
+        config = changed(changed(run.config, changes), {} if env is None else {"env.id": env})
+        config = anchor_references(changed(config, {"learn.device": "cpu", "publish": None}))
+        run.record.spaces.require(check_env(config, thorough=False).spaces, f"the run {run.name!r}")
+        check_settings(config, run.record.spaces, local=False)
+        require_same_model(run, config)
+        run.store.wait_seconds = config.recovery.redis_wait_seconds
+        self._run, self._settings = run, config.model_dump(mode="json", include=_OWN_SECTIONS)
+
+    def collect(self, collectors: int) -> None:
+        """Returns when the run needs no more steps. The collectors leave with this process."""
+        run, here = self._run, str(Path.cwd())
+        with closing(ForkServer()) as forks:
+            posts = [new_collector(run) for _ in range(collectors)]
+            guests = [Supervisor(run, post, forks, True, self._settings, here) for post in posts]
+            try:
+                for guest in guests:
+                    threading.Thread(target=_keep_filled, args=[guest], daemon=True).start()
+                for guest in guests:
+                    guest.settled.wait()
+            finally:
+                for guest in guests:
+                    guest.dismissed.set()
+                for guest in guests:
+                    guest.settled.wait(2)
+        for guest in guests:
+            if guest.error is not None:
+                raise RunFailedError(guest.error)
+
+
+def _keep_filled(guest: Supervisor) -> None:
+    """A joiner knows only the Redis URL, so there is no Prefect to retry for it."""
+    try:
+        while not guest.settled.is_set():
+            with suppress(RoleCrashedError):
+                guest.attempt()
+    finally:
+        guest.settled.set()

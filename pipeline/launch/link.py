@@ -1,0 +1,51 @@
+"""The private socket between a role's process and the process that watches it."""
+
+import json
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from pipeline.runs.workers import Post
+
+_PULSE_SECONDS = 0.5
+
+
+class Order(BaseModel):
+    """What a role's process is told. It travels by socket, since the URL may hold a password."""
+
+    url: str
+    redis_wait_seconds: float
+    name: str
+    term: int
+    post: Post
+    folder: str
+    changes: Mapping[str, Any] = {}
+    """Settings that differ on this machine."""
+
+
+class Link:
+    """The role's end. Each message is one line of JSON."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel, self._pulsed = channel, 0.0
+
+    def receive_order(self) -> Order:
+        with self._channel.makefile("rb") as lines:
+            return Order.model_validate_json(lines.readline())
+
+    def send(self, **message: Any) -> None:
+        self._channel.sendall(json.dumps(message).encode() + b"\n")
+
+    def pulse(self) -> None:
+        """Says that the role makes progress, or waits for a good reason."""
+        if (now := time.monotonic()) - self._pulsed >= _PULSE_SECONDS:
+            self._pulsed = now
+            self.send()
+
+    def wait_until_closed(self) -> None:
+        with suppress(OSError):
+            self._channel.recv(1)

@@ -1,0 +1,31 @@
+"""Runs every role in this process, in a fixed order."""
+
+import threading
+from contextlib import ExitStack, closing
+
+import torch
+
+from pipeline.launch.assembling import Seat
+from pipeline.launch.tenure import Tenure
+from pipeline.roles.role import Activity
+from pipeline.runs.workers import Post
+
+# torch's generator and thread count are the whole process's.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def drive(tenure: Tenure) -> None:
+    """Takes the run to its end."""
+    run = tenure.run
+    collectors = [Post("collector", number) for number in range(run.config.collect.collectors)]
+    with _ONE_AT_A_TIME, ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(run.config.learn.threads)
+        posts = [*collectors, Post("learner"), Post("evaluator")]
+        seats = [stack.enter_context(closing(Seat(run, post))) for post in posts]
+        while seats:
+            tenure.check()
+            for seat in list(seats):
+                if seat.step() is Activity.DONE:
+                    seat.close()
+                    seats.remove(seat)

@@ -1,0 +1,169 @@
+"""Fills in the open settings, and refuses a run that could not work before anything is stored."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from pipeline.agents.formats import check_policy_file
+from pipeline.config import Config, Schedule, changed
+from pipeline.config.objects import MEMORY_PREFIX
+from pipeline.envs.checks import Findings, check_env
+from pipeline.envs.making import clips_rewards
+from pipeline.envs.spaces import Spaces
+from pipeline.envs.usercode import anchored, being_loaded, blame
+from pipeline.errors import InputError, suggestion
+from pipeline.progress.metrics import CustomMetrics
+from pipeline.replay.schema import read_schema
+from pipeline.replay.table import check_batch_size
+from pipeline.roles.pace import Pace, is_offline
+from pipeline.runs.record import Record, installed_versions
+
+_TAKES_DISCRETE_ACTIONS = {"dqn": True, "td3": False, "sac": False}
+_BLOCK_ROWS = 64
+_DEFAULT_STEPS = 100_000
+_DEFAULT_STEPS_WITH_TARGET = 1_000_000
+
+
+def plan(config: Config, name: str = "", local: bool = False) -> Record:
+    """The record of a new run. The environment is tried out for a few steps."""
+    if being_loaded() is not None:
+        raise InputError(
+            f"{being_loaded()} starts training when it is imported, and every role imports it. "
+            'Put that under `if __name__ == "__main__":`.'
+        )
+    config = anchor_references(config)
+    findings = check_env(config, thorough=False)
+    config = changed(config, _open_defaults(config, findings))
+    check_settings(config, findings.spaces, local)
+    if is_offline(config) and not (config.preload or config.from_run):
+        raise InputError(
+            "With no collectors there is nothing to learn from. Give rows with --preload or "
+            "--from, or give --steps and add collectors with `replayflow collect`."
+        )
+    return Record(
+        name=name,
+        config=config,
+        spaces=findings.spaces,
+        created=time.time(),
+        versions=installed_versions(),
+        folder=str(Path.cwd()),
+        search_path=tuple(_users_search_path()),
+        local=local,
+    )
+
+
+def anchor_references(config: Config) -> Config:
+    """Makes paths absolute, so that the run can be resumed and evaluated from any folder."""
+    changes: dict[str, Any] = {key: anchored(value) for key, value in _references(config).items()}
+    changes["metrics.custom"] = [anchored(value) for value in config.metrics.custom]
+    for key, path in (("preload", config.preload), ("publish", config.publish)):
+        changes[key] = path and str(Path(path).expanduser().resolve())
+    return changed(config, changes)
+
+
+def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
+    """The checks that need the environment's spaces, or the user's code."""
+    Pace.of(config)
+    check_batch_size(config.learn.batch_size, read_schema(spaces.row_schema()))
+    _check_agent(config, spaces)
+    _check_exploration(config, spaces)
+    CustomMetrics(config.metrics.custom, spaces)
+    if config.publish is not None:
+        check_policy_file(Path(config.publish))
+    if local and (config.collect.pool or config.learn.pool):
+        raise InputError("A local run is one process, so it cannot use work pools.")
+    if local and config.collect.collectors == 0 and not is_offline(config):
+        raise InputError("No collector can join a local run. Set collect.collectors to 1 or more.")
+    if is_offline(config) and not (config.learner_steps or config.max_time):
+        raise InputError("With no collectors, give --learner-steps or --max-time to end the run.")
+    if not local:
+        require_importable(config, "Move it to a file, or train with local=True.")
+
+
+def require_importable(config: Config, remedy: str) -> None:
+    for reference in (*_references(config).values(), *config.metrics.custom):
+        if reference.startswith(MEMORY_PREFIX):
+            name = reference.removeprefix(MEMORY_PREFIX).partition("@")[0]
+            raise InputError(
+                f"Other processes cannot import {name}, which is in no module. {remedy}"
+            )
+
+
+def _references(config: Config) -> dict[str, str]:
+    given = {
+        "env.id": config.env.id,
+        "agent.kind": config.agent.kind,
+        "agent.network": config.agent.network,
+    }
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _users_search_path() -> list[str]:
+    folders = (Path(entry).resolve() for entry in sys.path)
+    pythons = [Path(prefix).resolve() / "lib" for prefix in (sys.prefix, sys.base_prefix)]
+    return [str(folder) for folder in folders if not any(map(folder.is_relative_to, pythons))]
+
+
+def _open_defaults(config: Config, findings: Findings) -> dict[str, Any]:
+    spaces, collect = findings.spaces, config.collect
+    num_envs = findings.fixed_num_envs or collect.num_envs
+    kind = config.agent.kind or ("dqn" if spaces.actions.discrete else "td3")
+    # An instance's frames are shared only among its rows of one block.
+    has_images = any(part.is_image for part in spaces.parts)
+    defaults: dict[str, Any] = {
+        "agent.kind": kind.lower() if kind.lower() in _TAKES_DISCRETE_ACTIONS else kind,
+        "collect.num_envs": num_envs,
+        "collect.block_rows": collect.block_rows
+        or _BLOCK_ROWS * (min(num_envs, 128) if has_images else 1),
+    }
+    if config.agent.clip_rewards is None:
+        defaults["agent.clip_rewards"] = clips_rewards(config.env)
+    has_limit = config.steps or config.learner_steps or config.max_time
+    has_only_rows = collect.collectors == 0 and (config.preload or config.from_run)
+    if not (has_limit or has_only_rows):
+        defaults["steps"] = (
+            _DEFAULT_STEPS if config.target_return is None else _DEFAULT_STEPS_WITH_TARGET
+        )
+    return defaults
+
+
+def _check_agent(config: Config, spaces: Spaces) -> None:
+    kind, discrete = str(config.agent.kind), spaces.actions.discrete
+    built_in = kind in _TAKES_DISCRETE_ACTIONS
+    if not built_in and ":" not in kind:
+        raise InputError(
+            f"agent.kind is dqn, td3, sac or file.py:Class; got {kind!r}."
+            f"{suggestion(kind.lower(), _TAKES_DISCRETE_ACTIONS)}"
+        )
+    if built_in and _TAKES_DISCRETE_ACTIONS[kind] != discrete:
+        raise InputError(
+            f"agent.kind {kind} cannot take this environment's {'Discrete' if discrete else 'Box'} "
+            f"actions. Use {'dqn' if discrete else 'td3 or sac'}."
+        )
+    # Loading torch takes seconds, so it is left to the roles unless there is something to try.
+    if built_in and not (
+        config.agent.kwargs or config.agent.network or config.learn.device != "cpu"
+    ):
+        return
+    from pipeline.agents.model import Model, choose_device, example_inputs
+
+    if config.learn.pool is None:
+        choose_device(config.learn.device)
+    try:
+        Model(config, spaces).act(example_inputs(spaces, 2))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"The agent failed on a first observation: {blame(error)}") from error
+
+
+def _check_exploration(config: Config, spaces: Spaces) -> None:
+    chosen = config.collect.exploration
+    if chosen is None or not spaces.actions.discrete:
+        return
+    if isinstance(chosen, Schedule):
+        chosen = (chosen.start, chosen.end)
+    largest = max(chosen) if isinstance(chosen, tuple) else chosen
+    if largest > 1:
+        raise InputError(f"collect.exploration: an epsilon is from 0 to 1; got {largest:g}.")

@@ -1,0 +1,104 @@
+"""The private Prefect server of a home folder. Nothing here imports Prefect."""
+
+import os
+import socket
+import sys
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+
+from pipeline.errors import InputError
+from pipeline.launch.telemetry import NO_TELEMETRY
+from pipeline.store.embedded import secret
+from pipeline.store.passwords import redact
+from pipeline.store.service import Launch, Service
+
+
+class EmbeddedPrefect:
+    """A hold on the server in `folder`. It listens on loopback, behind a generated password."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.login_file = folder, folder / "login"
+        self._login = secret(self.login_file, prefix="replayflow:")
+        self._service = Service(folder, self._launch)
+
+    @property
+    def page(self) -> str:
+        return f"http://127.0.0.1:{self._port()}"
+
+    def addresses(self) -> dict[str, str]:
+        api, login = f"{self.page}/api", str(self.login_file)
+        return {"prefect": self.page, "prefect_api": api, "prefect_login_file": login}
+
+    def client_settings(self) -> dict[str, str]:
+        return {"PREFECT_API_URL": f"{self.page}/api", "PREFECT_API_AUTH_STRING": self._login}
+
+    def wait(self, give_up: Callable[[], bool] = lambda: False) -> None:
+        def explain(log: str) -> str:
+            return f"The embedded Prefect server did not start. Its log ends:\n{log}"
+
+        self._service.wait_until(lambda: self._is_up() or give_up(), explain)
+
+    def release(self) -> None:
+        self._service.release()
+
+    def _port(self) -> int:
+        try:
+            return int((self.folder / "port").read_text())
+        except (OSError, ValueError):
+            return 0
+
+    def _is_up(self) -> bool:
+        """The server binds its port only once its database is ready."""
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self._port())) == 0
+
+    def _launch(self) -> Launch:
+        # The last port again if it is free, so that links to earlier runs still work.
+        port = _free_port(self._port())
+        (self.folder / "port").write_text(str(port))
+        inherited = {
+            k: v for k, v in os.environ.items() if not k.startswith(("PREFECT_", "REPLAYFLOW_"))
+        }
+        environment = {
+            **inherited,
+            **NO_TELEMETRY,
+            "PREFECT_HOME": str(self.folder),
+            "PREFECT_API_URL": f"{self.page}/api",
+            "PREFECT_SERVER_API_AUTH_STRING": self._login,
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+            "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+            "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
+            "PREFECT_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
+        }
+        start = ["server", "start", "--host", "127.0.0.1", "--port", str(port)]
+        return Launch([sys.executable, "-P", "-m", "prefect", *start], environment)
+
+
+def _free_port(preferred: int) -> int:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", preferred))
+        except OSError:
+            probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def check_users_prefect() -> None:
+    """Refuses a `PREFECT_API_URL` at which nothing answers."""
+    url = os.environ.get("PREFECT_API_URL")
+    if not url or "@" in url:
+        return
+    try:
+        urllib.request.urlopen(f"{url.rstrip('/')}/health", timeout=10).close()
+    except urllib.error.HTTPError:
+        return  # Something answers. Whether it lets us in is for Prefect's client to find out.
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "reason", error)
+        if "SSL" not in str(reason):  # Prefect has its own certificate settings.
+            raise InputError(
+                f"Cannot reach Prefect at {redact(url)}: {reason}\n"
+                "Start that server, or unset PREFECT_API_URL to use an embedded one."
+            ) from None

@@ -1,0 +1,148 @@
+"""Takes a stored run or group over, with changes that its data can follow."""
+
+from collections.abc import Iterable, Mapping
+from operator import attrgetter
+from typing import Any
+
+from pipeline.config import Config, changed
+from pipeline.envs.checks import check_env
+from pipeline.errors import InputError
+from pipeline.launch.planning import anchor_references, check_settings
+from pipeline.progress.events import Event
+from pipeline.replay.table import Table
+from pipeline.runs import checkpoints, reporting
+from pipeline.runs.ownership import still_live, take_over
+from pipeline.runs.run import Run
+from pipeline.runs.status import latest_event
+
+_ROWS = "the stored rows were made with it"
+_WEIGHTS = "the stored weights were made with it"
+_REPLAY = "it is fixed when the replay is made"
+_START = "it applies only when a run starts"
+
+_MODEL_SETTINGS = {
+    "agent.gamma": _ROWS,
+    "agent.n_step": _ROWS,
+    "agent.clip_rewards": _ROWS,
+    "agent.hidden": _WEIGHTS,
+    "env.normalize_obs": _WEIGHTS,
+    "env.aux_keys": _WEIGHTS,
+}
+_RUN_SETTINGS = {
+    **dict.fromkeys(
+        ("replay.capacity", "replay.alpha", "replay.priority", "replay.shards"), _REPLAY
+    ),
+    **dict.fromkeys(("seed", "from_run", "preload"), _START),
+}
+
+
+def resume(
+    run: Run, steps: int | None = None, changes: Mapping[str, Any] | Iterable[str] = ()
+) -> Run | None:
+    """The run or group in a new term, owned by this process. None if it has nothing left to do."""
+    if not latest_event(run).ended:
+        raise still_live(run)
+    if not run.record.ready:
+        raise InputError(
+            f"{run.name!r} was interrupted before it had all its first rows, and has learned "
+            f"nothing. Remove it with `replayflow delete {run.name}`, and train again."
+        )
+    run.record.find_users_code()
+    changes = changes if isinstance(changes, Mapping | str) else list(changes)
+    singles = run.members() if run.record.members else [run]
+    configs = [_new_config(single, steps, changes) for single in singles]
+    if not any(
+        has_work_left(single, config) for single, config in zip(singles, configs, strict=True)
+    ):
+        return None
+    _check(singles[0], configs[0])
+    run = take_over(run)
+    if not run.record.members:
+        return announce_start(run.revised(config=configs[0]))
+    for member, config in zip(singles, configs, strict=True):
+        if not latest_event(member).ended and member.term:
+            continue  # Someone has resumed it alone.
+        member.revised(config=config)
+    return announce_start(run.revised(config=changed(configs[0], {"seed": run.config.seed})))
+
+
+def announce_start(run: Run) -> Run:
+    """Replaces the event that ended the last term, before anyone follows the new one."""
+    if run.record.members:
+        event = Event(
+            run=run.name, state="starting", runs_done=0, runs_total=len(run.record.members)
+        )
+    else:
+        event = reporting.current_event(run, Table.open(run.store, run.name))
+    reporting.publish(run, event)
+    return run
+
+
+def has_work_left(run: Run, config: Config | None = None) -> bool:
+    event = latest_event(run)
+    return event.state != "finished" or not _limits_met(event, config or run.config)
+
+
+def require_same_model(run: Run, config: Config) -> None:
+    """Refuses settings that the rows and weights of `run` cannot follow."""
+    _require_same(run, config, _MODEL_SETTINGS)
+    checkpoint = checkpoints.load_checkpoint(run)
+    if checkpoint is not None and config.agent != run.config.agent:
+        from pipeline.agents.model import Model
+
+        try:
+            Model(config, run.record.spaces).load_weights(checkpoint.weights.data)
+        except InputError as error:
+            raise InputError(
+                f"The agent settings differ from those of {run.name!r}. {error}"
+            ) from None
+
+
+def _new_config(run: Run, steps: int | None, changes: Mapping[str, Any] | Iterable[str]) -> Config:
+    event, old = latest_event(run), run.config
+    config = changed(changed(old, changes), {} if steps is None else {"steps": steps})
+    if config.steps != old.steps and config.steps is not None and config.steps <= event.env_steps:
+        raise InputError(
+            f"{run.name!r} has taken {event.env_steps:,} steps already. "
+            f"--steps is the new total, so it must be more than that; got {config.steps:,}."
+        )
+    limits = ("steps", "learner_steps", "max_time", "target_return")
+    kept = {key for key in limits if getattr(config, key) == getattr(old, key)}
+    if event.state == "finished" and (steps is not None or len(kept) < len(limits)):
+        # The limit that ended the run would end it again at once.
+        spent = _limits_met(event, old) & kept - ({"steps"} if steps else set())
+        config = changed(config, dict.fromkeys(spent))
+    config = anchor_references(config)
+    _require_same(run, config, _RUN_SETTINGS | _MODEL_SETTINGS)
+    return config
+
+
+def _limits_met(event: Event, config: Config) -> set[str]:
+    result = event.result
+    score = result.eval_return if result and result.reached_target else None
+    pairs = {
+        "steps": (event.env_steps, config.steps),
+        "learner_steps": (event.learner_steps, config.learner_steps),
+        "max_time": (event.seconds, config.max_time),
+        "target_return": (score, config.target_return),
+    }
+    return {
+        key
+        for key, (used, limit) in pairs.items()
+        if used is not None and limit is not None and used >= limit
+    }
+
+
+def _check(run: Run, config: Config) -> None:
+    check_settings(config, run.record.spaces, run.record.local)
+    run.record.spaces.require(check_env(config, thorough=False).spaces, f"the run {run.name!r}")
+    require_same_model(run, config)
+
+
+def _require_same(run: Run, config: Config, reasons: Mapping[str, str]) -> None:
+    for key, reason in reasons.items():
+        old, new = attrgetter(key)(run.config), attrgetter(key)(config)
+        if old != new:
+            raise InputError(
+                f"{key} is {old!r} in {run.name!r} and cannot become {new!r}: {reason}."
+            )

@@ -1,0 +1,86 @@
+"""The life of a role's process."""
+
+import faulthandler
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from pipeline.config import changed
+from pipeline.errors import InputError, StoreError, SupersededError
+from pipeline.launch.assembling import Seat
+from pipeline.launch.link import Link, Order
+from pipeline.launch.tenure import explain
+from pipeline.roles.role import Activity
+from pipeline.runs.run import Run
+from pipeline.store.connection import Store
+
+_SHORTEST_PAUSE_SECONDS = {"learner": 0.002, "collector": 0.004, "evaluator": 0.03}
+_LONGEST_PAUSE_SECONDS = 0.1
+_EVALUATOR_NICENESS = 5
+
+
+def main(channel: socket.socket) -> None:
+    link = Link(channel)
+    order = link.receive_order()
+    threading.Thread(target=_die_with_watcher, args=[link], daemon=True).start()
+    faulthandler.enable()
+    # The handler is C, so it gives the traceback of a simulator that holds the GIL too. The
+    # signal's default action then ends the process.
+    faulthandler.register(signal.SIGALRM, chain=True)
+    try:
+        _work(order, link)
+    except SupersededError as error:
+        print(error, file=sys.stderr)
+    except BaseException as error:
+        link.send(error=explain(error), fatal=isinstance(error, InputError | StoreError))
+        return
+    link.send(done=True)
+
+
+def _work(order: Order, link: Link) -> None:
+    link.pulse()
+    run = Run.open(Store.again(order.url, order.redis_wait_seconds, link.pulse), order.name)
+    record = run.record.model_copy(update={"config": changed(run.config, order.changes)})
+    run, role = replace(run, record=record, term=order.term), order.post.role
+    with suppress(OSError):
+        os.chdir(order.folder)
+    record.find_users_code()
+    torch.set_num_threads(run.config.learn.threads if role == "learner" else 1)
+    if role == "evaluator":
+        os.nice(_EVALUATOR_NICENESS)
+    seat = Seat(run, order.post, partial(_watchdog, link, run.config.collect.step_timeout_seconds))
+    worked = time.monotonic()
+    while (activity := seat.step()) is not Activity.DONE:
+        link.pulse()
+        if activity is Activity.WORKED:
+            worked = time.monotonic()
+        else:
+            # The longer a wait has lasted, the less a late look costs.
+            pause = max(_SHORTEST_PAUSE_SECONDS[role], (time.monotonic() - worked) / 4)
+            time.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
+    link.send(done=True)  # Before the simulator is closed, which may hang or crash.
+    seat.close()
+
+
+@contextmanager
+def _watchdog(link: Link, seconds: float) -> Iterator[None]:
+    link.pulse()
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _die_with_watcher(link: Link) -> None:
+    link.wait_until_closed()
+    os.killpg(0, signal.SIGKILL)

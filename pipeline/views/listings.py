@@ -1,0 +1,124 @@
+"""Tables for the terminal."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import tomli_w
+
+from pipeline.config import Config
+from pipeline.envs.checks import Findings
+from pipeline.progress.events import Event
+from pipeline.runs.record import Record
+from pipeline.runs.workers import Worker
+from pipeline.views.live import Trend
+from pipeline.views.text import duration, harmless, number
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
+    """Plain columns, which neither wrap nor cut a name short."""
+    cells = [[harmless(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def figures(values: Mapping[str, Any]) -> str:
+    def show(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return "  ".join(f"{name} {number(inner)}" for name, inner in value.items())
+        return number(value)
+
+    return table((name, show(value)) for name, value in values.items())
+
+
+def run_list(runs: Sequence[tuple[Record, Event]]) -> str:
+    if not runs:
+        return "There are no runs yet. Start one with `replayflow train CartPole-v1`."
+    rows = [("run", "state", "progress", "steps", "eval", "time", "started", "environment")]
+    for record, event in runs:
+        score = event.result.eval_return if event.result else event.eval_return
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
+        rows.append(
+            (
+                record.name,
+                event.state,
+                f"{event.progress:.0%}",
+                number(event.env_steps),
+                number(score),
+                duration(event.seconds),
+                started,
+                str(record.config.env.id),
+            )
+        )
+    return table(rows)
+
+
+def status(event: Event, workers: Sequence[Worker]) -> str:
+    state = "  running" if event.state == "running" else ""
+    lines = [
+        Trend().add(event).line() + state,
+        f"{event.learner_steps:,} updates, {event.episodes:,} episodes, "
+        f"{event.replay_size:,} rows in the replay, {duration(event.seconds)} so far",
+    ]
+    if workers:
+        header = ("worker", "pid", "host", "restarts", "waiting for")
+        rows = [(w.name, w.pid, w.host, w.restarts, w.waiting_for or "-") for w in workers]
+        lines += ["", table([header, *rows])]
+    if event.error:
+        lines += ["", harmless(event.error)]
+    return "\n".join(lines)
+
+
+def log_line(moment: float, source: str, line: str) -> str:
+    return harmless(
+        f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(moment))} {source}: {line}"
+    )
+
+
+def findings(found: Findings) -> str:
+    spaces, actions = found.spaces, found.spaces.actions
+    rows: list[tuple[str, str, str]] = [
+        (
+            part.name,
+            f"{part.dtype} {part.shape}",
+            "masks actions"
+            if part.name == spaces.mask
+            else "seen by no network"
+            if part.aux
+            else "image"
+            if part.is_image
+            else part.kind,
+        )
+        for part in spaces.parts
+    ]
+    choices = f"{actions.count} choices" if actions.discrete else "continuous"
+    rows.append(("action", f"{actions.dtype} {actions.shape}", choices))
+    outcomes = "Outcomes are reported." if found.reports_outcome else "None reported an outcome."
+    return (
+        f"{table(rows)}\n\nNo fault found in {found.steps:,} random steps. "
+        f"{found.episodes:,} episodes ended. {outcomes if found.episodes else ''}"
+    ).rstrip()
+
+
+def settings(config: Config) -> str:
+    """As TOML, which has no null: a setting that is unset is left out."""
+
+    def without_nulls(tree: Any) -> Any:
+        if isinstance(tree, dict):
+            return {key: without_nulls(value) for key, value in tree.items() if value is not None}
+        return tree
+
+    return tomli_w.dumps(without_nulls(config.model_dump(mode="json"))).rstrip()
+
+
+def addresses(urls: Mapping[str, str | None]) -> str:
+    """The one place where a password is shown: `--listen` has to tell its own."""
+    labels = {
+        "redis": "Redis",
+        "redis_listen": "Redis, from other machines",
+        "prefect": "Prefect's page",
+        "prefect_api": "Prefect's API",
+        "prefect_login_file": "Prefect's login is in",
+    }
+    lines = [f"{labels[key]:<28}{url}" for key, url in urls.items() if url]
+    return "\n".join([*lines, "Ctrl-C ends this command."])

@@ -1,0 +1,111 @@
+"""Progress as it happens: bars on a terminal, plain lines elsewhere."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from pipeline.progress.events import Event
+from pipeline.views.text import duration, harmless, scores, sparkline
+
+_SPEED_SECONDS = 5
+_LINE_SECONDS = 5
+_KEPT_RETURNS = 512
+
+
+class Trend:
+    """Speed, time left and the course of the return, from the events of one run."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Event] = deque()
+        self._returns: list[float] = []
+        self._stride, self._seen = 1, 0
+
+    def add(self, event: Event) -> "Trend":
+        if self._recent and self._recent[-1].seq == event.seq:
+            return self
+        if self._recent and self._recent[-1].state == "starting":
+            self._recent.clear()
+        self._recent.append(event)
+        while len(self._recent) > 2 and event.time - self._recent[1].time > _SPEED_SECONDS:
+            self._recent.popleft()
+        if event.return_mean is not None:
+            if self._seen % self._stride == 0:
+                self._returns.append(event.return_mean)
+            self._seen += 1
+            if len(self._returns) > _KEPT_RETURNS:
+                self._returns, self._stride = self._returns[::2], self._stride * 2
+        return self
+
+    @property
+    def latest(self) -> Event:
+        return self._recent[-1]
+
+    def pace(self) -> list[str]:
+        first, last = self._recent[0], self.latest
+        parts = [
+            f"{last.env_steps:,} steps"
+            if last.env_steps or not last.learner_steps
+            else f"{last.learner_steps:,} updates"
+        ]
+        if last.runs_total:
+            parts.append(f"{last.runs_done}/{last.runs_total} runs")
+        if last.state != "running":
+            return [last.state, *parts] if last.state == "starting" else [*parts, last.state]
+        if (seconds := last.time - first.time) > 0:
+            done = (
+                (last.env_steps - first.env_steps)
+                if last.env_steps
+                else (last.learner_steps - first.learner_steps)
+            )
+            parts.append(f"{max(done, 0) / seconds:,.0f}/s")
+            if (gained := last.progress - first.progress) > 0:
+                parts.append(f"{duration((1 - last.progress) * seconds / gained)} left")
+        return parts
+
+    def line(self) -> str:
+        event = self.latest
+        return "  ".join([f"{event.run} {event.progress:4.0%}", *self.pace(), *scores(event)])
+
+    def panel(self) -> Group:
+        event, grid = self.latest, Table.grid(padding=(0, 1))
+        for _ in range(4):
+            grid.add_column(no_wrap=True)
+        bar = ProgressBar(
+            total=1, completed=event.progress, width=20, pulse=event.state == "starting"
+        )
+        grid.add_row(bar, f"{event.progress:4.0%}", Text("  ".join(self.pace())))
+        figures = "  ".join(filter(None, [sparkline(self._returns), *scores(event)]))
+        return Group(Text.assemble((event.run, "bold"), "  ", figures), grid)
+
+
+def show_progress(
+    events: Iterable[Event],
+    console: Console,
+    members: Callable[[], Sequence[Event]] = tuple,
+    past: Iterable[Event] = (),
+) -> Event:
+    """Shows `events` to their end, and returns the last. `members` gives a group's active runs."""
+    trend, trends, page = Trend(), dict[str, Trend](), None
+    for event in past:
+        trend.add(event)
+    printed, state = 0.0, None
+    with Live(
+        console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+    ) as live:
+        for event in events:
+            trend.add(event)
+            if event.page and event.page != page and not event.ended:
+                page = event.page
+                console.print(Text(f"Prefect: {harmless(page)}"), soft_wrap=True)
+            if console.is_terminal:
+                runs = [trends.setdefault(one.run, Trend()).add(one).panel() for one in members()]
+                live.update(Group(trend.panel(), *runs), refresh=True)
+            elif event.state != state or event.time - printed >= _LINE_SECONDS:
+                printed, state = event.time, event.state
+                console.print(Text(trend.line()), soft_wrap=True)
+    return trend.latest

@@ -1,0 +1,33 @@
+"""A command's two streams: results on standard output, everything else on standard error."""
+
+import json
+import os
+import sys
+from typing import IO, Any
+
+from pydantic import BaseModel
+
+from pipeline.views.text import harmless
+
+
+class Output:
+    """Takes standard output for itself: what a simulator prints goes to standard error instead."""
+
+    def __init__(self, as_json: bool = False) -> None:
+        self.as_json = as_json
+        sys.stdout.flush()
+        self.stream: IO[str] = os.fdopen(os.dup(1), "w", 1, sys.stdout.encoding, "replace")
+        os.dup2(2, 1)
+
+    def result(self, data: BaseModel | dict[str, Any] | None, text: str | None) -> None:
+        """`data` for programs, or `text` for people."""
+        if not self.as_json:
+            if text is not None:
+                print(text, file=self.stream)
+        elif data is not None:
+            tree = data.model_dump(mode="json") if isinstance(data, BaseModel) else data
+            print(json.dumps(tree), file=self.stream)
+
+    def say(self, text: str) -> None:
+        """Words for people, which `--json` moves out of the way."""
+        print(harmless(text), file=sys.stderr if self.as_json else self.stream)

@@ -1,0 +1,66 @@
+"""How a run ended, and what to do next."""
+
+import os
+import re
+
+from pipeline.progress.events import Event, Result
+from pipeline.views.text import duration, harmless, number
+
+
+def outcome(result: Result) -> str:
+    verb = "reached its target" if result.reached_target else result.state
+    parts = [
+        f"{result.run} {verb} after {result.env_steps:,} steps and "
+        f"{result.learner_steps:,} updates, in {duration(result.seconds)}."
+    ]
+    if result.eval_return is not None:
+        success = "" if result.success_rate is None else f", success {result.success_rate:.0%}"
+        parts.append(f"Best policy: return {number(result.eval_return)}{success}.")
+    if result.published is not None:
+        parts.append("It was published." if result.published else "The published policy stays.")
+    return " ".join(parts)
+
+
+def command_line(arguments: str, flags: str) -> str:
+    """A command that the user can paste. `scripts/replayflow` says how it was called."""
+    return f"{os.environ.get('REPLAYFLOW_COMMAND', 'replayflow')} {arguments}{flags}"
+
+
+def closing_words(event: Event, flags: str = "") -> str:
+    """`flags` are those that the next commands need to find the same run."""
+    results = [event.result] if event.result else event.results or []
+    lines = [outcome(result) for result in results] or [f"{event.run} {event.state}."]
+    trained = next((result.run for result in results if result.learner_steps), None)
+    steps = []
+    if event.state == "failed":
+        steps.append(f"logs {event.run}")
+    elif trained:
+        steps += [f"evaluate {trained}", f"export {trained} --out policy.pt2"]
+        steps.append(f"report {event.run} --out report.html")
+    more = (
+        f" --steps {2 * max(result.env_steps for result in results)}"
+        if event.state == "finished" and event.env_steps
+        else ""
+    )
+    if more or event.state != "finished":
+        steps.append(f"resume {event.run}{more}")
+    return "\n".join([*lines, "", "Next:", *(f"  {command_line(step, flags)}" for step in steps)])
+
+
+def markdown_summary(event: Event) -> str:
+    """Names and errors stand in code blocks, so that no markup in them is rendered."""
+    figures = {
+        "Environment steps": event.env_steps,
+        "Updates": event.learner_steps,
+        "Episodes": event.episodes,
+        "Training return": event.return_mean,
+        "Best policy's return": event.result.eval_return if event.result else None,
+        "Success rate": event.success_rate,
+        "Seconds": event.seconds,
+    }
+    rows = "".join(f"| {label} | {number(value)} |\n" for label, value in figures.items())
+    text = f"## `{event.run}` {event.state}\n\n| Figure | Value |\n|---|---|\n{rows}"
+    if event.error:
+        fence = "`" * max(3, 1 + max(map(len, re.findall("`+", event.error)), default=0))
+        text += f"\n{fence}\n{harmless(event.error)}\n{fence}\n"
+    return text

@@ -1,0 +1,51 @@
+"""Numbers and users' text, as they are shown to people."""
+
+import re
+from collections.abc import Sequence
+
+from pipeline.progress.events import Event
+from pipeline.store.passwords import redact
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BLOCKS = "▁▂▃▄▅▆▇█"
+
+
+def harmless(text: object) -> str:
+    """Without passwords, and with the characters that command a terminal spelled out."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], redact(str(text)))
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, int) or abs(value) >= 10_000:
+        return f"{value:,.0f}"
+    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def sparkline(values: Sequence[float], width: int = 16) -> str:
+    shown = (
+        [values[i * (len(values) - 1) // (width - 1)] for i in range(width)]
+        if len(values) > width
+        else values
+    )
+    low, high = min(shown, default=0), max(shown, default=0)
+    return "".join(_BLOCKS[round((value - low) / ((high - low) or 1) * 7)] for value in shown)
+
+
+def scores(event: Event) -> list[str]:
+    """The figures that say how well a run does, as far as it has any."""
+    parts = [f"return {number(event.return_mean)}"] if event.return_mean is not None else []
+    if event.eval_return is not None:
+        parts.append(f"eval {number(event.eval_return)}")
+    if event.success_rate is not None:
+        parts.append(
+            f"success {event.success_rate:.0%} "
+            f"(failure {event.failure_rate or 0:.0%}, timeout {event.timeout_rate or 0:.0%})"
+        )
+    return parts + [f"{harmless(name)} {number(value)}" for name, value in event.metrics.items()]
