@@ -1,0 +1,56 @@
+"""A distributional DQN (Dabney et al. 2018), as an algorithm of your own.
+
+    replayflow train CartPole-v1 --target-return 475 \\
+        --set agent.kind=examples/quantile_dqn.py:QuantileDQN
+"""
+
+import copy
+
+import torch
+from torch.nn import functional
+
+from replayflow import Agent
+
+
+class QuantileDQN(Agent):
+    def __init__(self, spec, quantiles=16, target_rate=0.02):
+        super().__init__(spec)
+        self.online = spec.network(spec.action_size * quantiles)
+        self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.target_rate = target_rate
+        self.register_buffer("levels", (torch.arange(quantiles) + 0.5) / quantiles)
+        # An optimizer that is an attribute goes into checkpoints by itself.
+        self.optimizer = torch.optim.Adam(self.online.parameters(), spec.lr, fused=True)
+
+    def forward(self, obs):
+        return obs.best_action(self.quantiles(self.online, obs).mean(dim=2))
+
+    def priorities(self, batch):
+        predicted, targets = self.predictions_and_targets(batch)
+        return (targets - predicted).mean(dim=1).abs()
+
+    def learn(self, batch, weights):
+        predicted, targets = self.predictions_and_targets(batch)
+        errors = targets[:, None, :] - predicted[:, :, None]
+        huber = functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+        tilt = (self.levels[:, None] - (errors < 0).float()).abs()
+        loss = ((tilt * huber).mean(dim=2).sum(dim=1) * weights).mean()
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        with torch.no_grad():
+            for ours, theirs in zip(
+                self.target.parameters(), self.online.parameters(), strict=True
+            ):
+                ours.lerp_(theirs, self.target_rate)
+        return errors.detach().mean(dim=(1, 2)).abs(), {"loss": loss.item()}
+
+    def quantiles(self, network, obs):
+        return network(obs).unflatten(1, (self.spec.action_size, -1))
+
+    def predictions_and_targets(self, batch):
+        rows = torch.arange(len(batch.action))
+        with torch.no_grad():
+            following = self.quantiles(self.target, batch.next_obs)[rows, self(batch.next_obs)]
+            targets = batch.reward[:, None] + batch.discount[:, None] * following
+        return self.quantiles(self.online, batch.obs)[rows, batch.action], targets
