@@ -1,10 +1,14 @@
+import json
 import os
 import uuid
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from pipeline.store.connection import Store
+from replayflow import Config, Trainer
+from tests.commands import QUICK, Command
 from tests.servers import RedisServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -53,3 +57,54 @@ def own_redis(tmp_path):
     yield start
     for server in servers:
         server.kill()
+
+
+@pytest.fixture(scope="session")
+def prefect_environment(tmp_path_factory, shared_redis):
+    """The variables that reach one real Prefect server, which all tests share."""
+    folder = tmp_path_factory.mktemp("prefect")
+    command = Command(folder)
+    server = command.start("server", "--json", "--redis", shared_redis.url)
+    try:
+        urls = json.loads(server.stdout.readline())
+        yield {
+            "PREFECT_API_URL": urls["prefect_api"],
+            "PREFECT_API_AUTH_STRING": Path(urls["prefect_login_file"]).read_text(),
+            "PREFECT_HOME": str(folder / "client"),
+        }
+    finally:
+        command.kill_all()
+        server.communicate()
+
+
+@pytest.fixture
+def commands(tmp_path):
+    """Makes a `Command` with the given environment variables, and ends what it leaves."""
+    made = []
+
+    def make(**environment):
+        made.append(Command(tmp_path, **environment))
+        return made[-1]
+
+    yield make
+    for command in made:
+        command.kill_all()
+
+
+@pytest.fixture
+def cli(commands, url, prefect_environment):
+    """The command, on the shared Redis and the shared Prefect server."""
+    return commands(REPLAYFLOW_REDIS_URL=url, **prefect_environment)
+
+
+@pytest.fixture
+def trainer(url, name, tmp_path):
+    """Makes a quick local `Trainer` of the run `name`. `settings` are dotted keys."""
+
+    def make(env="CartPole-v1", settings=(), **options):
+        config = Config.load(env=env, set={**QUICK, "steps": 1000, **dict(settings)})
+        return Trainer(
+            config, **{"run": name, "url": url, "home": tmp_path, "local": True, **options}
+        )
+
+    return make
