@@ -46,11 +46,9 @@ if ended or seq % stride == 0 then
   redis.call('XADD', history, string.format('%.0f-0', seq), 'event', event)
   if redis.call('XLEN', history) > tonumber(ARGV[10]) then
     local entries = redis.call('XRANGE', history, '-', '+')
-    redis.call('DEL', history)
-    for index = 1, #entries do
-      if index % 2 == 1 or index == #entries then
-        redis.call('XADD', history, entries[index][1], 'event', entries[index][2][2])
-      end
+    -- In place: while its slot migrates, a key that a script has deleted cannot be written again.
+    for index = 2, #entries - 1, 2 do
+      redis.call('XDEL', history, entries[index][1])
     end
     redis.call('HSET', run, 'history_stride', stride * 2)
   end
