@@ -1,80 +1,134 @@
 """Training on a schedule, as a Prefect deployment."""
 
+import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 import prefect
-from prefect import flow, get_run_logger
-from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect import flow
+from prefect.client.schemas.objects import State
 from prefect.deployments.runner import RunnerDeployment
+from prefect.states import Completed
 from prefect.types.entrypoint import EntrypointType
+from pydantic import BaseModel
 
 from flows.stage import new_stage
 from flows.training import training_flow
 from pipeline.config import Config, changed
 from pipeline.errors import InputError
 from pipeline.launch.creating import dated_name
-from pipeline.progress.events import Result
 from pipeline.runs.catalog import all_runs, delete
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
+from pipeline.store.passwords import redact_within
 from pipeline.store.site import Site
 
 PREVIOUS = "previous"
 
+_STANDING_ORDER = "REPLAYFLOW_STANDING_ORDER"
+_QUERY_SECONDS = 2
+
+
+class StandingOrder(BaseModel):
+    """What every run of a series is told.
+
+    It travels in the environment: Prefect stores and shows parameters, and `env.kwargs` may hold
+    a password.
+    """
+
+    series: str
+    config: Config
+    keep: int | None
+    folder: Path
+
 
 @flow(name="scheduled-training", persist_result=False)
-def scheduled_flow(config: Config, series: str, keep: int | None = None) -> Result | None:
-    """Trains the next run of `series`, then removes all but its newest `keep`.
+def scheduled_flow(changes: dict[str, Any] | None = None) -> State[Any]:
+    """Trains the next run of the series that `replayflow serve` was started for.
 
-    A `from_run` of "previous" is the series' newest run that has a checkpoint.
+    Args:
+        changes: Settings for this run alone, as in {"steps": 5000, "learn.lr": 0.0003}.
     """
-    with Site(create=True) as site:
-        earlier = _runs_of(site, series)
-        if any(not latest_event(run).ended for run in earlier):
-            get_run_logger().warning("Skipped: a run of %s is still going.", series)
-            return None
-        if config.from_run == PREVIOUS:
-            saved = [run.name for run in earlier if site.store.call("EXISTS", run.keys.checkpoint)]
-            config = changed(
-                config, {"from_run": saved[-1], "preload": None} if saved else {"from_run": None}
-            )
-        with new_stage(config, dated_name(site.store, series), None, series) as stage:
-            result = training_flow(config, stage.run.name)
-        # Only after a success, so that a string of failures cannot push the last good run out.
-        if keep is not None and result.state == "finished":
-            for old in _runs_of(site, series)[: -max(keep, 1)]:
-                delete(site, old.name)
-        return result
+    order = StandingOrder.model_validate_json(os.environ[_STANDING_ORDER])
+    with chdir(order.folder), Site(create=True) as site, turn(site, order.series) as ours:
+        if not ours:
+            return Completed(name="Skipped", message=f"A run of {order.series} is still going.")
+        config = with_previous(changed(order.config, changes or {}), runs_of(site, order.series))
+        shown = Config.model_validate(redact_within(config.model_dump()))
+        try:
+            with new_stage(config, dated_name(site.store, order.series), None, order.series) as new:
+                return training_flow(shown, new.run.name, return_state=True)
+        finally:
+            if order.keep is not None:
+                prune(site, order.series, order.keep)
 
 
-def deployment(
-    config: Config, series: str, keep: int | None, cron: str | None, interval_seconds: float | None
-) -> RunnerDeployment:
-    """A run that falls due while the last still goes is cancelled, so runs never pile up."""
+def deployment(series: str, cron: str | None, interval_seconds: float | None) -> RunnerDeployment:
     try:
         return RunnerDeployment.from_flow(
             scheduled_flow,
             name=series,
             cron=cron,
             interval=interval_seconds,
-            parameters={"config": config.model_dump(mode="json"), "series": series, "keep": keep},
-            concurrency_limit=ConcurrencyLimitConfig(
-                limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
-            ),
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-    except ValueError:
+    except (ValueError, OverflowError):
+        if cron is None:
+            raise InputError(f"--interval takes seconds; got {interval_seconds}.") from None
         raise InputError(f"--cron takes five fields, as in '0 2 * * *'; got {cron!r}.") from None
 
 
-def serve(site: Site, served: RunnerDeployment) -> None:
+def serve(site: Site, order: StandingOrder, served: RunnerDeployment) -> None:
     """Runs the deployment's flow runs until interrupted."""
-    # Prefect starts each flow run as `python -m`, in the user's folder.
-    os.environ.update(PYTHONSAFEPATH="1", REPLAYFLOW_HOME=str(site.home))
+    os.environ.update({_STANDING_ORDER: order.model_dump_json(), "REPLAYFLOW_HOME": str(site.home)})
     if site.own_url is not None:
         os.environ["REPLAYFLOW_REDIS_URL"] = site.own_url
-    prefect.serve(served, print_starting_message=False, query_seconds=2)
+    # Prefect looks for a flow in the current folder first, where a user's `flows/` would hide ours.
+    with chdir(site.folder("series")):
+        prefect.serve(served, print_starting_message=False, query_seconds=_QUERY_SECONDS)
 
 
-def _runs_of(site: Site, series: str) -> list[Run]:
+@contextmanager
+def turn(site: Site, series: str) -> Iterator[bool]:
+    """Whether the series may start a run. If so, no other starts until the block ends.
+
+    The lock settles a tie between flow runs that start together, and unlike a slot of Prefect's
+    it is freed at once when its holder is killed. Redis knows of a run that was resumed by hand.
+    """
+    with (site.folder("series") / f"{series}.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            ours = False
+        else:
+            ours = all(latest_event(run).ended for run in runs_of(site, series))
+        yield ours
+
+
+def with_previous(config: Config, earlier: list[Run]) -> Config:
+    """Puts the newest run that can be gone on from in the place of `--from previous`."""
+    if config.from_run != PREVIOUS:
+        return config
+    for run in reversed(earlier):
+        if run.record.ready and run.store.call("EXISTS", run.keys.checkpoint):
+            # The file's rows went into the first run, and have been handed down since.
+            return changed(config, {"from_run": run.name, "preload": None})
+    return changed(config, {"from_run": None})
+
+
+def prune(site: Site, series: str, keep: int) -> None:
+    """Spares the newest finished run too, so that a string of failures cannot push it out."""
+    runs = runs_of(site, series)
+    finished = [run.name for run in runs if latest_event(run).state == "finished"]
+    for run in runs[:-keep]:
+        if run.name not in finished[-1:]:
+            with suppress(InputError):  # Someone has resumed it, or deleted it first.
+                delete(site, run.name)
+
+
+def runs_of(site: Site, series: str) -> list[Run]:
+    """Oldest first."""
     return [run for run in all_runs(site.store) if run.record.series == series]

@@ -1,19 +1,23 @@
 """What `replayflow serve` does around its deployment: checks first, then the servers."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from flows.server import connected_to, embedded_unless_configured
 from pipeline.config import Config
 from pipeline.errors import InputError
-from pipeline.launch.creating import check_preload, default_name
+from pipeline.launch.creating import check_preload, default_name, source_of
 from pipeline.launch.planning import anchor_references, plan
 from pipeline.launch.prefect_server import check_users_prefect
-from pipeline.runs.run import Run
 from pipeline.store.keys import check_name
 from pipeline.store.site import Folder, Site
 
+_LONGEST_DATE = "-YYYYMMDD-HHMMSS.N"
+
 
 class Series:
+    """Runs on a schedule. Whatever would fail each of them is refused now, not at two at night."""
+
     def __init__(
         self,
         config: Config,
@@ -24,24 +28,31 @@ class Series:
     ) -> None:
         if (cron is None) == (interval_seconds is None):
             raise InputError("Give one of --cron and --interval.")
-        self._name = check_name(name or default_name(config))
-        check_name(f"{self._name}-YYYYMMDD-HHMMSS")
-        check_preload(plan(config))
+        name = check_name(name or default_name(config))
+        check_name(name + _LONGEST_DATE)
+        self._record = plan(config)
+        check_preload(self._record)
         check_users_prefect()
-        self._config = anchor_references(config)
-        from flows.schedules import deployment
+        from flows.schedules import StandingOrder, deployment  # Prefect takes seconds to import.
 
-        self._deployment = deployment(self._config, self._name, keep, cron, interval_seconds)
+        self._deployment = deployment(name, cron, interval_seconds)
+        self._order = StandingOrder(
+            series=name, config=anchor_references(config), keep=keep, folder=Path.cwd()
+        )
 
     def serve(self, url: str | None, home: Folder | None, say: Callable[[str], None]) -> None:
+        from flows.pools import require_pool
         from flows.schedules import PREVIOUS, serve
 
+        config = self._order.config
         with Site(url, home, create=True) as site:
-            if self._config.from_run not in (None, PREVIOUS):
-                Run.open(site.store, str(self._config.from_run))
+            if config.from_run != PREVIOUS:
+                source_of(site.store, self._record)
             with embedded_unless_configured(site) as server, connected_to(server):
                 if server is not None:
                     server.wait()
                     say(f"Prefect: {server.page} (the login is in {server.login_file})")
-                say(f"Serving scheduled-training/{self._name}. Ctrl-C ends it.")
-                serve(site, self._deployment)
+                for pool in filter(None, (config.learn.pool, config.collect.pool)):
+                    require_pool(pool)
+                say(f"Serving scheduled-training/{self._order.series}. Ctrl-C ends it.")
+                serve(site, self._order, self._deployment)

@@ -69,7 +69,7 @@ def create(
     for wanted in (name, *members):
         if is_taken(store, wanted):
             raise name_taken(wanted)
-    source = _source(store, record)
+    source = source_of(store, record)
     record = record.model_copy(update={"name": name})
     with ExitStack() as on_error:
 
@@ -90,7 +90,7 @@ def create(
     return filled
 
 
-def _source(store: Store, record: Record) -> Run | None:
+def source_of(store: Store, record: Record) -> Run | None:
     """The run named by `from_run`, if its rows and weights fit this one."""
     name = record.config.from_run
     if name is None:
