@@ -1,20 +1,23 @@
 """The collector and learner flows. Each is a task that watches a process, retried when it dies.
 
-Both can be deployed alone. They then find Redis through the worker's `REPLAYFLOW_REDIS_URL`.
+Both can be deployed alone. They then find Redis through the worker's `REPLAYFLOW_REDIS_URL`,
+and the user's files in the folder that the run was started in, or else in `REPLAYFLOW_FOLDER`.
 """
 
+import os
 from contextlib import closing
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.runtime import flow_run
 
 from flows.stage import stage_of
 from pipeline.errors import RunFailedError
 from pipeline.launch.children import ForkServer
-from pipeline.launch.joining import require_joinable
+from pipeline.launch.joining import relocations, require_joinable
 from pipeline.launch.supervising import RoleCrashedError, Supervisor
 from pipeline.runs.run import Run
 from pipeline.runs.workers import Post, RoleName, new_collector
@@ -38,11 +41,16 @@ def keep_filled(supervisor: Supervisor) -> None:
     watch_process.with_options(name=str(supervisor.post))(supervisor)
 
 
-@flow(name="collector", flow_run_name="{run}-collector-{number}", persist_result=False)
+def _collector_name() -> str:
+    number = flow_run.parameters.get("number")
+    return f"{flow_run.parameters['run']}-collector-{'extra' if number is None else number}"
+
+
+@flow(name="collector", flow_run_name=_collector_name, persist_result=False)
 def collector_flow(
     run: str, number: int | None = None, term: int | None = None, home: str | None = None
 ) -> None:
-    """Keeps one collector running until the run ends. Without a `number` it joins as an extra."""
+    """Keeps one collector running until the run ends. Given only `run`, it joins as an extra."""
     _fill(run, "collector", number, term, home)
 
 
@@ -61,11 +69,14 @@ def _fill(
         keep_filled(stage.supervisors[Post(role, number)])
         return
     with closing(ForkServer()) as forks, Site(home=home) as site:
-        run = Run.open(site.store, name)
+        run, guest = Run.open(site.store, name), term is None
         site.store.wait_seconds = run.config.recovery.redis_wait_seconds
-        if term is None:
+        if guest:
             require_joinable(run)
-        post = new_collector(run) if number is None else Post(role, number)
-        keep_filled(
-            Supervisor(replace(run, term=term or run.term), post, forks, guest=term is None)
-        )
+        elif term != run.term:
+            return
+        folder = Path(os.environ.get("REPLAYFLOW_FOLDER") or run.record.folder).resolve()
+        changes = relocations(run.config, Path(run.record.folder), folder)
+        extra = role == "collector" and (guest or number is None)
+        post = new_collector(run) if extra else Post(role, number or 0)
+        keep_filled(Supervisor(run, post, forks, guest, changes, str(folder)))

@@ -3,9 +3,11 @@
 import threading
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from pipeline.config import changed
+from pipeline.config import Config, changed
 from pipeline.envs.checks import check_env
 from pipeline.errors import InputError, RunFailedError
 from pipeline.launch.children import ForkServer
@@ -16,7 +18,7 @@ from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import new_collector
 
-_OWN_SECTIONS = {"env", "agent", "collect", "metrics"}
+_OWN_SECTIONS = {"env", "agent", "collect", "metrics", "recovery"}
 
 
 def require_joinable(run: Run) -> None:
@@ -29,19 +31,45 @@ def require_joinable(run: Run) -> None:
         raise InputError(f"The run {run.name!r} is local: it is one process, and takes no others.")
 
 
+def relocations(config: Config, there: Path, here: Path) -> dict[str, Any]:
+    """Settings that name this machine's copies of the user's files.
+
+    A run records absolute paths. A file that is not at its path is looked for in `here`, as it lay
+    in `there`, the folder that the run was started in.
+    """
+
+    def find(reference: str | None) -> str | None:
+        place, _, name = (reference or "").rpartition(":")
+        file = Path(place)
+        if file.suffix != ".py" or not file.is_absolute() or file.is_file():
+            return reference
+        copy = here / (file.relative_to(there) if file.is_relative_to(there) else file.name)
+        return f"{copy}:{name}" if copy.is_file() else reference
+
+    return {
+        "env.id": find(config.env.id),
+        "agent.kind": find(config.agent.kind),
+        "agent.network": find(config.agent.network),
+        "metrics.custom": [find(reference) for reference in config.metrics.custom],
+    }
+
+
 class Guests:
     """Collectors whose environment has been checked against the run's spaces."""
 
     def __init__(self, run: Run, env: str | None, changes: Iterable[str]) -> None:
         require_joinable(run)
         run.record.find_users_code()
-        config = changed(changed(run.config, changes), {} if env is None else {"env.id": env})
+        config = changed(run.config, relocations(run.config, Path(run.record.folder), Path.cwd()))
+        config = changed(changed(config, changes), {} if env is None else {"env.id": env})
+        _require_own_changes(run, config)
         config = anchor_references(changed(config, {"learn.device": "cpu", "publish": None}))
         run.record.spaces.require(check_env(config, thorough=False).spaces, f"the run {run.name!r}")
         check_settings(config, run.record.spaces, local=False)
         require_same_model(run, config)
         run.store.wait_seconds = config.recovery.redis_wait_seconds
-        self._run, self._settings = run, config.model_dump(mode="json", include=_OWN_SECTIONS)
+        self._run = replace(run, record=run.record.model_copy(update={"config": config}))
+        self._settings = config.model_dump(mode="json", include=_OWN_SECTIONS)
 
     def collect(self, collectors: int) -> None:
         """Returns when the run needs no more steps. The collectors leave with this process."""
@@ -62,6 +90,15 @@ class Guests:
         for guest in guests:
             if guest.error is not None:
                 raise RunFailedError(guest.error)
+
+
+def _require_own_changes(run: Run, config: Config) -> None:
+    for name in Config.model_fields:
+        if name not in _OWN_SECTIONS and getattr(config, name) != getattr(run.config, name):
+            raise InputError(
+                f"A collector that joins cannot change {name}, which belongs to the whole run. "
+                f"It may set: {', '.join(f'{section}.*' for section in sorted(_OWN_SECTIONS))}."
+            )
 
 
 def _keep_filled(guest: Supervisor) -> None:
