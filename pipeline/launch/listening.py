@@ -1,5 +1,6 @@
 """Opens the embedded Redis to other machines, behind its generated password."""
 
+import fcntl
 import socket
 
 from redis import ResponseError
@@ -16,6 +17,8 @@ def parse_address(address: str) -> tuple[str, int]:
 
 
 class Listener:
+    """Invariant: the server asks for the password for as long as it has a TCP port or client."""
+
     def __init__(self, site: Site, host: str, port: int) -> None:
         if site.embedded is None:
             raise InputError("--listen opens the embedded Redis; your own is never reconfigured.")
@@ -25,20 +28,23 @@ class Listener:
         self.url = (
             f"redis://default:{self._password}@{f'[{shown}]' if ':' in shown else shown}:{port}"
         )
+        self._lock = (site.embedded.folder / "listener.lock").open("a")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise InputError(f"Another `server --listen` is running for {site.home}.") from None
         self.open()
 
     def open(self) -> None:
-        """Does nothing if it is open already. A server that has restarted is closed again."""
-        if self._store.call("CONFIG GET", "port")["port"] == str(self._port):
+        """Does nothing if it is open already. Call it again, since a restart closes the port."""
+        address = {"bind": self._host, "port": str(self._port)}
+        if self._store.call("CONFIG GET", *address) == address:
             return
         try:
-            # In this order, so that the port is never open without the password.
-            for name, value in (
-                ("requirepass", self._password),
-                ("bind", self._host),
-                ("port", self._port),
-            ):
-                self._store.call("CONFIG SET", name, value)
+            # A listener that was killed has left its port open, which is not to move to this host.
+            for setting in (("requirepass", self._password), ("port", 0), *address.items()):
+                self._store.call("CONFIG SET", *setting)
         except ResponseError:
             self.close()
             raise InputError(
@@ -47,5 +53,10 @@ class Listener:
             ) from None
 
     def close(self) -> None:
-        self._store.call("CONFIG SET", "port", 0)
-        self._store.call("CONFIG SET", "requirepass", "")
+        with self._lock:
+            self._store.call("CONFIG SET", "port", 0)
+            # Connections outlive the port, and one that never logged in would be let in next.
+            for client in self._store.call("CLIENT LIST"):
+                if "U" not in client["flags"]:
+                    self._store.call("CLIENT KILL", "ID", client["id"])
+            self._store.call("CONFIG SET", "requirepass", "")
