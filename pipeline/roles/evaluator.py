@@ -1,8 +1,15 @@
 """The evaluator: scores published weights, keeps the best, and watches for the target."""
 
+import fcntl
 import math
+import os
+import random
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import numpy as np
 
 from pipeline.agents.exporting import ExportedPolicy, export_policy
 from pipeline.agents.model import Model
@@ -29,6 +36,9 @@ class Evaluator:
         self._due = self._config.eval.every
         self._version: str | None = None
         self._looked = time.monotonic()
+        if self._config.publish is not None and Path(self._config.publish).exists():
+            # A file that cannot be compared with ends the run now, not after all its training.
+            ExportedPolicy(Path(self._config.publish), model.spaces)
 
     def step(self) -> Activity:
         try:
@@ -84,18 +94,22 @@ class Evaluator:
             self._run.set(published=int(self._publish(Path(self._config.publish))))
 
     def _publish(self, path: Path) -> bool:
-        if path.exists():
-            seed, incumbent = self._fresh_seed(), ExportedPolicy(path, self._model.spaces)
-            ours, theirs = (_mean(self._score(actor, seed)) for actor in (self._model, incumbent))
-            log(
-                self._run,
-                "evaluator",
-                [f"On the same seeds: {ours:g}, against {theirs:g} for {path}."],
-            )
-            if ours == theirs or ours - theirs < self._config.min_gain:
+        with _one_publisher(path):
+            if path.exists() and not self._beats(path):
                 return False
-        export_policy(self._model, path)
+            export_policy(self._model, path)
         return True
+
+    def _beats(self, path: Path) -> bool:
+        seed, scores = self._fresh_seed(), []
+        for actor in (self._model, ExportedPolicy(path, self._model.spaces)):
+            # The same episodes for both, from a simulator that uses the global generators too.
+            random.seed(seed)
+            np.random.seed(seed)  # noqa: NPY002
+            scores.append(_mean(self._score(actor, seed)))
+        (ours, theirs), least = scores, self._config.min_gain
+        log(self._run, "evaluator", [f"On the same seeds: {ours:g}, against {theirs:g} in {path}."])
+        return ours - theirs >= least if least else ours > theirs
 
     def _fresh_seed(self) -> int:
         seed = self._config.seed if self._config.eval.seed is None else self._config.eval.seed
@@ -109,6 +123,18 @@ class Evaluator:
             self._looked = time.monotonic()
             if self._run.signals().halted:
                 raise _HaltedError
+
+
+@contextmanager
+def _one_publisher(path: Path) -> Iterator[None]:
+    """Two runs that end together could both beat the old policy, and the worse write last."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # Not every file system has locks. The export reports other faults.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            folder = os.open(path.parent, os.O_RDONLY)
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
 
 
 def _mean(score: Summary | None) -> float:
