@@ -1,0 +1,47 @@
+"""Makes three process work pools on the configured Prefect server, and deploys the flows to them.
+
+Pools and deployments that exist are left as they are, so it is safe to run at every start.
+"""
+
+import argparse
+from contextlib import suppress
+
+from prefect import get_client
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.exceptions import ObjectAlreadyExists
+from prefect.workers.process import ProcessWorker
+
+from flows.pools import deployment_on
+from flows.reporting import reporting_flow
+from flows.roles import collector_flow, learner_flow
+from flows.training import training_flow
+
+POOLS = {
+    "training": [training_flow, reporting_flow],
+    "learners": [learner_flow],
+    "collectors": [collector_flow],
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for pool in POOLS:
+        parser.add_argument(f"--{pool}", default=pool, metavar="POOL", help="another name for it")
+    names = vars(parser.parse_args())
+    for pool, flows in POOLS.items():
+        create_pool(names[pool])
+        for flow in flows:
+            deployment_on(names[pool], flow)
+            print(f"{flow.name}/{names[pool]}")
+
+
+def create_pool(name: str) -> None:
+    template = ProcessWorker.get_default_base_job_template()
+    with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
+        client.create_work_pool(
+            WorkPoolCreate(name=name, type="process", base_job_template=template)
+        )
+
+
+if __name__ == "__main__":
+    main()
