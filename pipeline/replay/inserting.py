@@ -1,7 +1,6 @@
 """Adds rows, each exactly once."""
 
 import os
-import random
 import secrets
 import threading
 
@@ -23,8 +22,8 @@ _CALL_CHUNKS = 256
 class Inserter:
     """Numbers its calls, so that the server can tell a retry from a new insert."""
 
-    def __init__(self, store: Store, layout: Layout) -> None:
-        self._store, self._layout = store, layout
+    def __init__(self, store: Store, layout: Layout, first_shard: int) -> None:
+        self._store, self._layout, self._first_shard = store, layout, first_shard
         self._become_new_writer()
 
     def insert(
@@ -51,7 +50,6 @@ class Inserter:
 
     def _become_new_writer(self) -> None:
         self._pid, self._writer, self._sequence = os.getpid(), secrets.token_hex(8), 0
-        self._first_shard = random.SystemRandom().randrange(len(self._layout.shards))
         self._lock = threading.Lock()
 
     def _rows_per_call(self, count: int) -> int:

@@ -52,8 +52,8 @@ class Table:
     ) -> None:
         self.store, self.layout = store, layout
         self.write_back = WriteBack(store, layout)
-        self._inserter = Inserter(store, layout)
         self._rng = np.random.default_rng(seed)
+        self._inserter = Inserter(store, layout, int(self._rng.integers(len(layout.shards))))
         self._drawer = Drawer(store, layout, self._rng)
         self._open_streams = 0
 
