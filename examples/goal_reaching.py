@@ -14,6 +14,7 @@ from replayflow import FunctionEnv
 NOT_DONE, FAILURE, TIMEOUT, SUCCESS = -1, 0, 1, 2
 MOVES = 0.1 * np.array([(1, 0), (-1, 0), (0, 1), (0, -1)], np.float32)
 GOAL_RADIUS = 0.15
+STEP_COST = 0.1
 TIME_LIMIT = 50
 
 
@@ -36,8 +37,10 @@ def step(data, actions):
     data.steps += 1
     distance = np.linalg.norm(data.goal - data.position, axis=1)
     arrived, fell = distance < GOAL_RADIUS, (np.abs(data.position) > 1).any(axis=1)
-    reason = np.select([arrived, fell, data.steps >= TIME_LIMIT], [SUCCESS, FAILURE, TIMEOUT], -1)
-    rewards = before - distance + arrived - fell
+    reason = np.select(
+        [arrived, fell, data.steps >= TIME_LIMIT], [SUCCESS, FAILURE, TIMEOUT], NOT_DONE
+    )
+    rewards = before - distance + arrived - 2 * fell - STEP_COST
     # `aux` tells replayflow how the episode ended. No network sees it.
     obs = {"position": data.position, "goal": data.goal, "aux": reason}
     return obs, rewards, arrived | fell, data

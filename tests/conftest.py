@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from pipeline.launch.creating import create
+from pipeline.launch.planning import plan
 from pipeline.store.connection import Store
+from pipeline.store.site import Site
 from replayflow import Config, Trainer
 from tests.commands import QUICK, Command
 from tests.servers import RedisServer
@@ -14,6 +17,8 @@ from tests.servers import RedisServer
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# Idle OpenMP threads spin, which slows tests that share few cores with servers many times over.
+os.environ["OMP_NUM_THREADS"] = "1"
 for variable in [name for name in os.environ if name.startswith("PREFECT_")]:
     del os.environ[variable]
 for variable in ("REPLAYFLOW_HOME", "REPLAYFLOW_REDIS_URL"):
@@ -108,3 +113,15 @@ def trainer(url, name, tmp_path):
         )
 
     return make
+
+
+@pytest.fixture
+def new_run(url, name, tmp_path):
+    """Stores the run `name`, owned by this process, without starting any role."""
+    with Site(url, tmp_path) as site:
+
+        def make(settings=(), env="CartPole-v1", name=name):
+            config = Config.load(env=env, set={**QUICK, **dict(settings)})
+            return create(site, plan(config, name, local=True))
+
+        yield make

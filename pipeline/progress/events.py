@@ -9,7 +9,9 @@ State = Literal["starting", "running", "finished", "stopped", "failed"]
 
 class _Message(BaseModel):
     # Unknown fields are ignored, so that an older reader can follow a newer run.
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, use_attribute_docstrings=True, json_schema_serialization_defaults_required=True
+    )
 
 
 class Result(_Message):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from pipeline.agents.model import Model
@@ -78,6 +79,7 @@ def load_model(run: Run, which: str) -> Model:
 
 def evaluate(run: Run, which: str, episodes: int, seed: int, out: Path | None = None) -> Summary:
     """Plays greedy episodes, on seeds apart from training's. `out` gets their steps."""
+    torch.set_num_threads(run.config.learn.threads)
     model = load_model(run, which)
     with closing(Player(run.record, episodes)) as player:
         if out is None:

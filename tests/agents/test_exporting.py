@@ -1,0 +1,65 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from pipeline.agents.exporting import export_policy, input_names
+from pipeline.envs.checks import random_actions
+from pipeline.roles.playing import open_env
+from pipeline.roles.policy import load_model
+from pipeline.runs.run import Run
+from tests.commands import ROOT
+from tests.simulators import Masked, Sampled
+
+CONSUMER = """
+import json, sys
+import numpy as np
+
+def act(inputs):
+    if sys.argv[1].endswith(".onnx"):
+        import onnxruntime
+        return onnxruntime.InferenceSession(sys.argv[1]).run(["action"], inputs)[0].tolist()
+    import torch
+    tensors = {name: torch.from_numpy(values) for name, values in inputs.items()}
+    argument = tensors["obs"] if list(tensors) == ["obs"] else tensors
+    return torch.export.load(sys.argv[1]).module()(argument).tolist()
+
+about = json.load(open("policy.json"))
+given = about["example"]["inputs"]
+example = {key: np.array(given[key], about["inputs"][key]["dtype"]) for key in given}
+actions = act(dict(np.load("inputs.npz")))
+loaded = sorted({"pipeline", "replayflow", "torch"} & set(sys.modules))
+print(json.dumps([actions, act(example), loaded]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "suffixes"),
+    [
+        (Sampled, {"env.normalize_obs": True, "agent.kind": "sac"}, ["pt2", "onnx"]),
+        (Masked, {}, ["onnx"]),
+        (f"{ROOT}/examples/catch.py:env", {}, ["pt2"]),
+    ],
+)
+def test_an_export_gives_the_live_policys_actions_without_replayflow(
+    trainer, store, name, tmp_path, env, settings, suffixes
+):
+    trainer(env, {"steps": 400, **settings}).train()
+    run = Run.open(store, name)
+    model, stepper = load_model(run, "best"), open_env(run.record, 9, seed=1)
+    obs = stepper.step(
+        random_actions(stepper.spaces, stepper.obs, np.random.default_rng(0))
+    ).next_obs
+    names = input_names(model.spaces)
+    np.savez(tmp_path / "inputs.npz", **{key: obs[part] for part, key in names.items()})
+    for suffix in suffixes:
+        about = json.loads(export_policy(model, tmp_path / f"policy.{suffix}").read_text())
+        command = [sys.executable, "-c", CONSUMER, f"policy.{suffix}"]
+        output = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout
+        actions, example, loaded = json.loads(output)
+        assert np.allclose(actions, model.act(obs), atol=1e-4)
+        assert np.allclose(example, about["example"]["output"], atol=1e-4)
+        assert loaded == (["torch"] if suffix == "pt2" else [])
+        assert "aux" not in about["inputs"]

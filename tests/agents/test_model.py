@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from pipeline.agents.model import Model, example_inputs
+from pipeline.launch.planning import plan
+from replayflow import Config
+from tests.commands import ROOT
+from tests.simulators import Masked, Sampled
+
+QUANTILES = f"{ROOT}/examples/quantile_dqn.py:QuantileDQN"
+AGENTS = [
+    ("CartPole-v1", {}),
+    ("CartPole-v1", {"agent.kwargs.dueling": True}),
+    ("CartPole-v1", {"agent.kind": QUANTILES}),
+    ("Pendulum-v1", {"agent.kind": "td3"}),
+    ("Pendulum-v1", {"agent.kind": "sac", "env.normalize_obs": True}),
+]
+
+
+def build(env, settings=()):
+    record = plan(Config.load(env=env, set={"agent.hidden": [16], **dict(settings)}), local=True)
+    return Model(record.config, record.spaces)
+
+
+def batch_for(model, count=8):
+    obs, actions = example_inputs(model.spaces, count), model.spaces.actions
+    return {
+        **obs,
+        **{f"next_{name}": values[::-1].copy() for name, values in obs.items()},
+        "action": np.full((count, *actions.shape), actions.start, actions.dtype),
+        "reward": np.arange(count, dtype=np.float32),
+        "discount": np.full(count, 0.5, np.float32),
+    }
+
+
+def learn(model, rows, weights=None):
+    torch.manual_seed(0)
+    for _ in range(2):
+        model.learn(rows, np.ones(8, np.float32) if weights is None else weights)
+    return model.dump_weights()
+
+
+@pytest.mark.parametrize(("env", "settings"), AGENTS)
+def test_a_restored_agent_goes_on_exactly_like_the_original(env, settings):
+    original, restored, without_optimizer = (build(env, settings) for _ in range(3))
+    rows = batch_for(original)
+    weights = learn(original, rows)
+    restored.load_weights(weights)
+    restored.load_training(original.dump_training())
+    without_optimizer.load_weights(weights)
+    assert learn(original, rows) == learn(restored, rows) != learn(without_optimizer, rows)
+
+
+@pytest.mark.parametrize(("env", "settings"), AGENTS)
+def test_a_sample_of_weight_0_teaches_nothing(env, settings):
+    rows, weights = batch_for(build(env, settings)), np.float32([0, 1, 1, 1, 1, 1, 1, 1])
+
+    def after(changed_row):
+        rewards = rows["reward"] - 50 * (np.arange(8, dtype=np.float32) == changed_row)
+        return learn(build(env, settings), {**rows, "reward": rewards}, weights)
+
+    assert after(None) == after(0) != after(1)
+
+
+def set_values(network, values):
+    with torch.no_grad():
+        network[1][-1].weight.zero_()
+        network[1][-1].bias.copy_(torch.tensor(values))
+
+
+def test_t8_a_forbidden_action_is_not_taken_explored_or_used_in_the_target():
+    model = build(Masked)
+    set_values(model.agent.q, [1.0, 100.0, 2.0])
+    set_values(model.agent.target.network, [30.0, 200.0, 20.0])
+    rows = batch_for(model, 400)
+    rows["action_mask"][:, 1] = rows["next_action_mask"][:, 1] = False
+    assert set(model.act(rows)) == {12}
+    assert set(model.act(rows, np.ones(400, np.float32))) == {10, 12}
+    # Double DQN: the online network picks the third action, and the target network values it.
+    assert model.priorities(rows).tolist() == (rows["reward"] + 0.5 * 20 - 1).tolist()
+
+
+@pytest.mark.parametrize("kind", ["td3", "sac"])
+def test_t6_actions_and_their_noise_are_scaled_to_the_bounds(kind):
+    model = build(Sampled, {"agent.kind": kind})
+    ends = model.scale(torch.tensor([[-1.0, -1], [0, 0], [1, 1]]))
+    assert ends.tolist() == [[0, -3], [5, -1], [10, 1]]
+    assert model.scale.undo(ends).tolist() == [[-1, -1], [0, 0], [1, 1]]
+    obs = example_inputs(model.spaces, 4000)
+    wild = model.act(obs, np.full(4000, 5, np.float32))
+    assert (wild.min(axis=0).tolist(), wild.max(axis=0).tolist()) == ([0, -3], [10, 1])
+    noisy = []
+    for scale in (0, 0.01):
+        torch.manual_seed(0)
+        noisy.append(model.act(obs, np.full(4000, scale, np.float32)))
+    assert (noisy[1] - noisy[0]).std(axis=0) == pytest.approx([0.05, 0.02], rel=0.1)
+
+
+def test_discrete_observations_are_one_hot_from_their_start():
+    model = build(Sampled)
+    raw = {name: torch.from_numpy(v) for name, v in example_inputs(model.spaces, 1).items()}
+    raw |= {"obs.inner.choice": torch.tensor([1]), "obs.dials": torch.tensor([[[1, 5], [2, 0]]])}
+    parts = model.preprocess(raw).parts
+    assert parts["obs.inner.choice"].tolist() == [[0, 0, 1]]
+    assert parts["obs.dials"].tolist() == [[0, 1, 1, 0, 0, 0, 0, 0, 1, 1, 0]]
+    assert "obs.aux" not in parts
+
+
+def moody(shape):
+    return nn.Sequential(nn.Linear(shape[0], 8), nn.BatchNorm1d(8), nn.Dropout(0.5))
+
+
+def test_t11_buffers_reach_the_target_and_collectors_which_act_in_evaluation_mode():
+    learner, collector = (build("Pendulum-v1", {"agent.network": moody}) for _ in range(2))
+    rows = batch_for(learner)
+    collector.load_weights(learn(learner, rows))
+    means = [
+        next(m for m in network.modules() if isinstance(m, nn.BatchNorm1d)).running_mean
+        for network in (learner.agent.actor, learner.agent.target_actor, collector.agent.actor)
+    ]
+    assert means[0].any() and means[0].equal(means[1]) and means[0].equal(means[2])
+    assert not any(module.training for module in learner.agent.target_actor.network.modules())
+    one = {"obs": rows["obs"][:1]}
+    assert collector.act(one) == pytest.approx(collector.act(rows)[:1], abs=1e-6)
+
+
+def test_weights_that_have_diverged_are_not_written():
+    model = build("CartPole-v1")
+    set_values(model.agent.q, [np.nan, 0])
+    with pytest.raises(ValueError, match="diverged"):
+        model.dump_weights()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"agent.kind": "dqm"}, "Did you mean 'dqn'"),
+        ({"agent.kind": "SAC"}, "cannot take this environment's Discrete actions"),
+        ({"agent.kind": Masked}, "not a subclass of replayflow.Agent"),
+        ({"agent.kwargs.duelling": True}, "Did you mean 'dueling'"),
+        ({"agent.kwargs.target_rate": 2}, "target_rate: should be less than or equal to 1"),
+        ({"agent.network": lambda shape: nn.Flatten(0)}, r"expected \(2, features\)"),
+        ({"collect.exploration": 1.5}, "an epsilon is from 0 to 1"),
+    ],
+)
+def test_an_agent_that_cannot_work_is_refused_at_the_start(settings, message):
+    with pytest.raises(ValueError, match=message):
+        build("CartPole-v1", settings)

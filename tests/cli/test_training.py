@@ -1,0 +1,128 @@
+"""Whole runs: real processes, Redis and Prefect."""
+
+import base64
+import itertools
+import json
+import os
+import signal
+import sys
+import urllib.request
+
+import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests.commands import QUICK_FLAGS, ROOT, SIMULATORS, read_until
+from tests.servers import wait_for
+
+ENDLESS = ("--steps", "1e9", *QUICK_FLAGS)
+
+
+def prefect(environment, path, body):
+    login = base64.b64encode(environment["PREFECT_API_AUTH_STRING"].encode()).decode()
+    headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
+    request = urllib.request.Request(
+        environment["PREFECT_API_URL"] + path, json.dumps(body).encode(), headers
+    )
+    with urllib.request.urlopen(request) as reply:
+        return json.load(reply)
+
+
+def test_one_command_learns_cartpole_beside_a_users_own_pipeline(commands, tmp_path):
+    """Everything is embedded, and the environment's module lies among namesakes of ours."""
+    (tmp_path / "flows").mkdir()
+    for file in ("pipeline.py", "cli.py", "flows/__init__.py"):
+        (tmp_path / file).write_text("raise SystemExit('the wrong module was imported')")
+    (tmp_path / "mine.py").write_text(
+        "import gymnasium\ndef make(num_envs):\n"
+        "    print('chatter')\n    return gymnasium.make_vec('CartPole-v1', num_envs)\n"
+    )
+    cli = commands()
+    *_, last = cli.json("train", "mine:make", "--target-return", 150, "--run", "demo")
+    assert last["result"]["reached_target"] and cli.processes() == []
+    assert cli.json("evaluate", "demo", "--seed", 7)[0]["return_mean"] > 100
+    assert "collector-1: chatter" in cli("logs", "demo").out
+    assert cli.json("runs") == [last] and cli.processes() == []
+
+
+def test_p6_a_run_shows_in_prefect_and_each_collector_has_one_torch_thread(
+    cli, name, prefect_environment, tmp_path
+):
+    cli.environment["OMP_NUM_THREADS"] = "4"
+    shown = cli("train", f"{SIMULATORS}:TorchThreads", "--run", name, "--steps", 1500, *QUICK_FLAGS)
+    assert f"replayflow evaluate {name}" in shown.out and "\x1b" not in shown.out
+    cli("replay", "export", name, "--out", "rows.npz")
+    assert set(np.load(tmp_path / "rows.npz")["next_obs"].ravel()) == {1}
+
+    flows = prefect(
+        prefect_environment, "/flow_runs/filter", {"flow_runs": {"name": {"like_": name}}}
+    )
+    assert {
+        flow["name"].removeprefix(name): bool(flow["parent_task_run_id"]) for flow in flows
+    } == {
+        "": False,
+        **dict.fromkeys(["-collector-0", "-collector-1", "-learner", "-reporting"], True),
+    }
+    assert {flow["state_type"] for flow in flows} == {"COMPLETED"}
+    found = prefect(
+        prefect_environment, "/artifacts/filter", {"artifacts": {"key": {"like_": name}}}
+    )
+    artifacts = {artifact["type"]: artifact["data"] for artifact in found}
+    assert artifacts["progress"] == 100 and f"`{name}` finished" in artifacts["markdown"]
+    board = EventAccumulator(str(tmp_path / ".replayflow/runs" / name / "tensorboard")).Reload()
+    assert board.Scalars("eval/return")[-1].value == 7
+
+
+def test_a_detached_run_outlives_its_command_until_it_is_stopped(cli, name, url, store):
+    starter = cli("train", "CartPole-v1", "--run", name, "--detach", *ENDLESS)
+    assert f"watch {name}" in starter.out
+    plain = cli.start(ROOT / "examples/subscriber.py", url, name, program=sys.executable)
+    leaver, watcher = (cli.start("watch", name, "--json") for _ in range(2))
+    read_until(leaver, lambda event: event["learner_steps"] > 0)
+    os.killpg(leaver.pid, signal.SIGINT)
+    assert leaver.wait() == 130
+
+    (status,) = wait_for(lambda: [s for s in cli.json("status", name) if len(s["workers"]) == 4])
+    assert status["state"] == "running"
+    assert [w["role"] for w in status["workers"]] == [
+        "collector",
+        "collector",
+        "evaluator",
+        "learner",
+    ]
+    assert "is taken" in cli("train", "CartPole-v1", "--run", name, status=2).err
+
+    cli("stop", name)
+    last = read_until(watcher, lambda event: event["result"])
+    assert last["state"] == "stopped" and watcher.wait() == 0
+    assert plain.communicate()[0].splitlines()[-1].startswith(f"stopped {last['env_steps']}")
+    saved = store.call("HGET", f"replayflow:{{{name}}}:checkpoint", "version")
+    assert saved.decode().endswith(f":{last['learner_steps']}")
+    wait_for(lambda: not cli.processes())
+    cli("delete", name, status=2)
+    cli("delete", name, "--yes")
+    assert (
+        store.call("KEYS", f"*{name}*") == []
+        and not (cli.folder / ".replayflow/runs" / name).exists()
+    )
+
+
+def test_four_runs_two_at_a_time(cli, name):
+    events = cli.json(
+        "train",
+        "CartPole-v1",
+        "--run",
+        name,
+        "--runs",
+        4,
+        "--parallel",
+        2,
+        "--steps",
+        600,
+        *QUICK_FLAGS,
+    )
+    for before, after in itertools.pairwise(events):
+        assert before["seq"] < after["seq"] and before["progress"] <= after["progress"]
+    last = events[-1]
+    assert (last["state"], last["progress"], last["runs_done"]) == ("finished", 1, 4)
+    assert sorted(result["run"] for result in last["results"]) == [f"{name}-{i}" for i in range(4)]
+    assert cli.processes() == []

@@ -1,0 +1,106 @@
+"""The roles, stepped by hand against a real Redis."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from pipeline.envs.transitions import join
+from pipeline.launch.assembling import Seat
+from pipeline.replay.scanning import blocks
+from pipeline.replay.table import Table
+from pipeline.roles.policy import load_model
+from pipeline.roles.role import Activity
+from pipeline.runs import checkpoints
+from pipeline.runs.workers import Post
+from tests.simulators import Noise
+
+
+@pytest.fixture
+def seat():
+    seats = []
+
+    def take(run, role, number=0):
+        seats.append(Seat(run, Post(role, number)))
+        return seats[-1]
+
+    yield take
+    for taken in seats:
+        taken.close()
+
+
+def until_it_waits(role):
+    while (activity := role.step()) is Activity.WORKED:
+        pass
+    return activity
+
+
+def stored(run):
+    table = Table.open(run.store, run.name)
+    return join([{**rows, "priority": priorities} for rows, priorities in blocks(table)])
+
+
+def test_each_side_waits_for_the_other(new_run, seat):
+    run = new_run()
+    collector, learner = seat(run, "collector"), seat(run, "learner")
+    assert until_it_waits(learner) is Activity.AWAITS_ROWS
+    assert until_it_waits(collector) is Activity.AWAITS_LEARNER
+    assert until_it_waits(learner) is Activity.AWAITS_ROWS
+    assert run.signals().learner_steps == (len(stored(run)["reward"]) - 200) * 2 // 32
+    assert collector.step() is Activity.WORKED
+
+
+def test_new_rows_get_their_td_error_under_the_newest_weights(new_run, seat):
+    run = new_run()
+    collector, learner = seat(run, "collector"), seat(run, "learner")
+    first_weights = load_model(run, "last")
+    until_it_waits(collector), until_it_waits(learner)
+    before = len(stored(run)["reward"])
+    collector.step()
+    rows = {name: values[before:] for name, values in stored(run).items()}
+    assert rows["priority"] == pytest.approx(load_model(run, "last").priorities(rows), abs=1e-4)
+    assert rows["priority"] != pytest.approx(first_weights.priorities(rows), abs=1e-2)
+
+
+@pytest.mark.parametrize(("choice", "priority"), [("max", 1), (2.5, 2.5)])
+def test_other_initial_priorities(new_run, seat, choice, priority):
+    run = new_run({"collect.initial_priority": choice})
+    seat(run, "collector").step()
+    assert stored(run)["priority"] == pytest.approx(priority)
+
+
+@pytest.mark.parametrize("prioritized", [True, False])
+def test_the_learner_writes_td_errors_back(new_run, seat, prioritized):
+    run = new_run({"collect.initial_priority": 1000, "replay.priority": prioritized})
+    until_it_waits(seat(run, "collector")), until_it_waits(seat(run, "learner"))
+    priorities = stored(run)["priority"]
+    assert len(set(priorities)) > 100 if prioritized else set(priorities) == {1}
+
+
+def test_t9_no_two_collectors_share_a_random_stream(new_run, seat, name):
+    draws = []
+    for seed in (1, 2):
+        run = new_run({"seed": seed, "agent.n_step": 1}, Noise, f"{name}-{seed}")
+        for number in (0, 1, 0):  # The third is a restart of the first.
+            with closing(Seat(run, Post("collector", number))) as collector:
+                collector.step()
+        draws.append(stored(run)["obs"])
+    values = np.concatenate(draws)
+    assert values.shape == (6 * 64, 2)
+    assert len(set(values[:, 0])) == len(set(values[:, 1])) == 6 * 64
+
+
+def test_the_evaluator_keeps_the_best_weights_not_the_latest(new_run, seat):
+    run = new_run({"eval.every": 1, "eval.episodes": 8})
+    collector, learner, evaluator = (
+        seat(run, role) for role in ("collector", "learner", "evaluator")
+    )
+    scores = {}
+    for _ in range(8):
+        until_it_waits(collector), until_it_waits(learner)
+        assert evaluator.step() is Activity.WORKED
+        latest = checkpoints.Summary.model_validate_json(run.get("evaluation")[0])
+        scores[run.signals().weights_version] = latest.return_mean
+    assert len(set(scores.values())) > 1
+    assert scores[checkpoints.best_weights(run).version] == max(scores.values())
+    assert checkpoints.best_score(run).return_mean == max(scores.values())

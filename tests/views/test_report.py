@@ -1,0 +1,116 @@
+import csv
+import io
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+from pipeline.progress.events import Event
+from pipeline.runs.run import Run
+from pipeline.views.curves import Subject
+from pipeline.views.live import show_progress
+from pipeline.views.report import write_report
+from pipeline.views.summary import markdown_summary
+from pipeline.views.text import harmless
+from replayflow import RunFailedError
+from tests.simulators import Breaking
+
+MARKUP = "</pre><script>document.title='run'</script><img src=x> [bold red]x[/] \x1b[2J ```"
+
+
+def formula(obs, action, next_obs, info):
+    return {"=SUM(A1)<b>": 1.0}
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text, self.links = [], "", []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("src", "href"))]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def runs(trainer, store, name):
+    """A group, and a run with markup in its settings and its error."""
+    trainer(runs=2).train()
+    settings = {
+        "env.kwargs": {"message": MARKUP, "after": 300},
+        "metrics.custom": [formula],
+        "steps": 10**6,
+    }
+    with pytest.raises(RunFailedError):
+        trainer(Breaking, settings, run=f"-{name}").train()
+    return [Run.open(store, name), Run.open(store, f"-{name}")]
+
+
+def test_users_text_stays_text_in_the_page_and_the_csv(runs, tmp_path):
+    write_report(runs, tmp_path / "report.html")
+    page = Page((tmp_path / "report.html").read_text())
+    assert not {"script", "img", "b", "link"} & set(page.tags)
+    assert all(link.startswith("#") for link in page.links) and page.tags.count("svg") >= 12
+    assert f"RuntimeError: {harmless(MARKUP)}" in page.text and "=SUM(A1)<b>" in page.text
+
+    write_report(runs, tmp_path / "report.csv")
+    rows = list(csv.DictReader((tmp_path / "report.csv").open()))
+    assert {row["run"] for row in rows} == {*runs[0].record.members, f"'{runs[1].name}"}
+    assert rows[-1]["metrics.=SUM(A1)<b>"] == "1" and rows[0]["metrics.=SUM(A1)<b>"] == ""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_browser_shows_the_charts_and_runs_nothing(runs, tmp_path):
+    write_report(runs, tmp_path / "report.html")
+    command = [
+        *("chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run"),
+        *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+        *["--no-sandbox"] * (os.geteuid() == 0),
+        *(
+            f"--user-data-dir={tmp_path / 'profile'}",
+            "--dump-dom",
+            (tmp_path / "report.html").as_uri(),
+        ),
+    ]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert f"<title>replayflow: {runs[0].name}" in dom
+    assert Page(dom).tags.count("svg") >= 12 and "script" not in Page(dom).tags
+
+
+def test_a_groups_band_is_its_median_and_quartiles_while_half_its_runs_last():
+    def run(level, length):
+        return {"x": np.array([0.0, length]), "y": np.array([level, level], float)}
+
+    columns = dict(enumerate(map(run, [0, 10, 20, 30, 100], [4, 4, 2, 4, 8])))
+    band = Subject(None, None, columns).band("x", "y")
+    assert (band.low[0], band.middle[0], band.high[0]) == (10, 20, 30)
+    assert band.x[-1] == pytest.approx(4, abs=0.05)
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_the_terminal_shows_speed_time_left_and_markup_as_text(terminal):
+    events = [
+        Event(run="a", state="running", seq=n, time=10 * n, progress=n / 10, env_steps=500 * n,
+              return_mean=float(n), metrics={"[red]x\x1b[2J": 1})
+        for n in (1, 2)
+    ]  # fmt: skip
+    console = Console(
+        file=io.StringIO(), force_terminal=terminal, width=100, _environ={"TERM": "xterm"}
+    )
+    show_progress(events, console)
+    shown = console.file.getvalue()
+    assert all(part in shown for part in ("1,000 steps", "50/s", "0:01:20 left", r"[red]x\x1b[2J"))
+    assert "\x1b[2J" not in shown and ("▁█" in shown) == terminal
+
+
+def test_an_error_cannot_leave_its_code_block_in_prefects_summary():
+    summary = markdown_summary(Event(run="a", state="failed", error=MARKUP))
+    assert summary.endswith(f"\n````\n{harmless(MARKUP)}\n````\n")
