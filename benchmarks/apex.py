@@ -1,0 +1,149 @@
+"""Measures what an image row costs Redis, and works out what the load of Ape-X needs.
+
+Costs are read from the server's own counters, over TCP and with infra/redis.conf, so they leave
+out the client and any wait for a busy machine. Needs the `atari` extra.
+"""
+
+import argparse
+import itertools
+import math
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import workloads
+from pipeline.agents.model import Model
+from pipeline.launch.planning import plan
+from pipeline.store.binary import redis_server
+from pipeline.store.connection import Store
+from replayflow import Config, Replay
+
+ROOT = Path(__file__).resolve().parents[1]
+
+COLLECTORS, ROWS_IN, ROWS_OUT, CAPACITY = 360, 12_500, 19 * 512, 2_000_000
+BUSIEST_CORE = 0.5
+"""The share of its one core that a primary is planned to use."""
+
+# Batches of 512 from a small replay would draw the same chunks again and again, and fetch each only
+# once. Small batches spread as large ones do over a full replay, and look as far ahead.
+BATCH_SIZE = 16
+WEIGHT_READS = 100
+
+
+class Cost(NamedTuple):
+    cpu_seconds: float
+    wire_bytes: float
+
+
+@contextmanager
+def new_server(folder: Path) -> Iterator[Store]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    # A rewrite of the file runs in a child, on another core, and would blur the memory figure.
+    options = ("--port", str(port), "--dir", folder, "--auto-aof-rewrite-percentage", "0")
+    command = [redis_server(), ROOT / "infra" / "redis.conf", *options]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            with closing(Store.again(f"redis://127.0.0.1:{port}", 20, lambda: None)) as store:
+                yield store
+        finally:
+            server.kill()
+
+
+def cost_of(store: Store, work: Callable[[], object], count: int) -> Cost:
+    """The server's CPU time, and its bytes both ways, for each of `count` things in `work`."""
+
+    def spent() -> Cost:
+        info = store.call("INFO", "cpu", "stats")
+        return Cost(
+            info["used_cpu_user"] + info["used_cpu_sys"],
+            info["total_net_input_bytes"] + info["total_net_output_bytes"],
+        )
+
+    before = spent()
+    work()
+    return Cost(*((new - old) / count for new, old in zip(spent(), before, strict=True)))
+
+
+def measure_rows(store: Store, recording: str, rows: int) -> tuple[float, Cost, Cost]:
+    """A row's bytes in memory, its cost going into a full replay, and its cost coming out."""
+    example, rng = next(workloads.blocks(recording, 1)), np.random.default_rng(0)
+    schema = {name: (values.shape[1:], values.dtype) for name, values in example.items()}
+
+    def used_bytes() -> int:
+        info = store.memory()[""]
+        return int(info["used_memory"] - info["mem_clients_normal"] - info["mem_aof_buffer"])
+
+    def insert() -> None:
+        for block in workloads.blocks(recording, rows):
+            replay.add(block, workloads.priorities(rng, len(block["action"])))
+
+    def train() -> None:
+        for batch in itertools.islice(replay.stream(BATCH_SIZE), 2 * rows // BATCH_SIZE):
+            replay.update_priorities(batch.keys, workloads.priorities(rng, BATCH_SIZE))
+
+    with Replay.create("apex", schema, capacity=rows, url=store.url, seed=0) as replay:
+        empty = used_bytes()
+        insert()
+        size = (used_bytes() - empty) / rows
+        return size, cost_of(store, insert, rows), cost_of(store, train, 2 * rows)
+
+
+def measure_weights(store: Store) -> Cost:
+    """The cost of one collector's read of the weights of examples/apex_atari.toml."""
+    record = plan(Config.load(ROOT / "examples" / "apex_atari.toml", env="ALE/Pong-v5"))
+    store.call("HSET", "weights", "data", Model(record.config, record.spaces).dump_weights())
+
+    def read() -> None:
+        for _ in range(WEIGHT_READS):
+            store.call("HMGET", "weights", "data")
+
+    return cost_of(store, read, WEIGHT_READS)
+
+
+def report_rows(size: float, going_in: Cost, coming_out: Cost) -> None:
+    print(f"  memory a row: {size:,.0f} B")
+    for way, cost in (("in", going_in), ("out", coming_out)):
+        print(f"  a row {way}: {cost.cpu_seconds * 1e6:.1f} us, {cost.wire_bytes:,.0f} B")
+    cores = ROWS_IN * going_in.cpu_seconds + ROWS_OUT * coming_out.cpu_seconds
+    print(
+        f"  Ape-X: {CAPACITY * size / 1e9:.1f} GB, {cores:.2f} cores, "
+        f"{math.ceil(cores / BUSIEST_CORE)} shard(s) by CPU, "
+        f"{ROWS_IN * going_in.wire_bytes / 1e6:.0f} MB/s in, "
+        f"{ROWS_OUT * coming_out.wire_bytes / 1e6:.0f} MB/s out"
+    )
+
+
+def report_weights(read: Cost) -> None:
+    reads = ROWS_IN / workloads.FLUSH_STEPS  # A collector looks for new weights before each block.
+    print(f"  a read: {read.cpu_seconds * 1e3:.2f} ms, {read.wire_bytes / 1e6:.1f} MB")
+    print(
+        f"  Ape-X: {reads:.0f} reads/s by {COLLECTORS} collectors, "
+        f"{reads * read.cpu_seconds:.2f} cores, {reads * read.wire_bytes / 1e6:,.0f} MB/s"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("games", nargs="*", default=["pong", "ms_pacman", "noise"])
+    parser.add_argument("--rows", type=int, default=10_240)
+    options = parser.parse_args()
+    for game in options.games:
+        print(game, flush=True)
+        with tempfile.TemporaryDirectory() as folder, new_server(Path(folder)) as store:
+            recording = workloads.record(game, options.rows, Path(folder))
+            report_rows(*measure_rows(store, str(recording), options.rows))
+    print("weights")
+    with tempfile.TemporaryDirectory() as folder, new_server(Path(folder)) as store:
+        report_weights(measure_weights(store))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""Measures how steps a second grow with collectors, on a simulator that sleeps 20 ms a step.
+
+Each count is a whole run under Prefect, with its learner and evaluator at work. PSS needs Linux.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from gymnasium.envs.classic_control import CartPoleEnv
+
+from flows.server import embedded_unless_configured
+from pipeline.replay.table import Table
+from pipeline.runs.run import Run
+from pipeline.runs.workers import Worker, live_workers
+from pipeline.store.site import Site
+from replayflow import Config, Trainer
+
+STEP_SECONDS = 0.02
+SETTLE_SECONDS = 3
+
+
+class SlowCartPole(CartPoleEnv):
+    def step(self, action: Any) -> Any:
+        time.sleep(STEP_SECONDS)
+        return super().step(action)
+
+
+class Measurement(NamedTuple):
+    steps_per_second: float
+    megabytes: dict[str, float]
+    """The median collector's RSS, PSS and USS."""
+
+
+def measure(site: Site, collectors: int, seconds: float) -> Measurement:
+    settings = {
+        "env.max_episode_steps": 500,
+        "collect.collectors": collectors,
+        "collect.num_envs": 1,
+        "learn.start_rows": 128,  # Until then collectors act at random, which is cheaper.
+    }
+    config = Config.load(env=SlowCartPole, steps=10**9, set=settings)
+    job = Trainer(config, url=site.own_url, home=site.home).train_async()
+    try:
+        run = Run.open(site.store, job.name)
+        while len(collectors_of(run)) < collectors or not run.signals().learner_steps:
+            if job.done():
+                raise SystemExit(f"The run ended too early: {job.result()}")
+            time.sleep(0.2)
+        time.sleep(SETTLE_SECONDS)
+        rate = steps_per_second(Table.open(site.store, job.name), seconds)
+        memory = [psutil.Process(worker.pid).memory_full_info() for worker in collectors_of(run)]
+    finally:
+        job.cancel()
+        job.result()
+    kinds = ("rss", "pss", "uss")
+    return Measurement(
+        rate, {kind: statistics.median(getattr(m, kind) for m in memory) / 1e6 for kind in kinds}
+    )
+
+
+def collectors_of(run: Run) -> list[Worker]:
+    return [worker for worker in live_workers(run) if worker.role == "collector"]
+
+
+def steps_per_second(table: Table, seconds: float) -> float:
+    """A fitted slope. Steps arrive in blocks, so two readings alone could be a block off."""
+    readings, started = [], time.monotonic()
+    while (elapsed := time.monotonic() - started) < seconds:
+        readings.append((elapsed, table.counters().env_steps))
+        time.sleep(0.1)
+    return statistics.linear_regression(*np.transpose(readings).tolist()).slope
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("counts", nargs="*", type=int, default=[1, 16], help="of collectors")
+    parser.add_argument("--seconds", type=float, default=15, help="of each measurement")
+    options = parser.parse_args()
+    print("collectors  steps/s  times the first  MB a collector: RSS    PSS    USS")
+    with (
+        tempfile.TemporaryDirectory() as home,
+        Site(home=home, create=True) as site,
+        embedded_unless_configured(site),  # Held here, so that it starts only once.
+    ):
+        first = None
+        for count in options.counts:
+            rate, megabytes = measure(site, count, options.seconds)
+            first = first or rate
+            memory = "".join(f"{size:7.0f}" for size in megabytes.values())
+            print(f"{count:10}{rate:9.1f}{rate / first:17.2f}{memory:>35}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
