@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pipeline.errors import InputError
 
+_SPEC = "redis-server>=7"
 _HOW_TO_INSTALL = """Install it with one of:
   sudo apt install redis-server
   brew install redis
@@ -39,8 +40,7 @@ def _is_recent(program: str | Path) -> bool:
 
 
 def _install(cache: Path, program: Path) -> None:
-    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    if installer is None or os.environ.get("REPLAYFLOW_NO_INSTALL"):
+    if os.environ.get("REPLAYFLOW_NO_INSTALL"):
         raise InputError(f"Found no redis-server of version 7.0 or later. {_HOW_TO_INSTALL}")
     prefix = program.parent.parent
     cache.mkdir(parents=True, exist_ok=True)
@@ -54,10 +54,24 @@ def _install(cache: Path, program: Path) -> None:
             file=sys.stderr,
         )
         shutil.rmtree(prefix, ignore_errors=True)
-        channel = ["--override-channels", "-c", "conda-forge"]
-        command = [installer, "create", "-y", "-q", "-p", str(prefix), *channel, "redis-server>=7"]
+        command = _installer(str(prefix))
         done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if not _is_recent(program):
         raise InputError(
             f"Could not install redis-server: {done.stderr.strip()[-500:]}\n{_HOW_TO_INSTALL}"
         )
+
+
+def _installer(prefix: str) -> list[str]:
+    """The user's own conda comes first, since it knows their mirrors and proxies."""
+    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if conda is None:
+        return [
+            sys.executable,
+            "-P",
+            str(Path(__file__).with_name("conda_forge.py")),
+            prefix,
+            _SPEC,
+        ]
+    channel = ["--override-channels", "-c", "conda-forge"]
+    return [conda, "create", "-y", "-q", "-p", prefix, *channel, _SPEC]

@@ -94,3 +94,8 @@ def test_a_script_that_trains_on_import_is_told_to_guard_it(cli):
         "Trainer(Config.load(env=make, steps=500)).train()\n",
     )
     assert 'Put that under `if __name__ == "__main__":`' in err
+
+
+def test_without_redis_or_leave_to_install_it_the_error_gives_the_commands(commands, tmp_path):
+    cli = commands(PATH=str(tmp_path), XDG_CACHE_HOME=str(tmp_path), REPLAYFLOW_NO_INSTALL="1")
+    assert "apt install redis-server" in cli("train", "CartPole-v1", status=2).err
