@@ -1,6 +1,9 @@
 """The double integrator as a `FunctionEnv`, against scalar copies under `SyncVectorEnv`."""
 
 import argparse
+import time
+import timeit
+from functools import partial
 from statistics import median
 
 import gymnasium
@@ -8,8 +11,9 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from benchmarks.workloads import rate
 from pipeline.envs.double_integrator import double_integrator
+
+STEPS = 1000
 
 
 class PlainDoubleIntegrator(gymnasium.Env):
@@ -43,7 +47,10 @@ def main() -> None:
     for repeat in range(5):
         for name, env in envs.items():
             env.reset(seed=repeat)
-            rates[name].append(count * rate(lambda env=env: env.step(actions), 0.5))
+            seconds = timeit.timeit(
+                partial(env.step, actions), timer=time.thread_time, number=STEPS
+            )
+            rates[name].append(count * STEPS / seconds)
     for name, measured in rates.items():
         print(f"{name:14} {median(measured):12,.0f} steps/s")
     print(f"ratio {median(rates['FunctionEnv']) / median(rates['SyncVectorEnv']):.1f}")

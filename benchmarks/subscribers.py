@@ -51,9 +51,7 @@ def main() -> None:
         job.cancel()
         job.result()
     error = stdev(ratios) / len(ratios) ** 0.5
-    print(
-        f"{options.subscribers} subscribers: {mean(ratios):.3f} +- {error:.3f} x the speed with none"
-    )
+    print(f"{mean(ratios):.3f} +- {error:.3f} x the speed with no subscriber")
 
 
 if __name__ == "__main__":

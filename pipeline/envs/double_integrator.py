@@ -37,7 +37,7 @@ def reset(data: Masses, mask: Array) -> tuple[Array, Masses]:
 
 
 def step(data: Masses, actions: Array) -> tuple[Array, Array, Array, Masses]:
-    position, velocity = data.state.T
+    position, velocity = data.state[:, 0], data.state[:, 1]
     position += STEP_SECONDS * velocity
     velocity += STEP_SECONDS * actions[:, 0].clip(-1, 1)
     return data.state, 1 / (np.abs(position) + 1), np.zeros(len(position), bool), data

@@ -92,11 +92,12 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         self.inspect: Callable[[str, Any], None] = lambda function, obs: None
         """Sees each observation before it is cast to the space's dtype."""
         self._functions, self._seed, self._kwargs = functions, seed, kwargs
-        self._limit = max_episode_steps or np.inf
+        self._limit = max_episode_steps or np.iinfo(np.int64).max
         self._parts = list(parts_of(functions.observation_space))
         self._obs: Any = None
         self._steps = np.zeros(num_envs, np.int64)
         self._ended = np.zeros(num_envs, bool)
+        self._everyone = np.ones(num_envs, bool)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -109,7 +110,7 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
             )
             self._obs = create_empty_array(self.single_observation_space, self.num_envs)
             mask = None
-        info = self._reset(np.ones(self.num_envs, bool) if mask is None else np.array(mask, bool))
+        info = self._reset(self._everyone if mask is None else np.array(mask, bool))
         return self._observe(), info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -122,15 +123,15 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         self._store("step", obs, slice(None), self.num_envs)
         rewards = self._per_instance("rewards", rewards).astype(np.float64)
         terminated = self._per_instance("terminated", terminated).astype(bool)
-        info = self._spread("step", info, np.ones(self.num_envs, bool))
+        info = self._spread("step", info, self._everyone)
         self._steps += 1
         truncated = self._steps >= self._limit
-        if self.autoreset_mode is AutoresetMode.NEXT_STEP and self._ended.any():
+        if self.autoreset_mode is AutoresetMode.NEXT_STEP and np.count_nonzero(self._ended):
             ended = self._ended.copy()
             rewards[ended], terminated[ended], truncated[ended] = 0, False, False
             info = _overlay(select_info(info, ~ended), self._reset(ended), ended)
         self._ended = terminated | truncated
-        if self.autoreset_mode is AutoresetMode.SAME_STEP and self._ended.any():
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and np.count_nonzero(self._ended):
             info = self._reset_now(info, self._ended.copy())
         return self._observe(), rewards, terminated, truncated, info
 
@@ -154,7 +155,7 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
     def _store(self, function: str, obs: Any, instances: Mask | slice, count: int) -> None:
         for part in self._parts:
             values = part.find(obs, function)
-            shape = np.shape(values)
+            shape = values.shape if isinstance(values, np.ndarray) else np.shape(values)
             if shape != (count, *part.shape):
                 if shape == (self.num_envs, *part.shape):
                     function += f" returns the {count} masked instances only"
@@ -183,11 +184,11 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
 
     def _spread(self, function: str, info: Any, mask: Mask) -> dict[str, Any]:
         """An info of the masked instances in Gymnasium's form: padded, with `_key` masks."""
-        if not isinstance(info, Mapping):
+        if not isinstance(info, dict):
             raise InputError(f"{function}: info must be a dict; got {type(info).__name__}.")
         spread: dict[str, Any] = {}
         for key, values in info.items():
-            if isinstance(values, Mapping):
+            if isinstance(values, dict):
                 spread[key] = self._spread(function, values, mask)
             else:
                 array = np.asarray(values)
