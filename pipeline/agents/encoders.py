@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.agents.agent import Observation
-from pipeline.envs.spaces import Part
+from pipeline.envs.spaces import LARGE_IMAGE_SIDE, Part
 
 _IMAGE_FEATURES = 256
-_LARGE_IMAGE_SIDE = 64
 _LARGEST_MAP_SIDE = 8
 
 
@@ -37,7 +36,7 @@ class ImageEncoder(nn.Module):
 
 def _convolutions(channels: int, side: int) -> list[nn.Module]:
     """The layers of Mnih et al. 2015 for a large image; a few strided ones for a small one."""
-    plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)] if side >= _LARGE_IMAGE_SIDE else []
+    plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)] if side >= LARGE_IMAGE_SIDE else []
     if plan:
         side //= 12
     while not plan or side > _LARGEST_MAP_SIDE:

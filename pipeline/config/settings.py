@@ -148,13 +148,14 @@ class CollectSettings(_Section):
 
 class LearnSettings(_Section):
     batch_size: Annotated[Integer, Field(ge=1, le=limits.BATCH_ROWS)] = 128
-    """Rows in each update."""
+    """Rows in each update. The default is 32 for large images."""
     lr: Annotated[Number, Field(gt=0, le=10)] = 1e-3
-    """Adam's learning rate."""
+    """Adam's learning rate. The default is 1e-4 for large images."""
     samples_per_insert: Annotated[
         Annotated[Literal["off"], ANY_CASE] | Positive, _one_of("a number above 0, or off")
     ] = 16.0
-    """Rows trained on for each row collected. `off` lets both sides run freely."""
+    """Rows trained on for each row collected. `off` lets both sides run freely. The default
+    is 2 for large images."""
     pace_window_rows: Rows | None = None
     """Rows that collectors may be ahead of the learner. Unset: the least that keeps both busy."""
     start_rows: Rows = 1000
@@ -173,7 +174,8 @@ class LearnSettings(_Section):
 
 class EvalSettings(_Section):
     every: Steps = 2000
-    """Environment steps between evaluations. With no collectors, it counts updates."""
+    """Environment steps between evaluations. With no collectors, it counts updates. The
+    default is 100,000 for large images."""
     episodes: Episodes = 20
     """Greedy episodes in each evaluation."""
     seed: Seed | None = None
@@ -265,7 +267,7 @@ class Config(_Section):
 
 def changed(config: Config, changes: Mapping[str, Any] | Iterable[str]) -> Config:
     """A copy of `config` with dotted keys, or `KEY=VALUE` words, laid over it."""
-    return combine(Config, [("", config.model_dump()), *_layers(changes)])
+    return combine(Config, [("", config.model_dump(exclude_unset=True)), *_layers(changes)])
 
 
 def _layers(changes: Mapping[str, Any] | Iterable[str]) -> list[Layer]:

@@ -17,6 +17,7 @@ Observations = dict[str, NDArray[Any]]
 INFO_MASK = "action_mask"
 _OBS_MASK = "obs.action_mask"
 _SMALLEST_IMAGE_SIDE = 8
+LARGE_IMAGE_SIDE = 64
 
 
 class Part(BaseModel):
@@ -40,6 +41,10 @@ class Part(BaseModel):
         sides = sorted(self.shape)[-2:]
         pixels = self.kind == "box" and self.dtype == "uint8" and 2 <= len(self.shape) <= 4
         return pixels and sides[0] >= _SMALLEST_IMAGE_SIDE
+
+    @property
+    def is_large_image(self) -> bool:
+        return self.is_image and sorted(self.shape)[-2] >= LARGE_IMAGE_SIDE
 
     def find(self, observation: Any, where: str) -> Any:
         """This part of an observation that is nested as the environment gives it."""

@@ -21,6 +21,13 @@ from pipeline.runs.record import Record, installed_versions
 
 _TAKES_DISCRETE_ACTIONS = {"dqn": True, "td3": False, "sac": False}
 _BLOCK_ROWS = 64
+# A sample costs hundreds of times as much through the large convolutions.
+_LARGE_IMAGE_DEFAULTS = {
+    ("learn", "batch_size"): 32,
+    ("learn", "lr"): 1e-4,
+    ("learn", "samples_per_insert"): 2,
+    ("eval", "every"): 100_000,
+}
 _DEFAULT_STEPS = 100_000
 _DEFAULT_STEPS_WITH_TARGET = 1_000_000
 
@@ -117,6 +124,10 @@ def _open_defaults(config: Config, findings: Findings) -> dict[str, Any]:
         "collect.block_rows": collect.block_rows
         or _BLOCK_ROWS * (min(num_envs, 128) if has_images else 1),
     }
+    if any(part.is_large_image for part in spaces.inputs):
+        for (section, key), value in _LARGE_IMAGE_DEFAULTS.items():
+            if key not in getattr(config, section).model_fields_set:
+                defaults[f"{section}.{key}"] = value
     if config.agent.clip_rewards is None:
         defaults["agent.clip_rewards"] = clips_rewards(config.env)
     has_limit = config.steps or config.learner_steps or config.max_time

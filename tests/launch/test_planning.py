@@ -1,0 +1,17 @@
+from pipeline.launch.planning import plan
+from replayflow import Config
+
+
+def planned(env, **settings):
+    return plan(Config.load(env=env, **settings)).config
+
+
+def test_large_images_have_defaults_of_their_own_which_a_setting_overrides():
+    learn = planned("ALE/Pong-v5", learn={"batch_size": 128}).learn
+    assert (learn.batch_size, learn.samples_per_insert) == (128, 2)
+    assert planned("CartPole-v1").learn.samples_per_insert == 16
+
+
+def test_a_step_budget_is_added_only_where_nothing_else_is_sure_to_end_the_run():
+    limits = [{}, {"target_return": 1}, {"max_time": 1}, {"learner_steps": 1}]
+    assert [planned("CartPole-v1", **one).steps for one in limits] == [10**5, 10**6, None, None]
