@@ -483,7 +483,9 @@ def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) 
 def main() -> None:
     from pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
     from pipeline.launch.signals import interrupt_on_signals
+    from pipeline.store.passwords import hide_from_process_list
 
+    hide_from_process_list()
     interrupt_on_signals()
     try:
         app(prog_name="replayflow")

@@ -17,6 +17,8 @@ from pipeline.store.scripts import Script
 
 T = TypeVar("T")
 
+WAIT_SECONDS = 120
+
 _OLDEST_VERSION = (7, 0)
 _REFUSED = (exceptions.AuthenticationError, exceptions.NoPermissionError)
 _PASSING = (
@@ -35,11 +37,12 @@ class Store:
     A reply can be lost after its command ran, so every write must be safe to repeat.
     """
 
-    def __init__(self, url: str, wait_seconds: float = 120) -> None:
+    def __init__(self, url: str, wait_seconds: float = WAIT_SECONDS) -> None:
         self.url = url
         self.wait_seconds = wait_seconds
         self.on_wait: Callable[[], None] = lambda: None
         """Called between tries, so that waiting for Redis does not look like a hang."""
+        self._patient = True
         try:
             self._client: Any = self._connect()
         except _REFUSED as error:
@@ -124,6 +127,10 @@ class Store:
             servers = {node.name: node.redis_connection for node in self._client.get_primaries()}
         return {name: _info(server, "memory") for name, server in servers.items()}
 
+    def stop_waiting(self) -> None:
+        """From now on a call that gets no answer fails at once, those under way included."""
+        self._patient = False
+
     def close(self) -> None:
         self._client.close()
 
@@ -166,7 +173,7 @@ class Store:
             except exceptions.RedisClusterException as error:
                 last = error
             deadline = deadline or time.monotonic() + self.wait_seconds
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline or not self._patient:
                 raise StoreError(
                     f"Redis at {redact(self.url)} gave no answer for {self.wait_seconds:g} s "
                     f"({redact(str(last))}). Bring it back, then resume."

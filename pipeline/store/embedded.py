@@ -3,7 +3,9 @@
 import hashlib
 import os
 import secrets
+import shlex
 import socket
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -41,6 +43,11 @@ class EmbeddedRedis:
         # times it accepts any, so one URL serves both.
         self.url = f"unix://default:{self.password}@{quote(str(self.socket))}"
 
+    def revive(self) -> None:
+        """The keeper restarts the server. This restarts the keeper, if that was killed too."""
+        with suppress(OSError):  # The home is gone, or full: the wait for Redis then runs out.
+            self._service.keep()
+
     def release(self) -> None:
         self._service.release()
 
@@ -65,11 +72,12 @@ class EmbeddedRedis:
     def _explain(self, log: str) -> str:
         remedy = "If the disk is full, free some space and try again."
         if "append only file" in log or "AOF" in log:
-            checker = Path(redis_server().replace("-server", "-check-aof"))
+            server = Path(redis_server())
+            checker = server.with_name(server.name.replace("-server", "-check-aof"))
             manifest = self.folder / "appendonlydir" / "appendonly.aof.manifest"
             remedy += (
                 " If the end of its append-only file is damaged, cut that off with\n"
-                f"  {checker} --fix {manifest}\nand resume."
+                f"  {shlex.join([str(checker), '--fix', str(manifest)])}\nand resume."
             )
         return f"The embedded Redis did not start. Its log ends:\n{log}\n{remedy}"
 

@@ -1,7 +1,11 @@
 """Keeps the passwords in URLs out of everything that is shown or stored."""
 
+import os
 import re
+import sys
 from typing import Any
+
+URL_VARIABLE = "REPLAYFLOW_REDIS_URL"
 
 # Greedy up to the last @, since people leave an @ or a / in a password unescaped.
 _USERINFO = re.compile(r"(?i)\b((?:rediss?|unix|https?)://[^\s:/@]*:)\S*@")
@@ -12,6 +16,19 @@ _QUERY = re.compile(r"(?i)([?&]\w*password=)[^\s&]*")
 def redact(text: str) -> str:
     """`text` with the password of every URL in it starred out."""
     return _QUERY.sub(r"\1***", _BARE.sub(r"\1***@", _USERINFO.sub(r"\1***@", text)))
+
+
+def hide_from_process_list() -> None:
+    """Starts this command again with the password of `--redis URL` moved to its environment.
+
+    Every user of a machine can read a command line, but only its owner can read an environment.
+    """
+    words, url = list(sys.orig_argv), None
+    for index, word in enumerate(words):
+        if word.startswith("--redis=") or words[index - 1] == "--redis":
+            url, words[index] = word.removeprefix("--redis="), redact(word)
+    if url is not None and url != redact(url):
+        os.execve(sys.executable, words, {**os.environ, URL_VARIABLE: url})
 
 
 def redact_within(tree: Any) -> Any:

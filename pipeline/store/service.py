@@ -47,6 +47,8 @@ class Service:
 
     def keep(self) -> None:
         """Starts a keeper unless there is one."""
+        if self._hold.closed:
+            return
         with (self.folder / "keeper.lock").open("a") as lock:
             if not _try_lock(lock, fcntl.LOCK_EX):
                 return

@@ -6,15 +6,21 @@ from typing import Self
 from urllib.parse import quote
 
 from pipeline.errors import InputError
-from pipeline.store.connection import Store
+from pipeline.store.connection import WAIT_SECONDS, Store
 from pipeline.store.embedded import EmbeddedRedis
-from pipeline.store.passwords import redact
+from pipeline.store.passwords import URL_VARIABLE, redact
 
 Folder = str | os.PathLike[str]
 
 
 def home_folder(home: Folder | None) -> Path:
     return Path(home or os.environ.get("REPLAYFLOW_HOME") or ".replayflow").expanduser().resolve()
+
+
+def _full_url(given: str | None) -> str | None:
+    """`given` may be the environment's URL with its password starred out, as we print it."""
+    inherited = os.environ.get(URL_VARIABLE) or None
+    return inherited if not given or given == redact(inherited or "") else given
 
 
 class NoHomeError(InputError):
@@ -31,7 +37,7 @@ class Site:
         self, url: str | None = None, home: Folder | None = None, *, create: bool = False
     ) -> None:
         self.home = home_folder(home)
-        self.own_url = url or os.environ.get("REPLAYFLOW_REDIS_URL") or None
+        self.own_url = _full_url(url)
         self.embedded: EmbeddedRedis | None = None
         if self.own_url is not None:
             self.store = Store(self.own_url)
@@ -42,7 +48,7 @@ class Site:
             )
         self.embedded = EmbeddedRedis(self.folder("redis"))
         try:
-            self.store = Store(self.embedded.url)
+            self.store = Store.again(self.embedded.url, WAIT_SECONDS, self.embedded.revive)
         except BaseException:
             self.embedded.release()
             raise
