@@ -11,7 +11,7 @@ from pipeline.replay.layout import Layout
 from pipeline.runs.ownership import still_live
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, find, names
-from pipeline.runs.status import latest_event
+from pipeline.runs.status import latest_event, settled_standing
 from pipeline.store.connection import Store
 from pipeline.store.keys import NAMES
 from pipeline.store.site import Site
@@ -61,7 +61,7 @@ def delete(site: Site, name: str, confirm: Callable[[], None] = lambda: None) ->
     run = Run.open(store, name)
     doomed = [*run.members(), run]
     for each in reversed(doomed):
-        if not latest_event(each).ended:
+        if not settled_standing(each).event.ended:
             raise still_live(each)
     confirm()
     for each in doomed:

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
-from pipeline.errors import InputError, StoreError, SupersededError
+from pipeline.errors import InputError, SupersededError
 from pipeline.runs.holder import Holder
 from pipeline.runs.run import Run
-from pipeline.runs.status import standing
+from pipeline.runs.status import settled_standing
 from pipeline.runs.workers import LEASE_MS
 from pipeline.store.scripts import Script
 
@@ -27,7 +27,7 @@ _BEAT_SECONDS = 0.5
 
 def take_over(run: Run) -> Run:
     """The same run in a new term, which this process owns."""
-    event, term, _ = standing(run)
+    event, term, _ = settled_standing(run)
     if term and not event.ended:
         raise still_live(run)
     holder = Holder.this_process().model_dump_json()
@@ -74,7 +74,7 @@ class Heartbeat:
         while not self._leaving.wait(_BEAT_SECONDS):
             try:
                 self.beat()
-            except (StoreError, SupersededError) as error:
+            except Exception as error:
                 self.lost = error
-                self._run.store.wait_seconds = 0  # Nothing else need wait that long again.
+                self._run.store.stop_waiting()  # Nothing else need wait that long again.
                 return

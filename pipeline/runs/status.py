@@ -33,10 +33,12 @@ def standing(run: Run) -> Standing:
     reply = run.store.run(_STANDING, [run.keys.run, run.keys.latest])
     if reply is None or reply[0] != run.id.encode():
         raise SupersededError(f"The run {run.name!r} was deleted.")
-    _, term, latest, holder, lapsed = reply
+    _, term, latest, holder, lapsed, closed = reply
     event = Event.model_validate_json(latest) if latest else Event(run=run.name, state="starting")
-    if event.ended:
+    if closed:
         return Standing(event, term)
+    if event.ended:  # That was the last term's end. The new owner has yet to publish.
+        event = event.model_copy(update={"state": "starting", "result": None, "error": None})
     after = event.model_copy(update={"seq": event.seq + 1})
     if term == 0 and run.record.group is not None:
         # It has no owner of its own while it waits for its turn.
@@ -50,6 +52,14 @@ def standing(run: Run) -> Standing:
         f"{OWNER_LOST}: its process is gone or silent. Go on with `replayflow resume {run.name}`."
     )
     return Standing(concluded(after, "failed", error), term, in_doubt=not dead)
+
+
+def settled_standing(run: Run) -> Standing:
+    """For those who act on the answer: it gives a silent owner a moment to speak."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while (found := standing(run)).in_doubt and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return found
 
 
 def latest_event(run: Run) -> Event:
@@ -75,6 +85,7 @@ class Poller:
 
 def follow(run: Run, leave: threading.Event | None = None) -> Iterator[Event]:
     """The latest event at once, then each new one, up to the last or until `leave` is set."""
+    run.store.wait_seconds = run.config.recovery.redis_wait_seconds
     # Subscribing before reading leaves no gap. What then arrives twice is dropped by its `seq`.
     with closing(Subscription(run.store, run.name)) as subscription:
         poller, seq = Poller(run), -1

@@ -98,7 +98,9 @@ def live_workers(run: Run) -> list[Worker]:
 
 
 def count_restart(run: Run, post: Post) -> None:
-    run.write("HINCRBY", run.keys.restarts, str(post), 1)
+    # Not HINCRBY, which would count twice if its reply were lost. A post has one supervisor.
+    so_far = int(run.store.call("HGET", run.keys.restarts, str(post)) or 0)
+    run.write("HSET", run.keys.restarts, str(post), so_far + 1)
 
 
 def log(run: Run, source: object, lines: Iterable[str]) -> None:
