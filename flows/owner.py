@@ -19,8 +19,9 @@ from pipeline.config import Config
 from pipeline.launch.owners import READY, Commission, own_without_prefect
 from pipeline.launch.prefect_server import EmbeddedPrefect
 from pipeline.launch.tenure import explain
+from pipeline.runs.ownership import Heartbeat
 from pipeline.runs.run import Run
-from pipeline.store.passwords import redact, redact_within
+from pipeline.store.passwords import redact_within
 from pipeline.store.site import Site
 
 _BOOKKEEPING_SECONDS = 20
@@ -41,13 +42,15 @@ def main() -> None:
             server = (
                 None if run.record.local else stack.enter_context(embedded_unless_configured(site))
             )
+            # The lease names the process that started this one, which may leave once it hears.
+            Heartbeat(run).beat()
             _say(words, READY)
             if run.record.local or run.record.members:
                 own_without_prefect(site, run)
             else:
                 _run_flow(stack.enter_context(staged(site, run)), server)
     except Exception as error:
-        _say(words, redact(explain(error)).encode(errors="replace")[-30_000:])
+        _say(words, explain(error).encode(errors="replace")[-30_000:])
 
 
 def _run_flow(stage: Stage, server: EmbeddedPrefect | None) -> None:

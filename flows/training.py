@@ -28,7 +28,6 @@ from pipeline.runs.workers import Post, live_workers
 from pipeline.store.passwords import redact
 
 _CANCEL_POLL_SECONDS = 2
-_SUBFLOW_WAIT_SECONDS = 120
 _BOOKKEEPING_SECONDS = 10
 
 
@@ -92,21 +91,21 @@ def _start_roles(stage: Stage) -> list[threading.Thread]:
 
 def _fill_here(run: Run, supervisor: Supervisor) -> None:
     """Only the supervisor knows how its role fared: a subflow also raises when Prefect is away."""
-    post, deadline = supervisor.post, time.monotonic() + _SUBFLOW_WAIT_SECONDS
-    while not supervisor.settled.is_set():
-        try:
-            if post.role == "collector":
-                collector_flow(run.name, post.number)
-            elif post.role == "learner":
-                learner_flow(run.name)
-            else:
-                keep_filled(supervisor)
-        except BaseException as error:
-            if supervisor.settled.wait(1):
-                return
-            if time.monotonic() > deadline or supervisor.dismissed.is_set():
-                supervisor.settled.set()
-                _fail(run, error)
+    with suppress(BaseException):
+        if supervisor.post.role == "collector":
+            collector_flow(run.name, supervisor.post.number)
+        elif supervisor.post.role == "learner":
+            learner_flow(run.name)
+    if supervisor.settled.is_set():
+        return
+    # The evaluator has no subflow, and another role's may not have started. A task needs no server.
+    try:
+        keep_filled(supervisor)
+    except BaseException as error:
+        if not supervisor.settled.is_set():
+            _fail(run, error)
+    finally:
+        supervisor.settled.set()
 
 
 def _fail_on_error(run: Run, work: Callable[[], None]) -> None:
@@ -126,9 +125,18 @@ def _wait_for_roles(stage: Stage) -> None:
     for supervisor in stage.supervisors.values():
         while not supervisor.settled.wait(0.1):
             stage.tenure.check()
+            _store_errors(stage)
+    _store_errors(stage)
     deadline = time.monotonic() + stage.run.config.recovery.hang_seconds
     while live_workers(stage.run) and time.monotonic() < deadline:
         time.sleep(0.1)
+
+
+def _store_errors(stage: Stage) -> None:
+    """Redis may have refused a supervisor's error. The other roles would then wait for ever."""
+    for supervisor in stage.supervisors.values():
+        if supervisor.error is not None and stage.run.get("error") == [None]:
+            stage.run.fail(supervisor.error)
 
 
 def _wind_down(stage: Stage, error: BaseException) -> None:

@@ -32,7 +32,7 @@ class Seat:
     """A role at its post. A thread tells Redis that it lives, and what it waits for."""
 
     def __init__(self, run: Run, post: Post, watchdog: Watchdog = nullcontext) -> None:
-        self._activity = Activity.WORKED
+        self.post, self._activity = post, Activity.WORKED
         with ExitStack() as stack:
             if post.role == "learner":
                 run = workers.claim_learner(run, workers.LEASE_MS / 1000 + 1)
@@ -63,9 +63,9 @@ class Seat:
             yield
         finally:
             leaving.set()
-            if self._activity is Activity.DONE:
-                thread.join()
-                workers.leave(run, post, Holder.this_process().pid)
+        thread.join()
+        with suppress(StoreError, SupersededError):  # The entry then lapses by itself.
+            workers.leave(run, post, Holder.this_process().pid)
 
 
 def _assemble(run: Run, post: Post, watchdog: Watchdog, stack: ExitStack) -> Role:
@@ -77,7 +77,8 @@ def _assemble(run: Run, post: Post, watchdog: Watchdog, stack: ExitStack) -> Rol
     step_seconds = math.inf if record.local else _STEP_SECONDS
     if post.role == "learner":
         model = Model(config, record.spaces, config.learn.device)
-        return Learner(run, table, model, not record.local, step_seconds)
+        learner = Learner(run, table, model, not record.local, step_seconds)
+        return stack.enter_context(closing(learner))
     model = Model(config, record.spaces)
     if post.role == "evaluator":
         player = stack.enter_context(closing(Player(record, config.eval.episodes, watchdog)))

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import torch
 
 from pipeline.launch.assembling import Seat
-from pipeline.launch.tenure import Tenure
+from pipeline.launch.tenure import Tenure, explain
 from pipeline.roles.role import Activity
 from pipeline.runs.workers import Post
 
@@ -26,6 +26,15 @@ def drive(tenure: Tenure) -> None:
         while seats:
             tenure.check()
             for seat in list(seats):
-                if seat.step() is Activity.DONE:
+                if _is_done(seat, tenure):
                     seat.close()
                     seats.remove(seat)
+
+
+def _is_done(seat: Seat, tenure: Tenure) -> bool:
+    """A role's error halts the run, so the learner still writes its last checkpoint."""
+    try:
+        return seat.step() is Activity.DONE
+    except (Exception, SystemExit) as error:
+        tenure.run.fail(f"{seat.post}: {explain(error)}")
+        return True

@@ -17,7 +17,6 @@ from pipeline.launch.tenure import Tenure, explain
 from pipeline.runs.group import conduct
 from pipeline.runs.ownership import take_over
 from pipeline.runs.run import Run
-from pipeline.store.passwords import redact
 from pipeline.store.site import Site
 
 # Named, not imported: only that process loads Prefect.
@@ -101,7 +100,7 @@ class OwnerThread:
         try:
             self._own()
         except BaseException as error:
-            self._last_words = redact(explain(error))
+            self._last_words = explain(error)
 
 
 def start_owner(site: Site, run: Run, detached: bool = False) -> OwnerProcess | OwnerThread:

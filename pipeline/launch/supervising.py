@@ -14,6 +14,7 @@ from pipeline.runs import workers
 from pipeline.runs.run import Run
 from pipeline.runs.status import Poller
 from pipeline.runs.workers import Post
+from pipeline.store.passwords import redact
 
 _HEALTHY_SECONDS = 60
 _LONGEST_BACK_OFF_SECONDS = 10
@@ -149,7 +150,7 @@ class Supervisor:
             cause = f"Its process was killed by signal {-status} ({signal.strsignal(-status)})."
         else:
             cause = f"Its process exited with status {status}."
-        return "\n".join([cause, *child.last_lines])
+        return redact("\n".join([cause, *child.last_lines]))
 
     def _give_up(self, error: str) -> None:
         self.error = error

@@ -11,6 +11,7 @@ from pipeline.replay.table import Table
 from pipeline.runs import reporting
 from pipeline.runs.ownership import Heartbeat
 from pipeline.runs.run import Run
+from pipeline.store.passwords import redact
 
 # The learner publishes more often than this. The owner fills the gaps that it leaves.
 _EVENT_GAP_SECONDS = 0.7
@@ -19,8 +20,8 @@ _EVENT_GAP_SECONDS = 0.7
 def explain(error: BaseException) -> str:
     """Our own errors speak for themselves. Any other needs its traceback."""
     if isinstance(error, InputError | StoreError | SupersededError):
-        return str(error)
-    return "".join(traceback.format_exception(error)).rstrip()
+        return redact(str(error))
+    return redact("".join(traceback.format_exception(error)).rstrip())
 
 
 class Tenure:

@@ -81,6 +81,10 @@ class Learner:
         self._keep_time()
         return Activity.WORKED
 
+    def close(self) -> None:
+        """Writes the last priorities back."""
+        self._batches.close()
+
     def _update(self) -> None:
         replay = self._config.replay
         batch = next(self._batches)
@@ -100,7 +104,7 @@ class Learner:
         return self.steps >= earned or earned == math.inf
 
     def _finish(self, ending: Ending | None) -> Activity:
-        self._batches.close()
+        self.close()
         self._checkpoint()
         self._announce()
         if ending is not None:
