@@ -1,0 +1,97 @@
+"""Trains ten times the usual length, and records each process's memory and the home's size.
+
+    python -m benchmarks.soak
+
+It prints the peak of each in every fifth of the run. The replay is full after the first tenth.
+"""
+
+import argparse
+import json
+import tempfile
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.faults.home import Home, require, set_flags, words_of
+
+_PARTS = 5
+_SAMPLE_SECONDS = 2
+_MEGABYTE = 1e6
+
+# Many instances and few updates for each row, so that a million steps take minutes.
+_SETTINGS = {"collect.num_envs": 64, "collect.block_rows": 256, "learn.samples_per_insert": 2}
+
+_PROGRAMS = {
+    "keeper.py": "keepers",
+    "redis-server": "Redis",
+    "valkey-server": "Redis",
+    "prefect server": "Prefect's server",
+    "flows.owner": "owner",
+    "forkserver": "fork server",
+}
+
+
+def memory_bytes(home: Home, roles: dict[int, str]) -> dict[str, int]:
+    """Resident memory by kind of process, less the child that rewrites the append-only file."""
+    sizes: dict[str, int] = defaultdict(int)
+    for process in home.processes():
+        with suppress(psutil.Error):
+            words = words_of(process)
+            kind = next((kind for key, kind in _PROGRAMS.items() if key in words), "command")
+            if words and "aof-rewrite" not in words:
+                sizes[roles.get(process.pid, kind)] += process.memory_info().rss
+    return sizes
+
+
+def folder_bytes(folder: Path) -> int:
+    total = 0
+    for file in folder.rglob("*"):
+        with suppress(FileNotFoundError):
+            total += file.lstat().st_size
+    return total
+
+
+def soak(home: Home, steps: int) -> tuple[dict[str, list[float]], dict]:
+    """The peaks in megabytes, and the run's last event."""
+    peaks: dict[str, list[float]] = defaultdict(lambda: [0.0] * _PARTS)
+    roles: dict[int, str] = {}
+    due = 0.0
+    flags = ("--run", "soak", "--steps", steps, *set_flags(_SETTINGS))
+    with home.start("train", "CartPole-v1", *flags) as command:
+        for event in map(json.loads, command.stdout):
+            if event["state"] != "running" or event["time"] < due or not event["learner_steps"]:
+                continue
+            due = event["time"] + _SAMPLE_SECONDS
+            if not roles:
+                [status] = home.ask("status", "soak")
+                roles = {worker["pid"]: worker["name"] for worker in status["workers"]}
+            sizes = memory_bytes(home, roles)
+            for part in ("redis", "prefect", "runs"):
+                sizes[f"home/{part}"] = folder_bytes(home.folder / part)
+            fifth = min(int(event["progress"] * _PARTS), _PARTS - 1)
+            for kind, size in sizes.items():
+                peaks[kind][fifth] = max(peaks[kind][fifth], size / _MEGABYTE)
+    require(event["state"] == "finished", f"The run {event['state']}: {event['error']}")
+    return peaks, event
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Records memory and disk over a long run.")
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    with tempfile.TemporaryDirectory(prefix="soak-") as folder:
+        home = Home(Path(folder))
+        try:
+            peaks, last = soak(home, parser.parse_args().steps)
+        finally:
+            home.kill_all()
+    print(json.dumps(last["result"]))
+    print("| Peak MB |", " | ".join(f"to {100 * (n + 1) // _PARTS}%" for n in range(_PARTS)), "|")
+    print("|---" * (_PARTS + 1) + "|")
+    for kind, sizes in sorted(peaks.items()):
+        print(f"| {kind} |", " | ".join(f"{size:.1f}" for size in sizes), "|")
+
+
+if __name__ == "__main__":
+    main()
