@@ -19,8 +19,6 @@ from pipeline.errors import InputError
 
 Rows = Mapping[str, NDArray[Any]]
 
-_PRIORITY_ROWS = 256
-
 
 class Model(nn.Module):
     """Every process builds the same initial weights from the run's seed."""
@@ -28,6 +26,7 @@ class Model(nn.Module):
     def __init__(self, config: Config, spaces: Spaces, device: str = "cpu") -> None:
         super().__init__()
         self.spaces, self._device = spaces, choose_device(device)
+        self._batch_size = config.learn.batch_size
         self.preprocess = Preprocessor(spaces, config.env.normalize_obs)
         self.scale = ActionScale(spaces.actions)
         example = {name: _tensor(values) for name, values in example_inputs(spaces, 2).items()}
@@ -62,11 +61,12 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def priorities(self, rows: Rows) -> NDArray[np.float32]:
+        """A batch at a time, which bounds the memory that a block of images takes."""
         parts = [
             self.agent.priorities(
-                self._transitions({k: v[first : first + _PRIORITY_ROWS] for k, v in rows.items()})
+                self._transitions({k: v[first : first + self._batch_size] for k, v in rows.items()})
             )
-            for first in range(0, len(rows["reward"]), _PRIORITY_ROWS)
+            for first in range(0, len(rows["reward"]), self._batch_size)
         ]
         return _checked_priorities(torch.cat(parts), len(rows["reward"]))
 

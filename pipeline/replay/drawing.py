@@ -22,6 +22,8 @@ class Drawer:
         self._envelopes = np.zeros(len(layout.shards))
         self.size = 0
         """Rows in the replay at the last draw."""
+        self.chunk_rows = 0.0
+        """How many rows the chunks last drawn held, on average."""
 
     def draw(self, count: int, depth: int) -> Picked | None:
         """`count` independent chunks with `depth` rows from each. None if the replay is empty.
@@ -83,6 +85,7 @@ class Drawer:
         chunks = Chunks(self._store, self._layout, shard, list(numbers))
         cumulative = chunks.masses.cumsum(axis=1, dtype=np.float64)
         drawn = drawn[cumulative[drawn, -1] > 0]
+        self.chunk_rows = np.count_nonzero(chunks.masses) / len(numbers)
         return chunks.pick(drawn[:, None], _slots(cumulative[drawn], depth, self._rng))
 
 

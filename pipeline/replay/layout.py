@@ -138,9 +138,11 @@ class Layout:
 
     def _check_servers(self, store: Store, memory: Mapping[str, Mapping[str, Any]]) -> None:
         each = self.codec.record.itemsize + _OVERHEAD_BYTES_PER_ROW
-        frame_bytes = max(
-            (self.fields[name].nbytes // self.codec.record[name].shape[0] for name in self.frames),
-            default=0,
+        # Each field brings one new frame a row, unless it is another field one step later.
+        frame_bytes = sum(
+            self.fields[name].nbytes // self.codec.record[name].shape[0]
+            for name in self.frames
+            if name.removeprefix("next_") not in self.frames.keys() - {name}
         )
         for server, count in Counter(store.primary_of(s.state) for s in self.shards).items():
             about = memory[server]

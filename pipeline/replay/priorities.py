@@ -38,8 +38,8 @@ def to_priorities(masses: NDArray[np.float32], alpha: float) -> NDArray[np.float
 
 def importance_weights(masses: NDArray[np.float32], beta: float) -> NDArray[np.float32]:
     """(mass / the batch's smallest mass)^-beta, so that the largest weight is 1."""
-    if not 0 <= beta <= 1:
-        raise InputError(f"beta must be from 0 to 1; got {beta}.")
+    if not (isinstance(beta, int | float | np.number) and 0 <= float(beta) <= 1):
+        raise InputError(f"beta must be from 0 to 1; got {beta!r}.")
     return np.asarray((np.float64(masses.min()) / masses) ** beta, np.float32)
 
 

@@ -3,7 +3,8 @@
 import os
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,9 +26,8 @@ class Replay:
     """
 
     def __init__(self, site: Site, table: Table) -> None:
-        self._opened, self._pid = table, os.getpid()
-        self._streams: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
-        self._closer = weakref.finalize(self, _close, site, table, self._streams, os.getpid())
+        self._client = _Client(site, table)
+        self._closer = weakref.finalize(self, self._client.close)
 
     @classmethod
     def create(
@@ -104,9 +104,9 @@ class Replay:
         each batch, to anneal it.
         """
         current_beta = beta if callable(beta) else lambda: beta
-        batches = self._hold(self._table.stream(batch_size, current_beta, timeout, look_ahead))
-        self._streams.add(batches)
-        return batches
+        return _Stream(
+            self, lambda table: table.stream(batch_size, current_beta, timeout, look_ahead)
+        )
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
         """Sets priorities. The last value for a key wins; one for an evicted row is dropped.
@@ -128,27 +128,59 @@ class Replay:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process that is sent this object opens the replay for itself."""
+        site = self._client.site
+        return partial(self.open, url=site.own_url, home=site.home), (self._table.layout.name,)
+
     @property
     def _table(self) -> Table:
-        if not self._closer.alive:
-            raise InputError(f"The replay {self._opened.layout.name!r} is closed.")
+        return self._client.table()
+
+
+class _Client:
+    """The connection behind a `Replay`, and this process's table on it."""
+
+    def __init__(self, site: Site, table: Table) -> None:
+        self.site, self._table = site, table
+        self._opener = self._pid = os.getpid()
+        self._closed = False
+
+    def table(self) -> Table:
+        if self._closed:
+            raise InputError(f"The replay {self._table.layout.name!r} is closed.")
         if self._pid != os.getpid():
             # A forked copy would draw its parent's batches, and send its waiting updates again.
-            self._opened, self._pid = Table(self._opened.store, self._opened.layout), os.getpid()
-        return self._opened
+            self._table.write_back.forget()
+            self._table, self._pid = Table(self._table.store, self._table.layout), os.getpid()
+        return self._table
 
-    def _hold(self, batches: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
-        """Keeps this object, and so the connection, alive for as long as its stream is."""
-        yield from batches
+    def close(self) -> None:
+        table, self._closed = self.table(), True
+        with self.site if self._opener == self._pid else nullcontext(), suppress(SupersededError):
+            table.close()
 
 
-def _close(
-    site: Site, table: Table, streams: "weakref.WeakSet[Generator[Batch, None, None]]", pid: int
-) -> None:
-    if pid != os.getpid():
-        return  # A forked copy: the connection's owner closes it.
-    with site, suppress(SupersededError):
-        for stream in list(streams):
-            if not stream.gi_running:  # type: ignore[attr-defined]
-                stream.close()
-        table.close()
+class _Stream(Iterator[Batch]):
+    """Unlike a generator, it goes on after an error, and in a forked process."""
+
+    def __init__(
+        self, replay: Replay, begin: Callable[[Table], Generator[Batch, None, None]]
+    ) -> None:
+        self._replay, self._begin = replay, begin
+        self._table = replay._table
+        self._batches = begin(self._table)
+
+    def __next__(self) -> Batch:
+        table = self._replay._table
+        if table is not self._table:
+            self._table, self._batches = table, self._begin(table)
+        try:
+            return next(self._batches)
+        except BaseException:
+            self._batches = self._begin(table)
+            raise
+
+    def close(self) -> None:
+        """Sends the updates that wait, and ends the stream's threads."""
+        self._batches.close()

@@ -22,7 +22,7 @@ class WriteBack:
     def __init__(self, store: Store, layout: Layout) -> None:
         self._store, self._layout = store, layout
         self._pending: list[tuple[NDArray[np.int64], NDArray[np.float32]]] = []
-        self._sending = threading.Lock()
+        self._lock, self._sending = threading.RLock(), False
         self._fence = 0
 
     def __len__(self) -> int:
@@ -49,19 +49,33 @@ class WriteBack:
             raise InputError("keys: one of them is not a key of this replay.")
         self._pending.append((own, to_masses(priorities, self._layout.alpha, len(own))))
 
+    def forget(self) -> None:
+        """Drops what a forked process has inherited: its parent sends those updates."""
+        self._pending, self._lock, self._sending = [], threading.RLock(), False
+
     def flush(self) -> None:
-        with self._sending:
-            batches = self._pending[:]
-            if not batches:
+        with self._lock:
+            # A signal handler, or an abandoned stream that is collected, can flush inside a flush.
+            if self._sending:
                 return
-            # Reversed, since np.unique keeps the first of equal keys.
-            newest_first = np.concatenate([keys for keys, _ in batches])[::-1]
-            keys, newest = np.unique(newest_first, return_index=True)
-            masses = np.concatenate([masses for _, masses in batches])[::-1][newest]
-            for shard in range(len(self._layout.shards)):
-                own = keys >> SHARD_SHIFT == shard
-                self._send(shard, keys[own], masses[own])
-            del self._pending[: len(batches)]
+            self._sending = True
+            try:
+                self._send_pending()
+            finally:
+                self._sending = False
+
+    def _send_pending(self) -> None:
+        batches = self._pending[:]
+        if not batches:
+            return
+        # Reversed, since np.unique keeps the first of equal keys.
+        newest_first = np.concatenate([keys for keys, _ in batches])[::-1]
+        keys, newest = np.unique(newest_first, return_index=True)
+        masses = np.concatenate([masses for _, masses in batches])[::-1][newest]
+        for shard in range(len(self._layout.shards)):
+            own = keys >> SHARD_SHIFT == shard
+            self._send(shard, keys[own], masses[own])
+        del self._pending[: len(batches)]
 
     def _send(self, shard: int, keys: NDArray[np.int64], masses: NDArray[np.float32]) -> None:
         names = self._layout.shards[shard]
