@@ -50,7 +50,8 @@ class Trial:
         self._launch("train", env, *flags)
 
     def is_training(self) -> bool:
-        return self._command.poll() is None and self._events[-1]["progress"] < 1
+        """With a margin, since events lag and a run that has ended is no target."""
+        return self._command.poll() is None and self._events[-1]["progress"] < 0.95
 
     def signal_role(self, role: str, number: signal.Signals) -> bool:
         posts = sorted(item for item in self._workers().items() if item[0].startswith(role))

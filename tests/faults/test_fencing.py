@@ -1,0 +1,105 @@
+"""One owner and one learner at a time, whoever wakes up."""
+
+import os
+import threading
+
+import pytest
+
+from pipeline.agents.model import Model
+from pipeline.errors import InputError, SupersededError
+from pipeline.launch.assembling import Seat
+from pipeline.replay.table import Table
+from pipeline.roles.learner import Learner
+from pipeline.roles.role import Activity
+from pipeline.runs import checkpoints, workers
+from pipeline.runs.checkpoints import Checkpoint, Weights
+from pipeline.runs.ownership import Heartbeat, take_over
+from pipeline.runs.run import Run
+from pipeline.runs.status import latest_event
+from pipeline.runs.workers import Post
+from tests.faults.looking import same_arrays, stored_rows
+
+
+def test_a_frozen_learner_that_wakes_can_overwrite_nothing(new_run, store, name):
+    run = new_run(settings={"learn.checkpoint_seconds": 1e-6})
+    collector = Seat(run, Post("collector"))
+    while collector.step() is Activity.WORKED:
+        pass
+    collector.close()
+
+    def start_learner():
+        claimed, table = workers.claim_learner(run), Table.open(store, name)
+        learner = Learner(claimed, table, Model(run.config, run.record.spaces))
+        return claimed, learner
+
+    frozen_run, frozen = start_learner()
+    frozen_table = Table.open(store, name)
+    frozen_table.write_back.claim(frozen_run.fence)
+    keys = frozen_table.sample(32, 0.4, None).keys
+    store.call("HDEL", run.keys.workers, "learner")  # As when its lease runs out.
+    _, successor = start_learner()
+    assert successor.step() is Activity.WORKED
+
+    def state():
+        stored = checkpoints.published_weights(run), checkpoints.load_checkpoint(run)
+        return *stored, run.signals()
+
+    before, rows = state(), stored_rows(store, name)
+    stale = Weights(frozen_run.fence, 10**6, b"stale")
+    for wake in (
+        frozen.step,
+        lambda: checkpoints.publish_weights(frozen_run, stale),
+        lambda: checkpoints.save_checkpoint(frozen_run, Checkpoint(stale, b"stale")),
+        lambda: frozen_table.update_priorities(keys, [1e6] * len(keys)),
+        lambda: workers.beat(frozen_run, Post("learner")),
+    ):
+        with pytest.raises(SupersededError):
+            wake()
+    assert state() == before
+    assert same_arrays(stored_rows(store, name), rows)
+
+
+def test_a_second_learner_is_refused_while_the_first_holds_its_lease(new_run, monkeypatch):
+    run = new_run()
+    with monkeypatch.context() as another_process:
+        another_process.setattr(os, "getpid", os.getppid)
+        workers.claim_learner(run)
+    with pytest.raises(InputError, match="already has a live learner"):
+        workers.claim_learner(run)
+
+
+def test_a_lost_owner_that_wakes_can_write_nothing(new_run):
+    old = new_run()
+    old.set(owner_until_ms=0)
+    assert latest_event(old).state == "failed"
+    take_over(old)
+    for wake in (old.stop, Heartbeat(old).beat, lambda: workers.claim_learner(old)):
+        with pytest.raises(SupersededError):
+            wake()
+
+
+def test_an_owner_that_was_only_cut_off_keeps_its_run(new_run):
+    run = new_run()
+    run.set(owner_until_ms=0)  # As every lease is when Redis comes back.
+    renewal = threading.Timer(0.2, Heartbeat(run).beat)
+    renewal.start()
+    with pytest.raises(InputError, match="still running"):
+        take_over(run)
+    renewal.join()
+
+
+def test_a_run_is_live_from_its_take_over_and_not_only_from_its_first_event(trainer, store, name):
+    trainer().train()
+    take_over(Run.open(store, name))
+    assert latest_event(Run.open(store, name)).state == "starting"
+    with pytest.raises(InputError, match="still running"):
+        take_over(Run.open(store, name))
+
+
+def test_a_restart_is_counted_once_though_the_reply_is_lost(new_run, monkeypatch):
+    run = new_run()
+    send = run.store.run
+    monkeypatch.setattr(run.store, "run", lambda *call: (send(*call), send(*call))[1])
+    workers.count_restart(run, Post("learner"))
+    workers.beat(run, Post("learner"))
+    assert [worker.restarts for worker in workers.live_workers(run)] == [1]

@@ -1,0 +1,92 @@
+"""Prefect's server goes away for good, and training goes on."""
+
+import json
+import os
+import signal
+import socket
+import threading
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import pytest
+
+from pipeline.runs.run import Run
+from pipeline.runs.workers import live_workers
+from tests.commands import QUICK_FLAGS, read_until
+from tests.faults.looking import start_learning
+from tests.servers import wait_for
+
+
+class Relay:
+    """Stands in front of the Prefect server that all tests share, so that one test can lose it."""
+
+    def __init__(self, port):
+        self.last_request = None
+        """The relay closes as soon as it sees these bytes."""
+        self._sockets = [socket.create_server(("127.0.0.1", 0))]
+        self.port = self._sockets[0].getsockname()[1]
+        threading.Thread(target=self._accept, args=[port], daemon=True).start()
+
+    def close(self):
+        for each in self._sockets:
+            with suppress(OSError), each:
+                each.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self, port):
+        with suppress(OSError):
+            while True:
+                pair = self._sockets[0].accept()[0], socket.create_connection(("127.0.0.1", port))
+                self._sockets += pair
+                for ends in (pair, pair[::-1]):
+                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
+
+    def _copy(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                if self.last_request and self.last_request in data:
+                    self.close()
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+
+@pytest.fixture
+def relay(prefect_environment):
+    relay = Relay(urlsplit(prefect_environment["PREFECT_API_URL"]).port)
+    yield relay
+    relay.close()
+
+
+@pytest.fixture
+def cli(commands, prefect_environment, relay, url):
+    api = {"PREFECT_API_URL": f"http://127.0.0.1:{relay.port}/api"}
+    return commands(REPLAYFLOW_REDIS_URL=url, **prefect_environment | api)
+
+
+def test_roles_start_though_prefect_goes_away_before_their_subflows(cli, relay, name):
+    relay.last_request = f"{name}-".encode()  # Only a subflow has such a name.
+    cli.environment["PREFECT_CLIENT_MAX_RETRIES"] = "0"  # Or its client would try for a minute.
+    *_, last = cli.json("train", "CartPole-v1", "--run", name, "--steps", 1000, *QUICK_FLAGS)
+    assert last["state"] == "finished"
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", relay.port))
+
+
+def test_a_run_restarts_a_role_and_ends_cleanly_without_prefect(cli, relay, store, name):
+    process, _ = start_learning(cli, name)
+    run = Run.open(store, name)
+
+    def learner():
+        return next((worker for worker in live_workers(run) if worker.role == "learner"), None)
+
+    first = learner()
+    relay.close()
+    os.kill(first.pid, signal.SIGKILL)
+    wait_for(learner)
+    [status] = cli.json("status", name)
+    assert [w["restarts"] for w in status["workers"] if w["role"] == "learner"] == [1]
+    read_until(process, lambda event: event["env_steps"] > status["env_steps"] + 2000)
+
+    run.end("time")
+    last = json.loads(process.communicate()[0].splitlines()[-1])
+    assert (process.returncode, last["state"]) == (0, "finished")
+    wait_for(lambda: not cli.processes())

@@ -1,0 +1,76 @@
+"""Simulators that raise, exit, hang or give NaN."""
+
+from contextlib import closing, suppress
+
+import numpy as np
+import pytest
+
+from pipeline.errors import RunFailedError
+from pipeline.launch.children import ForkServer
+from pipeline.launch.supervising import RoleCrashedError, Supervisor
+from pipeline.launch.tenure import Tenure
+from pipeline.runs.workers import Post
+from tests.commands import QUICK_FLAGS
+from tests.faults.looking import FAULTY, checkpoint_steps, checkpoint_tensors, stored_rows
+
+
+@pytest.fixture(scope="module")
+def forks():
+    with closing(ForkServer()) as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("raise", ["in go_wrong", "RuntimeError: the gearbox jammed"]),
+        ("exit", ["in go_wrong", "SystemExit: 3"]),
+        ("die", ["exited with status 3", "the gearbox jammed"]),
+        ("hang", ["in go_wrong", "collect.step_timeout_seconds (2)"]),
+    ],
+)
+def test_p4_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
+    new_run, forks, fault, words
+):
+    settings = {
+        "env.kwargs.fault": fault,
+        "learn.samples_per_insert": "off",
+        "collect.step_timeout_seconds": 2 if fault == "hang" else 60,
+        "recovery.max_restarts": 1,
+    }
+    run = new_run(FAULTY, settings)
+    supervisor = Supervisor(run, Post("collector"), forks)
+    with Tenure(run) as tenure:
+        while not supervisor.settled.is_set():
+            with suppress(RoleCrashedError):
+                supervisor.attempt()
+    assert tenure.last_event.state == "failed"
+    assert run.store.fields(run.keys.restarts) == {"collector-0": b"1"}
+    for expected in ("collector-0 failed 2 times", *words):
+        assert expected in tenure.last_event.error
+
+
+def test_p4_prefect_does_the_restarts_and_the_command_shows_the_traceback(cli, store, name):
+    settings = ("--set", "env.kwargs.fault=raise", "--set", "recovery.max_restarts=2")
+    done = cli("train", FAULTY, "--run", name, "--collectors", 1, *QUICK_FLAGS, *settings, status=1)
+    assert "collector-0 failed 3 times" in done.err
+    assert "in go_wrong" in done.err
+    assert checkpoint_steps(store, name) > 0
+    assert not cli.processes()
+
+
+@pytest.mark.parametrize("fault", ["raise", "exit"])
+def test_p4_a_local_run_fails_at_once_and_keeps_its_updates(trainer, store, name, fault):
+    with pytest.raises(RunFailedError, match="in go_wrong") as raised:
+        trainer(FAULTY, {"env.kwargs.fault": fault}).train()
+    [result] = raised.value.results
+    assert checkpoint_steps(store, name) == result.learner_steps > 0
+
+
+@pytest.mark.parametrize("field", ["obs", "reward"])
+def test_p8_nan_fails_the_run_and_reaches_neither_rows_nor_checkpoint(trainer, store, name, field):
+    with pytest.raises(RunFailedError, match=rf"{field}.* is NaN in instance 0"):
+        trainer(FAULTY, {"env.kwargs.fault": f"nan {field}"}).train()
+    assert checkpoint_steps(store, name) > 0
+    for key, values in (stored_rows(store, name) | checkpoint_tensors(store, name)).items():
+        assert np.isfinite(values).all(), key

@@ -1,0 +1,65 @@
+"""The embedded servers: who can reach them, and how long they live."""
+
+import stat
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+import psutil
+import pytest
+
+from pipeline.store.site import Site
+
+
+def server_of(site):
+    return psutil.Process(site.store.call("INFO", "server")["process_id"])
+
+
+def open_to_others(path):
+    return bool(stat.S_IMODE(path.stat().st_mode) & 0o077)
+
+
+@pytest.mark.parametrize("depth", [0, 8], ids=["shallow", "deep"])
+def test_redis_is_private_and_keeps_its_data_in_a_home_of_any_depth(tmp_path, depth):
+    home = tmp_path.joinpath(*["a folder of results, café"] * depth, "home")
+    with Site(home=home, create=True) as site:
+        site.store.call("SET", "replayflow:kept", "yes")
+        assert server_of(site).net_connections("inet") == []
+        socket = site.embedded.socket
+        for path in (socket, socket.parent, home / "redis", home / "redis" / "password"):
+            assert not open_to_others(path), path
+    with Site(home=home) as site:
+        assert site.store.call("GET", "replayflow:kept") == b"yes"
+
+
+def test_prefect_listens_on_loopback_and_wants_its_password(prefect_environment):
+    api = prefect_environment["PREFECT_API_URL"]
+    user, password = prefect_environment["PREFECT_API_AUTH_STRING"].split(":")
+    for login, status in ((None, 401), ((user, "wrong"), 401), ((user, password), 200)):
+        reply = httpx.post(f"{api}/flow_runs/count", auth=login, timeout=60, trust_env=False)
+        assert reply.status_code == status
+    listening = [each.laddr for each in psutil.net_connections() if each.status == "LISTEN"]
+    assert {each.ip for each in listening if each.port == urlsplit(api).port} == {"127.0.0.1"}
+    folder = Path(prefect_environment["PREFECT_HOME"]).parent / ".replayflow" / "prefect"
+    assert not open_to_others(folder)
+    assert not open_to_others(folder / "login")
+
+
+def test_commands_share_one_redis_and_the_last_stops_it(tmp_path):
+    with Site(home=tmp_path, create=True) as first:
+        server = server_of(first)
+        second = Site(home=tmp_path)
+    with second:
+        assert server_of(second) == server
+    assert not server.is_running()
+
+
+@pytest.mark.parametrize("with_keeper", [False, True])
+def test_a_killed_redis_comes_back_with_what_it_acknowledged(tmp_path, with_keeper):
+    with Site(home=tmp_path, create=True) as site:
+        server = server_of(site)
+        site.store.call("SET", "replayflow:kept", "yes")
+        for process in [server.parent()] * with_keeper + [server]:
+            process.kill()
+        assert site.store.call("GET", "replayflow:kept") == b"yes"
+        assert server_of(site) != server

@@ -1,0 +1,56 @@
+"""Every format up to the present one opens, and a newer one is refused."""
+
+import json
+
+import pytest
+
+from pipeline.errors import InputError
+from pipeline.roles.policy import evaluate
+from pipeline.runs.catalog import delete
+from pipeline.runs.run import Run
+from pipeline.store.keys import FORMAT, RunKeys
+from pipeline.store.site import Site
+from replayflow import Job, Trainer, load_policy
+from tests.faults.looking import stored_rows
+from tests.store import snapshots
+from tests.store.snapshots import NAME
+
+
+@pytest.fixture
+def site(own_redis, tmp_path):
+    with Site(own_redis().url, tmp_path) as site:
+        yield site
+
+
+def restore(site, format):
+    snapshot = json.loads(snapshots.fixture(format).read_text())
+    snapshots.load(site.store, snapshot["keys"])
+    return snapshot["expected"]
+
+
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_a_stored_run_opens_evaluates_and_resumes(site, format):
+    expected, place = restore(site, format), {"url": site.own_url, "home": site.home}
+    [stored] = Job.attach(NAME, **place).result()
+    assert stored.model_dump().items() >= expected["result"].items()
+    sums = {key: rows.sum(dtype=float) for key, rows in stored_rows(site.store, NAME).items()}
+    assert sums == pytest.approx(expected["sums"])
+    actions = load_policy(NAME, "last", **place).act(snapshots.OBSERVATIONS).tolist()
+    assert actions == expected["actions"]
+    assert len(set(actions)) == 2
+    assert evaluate(Run.open(site.store, NAME), "best", episodes=3, seed=0).episodes == 3
+
+    [resumed] = Trainer.resume(NAME, steps=1500, **place).result()
+    assert resumed.state == "finished"
+    assert resumed.env_steps >= 1500
+    assert resumed.learner_steps > stored.learner_steps
+
+
+def test_a_newer_format_is_refused_and_left_alone(site):
+    restore(site, FORMAT)
+    site.store.call("HSET", RunKeys(NAME).run, "format", FORMAT + 1, "record", "something new")
+    before, place = snapshots.dump(site.store), {"url": site.own_url, "home": site.home}
+    for use in (Trainer.resume, Job.attach, load_policy, lambda name, **_: delete(site, name)):
+        with pytest.raises(InputError, match=f"format {FORMAT + 1}.*Upgrade replayflow"):
+            use(NAME, **place)
+    assert snapshots.dump(site.store) == before
