@@ -4,14 +4,18 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import httpx
 import prefect
-from prefect import flow
+from prefect import flow, get_client
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import State
 from prefect.deployments.runner import RunnerDeployment
-from prefect.states import Completed
+from prefect.runtime import deployment as this_deployment
+from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
 from pydantic import BaseModel
 
@@ -22,7 +26,7 @@ from pipeline.errors import InputError
 from pipeline.launch.creating import dated_name
 from pipeline.runs.catalog import all_runs, delete
 from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
+from pipeline.runs.status import latest_event, settled_standing
 from pipeline.store.passwords import redact_within
 from pipeline.store.site import Site
 
@@ -44,6 +48,10 @@ class StandingOrder(BaseModel):
     keep: int | None
     folder: Path
 
+    def to_json(self) -> str:
+        """Some defaults depend on the environment, so a setting that was left open stays open."""
+        return self.model_dump_json(exclude_unset=True)
+
 
 @flow(name="scheduled-training", persist_result=False)
 def scheduled_flow(changes: dict[str, Any] | None = None) -> State[Any]:
@@ -55,7 +63,7 @@ def scheduled_flow(changes: dict[str, Any] | None = None) -> State[Any]:
     order = StandingOrder.model_validate_json(os.environ[_STANDING_ORDER])
     with chdir(order.folder), Site(create=True) as site, turn(site, order.series) as ours:
         if not ours:
-            return Completed(name="Skipped", message=f"A run of {order.series} is still going.")
+            return _skipped()
         config = with_previous(changed(order.config, changes or {}), runs_of(site, order.series))
         shown = Config.model_validate(redact_within(config.model_dump()))
         try:
@@ -64,6 +72,10 @@ def scheduled_flow(changes: dict[str, Any] | None = None) -> State[Any]:
         finally:
             if order.keep is not None:
                 prune(site, order.series, order.keep)
+            with suppress(
+                httpx.HTTPError
+            ):  # The run's outcome does not depend on Prefect's server.
+                skip_overdue(this_deployment.id)
 
 
 def deployment(series: str, cron: str | None, interval_seconds: float | None) -> RunnerDeployment:
@@ -83,20 +95,40 @@ def deployment(series: str, cron: str | None, interval_seconds: float | None) ->
 
 def serve(site: Site, order: StandingOrder, served: RunnerDeployment) -> None:
     """Runs the deployment's flow runs until interrupted."""
-    os.environ.update({_STANDING_ORDER: order.model_dump_json(), "REPLAYFLOW_HOME": str(site.home)})
+    os.environ[_STANDING_ORDER] = order.to_json()
+    os.environ["REPLAYFLOW_HOME"] = str(site.home)
     if site.own_url is not None:
         os.environ["REPLAYFLOW_REDIS_URL"] = site.own_url
     # Prefect looks for a flow in the current folder first, where a user's `flows/` would hide ours.
     with chdir(site.folder("series")):
-        prefect.serve(served, print_starting_message=False, query_seconds=_QUERY_SECONDS)
+        # One at a time: even a run that is only skipped would take a process seconds to start.
+        prefect.serve(served, limit=1, print_starting_message=False, query_seconds=_QUERY_SECONDS)
+
+
+def skip_overdue(deployment_id: str | None) -> None:
+    """Drops what the schedule added during a run. A run that was asked for by hand stays."""
+    overdue = {
+        "deployment_id": {"any_": [deployment_id]},
+        "state": {"type": {"any_": ["SCHEDULED"]}},
+        "tags": {"all_": ["auto-scheduled"]},
+        "expected_start_time": {"before_": datetime.now(UTC)},
+    }
+    with get_client(sync_client=True) as client:
+        while found := client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(overdue)):
+            for flow_run in found:
+                client.set_flow_run_state(flow_run.id, _skipped(), force=True)
+
+
+def _skipped() -> State[Any]:
+    return Cancelled(name="Skipped", message="The run before it was still going.")
 
 
 @contextmanager
 def turn(site: Site, series: str) -> Iterator[bool]:
     """Whether the series may start a run. If so, no other starts until the block ends.
 
-    The lock settles a tie between flow runs that start together, and unlike a slot of Prefect's
-    it is freed at once when its holder is killed. Redis knows of a run that was resumed by hand.
+    The lock holds against a second `serve`, and unlike a slot of Prefect's it is freed at once when
+    its holder is killed. Redis knows of a run that was resumed by hand.
     """
     with (site.folder("series") / f"{series}.lock").open("a") as lock:
         try:
@@ -104,7 +136,7 @@ def turn(site: Site, series: str) -> Iterator[bool]:
         except BlockingIOError:
             ours = False
         else:
-            ours = all(latest_event(run).ended for run in runs_of(site, series))
+            ours = all(settled_standing(run).event.ended for run in runs_of(site, series))
         yield ours
 
 
