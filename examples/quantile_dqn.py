@@ -4,8 +4,6 @@
         --set agent.kind=examples/quantile_dqn.py:QuantileDQN
 """
 
-import copy
-
 import torch
 from torch.nn import functional
 
@@ -16,8 +14,7 @@ class QuantileDQN(Agent):
     def __init__(self, spec, quantiles=16, target_rate=0.02):
         super().__init__(spec)
         self.online = spec.network(spec.action_size * quantiles)
-        self.target = copy.deepcopy(self.online).requires_grad_(False)
-        self.target_rate = target_rate
+        self.target = spec.target(self.online, target_rate)
         self.register_buffer("levels", (torch.arange(quantiles) + 0.5) / quantiles)
         # An optimizer that is an attribute goes into checkpoints by itself.
         self.optimizer = torch.optim.Adam(self.online.parameters(), spec.lr, fused=True)
@@ -38,11 +35,7 @@ class QuantileDQN(Agent):
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
-        with torch.no_grad():
-            for ours, theirs in zip(
-                self.target.parameters(), self.online.parameters(), strict=True
-            ):
-                ours.lerp_(theirs, self.target_rate)
+        self.target.follow()
         return errors.detach().mean(dim=(1, 2)).abs(), {"loss": loss.item()}
 
     def quantiles(self, network, obs):

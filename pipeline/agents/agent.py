@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pipeline.agents.networks import mlp
+from pipeline.agents.networks import Target, mlp
 
 
 class Observation(NamedTuple):
@@ -54,6 +54,10 @@ class AgentSpec:
     def network(self, outputs: int) -> nn.Module:
         """A new encoder, the hidden layers, and a linear output."""
         return nn.Sequential(self.encoder(), mlp(self.features, self.hidden, outputs))
+
+    def target(self, network: nn.Module, rate: float) -> Target:
+        """A copy in evaluation mode. Its `follow()` moves it `rate` of the way to `network`."""
+        return Target(network, rate)
 
 
 class Agent(nn.Module, ABC):

@@ -72,7 +72,9 @@ def _encoder_factory(
             raise InputError(
                 f"agent.network gave a {type(module).__name__}; expected an nn.Module."
             )
-        return UserEncoder(module)
+        encoder = UserEncoder(module).eval()
+        encoder(example)  # Lazy layers get their sizes, so that they can be copied.
+        return encoder.train()
 
     return make
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.agents.agent import Observation
+from pipeline.envs.images import plane_axis
 from pipeline.envs.spaces import LARGE_IMAGE_SIDE, Part
 
 _IMAGE_FEATURES = 256
@@ -17,19 +18,17 @@ _LARGEST_MAP_SIDE = 8
 class ImageEncoder(nn.Module):
     """Convolutions over an image or a stack of them, with its channels first or last."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, part: Part) -> None:
         super().__init__()
-        self._channels_last = len(shape) > 2 and shape[-1] < shape[-3]
-        height, width = shape[-3:-1] if self._channels_last else shape[-2:]
-        self._shape = (math.prod(shape) // (height * width), height, width)
+        self._height_axis, (height, width) = 1 + plane_axis(part.shape), part.sides
+        self._shape = (math.prod(part.shape) // (height * width), height, width)
         layers = nn.Sequential(*_convolutions(self._shape[0], min(height, width)), nn.Flatten())
         flat = layers(torch.zeros(1, *self._shape)).shape[1]
         output = (nn.Linear(flat, _IMAGE_FEATURES), nn.LayerNorm(_IMAGE_FEATURES), nn.ReLU())
         self.layers = layers.extend(nn.Sequential(*output))
 
     def forward(self, images: Tensor) -> Tensor:
-        if self._channels_last:
-            images = images.movedim(-1, -3)
+        images = images.movedim((self._height_axis, self._height_axis + 1), (-2, -1))
         features: Tensor = self.layers(images.reshape(-1, *self._shape))
         return features
 
@@ -54,9 +53,7 @@ class DefaultEncoder(nn.Module):
 
     def __init__(self, parts: Sequence[Part]) -> None:
         super().__init__()
-        self.parts = nn.ModuleList(
-            ImageEncoder(p.shape) if p.is_image else nn.Flatten() for p in parts
-        )
+        self.parts = nn.ModuleList(ImageEncoder(p) if p.is_image else nn.Flatten() for p in parts)
 
     def forward(self, obs: Observation) -> Tensor:
         features: list[Tensor] = [

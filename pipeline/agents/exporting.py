@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pipeline.agents.formats import check_policy_file
+from pipeline.agents.formats import check_policy_file, description_of
 from pipeline.agents.model import Model, example_inputs
 from pipeline.envs.spaces import Observations, Spaces
 from pipeline.envs.usercode import blame
@@ -40,6 +40,10 @@ def input_names(spaces: Spaces) -> dict[str, str]:
     return {part.name: part.name.removeprefix("obs.") for part in spaces.inputs}
 
 
+def _output_name(spaces: Spaces) -> str:
+    return "next_action" if "action" in input_names(spaces).values() else "action"
+
+
 def export_policy(model: Model, path: Path) -> Path:
     """Replaces `path` in one step. Returns the JSON file beside it, which describes it."""
     check_policy_file(path)
@@ -47,7 +51,7 @@ def export_policy(model: Model, path: Path) -> Path:
     argument = _argument(model.spaces, example)
     batch = {0: torch.export.Dim("batch")}
     shapes = dict.fromkeys(argument, batch) if isinstance(argument, dict) else batch
-    described = path.with_suffix(".json")
+    described = description_of(path)
     with replacing(described) as description, replacing(path) as draft, _quietly():
         try:
             program = torch.export.export(
@@ -65,7 +69,7 @@ def export_policy(model: Model, path: Path) -> Path:
                 program,
                 f=draft,
                 input_names=names,
-                output_names=["action"],
+                output_names=[_output_name(model.spaces)],
                 external_data=False,
                 verbose=False,
             )
@@ -118,7 +122,7 @@ def _describe(model: Model, example: Observations) -> dict[str, Any]:
             for part in model.spaces.inputs
         },
         "output": {
-            "name": "action",
+            "name": _output_name(model.spaces),
             "shape": ["batch", *actions.shape],
             "dtype": "int64" if actions.discrete else "float32",
         },

@@ -45,14 +45,13 @@ class Model(nn.Module):
         self, obs: Observations, exploration: NDArray[np.float32] | None = None
     ) -> NDArray[Any]:
         """Actions for the environment: greedy, unless each instance's `exploration` is given."""
-        raw = self._inputs(obs)
+        seen = self.preprocess(self._inputs(obs))
         if exploration is None:
-            actions = self.forward(raw)
+            chosen = self.agent(seen)
         else:
-            actions = self.scale(
-                self.agent.act(self.preprocess(raw), torch.from_numpy(exploration))
-            )
-        layout, values = self.spaces.actions, actions.numpy()
+            chosen = self.agent.act(seen, torch.from_numpy(exploration))
+        self._check_actions(chosen.numpy(), obs)
+        layout, values = self.spaces.actions, self.scale(chosen).numpy()
         if layout.discrete or layout.dtype == "float32":
             return values
         # Bounds that float32 rounded outwards must not be passed.
@@ -76,7 +75,10 @@ class Model(nn.Module):
         if not self.training:
             self.train()
         batch = self._transitions(rows, observe=True)
-        priorities, metrics = self.agent.learn(batch, _tensor(weights).to(self._device))
+        result = self.agent.learn(batch, _tensor(weights).to(self._device))
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise InputError("The agent's learn must return the priorities and a dict of metrics.")
+        priorities, metrics = result
         return _checked_priorities(priorities, len(weights)), metrics
 
     def dump_weights(self) -> bytes:
@@ -96,6 +98,18 @@ class Model(nn.Module):
 
     def load_training(self, training: bytes) -> None:
         self.agent.load(safetensors.torch.load(training))
+
+    def _check_actions(self, chosen: NDArray[Any], obs: Observations) -> None:
+        layout, count = self.spaces.actions, len(obs[self.spaces.inputs[0].name])
+        shape = (count,) if layout.discrete else (count, layout.size)
+        if chosen.shape != shape:
+            raise InputError(f"The agent gave actions of shape {chosen.shape}; expected {shape}.")
+        if not layout.discrete and not np.isfinite(chosen).all():
+            raise _diverged("an action")
+        if self.spaces.mask is not None:
+            legal = obs[self.spaces.mask] != 0
+            if (legal.any(axis=1) & ~legal[np.arange(count), chosen]).any():
+                raise InputError("The agent chose a forbidden action. Use obs.best_action(values).")
 
     def _inputs(self, rows: Rows, prefix: str = "") -> dict[str, Tensor]:
         # Images reach the device as bytes, and become floats there.
@@ -143,7 +157,7 @@ def _tensor(values: NDArray[Any]) -> Tensor:
 
 
 def _checked_priorities(priorities: Tensor, count: int) -> NDArray[np.float32]:
-    values = priorities.detach().cpu().numpy()
+    values = torch.as_tensor(priorities).detach().cpu().numpy()
     if values.shape != (count,):
         raise InputError(f"The agent gave priorities of shape {values.shape}; expected ({count},).")
     if not np.isfinite(values).all():

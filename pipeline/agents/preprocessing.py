@@ -55,10 +55,10 @@ class OneHot(nn.Module):
 class AsFloat(nn.Module):
     def __init__(self, part: Part) -> None:
         super().__init__()
-        self._pixels = part.is_image
+        self._brightest = part.brightest if part.is_image else None
 
     def forward(self, values: Tensor) -> Tensor:
-        return values / 255 if self._pixels else values.float()
+        return values / self._brightest if self._brightest else values.float()
 
 
 class Preprocessor(nn.Module):

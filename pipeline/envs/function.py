@@ -117,9 +117,10 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         if self._obs is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         result = self._functions.step(self.data, np.array(actions))
-        obs, rewards, terminated, self.data, info = _unpack(
+        obs, rewards, terminated, data, info = _unpack(
             "step", result, "obs, rewards, terminated, data"
         )
+        self._keep("step", data, "It returns no `truncated`: give max_episode_steps instead.")
         self._store("step", obs, slice(None), self.num_envs)
         rewards = self._per_instance("rewards", rewards).astype(np.float64)
         terminated = self._per_instance("terminated", terminated).astype(bool)
@@ -145,12 +146,19 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         return info | final | {"_final_obs": ended, "_final_info": ended}
 
     def _reset(self, mask: Mask) -> dict[str, Any]:
-        obs, self.data, info = _unpack(
+        obs, data, info = _unpack(
             "reset", self._functions.reset(self.data, mask.copy()), "obs, data"
         )
+        self._keep("reset", data, "Its second value is data, not info.")
         self._store("reset", obs, mask, int(mask.sum()))
         self._steps[mask], self._ended[mask] = 0, False
         return self._spread("reset", info, mask)
+
+    def _keep(self, function: str, data: Any, hint: str) -> None:
+        """Catches Gymnasium's order of results, which would put something else in data's place."""
+        if _is_flags_or_empty(data) and not (self.data is None or _is_flags_or_empty(self.data)):
+            raise InputError(f"{function} returned {data!r} as its data. {hint}")
+        self.data = data
 
     def _store(self, function: str, obs: Any, instances: Mask | slice, count: int) -> None:
         for part in self._parts:
@@ -233,6 +241,10 @@ class OneInstance(gymnasium.Env[Any, Any]):
 
     def _first(self, obs: Any) -> Any:
         return next(iterate(self._vector.observation_space, obs))
+
+
+def _is_flags_or_empty(data: Any) -> bool:
+    return data.dtype == bool if isinstance(data, np.ndarray) else type(data) is dict and not data
 
 
 def _unpack(function: str, result: Any, names: str) -> tuple[Any, ...]:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_NOT_DONE = -1
+
 
 class Outcome(IntEnum):
     """The values of `done_reason`."""
@@ -58,13 +60,22 @@ def keep_instances(info: Mapping[str, Any], mask: NDArray[np.bool_]) -> dict[str
     return kept
 
 
-def read_outcome(done_reason: Any, aux: Any, is_success: Any, terminated: bool) -> Outcome | None:
-    """The outcome that an episode's last step reports, if it reports one."""
-    for reason in (done_reason, aux):
-        if reason is not None and np.size(reason) == 1 and np.ravel(reason)[0] in tuple(Outcome):
-            return Outcome(int(np.ravel(reason)[0]))
-    if is_success is None:
-        return None
+def read_outcome(done_reason: Any, is_success: Any, aux: Any, terminated: bool) -> Outcome | None:
+    """The outcome that an episode's last step reports. `aux` comes last: it may be anything."""
+    outcome = _from_reason(done_reason, terminated)
+    if outcome is not None or is_success is None:
+        return _from_reason(aux, terminated) if outcome is None else outcome
     if np.all(is_success):
         return Outcome.SUCCESS
     return Outcome.FAILURE if terminated else Outcome.TIMEOUT
+
+
+def _from_reason(reason: Any, terminated: bool) -> Outcome | None:
+    if reason is None or np.size(reason) != 1:
+        return None
+    value = np.ravel(reason)[0]
+    if isinstance(value, str):
+        return Outcome.__members__.get(value.upper())
+    if value == _NOT_DONE and not terminated:
+        return Outcome.TIMEOUT
+    return Outcome(int(value)) if value in tuple(Outcome) else None

@@ -22,20 +22,20 @@ Vector = VectorEnv[Any, Any, Any]
 _CLIPPING = "reward_clipping"
 
 
-def make_vector(settings: EnvSettings, num_envs: int) -> Vector:
+def make_vector(settings: EnvSettings, num_envs: int, whole_info: bool = False) -> Vector:
     """`num_envs` instances, unless the user's own vector environment fixes their number."""
     target = _resolve(settings)
     if isinstance(target, EnvSpec):
-        return _from_spec(target, settings, num_envs)
+        return _from_spec(target, settings, num_envs, whole_info)
     if not callable(target):
-        return _vectorize(target, None, settings, num_envs)
+        return _vectorize(target, None, settings, num_envs, whole_info)
     check_arguments(target, settings.kwargs, "env.kwargs")
     sized = {"num_envs": num_envs} if "num_envs" in parameters_of(target) else {}
 
     def make() -> Any:
         return target(**{**settings.kwargs, **sized})
 
-    return _vectorize(make(), make, settings, num_envs)
+    return _vectorize(make(), make, settings, num_envs, whole_info)
 
 
 def clips_rewards(settings: EnvSettings) -> bool:
@@ -92,7 +92,7 @@ def _native_vector(spec: EnvSpec) -> Callable[..., Any] | None:
     return _creator(spec.vector_entry_point) if usable else None
 
 
-def _from_spec(spec: EnvSpec, settings: EnvSettings, num_envs: int) -> Vector:
+def _from_spec(spec: EnvSpec, settings: EnvSettings, num_envs: int, whole_info: bool) -> Vector:
     kwargs: dict[str, Any] = dict(settings.kwargs)
     native = _native_vector(spec)
     if native is None:
@@ -104,7 +104,7 @@ def _from_spec(spec: EnvSpec, settings: EnvSettings, num_envs: int) -> Vector:
             limit = {"max_episode_steps": settings.max_episode_steps}
             return gymnasium.make(spec, disable_env_checker=True, **{**limit, **kwargs})
 
-        return _vectorize(make(), make, settings, num_envs)
+        return _vectorize(make(), make, settings, num_envs, whole_info)
     check_arguments(native, kwargs, "env.kwargs")
     parameters = parameters_of(native)
     if _CLIPPING in parameters:
@@ -119,14 +119,17 @@ def _from_spec(spec: EnvSpec, settings: EnvSettings, num_envs: int) -> Vector:
 
 
 def _vectorize(
-    first: Any, make: Callable[[], Any] | None, settings: EnvSettings, num_envs: int
+    first: Any,
+    make: Callable[[], Any] | None,
+    settings: EnvSettings,
+    num_envs: int,
+    whole_info: bool,
 ) -> Vector:
     limit = settings.max_episode_steps
     if isinstance(first, FunctionEnv):
         kwargs: dict[str, Any] = settings.kwargs if make is None else {}
-        return first.make(
-            num_envs, autoreset_mode=AutoresetMode.DISABLED, max_episode_steps=limit, **kwargs
-        )
+        kwargs = {"max_episode_steps": limit, **kwargs, "autoreset_mode": AutoresetMode.DISABLED}
+        return first.make(num_envs, **kwargs)
     if make is None:
         raise InputError(
             f"{settings.id} is one {type(first).__name__} object, but each collector and the "
@@ -140,10 +143,16 @@ def _vectorize(
         raise InputError(
             f"{type(first).__name__} has num_envs but is no gymnasium.vector.VectorEnv."
         )
-    made = [first]
+    made = [first, *(make() for _ in range(num_envs - 1))]
+    envs = [ScalarEnv(env, whole_info) for env in made]
+    if len({id(getattr(env, "unwrapped", env)) for env in made}) < num_envs:
+        raise InputError(
+            f"{settings.id} returns the same object each time, but every instance needs its own. "
+            "Make a new one in each call, or set collect.num_envs=1."
+        )
 
     def instance() -> gymnasium.Env[Any, Any]:
-        env = ScalarEnv(made.pop() if made else make())
+        env = envs.pop(0)
         return env if limit is None else TimeLimit(env, limit)
 
     return SyncVectorEnv([instance] * num_envs, copy=False, autoreset_mode=AutoresetMode.DISABLED)

@@ -9,11 +9,15 @@ import numpy as np
 from pipeline.envs.usercode import parameters_of
 from pipeline.errors import InputError
 
+_READ = ("action_mask", "done_reason", "is_success")
+
 
 class ScalarEnv(gymnasium.Env[Any, Any]):
     """Also accepts a `reset` that returns only the observation, and a `step` of four values."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, whole_info: bool) -> None:
+        """Without `whole_info` only the keys that replayflow reads are passed on, since Gymnasium
+        cannot batch every info."""
         for name in ("observation_space", "action_space", "reset", "step"):
             if not hasattr(env, name):
                 raise InputError(
@@ -22,7 +26,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.inspect: Callable[[str, Any], None] = lambda function, obs: None
         """Sees each observation before it is batched, which would hide a wrong dtype."""
-        self._env = env
+        self._env, self._whole_info = env, whole_info
         parameters = parameters_of(env.reset)
         any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         self._takes_seed = any_keyword or "seed" in parameters
@@ -38,7 +42,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
             result = self._env.reset()
         obs, info = result if self._has_info(result) else (result, {})
         self.inspect("reset", obs)
-        return obs, info
+        return obs, self._passed_on(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self._env.step(action)
@@ -55,11 +59,14 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
             ends = [ends[0] and not cut_short, ends[0] and cut_short]
         self.inspect("step", obs)
         terminated, truncated = map(_one, ("terminated", "truncated"), ends)
-        return obs, _one("reward", reward), bool(terminated), bool(truncated), _steady(info)
+        return obs, _one("reward", reward), bool(terminated), bool(truncated), self._passed_on(info)
 
     def close(self) -> None:
         if hasattr(self._env, "close"):
             self._env.close()
+
+    def _passed_on(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        return _batchable(info if self._whole_info else {k: info[k] for k in _READ if k in info})
 
     def _has_info(self, result: Any) -> bool:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -78,13 +85,9 @@ def _one(name: str, value: Any) -> Any:
     return array.item()
 
 
-def _steady(info: Mapping[str, Any]) -> dict[str, Any]:
-    """A vector's info takes a key's dtype from the first instance, which must fit the rest."""
-    steady = dict(info)
-    for key in ("done_reason", "is_success"):
-        if key in steady:
-            if isinstance(steady[key], int | np.integer | np.bool_):
-                steady[key] = int(steady[key])
-            elif steady[key] is None:
-                del steady[key]
-    return steady
+def _batchable(info: Mapping[str, Any]) -> dict[str, Any]:
+    """A vector's info takes a key's dtype from the first instance, so a 0 would cut off a 0.9."""
+    kept = {key: value for key, value in info.items() if value is not None}
+    return {
+        k: float(v) if isinstance(v, int | np.integer | np.bool_) else v for k, v in kept.items()
+    }

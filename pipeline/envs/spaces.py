@@ -9,7 +9,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from pipeline.errors import InputError
+from pipeline.envs.images import plane_axis
+from pipeline.errors import InputError, suggestion
 
 Observations = dict[str, NDArray[Any]]
 """One array for each part, with the instances along the first axis."""
@@ -35,16 +36,22 @@ class Part(BaseModel):
     """Each discrete element takes `size` values from `start` up."""
     aux: bool = False
     """Stored, but seen by no network."""
+    brightest: int = 255
+    """The upper bound of a uint8 Box, which an image is divided by."""
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """Height and width, if this is an image."""
+        return self.shape[plane_axis(self.shape) :][:2]
 
     @property
     def is_image(self) -> bool:
-        sides = sorted(self.shape)[-2:]
         pixels = self.kind == "box" and self.dtype == "uint8" and 2 <= len(self.shape) <= 4
-        return pixels and sides[0] >= _SMALLEST_IMAGE_SIDE
+        return pixels and min(self.sides) >= _SMALLEST_IMAGE_SIDE
 
     @property
     def is_large_image(self) -> bool:
-        return self.is_image and sorted(self.shape)[-2] >= LARGE_IMAGE_SIDE
+        return self.is_image and min(self.sides) >= LARGE_IMAGE_SIDE
 
     def find(self, observation: Any, where: str) -> Any:
         """This part of an observation that is nested as the environment gives it."""
@@ -123,6 +130,12 @@ class Spaces(BaseModel):
         parts = tuple(parts_of(observation_space, aux_keys))
         if len({part.name for part in parts}) < len(parts):
             raise InputError("Two keys of the observation space are the same once joined by dots.")
+        keys = [part.name.removeprefix("obs.") for part in parts]
+        for key in set(aux_keys) - {"aux"}:
+            if not any(f"{known}.".startswith(f"{key}.") for known in keys):
+                raise InputError(
+                    f"env.aux_keys: the observation has no {key!r}.{suggestion(key, keys)}"
+                )
         if all(part.aux for part in parts):
             raise InputError("The observation has nothing but env.aux_keys for a network to see.")
         actions = _actions_of(action_space)
@@ -188,8 +201,11 @@ def parts_of(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[Part]:
             sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
             starts, sizes = (tuple(np.ravel(values).tolist()) for values in (leaf.start, sizes))
             yield Part(kind="discrete", starts=starts, sizes=sizes, **common)
+        elif isinstance(leaf, spaces.Box):
+            brightest = max(int(leaf.high.max()), 1) if leaf.dtype == np.uint8 else 255
+            yield Part(kind="box", brightest=brightest, **common)
         else:
-            yield Part(kind="box" if isinstance(leaf, spaces.Box) else "binary", **common)
+            yield Part(kind="binary", **common)
 
 
 def leaves(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:

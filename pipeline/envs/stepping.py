@@ -50,6 +50,7 @@ class Stepper:
         self.env, self.num_envs, self._watchdog = env, env.num_envs, watchdog
         self.mode = autoreset_mode(env)
         self.spaces = Spaces.of(env.single_observation_space, env.single_action_space, aux_keys)
+        self._reports_outcomes = np.zeros(self.num_envs, bool)
         self.reset(seed)
 
     def reset(self, seed: int) -> None:
@@ -73,18 +74,23 @@ class Stepper:
         before, valid = self.obs, ~self._resetting
         reward = self._per_instance("reward", reward, np.float64)
         refuse_where(~np.isfinite(reward), reward, self.num_envs, "step: reward", "a finite number")
-        terminated = self._per_instance("terminated", terminated, bool) & valid
-        truncated = self._per_instance("truncated", truncated, bool) & valid & ~terminated
+        terminated = self._per_instance("terminated", terminated, bool)
+        truncated = self._per_instance("truncated", truncated, bool) & ~terminated
         ended = terminated | truncated
-        next_obs = following = self._read(raw, info, "step", ~ended)
+        if not valid.all():
+            self._require_only_resets(reward, ended)
+        resets_now = self.mode is AutoresetMode.SAME_STEP
+        next_obs = following = self._read(raw, info, "step", ~terminated | resets_now)
         self._returns += reward * valid
         self._lengths += valid
         episodes = {}
         if ended.any():
             last_info: Mapping[str, Any] = info
-            if self.mode is AutoresetMode.SAME_STEP:
+            if resets_now:
                 last_info = _final_info(info, ended)
-                next_obs = self._final_obs(following, info, last_info, ended)
+                next_obs = self._final_obs(following, info, ended)
+                if self.spaces.mask == INFO_MASK:
+                    next_obs[INFO_MASK][ended] = self._legal(last_info, "step", truncated)[ended]
                 info = _with_final(info, last_info, ended)
             episodes = self._end_episodes(ended, terminated, next_obs, last_info)
             if self.mode is AutoresetMode.DISABLED:
@@ -110,6 +116,20 @@ class Stepper:
             values[~mask] = obs[name][~mask]
         return fresh
 
+    def random_actions(self, rng: np.random.Generator) -> NDArray[Any]:
+        """Uniform over the legal actions."""
+        actions, mask = self.spaces.actions, self.spaces.mask
+        if actions.discrete:
+            scores = 1 + rng.random((self.num_envs, actions.count))
+            legal = 1 if mask is None else self.obs[mask] != 0
+            return np.asarray((scores * legal).argmax(axis=1) + actions.start)
+        values = rng.uniform(actions.low, actions.high, (self.num_envs, actions.size))
+        return values.reshape(self.num_envs, *actions.shape).astype(actions.dtype)
+
+    def cut_off(self, step: Step, instance: int) -> Episode:
+        """The episode that `instance` is still in after `step`, as if that had truncated it."""
+        return self._episode(instance, False, step.next_obs, step.info)
+
     def close(self) -> None:
         self.env.close()
 
@@ -119,6 +139,17 @@ class Stepper:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("reset of a vector environment must return obs and an info dict.")
         return result
+
+    def _require_only_resets(self, reward: NDArray[np.float64], ended: Mask) -> None:
+        """Catches an environment that has another mode than NEXT_STEP, but does not say so."""
+        # A wrapper may shift the reward of a reset, too.
+        stepped = ended | (reward != 0) if self.env is self.env.unwrapped else ended
+        if (wrong := stepped & self._resetting).any():
+            raise InputError(
+                f"step: instance {wrong.argmax()} ended one step ago, so under next-step autoreset "
+                "this step only resets it, with reward 0 and no end flag. If the environment "
+                "resets otherwise, declare that in its metadata['autoreset_mode']."
+            )
 
     def _act_on(self, obs: Observations) -> None:
         self.obs = obs
@@ -131,20 +162,20 @@ class Stepper:
                     "though its episode has not ended."
                 )
 
-    def _read(self, raw: Any, info: Mapping[str, Any], where: str, acting: Mask) -> Observations:
+    def _read(self, raw: Any, info: Mapping[str, Any], where: str, needed: Mask) -> Observations:
         obs = self.spaces.flatten(raw, self.num_envs, where)
         if self.spaces.mask == INFO_MASK:
-            obs[INFO_MASK] = self._legal(info, where, acting)
+            obs[INFO_MASK] = self._legal(info, where, needed)
         elif self.spaces.mask is None and self.spaces.actions.discrete and INFO_MASK in info:
             raise InputError(f"step gives info[{INFO_MASK!r}], so reset must give it too.")
         return obs
 
-    def _legal(self, info: Mapping[str, Any], where: str, acting: Mask) -> Mask:
-        """An episode's last step may leave its mask out. All actions then count as legal."""
-        legal = np.ones((self.num_envs, self.spaces.actions.count), bool)
+    def _legal(self, info: Mapping[str, Any], where: str, needed: Mask) -> Mask:
+        """A step that terminates may leave its mask out, since no target looks at it."""
+        legal = np.ones((self.num_envs, self.spaces.actions.count))
         for instance in range(self.num_envs):
             mask = reported(info, INFO_MASK, instance)
-            if mask is None and not acting[instance]:
+            if mask is None and not needed[instance]:
                 continue
             if np.shape(mask) != legal.shape[1:]:
                 got = "is missing" if mask is None else f"has shape {np.shape(mask)}"
@@ -153,7 +184,10 @@ class Stepper:
                     f"expected shape {legal.shape[1:]}."
                 )
             legal[instance] = mask
-        return legal
+        refuse_where(
+            (legal != 0) & (legal != 1), legal, self.num_envs, f"{where}: {INFO_MASK}", "0 or 1"
+        )
+        return legal.astype(bool)
 
     def _per_instance(self, name: str, values: Any, dtype: Any) -> NDArray[Any]:
         if np.shape(values) != (self.num_envs,):
@@ -162,9 +196,7 @@ class Stepper:
             )
         return np.array(values, dtype)
 
-    def _final_obs(
-        self, obs: Observations, info: Mapping[str, Any], final_info: Mapping[str, Any], ended: Mask
-    ) -> Observations:
+    def _final_obs(self, obs: Observations, info: Mapping[str, Any], ended: Mask) -> Observations:
         final = {name: values.copy() for name, values in obs.items()}
         for instance in np.flatnonzero(ended).tolist():
             last = reported(info, "final_obs", instance)
@@ -176,25 +208,32 @@ class Stepper:
             where = f"step: info['final_obs'] of instance {instance}"
             for name, values in self.spaces.flatten(last, None, where).items():
                 final[name][instance] = values
-        if self.spaces.mask == INFO_MASK:
-            final[INFO_MASK][ended] = self._legal(final_info, "step", np.zeros_like(ended))[ended]
         return final
 
     def _end_episodes(
         self, ended: Mask, terminated: Mask, obs: Observations, info: Mapping[str, Any]
     ) -> dict[int, Episode]:
-        episodes = {}
-        for instance in np.flatnonzero(ended).tolist():
-            outcome = read_outcome(
-                reported(info, "done_reason", instance),
-                obs["obs.aux"][instance] if "obs.aux" in obs else None,
-                reported(info, "is_success", instance),
-                terminated[instance],
-            )
-            total, length = float(self._returns[instance]), int(self._lengths[instance])
-            episodes[instance] = Episode(total, length, outcome)
+        episodes = {
+            instance: self._episode(instance, terminated[instance], obs, info)
+            for instance in np.flatnonzero(ended).tolist()
+        }
         self._returns[ended], self._lengths[ended] = 0, 0
         return episodes
+
+    def _episode(
+        self, instance: int, terminated: bool, obs: Observations, info: Mapping[str, Any]
+    ) -> Episode:
+        outcome = read_outcome(
+            reported(info, "done_reason", instance),
+            reported(info, "is_success", instance),
+            obs["obs.aux"][instance] if "obs.aux" in obs else None,
+            terminated,
+        )
+        # A simulator is not told of a time limit that is imposed on it, so it cannot report one.
+        if outcome is None and not terminated and self._reports_outcomes[instance]:
+            outcome = Outcome.TIMEOUT
+        self._reports_outcomes[instance] |= outcome is not None
+        return Episode(float(self._returns[instance]), int(self._lengths[instance]), outcome)
 
 
 def autoreset_mode(env: Vector) -> AutoresetMode:

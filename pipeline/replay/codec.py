@@ -12,6 +12,7 @@ import lz4.block
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.envs.images import plane_axis
 from pipeline.replay.schema import Field, Rows
 
 _LARGE_FIELD_BYTES = 1024
@@ -33,7 +34,7 @@ def _stack_axis(field: Field) -> int | None:
     shape = field.shape
     if len(shape) < 3:
         return None
-    axis = 2 if len(shape) == 3 and shape[2] < shape[0] else 0
+    axis = len(shape) - 1 if plane_axis(shape) == 0 else 0
     worth_it = shape[axis] <= _MOST_FRAMES and field.nbytes // shape[axis] >= _SMALLEST_FRAME_BYTES
     return axis if worth_it else None
 

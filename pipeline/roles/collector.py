@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from pipeline.agents.exploration import exploration
 from pipeline.agents.model import Model
-from pipeline.envs.checks import random_actions
 from pipeline.envs.stepping import Episode, Stepper
 from pipeline.envs.transitions import NStep, Rows
 from pipeline.progress.metrics import CustomMetrics
@@ -77,7 +76,7 @@ class Collector:
         env_steps, episodes, deadline = 0, list[Episode](), time.monotonic() + self._block_seconds
         for _ in range(math.ceil((settings.block_rows or 1) / stepper.num_envs)):
             if warming_up:
-                action = random_actions(stepper.spaces, stepper.obs, self._rng)
+                action = stepper.random_actions(self._rng)
             else:
                 action = self._model.act(stepper.obs, explore)
             step = stepper.step(action)

@@ -27,7 +27,8 @@ class Actor(Protocol):
 def open_env(record: Record, num_envs: int, seed: int, watchdog: Watchdog = nullcontext) -> Stepper:
     """The run's environment, once it is known to have the run's spaces."""
     settings = record.config.env
-    stepper = Stepper(make_vector(settings, num_envs), settings.aux_keys, seed, watchdog)
+    env = make_vector(settings, num_envs, bool(record.config.metrics.custom))
+    stepper = Stepper(env, settings.aux_keys, seed, watchdog)
     record.spaces.require(stepper.spaces, f"the run {record.name!r}")
     return stepper
 
@@ -54,17 +55,15 @@ class Player:
             stepper.reset(derive_seed(seed, Stream.EVALUATE, first))
             playing = np.arange(stepper.num_envs) < self._episodes - first
             ended: dict[int, Episode] = {}
-            returns = np.zeros(stepper.num_envs)
             for _ in range(self._most_steps):
                 step = stepper.step(actor.act(stepper.obs))
                 observe(step, playing)
-                returns += step.reward
                 ended |= {index: one for index, one in step.episodes.items() if playing[index]}
                 playing = playing & ~(step.terminated | step.truncated)
                 if not playing.any():
                     break
             for index in np.flatnonzero(playing).tolist():
-                ended[index] = Episode(float(returns[index]), self._most_steps, None)
+                ended[index] = stepper.cut_off(step, index)
             yield [ended[index] for index in sorted(ended)]
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pipeline.agents.exporting import export_policy, input_names
-from pipeline.envs.checks import random_actions
+from pipeline.agents.formats import check_policy_file
 from pipeline.roles.playing import open_env
 from pipeline.roles.policy import load_model
 from pipeline.runs.run import Run
@@ -49,9 +49,7 @@ def test_an_export_gives_the_live_policys_actions_without_replayflow(
     trainer(env, {"steps": 400, **settings}).train()
     run = Run.open(store, name)
     model, stepper = load_model(run, "best"), open_env(run.record, 9, seed=1)
-    obs = stepper.step(
-        random_actions(stepper.spaces, stepper.obs, np.random.default_rng(0))
-    ).next_obs
+    obs = stepper.step(stepper.random_actions(np.random.default_rng(0))).next_obs
     names = input_names(model.spaces)
     np.savez(tmp_path / "inputs.npz", **{key: obs[part] for part, key in names.items()})
     for suffix in suffixes:
@@ -63,3 +61,9 @@ def test_an_export_gives_the_live_policys_actions_without_replayflow(
         assert np.allclose(example, about["example"]["output"], atol=1e-4)
         assert loaded == (["torch"] if suffix == "pt2" else [])
         assert "aux" not in about["inputs"]
+
+
+def test_an_export_does_not_replace_a_settings_file_of_the_same_stem(tmp_path):
+    (tmp_path / "cartpole.json").write_text('{"seed": 1}')
+    with pytest.raises(ValueError, match=r"would replace .*cartpole\.json"):
+        check_policy_file(tmp_path / "cartpole.pt2")

@@ -124,3 +124,38 @@ def one_nan(obs):
 def test_validate_env_names_the_fault(changes, message):
     with pytest.raises(ValueError, match=message):
         validate_env(dataclasses.replace(good.double_integrator, **changes))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (after_step(lambda o, r, t, d: (o, r, t, t, d)), "returns no `truncated`"),
+        ({"reset": lambda data, mask: (good.reset(data, mask)[0], {})}, "data, not info"),
+    ],
+)
+def test_gymnasiums_order_of_results_is_recognized(changes, message):
+    with pytest.raises(ValueError, match=message):
+        validate_env(dataclasses.replace(good.double_integrator, **changes))
+
+
+def test_a_reset_that_clears_everyones_hidden_clock_is_found_but_scratch_space_passes():
+    def timed(cleared):
+        def reset(data, mask):
+            data["clock"][mask], data[cleared][:] = 0, 0
+            return np.zeros(mask.sum(), int), data
+
+        def step(data, actions):
+            data["clock"] += 1
+            data["scratch"] += 1
+            return 0 * actions, 0 * actions, data["clock"] >= 20, data
+
+        def setup(info):
+            return {name: np.zeros(info.num_envs) for name in ("clock", "scratch")}
+
+        return FunctionEnv(
+            spaces.Discrete(1), spaces.Discrete(2), setup=setup, reset=reset, step=step
+        )
+
+    validate_env(timed("scratch"))
+    with pytest.raises(ValueError, match=r"reset changed data\['clock'\]"):
+        validate_env(timed("clock").make(5))

@@ -5,6 +5,7 @@ from gymnasium.vector import SyncVectorEnv
 
 from pipeline.envs.checks import check_env
 from pipeline.envs.making import make_vector
+from pipeline.envs.spaces import parts_of
 from pipeline.envs.stepping import Stepper
 from replayflow import Config, validate_env
 from tests.commands import ROOT, SIMULATORS
@@ -62,7 +63,6 @@ def test_a_vector_environment_may_fix_its_number_of_instances():
         (str(SIMULATORS), {}, "which name in the file"),
         (f"{SIMULATORS}:Countin", {}, "Did you mean 'Counting'"),
         (Counting, {"lenght": 1}, "env.kwargs.lenght.*Did you mean 'length'"),
-        (Counting(), {}, "Name its class"),
         (lambda: 3, {}, "int has no observation_space"),
     ],
 )
@@ -84,3 +84,40 @@ def test_what_cannot_be_made_is_refused_with_the_reason(env, kwargs, message):
 def test_sound_environments_pass_the_thorough_check(env, reports_outcome):
     findings = check_env(Config.load(env=env), thorough=True)
     assert findings.episodes > 0 and findings.reports_outcome == reports_outcome
+
+
+def test_an_environment_that_is_already_made_can_be_validated_but_not_shared():
+    env = Counting()
+    validate_env(env)
+    for given, message in ((env, "Name its class"), (lambda: env, "the same object each time")):
+        with pytest.raises(ValueError, match=message):
+            check_env(Config.load(env=given), thorough=False)
+
+
+def test_a_misspelt_aux_key_is_refused():
+    config = Config.load(env=f"{SIMULATORS}:Sampled", set=["env.aux_keys=dial"])
+    with pytest.raises(ValueError, match="Did you mean 'dials'"):
+        check_env(config, thorough=False)
+
+
+def test_infos_of_mixed_types_reach_metrics_whole():
+    infos = iter([{"cost": 0, "hit": 3}, {"cost": 0.9, "hit": None}])
+    env = make_vector(Config.load(env=lambda: Counting(1, last_info=next(infos))).env, 2, True)
+    info = Stepper(env, [], 0).step(np.zeros(2, int)).info
+    assert info["cost"].tolist() == [0, 0.9] and info["_hit"].tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("shape", "sides"),
+    [
+        ((4, 84, 84), (84, 84)),
+        ((10, 10, 12), (10, 10)),
+        ((4, 60, 80, 3), (60, 80)),
+        ((10, 1, 10), None),
+        ((24, 16, 16), (16, 16)),
+        ((20, 24, 3, 4), (20, 24)),
+    ],
+)
+def test_an_images_sides_are_told_from_its_channels(shape, sides):
+    (part,) = parts_of(spaces.Box(0, 1, shape, np.uint8))
+    assert (part.sides if part.is_image else None) == sides and part.brightest == 1

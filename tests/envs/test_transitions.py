@@ -135,3 +135,55 @@ def test_masks_in_info_are_part_of_the_observation_across_resets(mode):
         step = stepper.step(np.array([10, 12]))
         assert step.obs["action_mask"].tolist() == [[True, False, True]] * 2
         assert step.next_obs["action_mask"].tolist() == [[True, False, True]] * 2
+
+
+@pytest.mark.parametrize(
+    ("info", "terminates", "outcome"),
+    [
+        ({"done_reason": -1}, False, Outcome.TIMEOUT),
+        ({"done_reason": -1}, True, None),
+        ({"done_reason": "Success"}, True, Outcome.SUCCESS),
+    ],
+)
+def test_other_forms_of_done_reason(info, terminates, outcome):
+    stepper = vector("Disabled", lambda: Counting(1, terminates, info))
+    assert stepper.step(np.zeros(1, int)).episodes[0].outcome is outcome
+
+
+def test_a_silent_truncation_is_a_timeout_once_its_instance_has_reported_an_outcome():
+    env = Counting(1, last_info={"is_success": True})
+    stepper = vector("Disabled", lambda: env)
+    stepper.step(np.zeros(1, int))
+    env.last_info = {}
+    assert stepper.step(np.zeros(1, int)).episodes[0].outcome is Outcome.TIMEOUT
+
+
+class Undeclared(gymnasium.vector.VectorEnv):
+    """Resets in the same step, and says nothing of it."""
+
+    def __init__(self):
+        self.inner, self.metadata = SyncVectorEnv([Counting], autoreset_mode="SameStep"), {}
+        self.num_envs, self.reset = 1, self.inner.reset
+        self.single_observation_space = Counting.observation_space
+        self.single_action_space = Counting.action_space
+
+    def step(self, actions):
+        return *self.inner.step(actions)[:4], {}
+
+
+def test_t4_an_undeclared_same_step_autoreset_is_caught_too():
+    with pytest.raises(ValueError, match="declare that in its metadata"):
+        rows_of(Stepper(Undeclared(), [], 0), 6)
+
+
+@pytest.mark.parametrize(
+    ("info", "message"),
+    [({}, "is missing"), ({"action_mask": np.array([-np.inf, 0, 0])}, "0 or 1")],
+)
+def test_t8_a_truncating_step_needs_a_sound_mask_since_the_target_uses_it(info, message):
+    class Careless(Masked):
+        def step(self, action):
+            return *super().step(action)[:4], info
+
+    with pytest.raises(ValueError, match=message):
+        vector("Disabled", lambda: Careless(1)).step(np.array([10]))
