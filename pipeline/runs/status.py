@@ -57,7 +57,8 @@ def standing(run: Run) -> Standing:
 def settled_standing(run: Run) -> Standing:
     """For those who act on the answer: it gives a silent owner a moment to speak."""
     deadline = time.monotonic() + _GRACE_SECONDS
-    while (found := standing(run)).in_doubt and time.monotonic() < deadline:
+    # A run in term 0 has had no owner to wait for.
+    while (found := standing(run)).in_doubt and found.term and time.monotonic() < deadline:
         time.sleep(0.1)
     return found
 
