@@ -1,0 +1,44 @@
+import httpx
+import pytest
+
+from pipeline.launch.creating import create
+from pipeline.launch.planning import plan
+from pipeline.launch.tenure import Tenure
+from pipeline.store.site import Site
+from replayflow import Config
+from tests.commands import QUICK
+from tests.scaling.helpers import USERCODE
+
+
+@pytest.fixture
+def api(prefect_environment):
+    """The REST API of the shared Prefect server, which its page uses too."""
+    with httpx.Client(
+        base_url=prefect_environment["PREFECT_API_URL"],
+        auth=tuple(prefect_environment["PREFECT_API_AUTH_STRING"].split(":")),
+        timeout=90,
+        trust_env=False,
+    ) as client:
+        yield client
+
+
+@pytest.fixture
+def site(url, tmp_path):
+    with Site(url, tmp_path / "home") as site:
+        yield site
+
+
+@pytest.fixture
+def live_run(site, name):
+    """Makes a run that this process owns and keeps alive. It has no roles, and holds no pace."""
+    tenures = []
+
+    def make(settings=(), env=f"{USERCODE}:Dial"):
+        unpaced = {"collect.collectors": 0, "learn.samples_per_insert": "off", "steps": 10**9}
+        config = Config.load(env=env, set={**QUICK, **unpaced, **dict(settings)})
+        tenures.append(Tenure(create(site, plan(config, name))).__enter__())
+        return tenures[-1]
+
+    yield make
+    for tenure in tenures:
+        tenure.declare_end()

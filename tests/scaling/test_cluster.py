@@ -1,0 +1,75 @@
+"""A whole run on a Redis Cluster. tests/replay/test_cluster.py has the replay alone."""
+
+import time
+
+import pytest
+
+from pipeline.progress import channel
+from pipeline.progress.events import Event
+from pipeline.replay.table import Table
+from pipeline.runs import reporting
+from pipeline.runs.catalog import delete
+from pipeline.runs.checkpoints import load_checkpoint
+from pipeline.runs.run import Run
+from tests.cluster import RedisCluster3
+from tests.scaling.helpers import stored_rows
+from tests.servers import wait_for
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = RedisCluster3(tmp_path_factory.mktemp("cluster"))
+    yield cluster
+    cluster.kill()
+
+
+@pytest.fixture
+def url(cluster):
+    return cluster.url
+
+
+def test_a_reshard_of_its_own_slot_and_a_shards_costs_a_run_nothing(trainer, cluster, site, name):
+    job = trainer(settings={"steps": 10**9, "replay.capacity": 3_000_000}).train_async()
+    run, table = Run.open(site.store, name), Table.open(site.store, name)
+
+    def trains_on():
+        steps = run.signals().learner_steps
+        wait_for(lambda: job.done() or run.signals().learner_steps > steps + 30)
+
+    try:
+        trains_on()
+        shards = table.layout.shards
+        assert {cluster.owner(s.rows) for s in shards if site.store.call("HLEN", s.rows)} == set(
+            cluster.nodes
+        )
+        early = stored_rows(run)
+        for key in (run.keys.run, shards[0].state):
+            cluster.move_slot(key, meanwhile=lambda: time.sleep(0.3))
+            trains_on()
+    finally:
+        run.end("time")
+    (result,) = job.result()
+    rows = stored_rows(run)
+    assert (result.state, len(rows)) == ("finished", result.env_steps)
+    assert set(early) < set(rows)
+    assert load_checkpoint(run).weights.learner_steps == result.learner_steps
+    seqs = [event.seq for event in channel.history(site.store, name)]
+    assert seqs == list(range(1, len(seqs) + 1))
+
+    delete(site, name)
+    assert not any(node.client.keys(f"*{name}*") for node in cluster.nodes)
+
+
+def test_the_history_is_thinned_while_its_slot_migrates(new_run, cluster, monkeypatch):
+    monkeypatch.setattr(channel, "HISTORY_EVENTS", 6)
+    run = new_run()
+    source, published = cluster.owner(run.keys.run), []
+
+    def publish_until_thinned():
+        if not published:  # With some keys moved, scripts wait for the rest.
+            published.append(source.client.xlen(run.keys.history))
+            for _ in range(7 - published[0]):
+                reporting.publish(run, Event(run=run.name, state="running"))
+
+    cluster.move_slot(run.keys.run, meanwhile=publish_until_thinned)
+    assert [event.seq for event in channel.history(run.store, run.name)] == [1, 3, 5, 7]

@@ -1,0 +1,187 @@
+"""`serve`, and `training_flow` as a step of another flow."""
+
+import json
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from flows.schedules import StandingOrder, prune, runs_of, turn, with_previous
+from flows.serving import Series
+from pipeline.launch.creating import create
+from pipeline.launch.planning import plan
+from pipeline.launch.tenure import Tenure
+from pipeline.runs.checkpoints import Checkpoint, Weights, load_checkpoint, save_checkpoint
+from pipeline.runs.run import Run
+from pipeline.runs.status import latest_event
+from replayflow import Config
+from tests.commands import QUICK
+from tests.scaling.helpers import command_lines, flags, stored_rows, updates_behind, users_folder
+from tests.servers import wait_for
+
+PASSWORD = "a-password-of-the-simulator"
+
+
+@pytest.mark.timeout(600)
+def test_a_served_series(cli, api, site, name, tmp_path):
+    """One server for the whole story, since starting it is most of the cost."""
+    users_folder(tmp_path)
+    database = f"redis://user:{PASSWORD}@127.0.0.1"
+    (tmp_path / "run.json").write_text(json.dumps({"env.kwargs.database": database}))
+    settings = {**QUICK, "agent.kind": "usercode.py:Stubborn", "agent.kwargs.action": 2}
+    server = cli.start(
+        *("serve", "usercode:Dial", "--config", "run.json", *flags(settings), "--run", name),
+        *("--interval", 2, "--from", "previous", "--publish", "policy.pt2", "--keep", 2),
+        *("--steps", 400, "--collectors", 1),
+    )
+
+    def eventually(condition):
+        def look():
+            assert server.poll() is None, server.stderr.read()
+            return condition()
+
+        return wait_for(look, 240)
+
+    def ended(run):
+        return eventually(lambda: latest_event(run).result)
+
+    def ready_runs():
+        return [run for run in runs_of(site, name) if run.record.ready]
+
+    def flow_runs(*states):
+        wanted = {"deployment_id": {"any_": [served["id"]]}, "state": {"type": {"any_": states}}}
+        return api.post("/flow_runs/filter", json={"flow_runs": wanted}).json()
+
+    first, second = eventually(lambda: len(runs := ready_runs()) == 2 and runs)
+    served = api.get(f"/deployments/name/scheduled-training/{name}").json()
+    schedule = f"/deployments/{served['id']}/schedules/{served['schedules'][0]['id']}"
+    api.patch(schedule, json={"active": False}).raise_for_status()
+    before, after = ended(first), ended(second)
+    assert (before.state, before.published, after.published) == ("finished", True, False)
+    assert "Skipped" in [each["state_name"] for each in flow_runs("CANCELLED")]
+    assert second.config.from_run == first.name
+    assert stored_rows(second)[: before.env_steps] == stored_rows(first)
+    assert updates_behind(second) == before.learner_steps + after.learner_steps
+
+    eventually(lambda: not flow_runs("SCHEDULED", "PENDING", "RUNNING"))
+    changes = {"parameters": {"changes": {"steps": 10**9, "learn.lr": 0.5}}}
+    by_hand = api.post(f"/deployments/{served['id']}/create_flow_run", json=changes).json()
+    third = eventually(lambda: (run := ready_runs()[-1]).config.learn.lr == 0.5 and run)
+    eventually(lambda: latest_event(third).learner_steps)
+    assert PASSWORD not in command_lines(cli)
+    cancel = {"state": {"type": "CANCELLING"}}
+    api.post(f"/flow_runs/{by_hand['id']}/set_state", json=cancel).raise_for_status()
+    result = ended(third)
+    assert result.state == "stopped"
+    assert load_checkpoint(third).weights.learner_steps == result.learner_steps
+    eventually(lambda: by_hand["id"] in [each["id"] for each in flow_runs("CANCELLED")])
+    assert [run.name for run in runs_of(site, name)][1:] == [third.name]  # --keep
+
+    shown = api.post("/flow_runs/filter", json={"flow_runs": {"name": {"like_": name}}}).text
+    assert "redis://user:***@" in shown
+    assert PASSWORD not in shown + json.dumps(served)
+    server.terminate()
+    server.communicate()
+    assert api.get(f"/deployments/{served['id']}").json()["paused"]
+
+
+def test_training_flow_is_a_step_of_a_users_flow(cli, api, store, name, tmp_path):
+    settings = QUICK | {"collect.collectors": 1}
+    (tmp_path / "nightly.py").write_text(f"""
+from prefect import flow
+from replayflow import Config, training_flow
+
+@flow
+def nightly():
+    config = Config.load(env="CartPole-v1", steps=400, set={settings})
+    return training_flow(config, {name!r})
+
+print(nightly().model_dump_json())
+""")
+    out, err = cli.start("nightly.py", program=sys.executable).communicate()
+    assert out, err
+    result = latest_event(Run.open(store, name)).result
+    assert (json.loads(out), result.state) == (result.model_dump(), "finished")
+    found = api.post("/flow_runs/filter", json={"flow_runs": {"name": {"any_": [name]}}}).json()
+    assert [(each["state_type"], bool(each["parent_task_run_id"])) for each in found] == [
+        ("COMPLETED", True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cron", "interval", "words"),
+    [
+        ("every night", None, "--cron takes five fields"),
+        ("61 2 * * *", None, "--cron takes five fields"),
+        (None, float("inf"), "--interval takes seconds"),
+        (None, None, "one of --cron and --interval"),
+        ("0 2 * * *", 60, "one of --cron and --interval"),
+    ],
+)
+def test_a_bad_schedule_is_refused(cron, interval, words):
+    with pytest.raises(ValueError, match=words):
+        Series(Config.load(env="CartPole-v1"), None, None, cron, interval)
+
+
+def test_a_source_that_does_not_fit_is_refused_before_anything_is_served(past, url, tmp_path):
+    config = Config.load(env="Acrobot-v1", from_run=past("finished").name)
+    with pytest.raises(ValueError, match=config.from_run):
+        Series(config, None, None, "0 2 * * *", None).serve(url, tmp_path, pytest.fail)
+
+
+@pytest.fixture
+def past(site, name):
+    """Adds a run in the given state to the series `name`."""
+
+    def add(state, checkpoint=True):
+        record = plan(Config.load(env="CartPole-v1"), f"{name}-{len(runs_of(site, name))}")
+        run = create(site, record.model_copy(update={"series": name}))
+        if checkpoint:
+            save_checkpoint(run, Checkpoint(Weights(0, 0, b""), b""))
+        if state == "running":
+            owners.enter_context(Tenure(run))
+        else:
+            with Tenure(run):
+                run.end("steps") if state == "finished" else run.fail("It broke.")
+        return run
+
+    with ExitStack() as owners:
+        yield add
+
+
+def test_previous_is_the_newest_run_with_a_checkpoint_and_all_its_rows(past, site, name):
+    config = Config.load(from_run="previous", preload="rows.npz")
+    first = with_previous(config, runs_of(site, name))
+    assert (first.from_run, first.preload) == (None, "rows.npz")
+    past("finished")
+    usable = past("failed")
+    past("failed", checkpoint=False)
+    past("failed").revised(ready=False)
+    later = with_previous(config, runs_of(site, name))
+    assert (later.from_run, later.preload) == (usable.name, None)
+
+
+def test_keep_removes_failures_but_not_the_last_good_run_or_a_live_one(past, site, name):
+    states = ("running", "finished", "finished", "failed", "failed", "failed")
+    names = [past(state).name for state in states]
+    prune(site, name, keep=2)
+    assert [run.name for run in runs_of(site, name)] == [names[0], names[2], *names[4:]]
+
+
+def test_a_setting_that_was_left_open_reaches_a_run_open(tmp_path):
+    config = Config.load(set={"learn.lr": 0.5})
+    order = StandingOrder(series="nightly", config=config, keep=None, folder=tmp_path)
+    assert StandingOrder.model_validate_json(order.to_json()).config.learn.model_fields_set == {
+        "lr"
+    }
+
+
+def test_runs_of_a_series_never_overlap(past, site, name):
+    past("finished")
+    with turn(site, name) as first, turn(site, name) as second, turn(site, "other") as other:
+        assert (first, second, other) == (True, False, True)
+    with turn(site, name) as later:
+        assert later
+    past("running")
+    with turn(site, name) as while_resumed:
+        assert not while_resumed
