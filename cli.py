@@ -473,9 +473,9 @@ def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) 
     from pipeline.views.summary import command_line
 
     flags = _place_flags(context)
-    if not detach:
+    if not detach or (first := next(iter(job))).ended:
         raise typer.Exit(attend(job, output, flags, owned=True))
-    output.result(next(iter(job)), None)
+    output.result(first, None)
     output.say(f"{job.name} runs in the background. Follow it with:")
     output.say(f"  {command_line(f'watch {job.name}', flags)}")
 

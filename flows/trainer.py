@@ -8,7 +8,7 @@ from pipeline.config import Config, limits
 from pipeline.errors import InputError
 from pipeline.launch import resuming
 from pipeline.launch.creating import check_preload, create
-from pipeline.launch.owners import start_owner
+from pipeline.launch.owners import needs_process, start_owner
 from pipeline.launch.planning import plan, require_importable
 from pipeline.launch.prefect_server import check_users_prefect
 from pipeline.progress.events import Result
@@ -18,6 +18,8 @@ from pipeline.runs.run import Run
 from pipeline.store.keys import check_name
 from pipeline.store.site import Folder, Site
 from pipeline.views.loading import LoadingBar
+
+_NEEDS_A_FILE = "Move it to a file, or train it in the foreground and one run at a time."
 
 
 class Trainer:
@@ -45,6 +47,10 @@ class Trainer:
         self._name = "" if run is None else check_name(run)
         self._runs = None if runs is None else whole_number("runs", runs, limits.GROUP_RUNS)
         self._parallel = min(whole_number("parallel", parallel, limits.GROUP_RUNS), self._runs or 1)
+        if runs is None and parallel > 1:
+            raise InputError(
+                "parallel is the number of a group's runs at a time, so give runs too."
+            )
         if self._parallel * config.collect.collectors > limits.COLLECTORS:
             raise InputError(
                 f"{self._parallel} runs at a time with {config.collect.collectors} collectors each "
@@ -64,8 +70,8 @@ class Trainer:
     def train_async(self, *, detach: bool = False) -> Job:
         """Checks the settings and the environment, starts training, and returns."""
         record = plan(self._config, self._name, self._local)
-        if detach or self._parallel > 1:
-            require_importable(record.config, "Move it to a file, or train one run at a time.")
+        if needs_process(record.model_copy(update={"parallel": self._parallel}), detach):
+            require_importable(record.config, _NEEDS_A_FILE)
         if not self._local:
             check_users_prefect()
         with ExitStack() as on_error, LoadingBar() as meter:
@@ -95,6 +101,8 @@ class Trainer:
             stored = Run.open(site.store, run)
             if not stored.record.local:
                 check_users_prefect()
+            if needs_process(stored.record, detach):
+                require_importable(stored.config, _NEEDS_A_FILE)
             taken = resuming.resume(stored, steps, set)
             job = Job(site, stored) if taken is None else _start(site, taken, detach)
             on_error.pop_all()

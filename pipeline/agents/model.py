@@ -53,7 +53,7 @@ class Model(nn.Module):
         self._check_actions(chosen.numpy(), obs)
         layout, values = self.spaces.actions, self.scale(chosen).numpy()
         if layout.discrete or layout.dtype == "float32":
-            return values
+            return np.asarray(values)
         # Bounds that float32 rounded outwards must not be passed.
         low, high = np.reshape(layout.low, layout.shape), np.reshape(layout.high, layout.shape)
         return np.asarray(values.astype(np.float64).clip(low, high), layout.dtype)

@@ -45,6 +45,13 @@ def _path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_json(inner) for key, inner in value.items()}
+    return [_as_json(inner) for inner in value] if isinstance(value, list | tuple) else value
+
+
+Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]
 Steps = Annotated[Integer, Field(ge=1, le=limits.STEPS)]
 Rows = Annotated[Integer, Field(ge=1, le=limits.CAPACITY_ROWS)]
 Episodes = Annotated[Integer, Field(ge=1, le=limits.EPISODES)]
@@ -73,8 +80,8 @@ class Schedule(_Section):
 class EnvSettings(_Section):
     id: Reference | None = None
     """A Gymnasium id, `package.module:name` or `path/file.py:name`."""
-    kwargs: dict[str, JsonValue] = {}
-    """Keyword arguments for the environment."""
+    kwargs: Arguments = {}
+    """Keyword arguments for the environment. They are stored as JSON: a tuple arrives as a list."""
     max_episode_steps: Steps | None = None
     """Truncates episodes at this length. Unset: the environment's own limit."""
     normalize_obs: bool = False
@@ -86,7 +93,7 @@ class EnvSettings(_Section):
 class AgentSettings(_Section):
     kind: Reference | None = None
     """`dqn`, `td3`, `sac` or `file.py:Class`. Unset: `dqn` for Discrete actions, `td3` for Box."""
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Arguments = {}
     """Keyword arguments for the agent, such as `dueling = true`."""
     gamma: Annotated[Number, Field(gt=0, le=1)] = 0.99
     """The discount."""
@@ -208,10 +215,11 @@ class Config(_Section):
     steps: Steps | None = None
     """Ends the run after this many environment steps. With no other limit: 100,000, or
     1,000,000 when there is a target."""
-    learner_steps: Steps | None = None
+    learner_steps: Annotated[Integer, Field(ge=0, le=limits.STEPS)] | None = None
     """Ends the run after this many updates."""
     max_time: Seconds | None = None
-    """Ends the run after this much time: seconds, or a span such as `8h`."""
+    """Ends the run after this much time: seconds, or a span such as `8h`. Start-up counts,
+    and each run of a group has its own."""
     target_return: Number | None = None
     """Ends the run once two evaluations of the same weights, on different seeds, reach it."""
     from_run: str | None = None
@@ -251,7 +259,8 @@ class Config(_Section):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if self.learn.start_rows > self.replay.capacity:
+        collects = self.collect.collectors > 0 or self.steps is not None
+        if collects and self.learn.start_rows > self.replay.capacity:
             raise ValueError(
                 f"learn.start_rows ({self.learn.start_rows:,}) is above replay.capacity "
                 f"({self.replay.capacity:,}), so learning could never start."

@@ -4,18 +4,20 @@ import os
 import signal
 import subprocess
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from pipeline.errors import StoreError
+from pipeline.errors import InputError, StoreError
 from pipeline.launch.children import python_module
 from pipeline.launch.resuming import announce_start, has_work_left
 from pipeline.launch.tenure import Tenure, explain
 from pipeline.runs.group import conduct
 from pipeline.runs.ownership import take_over
+from pipeline.runs.record import Record
 from pipeline.runs.run import Run
 from pipeline.store.site import Site
 
@@ -103,18 +105,31 @@ class OwnerThread:
             self._last_words = explain(error)
 
 
+_THREADS: weakref.WeakSet[OwnerThread] = weakref.WeakSet()
+
+
+def needs_process(record: Record, detached: bool) -> bool:
+    """Local runs share torch's generator, so this process takes only one of them at a time."""
+    return (
+        not record.local
+        or detached
+        or record.parallel > 1
+        or any(map(OwnerThread.is_alive, _THREADS))
+    )
+
+
 def start_owner(site: Site, run: Run, detached: bool = False) -> OwnerProcess | OwnerThread:
-    in_this_process = run.record.local and run.record.parallel == 1 and not detached
-    if in_this_process:
-        return OwnerThread(lambda: own_without_prefect(site, run))
-    return OwnerProcess(site, run, detached)
+    if needs_process(run.record, detached):
+        return OwnerProcess(site, run, detached)
+    _THREADS.add(owner := OwnerThread(lambda: own_without_prefect(site, run)))
+    return owner
 
 
 def own_without_prefect(site: Site, run: Run) -> None:
     """Takes a group or a local run to its end."""
     if run.record.members:
         run.store.wait_seconds = run.config.recovery.redis_wait_seconds
-        conduct(run, has_work_left, lambda member: _start_member(site, run, member))
+        conduct(run, _enlist, lambda member: _start_member(site, run, member))
         return
     with Tenure(run) as tenure:
         from pipeline.launch.local import drive  # The lease is renewed while torch loads.
@@ -122,8 +137,13 @@ def own_without_prefect(site: Site, run: Run) -> None:
         drive(tenure)
 
 
+def _enlist(member: Run) -> Run | None:
+    with suppress(InputError):  # Someone has resumed it alone.
+        return announce_start(take_over(member)) if has_work_left(member) else None
+    return None
+
+
 def _start_member(site: Site, group: Run, member: Run) -> OwnerProcess | OwnerThread:
-    member = announce_start(take_over(member))
-    if group.record.parallel > 1:
-        return OwnerProcess(site, member)
-    return start_owner(site, member)
+    if group.record.local and group.record.parallel == 1:
+        return OwnerThread(lambda: own_without_prefect(site, member))
+    return OwnerProcess(site, member)

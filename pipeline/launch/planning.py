@@ -82,7 +82,7 @@ def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
         raise InputError("A local run is one process, so it cannot use work pools.")
     if local and config.collect.collectors == 0 and not is_offline(config):
         raise InputError("No collector can join a local run. Set collect.collectors to 1 or more.")
-    if is_offline(config) and not (config.learner_steps or config.max_time):
+    if is_offline(config) and config.learner_steps is None and config.max_time is None:
         raise InputError("With no collectors, give --learner-steps or --max-time to end the run.")
     if not local:
         require_importable(config, "Move it to a file, or train with local=True.")
@@ -130,7 +130,7 @@ def _open_defaults(config: Config, findings: Findings) -> dict[str, Any]:
                 defaults[f"{section}.{key}"] = value
     if config.agent.clip_rewards is None:
         defaults["agent.clip_rewards"] = clips_rewards(config.env)
-    has_limit = config.steps or config.learner_steps or config.max_time
+    has_limit = config.steps or config.learner_steps is not None or config.max_time
     has_only_rows = collect.collectors == 0 and (config.preload or config.from_run)
     if not (has_limit or has_only_rows):
         defaults["steps"] = (

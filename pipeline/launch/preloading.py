@@ -14,8 +14,12 @@ from pipeline.replay.scanning import block_rows
 from pipeline.replay.schema import Field, Rows, read_schema
 from pipeline.runs.record import Record
 
-_ONE_STEP = {"terminated": Field((), "bool"), "truncated": Field((), "bool")}
-_PRIORITY = {"priority": Field((), "float64")}
+_OPTIONAL = {
+    "terminated": Field((), "bool"),
+    "truncated": Field((), "bool"),
+    "priority": Field((), "float64"),
+}
+_OTHER_END_FLAGS = {"done", "dones", "terminal", "terminals", "terminations", "is_terminal"}
 
 
 def read_transitions(path: Path, record: Record) -> Iterator[tuple[Rows, NDArray[Any] | None]]:
@@ -26,18 +30,24 @@ def read_transitions(path: Path, record: Record) -> Iterator[tuple[Rows, NDArray
     agent, schema = record.config.agent, read_schema(record.spaces.row_schema())
     with open_npz(path) as arrays:
         fields = _fields(schema, arrays)
-        count, step = _count_rows(path, arrays, fields), block_rows(fields)
+        count = _count_rows(path, arrays, fields)
+        as_saved = {
+            name: field._replace(dtype=arrays[name].dtype.name) for name, field in fields.items()
+        }
+        step = min(block_rows(fields), block_rows(as_saved))
         for first in range(0, count, step):
             block = _Block(path, first)
             rows = {
                 name: block.cast(name, arrays[name].read(step), field)
                 for name, field in fields.items()
             }
-            block.check(rows, record.spaces)
-            if "terminated" in rows:
-                rows["discount"] = ~rows["terminated"] * np.float32(agent.gamma)
+            if "discount" not in rows:
+                rows["discount"] = np.full(len(rows["reward"]), agent.gamma, np.float32)
                 if agent.clip_rewards:
                     rows["reward"] = rows["reward"].clip(-1, 1)
+            if "terminated" in rows:
+                rows["discount"] *= ~rows["terminated"]
+            block.check(rows, record.spaces, agent.gamma)
             yield {name: rows[name] for name in schema}, rows.get("priority")
 
 
@@ -48,13 +58,12 @@ def count_transitions(path: Path, record: Record) -> int:
 
 def _fields(schema: Mapping[str, Field], arrays: Mapping[str, StoredArray]) -> dict[str, Field]:
     fields = dict(schema)
-    # Some recorders call gamma `discount`, beside a `terminated` that says more.
-    if "terminated" in arrays or "discount" not in arrays:
+    if "discount" not in arrays:
         del fields["discount"]
-        fields["terminated"] = _ONE_STEP["terminated"]
-    return fields | {
-        name: field for name, field in (_ONE_STEP | _PRIORITY).items() if name in arrays
-    }
+    # Beside a `done`, a `discount` is likely to be gamma for every row, the last ones too.
+    if "discount" not in arrays or _OTHER_END_FLAGS & arrays.keys():
+        fields["terminated"] = _OPTIONAL["terminated"]
+    return fields | {name: field for name, field in _OPTIONAL.items() if name in arrays}
 
 
 def _count_rows(path: Path, arrays: Mapping[str, StoredArray], fields: Mapping[str, Field]) -> int:
@@ -95,7 +104,7 @@ class _Block:
         self._refuse(name, lost, values, f"a value that fits {field.dtype}")
         return cast
 
-    def check(self, rows: Rows, spaces: Spaces) -> None:
+    def check(self, rows: Rows, spaces: Spaces, gamma: float) -> None:
         for part in spaces.parts:
             if part.kind == "discrete" and not part.aux:
                 low = np.reshape(part.starts, part.shape)
@@ -113,6 +122,16 @@ class _Block:
         for name, most in (("discount", 1), ("priority", np.inf)):
             if name in rows:
                 self._bound(name, rows, 0, most)
+        discount = rows["discount"]
+        if gamma < 1:
+            expected = "gamma^k after k steps. For one-step rows, give `terminated` in its place"
+            self._refuse("discount", discount == 1, discount, expected)
+        if spaces.mask is not None:
+            legal = rows[spaces.mask][np.arange(len(discount)), rows["action"] - actions.start]
+            self._refuse("action", legal == 0, rows["action"], f"one that {spaces.mask} allows")
+            choices = (rows[f"next_{spaces.mask}"] != 0).sum(axis=1)
+            stuck = (choices == 0) & (discount > 0)
+            self._refuse(f"next_{spaces.mask}", stuck, choices, "a legal action")
 
     def _bound(self, name: str, rows: Rows, low: Any, high: Any) -> None:
         values = rows[name]

@@ -51,9 +51,9 @@ def resume(
     changes = changes if isinstance(changes, Mapping | str) else list(changes)
     singles = run.members() if run.record.members else [run]
     configs = [_new_config(single, steps, changes) for single in singles]
-    if not any(
-        has_work_left(single, config) for single, config in zip(singles, configs, strict=True)
-    ):
+    # A group whose runs were each resumed alone has still to say that it has finished.
+    is_finished = latest_event(run).state == "finished"
+    if not singles or (is_finished and not any(map(has_work_left, singles, configs))):
         return None
     _check(singles[0], configs[0])
     run = take_over(run)
@@ -69,8 +69,8 @@ def resume(
 def announce_start(run: Run) -> Run:
     """Replaces the event that ended the last term, before anyone follows the new one."""
     if run.record.members:
-        event = Event(
-            run=run.name, state="starting", runs_done=0, runs_total=len(run.record.members)
+        event = latest_event(run).model_copy(
+            update={"state": "starting", "error": None, "progress": 0.0}
         )
     else:
         event = reporting.current_event(run, Table.open(run.store, run.name))

@@ -57,7 +57,7 @@ class Learner:
     def step(self) -> Activity:
         """Does the updates that are owed, up to the next publication of the weights."""
         signals, counters = self._run.signals(), self._table.counters()
-        limit = self._config.learner_steps or math.inf
+        limit = math.inf if self._config.learner_steps is None else self._config.learner_steps
         if self.steps >= limit:
             return self._finish("learner_steps")
         if signals.over:

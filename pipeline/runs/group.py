@@ -2,21 +2,31 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Protocol
 
-from pipeline.errors import InputError, SupersededError
+from pipeline.errors import SupersededError
 from pipeline.progress.events import Event, Result, State
+from pipeline.replay.table import Table
 from pipeline.runs.catalog import request_stop
-from pipeline.runs.ownership import Heartbeat
-from pipeline.runs.reporting import concluded, publish
+from pipeline.runs.ownership import Heartbeat, hold
+from pipeline.runs.reporting import concluded, last_event, publish
 from pipeline.runs.run import Run
 from pipeline.runs.status import Poller, latest_event
 
 _POLL_SECONDS = 0.25
+_HOLD_SECONDS = 1
 _SUMMED = ("env_steps", "learner_steps", "episodes", "replay_size")
-_AVERAGED = ("return_mean", "success_rate", "failure_rate", "timeout_rate", "eval_return")
+_AVERAGED = (
+    "return_mean",
+    "success_rate",
+    "failure_rate",
+    "timeout_rate",
+    "eval_return",
+    "eval_success_rate",
+)
 
 
 class Owner(Protocol):
@@ -27,49 +37,66 @@ class Owner(Protocol):
 class _Member:
     run: Run
     event: Event
-    poller: Poller
+
+    def __post_init__(self) -> None:
+        self._poller, self._held = Poller(self.run), 0.0
 
     def refresh(self) -> None:
         try:
-            self.event = self.poller.read() or self.event
+            self.event = self._poller.read() or self.event
         except SupersededError:
             self.event = concluded(self.event, "stopped")
 
+    def keep_waiting(self, halted: bool) -> None:
+        """Until its turn comes, the aggregator is the run's owner, and speaks for it."""
+        if halted or time.monotonic() - self._held >= _HOLD_SECONDS:
+            self._held = time.monotonic()
+            with suppress(SupersededError):
+                if halted or self.run.signals().halted:
+                    publish(
+                        self.run, last_event(self.run, Table.open(self.run.store, self.run.name))
+                    )
+                else:
+                    hold(self.run)
+                    publish(self.run, self.event)
+            self.refresh()
 
-def conduct(group: Run, is_due: Callable[[Run], bool], start: Callable[[Run], Owner]) -> None:
-    """Runs the members that are due, `parallel` at a time. One failure leaves the rest running."""
-    members = [_Member(run, latest_event(run), Poller(run)) for run in group.members()]
-    waiting = [member for member in members if is_due(member.run)]
-    ended = [member for member in members if member not in waiting]
-    active: list[_Member] = []
-    leaving: list[Owner] = []
-    for member in waiting:
-        member.event = member.event.model_copy(update={"state": "starting", "progress": 0.0})
+
+def conduct(group: Run, enlist: Callable[[Run], Run | None], start: Callable[[Run], Owner]) -> None:
+    """Runs the members `parallel` at a time. One failure leaves the rest running.
+
+    `enlist` takes a member over, or gives None if that one is not to be started.
+    """
+    members: list[_Member] = []
+    waiting: list[_Member] = []
+    ended: list[_Member] = []
+    owners: list[Owner] = []
     with Heartbeat(group) as heartbeat:
-        while waiting or active:
+        for run in group.members():
+            taken = enlist(run)
+            members.append(_Member(taken or run, latest_event(run)))
+            waiting += members[-1:] if taken else []
+        while True:
             if heartbeat.lost is not None:
                 raise heartbeat.lost
-            if group.signals().halted:
-                waiting.clear()
-                for member in active:
-                    request_stop(member.run)
-            while waiting and len(active) < group.record.parallel:
-                member = waiting.pop(0)
-                try:
-                    leaving.append(start(member.run))
-                except InputError as error:
-                    member.event = concluded(member.event, "failed", str(error))
-                    ended.append(member)
+            halted = group.signals().halted
+            for member in [member for member in members if member not in ended]:
+                if member in waiting:
+                    member.keep_waiting(halted)
                 else:
-                    active.append(member)
+                    if halted:
+                        request_stop(member.run)
+                    member.refresh()
+                ended += [member] if member.event.ended else []
+            waiting = [member for member in waiting if member not in ended]
+            if len(ended) == len(members):
+                break
+            while waiting and len(members) - len(ended) - len(waiting) < group.record.parallel:
+                owners.append(start(waiting.pop(0).run))
             publish(group, _joint(group, members, ended))
             time.sleep(_POLL_SECONDS)
-            for member in active:
-                member.refresh()
-            ended += [member for member in active if member.event.ended]
-            active = [member for member in active if not member.event.ended]
         publish(group, _last(_joint(group, members, ended)))
-    while any(owner.is_alive() for owner in leaving):
+    while any(owner.is_alive() for owner in owners):
         time.sleep(0.05)
 
 
@@ -84,9 +111,7 @@ def _joint(group: Run, members: list[_Member], ended: list[_Member]) -> Event:
     return Event(
         run=group.name,
         state="running" if any(event.state != "starting" for event in events) else "starting",
-        progress=fmean(1 if event.state == "failed" else event.progress for event in events)
-        if events
-        else 1,
+        progress=fmean([event.progress for event in events] or [1]),
         seconds=round(float(group.get("seconds")[0] or 0), 3),
         steps_total=sum(filter(None, totals)) or None,
         runs_done=len(ended),

@@ -2,13 +2,14 @@
 
 import asyncio
 import concurrent.futures
+import inspect
 import logging
 import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
-from pipeline.errors import RunFailedError, StoreError, SupersededError
+from pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
 from pipeline.progress.events import Event, Result
 from pipeline.runs.catalog import request_stop
 from pipeline.runs.reporting import concluded
@@ -55,6 +56,8 @@ class Job:
 
         An error in the callback is logged, and harms nothing else.
         """
+        if not callable(callback) or inspect.iscoroutinefunction(callback):
+            raise InputError("subscribe takes a plain function. In async code, use `async for`.")
         undone = threading.Event()
 
         def deliver() -> None:

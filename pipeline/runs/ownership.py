@@ -38,6 +38,12 @@ def take_over(run: Run) -> Run:
     return replace(run, term=term)
 
 
+def hold(run: Run) -> None:
+    """Keeps the lease of a run that waits for its owner to be started."""
+    holder, seconds = Holder.this_process().model_dump_json(), run.get("seconds")[0] or 0
+    run.call(_RENEW, [], holder, _FIRST_LEASE_MS, seconds)
+
+
 def still_live(run: Run) -> InputError:
     return InputError(
         f"The run {run.name!r} is still running. Follow it with `replayflow watch {run.name}`, "

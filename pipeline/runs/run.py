@@ -83,8 +83,9 @@ class Run:
         return RunKeys(self.name)
 
     def members(self) -> list["Run"]:
-        """A group's runs, less any that were deleted."""
-        return [run for name in self.record.members if (run := find(self.store, name))]
+        """A group's runs, less any that were deleted, whose names others may have taken since."""
+        found = (find(self.store, name) for name in self.record.members)
+        return [run for run in found if run is not None and run.record.group == self.name]
 
     def require_single(self) -> None:
         if self.record.members:

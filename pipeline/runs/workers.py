@@ -34,6 +34,7 @@ class Post(NamedTuple):
 
 
 class Worker(BaseModel):
+    run: str
     name: str
     role: RoleName
     pid: int
@@ -89,6 +90,7 @@ def live_workers(run: Run) -> list[Worker]:
         if int(until_ms) > now_ms and not entry.is_known_dead():
             workers.append(
                 Worker(
+                    run=run.name,
                     name=name,
                     restarts=int(restarts.get(name, 0)),
                     **entry.model_dump(exclude={"machine"}),
@@ -126,6 +128,9 @@ def read_logs(run: Run) -> list[LogLine]:
     lines = []
     for one in (run, *run.members()):
         prefix = "" if one is run else f"{one.name} "
+        if (error := one.get("error")[0]) is not None:
+            failed = float(one.get("event_ms")[0] or 0) / 1000
+            lines += [LogLine(failed, f"{prefix}error", line) for line in error.splitlines()]
         for entry_id, fields in run.store.call("XRANGE", one.keys.logs, "-", "+"):
             moment, source = int(entry_id.split(b"-")[0]) / 1000, fields[b"source"].decode()
             lines.append(LogLine(moment, prefix + source, fields[b"line"].decode()))

@@ -52,6 +52,12 @@ class Subject:
         columns = {one.name: columns_of(history(run.store, one.name)) for one in singles}
         return cls(run, latest_event(run), columns)
 
+    def best_returns(self) -> list[float]:
+        """The least, the median and the greatest over its runs, if any has a result."""
+        results = [self.event.result] if self.event.result else self.event.results or []
+        scores = [result.eval_return for result in results if result.eval_return is not None]
+        return np.quantile(scores, [0, 0.5, 1]).tolist() if scores else []
+
     def band(self, x: str, y: str) -> Band | None:
         """The median and quartiles over the runs, for as long as at least half of them last."""
         lines = [line for run in self.columns.values() if (line := _line(run, x, y)) is not None]
@@ -62,6 +68,7 @@ class Subject:
         grid = np.linspace(
             min(xs[0] for xs, _ in lines), max(xs[-1] for xs, _ in lines), _GRID_POINTS
         )
+        grid = np.unique(grid)
         values = np.array([np.interp(grid, xs, ys, np.nan, np.nan) for xs, ys in lines])
         kept = 2 * np.isfinite(values).sum(axis=0) >= len(lines)
         if not kept.any():

@@ -62,7 +62,16 @@ def status(event: Event, workers: Sequence[Worker]) -> str:
     ]
     if workers:
         header = ("worker", "pid", "host", "restarts", "waiting for")
-        rows = [(w.name, w.pid, w.host, w.restarts, w.waiting_for or "-") for w in workers]
+        rows = [
+            (
+                w.name if w.run == event.run else f"{w.run} {w.name}",
+                w.pid,
+                w.host,
+                w.restarts,
+                w.waiting_for or "-",
+            )
+            for w in workers
+        ]
         lines += ["", table([header, *rows])]
     if event.error:
         lines += ["", harmless(event.error)]

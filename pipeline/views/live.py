@@ -79,8 +79,8 @@ class Trend:
             total=1, completed=event.progress, width=20, pulse=event.state == "starting"
         )
         grid.add_row(bar, f"{event.progress:4.0%}", Text("  ".join(self.pace())))
-        figures = "  ".join(filter(None, [sparkline(self._returns), *scores(event)]))
-        return Group(Text.assemble((event.run, "bold"), "  ", figures), grid)
+        title = Text.assemble((event.run, "bold"), "  ", sparkline(self._returns))
+        return Group(title, grid, *filter(None, [Text("  ".join(scores(event)))]))
 
 
 def show_progress(

@@ -17,10 +17,14 @@ def write_csv(subjects: Sequence[Subject], path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(map(as_text, ["group", "run", "env", *names]))
+        written = set()
         for subject in subjects:
             record = subject.run.record
             group = record.name if record.members else record.group or ""
             for run, columns in subject.columns.items():
+                if run in written:
+                    continue
+                written.add(run)
                 labels = [as_text(label) for label in (group, run, record.config.env.id)]
                 for row in range(len(columns["seconds"])):
                     values = (columns[name][row] if name in columns else math.nan for name in names)

@@ -45,7 +45,7 @@ def scores(event: Event) -> list[str]:
         parts.append(f"eval {number(event.eval_return)}")
     if event.success_rate is not None:
         parts.append(
-            f"success {event.success_rate:.0%} "
-            f"(failure {event.failure_rate or 0:.0%}, timeout {event.timeout_rate or 0:.0%})"
+            f"success {event.success_rate:.0%}  "
+            f"failure {event.failure_rate or 0:.0%}  timeout {event.timeout_rate or 0:.0%}"
         )
     return parts + [f"{harmless(name)} {number(value)}" for name, value in event.metrics.items()]

@@ -31,9 +31,13 @@ def test_export_preload_export_gives_the_same_rows_and_priorities(
 ):
     trainer(env, {"steps": 500}).train()
     first = exported(store, name, tmp_path)
-    again = exported(
-        store, new_run({"preload": tmp_path / f"{name}.npz"}, env, f"{name}2").name, tmp_path
-    )
+    only_loading = {
+        "preload": tmp_path / f"{name}.npz",
+        "collect.collectors": 0,
+        "learner_steps": 0,
+    }
+    trainer(env, {**only_loading, "steps": None}, run=f"{name}2").train()
+    again = exported(store, f"{name}2", tmp_path)
     assert len(set(first["priority"])) > 10 and first.keys() == again.keys()
     assert all(np.array_equal(first[key], again[key]) for key in first)
 
@@ -70,6 +74,11 @@ def test_r11_recorded_episodes_train_with_no_collector(trainer, store, name, tmp
         ({"reward": np.array([1e300, 0, 0, 0, 0])}, "reward is 1e.300 in row 0.*float32"),
         ({"terminated": np.array([0, 0, 2, 0, 0])}, "terminated is 2 in row 2"),
         ({"priority": np.array([1, -1, 1, 1, 1])}, "priority is -1.0 in row 1"),
+        (
+            {"terminated": None, "done": np.ones(5), "discount": np.full(5, 0.9)},
+            "no array 'terminated'",
+        ),
+        ({"discount": np.ones(5)}, "discount is 1.0 in row 0; expected gamma"),
         ({"reward": np.array([{}] * 5)}, "reward has dtype object"),
     ],
 )

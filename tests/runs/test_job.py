@@ -5,7 +5,9 @@ import threading
 import pytest
 
 from pipeline.runs.catalog import delete
-from pipeline.runs.run import Run
+from pipeline.runs.run import Run, find
+from pipeline.runs.status import latest_event
+from pipeline.runs.workers import live_workers, read_logs
 from pipeline.store.site import Site
 from replayflow import Job, RunFailedError, Trainer
 from tests.servers import wait_for
@@ -68,20 +70,50 @@ def test_an_environment_that_children_cannot_import_needs_local(trainer):
     assert trainer(Here).train()[0].state == "finished"
 
 
-def test_one_failure_leaves_a_groups_other_runs_to_finish(trainer, store, name):
+def test_one_failure_leaves_a_groups_other_runs_to_finish(trainer, store, url, name):
     def second_one_breaks():
-        second = (
-            Run.open(store, f"{name}-1")
-            if store.call("EXISTS", f"replayflow:{{{name}-1}}:run")
-            else None
-        )
-        return Breaking() if second and second.term and not second.get("closed")[0] else Counting()
+        second = find(store, f"{name}-1")
+        is_its_turn = second and any(worker.role == "collector" for worker in live_workers(second))
+        return Breaking() if is_its_turn and not mended else Counting()
 
+    mended = False
     with pytest.raises(RunFailedError, match=f"1 of 4 runs failed.\n{name}-1: ") as raised:
         trainer(second_one_breaks, {"seed": 5}, runs=4).train()
     states = [result.state for result in raised.value.results]
     assert states == ["finished", "failed", "finished", "finished"]
-    assert [run.config.seed for run in Run.open(store, name).members()] == [5, 6, 7, 8]
+    group = Run.open(store, name)
+    assert [run.config.seed for run in group.members()] == [5, 6, 7, 8]
+    assert latest_event(group).progress < 1 and "simulator broke" in read_logs(group)[-1].line
+
+    mended = True
+    Trainer.resume(f"{name}-1", url=url).result()
+    assert {result.state for result in Trainer.resume(name, url=url).result()} == {"finished"}
+
+
+def test_a_run_that_waits_for_its_turn_is_alive_and_can_be_stopped_alone(trainer, url, name):
+    job = trainer(settings=ENDLESS, runs=2).train_async()
+    queued = Job.attach(f"{name}-1", url=url)
+    assert [event.state for event in itertools.islice(queued, 4)] == ["starting"] * 4
+    queued.cancel()
+    assert queued.result()[0].state == "stopped" and not job.done()
+    job.cancel()
+    job.result()
+
+
+def test_a_second_local_job_does_not_wait_for_the_first(trainer, name):
+    first = trainer(settings=ENDLESS).train_async()
+    assert trainer(run=f"{name}2").train()[0].learner_steps > 0
+    first.cancel()
+    first.result()
+
+
+def test_deleting_a_group_spares_a_new_run_with_a_members_name(trainer, url, name, tmp_path):
+    trainer(settings={"steps": 100}, runs=1).train()
+    with Site(url, tmp_path) as site:
+        delete(site, f"{name}-0")
+        trainer(settings={"steps": 100}, run=f"{name}-0").train()
+        delete(site, name)
+        assert find(site.store, f"{name}-0") is not None
 
 
 def test_stop_resume_and_delete_reach_all_of_a_group(trainer, store, url, name, tmp_path):
@@ -91,8 +123,8 @@ def test_stop_resume_and_delete_reach_all_of_a_group(trainer, store, url, name, 
         with pytest.raises(ValueError, match="still running"):
             delete(site, name)
         job.cancel()
-        (first,) = job.result()
-        assert first.state == "stopped"
+        first, second = job.result()
+        assert (first.state, second.state, second.env_steps) == ("stopped", "stopped", 0)
         total = first.env_steps + 200
         results = Trainer.resume(name, steps=total, url=url, home=tmp_path).result()
         assert [(r.state, r.env_steps >= total) for r in results] == [("finished", True)] * 2
