@@ -25,7 +25,8 @@ def read_file(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise _too_deep(path) from None
     except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
+        hint = " The file has no-break spaces: use plain ones." if "\xa0" in text else ""
+        raise InputError(f"{path}: {error}{hint}") from None
     if not isinstance(tree, dict | None):
         raise InputError(f"{path}: expected keys with values, got a {type(tree).__name__}.")
     _check_size(tree, path)

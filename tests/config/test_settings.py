@@ -103,6 +103,7 @@ ALIASES = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("a.yaml", "learn:\n  lr: 0,001", "learn.lr: a comma is ambiguous"),
         ("a.yaml", "max_time: 1:30", "max_time"),
         ("a.toml", "seed = ", "line 1|end of document"),
+        ("a.toml", "seed =\xa01", "no-break spaces"),
         ("a.json", "[1]", "got a list"),
         ("a.ini", "", "ends in .toml"),
         ("a.json", "[" * 100_000, "nested past the limit"),
