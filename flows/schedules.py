@@ -2,11 +2,12 @@
 
 import fcntl
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import httpx
 import prefect
@@ -34,6 +35,7 @@ PREVIOUS = "previous"
 
 _STANDING_ORDER = "REPLAYFLOW_STANDING_ORDER"
 _QUERY_SECONDS = 2
+_TERMINAL_SIGNALS = (signal.SIGINT, signal.SIGHUP)
 
 
 class StandingOrder(BaseModel):
@@ -60,6 +62,10 @@ def scheduled_flow(changes: dict[str, Any] | None = None) -> State[Any]:
     Args:
         changes: Settings for this run alone, as in {"steps": 5000, "learn.lr": 0.0003}.
     """
+    # A terminal signals this process too, but `serve` cancels it in good order, and a second
+    # signal would break into the last checkpoint.
+    for number in _TERMINAL_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
     order = StandingOrder.model_validate_json(os.environ[_STANDING_ORDER])
     with chdir(order.folder), Site(create=True) as site, turn(site, order.series) as ours:
         if not ours:
@@ -93,16 +99,21 @@ def deployment(series: str, cron: str | None, interval_seconds: float | None) ->
         raise InputError(f"--cron takes five fields, as in '0 2 * * *'; got {cron!r}.") from None
 
 
-def serve(site: Site, order: StandingOrder, served: RunnerDeployment) -> None:
-    """Runs the deployment's flow runs until interrupted."""
+def serve(site: Site, order: StandingOrder, served: RunnerDeployment) -> NoReturn:
+    """Runs the deployment's flow runs until interrupted, and then stops the one under way."""
     os.environ[_STANDING_ORDER] = order.to_json()
     os.environ["REPLAYFLOW_HOME"] = str(site.home)
     if site.own_url is not None:
         os.environ["REPLAYFLOW_REDIS_URL"] = site.own_url
+    # Only on SIGTERM does Prefect cancel a flow run and wait for it.
+    for number in _TERMINAL_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
     # Prefect looks for a flow in the current folder first, where a user's `flows/` would hide ours.
-    with chdir(site.folder("series")):
+    with chdir(site.folder("series")), suppress(SystemExit):
         # One at a time: even a run that is only skipped would take a process seconds to start.
         prefect.serve(served, limit=1, print_starting_message=False, query_seconds=_QUERY_SECONDS)
+    raise KeyboardInterrupt
 
 
 def skip_overdue(deployment_id: str | None) -> None:

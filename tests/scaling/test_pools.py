@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import prefect.settings
 import psutil
@@ -56,7 +57,8 @@ def test_the_learner_and_a_collector_run_on_two_pools(
     with closing(Store(url)) as store:
         read_until(train, lambda event: event["page"])
         run = Run.open(store, name)
-        wait_for(lambda: workers.live_workers(run))  # The evaluator, which has read its file.
+        # Once the evaluator waits, it has read its file.
+        wait_for(lambda: any(worker.waiting_for for worker in workers.live_workers(run)))
         (here / "sims" / "usercode.py").rename(here / "gone.py")
         program = str(Path(sys.executable).with_name("prefect"))
         started = {
@@ -175,8 +177,7 @@ def test_the_flow_run_of_a_silent_machine_is_cancelled_and_replaced(
     )
     placing, flow_runs = place(tenure.run)
     force(api, wait_for(flow_runs)[0], "RUNNING")
-    about = {"pid": 1, "host": "far", "restarts": 0, "waiting_for": None}
-    heartbeats.append(workers.Worker(name=str(COLLECTOR), role="collector", **about))
+    heartbeats.append(SimpleNamespace(name=str(COLLECTOR)))
     wait_for(lambda: len(flow_runs()) == 2)
     assert [each["state_type"] for each in flow_runs()] == ["CANCELLING", "SCHEDULED"]
     tenure.declare_end()

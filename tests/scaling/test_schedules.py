@@ -1,6 +1,8 @@
 """`serve`, and `training_flow` as a step of another flow."""
 
 import json
+import os
+import signal
 import sys
 from contextlib import ExitStack
 
@@ -26,6 +28,7 @@ PASSWORD = "a-password-of-the-simulator"
 def test_a_served_series(cli, api, site, name, tmp_path):
     """One server for the whole story, since starting it is most of the cost."""
     users_folder(tmp_path)
+    cli.environment["PREFECT_LOGGING_LEVEL"] = "WARNING"  # Nobody reads the pipe.
     database = f"redis://user:{PASSWORD}@127.0.0.1"
     (tmp_path / "run.json").write_text(json.dumps({"env.kwargs.database": database}))
     settings = {**QUICK, "agent.kind": "usercode.py:Stubborn", "agent.kwargs.action": 2}
@@ -80,8 +83,13 @@ def test_a_served_series(cli, api, site, name, tmp_path):
     shown = api.post("/flow_runs/filter", json={"flow_runs": {"name": {"like_": name}}}).text
     assert "redis://user:***@" in shown
     assert PASSWORD not in shown + json.dumps(served)
-    server.terminate()
+
+    api.post(f"/deployments/{served['id']}/create_flow_run", json=changes).raise_for_status()
+    last = eventually(lambda: (run := ready_runs()[-1]).name != third.name and run)
+    eventually(lambda: latest_event(last).page)
+    os.killpg(server.pid, signal.SIGINT)  # As Ctrl-C does.
     server.communicate()
+    assert (server.returncode, latest_event(last).state) == (130, "stopped")
     assert api.get(f"/deployments/{served['id']}").json()["paused"]
 
 
