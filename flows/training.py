@@ -28,6 +28,7 @@ from pipeline.runs.workers import Post, live_workers
 from pipeline.store.passwords import redact
 
 _CANCEL_POLL_SECONDS = 2
+_SUBFLOW_WAIT_SECONDS = 10
 _BOOKKEEPING_SECONDS = 10
 
 
@@ -91,16 +92,20 @@ def _start_roles(stage: Stage) -> list[threading.Thread]:
 
 def _fill_here(run: Run, supervisor: Supervisor) -> None:
     """Only the supervisor knows how its role fared: a subflow also raises when Prefect is away."""
-    with suppress(BaseException):
-        if supervisor.post.role == "collector":
-            collector_flow(run.name, supervisor.post.number)
-        elif supervisor.post.role == "learner":
-            learner_flow(run.name)
+    role, number = supervisor.post
+    if role != "evaluator":
+        subflow = _in_background(
+            partial(learner_flow, run.name)
+            if role == "learner"
+            else partial(collector_flow, run.name, number)
+        )
+        # Prefect's client tries for minutes to start a subflow on a server that has gone away.
+        if supervisor.begun.wait(_SUBFLOW_WAIT_SECONDS):
+            subflow.join()
     if supervisor.settled.is_set():
         return
-    # The evaluator has no subflow, and another role's may not have started. A task needs no server.
     try:
-        keep_filled(supervisor)
+        keep_filled(supervisor)  # A task of this flow, which needs no server.
     except BaseException as error:
         if not supervisor.settled.is_set():
             _fail(run, error)

@@ -52,6 +52,9 @@ class Supervisor:
         )
         self._poller = Poller(run, _ORPHAN_SECONDS)
         self._crashes = 0
+        self._one_at_a_time = threading.Lock()
+        self.begun = threading.Event()
+        """Set by the first attempt."""
         self.dismissed = threading.Event()
         """Set it to have the process killed, and no other started."""
         self.settled = threading.Event()
@@ -59,14 +62,17 @@ class Supervisor:
         self.error: str | None = None
 
     def attempt(self) -> None:
-        """Returns when the post needs no process any more."""
-        try:
-            self._attempt()
-        except SupersededError:
-            pass
-        except StoreError as error:
-            self._give_up(str(error))
-        self.settled.set()
+        """Returns when the post needs no process any more. Two callers take turns."""
+        self.begun.set()
+        with self._one_at_a_time:
+            try:
+                if not self.settled.is_set():
+                    self._attempt()
+            except SupersededError:
+                pass
+            except StoreError as error:
+                self._give_up(str(error))
+            self.settled.set()
 
     def _attempt(self) -> None:
         if self._crashes:

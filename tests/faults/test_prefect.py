@@ -12,7 +12,7 @@ import pytest
 
 from pipeline.runs.run import Run
 from pipeline.runs.workers import live_workers
-from tests.commands import QUICK_FLAGS, read_until
+from tests.commands import read_until
 from tests.faults.looking import start_learning
 from tests.servers import wait_for
 
@@ -62,25 +62,18 @@ def cli(commands, prefect_environment, relay, url):
     return commands(REPLAYFLOW_REDIS_URL=url, **prefect_environment | api)
 
 
-def test_roles_start_though_prefect_goes_away_before_their_subflows(cli, relay, name):
-    relay.last_request = f"{name}-".encode()  # Only a subflow has such a name.
-    cli.environment["PREFECT_CLIENT_MAX_RETRIES"] = "0"  # Or its client would try for a minute.
-    *_, last = cli.json("train", "CartPole-v1", "--run", name, "--steps", 1000, *QUICK_FLAGS)
-    assert last["state"] == "finished"
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(("127.0.0.1", relay.port))
-
-
-def test_a_run_restarts_a_role_and_ends_cleanly_without_prefect(cli, relay, store, name):
+def test_roles_start_restart_and_end_without_prefect(cli, relay, store, name):
+    relay.last_request = f"{name}-collector-1".encode()  # While the subflows are being started.
     process, _ = start_learning(cli, name)
     run = Run.open(store, name)
 
     def learner():
         return next((worker for worker in live_workers(run) if worker.role == "learner"), None)
 
-    first = learner()
-    relay.close()
-    os.kill(first.pid, signal.SIGKILL)
+    wait_for(lambda: len(live_workers(run)) == 4)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", relay.port))
+    os.kill(learner().pid, signal.SIGKILL)
     wait_for(learner)
     [status] = cli.json("status", name)
     assert [w["restarts"] for w in status["workers"] if w["role"] == "learner"] == [1]
