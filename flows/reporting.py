@@ -43,13 +43,16 @@ class _Artifacts:
     def __init__(self, run: str) -> None:
         self._key = re.sub(r"[^a-z0-9]", "-", run.lower())  # Prefect allows nothing else in a key.
         self._progress: UUID | None = None
-        self._due = 0.0
+        self._due, self._percent = 0.0, -1
 
     def show(self, event: Event) -> None:
         if time.monotonic() < self._due and not event.ended:
             return
-        self._due = time.monotonic() + _ARTIFACT_SECONDS
-        percent = round(100 * event.progress, 1)
+        # Prefect stores an event for each update, so a long run sends a hundred at most.
+        percent = int(100 * event.progress)
+        if percent == self._percent and not event.ended:
+            return
+        self._due, self._percent = time.monotonic() + _ARTIFACT_SECONDS, percent
         if self._progress is None:
             self._progress = create_progress_artifact(percent, key=f"{self._key}-progress")  # type: ignore[assignment]
         else:

@@ -28,6 +28,7 @@ from pipeline.runs.workers import Post, live_workers
 from pipeline.store.passwords import redact
 
 _CANCEL_POLL_SECONDS = 2
+_TURN_SECONDS = 2
 _SUBFLOW_WAIT_SECONDS = 10
 _BOOKKEEPING_SECONDS = 10
 
@@ -51,10 +52,10 @@ def training_flow(config: Config, run: str | None = None, home: str | None = Non
     """
     with ExitStack() as stack:
         stage = stage_of(run) or stack.enter_context(new_stage(config, run, home))
-        threads = [_in_background(partial(reporting_flow, stage.run.name))]
         try:
             stage.run.set(page=_page())
-            threads += _start_roles(stage)
+            threads = _start_roles(stage)
+            threads.append(_in_background(partial(reporting_flow, stage.run.name)))
             _in_background(partial(_stop_if_cancelled, stage))
             _wait_for_roles(stage)
         except BaseException as error:
@@ -87,6 +88,9 @@ def _start_roles(stage: Stage) -> list[threading.Thread]:
             stage.supervisors[post] = Supervisor(run, post, stage.forks)
             work = partial(_fill_here, run, stage.supervisors[post])
         threads.append(_in_background(work))
+        if post in stage.supervisors:
+            # Subflows made at once fight over SQLite's lock, and a loser backs off for seconds.
+            stage.supervisors[post].begun.wait(_TURN_SECONDS)
     return threads
 
 

@@ -6,11 +6,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from types import FrameType
 
 from rich.console import Console
 
 from pipeline.errors import RunFailedError, StoreError, SupersededError
+from pipeline.launch.prefect_server import login_note
 from pipeline.launch.signals import ENDING_SIGNALS
 from pipeline.progress.channel import history
 from pipeline.progress.events import Event
@@ -54,7 +56,8 @@ def _show(job: Job, output: Output) -> Event:
     with suppress(StoreError, SupersededError):
         if not job.done():
             past, members = history(run.store, run.name)[:-1], run.members()
-    return show_progress(job, Console(file=output.stream), lambda: _active(members), past)
+    note = partial(login_note, job._site.home / "prefect")
+    return show_progress(job, Console(file=output.stream), lambda: _active(members), past, note)
 
 
 def _active(members: list[Run]) -> list[Event]:

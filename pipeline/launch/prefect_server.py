@@ -32,7 +32,12 @@ class EmbeddedPrefect:
         return {"prefect": self.page, "prefect_api": api, "prefect_login_file": login}
 
     def client_settings(self) -> dict[str, str]:
-        return {"PREFECT_API_URL": f"{self.page}/api", "PREFECT_API_AUTH_STRING": self._login}
+        return {
+            "PREFECT_API_URL": f"{self.page}/api",
+            "PREFECT_API_AUTH_STRING": self._login,
+            # A link into the older interface shows an error where it should ask for the login.
+            "PREFECT_UI_URL": f"{self.page}/v2",
+        }
 
     def wait(self, give_up: Callable[[], bool] = lambda: False) -> None:
         def explain(log: str) -> str:
@@ -74,6 +79,14 @@ class EmbeddedPrefect:
         }
         start = ["server", "start", "--host", "127.0.0.1", "--port", str(port)]
         return Launch([sys.executable, "-P", "-m", "prefect", *start], environment)
+
+
+def login_note(folder: Path, page: str) -> str:
+    """What a visitor needs to know, if `page` is on the server in `folder`."""
+    port = folder / "port"
+    if not (port.exists() and page.startswith(f"http://127.0.0.1:{port.read_text()}/")):
+        return ""
+    return f"\n  Its login is in {folder / 'login'}. `replayflow server` keeps the page up."
 
 
 def _free_port(preferred: int) -> int:

@@ -70,6 +70,8 @@ class Event(_Message):
     timeout_rate: float | None = None
     eval_return: float | None = None
     """The mean return of the latest greedy evaluation."""
+    target_return: float | None = None
+    """If it is set, the run may end before `progress` reaches 1."""
     eval_success_rate: float | None = None
     metrics: dict[str, float | None] = {}
     """The values of `metrics.custom`."""

@@ -114,6 +114,7 @@ def _joint(group: Run, members: list[_Member], ended: list[_Member]) -> Event:
         progress=fmean([event.progress for event in events] or [1]),
         seconds=round(float(group.get("seconds")[0] or 0), 3),
         steps_total=sum(filter(None, totals)) or None,
+        target_return=group.config.target_return,
         runs_done=len(ended),
         runs_total=len(members),
         results=results,

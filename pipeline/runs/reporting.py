@@ -67,6 +67,7 @@ def current_event(run: Run, table: Table) -> Event:
             include={"return_mean", "success_rate", "failure_rate", "timeout_rate"}
         ),
         eval_return=evaluated.return_mean,
+        target_return=config.target_return,
         eval_success_rate=evaluated.success_rate,
         metrics=pooled_means(json.loads(report)["metrics"] for report in reports),
         page=page,

@@ -64,7 +64,8 @@ class Trend:
             )
             parts.append(f"{max(done, 0) / seconds:,.0f}/s")
             if (gained := last.progress - first.progress) > 0:
-                parts.append(f"{duration((1 - last.progress) * seconds / gained)} left")
+                bound = "" if last.target_return is None else "at most "
+                parts.append(f"{bound}{duration((1 - last.progress) * seconds / gained)} left")
         return parts
 
     def line(self) -> str:
@@ -88,6 +89,7 @@ def show_progress(
     console: Console,
     members: Callable[[], Sequence[Event]] = tuple,
     past: Iterable[Event] = (),
+    page_note: Callable[[str], str] = lambda page: "",
 ) -> Event:
     """Shows `events` to their end, and returns the last. `members` gives a group's active runs."""
     trend, trends, page = Trend(), dict[str, Trend](), None
@@ -101,7 +103,7 @@ def show_progress(
             trend.add(event)
             if event.page and event.page != page and not event.ended:
                 page = event.page
-                console.print(Text(f"Prefect: {harmless(page)}"), soft_wrap=True)
+                console.print(Text(f"Prefect: {harmless(page + page_note(page))}"), soft_wrap=True)
             if console.is_terminal:
                 runs = [trends.setdefault(one.run, Trend()).add(one).panel() for one in members()]
                 live.update(Group(trend.panel(), *runs), refresh=True)

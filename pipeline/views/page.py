@@ -34,9 +34,7 @@ class _Chart(NamedTuple):
     logarithmic: bool = False
 
 
-_PRIORITIES = _Chart(
-    "priority_median", "Priorities written back: median, 10th to 90th percentile", True
-)
+_PRIORITIES = _Chart("priority_median", "Priorities drawn: 10th to 90th percentile", True)
 _CHARTS = (
     _Chart("eval_return", "Greedy return"),
     _Chart("return_mean", "Training return, with exploration"),

@@ -42,7 +42,8 @@ def scores(event: Event) -> list[str]:
     """The figures that say how well a run does, as far as it has any."""
     parts = [f"return {number(event.return_mean)}"] if event.return_mean is not None else []
     if event.eval_return is not None:
-        parts.append(f"eval {number(event.eval_return)}")
+        target = "" if event.target_return is None else f" (target {event.target_return:g})"
+        parts.append(f"eval {number(event.eval_return)}{target}")
     if event.success_rate is not None:
         parts.append(
             f"success {event.success_rate:.0%}  "
