@@ -342,7 +342,11 @@ def server(
         prefect = stack.enter_context(embedded_unless_configured(site))
         if prefect:
             prefect.wait()
-        urls = {"redis": site.shown_url, "redis_listen": listener.url if listener else None}
+        # While it is open to other machines, the socket asks for the password too.
+        urls = {
+            "redis": site.store.url if listener else site.shown_url,
+            "redis_listen": listener.url if listener else None,
+        }
         urls |= prefect.addresses() if prefect else {"prefect_api": users_api_url()}
         output.result(urls, listings.addresses(urls))
         while True:

@@ -22,7 +22,7 @@ from pipeline.config import Config
 from pipeline.errors import RunFailedError, StoreError, SupersededError
 from pipeline.launch.supervising import Supervisor
 from pipeline.launch.tenure import explain
-from pipeline.progress.events import Result
+from pipeline.progress.events import Event, Result
 from pipeline.runs.run import Run
 from pipeline.runs.workers import Post, live_workers
 from pipeline.store.passwords import redact
@@ -52,25 +52,34 @@ def training_flow(config: Config, run: str | None = None, home: str | None = Non
     """
     with ExitStack() as stack:
         stage = stage_of(run) or stack.enter_context(new_stage(config, run, home))
+        threads: list[threading.Thread] = []
         try:
             stage.run.set(page=_page())
-            threads = _start_roles(stage)
+            threads += _start_roles(stage)
             threads.append(_in_background(partial(reporting_flow, stage.run.name)))
             _in_background(partial(_stop_if_cancelled, stage))
             _wait_for_roles(stage)
         except BaseException as error:
             _wind_down(stage, error)
+            with suppress(StoreError, SupersededError):
+                _conclude(stage, threads)
             raise
-        event = stage.tenure.declare_end()
-        deadline = time.monotonic() + _BOOKKEEPING_SECONDS
-        for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        event = _conclude(stage, threads)
     assert event.result is not None
     if event.state == "failed":
         raise RunFailedError(f"{event.run} failed: {event.error}", [event.result])
     if stage.cancelled:
         return Cancelled(message="Stopped with a checkpoint.")  # type: ignore[return-value]
     return event.result
+
+
+def _conclude(stage: Stage, subflows: list[threading.Thread]) -> Event:
+    """Declares the end, and gives the subflows a moment to record theirs."""
+    event = stage.tenure.declare_end()
+    deadline = time.monotonic() + _BOOKKEEPING_SECONDS
+    for thread in subflows:
+        thread.join(max(deadline - time.monotonic(), 0))
+    return event
 
 
 def _start_roles(stage: Stage) -> list[threading.Thread]:

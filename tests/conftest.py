@@ -11,6 +11,7 @@ from pipeline.launch.planning import plan
 from pipeline.store.connection import Store
 from pipeline.store.site import Site
 from replayflow import Config, Trainer
+from tests.cluster import RedisCluster3
 from tests.commands import QUICK, Command
 from tests.servers import RedisServer
 
@@ -125,3 +126,10 @@ def new_run(url, name, tmp_path):
             return create(site, plan(config, name, local=True))
 
         yield make
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = RedisCluster3(tmp_path_factory.mktemp("cluster"))
+    yield cluster
+    cluster.kill()

@@ -147,6 +147,9 @@ class CollectSettings(_Section):
     ] = None
     """Epsilon, or the scale of action noise: one number, a list with one per collector, or
     `{start, end, steps}`. Unset: a ladder over all instances."""
+    refresh_seconds: Annotated[Number, Field(ge=0)] = 0.0
+    """The least time between a collector's reads of new weights. It spares Redis when large
+    weights go to many collectors."""
     step_timeout_seconds: Seconds = 60.0
     """A step or reset that takes longer counts as hung."""
     pool: str | None = None

@@ -50,6 +50,7 @@ class Collector:
         )
         self._metrics = CustomMetrics(config.metrics.custom, run.record.spaces)
         self._version: str | None = None
+        self._refresh_at = 0.0
         if (weights := newest_weights(run)) is not None:
             model.load_weights(weights.data)
 
@@ -62,12 +63,17 @@ class Collector:
             return Activity.DONE
         if self._pace.collectors_wait(counters.inserted, signals.learner_steps):
             return Activity.AWAITS_LEARNER
-        if signals.weights_version != self._version and (weights := published_weights(self._run)):
-            self._model.load_weights(weights.data)
-            self._version = weights.version
+        if signals.weights_version != self._version and time.monotonic() >= self._refresh_at:
+            self._refresh()
         warming_up = counters.inserted < self._config.learn.start_rows and not self._config.from_run
         self._send(*self._collect(counters.env_steps, warming_up))
         return Activity.WORKED
+
+    def _refresh(self) -> None:
+        if (weights := published_weights(self._run)) is not None:
+            self._model.load_weights(weights.data)
+            self._version = weights.version
+            self._refresh_at = time.monotonic() + self._config.collect.refresh_seconds
 
     def _collect(self, run_steps: int, warming_up: bool) -> tuple[int, list[Episode]]:
         stepper, settings = self._stepper, self._config.collect

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from pipeline.replay.scanning import inspect
-from tests.cluster import RedisCluster3
 from tests.replay.checks import (
     assert_consistent,
     assert_drawn_in_proportion,
@@ -19,13 +18,6 @@ from tests.replay.checks import (
     numbered,
 )
 from tests.servers import wait_for
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    cluster = RedisCluster3(tmp_path_factory.mktemp("cluster"))
-    yield cluster
-    cluster.kill()
 
 
 @pytest.fixture

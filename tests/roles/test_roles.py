@@ -104,3 +104,14 @@ def test_the_evaluator_keeps_the_best_weights_not_the_latest(new_run, seat):
     assert len(set(scores.values())) > 1
     assert scores[checkpoints.best_weights(run).version] == max(scores.values())
     assert checkpoints.best_score(run).return_mean == max(scores.values())
+
+
+def test_refresh_seconds_keeps_a_collector_on_the_weights_that_it_has(new_run, seat):
+    run = new_run({"collect.refresh_seconds": 3600})
+    collector, learner = seat(run, "collector"), seat(run, "learner")
+    first_weights = load_model(run, "last")
+    until_it_waits(collector), until_it_waits(learner)
+    before = len(stored(run)["reward"])
+    collector.step()
+    rows = {name: values[before:] for name, values in stored(run).items()}
+    assert rows["priority"] == pytest.approx(first_weights.priorities(rows), abs=1e-4)

@@ -11,16 +11,8 @@ from pipeline.runs import reporting
 from pipeline.runs.catalog import delete
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.run import Run
-from tests.cluster import RedisCluster3
 from tests.scaling.helpers import stored_rows
 from tests.servers import wait_for
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    cluster = RedisCluster3(tmp_path_factory.mktemp("cluster"))
-    yield cluster
-    cluster.kill()
 
 
 @pytest.fixture
