@@ -137,6 +137,8 @@ class Store:
     def _connect(self) -> Any:
         options: dict[str, Any] = {
             "protocol": 2,
+            # The default of 100 is fewer than the threads that watch a run's collectors.
+            "max_connections": 10_000,
             "socket_timeout": 10,
             "socket_connect_timeout": 3,
             "socket_read_size": 1 << 18,  # A draw from the replay is megabytes.
