@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.config import limits
+from pipeline.config.values import Grouped, is_grouped, read_float
 from pipeline.errors import InputError
 
 _BOOLEAN = re.compile(r"(?i:true|false)\b")
@@ -86,7 +87,7 @@ def _lower_boolean(text: str, position: int) -> str | None:
 def _toml(text: str) -> Any:
     while True:
         try:
-            return tomllib.loads(text)
+            return tomllib.loads(text, parse_float=read_float)
         except tomllib.TOMLDecodeError as error:
             place = re.search(r"at line (\d+), column (\d+)", str(error))
             if place is None:
@@ -101,7 +102,7 @@ def _toml(text: str) -> Any:
 def _json(text: str) -> Any:
     while True:
         try:
-            return json.loads(text, object_pairs_hook=_without_repeats)
+            return json.loads(text, object_pairs_hook=_without_repeats, parse_float=read_float)
         except json.JSONDecodeError as error:
             at = error.pos
             if re.fullmatch(r"\d_\d", text[max(at - 1, 0) : at + 2]):
@@ -123,11 +124,21 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _yaml(text: str) -> Any:
     from ruamel.yaml import YAML
+    from ruamel.yaml.constructor import SafeConstructor
     from ruamel.yaml.error import YAMLError
+
+    class Constructor(SafeConstructor):
+        def construct_float(self, node: Any) -> float:
+            value: float = self.construct_yaml_float(node)
+            return Grouped(value) if is_grouped(node.value) else value
+
+    Constructor.add_constructor("tag:yaml.org,2002:float", Constructor.construct_float)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = Constructor
 
     # YAML 1.2, unlike 1.1, reads 1e-3 as a number, 010 as ten and 1:30 as text.
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return yaml.load(text)
     except (YAMLError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or error

@@ -48,7 +48,9 @@ def _path(value: Any) -> Any:
 def _as_json(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_json(inner) for key, inner in value.items()}
-    return [_as_json(inner) for inner in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [_as_json(inner) for inner in value]
+    return float(value) if isinstance(value, float) else value
 
 
 Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]

@@ -9,13 +9,32 @@ _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
 
 
+class Grouped(float):
+    """A number written like 100.000, which is a hundred thousand in much of the world."""
+
+
+def is_grouped(text: str) -> bool:
+    return re.fullmatch(r"[1-9]\d{0,2}\.000", text.strip()) is not None
+
+
+def read_float(text: str) -> float:
+    return Grouped(text) if is_grouped(text) else float(text)
+
+
+def _integer(value: Any) -> Any:
+    value = _number(value)
+    if isinstance(value, Grouped):
+        raise ValueError("a point before three zeros is ambiguous: write it as 100 or 100_000")
+    return value
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number, not true or false")
     if isinstance(value, str):
         if "," in value:
             raise ValueError("a comma is ambiguous in a number: write it as 0.5 or 100_000")
-        for parse in (int, float):
+        for parse in (int, read_float):
             try:
                 return parse(value)
             except ValueError:
@@ -35,6 +54,8 @@ def _seconds(value: Any) -> Any:
 
 def _items(value: Any) -> Any:
     if isinstance(value, str):
+        if re.search(r"(^\d,\d{3}|\d,0\d\d)(,|$)", value.strip()):
+            raise ValueError("a comma is ambiguous here: write it as [1024] or [64, 128]")
         return [item.strip() for item in value.split(",")]
     return [value] if isinstance(value, int | float) else value
 
@@ -43,7 +64,7 @@ def _word(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Integer = Annotated[int, BeforeValidator(_number)]
+Integer = Annotated[int, BeforeValidator(_integer)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Seconds = Annotated[float, Field(gt=0, le=1e9, allow_inf_nan=False), BeforeValidator(_seconds)]
 AS_LIST = BeforeValidator(_items)

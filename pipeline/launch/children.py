@@ -27,6 +27,13 @@ def python_module(module: str) -> list[str]:
     return [sys.executable, "-P", "-u", "-m", module]
 
 
+def _is_stopped(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    except psutil.Error:
+        return False
+
+
 class Child:
     """A role's process, as its watcher sees it."""
 
@@ -53,13 +60,7 @@ class Child:
         return lines
 
     def is_frozen(self) -> bool:
-        try:
-            return (
-                "pid" in self.said
-                and psutil.Process(self.said["pid"]).status() == psutil.STATUS_STOPPED
-            )
-        except psutil.Error:
-            return False
+        return "pid" in self.said and _is_stopped(self.said["pid"])
 
     def kill(self) -> None:
         if "pid" in self.said and not self.ended:
@@ -119,6 +120,12 @@ class ForkServer:
                 ours.sendall(order.model_dump_json().encode() + b"\n")
         os.close(writing)
         return Child(ours, reading)
+
+    def kill_if_frozen(self) -> None:
+        """Its roles end with it, and the next `spawn` starts another."""
+        with self._lock:
+            if self._process.poll() is None and _is_stopped(self._process.pid):
+                self._process.kill()
 
     def close(self) -> None:
         self._requests.close()

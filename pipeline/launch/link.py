@@ -32,6 +32,8 @@ class Link:
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel, self._pulsed = channel, 0.0
+        self.healthy_seconds = 0.0
+        """From the role's first whole step to its latest. Starting and hanging do not count."""
 
     def receive_order(self) -> Order:
         with self._channel.makefile("rb") as lines:
@@ -44,7 +46,7 @@ class Link:
         """Says that the role makes progress, or waits for a good reason."""
         if (now := time.monotonic()) - self._pulsed >= _PULSE_SECONDS:
             self._pulsed = now
-            self.send()
+            self.send(healthy_seconds=self.healthy_seconds)
 
     def wait_until_closed(self) -> None:
         with suppress(OSError):

@@ -98,6 +98,9 @@ class OwnerThread:
         self._thread.join()
         return self._last_words
 
+    def kill(self) -> None:
+        """A thread cannot be frozen apart from the process that would kill it."""
+
     def _work(self) -> None:
         try:
             self._own()

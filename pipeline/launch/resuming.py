@@ -10,6 +10,7 @@ from pipeline.errors import InputError
 from pipeline.launch.planning import anchor_references, check_settings
 from pipeline.progress.events import Event
 from pipeline.replay.table import Table
+from pipeline.roles.pace import Pace
 from pipeline.runs import checkpoints, reporting
 from pipeline.runs.ownership import still_live, take_over
 from pipeline.runs.run import Run
@@ -54,15 +55,19 @@ def resume(
     # A group whose runs were each resumed alone has still to say that it has finished.
     is_finished = latest_event(run).state == "finished"
     if not singles or (is_finished and not any(map(has_work_left, singles, configs))):
+        if any(single.config != config for single, config in zip(singles, configs, strict=True)):
+            raise InputError(
+                f"{run.name!r} has finished, so the change would do nothing. Give --steps too."
+            )
         return None
     _check(singles[0], configs[0])
     run = take_over(run)
     if not run.record.members:
-        return announce_start(run.revised(config=configs[0]))
+        return announce_start(_reconfigured(run, configs[0]))
     for member, config in zip(singles, configs, strict=True):
         if not latest_event(member).ended and member.term:
             continue  # Someone has resumed it alone.
-        member.revised(config=config)
+        _reconfigured(member, config)
     return announce_start(run.revised(config=changed(configs[0], {"seed": run.config.seed})))
 
 
@@ -96,6 +101,17 @@ def require_same_model(run: Run, config: Config) -> None:
             raise InputError(
                 f"The agent settings differ from those of {run.name!r}. {error}"
             ) from None
+
+
+def _reconfigured(run: Run, config: Config) -> Run:
+    """A new pace holds from here on. Applied to the past, it would stall one side for long."""
+    old, new = (Pace.of(one, run.record.preloaded_rows) for one in (run.config, config))
+    if (old.free_rows, old.rows_per_update) == (new.free_rows, new.rows_per_update):
+        return run.revised(config=config)
+    checkpoint = checkpoints.load_checkpoint(run)
+    updates = 0 if checkpoint is None else checkpoint.weights.learner_steps
+    rows = Table.open(run.store, run.name).counters().inserted
+    return run.revised(config=config, pace_origin=(rows, updates))
 
 
 def _new_config(run: Run, steps: int | None, changes: Mapping[str, Any] | Iterable[str]) -> Config:

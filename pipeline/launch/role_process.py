@@ -58,8 +58,10 @@ def _work(order: Order, link: Link) -> None:
     if role == "evaluator":
         os.nice(_EVALUATOR_NICENESS)
     seat = Seat(run, order.post, partial(_watchdog, link, run.config.collect.step_timeout_seconds))
-    worked = time.monotonic()
+    worked, first_step = time.monotonic(), None
     while (activity := seat.step()) is not Activity.DONE:
+        first_step = first_step or time.monotonic()
+        link.healthy_seconds = time.monotonic() - first_step
         link.pulse()
         if activity is Activity.WORKED:
             worked = time.monotonic()

@@ -83,7 +83,6 @@ class Supervisor:
             return
         if self._crashes:
             workers.count_restart(self._run, self.post)
-        started = time.monotonic()
         with closing(self._forks.spawn(self._order)) as child:
             verdict = self._watch(child)
         workers.leave(self._run, self.post, child.said.get("pid", 0))
@@ -96,7 +95,8 @@ class Supervisor:
         workers.log(
             self._run, self.post, (child.said.get("error") or error.partition("\n")[0]).splitlines()
         )
-        self._crashes = 1 if time.monotonic() - started > _HEALTHY_SECONDS else self._crashes + 1
+        was_healthy = child.said.get("healthy_seconds", 0) > _HEALTHY_SECONDS
+        self._crashes = 1 if was_healthy else self._crashes + 1
         if self._crashes > self._run.config.recovery.max_restarts:
             self._give_up(
                 f"{self.post} failed {self._crashes} times in a row. The last time:\n{error}"
@@ -118,6 +118,8 @@ class Supervisor:
             workers.log(self._run, self.post, lines)
             if child.ended:
                 return verdict
+            if time.monotonic() - child.heard > _FROZEN_SECONDS:
+                self._forks.kill_if_frozen()
             if child.said.get("done") or self._should_have_left():
                 leave_by = min(leave_by, time.monotonic() + _LEAVING_SECONDS)
             if silence > hang_seconds:

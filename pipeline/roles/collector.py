@@ -44,7 +44,7 @@ class Collector:
         )
         self._post, self._block_seconds = Post("collector", number), block_seconds
         self._config = config = run.config
-        self._pace = Pace.of(config, run.record.preloaded_rows)
+        self._pace = Pace.of_run(run.record)
         self._n_step = NStep(
             config.agent.gamma, config.agent.n_step, bool(config.agent.clip_rewards)
         )

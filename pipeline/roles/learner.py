@@ -34,7 +34,7 @@ class Learner:
         """`run` is the handle that `claim_learner` gave. A step ends early after `step_seconds`."""
         self._step_seconds = step_seconds
         self._run, self._table, self._model, self._config = run, table, model, run.config
-        self._pace = Pace.of(run.config, run.record.preloaded_rows)
+        self._pace = Pace.of_run(run.record)
         self.steps = 0
         if (checkpoint := checkpoints.load_checkpoint(run)) is not None:
             model.load_weights(checkpoint.weights.data)

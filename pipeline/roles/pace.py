@@ -6,11 +6,12 @@ at least one side can always go on.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from pipeline.config import Config
 from pipeline.errors import InputError
+from pipeline.runs.record import Record
 
 
 def is_offline(config: Config) -> bool:
@@ -21,10 +22,17 @@ def is_offline(config: Config) -> bool:
 @dataclass(frozen=True)
 class Pace:
     free_rows: int
-    """Warm-up and preloaded rows, which earn no updates."""
+    """Rows that earn no updates: warm-up, preloaded, or collected before this pace was set."""
     rows_per_update: float | None
     """None if there is no pace to hold."""
     window_rows: float
+    free_updates: int = 0
+    """Updates done before this pace was set."""
+
+    @classmethod
+    def of_run(cls, record: Record) -> Self:
+        rows, updates = record.pace_origin or (record.preloaded_rows, 0)
+        return replace(cls.of(record.config, rows), free_updates=updates)
 
     @classmethod
     def of(cls, config: Config, preloaded_rows: int = 0) -> Self:
@@ -47,12 +55,13 @@ class Pace:
 
     def updates_earned(self, inserted: int) -> float:
         if inserted < self.free_rows:
-            return 0
+            return self.free_updates
         if self.rows_per_update is None:
             return math.inf
-        return (inserted - self.free_rows) // self.rows_per_update
+        return self.free_updates + (inserted - self.free_rows) // self.rows_per_update
 
     def collectors_wait(self, inserted: int, learner_steps: int) -> bool:
         if self.rows_per_update is None:
             return False
-        return inserted - self.free_rows - learner_steps * self.rows_per_update > self.window_rows
+        paid_rows = (learner_steps - self.free_updates) * self.rows_per_update
+        return inserted - self.free_rows - paid_rows > self.window_rows

@@ -14,7 +14,7 @@ from pipeline.runs.catalog import request_stop
 from pipeline.runs.ownership import Heartbeat, hold
 from pipeline.runs.reporting import concluded, last_event, publish
 from pipeline.runs.run import Run
-from pipeline.runs.status import Poller, latest_event
+from pipeline.runs.status import OWNER_LOST, Poller, latest_event
 
 _POLL_SECONDS = 0.25
 _HOLD_SECONDS = 1
@@ -31,6 +31,8 @@ _AVERAGED = (
 
 class Owner(Protocol):
     def is_alive(self) -> bool: ...
+
+    def kill(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -70,7 +72,7 @@ def conduct(group: Run, enlist: Callable[[Run], Run | None], start: Callable[[Ru
     members: list[_Member] = []
     waiting: list[_Member] = []
     ended: list[_Member] = []
-    owners: list[Owner] = []
+    owners: dict[_Member, Owner] = {}
     with Heartbeat(group) as heartbeat:
         for run in group.members():
             taken = enlist(run)
@@ -87,16 +89,19 @@ def conduct(group: Run, enlist: Callable[[Run], Run | None], start: Callable[[Ru
                     if halted:
                         request_stop(member.run)
                     member.refresh()
+                    if member in owners and (member.event.error or "").startswith(OWNER_LOST):
+                        owners[member].kill()  # It is frozen, and its roles would go on.
                 ended += [member] if member.event.ended else []
             waiting = [member for member in waiting if member not in ended]
             if len(ended) == len(members):
                 break
             while waiting and len(members) - len(ended) - len(waiting) < group.record.parallel:
-                owners.append(start(waiting.pop(0).run))
+                member = waiting.pop(0)
+                owners[member] = start(member.run)
             publish(group, _joint(group, members, ended))
             time.sleep(_POLL_SECONDS)
         publish(group, _last(_joint(group, members, ended)))
-    while any(owner.is_alive() for owner in owners):
+    while any(owner.is_alive() for owner in owners.values()):
         time.sleep(0.05)
 
 

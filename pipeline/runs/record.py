@@ -29,6 +29,8 @@ class Record(BaseModel):
     ready: bool = False
     """False until the replay exists and is preloaded."""
     preloaded_rows: int = 0
+    pace_origin: tuple[int, int] | None = None
+    """The rows and updates at the resume that last changed the pace."""
     group: str | None = None
     """The group that this run is part of."""
     series: str | None = None

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
 
 import redis
 from redis import exceptions
@@ -145,6 +146,9 @@ class Store:
             "retry": Retry(NoBackoff(), 0),
         }
         try:
+            parts = urlsplit(self.url)
+            if ":" in parts.netloc and "@" in parts.path + parts.fragment:
+                raise ValueError("The rest of a password would be taken for the address.")
             client = redis.Redis.from_url(self.url, **options)
             _wait_until_loaded(client, self.wait_seconds)
         except (ValueError, TypeError):

@@ -8,13 +8,16 @@ from typing import Any
 URL_VARIABLE = "REPLAYFLOW_REDIS_URL"
 
 # Greedy up to the last @, since people leave an @ or a / in a password unescaped.
-_USERINFO = re.compile(r"(?i)\b((?:rediss?|unix|https?)://[^\s:/@]*:)\S*@")
+_USERINFO = re.compile(r"(?i)\b((?:rediss?|unix|https?)://[^\s:/]*:)\S*@")
+# Text that is just a URL has no words around it, so there a password may hold spaces too.
+_ALONE = re.compile(r"(?i)\A((?:--redis=)?(?:rediss?|unix|https?)://[^:/]*:).*@")
 _BARE = re.compile(r"(?i)\b(rediss?://)[^\s:/@]+@")
 _QUERY = re.compile(r"(?i)([?&]\w*password=)[^\s&]*")
 
 
 def redact(text: str) -> str:
     """`text` with the password of every URL in it starred out."""
+    text = _ALONE.sub(r"\1***@", text)
     return _QUERY.sub(r"\1***", _BARE.sub(r"\1***@", _USERINFO.sub(r"\1***@", text)))
 
 

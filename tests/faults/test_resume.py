@@ -128,3 +128,14 @@ def test_a_second_resume_of_a_live_run_is_refused(trainer, resume):
     finally:
         job.cancel()
     assert job.result()[0].state == "stopped"
+
+
+@pytest.mark.parametrize(("before", "after"), [(8, 1), (1, 8)])
+def test_a_changed_pace_holds_from_the_resume_on(trainer, url, name, before, after):
+    (first,) = trainer(settings={"learn.samples_per_insert": before}).train()
+    changes = {"learn.samples_per_insert": after}
+    with pytest.raises(InputError, match="Give --steps too"):
+        Trainer.resume(name, set=changes, url=url)
+    (last,) = Trainer.resume(name, steps=2000, set=changes, url=url).result()
+    new_rows = last.env_steps - first.env_steps
+    assert last.learner_steps - first.learner_steps == new_rows * after // 32

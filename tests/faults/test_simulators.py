@@ -1,11 +1,13 @@
 """Simulators that raise, exit, hang or give NaN."""
 
+import signal
 from contextlib import closing, suppress
 
 import numpy as np
 import pytest
 
 from pipeline.errors import RunFailedError
+from pipeline.launch import supervising
 from pipeline.launch.children import ForkServer
 from pipeline.launch.supervising import RoleCrashedError, Supervisor
 from pipeline.launch.tenure import Tenure
@@ -30,8 +32,10 @@ def forks():
     ],
 )
 def test_p4_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
-    new_run, forks, fault, words
+    new_run, forks, fault, words, monkeypatch
 ):
+    if fault == "hang":  # As with the defaults, a hang outlasts what counts as a spell of health.
+        monkeypatch.setattr(supervising, "_HEALTHY_SECONDS", 1.9)
     settings = {
         "env.kwargs.fault": fault,
         "learn.samples_per_insert": "off",
@@ -74,3 +78,14 @@ def test_p8_nan_fails_the_run_and_reaches_neither_rows_nor_checkpoint(trainer, s
     assert checkpoint_steps(store, name) > 0
     for key, values in (stored_rows(store, name) | checkpoint_tensors(store, name)).items():
         assert np.isfinite(values).all(), key
+
+
+def test_a_frozen_fork_server_is_replaced(new_run):
+    run = new_run("CartPole-v1", {"steps": 100})
+    with closing(ForkServer()) as frozen, Tenure(run) as tenure:
+        frozen._process.send_signal(signal.SIGSTOP)
+        supervisor = Supervisor(run, Post("collector"), frozen)
+        with pytest.raises(RoleCrashedError):
+            supervisor.attempt()
+        supervisor.attempt()
+    assert tenure.last_event.env_steps >= 100
