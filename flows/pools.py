@@ -23,6 +23,8 @@ from pipeline.runs.status import Poller
 from pipeline.runs.workers import Post, RoleName
 
 _POLL_SECONDS = 1
+# How much a silent poll counts. A worker may need long to pull an image, but not for ever.
+_SILENCE = {"RUNNING": 1.0, "PENDING": 0.1}
 
 
 def require_pool(pool: str) -> None:
@@ -84,7 +86,7 @@ def _parameters(run: Run, post: Post) -> dict[str, Any]:
 def _wait(run: Run, post: Post, flow_run_id: UUID) -> str | None:
     """Returns what went wrong with the flow run, or None once it is needed no more."""
     # Polls are counted, not seconds, so that time spent waiting for Redis is not held against it.
-    silent_polls: int | None = None
+    silent_polls, silence, heard = 0.0, 0.0, False
     poller = Poller(run)
     with get_client(sync_client=True) as client:
         while (event := poller.read()) is None or not event.ended:
@@ -92,11 +94,12 @@ def _wait(run: Run, post: Post, flow_run_id: UUID) -> str | None:
                 state = client.read_flow_run(flow_run_id).state
                 if state is not None and state.is_final():
                     return None if state.is_completed() else f"{state.name}: {state.message}"
+                silence = _SILENCE.get(state.type.value, 0) if state is not None else 0
             # Prefect does not notice a machine that vanishes, but its heartbeats in Redis end.
             if any(worker.name == str(post) for worker in workers.live_workers(run)):
-                silent_polls = 0
-            elif silent_polls is not None:
-                silent_polls += 1
+                silent_polls, heard = 0, True
+            else:
+                silent_polls += max(silence, heard)
                 if silent_polls * _POLL_SECONDS > run.config.recovery.hang_seconds:
                     return "Its machine has gone silent."
             time.sleep(_POLL_SECONDS)

@@ -77,7 +77,7 @@ def scheduled_flow(changes: dict[str, Any] | None = None) -> State[Any]:
                 return training_flow(shown, new.run.name, return_state=True)
         finally:
             if order.keep is not None:
-                prune(site, order.series, order.keep)
+                prune(site, order.series, order.keep, order.config.from_run)
             with suppress(
                 httpx.HTTPError
             ):  # The run's outcome does not depend on Prefect's server.
@@ -138,8 +138,8 @@ def _skipped() -> State[Any]:
 def turn(site: Site, series: str) -> Iterator[bool]:
     """Whether the series may start a run. If so, no other starts until the block ends.
 
-    The lock holds against a second `serve`, and unlike a slot of Prefect's it is freed at once when
-    its holder is killed. Redis knows of a run that was resumed by hand.
+    The lock holds against a run that outlived its `serve`, and unlike a slot of Prefect's it is
+    freed at once when its holder is killed. Redis knows of a run that was resumed by hand.
     """
     with (site.folder("series") / f"{series}.lock").open("a") as lock:
         try:
@@ -149,6 +149,19 @@ def turn(site: Site, series: str) -> Iterator[bool]:
         else:
             ours = all(settled_standing(run).event.ended for run in runs_of(site, series))
         yield ours
+
+
+@contextmanager
+def only_server(site: Site, series: str) -> Iterator[None]:
+    """A second `serve` of one name would replace the first's schedule, and prune its runs."""
+    with (site.folder("series") / f"{series}.served").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"{series!r} is being served already. Name another with --run."
+            ) from None
+        yield
 
 
 def with_previous(config: Config, earlier: list[Run]) -> Config:
@@ -162,12 +175,13 @@ def with_previous(config: Config, earlier: list[Run]) -> Config:
     return changed(config, {"from_run": None})
 
 
-def prune(site: Site, series: str, keep: int) -> None:
-    """Spares the newest finished run too, so that a string of failures cannot push it out."""
+def prune(site: Site, series: str, keep: int, source: str | None = None) -> None:
+    """Spares the run that the series starts from, and the newest finished one, which a string of
+    failures would push out."""
     runs = runs_of(site, series)
     finished = [run.name for run in runs if latest_event(run).state == "finished"]
     for run in runs[:-keep]:
-        if run.name not in finished[-1:]:
+        if run.name not in (source, *finished[-1:]):
             with suppress(InputError):  # Someone has resumed it, or deleted it first.
                 delete(site, run.name)
 

@@ -32,6 +32,10 @@ class Series:
         check_name(name + _LONGEST_DATE)
         self._record = plan(config)
         check_preload(self._record)
+        if config.publish is not None and Path(config.publish).exists():
+            from pipeline.agents.exporting import ExportedPolicy
+
+            ExportedPolicy(Path(config.publish), self._record.spaces)
         check_users_prefect()
         from flows.schedules import StandingOrder, deployment  # Prefect takes seconds to import.
 
@@ -42,12 +46,12 @@ class Series:
 
     def serve(self, url: str | None, home: Folder | None, say: Callable[[str], None]) -> None:
         from flows.pools import require_pool
-        from flows.schedules import PREVIOUS, serve
+        from flows.schedules import only_server, runs_of, serve, with_previous
 
         config = self._order.config
-        with Site(url, home, create=True) as site:
-            if config.from_run != PREVIOUS:
-                source_of(site.store, self._record)
+        with Site(url, home, create=True) as site, only_server(site, self._order.series):
+            first = with_previous(self._record.config, runs_of(site, self._order.series))
+            source_of(site.store, self._record.model_copy(update={"config": first}))
             with embedded_unless_configured(site) as server, connected_to(server):
                 if server is not None:
                     server.wait()

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from flows.schedules import StandingOrder, prune, runs_of, turn, with_previous
+from flows.schedules import StandingOrder, only_server, prune, runs_of, turn, with_previous
 from flows.serving import Series
 from pipeline.launch.creating import create
 from pipeline.launch.planning import plan
@@ -174,6 +174,27 @@ def test_keep_removes_failures_but_not_the_last_good_run_or_a_live_one(past, sit
     names = [past(state).name for state in states]
     prune(site, name, keep=2)
     assert [run.name for run in runs_of(site, name)] == [names[0], names[2], *names[4:]]
+
+
+def test_keep_spares_the_run_that_the_series_starts_from(past, site, name):
+    names = [past("finished").name for _ in range(3)]
+    prune(site, name, keep=1, source=names[0])
+    assert [run.name for run in runs_of(site, name)] == [names[0], names[2]]
+
+
+def test_what_would_fail_every_run_is_refused_when_serving_starts(past, site, url, name, tmp_path):
+    def serve(**settings):
+        config = Config.load(env="CartPole-v1", from_run="previous", **settings)
+        Series(config, name, None, None, 60).serve(url, site.home, print)
+
+    with only_server(site, name), pytest.raises(ValueError, match="served already"):
+        serve()
+    save_checkpoint(past("running"), Checkpoint(Weights(1, 1, b""), b""))
+    with pytest.raises(ValueError, match=r"agent\.gamma"):
+        serve(agent={"gamma": 0.5})
+    (tmp_path / "junk.pt2").write_text("junk")
+    with pytest.raises(ValueError, match="is not a policy"):
+        serve(publish=tmp_path / "junk.pt2")
 
 
 def test_a_setting_that_was_left_open_reaches_a_run_open(tmp_path):
