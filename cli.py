@@ -3,6 +3,7 @@
 Imports are inside the subcommands, so that `--help` loads nothing but Typer.
 """
 
+import gc
 import shlex
 import sys
 import time
@@ -485,6 +486,7 @@ def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) 
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Collecting would take a fifth of the time of the imports to come.
     from pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
     from pipeline.launch.signals import interrupt_on_signals
     from pipeline.store.passwords import hide_from_process_list

@@ -6,114 +6,16 @@ Its standard output carries `READY`, and then any error that Redis could not be 
 
 import gc
 import os
-import signal
 import sys
-import threading
-import time
-from contextlib import ExitStack, suppress
-from dataclasses import replace
 
-from flows.server import connected_to, embedded_unless_configured
-from flows.stage import Stage, staged
-from pipeline.config import Config
-from pipeline.launch.owners import READY, Commission, own_without_prefect
-from pipeline.launch.prefect_server import EmbeddedPrefect
-from pipeline.launch.tenure import explain
-from pipeline.runs.ownership import Heartbeat
-from pipeline.runs.run import Run
-from pipeline.store.passwords import redact_within
-from pipeline.store.site import Site
-
-_BOOKKEEPING_SECONDS = 20
-
-
-def main() -> None:
-    commission = Commission.model_validate_json(sys.stdin.buffer.readline())
-    # Whatever else prints, a user's simulator included, must not be taken for our words.
-    words = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with ExitStack() as stack:
-            site = stack.enter_context(Site(commission.url, commission.home))
-            run = replace(Run.open(site.store, commission.name), term=commission.term)
-            run.record.find_users_code()
-            _stop_when_told(run, commission.detached)
-            # A group holds the server too, so that it stays up between the group's runs.
-            server = (
-                None if run.record.local else stack.enter_context(embedded_unless_configured(site))
-            )
-            # The lease names the process that started this one, which may leave once it hears.
-            Heartbeat(run).beat()
-            _say(words, READY)
-            if run.record.local or run.record.members:
-                own_without_prefect(site, run)
-            else:
-                _run_flow(stack.enter_context(staged(site, run)), server)
-    except Exception as error:
-        _say(words, explain(error).encode(errors="replace")[-30_000:])
-
-
-def _run_flow(stage: Stage, server: EmbeddedPrefect | None) -> None:
-    os.environ.setdefault("PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW", "ignore")
-    run = stage.run
-    gc.disable()  # An import makes nothing to collect, and collecting takes a fifth of its time.
-    with connected_to(server):
-        from flows.training import training_flow
-
-        gc.freeze()
-        gc.enable()
-        if server is not None:
-            server.wait(give_up=lambda: run.signals().halted)
-        if run.signals().halted:
-            return
-        threading.Thread(target=_leave_if_prefect_stalls, args=[stage], daemon=True).start()
-        shown = Config.model_validate(redact_within(run.config.model_dump()))
-        try:
-            training_flow(shown, run.name)
-        except BaseException:
-            if stage.tenure.last_event is None:
-                raise
-        _flush_prefect()
-
-
-def _flush_prefect() -> None:
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    with suppress(Exception):
-        EventsWorker.drain_all(timeout=5)
-        APILogWorker.drain_all(timeout=5)
-
-
-def _leave_if_prefect_stalls(stage: Stage) -> None:
-    """Prefect's client tries for minutes to record the end with a server that has gone away."""
-    while stage.tenure.last_event is None:
-        time.sleep(0.5)
-    time.sleep(_BOOKKEEPING_SECONDS)
-    os._exit(0)
-
-
-def _stop_when_told(run: Run, detached: bool) -> None:
-    def stop() -> None:
-        with suppress(Exception):
-            run.stop()
-
-    def stop_at_end_of_input() -> None:
-        while os.read(0, 1):
-            pass
-        stop()
-
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: threading.Thread(target=stop, daemon=True).start())
-    if not detached:
-        threading.Thread(target=stop_at_end_of_input, daemon=True).start()
-
-
-def _say(descriptor: int, words: bytes) -> None:
-    with suppress(OSError):  # Nobody listens to a detached owner.
-        os.write(descriptor, words)
-
+from pipeline.launch.children import WITH_ROLES, ForkServer
 
 if __name__ == "__main__":
-    main()
+    # The first step waits for torch longer than for anything else, so that starts loading first.
+    forks = ForkServer() if WITH_ROLES in sys.argv else None
+    gc.disable()  # An import makes nothing to collect, and collecting takes a fifth of its time.
+    from flows.owning import own
+
+    gc.enable()
+    own(forks)
     os._exit(0)  # Prefect's own exit handlers wait for a server that may be gone by now.

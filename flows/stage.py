@@ -33,6 +33,26 @@ class Stage:
     def run(self) -> Run:
         return self.tenure.run
 
+    def start_roles(self) -> None:
+        """Starts those of this machine, so that they need not wait for Prefect to be ready."""
+        pools = {"learner": self.run.config.learn.pool, "collector": self.run.config.collect.pool}
+        for post in posts(self.run.config):
+            if not pools.get(post.role):
+                self.supervisors[post] = Supervisor(self.run, post, self.forks)
+                self.supervisors[post].start_ahead()
+
+    def leave_without_prefect(self) -> None:
+        """Sees out the roles of a halted run that no task has taken over, the learner with a
+        checkpoint."""
+        for supervisor in self.supervisors.values():
+            if not supervisor.begun.is_set():
+                supervisor.attempt_until_settled()
+
+
+def posts(config: Config) -> list[Post]:
+    collectors = [Post("collector", number) for number in range(config.collect.collectors)]
+    return [Post("learner"), *collectors, Post("evaluator")]
+
 
 _current: ContextVar[Stage | None] = ContextVar("replayflow_stage", default=None)
 
@@ -44,14 +64,17 @@ def stage_of(name: str | None) -> Stage | None:
 
 
 @contextmanager
-def staged(site: Site, run: Run) -> Iterator[Stage]:
-    """Owns `run`, which this process has taken over, for the length of the block."""
-    with Tenure(run) as tenure, closing(ForkServer()) as forks:
+def staged(site: Site, run: Run, forks: ForkServer) -> Iterator[Stage]:
+    """Starts `run`, which this process has taken over, and owns it for the length of the block."""
+    with Tenure(run) as tenure, closing(forks):
         stage = Stage(site, tenure, forks)
         token = _current.set(stage)
         try:
+            stage.start_roles()
             yield stage
         finally:
+            for supervisor in stage.supervisors.values():
+                supervisor.dismissed.set()
             _current.reset(token)
 
 
@@ -64,4 +87,4 @@ def new_stage(
     check_preload(record)
     with ExitStack() as stack:
         site = stack.enter_context(Site(home=home, create=True))
-        yield stack.enter_context(staged(site, create(site, record)))
+        yield stack.enter_context(staged(site, create(site, record), ForkServer()))

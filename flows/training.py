@@ -17,14 +17,14 @@ from prefect.states import Cancelled
 from flows import pools
 from flows.reporting import reporting_flow
 from flows.roles import collector_flow, keep_filled, learner_flow
-from flows.stage import Stage, new_stage, stage_of
+from flows.stage import Stage, new_stage, posts, stage_of
 from pipeline.config import Config
 from pipeline.errors import RunFailedError, StoreError, SupersededError
 from pipeline.launch.supervising import Supervisor
 from pipeline.launch.tenure import explain
 from pipeline.progress.events import Event, Result
 from pipeline.runs.run import Run
-from pipeline.runs.workers import Post, live_workers
+from pipeline.runs.workers import live_workers
 from pipeline.store.passwords import redact
 
 _CANCEL_POLL_SECONDS = 2
@@ -55,7 +55,7 @@ def training_flow(config: Config, run: str | None = None, home: str | None = Non
         threads: list[threading.Thread] = []
         try:
             stage.run.set(page=_page())
-            threads += _start_roles(stage)
+            threads += _start_subflows(stage)
             threads.append(_in_background(partial(reporting_flow, stage.run.name)))
             _in_background(partial(_stop_if_cancelled, stage))
             _wait_for_roles(stage)
@@ -82,19 +82,17 @@ def _conclude(stage: Stage, subflows: list[threading.Thread]) -> Event:
     return event
 
 
-def _start_roles(stage: Stage) -> list[threading.Thread]:
+def _start_subflows(stage: Stage) -> list[threading.Thread]:
     run, config = stage.run, stage.run.config
     named = {"learner": config.learn.pool, "collector": config.collect.pool}
     deployments = {role: pools.deploy(role, pool) for role, pool in named.items() if pool}  # type: ignore[arg-type]
-    collectors = [Post("collector", number) for number in range(config.collect.collectors)]
     threads = []
-    for post in (Post("learner"), *collectors, Post("evaluator")):
+    for post in posts(config):
         if post.role in deployments:
             work = partial(
                 _fail_on_error, run, partial(pools.keep_placed, run, post, deployments[post.role])
             )
         else:
-            stage.supervisors[post] = Supervisor(run, post, stage.forks)
             work = partial(_fill_here, run, stage.supervisors[post])
         threads.append(_in_background(work))
         if post in stage.supervisors:
@@ -166,6 +164,7 @@ def _wind_down(stage: Stage, error: BaseException) -> None:
                 stage.run.fail(explain(error))
             else:
                 stage.run.stop()
+            stage.leave_without_prefect()
             _wait_for_roles(stage)
     finally:
         for supervisor in stage.supervisors.values():

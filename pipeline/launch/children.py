@@ -11,11 +11,17 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from pipeline.launch.link import Order
+from pipeline.launch.forkserver import BUILT_IN_AGENT, OWN_AGENT
+
+if TYPE_CHECKING:  # This module is loaded before all else, so it leaves pydantic and redis alone.
+    from pipeline.launch.link import Order
+
+WITH_ROLES = "--with-roles"
+"""Tells an owner's process that it will need a fork server."""
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _KEPT_LINES = 100
@@ -108,7 +114,8 @@ class ForkServer:
         self._lock = threading.Lock()
         self._start()
 
-    def spawn(self, order: Order) -> Child:
+    def spawn(self, order: "Order", own_agent: bool) -> Child:
+        request = OWN_AGENT if own_agent else BUILT_IN_AGENT
         ours, theirs = socket.socketpair()
         reading, writing = os.pipe()
         with self._lock, theirs:
@@ -116,7 +123,7 @@ class ForkServer:
                 self._requests.close()
                 self._start()
             with suppress(OSError):  # The server has just died: the child will be seen to end.
-                socket.send_fds(self._requests, [b"."], [theirs.fileno(), writing])
+                socket.send_fds(self._requests, [request], [theirs.fileno(), writing])
                 ours.sendall(order.model_dump_json().encode() + b"\n")
         os.close(writing)
         return Child(ours, reading)

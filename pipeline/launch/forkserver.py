@@ -22,16 +22,14 @@ from typing import Any, NoReturn
 from pipeline.store.keeper import end_with_parent
 
 _ROLE = "pipeline.launch.role_process"
+BUILT_IN_AGENT, OWN_AGENT = b".", b"+"
+"""The byte of a request."""
 
 
 def main(requests: socket.socket) -> None:
     # Elsewhere, system libraries that torch loads do not survive a fork, so each role imports it.
     if sys.platform == "linux":
-        gc.disable()
-        importlib.import_module(_ROLE)
-        importlib.import_module("torch._dynamo")  # Making an optimizer imports it.
-        gc.freeze()
-        gc.enable()
+        _preload(_ROLE)
     links: dict[int, socket.socket] = {}
     try:
         while True:
@@ -39,6 +37,8 @@ def main(requests: socket.socket) -> None:
                 byte, descriptors, _, _ = socket.recv_fds(requests, 1, 2)
                 if not byte:
                     return
+                if byte == OWN_AGENT and sys.platform == "linux":
+                    _preload("torch._dynamo")  # Making one of torch's optimizers imports it.
                 link, output = socket.socket(fileno=descriptors[0]), descriptors[1]
                 if (pid := os.fork()) == 0:
                     _become_role(link, output, [requests, *links.values()])
@@ -49,6 +49,13 @@ def main(requests: socket.socket) -> None:
         for pid in links:
             _kill_group(pid)
             os.waitpid(pid, 0)
+
+
+def _preload(module: str) -> None:
+    gc.disable()
+    importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
 
 
 def _become_role(link: socket.socket, output: int, others: list[socket.socket]) -> NoReturn:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from pipeline.errors import InputError, RunFailedError
 from pipeline.launch.children import ForkServer
 from pipeline.launch.planning import anchor_references, check_settings
 from pipeline.launch.resuming import require_same_model
-from pipeline.launch.supervising import RoleCrashedError, Supervisor
+from pipeline.launch.supervising import Supervisor
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import new_collector
@@ -78,8 +78,9 @@ class Guests:
             posts = [new_collector(run) for _ in range(collectors)]
             guests = [Supervisor(run, post, forks, True, self._settings, here) for post in posts]
             try:
+                # A joiner knows only the Redis URL, so there is no Prefect to retry for it.
                 for guest in guests:
-                    threading.Thread(target=_keep_filled, args=[guest], daemon=True).start()
+                    threading.Thread(target=guest.attempt_until_settled, daemon=True).start()
                 for guest in guests:
                     guest.settled.wait()
             finally:
@@ -99,13 +100,3 @@ def _require_own_changes(run: Run, config: Config) -> None:
                 f"A collector that joins cannot change {name}, which belongs to the whole run. "
                 f"It may set: {', '.join(f'{section}.*' for section in sorted(_OWN_SECTIONS))}."
             )
-
-
-def _keep_filled(guest: Supervisor) -> None:
-    """A joiner knows only the Redis URL, so there is no Prefect to retry for it."""
-    try:
-        while not guest.settled.is_set():
-            with suppress(RoleCrashedError):
-                guest.attempt()
-    finally:
-        guest.settled.set()

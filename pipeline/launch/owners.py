@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from pipeline.errors import InputError, StoreError
-from pipeline.launch.children import python_module
+from pipeline.launch.children import WITH_ROLES, python_module
 from pipeline.launch.resuming import announce_start, has_work_left
 from pipeline.launch.tenure import Tenure, explain
 from pipeline.runs.group import conduct
@@ -42,9 +42,10 @@ class OwnerProcess:
 
     def __init__(self, site: Site, run: Run, detached: bool = False) -> None:
         log_file = site.folder("runs", run.name) / "owner.log"
+        flags = [] if run.record.local or run.record.members else [WITH_ROLES]
         with log_file.open("wb") as log:
             self._process = subprocess.Popen(
-                python_module(_OWNER_MODULE),
+                [*python_module(_OWNER_MODULE), *flags],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

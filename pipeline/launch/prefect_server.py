@@ -39,11 +39,14 @@ class EmbeddedPrefect:
             "PREFECT_UI_URL": f"{self.page}/v2",
         }
 
-    def wait(self, give_up: Callable[[], bool] = lambda: False) -> None:
+    def wait(self, give_up: Callable[[], bool] = lambda: False) -> bool:
+        """Returns whether the server is up."""
+
         def explain(log: str) -> str:
             return f"The embedded Prefect server did not start. Its log ends:\n{log}"
 
         self._service.wait_until(lambda: self._is_up() or give_up(), explain)
+        return self._is_up()
 
     def release(self) -> None:
         self._service.release()
@@ -78,7 +81,7 @@ class EmbeddedPrefect:
             "PREFECT_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
         }
         start = ["server", "start", "--host", "127.0.0.1", "--port", str(port)]
-        return Launch([sys.executable, "-P", "-m", "prefect", *start], environment)
+        return Launch([sys.executable, "-P", "-m", "flows.prefect", *start], environment)
 
 
 def login_note(folder: Path, page: str) -> str:

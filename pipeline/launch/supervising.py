@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from typing import Any
 
@@ -52,27 +53,57 @@ class Supervisor:
         )
         self._poller = Poller(run, _ORPHAN_SECONDS)
         self._crashes = 0
+        self._ahead: Future[None] | None = None
         self._one_at_a_time = threading.Lock()
         self.begun = threading.Event()
-        """Set by the first attempt."""
+        """Set by the first call of `attempt`."""
         self.dismissed = threading.Event()
         """Set it to have the process killed, and no other started."""
         self.settled = threading.Event()
         """Set once no further attempt is wanted."""
         self.error: str | None = None
 
+    def start_ahead(self) -> None:
+        """Begins the first attempt now, on a thread. The next `attempt` only waits for its end."""
+        self._ahead = ahead = Future[None]()
+
+        def work() -> None:
+            try:
+                self._attempt_while_redis_lasts()
+            except BaseException as error:
+                ahead.set_exception(error)
+            else:
+                ahead.set_result(None)
+
+        threading.Thread(target=work, name=str(self.post), daemon=True).start()
+
     def attempt(self) -> None:
         """Returns when the post needs no process any more. Two callers take turns."""
         self.begun.set()
         with self._one_at_a_time:
-            try:
-                if not self.settled.is_set():
-                    self._attempt()
-            except SupersededError:
-                pass
-            except StoreError as error:
-                self._give_up(str(error))
+            ahead, self._ahead = self._ahead, None
+            if ahead is not None:
+                ahead.result()
+            elif not self.settled.is_set():
+                self._attempt_while_redis_lasts()
             self.settled.set()
+
+    def attempt_until_settled(self) -> None:
+        """For a post that no Prefect task retries."""
+        try:
+            while not self.settled.is_set():
+                with suppress(RoleCrashedError):
+                    self.attempt()
+        finally:
+            self.settled.set()
+
+    def _attempt_while_redis_lasts(self) -> None:
+        try:
+            self._attempt()
+        except SupersededError:
+            pass
+        except StoreError as error:
+            self._give_up(str(error))
 
     def _attempt(self) -> None:
         if self._crashes:
@@ -83,7 +114,8 @@ class Supervisor:
             return
         if self._crashes:
             workers.count_restart(self._run, self.post)
-        with closing(self._forks.spawn(self._order)) as child:
+        own_agent = ":" in str(self._run.config.agent.kind)
+        with closing(self._forks.spawn(self._order, own_agent)) as child:
             verdict = self._watch(child)
         workers.leave(self._run, self.post, child.said.get("pid", 0))
         if child.said.get("done") or self._is_unwanted():

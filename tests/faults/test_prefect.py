@@ -1,4 +1,4 @@
-"""Prefect's server goes away for good, and training goes on."""
+"""Prefect's server is late, or goes away for good, and training goes on."""
 
 import json
 import os
@@ -23,6 +23,9 @@ class Relay:
     def __init__(self, port):
         self.last_request = None
         """The relay closes as soon as it sees these bytes."""
+        self.held_request, self.released = None, threading.Event()
+        """A request with these bytes waits until `released` is set."""
+        self.closed = threading.Event()
         self._sockets = [socket.create_server(("127.0.0.1", 0))]
         self.port = self._sockets[0].getsockname()[1]
         threading.Thread(target=self._accept, args=[port], daemon=True).start()
@@ -31,6 +34,7 @@ class Relay:
         for each in self._sockets:
             with suppress(OSError), each:
                 each.shutdown(socket.SHUT_RDWR)
+        self.closed.set()
 
     def _accept(self, port):
         with suppress(OSError):
@@ -45,6 +49,8 @@ class Relay:
             while data := source.recv(1 << 16):
                 if self.last_request and self.last_request in data:
                     self.close()
+                if self.held_request and self.held_request in data:
+                    self.released.wait()
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
 
@@ -53,6 +59,7 @@ class Relay:
 def relay(prefect_environment):
     relay = Relay(urlsplit(prefect_environment["PREFECT_API_URL"]).port)
     yield relay
+    relay.released.set()
     relay.close()
 
 
@@ -71,6 +78,7 @@ def test_roles_start_restart_and_end_without_prefect(cli, relay, store, name):
         return next((worker for worker in live_workers(run) if worker.role == "learner"), None)
 
     wait_for(lambda: len(live_workers(run)) == 4)
+    wait_for(relay.closed.is_set)
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", relay.port))
     os.kill(learner().pid, signal.SIGKILL)
@@ -83,3 +91,21 @@ def test_roles_start_restart_and_end_without_prefect(cli, relay, store, name):
     last = json.loads(process.communicate()[0].splitlines()[-1])
     assert (process.returncode, last["state"]) == (0, "finished")
     wait_for(lambda: not cli.processes())
+
+
+def test_roles_work_before_the_flow_runs_and_it_restarts_one_that_died_by_then(
+    cli, relay, store, name
+):
+    relay.held_request = b"POST /api/flows/"
+    process, event = start_learning(cli, name)
+    run = Run.open(store, name)
+    assert event["page"] is None
+    [learner] = [worker for worker in live_workers(run) if worker.role == "learner"]
+    os.kill(learner.pid, signal.SIGKILL)
+
+    relay.released.set()
+    wait_for(lambda: [w for w in live_workers(run) if (w.role, w.restarts) == ("learner", 1)])
+    run.end("time")
+    last = json.loads(process.communicate()[0].splitlines()[-1])
+    assert (process.returncode, last["state"]) == (0, "finished")
+    assert last["page"] is not None
