@@ -26,7 +26,10 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.inspect: Callable[[str, Any], None] = lambda function, obs: None
         """Sees each observation before it is batched, which would hide a wrong dtype."""
+        self.paused = False
+        """Until the next reset, a step only repeats what the last reset gave."""
         self._env, self._whole_info = env, whole_info
+        self._last: tuple[Any, dict[str, Any]] = (None, {})
         parameters = parameters_of(env.reset)
         any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         self._takes_seed = any_keyword or "seed" in parameters
@@ -42,9 +45,12 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
             result = self._env.reset()
         obs, info = result if self._has_info(result) else (result, {})
         self.inspect("reset", obs)
-        return obs, self._passed_on(info)
+        self.paused, self._last = False, (obs, self._passed_on(info))
+        return self._last
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self.paused:
+            return self._last[0], 0.0, False, False, self._last[1]
         result = self._env.step(action)
         if not isinstance(result, tuple | list) or len(result) not in (4, 5):
             got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pipeline.envs.infos import Outcome, read_outcome, reported
 from pipeline.envs.making import Vector
+from pipeline.envs.scalar import ScalarEnv
 from pipeline.envs.spaces import INFO_MASK, Observations, Spaces, refuse_where
 from pipeline.errors import InputError
 
@@ -115,6 +116,15 @@ class Stepper:
         for name, values in fresh.items():
             values[~mask] = obs[name][~mask]
         return fresh
+
+    def pause(self, mask: Mask) -> None:
+        """Spares the simulator the steps of instances that have just been reset and are not wanted.
+
+        It lasts until they are reset again. Instances that step as one array go on.
+        """
+        for env, unwanted in zip(getattr(self.env, "envs", ()), mask, strict=False):
+            if unwanted and isinstance(instance := getattr(env, "unwrapped", None), ScalarEnv):
+                instance.paused = True
 
     def random_actions(self, rng: np.random.Generator) -> NDArray[Any]:
         """Uniform over the legal actions."""

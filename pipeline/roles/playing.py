@@ -54,6 +54,7 @@ class Player:
         for first in range(0, self._episodes, stepper.num_envs):
             stepper.reset(derive_seed(seed, Stream.EVALUATE, first))
             playing = np.arange(stepper.num_envs) < self._episodes - first
+            stepper.pause(~playing)
             ended: dict[int, Episode] = {}
             for _ in range(self._most_steps):
                 step = stepper.step(actor.act(stepper.obs))
@@ -62,6 +63,8 @@ class Player:
                 playing = playing & ~(step.terminated | step.truncated)
                 if not playing.any():
                     break
+                if step.episodes:
+                    stepper.pause(~playing)
             for index in np.flatnonzero(playing).tolist():
                 ended[index] = stepper.cut_off(step, index)
             yield [ended[index] for index in sorted(ended)]

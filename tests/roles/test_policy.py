@@ -47,6 +47,21 @@ def test_evaluation_does_not_favour_short_episodes(trainer, store, name, tmp_pat
     assert steps["truncated"].sum() == 400 and (steps["next_obs"] == steps["obs"] + 1).all()
 
 
+class Tallied(ShortOrLong):
+    steps = 0
+
+    def step(self, action):
+        Tallied.steps += 1
+        return super().step(action)
+
+
+def test_evaluation_steps_a_simulator_only_for_the_episodes_that_count(trainer, store, name):
+    trainer(Tallied, {"steps": 300}).train()
+    Tallied.steps = 0
+    summary = evaluate(Run.open(store, name), "best", 50, 0)
+    assert Tallied.steps == round(50 * summary.length_mean)
+
+
 def test_an_endless_episode_is_cut_off(trainer):
     settings = {"env.kwargs.length": 10**9, "eval.max_episode_steps": 4, "steps": 100}
     assert trainer(Counting, settings).train()[0].eval_return == 1 + 2 + 4 + 8
