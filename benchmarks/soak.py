@@ -21,7 +21,13 @@ _SAMPLE_SECONDS = 2
 _MEGABYTE = 1e6
 
 # Many instances and few updates for each row, so that a million steps take minutes.
-_SETTINGS = {"collect.num_envs": 64, "collect.block_rows": 256, "learn.samples_per_insert": 2}
+_SETTINGS = {
+    "collect.collectors": 2,
+    "collect.num_envs": 64,
+    "collect.block_rows": 256,
+    "learn.batch_size": 128,
+    "learn.samples_per_insert": 2,
+}
 
 _PROGRAMS = {
     "keeper.py": "keepers",

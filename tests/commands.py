@@ -22,7 +22,9 @@ QUICK = {
     "learn.samples_per_insert": 2,
     "eval.episodes": 2,
     "eval.every": 1000,
+    "collect.collectors": 2,
     "collect.num_envs": 4,
+    "collect.block_rows": 64,
 }
 """Settings for a run that only has to work, not to learn."""
 

@@ -38,6 +38,7 @@ class Trial:
             "env.kwargs.ledger": self._ledger,
             "env.aux_keys": "id",
             "agent.n_step": _N_STEP,
+            "collect.collectors": 2,
             "collect.num_envs": _INSTANCES,
             "collect.block_rows": _BLOCK_ROWS,
             "replay.capacity": 2 * steps,  # No eviction, so that every row can be audited.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pipeline.agents.adam import Adam
 from pipeline.agents.networks import Target, mlp
 
 
@@ -114,5 +115,5 @@ class Agent(nn.Module, ABC):
                     state.setdefault(int(index), {})[key] = value
             optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
 
-    def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        return {k: v for k, v in vars(self).items() if isinstance(v, torch.optim.Optimizer)}
+    def _optimizers(self) -> dict[str, torch.optim.Optimizer | Adam]:
+        return {k: v for k, v in vars(self).items() if isinstance(v, torch.optim.Optimizer | Adam)}

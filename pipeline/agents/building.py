@@ -17,14 +17,14 @@ from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import check_arguments, load_object, parameters_of
 from pipeline.errors import InputError
 
-_BUILT_IN: Mapping[str, type[Agent]] = {"dqn": DQN, "td3": TD3, "sac": SAC}
+BUILT_IN: Mapping[str, type[Agent]] = {"dqn": DQN, "td3": TD3, "sac": SAC}
 
 
 def build_agent(config: Config, spaces: Spaces, example: Observation) -> Agent:
     """`example` is any batch of observations: the encoder's sizes are read off it."""
     kind, kwargs = str(config.agent.kind), config.agent.kwargs
-    if kind in _BUILT_IN:
-        factory, kwargs = _BUILT_IN[kind], _validated(_BUILT_IN[kind], kwargs)
+    if kind in BUILT_IN:
+        factory, kwargs = BUILT_IN[kind], _validated(BUILT_IN[kind], kwargs)
     else:
         factory = load_object(kind)
         if not (isinstance(factory, type) and issubclass(factory, Agent)):

@@ -1,4 +1,4 @@
-"""Double DQN (van Hasselt et al. 2016), optionally dueling (Wang et al. 2016)."""
+"""Double DQN (van Hasselt et al. 2016), dueling (Wang et al. 2016) unless told otherwise."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -7,9 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Observation, Transitions
 from pipeline.agents.losses import huber, td_errors, weighted_mean
-from pipeline.agents.networks import Target, adam, descend
+from pipeline.agents.networks import Target
 
 
 class Dueling(nn.Module):
@@ -24,15 +25,15 @@ class DQN(Agent):
     def __init__(
         self,
         spec: AgentSpec,
-        dueling: bool = False,
-        target_rate: Annotated[float, Field(gt=0, le=1)] = 0.02,
+        dueling: bool = True,
+        target_rate: Annotated[float, Field(gt=0, le=1)] = 0.15,
     ) -> None:
         super().__init__(spec)
         self.q = spec.network(spec.action_size + dueling)
         if dueling:
             self.q = nn.Sequential(self.q, Dueling())
         self.target = Target(self.q, target_rate)
-        self.optimizer = adam(self.q.parameters(), spec.lr)
+        self.optimizer = Adam(self.q.parameters(), spec.lr)
 
     def forward(self, obs: Observation) -> Tensor:
         return obs.best_action(self.q(obs))
@@ -43,7 +44,7 @@ class DQN(Agent):
     def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Mapping[str, float]]:
         errors = self._errors(batch)
         loss = weighted_mean(huber(errors), weights)
-        descend(self.optimizer, loss)
+        self.optimizer.descend(loss)
         self.target.follow()
         return errors.detach().abs(), {"loss": loss.item()}
 

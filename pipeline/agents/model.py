@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pipeline.agents.agent import Transitions
-from pipeline.agents.building import build_agent
-from pipeline.agents.preprocessing import ActionScale, Preprocessor
+from pipeline.agents.building import BUILT_IN, build_agent
+from pipeline.agents.preprocessing import ActionScale, Preprocessor, RewardUnit
 from pipeline.config import Config
 from pipeline.envs.seeding import Stream, derive_seed
 from pipeline.envs.spaces import Observations, Spaces
@@ -29,6 +29,7 @@ class Model(nn.Module):
         self._batch_size = config.learn.batch_size
         self.preprocess = Preprocessor(spaces, config.env.normalize_obs)
         self.scale = ActionScale(spaces.actions)
+        self.reward_unit, self._scales_rewards = RewardUnit(), config.agent.kind in BUILT_IN
         example = {name: _tensor(values) for name, values in example_inputs(spaces, 2).items()}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(config.seed, Stream.NETWORK))
@@ -67,7 +68,7 @@ class Model(nn.Module):
             )
             for first in range(0, len(rows["reward"]), self._batch_size)
         ]
-        return _checked_priorities(torch.cat(parts), len(rows["reward"]))
+        return self._in_env_units(_checked_priorities(torch.cat(parts), len(rows["reward"])))
 
     def learn(
         self, rows: Rows, weights: NDArray[np.float32]
@@ -79,7 +80,7 @@ class Model(nn.Module):
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("The agent's learn must return the priorities and a dict of metrics.")
         priorities, metrics = result
-        return _checked_priorities(priorities, len(weights)), metrics
+        return self._in_env_units(_checked_priorities(priorities, len(weights))), metrics
 
     def dump_weights(self) -> bytes:
         """All that acting and giving priorities need."""
@@ -111,17 +112,23 @@ class Model(nn.Module):
             if (legal.any(axis=1) & ~legal[np.arange(count), chosen]).any():
                 raise InputError("The agent chose a forbidden action. Use obs.best_action(values).")
 
+    def _in_env_units(self, priorities: NDArray[np.float32]) -> NDArray[np.float32]:
+        return priorities * np.float32(self.reward_unit.size.item())
+
     def _inputs(self, rows: Rows, prefix: str = "") -> dict[str, Tensor]:
         # Images reach the device as bytes, and become floats there.
         return {p.name: _tensor(rows[prefix + p.name]).to(self._device) for p in self.spaces.inputs}
 
     def _transitions(self, rows: Rows, observe: bool = False) -> Transitions:
         raw = self._inputs(rows)
-        if observe:
-            self.preprocess.observe(raw)
         action, reward, discount = (
             _tensor(rows[name]).to(self._device) for name in ("action", "reward", "discount")
         )
+        if observe:
+            self.preprocess.observe(raw)
+            if self._scales_rewards:
+                self.reward_unit.observe(reward)
+        reward = reward / self.reward_unit.size
         obs, next_obs = self.preprocess(raw), self.preprocess(self._inputs(rows, "next_"))
         return Transitions(obs, self.scale.undo(action), reward, next_obs, discount)
 

@@ -9,6 +9,7 @@ from pipeline.agents.agent import Observation
 from pipeline.envs.spaces import Actions, Part, Spaces
 
 _CLIP_DEVIATIONS = 10.0
+_LARGEST_TYPICAL_REWARD = 5.0
 
 
 class Standardize(nn.Module):
@@ -89,6 +90,28 @@ def _step_for(part: Part, normalize: bool) -> nn.Module:
     if normalize and part.kind == "box" and not part.is_image:
         return Standardize(part.shape)
     return AsFloat(part)
+
+
+class RewardUnit(nn.Module):
+    """What the built-in agents count rewards in. Adam moves a value by about as much in each
+    update whatever its size, so large values would take very many.
+
+    The learner's first batch fixes it. It is never below 1: small rewards may only be the costs on
+    the way to a large one that has not been seen yet.
+    """
+
+    size: Tensor
+    settled: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("size", torch.tensor(1.0))
+        self.register_buffer("settled", torch.tensor(False))
+
+    def observe(self, rewards: Tensor) -> None:
+        if not self.settled:
+            self.size.copy_((rewards.abs().median() / _LARGEST_TYPICAL_REWARD).clamp(min=1))
+            self.settled.fill_(True)
 
 
 class ActionScale(nn.Module):

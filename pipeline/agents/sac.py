@@ -9,10 +9,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Observation, Transitions
 from pipeline.agents.critics import TwinCritics
 from pipeline.agents.losses import huber, td_errors, weighted_mean
-from pipeline.agents.networks import Target, adam, descend
+from pipeline.agents.networks import Target
 
 _LOG_STD_RANGE = (-5.0, 2.0)
 
@@ -33,8 +34,8 @@ class SAC(Agent):
         self.critics = TwinCritics(spec)
         self.target_critics = Target(self.critics, target_rate)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
-        self.actor_optimizer = adam([*self.actor.parameters(), self.log_temperature], spec.lr)
-        self.critic_optimizer = adam(self.critics.parameters(), spec.lr)
+        self.actor_optimizer = Adam([*self.actor.parameters(), self.log_temperature], spec.lr)
+        self.critic_optimizer = Adam(self.critics.parameters(), spec.lr)
 
     def forward(self, obs: Observation) -> Tensor:
         return torch.tanh(self.actor(obs)[:, : self.spec.action_size])
@@ -50,13 +51,13 @@ class SAC(Agent):
     def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Mapping[str, float]]:
         errors = self._errors(batch)
         loss = weighted_mean(huber(errors), weights)
-        descend(self.critic_optimizer, loss)
+        self.critic_optimizer.descend(loss)
 
         action, log_prob = self._sample(batch.obs)
         values = self.critics(batch.obs, action).amin(dim=0)
         actor_losses = self.log_temperature.detach().exp() * log_prob - values
         temperature_losses = -self.log_temperature * (log_prob.detach() + self.target_entropy)
-        descend(self.actor_optimizer, weighted_mean(actor_losses + temperature_losses, weights))
+        self.actor_optimizer.descend(weighted_mean(actor_losses + temperature_losses, weights))
         self.target_critics.follow()
         return errors.detach().abs().mean(dim=0), {"loss": loss.item()}
 

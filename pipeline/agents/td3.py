@@ -7,10 +7,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Observation, Transitions
 from pipeline.agents.critics import TwinCritics
 from pipeline.agents.losses import huber, td_errors, weighted_mean
-from pipeline.agents.networks import Target, adam, descend
+from pipeline.agents.networks import Target
 
 
 class TD3(Agent):
@@ -19,7 +20,7 @@ class TD3(Agent):
     def __init__(
         self,
         spec: AgentSpec,
-        target_rate: Annotated[float, Field(gt=0, le=1)] = 0.04,
+        target_rate: Annotated[float, Field(gt=0, le=1)] = 0.1,
         policy_delay: Annotated[int, Field(ge=1)] = 2,
         target_noise: Annotated[float, Field(ge=0)] = 0.2,
         noise_clip: Annotated[float, Field(ge=0)] = 0.5,
@@ -34,8 +35,8 @@ class TD3(Agent):
         self.critics = TwinCritics(spec)
         self.target_actor = Target(self.actor, target_rate)
         self.target_critics = Target(self.critics, target_rate)
-        self.actor_optimizer = adam(self.actor.parameters(), spec.lr)
-        self.critic_optimizer = adam(self.critics.parameters(), spec.lr)
+        self.actor_optimizer = Adam(self.actor.parameters(), spec.lr)
+        self.critic_optimizer = Adam(self.critics.parameters(), spec.lr)
         self.register_buffer("updates", torch.tensor(0))
 
     def forward(self, obs: Observation) -> Tensor:
@@ -48,11 +49,11 @@ class TD3(Agent):
     def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Mapping[str, float]]:
         errors = self._errors(batch)
         loss = weighted_mean(huber(errors), weights)
-        descend(self.critic_optimizer, loss)
+        self.critic_optimizer.descend(loss)
         self.updates += 1
         if int(self.updates) % self.policy_delay == 0:
             values = self.critics.first_value(batch.obs, self.actor(batch.obs))
-            descend(self.actor_optimizer, weighted_mean(-values, weights))
+            self.actor_optimizer.descend(weighted_mean(-values, weights))
             self.target_actor.follow()
             self.target_critics.follow()
         return errors.detach().abs().mean(dim=0), {"loss": loss.item()}

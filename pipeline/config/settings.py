@@ -96,7 +96,7 @@ class AgentSettings(_Section):
     kind: Reference | None = None
     """`dqn`, `td3`, `sac` or `file.py:Class`. Unset: `dqn` for Discrete actions, `td3` for Box."""
     kwargs: Arguments = {}
-    """Keyword arguments for the agent, such as `dueling = true`."""
+    """Keyword arguments for the agent, such as `dueling = false`."""
     gamma: Annotated[Number, Field(gt=0, le=1)] = 0.99
     """The discount."""
     n_step: Annotated[Integer, Field(ge=1, le=1000)] = 3
@@ -132,12 +132,13 @@ class ReplaySettings(_Section):
 
 
 class CollectSettings(_Section):
-    collectors: Annotated[Integer, Field(ge=0, le=limits.COLLECTORS)] = 2
-    """Collector processes."""
-    num_envs: Annotated[Integer, Field(ge=1, le=limits.INSTANCES)] = 8
-    """Environment instances in each collector."""
+    collectors: Annotated[Integer, Field(ge=0, le=limits.COLLECTORS)] = 1
+    """Collector processes. More help while the learner waits for rows and cores are idle."""
+    num_envs: Annotated[Integer, Field(ge=1, le=limits.INSTANCES)] = 16
+    """Environment instances in each collector. The default is 8 for Box actions."""
     block_rows: Annotated[Integer, Field(ge=1, le=limits.BATCH_ROWS)] | None = None
-    """Rows that a collector gathers before it sends them. Unset: 64; for images, 64 an instance."""
+    """Rows that a collector gathers before it sends them. Unset: 128 for Discrete actions, 64 for
+    Box; for images, 64 an instance."""
     initial_priority: Annotated[
         Annotated[Literal["td", "max"], ANY_CASE] | Positive,
         _one_of("td, max or a number above 0"),
@@ -159,15 +160,15 @@ class CollectSettings(_Section):
 
 
 class LearnSettings(_Section):
-    batch_size: Annotated[Integer, Field(ge=1, le=limits.BATCH_ROWS)] = 128
-    """Rows in each update. The default is 32 for large images."""
-    lr: Annotated[Number, Field(gt=0, le=10)] = 1e-3
+    batch_size: Annotated[Integer, Field(ge=1, le=limits.BATCH_ROWS)] = 256
+    """Rows in each update. The default is 128 for Box actions, and 32 for large images."""
+    lr: Annotated[Number, Field(gt=0, le=10)] = 2e-3
     """Adam's learning rate. The default is 1e-4 for large images."""
     samples_per_insert: Annotated[
         Annotated[Literal["off"], ANY_CASE] | Positive, _one_of("a number above 0, or off")
     ] = 16.0
     """Rows trained on for each row collected. `off` lets both sides run freely. The default
-    is 2 for large images."""
+    is 32 for Box actions, and 2 for large images."""
     pace_window_rows: Rows | None = None
     """Rows that collectors may be ahead of the learner. Unset: the least that keeps both busy."""
     start_rows: Rows = 1000
@@ -187,7 +188,7 @@ class LearnSettings(_Section):
 class EvalSettings(_Section):
     every: Steps = 2000
     """Environment steps between evaluations. With no collectors, it counts updates. The
-    default is 100,000 for large images."""
+    default is 1,000 for Box actions, and 100,000 for large images."""
     episodes: Episodes = 20
     """Greedy episodes in each evaluation."""
     seed: Seed | None = None

@@ -1,4 +1,4 @@
-"""Fills in the open settings, and refuses a run that could not work before anything is stored."""
+"""Settles a run's settings, and refuses one that could not work before anything is stored."""
 
 import sys
 import time
@@ -8,28 +8,16 @@ from typing import Any
 from pipeline.agents.formats import check_policy_file
 from pipeline.config import Config, Schedule, changed
 from pipeline.config.objects import MEMORY_PREFIX
-from pipeline.envs.checks import Findings, check_env
-from pipeline.envs.making import clips_rewards
+from pipeline.envs.checks import check_env
 from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import anchored, being_loaded, blame
 from pipeline.errors import InputError, suggestion
+from pipeline.launch.defaults import TAKES_DISCRETE_ACTIONS, open_defaults
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.replay.schema import read_schema
 from pipeline.replay.table import check_batch_size
 from pipeline.roles.pace import Pace, is_offline
 from pipeline.runs.record import Record, installed_versions
-
-_TAKES_DISCRETE_ACTIONS = {"dqn": True, "td3": False, "sac": False}
-_BLOCK_ROWS = 64
-# A sample costs hundreds of times as much through the large convolutions.
-_LARGE_IMAGE_DEFAULTS = {
-    ("learn", "batch_size"): 32,
-    ("learn", "lr"): 1e-4,
-    ("learn", "samples_per_insert"): 2,
-    ("eval", "every"): 100_000,
-}
-_DEFAULT_STEPS = 100_000
-_DEFAULT_STEPS_WITH_TARGET = 1_000_000
 
 
 def plan(config: Config, name: str = "", local: bool = False) -> Record:
@@ -41,7 +29,7 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
         )
     config = anchor_references(config)
     findings = check_env(config, thorough=False)
-    config = changed(config, _open_defaults(config, findings))
+    config = changed(config, open_defaults(config, findings))
     check_settings(config, findings.spaces, local)
     if is_offline(config) and not (config.preload or config.from_run):
         raise InputError(
@@ -112,42 +100,15 @@ def _users_search_path() -> list[str]:
     return [str(folder) for folder in folders if not any(map(folder.is_relative_to, pythons))]
 
 
-def _open_defaults(config: Config, findings: Findings) -> dict[str, Any]:
-    spaces, collect = findings.spaces, config.collect
-    num_envs = findings.fixed_num_envs or collect.num_envs
-    kind = config.agent.kind or ("dqn" if spaces.actions.discrete else "td3")
-    # An instance's frames are shared only among its rows of one block.
-    has_images = any(part.is_image for part in spaces.parts)
-    defaults: dict[str, Any] = {
-        "agent.kind": kind.lower() if kind.lower() in _TAKES_DISCRETE_ACTIONS else kind,
-        "collect.num_envs": num_envs,
-        "collect.block_rows": collect.block_rows
-        or _BLOCK_ROWS * (min(num_envs, 128) if has_images else 1),
-    }
-    if any(part.is_large_image for part in spaces.inputs):
-        for (section, key), value in _LARGE_IMAGE_DEFAULTS.items():
-            if key not in getattr(config, section).model_fields_set:
-                defaults[f"{section}.{key}"] = value
-    if config.agent.clip_rewards is None:
-        defaults["agent.clip_rewards"] = clips_rewards(config.env)
-    has_limit = config.steps or config.learner_steps is not None or config.max_time
-    has_only_rows = collect.collectors == 0 and (config.preload or config.from_run)
-    if not (has_limit or has_only_rows):
-        defaults["steps"] = (
-            _DEFAULT_STEPS if config.target_return is None else _DEFAULT_STEPS_WITH_TARGET
-        )
-    return defaults
-
-
 def _check_agent(config: Config, spaces: Spaces) -> None:
     kind, discrete = str(config.agent.kind), spaces.actions.discrete
-    built_in = kind in _TAKES_DISCRETE_ACTIONS
+    built_in = kind in TAKES_DISCRETE_ACTIONS
     if not built_in and ":" not in kind:
         raise InputError(
             f"agent.kind is dqn, td3, sac or file.py:Class; got {kind!r}."
-            f"{suggestion(kind.lower(), _TAKES_DISCRETE_ACTIONS)}"
+            f"{suggestion(kind.lower(), TAKES_DISCRETE_ACTIONS)}"
         )
-    if built_in and _TAKES_DISCRETE_ACTIONS[kind] != discrete:
+    if built_in and TAKES_DISCRETE_ACTIONS[kind] != discrete:
         raise InputError(
             f"agent.kind {kind} cannot take this environment's {'Discrete' if discrete else 'Box'} "
             f"actions. Use {'dqn' if discrete else 'td3 or sac'}."

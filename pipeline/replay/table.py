@@ -121,7 +121,7 @@ class Table:
         drawer = Drawer(self.store, self.layout, self._rng.spawn(1)[0])
         while True:
             # Deeper than this, neighbouring batches would repeat many of the same rows.
-            sparse = min(math.ceil(drawer.chunk_rows / 4), drawer.size // (8 * batch_size))
+            sparse = min(math.ceil(drawer.chunk_rows / 4), drawer.size // (2 * batch_size))
             yield self._draw(drawer, batch_size, max(1, min(look_ahead, sparse)), timeout_seconds)
 
     def _deal(self, draws: Iterator[Picked]) -> Iterator[tuple[Rows, Picked]]:

@@ -50,7 +50,7 @@ def test_joiners_get_places_of_their_own():
 
 
 def test_exploration_by_collector_and_on_a_schedule():
-    assert explore(1, 2, exploration=[0.5, 0.25]).tolist() == [0.25, 0.25]
+    assert explore(1, 2, collectors=2, exploration=[0.5, 0.25]).tolist() == [0.25, 0.25]
     schedule = {"start": 1, "end": 0.5, "steps": 100}
     assert [explore(0, 1, n, exploration=schedule)[0] for n in (0, 50, 999)] == [1, 0.75, 0.5]
 

@@ -12,7 +12,7 @@ from tests.simulators import Masked, Sampled
 QUANTILES = f"{ROOT}/examples/quantile_dqn.py:QuantileDQN"
 AGENTS = [
     ("CartPole-v1", {}),
-    ("CartPole-v1", {"agent.kwargs.dueling": True}),
+    ("CartPole-v1", {"agent.kwargs.dueling": False}),
     ("CartPole-v1", {"agent.kind": QUANTILES}),
     ("Pendulum-v1", {"agent.kind": "td3"}),
     ("Pendulum-v1", {"agent.kind": "sac", "env.normalize_obs": True}),
@@ -64,6 +64,28 @@ def test_a_sample_of_weight_0_teaches_nothing(env, settings):
     assert after(None) == after(0) != after(1)
 
 
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+def test_large_rewards_teach_the_same_whatever_their_size_and_priorities_keep_it(env):
+    def priorities(factor):
+        learner, collector = build(env), build(env)
+        rows = batch_for(learner)
+        rows["reward"] *= factor
+        collector.load_weights(learn(learner, rows))
+        learner.learn({**rows, "reward": rows["reward"] * 9}, np.ones(8, np.float32))
+        assert learner.reward_unit.size == collector.reward_unit.size == pytest.approx(0.6 * factor)
+        return collector.priorities(rows)
+
+    assert priorities(1024) == pytest.approx(priorities(4) * 256, rel=1e-4)
+
+
+@pytest.mark.parametrize(("settings", "factor"), [({}, 0.01), ({"agent.kind": QUANTILES}, 100)])
+def test_small_rewards_and_a_users_agent_get_no_unit(settings, factor):
+    model = build("CartPole-v1", settings)
+    rows = batch_for(model)
+    learn(model, {**rows, "reward": rows["reward"] * factor})
+    assert model.reward_unit.size == 1
+
+
 def set_values(network, values):
     with torch.no_grad():
         network[1][-1].weight.zero_()
@@ -71,7 +93,7 @@ def set_values(network, values):
 
 
 def test_t8_a_forbidden_action_is_not_taken_explored_or_used_in_the_target():
-    model = build(Masked)
+    model = build(Masked, {"agent.kwargs.dueling": False})
     set_values(model.agent.q, [1.0, 100.0, 2.0])
     set_values(model.agent.target.network, [30.0, 200.0, 20.0])
     rows = batch_for(model, 400)
@@ -127,7 +149,7 @@ def test_t11_buffers_reach_the_target_and_collectors_which_act_in_evaluation_mod
 
 
 def test_weights_that_have_diverged_are_not_written():
-    model = build("CartPole-v1")
+    model = build("CartPole-v1", {"agent.kwargs.dueling": False})
     set_values(model.agent.q, [np.nan, 0])
     with pytest.raises(ValueError, match="diverged"):
         model.dump_weights()

@@ -40,7 +40,7 @@ def test_one_command_learns_cartpole_beside_a_users_own_pipeline(commands, tmp_p
     *_, last = cli.json("train", "mine:make", "--target-return", 150, "--run", "demo")
     assert last["result"]["reached_target"] and cli.processes() == []
     assert cli.json("evaluate", "demo", "--seed", 7)[0]["return_mean"] > 100
-    assert "collector-1: chatter" in cli("logs", "demo").out
+    assert "collector-0: chatter" in cli("logs", "demo").out
     assert cli.json("runs") == [last] and cli.processes() == []
 
 

@@ -53,7 +53,7 @@ def test_the_file_then_set_then_keywords(tmp_path):
         ("replay.priority=off", lambda c: c.replay.priority, False),
         ("learn.samples_per_insert=off", lambda c: c.learn.samples_per_insert, "off"),
         ("collect.initial_priority=MAX", lambda c: c.collect.initial_priority, "max"),
-        ("collect.exploration=[0.4, 0.1]", lambda c: c.collect.exploration, (0.4, 0.1)),
+        ("collect.exploration=[0.4]", lambda c: c.collect.exploration, (0.4,)),
         ("env.kwargs.Day=2026-01-01", lambda c: c.env.kwargs, {"Day": "2026-01-01"}),
         (
             "collect.exploration={start: 1, end: 0.1, steps: 1e4}",
@@ -81,7 +81,7 @@ def test_set_reads_values_as_people_type_them(word, read, value):
         ("learn.lr", "KEY=VALUE"),
         ("learn.batch_size=1e9", "131072"),
         ("collect.collectors=5000", "1024"),
-        ("collect.exploration=[0.1]", "lists 1 values, but collect.collectors is 2"),
+        ("collect.exploration=[0.4, 0.1]", "lists 2 values, but collect.collectors is 1"),
         ("learn.start_rows=200000", r"\(200,000\) is above replay.capacity \(100,000\)"),
     ],
 )

@@ -60,14 +60,13 @@ def test_the_first_limit_met_ends_the_run(trainer, name):
 
 def test_the_goal_reaching_example_learns_and_reports_outcomes_and_metrics(trainer):
     settings = {
-        "agent.hidden": [64],
-        "learn.batch_size": 64,
-        "learn.lr": 3e-3,
-        "learn.samples_per_insert": 8,
+        "agent.hidden": [64, 64],
+        "learn.batch_size": 128,
+        "learn.samples_per_insert": 16,
         "collect.num_envs": 16,
         "eval.episodes": 32,
         "eval.every": 4000,
-        "steps": 12_000,
+        "steps": 20_000,
         "metrics.custom": f"{GOALS}:distance_to_goal",
     }
     job = trainer(f"{GOALS}:env", settings).train_async()

@@ -7,7 +7,8 @@ from replayflow import Config
 
 
 def pace(preloaded_rows=0, **learn):
-    return Pace.of(Config.load(learn=learn, collect={"block_rows": 64}), preloaded_rows)
+    config = Config.load(learn={"batch_size": 128, **learn}, collect={"block_rows": 64})
+    return Pace.of(config, preloaded_rows)
 
 
 def test_warm_up_and_preloaded_rows_earn_no_updates():

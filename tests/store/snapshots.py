@@ -73,7 +73,7 @@ def _from_json(value):
 
 def main():
     settings = QUICK | {"agent.hidden": [8], "replay.capacity": 256, "metrics.window": 10}
-    config = Config.load(env="CartPole-v1", steps=800, set=settings)
+    config = Config.load(env="CartPole-v1", steps=800, seed=1, set=settings)
     with tempfile.TemporaryDirectory() as home, Site(home=home, create=True) as site:
         [result] = Trainer(config, run=NAME, home=home, local=True).train()
         # Nothing of the machine that made it.
