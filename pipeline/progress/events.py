@@ -6,6 +6,12 @@ from pydantic import BaseModel, ConfigDict
 
 State = Literal["starting", "running", "finished", "stopped", "failed"]
 
+SCORES = (
+    *("return_mean", "success_rate", "failure_rate", "timeout_rate"),
+    *("eval_return", "eval_success_rate"),
+)
+"""The fields of an event that say how well the agent does."""
+
 
 class _Message(BaseModel):
     # Unknown fields are ignored, so that an older reader can follow a newer run.

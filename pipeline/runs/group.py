@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Protocol
 
 from pipeline.errors import SupersededError
-from pipeline.progress.events import Event, Result, State
+from pipeline.progress.events import SCORES, Event, Result, State
 from pipeline.replay.table import Table
 from pipeline.runs.catalog import request_stop
 from pipeline.runs.ownership import Heartbeat, hold
@@ -19,14 +19,6 @@ from pipeline.runs.status import OWNER_LOST, Poller, latest_event
 _POLL_SECONDS = 0.25
 _HOLD_SECONDS = 1
 _SUMMED = ("env_steps", "learner_steps", "episodes", "replay_size")
-_AVERAGED = (
-    "return_mean",
-    "success_rate",
-    "failure_rate",
-    "timeout_rate",
-    "eval_return",
-    "eval_success_rate",
-)
 
 
 class Owner(Protocol):
@@ -110,7 +102,7 @@ def _joint(group: Run, members: list[_Member], ended: list[_Member]) -> Event:
     results: list[Result] = [member.event.result for member in ended if member.event.result]
     totals = [member.run.config.steps for member in members]
     means = {}
-    for name in _AVERAGED:
+    for name in SCORES:
         values = [value for event in events if (value := getattr(event, name)) is not None]
         means[name] = fmean(values) if values else None
     return Event(

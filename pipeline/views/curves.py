@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.progress.channel import history
-from pipeline.progress.events import Event
+from pipeline.progress.events import SCORES, Event
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 
@@ -17,14 +17,7 @@ Column = NDArray[np.float64]
 
 _FIELDS = (
     *("seconds", "env_steps", "learner_steps", "episodes", "replay_size", "beta", "loss"),
-    *(
-        "return_mean",
-        "success_rate",
-        "failure_rate",
-        "timeout_rate",
-        "eval_return",
-        "eval_success_rate",
-    ),
+    *SCORES,
 )
 _SPEED_SECONDS = 1.0
 _GRID_POINTS = 200

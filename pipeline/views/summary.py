@@ -14,7 +14,7 @@ def outcome(result: Result) -> str:
         f"{result.learner_steps:,} updates, in {duration(result.seconds)}."
     ]
     if result.eval_return is not None:
-        success = "" if result.success_rate is None else f", success {result.success_rate:.0%}"
+        success = "" if result.success_rate is None else f", success {result.success_rate:.1%}"
         parts.append(f"Best policy: return {number(result.eval_return)}{success}.")
     if result.state == "finished" and result.env_steps and not result.learner_steps:
         parts.append("It ended within the warm-up (learn.start_rows), so nothing was learned.")
