@@ -1,0 +1,103 @@
+"""Runs one training command to its end, with nothing else running, and records its course."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+REPLAYFLOW = str(Path(sys.executable).with_name("replayflow"))
+PEER = (sys.executable, "-m", "benchmarks.training.peer")
+
+# Nobody's own servers, and bytecode cached as it is for a user.
+_UNSET = ("PREFECT_", "REPLAYFLOW_HOME", "REPLAYFLOW_REDIS", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
+
+
+@dataclass
+class Trial:
+    task: str
+    contender: str
+    seed: int
+    seconds: float = 0.0
+    """From starting the command until it has exited."""
+    reached: bool = False
+    score: float | None = None
+    progress: list[tuple[float, int]] = field(default_factory=list)
+    """Seconds and environment steps, at each report of more steps."""
+    curve: list[tuple[float, float]] = field(default_factory=list)
+    """Seconds and greedy return, at each report of another return."""
+
+    @property
+    def env_steps(self) -> int:
+        return self.progress[-1][1]
+
+    def run(self, command: Sequence[object]) -> "Trial":
+        words, started = list(map(str, command)), time.monotonic()
+        with TemporaryFile("w+") as errors:
+            with subprocess.Popen(
+                words, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=errors
+            ) as process:
+                for line in process.stdout:
+                    self._note(round(time.monotonic() - started, 2), json.loads(line))
+            self.seconds = round(time.monotonic() - started, 2)
+            if process.returncode:
+                errors.seek(0)
+                raise RuntimeError(f"{' '.join(words)} failed:\n{errors.read()}")
+        return self
+
+    def _note(self, seconds: float, event: dict) -> None:
+        if event["env_steps"] > (self.env_steps if self.progress else 0):
+            self.progress.append((seconds, event["env_steps"]))
+        if event.get("eval_return") not in (None, self.score):
+            self.score = event["eval_return"]
+            self.curve.append((seconds, self.score))
+        if event.get("result"):
+            self.reached = event["result"]["reached_target"]
+            self.score = event["result"]["eval_return"]
+
+
+class Journal:
+    """Trials as lines of JSON, so that an interrupted benchmark goes on where it was."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        lines = file.read_text().splitlines() if file.exists() else []
+        self.trials = [Trial(**json.loads(line)) for line in lines]
+
+    def lacks(self, trial: Trial) -> bool:
+        return all(done.seed != trial.seed for done in self.of(trial.task, trial.contender))
+
+    def add(self, trial: Trial) -> None:
+        self.trials.append(trial)
+        with self._file.open("a") as file:
+            print(json.dumps(asdict(trial)), file=file)
+        outcome = f"{trial.seconds} s, {trial.env_steps:,} steps, return {trial.score}"
+        print(f"{trial.task}, {trial.contender}, seed {trial.seed}: {outcome}", file=sys.stderr)
+
+    def of(self, task: str, contender: str) -> list[Trial]:
+        return [t for t in self.trials if (t.task, t.contender) == (task, contender)]
+
+
+def train(trial: Trial, home: str, *arguments: object) -> Trial:
+    place = ("--seed", trial.seed, "--home", home, "--json")
+    return trial.run([REPLAYFLOW, "train", trial.task, *place, *arguments])
+
+
+@contextmanager
+def served_home() -> Iterator[str]:
+    """A new home whose servers are up."""
+    with TemporaryDirectory() as home:
+        command = [REPLAYFLOW, "server", "--home", home, "--json"]
+        with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE) as server:
+            try:
+                if not server.stdout.readline():
+                    raise RuntimeError("replayflow server did not start.")
+                yield home
+            finally:
+                server.terminate()

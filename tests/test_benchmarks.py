@@ -1,0 +1,39 @@
+"""The bookkeeping behind the published training figures. Nothing here is timed."""
+
+import pytest
+
+from benchmarks.training.tables import outcome
+from benchmarks.training.throughput import steps_per_second
+from benchmarks.training.trials import Journal, Trial, train
+from tests.commands import QUICK_FLAGS
+
+
+def test_a_trial_records_a_miss_and_survives_the_journal(tmp_path):
+    limits = ("--steps", 1000, "--target-return", 501)
+    trial = train(Trial("CartPole-v1", "ours", 3), tmp_path, "--local", *limits, *QUICK_FLAGS)
+    assert not trial.reached and trial.env_steps >= 1000
+    assert trial.curve[-1][1] == trial.score
+
+    Journal(tmp_path / "journal.jsonl").add(trial)
+    journal = Journal(tmp_path / "journal.jsonl")
+    assert outcome(journal.of("CartPole-v1", "ours")) == outcome([trial])
+    assert not journal.lacks(Trial("CartPole-v1", "ours", 3))
+    assert journal.lacks(Trial("CartPole-v1", "ours", 4))
+
+
+def test_a_command_that_fails_is_no_trial(tmp_path):
+    with pytest.raises(RuntimeError, match="NoSuchTask"):
+        train(Trial("NoSuchTask-v0", "ours", 1), tmp_path)
+
+
+def test_a_miss_counts_in_the_median():
+    trials = [
+        Trial("", "", 0, seconds, reached, progress=[(seconds, steps)])
+        for seconds, reached, steps in ((1, True, 1000), (2, True, 3000), (9, False, 8000))
+    ]
+    assert outcome(trials) == ("2 of 3", "2.0 (1.0 to 9.0)", "3.0 (1.0 to 8.0)")
+
+
+def test_speed_leaves_the_start_out():
+    trial = Trial("", "", 0, progress=[(5, 100), (9, 400), (10, 700), (11, 900)])
+    assert steps_per_second(trial) == 250
