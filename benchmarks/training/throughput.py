@@ -17,7 +17,7 @@ from pipeline.runs.run import Run
 from pipeline.store.site import Site
 from replayflow import Config, Trainer
 
-STEPS = {"CartPole-v1": 30_000, "Pendulum-v1": 6000}
+STEPS = {"CartPole-v1": 120_000, "Pendulum-v1": 30_000}
 NO_EVALUATIONS = ("--set", "eval.every=1e9", "--set", "eval.episodes=1")
 SIZES = ((256, 256), (64, 128))
 ROWS = 100_000
