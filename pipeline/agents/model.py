@@ -29,7 +29,7 @@ class Model(nn.Module):
         self._batch_size = config.learn.batch_size
         self.preprocess = Preprocessor(spaces, config.env.normalize_obs)
         self.scale = ActionScale(spaces.actions)
-        self.reward_unit, self._scales_rewards = RewardUnit(), config.agent.kind in BUILT_IN
+        self.reward_unit = RewardUnit(wanted=config.agent.kind in BUILT_IN)
         example = {name: _tensor(values) for name, values in example_inputs(spaces, 2).items()}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(config.seed, Stream.NETWORK))
@@ -126,8 +126,6 @@ class Model(nn.Module):
         )
         if observe:
             self.preprocess.observe(raw)
-            if self._scales_rewards:
-                self.reward_unit.observe(reward)
         reward = reward / self.reward_unit.size
         obs, next_obs = self.preprocess(raw), self.preprocess(self._inputs(rows, "next_"))
         return Transitions(obs, self.scale.undo(action), reward, next_obs, discount)

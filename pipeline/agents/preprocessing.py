@@ -96,22 +96,22 @@ class RewardUnit(nn.Module):
     """What the built-in agents count rewards in. Adam moves a value by about as much in each
     update whatever its size, so large values would take very many.
 
-    The learner's first batch fixes it. It is never below 1: small rewards may only be the costs on
+    It is fixed before the first update. It is never below 1: small rewards may only be the costs on
     the way to a large one that has not been seen yet.
     """
 
     size: Tensor
     settled: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: bool) -> None:
         super().__init__()
         self.register_buffer("size", torch.tensor(1.0))
-        self.register_buffer("settled", torch.tensor(False))
+        self.register_buffer("settled", torch.tensor(not wanted))
 
-    def observe(self, rewards: Tensor) -> None:
-        if not self.settled:
-            self.size.copy_((rewards.abs().median() / _LARGEST_TYPICAL_REWARD).clamp(min=1))
-            self.settled.fill_(True)
+    def settle(self, rewards: Tensor) -> None:
+        """`rewards` must not be drawn by priority, or rare large ones would pass for typical."""
+        self.size.copy_((rewards.abs().median() / _LARGEST_TYPICAL_REWARD).clamp(min=1))
+        self.settled.fill_(True)
 
 
 class ActionScale(nn.Module):

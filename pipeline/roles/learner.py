@@ -7,9 +7,11 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
 from pipeline.agents.model import Model
 from pipeline.replay.priorities import annealed_beta
+from pipeline.replay.scanning import blocks
 from pipeline.replay.table import Table
 from pipeline.roles.collector import PRIORITY_FLOOR
 from pipeline.roles.pace import Pace
@@ -74,6 +76,9 @@ class Learner:
         if self.steps >= goal:
             self._keep_time()
             return Activity.AWAITS_ROWS
+        if not self._model.reward_unit.settled:
+            oldest, _ = next(blocks(self._table))
+            self._model.reward_unit.settle(torch.tensor(oldest["reward"]))
         deadline = time.monotonic() + self._step_seconds
         while self.steps < goal and time.monotonic() < deadline:
             self._update()

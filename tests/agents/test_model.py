@@ -70,20 +70,20 @@ def test_large_rewards_teach_the_same_whatever_their_size_and_priorities_keep_it
         learner, collector = build(env), build(env)
         rows = batch_for(learner)
         rows["reward"] *= factor
+        learner.reward_unit.settle(torch.from_numpy(rows["reward"]))
         collector.load_weights(learn(learner, rows))
-        learner.learn({**rows, "reward": rows["reward"] * 9}, np.ones(8, np.float32))
         assert learner.reward_unit.size == collector.reward_unit.size == pytest.approx(0.6 * factor)
         return collector.priorities(rows)
 
     assert priorities(1024) == pytest.approx(priorities(4) * 256, rel=1e-4)
 
 
-@pytest.mark.parametrize(("settings", "factor"), [({}, 0.01), ({"agent.kind": QUANTILES}, 100)])
-def test_small_rewards_and_a_users_agent_get_no_unit(settings, factor):
-    model = build("CartPole-v1", settings)
-    rows = batch_for(model)
-    learn(model, {**rows, "reward": rows["reward"] * factor})
-    assert model.reward_unit.size == 1
+def test_small_rewards_and_a_users_agent_get_no_unit():
+    unit = build("CartPole-v1").reward_unit
+    unit.settle(torch.full((8,), 0.01))
+    assert unit.size == 1
+    unit = build("CartPole-v1", {"agent.kind": QUANTILES}).reward_unit
+    assert unit.settled and unit.size == 1
 
 
 def set_values(network, values):
