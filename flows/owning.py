@@ -12,7 +12,6 @@ from dataclasses import replace
 from flows.server import connected_to, embedded_unless_configured
 from flows.stage import Stage, staged
 from pipeline.config import Config
-from pipeline.errors import StoreError, SupersededError
 from pipeline.launch.children import ForkServer
 from pipeline.launch.owners import READY, Commission, own_without_prefect
 from pipeline.launch.prefect_server import EmbeddedPrefect
@@ -59,13 +58,13 @@ def _see_through(stage: Stage, server: EmbeddedPrefect | None) -> None:
     try:
         _run_flow(stage, server)
     except Exception as error:
-        if stage.tenure.last_event is None:
-            with suppress(StoreError, SupersededError):
-                stage.run.fail(explain(error))
-                stage.leave_without_prefect()
-        raise
-    if stage.tenure.last_event is None:
-        stage.leave_without_prefect()
+        if stage.tenure.last_event is not None:
+            raise
+        if stage.run.signals().ending is None:
+            stage.run.fail(explain(error))
+        else:  # The run has met its limit, and may have published its policy.
+            print(explain(error), file=sys.stderr, flush=True)
+    stage.leave_without_prefect()
 
 
 def _run_flow(stage: Stage, server: EmbeddedPrefect | None) -> None:
@@ -77,7 +76,8 @@ def _run_flow(stage: Stage, server: EmbeddedPrefect | None) -> None:
 
         gc.freeze()
         gc.enable()
-        if server is not None and not server.wait(give_up=lambda: run.signals().halted):
+        is_up = server is None or server.wait(give_up=lambda: run.signals().halted)
+        if not is_up and run.signals().halted:
             return
         threading.Thread(target=_leave_if_prefect_stalls, args=[stage], daemon=True).start()
         shown = Config.model_validate(redact_within(run.config.model_dump()))

@@ -12,8 +12,8 @@ import pytest
 
 from pipeline.runs.run import Run
 from pipeline.runs.workers import live_workers
-from tests.commands import read_until
-from tests.faults.looking import start_learning
+from tests.commands import QUICK_FLAGS, read_until
+from tests.faults.looking import ENDLESS, checkpoint_steps, start_learning
 from tests.servers import wait_for
 
 
@@ -25,6 +25,8 @@ class Relay:
         """The relay closes as soon as it sees these bytes."""
         self.held_request, self.released = None, threading.Event()
         """A request with these bytes waits until `released` is set."""
+        self.refusing = False
+        """The held request is answered with an error."""
         self.closed = threading.Event()
         self._sockets = [socket.create_server(("127.0.0.1", 0))]
         self.port = self._sockets[0].getsockname()[1]
@@ -51,6 +53,9 @@ class Relay:
                     self.close()
                 if self.held_request and self.held_request in data:
                     self.released.wait()
+                    if self.refusing:
+                        source.sendall(b"HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n")
+                        return
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
 
@@ -109,3 +114,22 @@ def test_roles_work_before_the_flow_runs_and_it_restarts_one_that_died_by_then(
     last = json.loads(process.communicate()[0].splitlines()[-1])
     assert (process.returncode, last["state"]) == (0, "finished")
     assert last["page"] is not None
+
+
+@pytest.mark.parametrize(("steps", "state"), [(300, "finished"), (ENDLESS, "failed")])
+def test_a_prefect_that_refuses_the_flow_fails_only_a_run_with_work_left(
+    cli, relay, store, name, steps, state
+):
+    relay.held_request = b"POST /api/flows/"
+    process = cli.start(
+        "train", "CartPole-v1", "--run", name, "--steps", steps, "--json", *QUICK_FLAGS
+    )
+    read_until(process, lambda event: event["learner_steps"])
+    run = Run.open(store, name)
+    wait_for(lambda: steps == ENDLESS or run.signals().learner_done)
+    relay.refusing = True
+    relay.released.set()
+    last = json.loads(process.communicate()[0].splitlines()[-1])
+    assert last["state"] == state
+    assert checkpoint_steps(store, name) == last["learner_steps"]
+    wait_for(lambda: not cli.processes())
