@@ -6,6 +6,7 @@
 
 import argparse
 import json
+import time
 
 import torch
 from stable_baselines3 import DQN, SAC, TD3
@@ -70,14 +71,16 @@ def report(model, **fields):
 def zoo(env_id, seed, target):
     algorithm, settings, steps, every = ZOO[env_id]
     model = algorithm("MlpPolicy", env_id, seed=seed, device="cpu", **settings)
-    # All episodes side by side, as ours are, so that evaluating costs it no more than it must.
+    # All episodes side by side, as ours are. Training waits for them, so their time is reported.
     evaluation_env = make_vec_env(env_id, EPISODES, seed=1_000_000 + seed * EPISODES)
-    score = None
+    score, evaluating_seconds = None, 0.0
 
     def is_short_of_target():
-        nonlocal score
+        nonlocal score, evaluating_seconds
+        started = time.monotonic()
         score = float(evaluate_policy(model, evaluation_env, EPISODES)[0])
-        report(model, eval_return=score)
+        evaluating_seconds += time.monotonic() - started
+        report(model, eval_return=score, evaluating_seconds=evaluating_seconds)
         return score < target
 
     model.learn(steps, Every(every, is_short_of_target))

@@ -47,6 +47,9 @@ def print_results(journal: Journal) -> None:
             for name in (SB3, COLD, WARM)
         ),
     )
+    for task in TARGETS:
+        shares = (t.evaluating_seconds / t.seconds for t in journal.of(task, SB3))
+        print(f"{SB3} spent {spread(shares, '.0%')} of its time on {task} evaluating")
     for name in (COLD, WARM):
         ratio = geometric_mean(sooner(task, name) for task in TARGETS)
         starts = [t.progress[0][0] for t in journal.trials if t.contender == name]
@@ -57,7 +60,7 @@ def plot(journal: Journal, file: Path) -> None:
     """Every seed's evaluations. A dot marks the median time at which the command ended."""
     figure = Figure(figsize=(10, 6), layout="constrained")
     for axes, (task, target) in zip(figure.subplots(2, 2).flat, TARGETS.items(), strict=True):
-        for name, colour in ((SB3, "#d55e00"), (WARM, "#0072b2")):
+        for name, colour in ((SB3, "#d55e00"), (COLD, "#009e73"), (WARM, "#0072b2")):
             trials = journal.of(task, name)
             for trial in trials:
                 axes.plot(*np.transpose(trial.curve), color=colour, alpha=0.45, linewidth=1)

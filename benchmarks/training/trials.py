@@ -28,6 +28,8 @@ class Trial:
     """From starting the command until it has exited."""
     reached: bool = False
     score: float | None = None
+    evaluating_seconds: float = 0.0
+    """For how long training stood still for evaluations."""
     progress: list[tuple[float, int]] = field(default_factory=list)
     """Seconds and environment steps, at each report of more steps."""
     curve: list[tuple[float, float]] = field(default_factory=list)
@@ -52,6 +54,7 @@ class Trial:
         return self
 
     def _note(self, seconds: float, event: dict) -> None:
+        self.evaluating_seconds = event.get("evaluating_seconds", self.evaluating_seconds)
         if event["env_steps"] > (self.env_steps if self.progress else 0):
             self.progress.append((seconds, event["env_steps"]))
         if event.get("eval_return") not in (None, self.score):
