@@ -16,6 +16,10 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 EPISODES = 20
 REPORT_STEPS = 500
+# A lander that hovers takes half a minute to evaluate, which would triple the race's length. So a
+# few episodes come first, and the evaluation is left at those if they average less than this.
+HOPELESS_BELOW = {"LunarLander-v3": 100}
+FIRST_EPISODES = 4
 
 _WIDE = {"policy_kwargs": {"net_arch": [256, 256]}}
 _SLOW_DQN = _WIDE | {
@@ -71,14 +75,19 @@ def report(model, **fields):
 def zoo(env_id, seed, target):
     algorithm, settings, steps, every = ZOO[env_id]
     model = algorithm("MlpPolicy", env_id, seed=seed, device="cpu", **settings)
-    # All episodes side by side, as ours are. Training waits for them, so their time is reported.
-    evaluation_env = make_vec_env(env_id, EPISODES, seed=1_000_000 + seed * EPISODES)
+    many, few = (
+        make_vec_env(env_id, n, seed=n * 10**6 + seed * n) for n in (EPISODES, FIRST_EPISODES)
+    )
     score, evaluating_seconds = None, 0.0
+
+    def play(env):
+        return float(evaluate_policy(model, env, env.num_envs)[0])
 
     def is_short_of_target():
         nonlocal score, evaluating_seconds
         started = time.monotonic()
-        score = float(evaluate_policy(model, evaluation_env, EPISODES)[0])
+        if env_id not in HOPELESS_BELOW or (score := play(few)) >= HOPELESS_BELOW[env_id]:
+            score = play(many)
         evaluating_seconds += time.monotonic() - started
         report(model, eval_return=score, evaluating_seconds=evaluating_seconds)
         return score < target

@@ -47,9 +47,6 @@ def print_results(journal: Journal) -> None:
             for name in (SB3, COLD, WARM)
         ),
     )
-    for task in TARGETS:
-        shares = (t.evaluating_seconds / t.seconds for t in journal.of(task, SB3))
-        print(f"{SB3} spent {spread(shares, '.0%')} of its time on {task} evaluating")
     for name in (COLD, WARM):
         ratio = geometric_mean(sooner(task, name) for task in TARGETS)
         starts = [t.progress[0][0] for t in journal.trials if t.contender == name]

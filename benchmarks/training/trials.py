@@ -25,11 +25,11 @@ class Trial:
     contender: str
     seed: int
     seconds: float = 0.0
-    """From starting the command until it has exited."""
+    """From starting the command until it has exited, less `evaluating_seconds`."""
     reached: bool = False
     score: float | None = None
     evaluating_seconds: float = 0.0
-    """For how long training stood still for evaluations."""
+    """For how long the peer's training stood still for evaluations. The clock stops for them."""
     progress: list[tuple[float, int]] = field(default_factory=list)
     """Seconds and environment steps, at each report of more steps."""
     curve: list[tuple[float, float]] = field(default_factory=list)
@@ -46,15 +46,19 @@ class Trial:
                 words, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=errors
             ) as process:
                 for line in process.stdout:
-                    self._note(round(time.monotonic() - started, 2), json.loads(line))
-            self.seconds = round(time.monotonic() - started, 2)
+                    self._note(started, json.loads(line))
+            self.seconds = self._since(started)
             if process.returncode:
                 errors.seek(0)
                 raise RuntimeError(f"{' '.join(words)} failed:\n{errors.read()}")
         return self
 
-    def _note(self, seconds: float, event: dict) -> None:
+    def _since(self, started: float) -> float:
+        return round(time.monotonic() - started - self.evaluating_seconds, 2)
+
+    def _note(self, started: float, event: dict) -> None:
         self.evaluating_seconds = event.get("evaluating_seconds", self.evaluating_seconds)
+        seconds = self._since(started)
         if event["env_steps"] > (self.env_steps if self.progress else 0):
             self.progress.append((seconds, event["env_steps"]))
         if event.get("eval_return") not in (None, self.score):
