@@ -13,6 +13,7 @@ from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import SubprocVecEnv
 
 EPISODES = 20
 REPORT_STEPS = 500
@@ -75,10 +76,14 @@ def report(model, **fields):
 def zoo(env_id, seed, target):
     algorithm, settings, steps, every = ZOO[env_id]
     model = algorithm("MlpPolicy", env_id, seed=seed, device="cpu", **settings)
+    started = time.monotonic()
+    on_all_cores = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    placing = on_all_cores if env_id in HOPELESS_BELOW else {}
     many, few = (
-        make_vec_env(env_id, n, seed=n * 10**6 + seed * n) for n in (EPISODES, FIRST_EPISODES)
+        make_vec_env(env_id, n, seed=n * 10**6 + seed * n, **placing)
+        for n in (EPISODES, FIRST_EPISODES)
     )
-    score, evaluating_seconds = None, 0.0
+    score, evaluating_seconds = None, time.monotonic() - started
 
     def play(env):
         return float(evaluate_policy(model, env, env.num_envs)[0])
