@@ -18,9 +18,13 @@ _HOW_TO_INSTALL = """Install it with one of:
 or name a server of your own with --redis URL."""
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "replayflow"
+
+
 def redis_server() -> str:
     """The first of: a server on PATH, a copy installed earlier, a copy installed now."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "replayflow"
+    cache = cache_folder()
     installed = cache / "redis" / "bin" / "redis-server"
     for name in ("redis-server", "valkey-server", installed):
         found = shutil.which(name)
