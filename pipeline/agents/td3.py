@@ -1,4 +1,4 @@
-"""TD3 (Fujimoto et al. 2018)."""
+"""TD3 (Fujimoto et al. 2018), with a penalty that keeps the actor from saturating."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -12,6 +12,10 @@ from pipeline.agents.agent import Agent, AgentSpec, Observation, Transitions
 from pipeline.agents.critics import TwinCritics
 from pipeline.agents.losses import huber, td_errors, weighted_mean
 from pipeline.agents.networks import Target
+
+# Far out, tanh passes no gradient, so an actor that early critics drive there never returns.
+_FREE_RANGE = 2.0
+_SATURATION_COST = 0.1
 
 
 class TD3(Agent):
@@ -52,11 +56,16 @@ class TD3(Agent):
         self.critic_optimizer.descend(loss)
         self.updates += 1
         if int(self.updates) % self.policy_delay == 0:
-            values = self.critics.first_value(batch.obs, self.actor(batch.obs))
-            self.actor_optimizer.descend(weighted_mean(-values, weights))
+            self.actor_optimizer.descend(weighted_mean(self._actor_losses(batch.obs), weights))
             self.target_actor.follow()
             self.target_critics.follow()
         return errors.detach().abs().mean(dim=0), {"loss": loss.item()}
+
+    def _actor_losses(self, obs: Observation) -> Tensor:
+        network, squash = self.actor
+        unbounded: Tensor = network(obs)
+        excess = (unbounded.abs() - _FREE_RANGE).relu().square().mean(dim=1)
+        return _SATURATION_COST * excess - self.critics.first_value(obs, squash(unbounded))
 
     def _errors(self, batch: Transitions) -> Tensor:
         with torch.no_grad():

@@ -104,6 +104,16 @@ def test_t8_a_forbidden_action_is_not_taken_explored_or_used_in_the_target():
     assert model.priorities(rows).tolist() == (rows["reward"] + 0.5 * 20 - 1).tolist()
 
 
+def test_an_actor_that_is_stuck_at_a_bound_comes_back():
+    model = build("Pendulum-v1", {"agent.kind": "td3", "learn.lr": 0.05})
+    set_values(model.agent.actor[0], [20.0])
+    rows = batch_for(model)
+    assert (model.act(rows) == 2).all()
+    for _ in range(100):
+        learn(model, rows)
+    assert (model.act(rows) < 1.99).all()
+
+
 @pytest.mark.parametrize("kind", ["td3", "sac"])
 def test_t6_actions_and_their_noise_are_scaled_to_the_bounds(kind):
     model = build(Sampled, {"agent.kind": kind})
