@@ -60,7 +60,8 @@ def plot(journal: Journal, file: Path) -> None:
         for name, colour in ((SB3, "#d55e00"), (COLD, "#009e73"), (WARM, "#0072b2")):
             trials = journal.of(task, name)
             for trial in trials:
-                axes.plot(*np.transpose(trial.curve), color=colour, alpha=0.45, linewidth=1)
+                points = np.transpose(trial.curve)
+                axes.step(*points, where="post", color=colour, alpha=0.45, linewidth=1)
             seconds = median(trial.seconds for trial in trials)
             label = f"{name}: {seconds:.0f} s"
             axes.plot(seconds, target, "o", color=colour, mec="black", label=label, zorder=3)
