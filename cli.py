@@ -17,7 +17,7 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from pipeline.config import Config
     from pipeline.runs.job import Job
-    from pipeline.store.site import Site
+    from pipeline.services.workspace import Workspace
     from pipeline.views.output import Output
 
 app = typer.Typer(
@@ -146,7 +146,7 @@ def watch(
     redis: Redis = None,
 ) -> None:
     """Follow a run or group. Ctrl-C leaves it running."""
-    from pipeline.launch.attending import attend
+    from pipeline.processes.attending import attend
     from pipeline.runs.job import Job
 
     output, job = _output(as_json), Job.attach(run, url=redis, home=home)
@@ -161,8 +161,8 @@ def status(run: RunName, as_json: Json = False, home: Home = None, redis: Redis 
     from pipeline.runs.workers import live_workers
     from pipeline.views import listings
 
-    with _site(redis, home) as site:
-        found = Run.open(site.store, run)
+    with _workspace(redis, home) as workspace:
+        found = Run.open(workspace.store, run)
         event = latest_event(found)
         workers = [worker for one in (found, *found.members()) for worker in live_workers(one)]
     data = {**event.model_dump(mode="json"), "workers": [worker.model_dump() for worker in workers]}
@@ -173,12 +173,12 @@ def status(run: RunName, as_json: Json = False, home: Home = None, redis: Redis 
 def list_runs(as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
     """List the runs and groups."""
     from pipeline.runs.catalog import latest_events
-    from pipeline.store.site import NoHomeError
+    from pipeline.services.workspace import NoHomeError
     from pipeline.views import listings
 
     output, found = _output(as_json), []
-    with suppress(NoHomeError), _site(redis, home) as site:
-        found = latest_events(site.store)
+    with suppress(NoHomeError), _workspace(redis, home) as workspace:
+        found = latest_events(workspace.store)
     for _, event in found:
         output.result(event, None)
     output.result(None, listings.run_list(found))
@@ -192,8 +192,8 @@ def logs(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = 
     from pipeline.views import listings
 
     output = _output(as_json)
-    with _site(redis, home) as site:
-        for line in read_logs(Run.open(site.store, run)):
+    with _workspace(redis, home) as workspace:
+        for line in read_logs(Run.open(workspace.store, run)):
             output.result(line._asdict(), listings.log_line(*line))
 
 
@@ -214,8 +214,8 @@ def delete(
         if not yes:
             typer.confirm(f"Delete {run} for good?", abort=True, err=True)
 
-    with _site(redis, home) as site:
-        catalog.delete(site, run, confirm)
+    with _workspace(redis, home) as workspace:
+        catalog.delete(workspace, run, confirm)
     _output(as_json).result({"deleted": run}, f"Deleted {run}.")
 
 
@@ -236,8 +236,8 @@ def evaluate(
     from pipeline.views import listings
 
     output, asked = _output(as_json), Config.load(seed=seed or 0, set={"eval.episodes": episodes})
-    with _site(redis, home) as site:
-        found = Run.open(site.store, run)
+    with _workspace(redis, home) as workspace:
+        found = Run.open(workspace.store, run)
         from pipeline.roles import policy
 
         summary = policy.evaluate(found, checkpoint, asked.eval.episodes, asked.seed, out)
@@ -256,8 +256,8 @@ def report(
     from pipeline.runs.run import Run
     from pipeline.views.report import write_report
 
-    with _site(redis, home) as site:
-        write_report([Run.open(site.store, name) for name in dict.fromkeys(runs)], out)
+    with _workspace(redis, home) as workspace:
+        write_report([Run.open(workspace.store, name) for name in dict.fromkeys(runs)], out)
     _wrote(_output(as_json), out)
 
 
@@ -276,8 +276,8 @@ def export(
 
     output = _output(as_json)
     check_policy_file(out)
-    with _site(redis, home) as site:
-        found = Run.open(site.store, run)
+    with _workspace(redis, home) as workspace:
+        found = Run.open(workspace.store, run)
         from pipeline.agents.exporting import export_policy
         from pipeline.roles.policy import load_model
 
@@ -315,7 +315,7 @@ def show_config(
     redis: Redis = None,
 ) -> None:
     """Print the settings that train would use, as TOML."""
-    from pipeline.launch.planning import plan
+    from pipeline.prepare.plan import plan
     from pipeline.views import listings
 
     output, config = _output(as_json), _config(context)
@@ -333,19 +333,19 @@ def server(
 ) -> None:
     """Keep the home's Redis and Prefect up, and print their URLs."""
     from flows.server import embedded_unless_configured, users_api_url
-    from pipeline.launch.listening import Listener, parse_address
+    from pipeline.services.listener import Listener, parse_address
     from pipeline.views import listings
 
     output, address = _output(as_json), None if listen is None else parse_address(listen)
     with ExitStack() as stack:
-        site = stack.enter_context(_site(redis, home, create=True))
-        listener = address and stack.enter_context(closing(Listener(site, *address)))
-        prefect = stack.enter_context(embedded_unless_configured(site))
+        workspace = stack.enter_context(_workspace(redis, home, create=True))
+        listener = address and stack.enter_context(closing(Listener(workspace, *address)))
+        prefect = stack.enter_context(embedded_unless_configured(workspace))
         if prefect:
             prefect.wait()
         # While it is open to other machines, the socket asks for the password too.
         urls = {
-            "redis": site.store.url if listener else site.shown_url,
+            "redis": workspace.store.url if listener else workspace.shown_url,
             "redis_listen": listener.url if listener else None,
         }
         urls |= prefect.addresses() if prefect else {"prefect_api": users_api_url()}
@@ -366,12 +366,12 @@ def collect(
     redis: Redis = None,
 ) -> None:
     """Add collectors to a live run, from any machine. Ctrl-C takes them away again."""
-    from pipeline.launch.joining import Guests
+    from pipeline.processes.joining import Guests
     from pipeline.runs.run import Run
 
     output = _output(False)
-    with _site(redis, home) as site:
-        guests = Guests(Run.open(site.store, run), env, changes or ())
+    with _workspace(redis, home) as workspace:
+        guests = Guests(Run.open(workspace.store, run), env, changes or ())
         output.say(f"Joining {run} with {collectors} collector(s).")
         guests.collect(collectors)
     output.say(f"{run} needs no more steps.")
@@ -418,8 +418,8 @@ def inspect_replay(
     from pipeline.replay.table import Table
     from pipeline.views import listings
 
-    with _site(redis, home) as site:
-        figures = inspect(Table.open(site.store, run))
+    with _workspace(redis, home) as workspace:
+        figures = inspect(Table.open(workspace.store, run))
     _output(as_json).result(figures, listings.figures(figures))
 
 
@@ -435,8 +435,8 @@ def export_replay(
     from pipeline.replay import npz
     from pipeline.replay.table import Table
 
-    with _site(redis, home) as site:
-        npz.export_replay(Table.open(site.store, run), out)
+    with _workspace(redis, home) as workspace:
+        npz.export_replay(Table.open(workspace.store, run), out)
     _wrote(_output(as_json), out)
 
 
@@ -450,10 +450,10 @@ def _config(context: typer.Context) -> "Config":
     return Config.load(given.get("file"), set=given.get("changes", ()), **flags)
 
 
-def _site(url: str | None, home: str | None, create: bool = False) -> "Site":
-    from pipeline.store.site import Site
+def _workspace(url: str | None, home: str | None, create: bool = False) -> "Workspace":
+    from pipeline.services.workspace import Workspace
 
-    return Site(url, home, create=create)
+    return Workspace(url, home, create=create)
 
 
 def _output(as_json: bool) -> "Output":
@@ -474,7 +474,7 @@ def _place_flags(context: typer.Context) -> str:
 
 
 def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) -> None:
-    from pipeline.launch.attending import attend
+    from pipeline.processes.attending import attend
     from pipeline.views.summary import command_line
 
     flags = _place_flags(context)
@@ -488,7 +488,7 @@ def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) 
 def main() -> None:
     gc.set_threshold(100_000)  # Collecting would take a fifth of the time of the imports to come.
     from pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
-    from pipeline.launch.signals import interrupt_on_signals
+    from pipeline.processes.signals import interrupt_on_signals
     from pipeline.store.passwords import hide_from_process_list
 
     hide_from_process_list()

@@ -19,8 +19,8 @@ import numpy as np
 
 from benchmarks import workloads
 from pipeline.agents.model import Model
-from pipeline.launch.planning import plan
-from pipeline.store.binary import redis_server
+from pipeline.prepare.plan import plan
+from pipeline.services.redis_binary import redis_server
 from pipeline.store.connection import Store
 from replayflow import Config, Replay
 

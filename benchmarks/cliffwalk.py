@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 from replayflow import Replay
 
 SCHEMA = {"state": ((), "int64"), "action": ((), "int64")}
@@ -92,11 +92,13 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="an image file to write")
     options = parser.parse_args()
     updates: dict[str, list[list[int]]] = {label: [] for label in ALPHAS}
-    with tempfile.TemporaryDirectory() as home, Site(home=home, create=True) as site:
+    with tempfile.TemporaryDirectory() as home, Workspace(home=home, create=True) as workspace:
         for n in options.sizes:
             for label, alpha in ALPHAS.items():
                 seeds = range(options.seeds)
-                updates[label].append([trial(site.store.url, n, alpha, seed) for seed in seeds])
+                updates[label].append(
+                    [trial(workspace.store.url, n, alpha, seed) for seed in seeds]
+                )
             uniform, prioritized = (np.median(updates[label][-1]) for label in ALPHAS)
             print(
                 f"n = {n}: uniform {uniform:,.0f} updates, prioritized {prioritized:,.0f}, "

@@ -17,7 +17,7 @@ from flows.server import embedded_unless_configured
 from pipeline.replay.table import Table
 from pipeline.runs.run import Run
 from pipeline.runs.workers import Worker, live_workers
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 from replayflow import Config, Trainer
 
 STEP_SECONDS = 0.02
@@ -36,7 +36,7 @@ class Measurement(NamedTuple):
     """The median collector's RSS, PSS and USS."""
 
 
-def measure(site: Site, collectors: int, seconds: float) -> Measurement:
+def measure(workspace: Workspace, collectors: int, seconds: float) -> Measurement:
     settings = {
         "env.max_episode_steps": 500,
         "collect.collectors": collectors,
@@ -44,15 +44,15 @@ def measure(site: Site, collectors: int, seconds: float) -> Measurement:
         "learn.start_rows": 128,  # Until then collectors act at random, which is cheaper.
     }
     config = Config.load(env=SlowCartPole, steps=10**9, set=settings)
-    job = Trainer(config, url=site.own_url, home=site.home).train_async()
+    job = Trainer(config, url=workspace.own_url, home=workspace.home).train_async()
     try:
-        run = Run.open(site.store, job.name)
+        run = Run.open(workspace.store, job.name)
         while len(collectors_of(run)) < collectors or not run.signals().learner_steps:
             if job.done():
                 raise SystemExit(f"The run ended too early: {job.result()}")
             time.sleep(0.2)
         time.sleep(SETTLE_SECONDS)
-        rate = steps_per_second(Table.open(site.store, job.name), seconds)
+        rate = steps_per_second(Table.open(workspace.store, job.name), seconds)
         memory = [psutil.Process(worker.pid).memory_full_info() for worker in collectors_of(run)]
     finally:
         job.cancel()
@@ -84,12 +84,12 @@ def main() -> None:
     print("collectors  steps/s  times the first  MB a collector: RSS    PSS    USS")
     with (
         tempfile.TemporaryDirectory() as home,
-        Site(home=home, create=True) as site,
-        embedded_unless_configured(site),  # Held here, so that it starts only once.
+        Workspace(home=home, create=True) as workspace,
+        embedded_unless_configured(workspace),  # Held here, so that it starts only once.
     ):
         first = None
         for count in options.counts:
-            rate, megabytes = measure(site, count, options.seconds)
+            rate, megabytes = measure(workspace, count, options.seconds)
             first = first or rate
             memory = "".join(f"{size:7.0f}" for size in megabytes.values())
             print(f"{count:10}{rate:9.1f}{rate / first:17.2f}{memory:>35}", flush=True)

@@ -19,15 +19,15 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.workloads import ALPHA, BATCH_SIZE, BETA, rate
 from pipeline.replay.table import Batch
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 from replayflow import Replay
 
 
 class Ours:
     """`Replay` on an embedded Redis of its own, whose append-only file is on."""
 
-    def __init__(self, site: Site, replay: Replay, recording: str | None) -> None:
-        self._store, self._replay, self._recording = site.store, replay, recording
+    def __init__(self, workspace: Workspace, replay: Replay, recording: str | None) -> None:
+        self._store, self._replay, self._recording = workspace.store, replay, recording
         self._rng = np.random.default_rng(0)
         self._empty_bytes = self._used_bytes()
 
@@ -67,12 +67,12 @@ def ours(recording: str | None, capacity: int) -> Iterator[Ours]:
     schema = {name: (values.shape[1:], values.dtype) for name, values in example.items()}
     with (
         tempfile.TemporaryDirectory() as home,
-        Site(home=home, create=True) as site,
+        Workspace(home=home, create=True) as workspace,
         Replay.create(
-            "bench", schema, capacity=capacity, alpha=ALPHA, url=site.store.url, seed=0
+            "bench", schema, capacity=capacity, alpha=ALPHA, url=workspace.store.url, seed=0
         ) as replay,
     ):
-        yield Ours(site, replay, recording)
+        yield Ours(workspace, replay, recording)
 
 
 class Cpprb:

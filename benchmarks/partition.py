@@ -19,7 +19,7 @@ from typing import Any
 from pipeline.replay.table import Table
 from pipeline.runs.run import Run
 from pipeline.runs.workers import live_workers
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 from replayflow import Config, Trainer
 
 NEAR, FAR = "10.200.0.1", "10.200.0.2"
@@ -75,7 +75,7 @@ def experiment(home: str, steps: int, outage_seconds: float) -> None:
 
         config = Config.load(env="CartPole-v1", steps=steps, set={"collect.collectors": 0})
         job = Trainer(config, home=home).train_async()
-        store = stack.enter_context(Site(home=home)).store
+        store = stack.enter_context(Workspace(home=home)).store
         run, table = Run.open(store, job.name), Table.open(store, job.name)
         collect = (*inside, REPLAYFLOW, "collect", job.name, "--collectors", str(COLLECTORS))
         guests = stack.enter_context(

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from statistics import mean, stdev
 
 from pipeline.runs.run import Run
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 from replayflow import Config, Job, Trainer
 
 
@@ -40,8 +40,8 @@ def main() -> None:
         config = Config.load(env="CartPole-v1", steps=10**9, set={"eval.every": 10**9})
         job = Trainer(config, home=home).train_async()
         next(event for event in job if event.env_steps > 20_000 or event.ended)
-        with Site(home=home) as site:
-            run, ratios = Run.open(site.store, job.name), []
+        with Workspace(home=home) as workspace:
+            run, ratios = Run.open(workspace.store, job.name), []
             for pair in range(options.pairs):
                 counts = (0, options.subscribers)[:: 1 if pair % 2 else -1]
                 rates = {

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pipeline.store.binary import cache_folder
+from pipeline.services.redis_binary import cache_folder
 
 
 def provide_database(file: Path) -> None:

@@ -1,4 +1,4 @@
-"""The process that owns a run or group. `pipeline.launch.owners` starts it.
+"""The process that owns a run or group. `pipeline.processes.owners` starts it.
 
 Its standard input carries a `Commission`, and then closes when the process that started it ends.
 Its standard output carries `READY`, and then any error that Redis could not be told of.
@@ -8,7 +8,7 @@ import gc
 import os
 import sys
 
-from pipeline.launch.children import WITH_ROLES, ForkServer
+from pipeline.processes.children import WITH_ROLES, ForkServer
 
 if __name__ == "__main__":
     # The first step waits for torch longer than for anything else, so that starts loading first.

@@ -12,14 +12,14 @@ from dataclasses import replace
 from flows.server import connected_to, embedded_unless_configured
 from flows.stage import Stage, staged
 from pipeline.config import Config
-from pipeline.launch.children import ForkServer
-from pipeline.launch.owners import READY, Commission, own_without_prefect
-from pipeline.launch.prefect_server import EmbeddedPrefect
-from pipeline.launch.tenure import explain
+from pipeline.processes.children import ForkServer
+from pipeline.processes.owners import READY, Commission, own_without_prefect
+from pipeline.processes.tenure import explain
 from pipeline.runs.ownership import Heartbeat
 from pipeline.runs.run import Run
+from pipeline.services.prefect_server import EmbeddedPrefect
+from pipeline.services.workspace import Workspace
 from pipeline.store.passwords import redact_within
-from pipeline.store.site import Site
 
 _BOOKKEEPING_SECONDS = 20
 
@@ -34,21 +34,23 @@ def own(forks: ForkServer | None) -> None:
         with ExitStack() as stack:
             if forks is not None:
                 stack.callback(forks.close)
-            site = stack.enter_context(Site(commission.url, commission.home))
-            run = replace(Run.open(site.store, commission.name), term=commission.term)
+            workspace = stack.enter_context(Workspace(commission.url, commission.home))
+            run = replace(Run.open(workspace.store, commission.name), term=commission.term)
             run.record.find_users_code()
             _stop_when_told(run, commission.detached)
             # A group holds the server too, so that it stays up between the group's runs.
             server = (
-                None if run.record.local else stack.enter_context(embedded_unless_configured(site))
+                None
+                if run.record.local
+                else stack.enter_context(embedded_unless_configured(workspace))
             )
             # The lease names the process that started this one, which may leave once it hears.
             Heartbeat(run).beat()
             _say(words, READY)
             if forks is None:
-                own_without_prefect(site, run)
+                own_without_prefect(workspace, run)
             else:
-                _see_through(stack.enter_context(staged(site, run, forks)), server)
+                _see_through(stack.enter_context(staged(workspace, run, forks)), server)
     except Exception as error:
         _say(words, explain(error).encode(errors="replace")[-30_000:])
 

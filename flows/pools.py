@@ -20,7 +20,7 @@ from pipeline.errors import InputError
 from pipeline.runs import workers
 from pipeline.runs.run import Run
 from pipeline.runs.status import Poller
-from pipeline.runs.workers import Post, RoleName
+from pipeline.runs.workers import RoleName, WorkerId
 
 _POLL_SECONDS = 1
 # How much a silent poll counts. A worker may need long to pull an image, but not for ever.
@@ -58,7 +58,7 @@ def deployment_on(pool: str, flow: Flow[..., Any]) -> UUID:
     return deployment.apply()  # type: ignore[return-value]
 
 
-def keep_placed(run: Run, post: Post, deployment: UUID) -> None:
+def keep_placed(run: Run, post: WorkerId, deployment: UUID) -> None:
     """The flow on the pool restarts its own process. This replaces a flow that itself is lost."""
     workers.log(run, post, ["Waiting for a worker of its pool."])
     for _ in range(run.config.recovery.max_restarts + 1):
@@ -73,17 +73,17 @@ def keep_placed(run: Run, post: Post, deployment: UUID) -> None:
     run.fail(f"{post} keeps failing on its work pool. The last time: {fault}")
 
 
-def _parameters(run: Run, post: Post) -> dict[str, Any]:
+def _parameters(run: Run, post: WorkerId) -> dict[str, Any]:
     parameters: dict[str, Any] = {"run": run.name, "term": run.term}
     if post.role == "collector":
         parameters["number"] = post.number
     stage = stage_of(run.name)
-    if stage is not None and stage.site.embedded is not None:
-        parameters["home"] = str(stage.site.home)  # So a worker on this machine needs no URL.
+    if stage is not None and stage.workspace.embedded is not None:
+        parameters["home"] = str(stage.workspace.home)  # So a worker on this machine needs no URL.
     return parameters
 
 
-def _wait(run: Run, post: Post, flow_run_id: UUID) -> str | None:
+def _wait(run: Run, post: WorkerId, flow_run_id: UUID) -> str | None:
     """Returns what went wrong with the flow run, or None once it is needed no more."""
     # Polls are counted, not seconds, so that time spent waiting for Redis is not held against it.
     silent_polls, silence, heard = 0.0, 0.0, False

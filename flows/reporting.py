@@ -18,7 +18,7 @@ from pipeline.progress.events import Event
 from pipeline.runs.catalog import files_of
 from pipeline.runs.run import Run
 from pipeline.runs.status import follow
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 from pipeline.views.summary import markdown_summary
 from pipeline.views.tensorboard import TensorBoardFiles
 
@@ -30,10 +30,12 @@ def reporting_flow(run: str, home: str | None = None) -> None:
     """Follows a run or group to its end."""
     with ExitStack() as stack:
         stage = stage_of(run)
-        site = stage.site if stage else stack.enter_context(Site(home=home))
-        files = stack.enter_context(closing(TensorBoardFiles(files_of(site, run) / "tensorboard")))
+        workspace = stage.workspace if stage else stack.enter_context(Workspace(home=home))
+        files = stack.enter_context(
+            closing(TensorBoardFiles(files_of(workspace, run) / "tensorboard"))
+        )
         artifacts = _Artifacts(run)
-        for event in follow(Run.open(site.store, run)):
+        for event in follow(Run.open(workspace.store, run)):
             files.write(event)
             with suppress(httpx.HTTPError):  # Training goes on while Prefect's server is away.
                 artifacts.show(event)

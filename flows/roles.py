@@ -16,12 +16,12 @@ from prefect.runtime import flow_run
 
 from flows.stage import stage_of
 from pipeline.errors import RunFailedError
-from pipeline.launch.children import ForkServer
-from pipeline.launch.joining import relocations, require_joinable
-from pipeline.launch.supervising import RoleCrashedError, Supervisor
+from pipeline.processes.children import ForkServer
+from pipeline.processes.joining import relocations, require_joinable
+from pipeline.processes.supervising import RoleCrashedError, Supervisor
 from pipeline.runs.run import Run
-from pipeline.runs.workers import Post, RoleName, new_collector
-from pipeline.store.site import Site
+from pipeline.runs.workers import RoleName, WorkerId, new_collector
+from pipeline.services.workspace import Workspace
 
 
 def _crashed(task: Any, task_run: Any, state: State[Any]) -> bool:
@@ -66,11 +66,11 @@ def _fill(
     """`term` is given by the run's owner. A flow that starts after that term does nothing."""
     stage = stage_of(name)
     if stage is not None and number is not None:
-        keep_filled(stage.supervisors[Post(role, number)])
+        keep_filled(stage.supervisors[WorkerId(role, number)])
         return
-    with closing(ForkServer()) as forks, Site(home=home) as site:
-        run, guest = Run.open(site.store, name), term is None
-        site.store.wait_seconds = run.config.recovery.redis_wait_seconds
+    with closing(ForkServer()) as forks, Workspace(home=home) as workspace:
+        run, guest = Run.open(workspace.store, name), term is None
+        workspace.store.wait_seconds = run.config.recovery.redis_wait_seconds
         if guest:
             require_joinable(run)
         elif term != run.term:
@@ -78,5 +78,5 @@ def _fill(
         folder = Path(os.environ.get("REPLAYFLOW_FOLDER") or run.record.folder).resolve()
         changes = relocations(run.config, Path(run.record.folder), folder)
         extra = role == "collector" and (guest or number is None)
-        post = new_collector(run) if extra else Post(role, number or 0)
+        post = new_collector(run) if extra else WorkerId(role, number or 0)
         keep_filled(Supervisor(run, post, forks, guest, changes, str(folder)))

@@ -24,12 +24,12 @@ from flows.stage import new_stage
 from flows.training import training_flow
 from pipeline.config import Config, changed
 from pipeline.errors import InputError
-from pipeline.launch.creating import dated_name
+from pipeline.prepare.create import dated_name
 from pipeline.runs.catalog import all_runs, delete
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event, settled_standing
+from pipeline.services.workspace import Workspace
 from pipeline.store.passwords import redact_within
-from pipeline.store.site import Site
 
 PREVIOUS = "previous"
 
@@ -67,17 +67,25 @@ def scheduled_flow(changes: dict[str, Any] | None = None) -> State[Any]:
     for number in _TERMINAL_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     order = StandingOrder.model_validate_json(os.environ[_STANDING_ORDER])
-    with chdir(order.folder), Site(create=True) as site, turn(site, order.series) as ours:
+    with (
+        chdir(order.folder),
+        Workspace(create=True) as workspace,
+        turn(workspace, order.series) as ours,
+    ):
         if not ours:
             return _skipped()
-        config = with_previous(changed(order.config, changes or {}), runs_of(site, order.series))
+        config = with_previous(
+            changed(order.config, changes or {}), runs_of(workspace, order.series)
+        )
         shown = Config.model_validate(redact_within(config.model_dump()))
         try:
-            with new_stage(config, dated_name(site.store, order.series), None, order.series) as new:
+            with new_stage(
+                config, dated_name(workspace.store, order.series), None, order.series
+            ) as new:
                 return training_flow(shown, new.run.name, return_state=True)
         finally:
             if order.keep is not None:
-                prune(site, order.series, order.keep, order.config.from_run)
+                prune(workspace, order.series, order.keep, order.config.from_run)
             with suppress(
                 httpx.HTTPError
             ):  # The run's outcome does not depend on Prefect's server.
@@ -99,18 +107,18 @@ def deployment(series: str, cron: str | None, interval_seconds: float | None) ->
         raise InputError(f"--cron takes five fields, as in '0 2 * * *'; got {cron!r}.") from None
 
 
-def serve(site: Site, order: StandingOrder, served: RunnerDeployment) -> NoReturn:
+def serve(workspace: Workspace, order: StandingOrder, served: RunnerDeployment) -> NoReturn:
     """Runs the deployment's flow runs until interrupted, and then stops the one under way."""
     os.environ[_STANDING_ORDER] = order.to_json()
-    os.environ["REPLAYFLOW_HOME"] = str(site.home)
-    if site.own_url is not None:
-        os.environ["REPLAYFLOW_REDIS_URL"] = site.own_url
+    os.environ["REPLAYFLOW_HOME"] = str(workspace.home)
+    if workspace.own_url is not None:
+        os.environ["REPLAYFLOW_REDIS_URL"] = workspace.own_url
     # Only on SIGTERM does Prefect cancel a flow run and wait for it.
     for number in _TERMINAL_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
     # Prefect looks for a flow in the current folder first, where a user's `flows/` would hide ours.
-    with chdir(site.folder("series")), suppress(SystemExit):
+    with chdir(workspace.folder("series")), suppress(SystemExit):
         # One at a time: even a run that is only skipped would take a process seconds to start.
         prefect.serve(served, limit=1, print_starting_message=False, query_seconds=_QUERY_SECONDS)
     raise KeyboardInterrupt
@@ -135,26 +143,26 @@ def _skipped() -> State[Any]:
 
 
 @contextmanager
-def turn(site: Site, series: str) -> Iterator[bool]:
+def turn(workspace: Workspace, series: str) -> Iterator[bool]:
     """Whether the series may start a run. If so, no other starts until the block ends.
 
     The lock holds against a run that outlived its `serve`, and unlike a slot of Prefect's it is
     freed at once when its holder is killed. Redis knows of a run that was resumed by hand.
     """
-    with (site.folder("series") / f"{series}.lock").open("a") as lock:
+    with (workspace.folder("series") / f"{series}.lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             ours = False
         else:
-            ours = all(settled_standing(run).event.ended for run in runs_of(site, series))
+            ours = all(settled_standing(run).event.ended for run in runs_of(workspace, series))
         yield ours
 
 
 @contextmanager
-def only_server(site: Site, series: str) -> Iterator[None]:
+def only_server(workspace: Workspace, series: str) -> Iterator[None]:
     """A second `serve` of one name would replace the first's schedule, and prune its runs."""
-    with (site.folder("series") / f"{series}.served").open("a") as lock:
+    with (workspace.folder("series") / f"{series}.served").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -175,17 +183,17 @@ def with_previous(config: Config, earlier: list[Run]) -> Config:
     return changed(config, {"from_run": None})
 
 
-def prune(site: Site, series: str, keep: int, source: str | None = None) -> None:
+def prune(workspace: Workspace, series: str, keep: int, source: str | None = None) -> None:
     """Spares the run that the series starts from, and the newest finished one, which a string of
     failures would push out."""
-    runs = runs_of(site, series)
+    runs = runs_of(workspace, series)
     finished = [run.name for run in runs if latest_event(run).state == "finished"]
     for run in runs[:-keep]:
         if run.name not in (source, *finished[-1:]):
             with suppress(InputError):  # Someone has resumed it, or deleted it first.
-                delete(site, run.name)
+                delete(workspace, run.name)
 
 
-def runs_of(site: Site, series: str) -> list[Run]:
+def runs_of(workspace: Workspace, series: str) -> list[Run]:
     """Oldest first."""
-    return [run for run in all_runs(site.store) if run.record.series == series]
+    return [run for run in all_runs(workspace.store) if run.record.series == series]

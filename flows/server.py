@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipeline.launch.prefect_server import EmbeddedPrefect
-from pipeline.store.site import Site
+from pipeline.services.prefect_server import EmbeddedPrefect
+from pipeline.services.workspace import Workspace
 
 
 def users_api_url() -> str | None:
@@ -26,12 +26,12 @@ def users_api_url() -> str | None:
 
 
 @contextmanager
-def embedded_unless_configured(site: Site) -> Iterator[EmbeddedPrefect | None]:
+def embedded_unless_configured(workspace: Workspace) -> Iterator[EmbeddedPrefect | None]:
     """Starts the home's server without waiting for it. Yields None if the user has their own."""
     if users_api_url():
         yield None
         return
-    server = EmbeddedPrefect(site.folder("prefect"))
+    server = EmbeddedPrefect(workspace.folder("prefect"))
     try:
         yield server
     finally:

@@ -6,11 +6,11 @@ from pathlib import Path
 from flows.server import connected_to, embedded_unless_configured
 from pipeline.config import Config
 from pipeline.errors import InputError
-from pipeline.launch.creating import check_preload, default_name, source_of
-from pipeline.launch.planning import anchor_references, plan
-from pipeline.launch.prefect_server import check_users_prefect
+from pipeline.prepare.create import check_preload, default_name, source_of
+from pipeline.prepare.plan import anchor_references, plan
+from pipeline.services.prefect_server import check_users_prefect
+from pipeline.services.workspace import Folder, Workspace
 from pipeline.store.keys import check_name
-from pipeline.store.site import Folder, Site
 
 _LONGEST_DATE = "-YYYYMMDD-HHMMSS.N"
 
@@ -49,14 +49,17 @@ class Series:
         from flows.schedules import only_server, runs_of, serve, with_previous
 
         config = self._order.config
-        with Site(url, home, create=True) as site, only_server(site, self._order.series):
-            first = with_previous(self._record.config, runs_of(site, self._order.series))
-            source_of(site.store, self._record.model_copy(update={"config": first}))
-            with embedded_unless_configured(site) as server, connected_to(server):
+        with (
+            Workspace(url, home, create=True) as workspace,
+            only_server(workspace, self._order.series),
+        ):
+            first = with_previous(self._record.config, runs_of(workspace, self._order.series))
+            source_of(workspace.store, self._record.model_copy(update={"config": first}))
+            with embedded_unless_configured(workspace) as server, connected_to(server):
                 if server is not None:
                     server.wait()
                     say(f"Prefect: {server.page} (the login is in {server.login_file})")
                 for pool in filter(None, (config.learn.pool, config.collect.pool)):
                     require_pool(pool)
                 say(f"Serving scheduled-training/{self._order.series}. Ctrl-C ends it.")
-                serve(site, self._order, self._deployment)
+                serve(workspace, self._order, self._deployment)

@@ -10,23 +10,23 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from pipeline.config import Config
-from pipeline.launch.children import ForkServer
-from pipeline.launch.creating import check_preload, create
-from pipeline.launch.planning import plan
-from pipeline.launch.supervising import Supervisor
-from pipeline.launch.tenure import Tenure
+from pipeline.prepare.create import check_preload, create
+from pipeline.prepare.plan import plan
+from pipeline.processes.children import ForkServer
+from pipeline.processes.supervising import Supervisor
+from pipeline.processes.tenure import Tenure
 from pipeline.runs.run import Run
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
+from pipeline.services.workspace import Workspace
 from pipeline.store.keys import check_name
-from pipeline.store.site import Site
 
 
 @dataclass
 class Stage:
-    site: Site
+    workspace: Workspace
     tenure: Tenure
     forks: ForkServer
-    supervisors: dict[Post, Supervisor] = field(default_factory=dict)
+    supervisors: dict[WorkerId, Supervisor] = field(default_factory=dict)
     cancelled: bool = False
 
     @property
@@ -49,9 +49,9 @@ class Stage:
                 supervisor.attempt_until_settled()
 
 
-def posts(config: Config) -> list[Post]:
-    collectors = [Post("collector", number) for number in range(config.collect.collectors)]
-    return [Post("learner"), *collectors, Post("evaluator")]
+def posts(config: Config) -> list[WorkerId]:
+    collectors = [WorkerId("collector", number) for number in range(config.collect.collectors)]
+    return [WorkerId("learner"), *collectors, WorkerId("evaluator")]
 
 
 _current: ContextVar[Stage | None] = ContextVar("replayflow_stage", default=None)
@@ -64,10 +64,10 @@ def stage_of(name: str | None) -> Stage | None:
 
 
 @contextmanager
-def staged(site: Site, run: Run, forks: ForkServer) -> Iterator[Stage]:
+def staged(workspace: Workspace, run: Run, forks: ForkServer) -> Iterator[Stage]:
     """Starts `run`, which this process has taken over, and owns it for the length of the block."""
     with Tenure(run) as tenure, closing(forks):
-        stage = Stage(site, tenure, forks)
+        stage = Stage(workspace, tenure, forks)
         token = _current.set(stage)
         try:
             stage.start_roles()
@@ -86,5 +86,5 @@ def new_stage(
     record = plan(config, check_name(name) if name else "").model_copy(update={"series": series})
     check_preload(record)
     with ExitStack() as stack:
-        site = stack.enter_context(Site(home=home, create=True))
-        yield stack.enter_context(staged(site, create(site, record), ForkServer()))
+        workspace = stack.enter_context(Workspace(home=home, create=True))
+        yield stack.enter_context(staged(workspace, create(workspace, record), ForkServer()))

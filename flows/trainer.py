@@ -6,17 +6,17 @@ from typing import Any
 
 from pipeline.config import Config, limits
 from pipeline.errors import InputError
-from pipeline.launch import resuming
-from pipeline.launch.creating import check_preload, create
-from pipeline.launch.owners import needs_process, start_owner
-from pipeline.launch.planning import plan, require_importable
-from pipeline.launch.prefect_server import check_users_prefect
+from pipeline.prepare.create import check_preload, create
+from pipeline.prepare.plan import plan, require_importable
+from pipeline.prepare.resume import resume
+from pipeline.processes.owners import needs_process, start_owner
 from pipeline.progress.events import Result
 from pipeline.replay.layout import whole_number
 from pipeline.runs.job import Job
 from pipeline.runs.run import Run
+from pipeline.services.prefect_server import check_users_prefect
+from pipeline.services.workspace import Folder, Workspace
 from pipeline.store.keys import check_name
-from pipeline.store.site import Folder, Site
 from pipeline.views.loading import LoadingBar
 
 _NEEDS_A_FILE = "Move it to a file, or train it in the foreground and one run at a time."
@@ -77,8 +77,10 @@ class Trainer:
         with ExitStack() as on_error, LoadingBar() as meter:
             check_preload(record, meter)
             create_home = record.config.from_run is None
-            site = on_error.enter_context(Site(self._url, self._home, create=create_home))
-            job = _start(site, create(site, record, self._runs, self._parallel, meter), detach)
+            workspace = on_error.enter_context(Workspace(self._url, self._home, create=create_home))
+            job = _start(
+                workspace, create(workspace, record, self._runs, self._parallel, meter), detach
+            )
             on_error.pop_all()
         return job
 
@@ -97,17 +99,17 @@ class Trainer:
         The job of one that has nothing left to do just gives its results.
         """
         with ExitStack() as on_error:
-            site = on_error.enter_context(Site(url, home))
-            stored = Run.open(site.store, run)
+            workspace = on_error.enter_context(Workspace(url, home))
+            stored = Run.open(workspace.store, run)
             if not stored.record.local:
                 check_users_prefect()
             if needs_process(stored.record, detach):
                 require_importable(stored.config, _NEEDS_A_FILE)
-            taken = resuming.resume(stored, steps, set)
-            job = Job(site, stored) if taken is None else _start(site, taken, detach)
+            taken = resume(stored, steps, set)
+            job = Job(workspace, stored) if taken is None else _start(workspace, taken, detach)
             on_error.pop_all()
         return job
 
 
-def _start(site: Site, run: Run, detach: bool) -> Job:
-    return Job(site, run, start_owner(site, run, detach).wait)
+def _start(workspace: Workspace, run: Run, detach: bool) -> Job:
+    return Job(workspace, run, start_owner(workspace, run, detach).wait)

@@ -20,8 +20,8 @@ from flows.roles import collector_flow, keep_filled, learner_flow
 from flows.stage import Stage, new_stage, posts, stage_of
 from pipeline.config import Config
 from pipeline.errors import RunFailedError, StoreError, SupersededError
-from pipeline.launch.supervising import Supervisor
-from pipeline.launch.tenure import explain
+from pipeline.processes.supervising import Supervisor
+from pipeline.processes.tenure import explain
 from pipeline.progress.events import Event, Result
 from pipeline.runs.run import Run
 from pipeline.runs.workers import live_workers
@@ -39,8 +39,8 @@ def _run_name() -> str:
 
 def _page() -> str:
     """Empty where Prefect has no page, as with its temporary server."""
-    site = get_current_settings().ui_url
-    return redact(f"{site.rstrip('/')}/runs/flow-run/{flow_run.id}") if site else ""
+    workspace = get_current_settings().ui_url
+    return redact(f"{workspace.rstrip('/')}/runs/flow-run/{flow_run.id}") if workspace else ""
 
 
 @flow(name="training", flow_run_name=_run_name, persist_result=False)

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from pipeline.launch.creating import create
-from pipeline.launch.planning import plan
+from pipeline.prepare.create import create
+from pipeline.prepare.plan import plan
+from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
-from pipeline.store.site import Site
 from replayflow import Config, Trainer
 from tests.cluster import RedisCluster3
 from tests.commands import QUICK, Command
@@ -119,11 +119,11 @@ def trainer(url, name, tmp_path):
 @pytest.fixture
 def new_run(url, name, tmp_path):
     """Stores the run `name`, owned by this process, without starting any role."""
-    with Site(url, tmp_path) as site:
+    with Workspace(url, tmp_path) as workspace:
 
         def make(settings=(), env="CartPole-v1", name=name):
             config = Config.load(env=env, set={**QUICK, **dict(settings)})
-            return create(site, plan(config, name, local=True))
+            return create(workspace, plan(config, name, local=True))
 
         yield make
 

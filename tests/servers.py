@@ -7,7 +7,7 @@ import time
 
 import redis
 
-from pipeline.store.binary import redis_server
+from pipeline.services.redis_binary import redis_server
 
 
 def free_port():

@@ -14,7 +14,7 @@ from benchmarks.training.trials import PEER, REPLAYFLOW, Trial, served_home, tra
 from pipeline.agents.model import Model
 from pipeline.replay.table import Table
 from pipeline.runs.run import Run
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 from replayflow import Config, Trainer
 
 STEPS = {"CartPole-v1": 120_000, "Pendulum-v1": 30_000}
@@ -51,10 +51,10 @@ def against_bare(home: str, width: int, batch_size: int, repeats: int) -> list[t
         max_time="1h",
         set=settings | {"collect.collectors": 0},
     )
-    with Site(home=home) as site:
-        run = Run.open(site.store, filled.run)
+    with Workspace(home=home) as workspace:
+        run = Run.open(workspace.store, filled.run)
         model = Model(run.config, run.record.spaces).train()
-        batch = Table.open(site.store, run.name).sample(batch_size, 0.4, None)
+        batch = Table.open(workspace.store, run.name).sample(batch_size, 0.4, None)
     fixed, weights = model._transitions(batch.data), torch.from_numpy(batch.weights)
 
     def bare_rate() -> float:

@@ -14,8 +14,8 @@ from pipeline.errors import InputError, SupersededError
 from pipeline.replay.layout import Layout
 from pipeline.replay.schema import read_schema
 from pipeline.replay.table import MOST_LOOK_AHEAD, Batch, Table
+from pipeline.services.workspace import Folder, Workspace
 from pipeline.store.keys import check_name
-from pipeline.store.site import Folder, Site
 
 
 class Replay:
@@ -25,8 +25,8 @@ class Replay:
     of `home`, which stays up for as long as anyone has it open.
     """
 
-    def __init__(self, site: Site, table: Table) -> None:
-        self._client = _Client(site, table)
+    def __init__(self, workspace: Workspace, table: Table) -> None:
+        self._client = _Client(workspace, table)
         self._closer = weakref.finalize(self, self._client.close)
 
     @classmethod
@@ -50,12 +50,12 @@ class Replay:
         check_name(name)
         read_schema(schema)
         with ExitStack() as on_error:
-            site = on_error.enter_context(Site(url, home, create=True))
-            layout = Layout.plan(site.store, name, schema, capacity, alpha, shards)
-            table = Table(site.store, layout, seed)
-            layout.save(site.store)
+            workspace = on_error.enter_context(Workspace(url, home, create=True))
+            layout = Layout.plan(workspace.store, name, schema, capacity, alpha, shards)
+            table = Table(workspace.store, layout, seed)
+            layout.save(workspace.store)
             on_error.pop_all()
-        return cls(site, table)
+        return cls(workspace, table)
 
     @classmethod
     def open(
@@ -68,10 +68,10 @@ class Replay:
     ) -> Self:
         """Opens a replay that `create` or a training run made."""
         with ExitStack() as on_error:
-            site = on_error.enter_context(Site(url, home))
-            table = Table.open(site.store, name, seed)
+            workspace = on_error.enter_context(Workspace(url, home))
+            table = Table.open(workspace.store, name, seed)
             on_error.pop_all()
-        return cls(site, table)
+        return cls(workspace, table)
 
     def add(
         self, rows: Mapping[str, ArrayLike], priorities: ArrayLike | None = None
@@ -130,8 +130,10 @@ class Replay:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process that is sent this object opens the replay for itself."""
-        site = self._client.site
-        return partial(self.open, url=site.own_url, home=site.home), (self._table.layout.name,)
+        workspace = self._client.workspace
+        return partial(self.open, url=workspace.own_url, home=workspace.home), (
+            self._table.layout.name,
+        )
 
     @property
     def _table(self) -> Table:
@@ -141,8 +143,8 @@ class Replay:
 class _Client:
     """The connection behind a `Replay`, and this process's table on it."""
 
-    def __init__(self, site: Site, table: Table) -> None:
-        self.site, self._table = site, table
+    def __init__(self, workspace: Workspace, table: Table) -> None:
+        self.workspace, self._table = workspace, table
         self._opener = self._pid = os.getpid()
         self._closed = False
 
@@ -157,7 +159,10 @@ class _Client:
 
     def close(self) -> None:
         table, self._closed = self.table(), True
-        with self.site if self._opener == self._pid else nullcontext(), suppress(SupersededError):
+        with (
+            self.workspace if self._opener == self._pid else nullcontext(),
+            suppress(SupersededError),
+        ):
             table.close()
 
 

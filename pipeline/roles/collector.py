@@ -17,7 +17,7 @@ from pipeline.roles.role import Activity
 from pipeline.runs.checkpoints import newest_weights, published_weights
 from pipeline.runs.reporting import report_episodes
 from pipeline.runs.run import Run
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
 
 # Keeps a transition whose TD error happens to be 0 from never being drawn again.
 PRIORITY_FLOOR = 1e-6
@@ -42,7 +42,7 @@ class Collector:
             stepper,
             rng,
         )
-        self._post, self._block_seconds = Post("collector", number), block_seconds
+        self._worker, self._block_seconds = WorkerId("collector", number), block_seconds
         self._config = config = run.config
         self._pace = Pace.of_run(run.record)
         self._n_step = NStep(
@@ -78,7 +78,7 @@ class Collector:
     def _collect(self, run_steps: int, warming_up: bool) -> tuple[int, list[Episode]]:
         stepper, settings = self._stepper, self._config.collect
         discrete = stepper.spaces.actions.discrete
-        explore = exploration(settings, discrete, self._post.number, stepper.num_envs, run_steps)
+        explore = exploration(settings, discrete, self._worker.number, stepper.num_envs, run_steps)
         env_steps, episodes, deadline = 0, list[Episode](), time.monotonic() + self._block_seconds
         for _ in range(math.ceil((settings.block_rows or 1) / stepper.num_envs)):
             if warming_up:
@@ -103,7 +103,7 @@ class Collector:
             no_rows = {name: np.empty((0, *field.shape), field.dtype) for name, field in fields}
             self._table.add(no_rows, None, env_steps)
         if episodes or self._config.metrics.custom:
-            report_episodes(self._run, self._post, episodes, self._metrics.totals())
+            report_episodes(self._run, self._worker, episodes, self._metrics.totals())
 
     def _priorities(self, rows: Rows) -> ArrayLike | None:
         choice = self._config.collect.initial_priority

@@ -20,7 +20,7 @@ from pipeline.replay.schema import read_schema
 from pipeline.roles.playing import Player, Recorder
 from pipeline.runs import checkpoints
 from pipeline.runs.run import Run
-from pipeline.store.site import Folder, Site
+from pipeline.services.workspace import Folder, Workspace
 
 Which = Literal["best", "last"]
 
@@ -59,8 +59,8 @@ def load_policy(
     run: str, checkpoint: Which = "best", *, url: str | None = None, home: Folder | None = None
 ) -> Policy:
     """The policy of a run: its best evaluated weights, or its last."""
-    with Site(url, home) as site:
-        return Policy(load_model(Run.open(site.store, run), checkpoint))
+    with Workspace(url, home) as workspace:
+        return Policy(load_model(Run.open(workspace.store, run), checkpoint))
 
 
 def load_model(run: Run, which: str) -> Model:

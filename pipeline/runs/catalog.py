@@ -12,9 +12,9 @@ from pipeline.runs.ownership import still_live
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, find, names
 from pipeline.runs.status import latest_event, settled_standing
+from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
 from pipeline.store.keys import NAMES
-from pipeline.store.site import Site
 
 
 def all_runs(store: Store) -> list[Run]:
@@ -34,9 +34,9 @@ def latest_events(store: Store) -> list[tuple[Record, Event]]:
     return found
 
 
-def files_of(site: Site, name: str) -> Path:
+def files_of(workspace: Workspace, name: str) -> Path:
     """The folder of a run's TensorBoard files and its owner's output."""
-    return site.home / "runs" / name
+    return workspace.home / "runs" / name
 
 
 def request_stop(run: Run) -> None:
@@ -47,12 +47,12 @@ def request_stop(run: Run) -> None:
             current.stop()
 
 
-def delete(site: Site, name: str, confirm: Callable[[], None] = lambda: None) -> None:
+def delete(workspace: Workspace, name: str, confirm: Callable[[], None] = lambda: None) -> None:
     """Removes a run, a group with its runs, or a replay that stands alone.
 
     `confirm` is called once it is clear that `name` can be removed, and raises to prevent it.
     """
-    store = site.store
+    store = workspace.store
     layout = Layout.load(store, name)
     if layout is not None and find(store, name) is None:
         confirm()
@@ -65,13 +65,13 @@ def delete(site: Site, name: str, confirm: Callable[[], None] = lambda: None) ->
             raise still_live(each)
     confirm()
     for each in doomed:
-        remove(site, each)
+        remove(workspace, each)
 
 
-def remove(site: Site, run: Run) -> None:
-    layout = Layout.load(site.store, run.name)
+def remove(workspace: Workspace, run: Run) -> None:
+    layout = Layout.load(workspace.store, run.name)
     if layout is not None:
-        layout.delete(site.store)
-    site.store.call("UNLINK", *run.keys.stored())
-    site.store.call("SREM", NAMES, run.name)
-    shutil.rmtree(files_of(site, run.name), ignore_errors=True)
+        layout.delete(workspace.store)
+    workspace.store.call("UNLINK", *run.keys.stored())
+    workspace.store.call("SREM", NAMES, run.name)
+    shutil.rmtree(files_of(workspace, run.name), ignore_errors=True)

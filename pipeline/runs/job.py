@@ -15,7 +15,7 @@ from pipeline.runs.catalog import request_stop
 from pipeline.runs.reporting import concluded
 from pipeline.runs.run import Run
 from pipeline.runs.status import OWNER_LOST, follow
-from pipeline.store.site import Folder, Site
+from pipeline.services.workspace import Folder, Workspace
 
 _log = logging.getLogger("replayflow")
 
@@ -30,11 +30,11 @@ class Job:
     """
 
     def __init__(
-        self, site: Site, run: Run, owner_exit: Callable[[], str | None] = lambda: None
+        self, workspace: Workspace, run: Run, owner_exit: Callable[[], str | None] = lambda: None
     ) -> None:
-        """The job closes `site`. `owner_exit` waits for the owner, and gives its last words."""
+        """The job closes `workspace`. `owner_exit` waits for the owner and gives its last words."""
         self.name = run.name
-        self._site, self._run, self._owner_exit = site, run, owner_exit
+        self._workspace, self._run, self._owner_exit = workspace, run, owner_exit
         self._latest: Event | None = None
         self._changed = threading.Condition()
         self._subscribers: set[threading.Thread] = set()
@@ -46,10 +46,10 @@ class Job:
     def attach(cls, name: str, *, url: str | None = None, home: Folder | None = None) -> Self:
         """A handle on a run or group that is running, or has ended."""
         with ExitStack() as on_error:
-            site = on_error.enter_context(Site(url, home))
-            run = Run.open(site.store, name)
+            workspace = on_error.enter_context(Workspace(url, home))
+            run = Run.open(workspace.store, name)
             on_error.pop_all()
-        return cls(site, run)
+        return cls(workspace, run)
 
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
         """Calls `callback` with events, on a thread of its own. Returns a function that undoes it.
@@ -145,7 +145,7 @@ class Job:
                 thread.join(_CALLBACK_WAIT_SECONDS)
 
     def _listen(self) -> None:
-        with self._site:
+        with self._workspace:
             last = self._follow()
             # Where Redis could not take the owner's last event, only the owner knows why.
             if (last.error or "").startswith(OWNER_LOST) and (words := self._owner_exit()):

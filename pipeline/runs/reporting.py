@@ -12,14 +12,14 @@ from pipeline.progress.metrics import Summary, Totals, pooled_means, summarize
 from pipeline.replay.table import Table
 from pipeline.runs.checkpoints import best_score
 from pipeline.runs.run import Run
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
 from pipeline.store.scripts import Script
 
 _REPORT = Script(__file__, "report")
 _FIELDS = ("seconds", "learner_steps", "episodes", "learning", "evaluation", "page")
 
 
-def report_episodes(run: Run, post: Post, episodes: Sequence[Episode], metrics: Totals) -> None:
+def report_episodes(run: Run, post: WorkerId, episodes: Sequence[Episode], metrics: Totals) -> None:
     window = run.config.metrics.window
     report = json.dumps({"id": secrets.token_hex(4), "metrics": metrics})
     keys = [run.keys.episodes, run.keys.reported]

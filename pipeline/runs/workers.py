@@ -23,7 +23,7 @@ _LOG_CHARACTERS = 2000
 RoleName = Literal["collector", "learner", "evaluator"]
 
 
-class Post(NamedTuple):
+class WorkerId(NamedTuple):
     """A place in a run that one process at a time fills."""
 
     role: RoleName
@@ -54,11 +54,11 @@ class _Entry(Holder):
     waiting_for: str | None = None
 
 
-def beat(run: Run, post: Post, waiting_for: str | None = None) -> None:
+def beat(run: Run, post: WorkerId, waiting_for: str | None = None) -> None:
     run.call(_BEAT, [run.keys.workers], str(post), _describe(post, waiting_for), LEASE_MS)
 
 
-def leave(run: Run, post: Post, pid: int) -> None:
+def leave(run: Run, post: WorkerId, pid: int) -> None:
     """Frees the post, unless a process other than this machine's `pid` has it."""
     value = run.store.call("HGET", run.keys.workers, str(post))
     entry = value and _Entry.model_validate_json(value.partition(b" ")[2])
@@ -68,7 +68,7 @@ def leave(run: Run, post: Post, pid: int) -> None:
 
 def claim_learner(run: Run, wait_seconds: float = 0) -> Run:
     """The same run, as its one learner. Earlier learners can write to it no more."""
-    deadline, entry = time.monotonic() + wait_seconds, _describe(Post("learner"))
+    deadline, entry = time.monotonic() + wait_seconds, _describe(WorkerId("learner"))
     while not (fence := run.call(_CLAIM_LEARNER, [run.keys.workers], entry, LEASE_MS)):
         if time.monotonic() >= deadline:
             raise InputError(f"The run {run.name!r} already has a live learner.")
@@ -76,9 +76,9 @@ def claim_learner(run: Run, wait_seconds: float = 0) -> Run:
     return replace(run, fence=fence)
 
 
-def new_collector(run: Run) -> Post:
+def new_collector(run: Run) -> WorkerId:
     """A post for a collector that joins, after those that the run's settings ask for."""
-    return Post("collector", run.config.collect.collectors + run.count("joined"))
+    return WorkerId("collector", run.config.collect.collectors + run.count("joined"))
 
 
 def live_workers(run: Run) -> list[Worker]:
@@ -99,7 +99,7 @@ def live_workers(run: Run) -> list[Worker]:
     return sorted(workers, key=lambda worker: (worker.role, len(worker.name), worker.name))
 
 
-def count_restart(run: Run, post: Post) -> None:
+def count_restart(run: Run, post: WorkerId) -> None:
     # Not HINCRBY, which would count twice if its reply were lost. A post has one supervisor.
     so_far = int(run.store.call("HGET", run.keys.restarts, str(post)) or 0)
     run.write("HSET", run.keys.restarts, str(post), so_far + 1)
@@ -137,6 +137,6 @@ def read_logs(run: Run) -> list[LogLine]:
     return sorted(lines, key=lambda line: line.time)
 
 
-def _describe(post: Post, waiting_for: str | None = None) -> str:
+def _describe(post: WorkerId, waiting_for: str | None = None) -> str:
     holder = Holder.this_process().model_dump()
     return _Entry(role=post.role, waiting_for=waiting_for, **holder).model_dump_json()

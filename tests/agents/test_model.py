@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from pipeline.agents.model import Model, example_inputs
-from pipeline.launch.planning import plan
+from pipeline.prepare.plan import plan
 from replayflow import Config
 from tests.commands import ROOT
 from tests.simulators import Masked, Sampled

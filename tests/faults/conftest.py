@@ -1,8 +1,8 @@
 import pytest
 
-from pipeline.launch.creating import create
-from pipeline.launch.planning import plan
-from pipeline.store.site import Site
+from pipeline.prepare.create import create
+from pipeline.prepare.plan import plan
+from pipeline.services.workspace import Workspace
 from replayflow import Config
 from tests.commands import QUICK
 
@@ -10,10 +10,10 @@ from tests.commands import QUICK
 @pytest.fixture
 def new_run(url, name, tmp_path):
     """Stores a run that this process owns, and starts none of its roles."""
-    with Site(url, tmp_path) as site:
+    with Workspace(url, tmp_path) as workspace:
 
         def make(env="CartPole-v1", settings=()):
             config = Config.load(env=env, set={**QUICK, **dict(settings)})
-            return create(site, plan(config, name))
+            return create(workspace, plan(config, name))
 
         yield make

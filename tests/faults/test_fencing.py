@@ -7,8 +7,8 @@ import pytest
 
 from pipeline.agents.model import Model
 from pipeline.errors import InputError, SupersededError
-from pipeline.launch.assembling import Seat
 from pipeline.replay.table import Table
+from pipeline.roles.builder import Seat
 from pipeline.roles.learner import Learner
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints, workers
@@ -16,13 +16,13 @@ from pipeline.runs.checkpoints import Checkpoint, Weights
 from pipeline.runs.ownership import Heartbeat, take_over
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
 from tests.faults.looking import same_arrays, stored_rows
 
 
 def test_a_frozen_learner_that_wakes_can_overwrite_nothing(new_run, store, name):
     run = new_run(settings={"learn.checkpoint_seconds": 1e-6})
-    collector = Seat(run, Post("collector"))
+    collector = Seat(run, WorkerId("collector"))
     while collector.step() is Activity.WORKED:
         pass
     collector.close()
@@ -51,7 +51,7 @@ def test_a_frozen_learner_that_wakes_can_overwrite_nothing(new_run, store, name)
         lambda: checkpoints.publish_weights(frozen_run, stale),
         lambda: checkpoints.save_checkpoint(frozen_run, Checkpoint(stale, b"stale")),
         lambda: frozen_table.update_priorities(keys, [1e6] * len(keys)),
-        lambda: workers.beat(frozen_run, Post("learner")),
+        lambda: workers.beat(frozen_run, WorkerId("learner")),
     ):
         with pytest.raises(SupersededError):
             wake()
@@ -100,6 +100,6 @@ def test_a_restart_is_counted_once_though_the_reply_is_lost(new_run, monkeypatch
     run = new_run()
     send = run.store.run
     monkeypatch.setattr(run.store, "run", lambda *call: (send(*call), send(*call))[1])
-    workers.count_restart(run, Post("learner"))
-    workers.beat(run, Post("learner"))
+    workers.count_restart(run, WorkerId("learner"))
+    workers.beat(run, WorkerId("learner"))
     assert [worker.restarts for worker in workers.live_workers(run)] == [1]

@@ -16,9 +16,9 @@ from pipeline.replay.table import Table
 from pipeline.runs import checkpoints
 from pipeline.runs.checkpoints import Checkpoint, Weights
 from pipeline.runs.run import Run
-from pipeline.store.binary import redis_server
+from pipeline.services.redis_binary import redis_server
+from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
-from pipeline.store.site import Site
 from replayflow import Trainer
 from tests.faults.looking import ENDLESS, checkpoint_steps, start_learning, until_learning
 from tests.servers import wait_for
@@ -26,8 +26,8 @@ from tests.servers import wait_for
 
 def assert_resumes(name, **place):
     """It goes on from what is stored, for a thousand steps."""
-    with Site(**place) as site:
-        steps = Table.open(site.store, name).counters().env_steps
+    with Workspace(**place) as workspace:
+        steps = Table.open(workspace.store, name).counters().env_steps
         [result] = Trainer.resume(name, steps=steps + 1000, **place).result()
     assert result.state == "finished"
     assert result.env_steps >= steps + 1000 > 1000

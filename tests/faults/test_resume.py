@@ -10,7 +10,7 @@ from pipeline.errors import InputError
 from pipeline.progress.channel import history
 from pipeline.replay.table import Table
 from pipeline.runs.run import Run
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 from replayflow import Trainer
 from tests.commands import QUICK_FLAGS, read_until
 from tests.faults.looking import (
@@ -39,8 +39,8 @@ def test_p1_after_kill_9_of_everything_status_says_failed_and_resume_goes_on(tmp
     [status] = home.ask("status", "p1")
     assert (status["state"], status["workers"]) == ("failed", [])
 
-    with Site(home=tmp_path) as site:
-        store = site.store
+    with Workspace(home=tmp_path) as workspace:
+        store = workspace.store
         rows, tensors = stored_rows(store, "p1"), checkpoint_tensors(store, "p1")
         updates, past = checkpoint_steps(store, "p1"), history(store, "p1")
         assert len(rows["reward"]) >= seen["replay_size"]

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from pipeline.errors import RunFailedError
-from pipeline.launch import supervising
-from pipeline.launch.children import ForkServer
-from pipeline.launch.supervising import RoleCrashedError, Supervisor
-from pipeline.launch.tenure import Tenure
-from pipeline.runs.workers import Post
+from pipeline.processes import supervising
+from pipeline.processes.children import ForkServer
+from pipeline.processes.supervising import RoleCrashedError, Supervisor
+from pipeline.processes.tenure import Tenure
+from pipeline.runs.workers import WorkerId
 from tests.commands import QUICK_FLAGS
 from tests.faults.looking import FAULTY, checkpoint_steps, checkpoint_tensors, stored_rows
 
@@ -43,7 +43,7 @@ def test_p4_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
         "recovery.max_restarts": 1,
     }
     run = new_run(FAULTY, settings)
-    supervisor = Supervisor(run, Post("collector"), forks)
+    supervisor = Supervisor(run, WorkerId("collector"), forks)
     with Tenure(run) as tenure:
         while not supervisor.settled.is_set():
             with suppress(RoleCrashedError):
@@ -84,7 +84,7 @@ def test_a_frozen_fork_server_is_replaced(new_run):
     run = new_run("CartPole-v1", {"steps": 100})
     with closing(ForkServer()) as frozen, Tenure(run) as tenure:
         frozen._process.send_signal(signal.SIGSTOP)
-        supervisor = Supervisor(run, Post("collector"), frozen)
+        supervisor = Supervisor(run, WorkerId("collector"), frozen)
         with pytest.raises(RoleCrashedError):
             supervisor.attempt()
         supervisor.attempt()

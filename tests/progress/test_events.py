@@ -12,7 +12,7 @@ from pipeline.progress.metrics import summarize
 from pipeline.replay.table import Table
 from pipeline.runs import reporting
 from pipeline.runs.status import latest_event
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
 from tests.commands import ROOT
 
 
@@ -31,8 +31,8 @@ def test_s2_no_outcome_gives_null():
 
 def test_s5_the_window_spans_all_collectors(new_run):
     run = new_run({"metrics.window": 10})
-    reporting.report_episodes(run, Post("collector", 0), episodes(*[0] * 10), {"m": (1.0, 1)})
-    reporting.report_episodes(run, Post("collector", 1), episodes(*[2] * 5), {"m": (7.0, 3)})
+    reporting.report_episodes(run, WorkerId("collector", 0), episodes(*[0] * 10), {"m": (1.0, 1)})
+    reporting.report_episodes(run, WorkerId("collector", 1), episodes(*[2] * 5), {"m": (7.0, 3)})
     event = reporting.current_event(run, Table.open(run.store, run.name))
     assert (event.success_rate, event.episodes, event.metrics) == (0.5, 15, {"m": 2})
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from pipeline.envs.transitions import join
-from pipeline.launch.assembling import Seat
 from pipeline.replay.scanning import blocks
 from pipeline.replay.table import Table
+from pipeline.roles.builder import Seat
 from pipeline.roles.policy import load_model
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
 from tests.simulators import Noise
 
 
@@ -21,7 +21,7 @@ def seat():
     seats = []
 
     def take(run, role, number=0):
-        seats.append(Seat(run, Post(role, number)))
+        seats.append(Seat(run, WorkerId(role, number)))
         return seats[-1]
 
     yield take
@@ -82,7 +82,7 @@ def test_t9_no_two_collectors_share_a_random_stream(new_run, seat, name):
     for seed in (1, 2):
         run = new_run({"seed": seed, "agent.n_step": 1}, Noise, f"{name}-{seed}")
         for number in (0, 1, 0):  # The third is a restart of the first.
-            with closing(Seat(run, Post("collector", number))) as collector:
+            with closing(Seat(run, WorkerId("collector", number))) as collector:
                 collector.step()
         draws.append(stored(run)["obs"])
     values = np.concatenate(draws)

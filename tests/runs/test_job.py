@@ -8,7 +8,7 @@ from pipeline.runs.catalog import delete
 from pipeline.runs.run import Run, find
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import live_workers, read_logs
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 from replayflow import Job, RunFailedError, Trainer
 from tests.servers import wait_for
 from tests.simulators import Breaking, Counting
@@ -109,24 +109,24 @@ def test_a_second_local_job_does_not_wait_for_the_first(trainer, name):
 
 def test_deleting_a_group_spares_a_new_run_with_a_members_name(trainer, url, name, tmp_path):
     trainer(settings={"steps": 100}, runs=1).train()
-    with Site(url, tmp_path) as site:
-        delete(site, f"{name}-0")
+    with Workspace(url, tmp_path) as workspace:
+        delete(workspace, f"{name}-0")
         trainer(settings={"steps": 100}, run=f"{name}-0").train()
-        delete(site, name)
-        assert find(site.store, f"{name}-0") is not None
+        delete(workspace, name)
+        assert find(workspace.store, f"{name}-0") is not None
 
 
 def test_stop_resume_and_delete_reach_all_of_a_group(trainer, store, url, name, tmp_path):
     job = trainer(settings=ENDLESS, runs=2).train_async()
     next(event for event in job if event.learner_steps)
-    with Site(url, tmp_path) as site:
+    with Workspace(url, tmp_path) as workspace:
         with pytest.raises(ValueError, match="still running"):
-            delete(site, name)
+            delete(workspace, name)
         job.cancel()
         first, second = job.result()
         assert (first.state, second.state, second.env_steps) == ("stopped", "stopped", 0)
         total = first.env_steps + 200
         results = Trainer.resume(name, steps=total, url=url, home=tmp_path).result()
         assert [(r.state, r.env_steps >= total) for r in results] == [("finished", True)] * 2
-        delete(site, name)
+        delete(workspace, name)
     assert store.call("KEYS", f"*{name}*") == []

@@ -1,10 +1,10 @@
 import httpx
 import pytest
 
-from pipeline.launch.creating import create
-from pipeline.launch.planning import plan
-from pipeline.launch.tenure import Tenure
-from pipeline.store.site import Site
+from pipeline.prepare.create import create
+from pipeline.prepare.plan import plan
+from pipeline.processes.tenure import Tenure
+from pipeline.services.workspace import Workspace
 from replayflow import Config
 from tests.commands import QUICK
 from tests.scaling.helpers import USERCODE
@@ -23,20 +23,20 @@ def api(prefect_environment):
 
 
 @pytest.fixture
-def site(url, tmp_path):
-    with Site(url, tmp_path / "home") as site:
-        yield site
+def workspace(url, tmp_path):
+    with Workspace(url, tmp_path / "home") as workspace:
+        yield workspace
 
 
 @pytest.fixture
-def live_run(site, name):
+def live_run(workspace, name):
     """Makes a run that this process owns and keeps alive. It has no roles, and holds no pace."""
     tenures = []
 
     def make(settings=(), env=f"{USERCODE}:Dial"):
         unpaced = {"collect.collectors": 0, "learn.samples_per_insert": "off", "steps": 10**9}
         config = Config.load(env=env, set={**QUICK, **unpaced, **dict(settings)})
-        tenures.append(Tenure(create(site, plan(config, name))).__enter__())
+        tenures.append(Tenure(create(workspace, plan(config, name))).__enter__())
         return tenures[-1]
 
     yield make

@@ -20,9 +20,11 @@ def url(cluster):
     return cluster.url
 
 
-def test_a_reshard_of_its_own_slot_and_a_shards_costs_a_run_nothing(trainer, cluster, site, name):
+def test_a_reshard_of_its_own_slot_and_a_shards_costs_a_run_nothing(
+    trainer, cluster, workspace, name
+):
     job = trainer(settings={"steps": 10**9, "replay.capacity": 3_000_000}).train_async()
-    run, table = Run.open(site.store, name), Table.open(site.store, name)
+    run, table = Run.open(workspace.store, name), Table.open(workspace.store, name)
 
     def trains_on():
         steps = run.signals().learner_steps
@@ -31,9 +33,9 @@ def test_a_reshard_of_its_own_slot_and_a_shards_costs_a_run_nothing(trainer, clu
     try:
         trains_on()
         shards = table.layout.shards
-        assert {cluster.owner(s.rows) for s in shards if site.store.call("HLEN", s.rows)} == set(
-            cluster.nodes
-        )
+        assert {
+            cluster.owner(s.rows) for s in shards if workspace.store.call("HLEN", s.rows)
+        } == set(cluster.nodes)
         early = stored_rows(run)
         for key in (run.keys.run, shards[0].state):
             cluster.move_slot(key, meanwhile=lambda: time.sleep(0.3))
@@ -45,10 +47,10 @@ def test_a_reshard_of_its_own_slot_and_a_shards_costs_a_run_nothing(trainer, clu
     assert (result.state, len(rows)) == ("finished", result.env_steps)
     assert set(early) < set(rows)
     assert load_checkpoint(run).weights.learner_steps == result.learner_steps
-    seqs = [event.seq for event in channel.history(site.store, name)]
+    seqs = [event.seq for event in channel.history(workspace.store, name)]
     assert seqs == list(range(1, len(seqs) + 1))
 
-    delete(site, name)
+    delete(workspace, name)
     assert not any(node.client.keys(f"*{name}*") for node in cluster.nodes)
 
 

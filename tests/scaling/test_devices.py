@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from pipeline.agents.model import choose_device
-from pipeline.launch import assembling
-from pipeline.launch.planning import plan
+from pipeline.prepare.plan import plan
+from pipeline.processes import assembling
 from replayflow import Config
 
 

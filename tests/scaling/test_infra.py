@@ -7,7 +7,7 @@ import tomllib
 import pytest
 from ruamel.yaml import YAML
 
-from pipeline.store.embedded import SETTINGS
+from pipeline.services.redis_server import SETTINGS
 from tests.commands import ROOT
 
 INFRA = ROOT / "infra"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.launch.joining import Guests, relocations
+from pipeline.processes.joining import Guests, relocations
 from pipeline.replay.table import Table
 from replayflow import Config
 from tests.commands import SIMULATORS

@@ -10,42 +10,42 @@ import psutil
 import pytest
 import redis
 
-from pipeline.launch.listening import Listener, parse_address
 from pipeline.replay.table import Table
 from pipeline.runs.workers import live_workers
-from pipeline.store.site import Site
+from pipeline.services.listener import Listener, parse_address
+from pipeline.services.workspace import Workspace
 from tests.scaling.helpers import command_lines, users_folder
 from tests.servers import free_port, wait_for
 
 
 @pytest.fixture
-def site(tmp_path):
+def workspace(tmp_path):
     """On an embedded Redis, which is the only kind that `--listen` opens."""
-    with Site(home=tmp_path / "home", create=True) as site:
-        yield site
+    with Workspace(home=tmp_path / "home", create=True) as workspace:
+        yield workspace
 
 
 def test_collectors_join_lose_their_link_come_back_and_leave(
-    commands, site, live_run, name, tmp_path, monkeypatch
+    commands, workspace, live_run, name, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(users_folder(tmp_path / "trainer"))
     run = live_run(env="usercode.py:Dial").run
     shutil.copytree(tmp_path / "trainer", tmp_path, dirs_exist_ok=True)
     (tmp_path / "trainer" / "usercode.py").unlink()  # The joiner has only its own copy.
-    table, port = Table.open(site.store, name), free_port()
+    table, port = Table.open(workspace.store, name), free_port()
 
     def more_steps():
         steps = table.counters().env_steps
         wait_for(lambda: table.counters().env_steps > steps + 500)
 
-    with closing(Listener(site, "127.0.0.1", port)) as listener:
+    with closing(Listener(workspace, "127.0.0.1", port)) as listener:
         cli = commands(REPLAYFLOW_REDIS_URL=listener.url)
         joiner = cli.start("collect", name, "--collectors", 2)
-        wait_for(lambda: len(site.store.fields(run.keys.reported)) == 2)
+        wait_for(lambda: len(workspace.store.fields(run.keys.reported)) == 2)
         before = {worker.name: worker.pid for worker in live_workers(run)}
-        assert site.embedded.password not in command_lines(cli)
-    assert all("U" in client["flags"] for client in site.store.call("CLIENT LIST"))
-    with closing(Listener(site, "127.0.0.1", port)):
+        assert workspace.embedded.password not in command_lines(cli)
+    assert all("U" in client["flags"] for client in workspace.store.call("CLIENT LIST"))
+    with closing(Listener(workspace, "127.0.0.1", port)):
         more_steps()
         wait_for(lambda: {worker.name: worker.pid for worker in live_workers(run)} == before)
         joiner.send_signal(signal.SIGINT)
@@ -56,11 +56,11 @@ def test_collectors_join_lose_their_link_come_back_and_leave(
 
 
 def test_the_port_needs_the_password_and_closes_with_the_command(
-    commands, prefect_environment, site
+    commands, prefect_environment, workspace
 ):
     port = free_port()
     server = commands(**prefect_environment).start(
-        "server", "--listen", f"127.0.0.1:{port}", "--home", site.home, "--json"
+        "server", "--listen", f"127.0.0.1:{port}", "--home", workspace.home, "--json"
     )
     url = json.loads(server.stdout.readline())["redis_listen"]
     with redis.Redis.from_url(url) as client:
@@ -68,7 +68,7 @@ def test_the_port_needs_the_password_and_closes_with_the_command(
     for stranger in (f"redis://127.0.0.1:{port}", f"redis://default:wrong@127.0.0.1:{port}"):
         with pytest.raises(redis.AuthenticationError), redis.Redis.from_url(stranger) as client:
             client.ping()
-    with Site(home=site.home) as neighbour:
+    with Workspace(home=workspace.home) as neighbour:
         assert neighbour.store.call("PING")
 
     with socket.create_connection(("127.0.0.1", port), timeout=90) as idle:
@@ -79,30 +79,30 @@ def test_the_port_needs_the_password_and_closes_with_the_command(
         assert idle.recv(100) == b""
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
-    assert site.store.call("PING")
+    assert workspace.store.call("PING")
 
 
-def test_the_port_opens_again_after_redis_restarts(site):
-    with closing(Listener(site, "127.0.0.1", free_port())) as listener:
-        psutil.Process(site.store.call("INFO", "server")["process_id"]).kill()
-        wait_for(lambda: site.store.call("CONFIG GET", "port") == {"port": "0"})
+def test_the_port_opens_again_after_redis_restarts(workspace):
+    with closing(Listener(workspace, "127.0.0.1", free_port())) as listener:
+        psutil.Process(workspace.store.call("INFO", "server")["process_id"]).kill()
+        wait_for(lambda: workspace.store.call("CONFIG GET", "port") == {"port": "0"})
         listener.open()
         with redis.Redis.from_url(listener.url) as client:
-            assert client.config_get("requirepass")["requirepass"] == site.embedded.password
+            assert client.config_get("requirepass")["requirepass"] == workspace.embedded.password
 
 
-def test_what_cannot_be_opened_is_refused(site, url):
+def test_what_cannot_be_opened_is_refused(workspace, url):
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(ValueError, match="Cannot listen"),
     ):
-        Listener(site, *taken.getsockname())
+        Listener(workspace, *taken.getsockname())
     with (
-        closing(Listener(site, "127.0.0.1", free_port())),
+        closing(Listener(workspace, "127.0.0.1", free_port())),
         pytest.raises(ValueError, match="Another"),
     ):
-        Listener(site, "127.0.0.1", free_port())
-    with Site(url) as users, pytest.raises(ValueError, match="never reconfigured"):
+        Listener(workspace, "127.0.0.1", free_port())
+    with Workspace(url) as users, pytest.raises(ValueError, match="never reconfigured"):
         Listener(users, "127.0.0.1", free_port())
 
 

@@ -17,14 +17,14 @@ from flows.roles import collector_flow
 from flows.serving import Series
 from pipeline.runs import workers
 from pipeline.runs.run import Run
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
 from pipeline.store.connection import Store
 from replayflow import Config
 from tests.commands import QUICK_FLAGS, ROOT, read_until
 from tests.scaling.helpers import command_lines, users_folder
 from tests.servers import wait_for
 
-COLLECTOR = Post("collector", 0)
+COLLECTOR = WorkerId("collector", 0)
 
 
 @pytest.mark.timeout(600)

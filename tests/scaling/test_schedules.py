@@ -10,9 +10,9 @@ import pytest
 
 from flows.schedules import StandingOrder, only_server, prune, runs_of, turn, with_previous
 from flows.serving import Series
-from pipeline.launch.creating import create
-from pipeline.launch.planning import plan
-from pipeline.launch.tenure import Tenure
+from pipeline.prepare.create import create
+from pipeline.prepare.plan import plan
+from pipeline.processes.tenure import Tenure
 from pipeline.runs.checkpoints import Checkpoint, Weights, load_checkpoint, save_checkpoint
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
@@ -25,7 +25,7 @@ PASSWORD = "a-password-of-the-simulator"
 
 
 @pytest.mark.timeout(600)
-def test_a_served_series(cli, api, site, name, tmp_path):
+def test_a_served_series(cli, api, workspace, name, tmp_path):
     """One server for the whole story, since starting it is most of the cost."""
     users_folder(tmp_path)
     cli.environment["PREFECT_LOGGING_LEVEL"] = "WARNING"  # Nobody reads the pipe.
@@ -49,7 +49,7 @@ def test_a_served_series(cli, api, site, name, tmp_path):
         return eventually(lambda: latest_event(run).result)
 
     def ready_runs():
-        return [run for run in runs_of(site, name) if run.record.ready]
+        return [run for run in runs_of(workspace, name) if run.record.ready]
 
     def flow_runs(*states):
         wanted = {"deployment_id": {"any_": [served["id"]]}, "state": {"type": {"any_": states}}}
@@ -78,7 +78,7 @@ def test_a_served_series(cli, api, site, name, tmp_path):
     assert result.state == "stopped"
     assert load_checkpoint(third).weights.learner_steps == result.learner_steps
     eventually(lambda: by_hand["id"] in [each["id"] for each in flow_runs("CANCELLED")])
-    assert [run.name for run in runs_of(site, name)][1:] == [third.name]  # --keep
+    assert [run.name for run in runs_of(workspace, name)][1:] == [third.name]  # --keep
 
     shown = api.post("/flow_runs/filter", json={"flow_runs": {"name": {"like_": name}}}).text
     assert "redis://user:***@" in shown
@@ -138,12 +138,12 @@ def test_a_source_that_does_not_fit_is_refused_before_anything_is_served(past, u
 
 
 @pytest.fixture
-def past(site, name):
+def past(workspace, name):
     """Adds a run in the given state to the series `name`."""
 
     def add(state, checkpoint=True):
-        record = plan(Config.load(env="CartPole-v1"), f"{name}-{len(runs_of(site, name))}")
-        run = create(site, record.model_copy(update={"series": name}))
+        record = plan(Config.load(env="CartPole-v1"), f"{name}-{len(runs_of(workspace, name))}")
+        run = create(workspace, record.model_copy(update={"series": name}))
         if checkpoint:
             save_checkpoint(run, Checkpoint(Weights(0, 0, b""), b""))
         if state == "running":
@@ -157,37 +157,39 @@ def past(site, name):
         yield add
 
 
-def test_previous_is_the_newest_run_with_a_checkpoint_and_all_its_rows(past, site, name):
+def test_previous_is_the_newest_run_with_a_checkpoint_and_all_its_rows(past, workspace, name):
     config = Config.load(from_run="previous", preload="rows.npz")
-    first = with_previous(config, runs_of(site, name))
+    first = with_previous(config, runs_of(workspace, name))
     assert (first.from_run, first.preload) == (None, "rows.npz")
     past("finished")
     usable = past("failed")
     past("failed", checkpoint=False)
     past("failed").revised(ready=False)
-    later = with_previous(config, runs_of(site, name))
+    later = with_previous(config, runs_of(workspace, name))
     assert (later.from_run, later.preload) == (usable.name, None)
 
 
-def test_keep_removes_failures_but_not_the_last_good_run_or_a_live_one(past, site, name):
+def test_keep_removes_failures_but_not_the_last_good_run_or_a_live_one(past, workspace, name):
     states = ("running", "finished", "finished", "failed", "failed", "failed")
     names = [past(state).name for state in states]
-    prune(site, name, keep=2)
-    assert [run.name for run in runs_of(site, name)] == [names[0], names[2], *names[4:]]
+    prune(workspace, name, keep=2)
+    assert [run.name for run in runs_of(workspace, name)] == [names[0], names[2], *names[4:]]
 
 
-def test_keep_spares_the_run_that_the_series_starts_from(past, site, name):
+def test_keep_spares_the_run_that_the_series_starts_from(past, workspace, name):
     names = [past("finished").name for _ in range(3)]
-    prune(site, name, keep=1, source=names[0])
-    assert [run.name for run in runs_of(site, name)] == [names[0], names[2]]
+    prune(workspace, name, keep=1, source=names[0])
+    assert [run.name for run in runs_of(workspace, name)] == [names[0], names[2]]
 
 
-def test_what_would_fail_every_run_is_refused_when_serving_starts(past, site, url, name, tmp_path):
+def test_what_would_fail_every_run_is_refused_when_serving_starts(
+    past, workspace, url, name, tmp_path
+):
     def serve(**settings):
         config = Config.load(env="CartPole-v1", from_run="previous", **settings)
-        Series(config, name, None, None, 60).serve(url, site.home, print)
+        Series(config, name, None, None, 60).serve(url, workspace.home, print)
 
-    with only_server(site, name), pytest.raises(ValueError, match="served already"):
+    with only_server(workspace, name), pytest.raises(ValueError, match="served already"):
         serve()
     save_checkpoint(past("running"), Checkpoint(Weights(1, 1, b""), b""))
     with pytest.raises(ValueError, match=r"agent\.gamma"):
@@ -205,12 +207,16 @@ def test_a_setting_that_was_left_open_reaches_a_run_open(tmp_path):
     }
 
 
-def test_runs_of_a_series_never_overlap(past, site, name):
+def test_runs_of_a_series_never_overlap(past, workspace, name):
     past("finished")
-    with turn(site, name) as first, turn(site, name) as second, turn(site, "other") as other:
+    with (
+        turn(workspace, name) as first,
+        turn(workspace, name) as second,
+        turn(workspace, "other") as other,
+    ):
         assert (first, second, other) == (True, False, True)
-    with turn(site, name) as later:
+    with turn(workspace, name) as later:
         assert later
     past("running")
-    with turn(site, name) as while_resumed:
+    with turn(workspace, name) as while_resumed:
         assert not while_resumed

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.runs.run import Run
+from pipeline.services.workspace import Workspace
 from pipeline.store.keys import FORMAT
-from pipeline.store.site import Site
 from replayflow import Config, Trainer, load_policy
 from tests.commands import QUICK
 from tests.faults.looking import stored_rows
@@ -74,17 +74,17 @@ def _from_json(value):
 def main():
     settings = QUICK | {"agent.hidden": [8], "replay.capacity": 256, "metrics.window": 10}
     config = Config.load(env="CartPole-v1", steps=800, seed=1, set=settings)
-    with tempfile.TemporaryDirectory() as home, Site(home=home, create=True) as site:
+    with tempfile.TemporaryDirectory() as home, Workspace(home=home, create=True) as workspace:
         [result] = Trainer(config, run=NAME, home=home, local=True).train()
         # Nothing of the machine that made it.
-        run = Run.open(site.store, NAME).revised(folder=".", search_path=())
+        run = Run.open(workspace.store, NAME).revised(folder=".", search_path=())
         run.set(owner=json.dumps({"pid": 1, "host": "somewhere", "machine": "elsewhere"}))
         expected = {
             "result": result.model_dump(),
             "actions": load_policy(NAME, "last", home=home).act(OBSERVATIONS).tolist(),
-            "sums": {k: v.sum(dtype=float) for k, v in stored_rows(site.store, NAME).items()},
+            "sums": {k: v.sum(dtype=float) for k, v in stored_rows(workspace.store, NAME).items()},
         }
-        snapshot = {"expected": expected, "keys": dump(site.store)}
+        snapshot = {"expected": expected, "keys": dump(workspace.store)}
     with fixture(FORMAT).open("x") as file:
         print(json.dumps(snapshot), file=file)
 

@@ -10,9 +10,9 @@ from pipeline.errors import InputError, StoreError
 from pipeline.replay.scanning import inspect
 from pipeline.replay.table import Table
 from pipeline.runs.catalog import delete
+from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
 from pipeline.store.passwords import redact
-from pipeline.store.site import Site
 from tests.commands import QUICK_FLAGS, read_until
 from tests.faults.looking import FAULTY
 from tests.servers import free_port
@@ -34,9 +34,9 @@ def test_an_acl_user_with_the_documented_grants_trains_and_deletes(
     server = own_redis()
     url = url_of_user(server, *GRANTS)
     assert trainer(url=url).train()[0].state == "finished"
-    with Site(url, tmp_path) as site:
-        assert inspect(Table.open(site.store, name))["bytes"] > 0
-        delete(site, name)
+    with Workspace(url, tmp_path) as workspace:
+        assert inspect(Table.open(workspace.store, name))["bytes"] > 0
+        delete(workspace, name)
     assert server.client.keys() == []
 
 

@@ -8,8 +8,8 @@ from pipeline.errors import InputError
 from pipeline.roles.policy import evaluate
 from pipeline.runs.catalog import delete
 from pipeline.runs.run import Run
+from pipeline.services.workspace import Workspace
 from pipeline.store.keys import FORMAT, RunKeys
-from pipeline.store.site import Site
 from replayflow import Job, Trainer, load_policy
 from tests.faults.looking import stored_rows
 from tests.store import snapshots
@@ -17,28 +17,28 @@ from tests.store.snapshots import NAME
 
 
 @pytest.fixture
-def site(own_redis, tmp_path):
-    with Site(own_redis().url, tmp_path) as site:
-        yield site
+def workspace(own_redis, tmp_path):
+    with Workspace(own_redis().url, tmp_path) as workspace:
+        yield workspace
 
 
-def restore(site, format):
+def restore(workspace, format):
     snapshot = json.loads(snapshots.fixture(format).read_text())
-    snapshots.load(site.store, snapshot["keys"])
+    snapshots.load(workspace.store, snapshot["keys"])
     return snapshot["expected"]
 
 
 @pytest.mark.parametrize("format", range(1, FORMAT + 1))
-def test_a_stored_run_opens_evaluates_and_resumes(site, format):
-    expected, place = restore(site, format), {"url": site.own_url, "home": site.home}
+def test_a_stored_run_opens_evaluates_and_resumes(workspace, format):
+    expected, place = restore(workspace, format), {"url": workspace.own_url, "home": workspace.home}
     [stored] = Job.attach(NAME, **place).result()
     assert stored.model_dump().items() >= expected["result"].items()
-    sums = {key: rows.sum(dtype=float) for key, rows in stored_rows(site.store, NAME).items()}
+    sums = {key: rows.sum(dtype=float) for key, rows in stored_rows(workspace.store, NAME).items()}
     assert sums == pytest.approx(expected["sums"])
     actions = load_policy(NAME, "last", **place).act(snapshots.OBSERVATIONS).tolist()
     assert actions == expected["actions"]
     assert len(set(actions)) == 2
-    assert evaluate(Run.open(site.store, NAME), "best", episodes=3, seed=0).episodes == 3
+    assert evaluate(Run.open(workspace.store, NAME), "best", episodes=3, seed=0).episodes == 3
 
     [resumed] = Trainer.resume(NAME, steps=1500, **place).result()
     assert resumed.state == "finished"
@@ -46,11 +46,14 @@ def test_a_stored_run_opens_evaluates_and_resumes(site, format):
     assert resumed.learner_steps > stored.learner_steps
 
 
-def test_a_newer_format_is_refused_and_left_alone(site):
-    restore(site, FORMAT)
-    site.store.call("HSET", RunKeys(NAME).run, "format", FORMAT + 1, "record", "something new")
-    before, place = snapshots.dump(site.store), {"url": site.own_url, "home": site.home}
-    for use in (Trainer.resume, Job.attach, load_policy, lambda name, **_: delete(site, name)):
+def test_a_newer_format_is_refused_and_left_alone(workspace):
+    restore(workspace, FORMAT)
+    workspace.store.call("HSET", RunKeys(NAME).run, "format", FORMAT + 1, "record", "something new")
+    before, place = (
+        snapshots.dump(workspace.store),
+        {"url": workspace.own_url, "home": workspace.home},
+    )
+    for use in (Trainer.resume, Job.attach, load_policy, lambda name, **_: delete(workspace, name)):
         with pytest.raises(InputError, match=f"format {FORMAT + 1}.*Upgrade replayflow"):
             use(NAME, **place)
-    assert snapshots.dump(site.store) == before
+    assert snapshots.dump(workspace.store) == before

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pipeline.errors import InputError
-from pipeline.launch.telemetry import NO_TELEMETRY
-from pipeline.store.embedded import secret
+from pipeline.services.redis_server import secret
+from pipeline.services.service import Launch, Service
+from pipeline.services.telemetry import NO_TELEMETRY
 from pipeline.store.passwords import redact
-from pipeline.store.service import Launch, Service
 
 
 class EmbeddedPrefect:

@@ -22,7 +22,7 @@ from pipeline.roles.role import Activity, Role
 from pipeline.runs import workers
 from pipeline.runs.holder import Holder
 from pipeline.runs.run import Run
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
 
 _BEAT_SECONDS = 0.5
 _STEP_SECONDS = 2.0
@@ -31,7 +31,7 @@ _STEP_SECONDS = 2.0
 class Seat:
     """A role at its post. A thread tells Redis that it lives, and what it waits for."""
 
-    def __init__(self, run: Run, post: Post, watchdog: Watchdog = nullcontext) -> None:
+    def __init__(self, run: Run, post: WorkerId, watchdog: Watchdog = nullcontext) -> None:
         self.post, self._activity = post, Activity.WORKED
         with ExitStack() as stack:
             if post.role == "learner":
@@ -48,7 +48,7 @@ class Seat:
         self._stack.close()
 
     @contextmanager
-    def _present(self, run: Run, post: Post) -> Iterator[None]:
+    def _present(self, run: Run, post: WorkerId) -> Iterator[None]:
         leaving = threading.Event()
 
         def keep_beating() -> None:
@@ -68,7 +68,7 @@ class Seat:
             workers.leave(run, post, Holder.this_process().pid)
 
 
-def _assemble(run: Run, post: Post, watchdog: Watchdog, stack: ExitStack) -> Role:
+def _assemble(run: Run, post: WorkerId, watchdog: Watchdog, stack: ExitStack) -> Role:
     config, record = run.config, run.record
     seed = derive_seed(config.seed, Stream[post.role.upper()], post.number, run.count("starts"))
     _seed_globals(seed)

@@ -5,7 +5,7 @@ from importlib.metadata import version
 import httpx
 
 from flows.database import provide_database
-from pipeline.launch.prefect_server import EmbeddedPrefect
+from pipeline.services.prefect_server import EmbeddedPrefect
 
 
 def flows_after_adding(name, folder):

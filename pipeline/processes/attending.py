@@ -12,13 +12,13 @@ from types import FrameType
 from rich.console import Console
 
 from pipeline.errors import RunFailedError, StoreError, SupersededError
-from pipeline.launch.prefect_server import login_note
-from pipeline.launch.signals import ENDING_SIGNALS
+from pipeline.processes.signals import ENDING_SIGNALS
 from pipeline.progress.channel import history
 from pipeline.progress.events import Event
 from pipeline.runs.job import Job
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
+from pipeline.services.prefect_server import login_note
 from pipeline.views.live import show_progress
 from pipeline.views.output import Output
 from pipeline.views.summary import closing_words
@@ -56,7 +56,7 @@ def _show(job: Job, output: Output) -> Event:
     with suppress(StoreError, SupersededError):
         if not job.done():
             past, members = history(run.store, run.name)[:-1], run.members()
-    note = partial(login_note, job._site.home / "prefect")
+    note = partial(login_note, job._workspace.home / "prefect")
     return show_progress(job, Console(file=output.stream), lambda: _active(members), past, note)
 
 

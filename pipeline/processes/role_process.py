@@ -16,9 +16,9 @@ import torch
 
 from pipeline.config import changed
 from pipeline.errors import InputError, StoreError, SupersededError
-from pipeline.launch.assembling import Seat
-from pipeline.launch.link import Link, Order
-from pipeline.launch.tenure import explain
+from pipeline.processes.link import Link, Order
+from pipeline.processes.tenure import explain
+from pipeline.roles.builder import Seat
 from pipeline.roles.role import Activity
 from pipeline.runs.run import Run
 from pipeline.store.connection import Store

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from pipeline.launch.forkserver import BUILT_IN_AGENT, OWN_AGENT
+from pipeline.processes.forkserver import BUILT_IN_AGENT, OWN_AGENT
 
 if TYPE_CHECKING:  # This module is loaded before all else, so it leaves pydantic and redis alone.
-    from pipeline.launch.link import Order
+    from pipeline.processes.link import Order
 
 WITH_ROLES = "--with-roles"
 """Tells an owner's process that it will need a fork server."""
@@ -146,7 +146,7 @@ class ForkServer:
         self._requests, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [*python_module("pipeline.launch.forkserver"), str(theirs.fileno())],
+                [*python_module("pipeline.processes.forkserver"), str(theirs.fileno())],
                 env={**os.environ, **_ONE_THREAD},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

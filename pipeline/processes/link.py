@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
 
 _PULSE_SECONDS = 0.5
 
@@ -21,7 +21,7 @@ class Order(BaseModel):
     redis_wait_seconds: float
     name: str
     term: int
-    post: Post
+    post: WorkerId
     folder: str
     changes: Mapping[str, Any] = {}
     """Settings that differ on this machine."""

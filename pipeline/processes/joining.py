@@ -10,10 +10,10 @@ from typing import Any
 from pipeline.config import Config, changed
 from pipeline.envs.checks import check_env
 from pipeline.errors import InputError, RunFailedError
-from pipeline.launch.children import ForkServer
-from pipeline.launch.planning import anchor_references, check_settings
-from pipeline.launch.resuming import require_same_model
-from pipeline.launch.supervising import Supervisor
+from pipeline.prepare.plan import anchor_references, check_settings
+from pipeline.prepare.resume import require_same_model
+from pipeline.processes.children import ForkServer
+from pipeline.processes.supervising import Supervisor
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import new_collector

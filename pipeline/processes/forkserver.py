@@ -1,6 +1,6 @@
 """The fork server: imports torch once, and forks a process for each role.
 
-It is run as `python -m pipeline.launch.forkserver FD`. A request is one byte with two file
+It is run as `python -m pipeline.processes.forkserver FD`. A request is one byte with two file
 descriptors: the role's link and its output. The server writes the role's pid to the link, and
 later its exit status. When the owner's end of FD closes, it kills every role and exits.
 
@@ -19,9 +19,9 @@ import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from pipeline.store.keeper import end_with_parent
+from pipeline.services.keeper import end_with_parent
 
-_ROLE = "pipeline.launch.role_process"
+_ROLE = "pipeline.processes.role_process"
 BUILT_IN_AGENT, OWN_AGENT = b".", b"+"
 """The byte of a request."""
 

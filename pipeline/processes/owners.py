@@ -12,14 +12,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from pipeline.errors import InputError, StoreError
-from pipeline.launch.children import WITH_ROLES, python_module
-from pipeline.launch.resuming import announce_start, has_work_left
-from pipeline.launch.tenure import Tenure, explain
+from pipeline.prepare.resume import announce_start, has_work_left
+from pipeline.processes.children import WITH_ROLES, python_module
+from pipeline.processes.tenure import Tenure, explain
 from pipeline.runs.group import conduct
 from pipeline.runs.ownership import take_over
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 
 # Named, not imported: only that process loads Prefect.
 _OWNER_MODULE = "flows.owner"
@@ -40,8 +40,8 @@ class Commission(BaseModel):
 class OwnerProcess:
     """Unless it is detached, it stops the run when this process ends, however that happens."""
 
-    def __init__(self, site: Site, run: Run, detached: bool = False) -> None:
-        log_file = site.folder("runs", run.name) / "owner.log"
+    def __init__(self, workspace: Workspace, run: Run, detached: bool = False) -> None:
+        log_file = workspace.folder("runs", run.name) / "owner.log"
         flags = [] if run.record.local or run.record.members else [WITH_ROLES]
         with log_file.open("wb") as log:
             self._process = subprocess.Popen(
@@ -54,7 +54,11 @@ class OwnerProcess:
         assert self._process.stdin is not None and self._process.stdout is not None
         self._lifeline, self._words = self._process.stdin, self._process.stdout
         commission = Commission(
-            url=site.own_url, home=site.home, name=run.name, term=run.term, detached=detached
+            url=workspace.own_url,
+            home=workspace.home,
+            name=run.name,
+            term=run.term,
+            detached=detached,
         )
         self._lifeline.write(commission.model_dump_json().encode() + b"\n")
         self._lifeline.flush()
@@ -122,21 +126,23 @@ def needs_process(record: Record, detached: bool) -> bool:
     )
 
 
-def start_owner(site: Site, run: Run, detached: bool = False) -> OwnerProcess | OwnerThread:
+def start_owner(
+    workspace: Workspace, run: Run, detached: bool = False
+) -> OwnerProcess | OwnerThread:
     if needs_process(run.record, detached):
-        return OwnerProcess(site, run, detached)
-    _THREADS.add(owner := OwnerThread(lambda: own_without_prefect(site, run)))
+        return OwnerProcess(workspace, run, detached)
+    _THREADS.add(owner := OwnerThread(lambda: own_without_prefect(workspace, run)))
     return owner
 
 
-def own_without_prefect(site: Site, run: Run) -> None:
+def own_without_prefect(workspace: Workspace, run: Run) -> None:
     """Takes a group or a local run to its end."""
     if run.record.members:
         run.store.wait_seconds = run.config.recovery.redis_wait_seconds
-        conduct(run, _enlist, lambda member: _start_member(site, run, member))
+        conduct(run, _enlist, lambda member: _start_member(workspace, run, member))
         return
     with Tenure(run) as tenure:
-        from pipeline.launch.local import drive  # The lease is renewed while torch loads.
+        from pipeline.processes.local import drive  # The lease is renewed while torch loads.
 
         drive(tenure)
 
@@ -147,7 +153,7 @@ def _enlist(member: Run) -> Run | None:
     return None
 
 
-def _start_member(site: Site, group: Run, member: Run) -> OwnerProcess | OwnerThread:
+def _start_member(workspace: Workspace, group: Run, member: Run) -> OwnerProcess | OwnerThread:
     if group.record.local and group.record.parallel == 1:
-        return OwnerThread(lambda: own_without_prefect(site, member))
-    return OwnerProcess(site, member)
+        return OwnerThread(lambda: own_without_prefect(workspace, member))
+    return OwnerProcess(workspace, member)

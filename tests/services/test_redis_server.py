@@ -8,11 +8,11 @@ import httpx
 import psutil
 import pytest
 
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 
 
-def server_of(site):
-    return psutil.Process(site.store.call("INFO", "server")["process_id"])
+def server_of(workspace):
+    return psutil.Process(workspace.store.call("INFO", "server")["process_id"])
 
 
 def open_to_others(path):
@@ -22,14 +22,14 @@ def open_to_others(path):
 @pytest.mark.parametrize("depth", [0, 8], ids=["shallow", "deep"])
 def test_redis_is_private_and_keeps_its_data_in_a_home_of_any_depth(tmp_path, depth):
     home = tmp_path.joinpath(*["a folder of results, café"] * depth, "home")
-    with Site(home=home, create=True) as site:
-        site.store.call("SET", "replayflow:kept", "yes")
-        assert server_of(site).net_connections("inet") == []
-        socket = site.embedded.socket
+    with Workspace(home=home, create=True) as workspace:
+        workspace.store.call("SET", "replayflow:kept", "yes")
+        assert server_of(workspace).net_connections("inet") == []
+        socket = workspace.embedded.socket
         for path in (socket, socket.parent, home / "redis", home / "redis" / "password"):
             assert not open_to_others(path), path
-    with Site(home=home) as site:
-        assert site.store.call("GET", "replayflow:kept") == b"yes"
+    with Workspace(home=home) as workspace:
+        assert workspace.store.call("GET", "replayflow:kept") == b"yes"
 
 
 def test_prefect_listens_on_loopback_and_wants_its_password(prefect_environment):
@@ -46,9 +46,9 @@ def test_prefect_listens_on_loopback_and_wants_its_password(prefect_environment)
 
 
 def test_commands_share_one_redis_and_the_last_stops_it(tmp_path):
-    with Site(home=tmp_path, create=True) as first:
+    with Workspace(home=tmp_path, create=True) as first:
         server = server_of(first)
-        second = Site(home=tmp_path)
+        second = Workspace(home=tmp_path)
     with second:
         assert server_of(second) == server
     assert not server.is_running()
@@ -56,10 +56,10 @@ def test_commands_share_one_redis_and_the_last_stops_it(tmp_path):
 
 @pytest.mark.parametrize("with_keeper", [False, True])
 def test_a_killed_redis_comes_back_with_what_it_acknowledged(tmp_path, with_keeper):
-    with Site(home=tmp_path, create=True) as site:
-        server = server_of(site)
-        site.store.call("SET", "replayflow:kept", "yes")
+    with Workspace(home=tmp_path, create=True) as workspace:
+        server = server_of(workspace)
+        workspace.store.call("SET", "replayflow:kept", "yes")
         for process in [server.parent()] * with_keeper + [server]:
             process.kill()
-        assert site.store.call("GET", "replayflow:kept") == b"yes"
-        assert server_of(site) != server
+        assert workspace.store.call("GET", "replayflow:kept") == b"yes"
+        assert server_of(workspace) != server

@@ -10,8 +10,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from pipeline.errors import InputError
-from pipeline.store.binary import redis_server
-from pipeline.store.service import Launch, Service
+from pipeline.services.redis_binary import redis_server
+from pipeline.services.service import Launch, Service
 
 _SOCKET_PATH_BYTES = 100
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from pipeline.config import Config, changed
 from pipeline.errors import InputError
-from pipeline.launch.preloading import count_transitions, read_transitions
-from pipeline.launch.resuming import require_same_model
+from pipeline.prepare.preload import count_transitions, read_transitions
+from pipeline.prepare.resume import require_same_model
 from pipeline.progress.events import Event
 from pipeline.replay.layout import Layout
 from pipeline.replay.scanning import blocks
@@ -23,9 +23,9 @@ from pipeline.runs.catalog import remove
 from pipeline.runs.ownership import Heartbeat, take_over
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, is_taken, name_taken
+from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
 from pipeline.store.keys import check_name
-from pipeline.store.site import Site
 
 Meter = Callable[[str, int, int], None]
 """Is told what is being done, how many rows are done, and of how many."""
@@ -60,10 +60,14 @@ def check_preload(record: Record, meter: Meter = no_meter) -> None:
 
 
 def create(
-    site: Site, record: Record, runs: int | None = None, parallel: int = 1, meter: Meter = no_meter
+    workspace: Workspace,
+    record: Record,
+    runs: int | None = None,
+    parallel: int = 1,
+    meter: Meter = no_meter,
 ) -> Run:
     """The run, or the group of `runs`, owned by this process. An error leaves nothing stored."""
-    store = site.store
+    store = workspace.store
     name = record.name or dated_name(store, default_name(record.config))
     members = tuple(check_name(f"{name}-{index}") for index in range(runs or 0))
     for wanted in (name, *members):
@@ -75,7 +79,7 @@ def create(
 
         def begin(record: Record) -> Run:
             run = Run.create(store, record)
-            on_error.callback(remove, site, run)
+            on_error.callback(remove, workspace, run)
             return run
 
         run = take_over(begin(record.model_copy(update={"members": members, "parallel": parallel})))

@@ -1,4 +1,4 @@
-from pipeline.launch.planning import plan
+from pipeline.prepare.plan import plan
 from replayflow import Config
 
 

@@ -6,7 +6,7 @@ import socket
 from redis import ResponseError
 
 from pipeline.errors import InputError
-from pipeline.store.site import Site
+from pipeline.services.workspace import Workspace
 
 
 def parse_address(address: str) -> tuple[str, int]:
@@ -19,21 +19,23 @@ def parse_address(address: str) -> tuple[str, int]:
 class Listener:
     """Invariant: the server asks for the password for as long as it has a TCP port or client."""
 
-    def __init__(self, site: Site, host: str, port: int) -> None:
-        if site.embedded is None:
+    def __init__(self, workspace: Workspace, host: str, port: int) -> None:
+        if workspace.embedded is None:
             raise InputError("--listen opens the embedded Redis; your own is never reconfigured.")
-        self._store, self._host, self._port = site.store, host, port
-        self._password = site.embedded.password
+        self._store, self._host, self._port = workspace.store, host, port
+        self._password = workspace.embedded.password
         shown = socket.gethostname() if host in ("0.0.0.0", "::") else host
         self.url = (
             f"redis://default:{self._password}@{f'[{shown}]' if ':' in shown else shown}:{port}"
         )
-        self._lock = (site.embedded.folder / "listener.lock").open("a")
+        self._lock = (workspace.embedded.folder / "listener.lock").open("a")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._lock.close()
-            raise InputError(f"Another `server --listen` is running for {site.home}.") from None
+            raise InputError(
+                f"Another `server --listen` is running for {workspace.home}."
+            ) from None
         self.open()
 
     def open(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.config import Config, changed
 from pipeline.envs.checks import check_env
 from pipeline.errors import InputError
-from pipeline.launch.planning import anchor_references, check_settings
+from pipeline.prepare.plan import anchor_references, check_settings
 from pipeline.progress.events import Event
 from pipeline.replay.table import Table
 from pipeline.roles.pace import Pace

@@ -5,10 +5,10 @@ from contextlib import ExitStack, closing
 
 import torch
 
-from pipeline.launch.assembling import Seat
-from pipeline.launch.tenure import Tenure, explain
+from pipeline.processes.tenure import Tenure, explain
+from pipeline.roles.builder import Seat
 from pipeline.roles.role import Activity
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
 
 # torch's generator and thread count are the whole process's.
 _ONE_AT_A_TIME = threading.Lock()
@@ -17,11 +17,11 @@ _ONE_AT_A_TIME = threading.Lock()
 def drive(tenure: Tenure) -> None:
     """Takes the run to its end."""
     run = tenure.run
-    collectors = [Post("collector", number) for number in range(run.config.collect.collectors)]
+    collectors = [WorkerId("collector", number) for number in range(run.config.collect.collectors)]
     with _ONE_AT_A_TIME, ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(run.config.learn.threads)
-        posts = [*collectors, Post("learner"), Post("evaluator")]
+        posts = [*collectors, WorkerId("learner"), WorkerId("evaluator")]
         seats = [stack.enter_context(closing(Seat(run, post))) for post in posts]
         while seats:
             tenure.check()

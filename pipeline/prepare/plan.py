@@ -12,7 +12,7 @@ from pipeline.envs.checks import check_env
 from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import anchored, being_loaded, blame
 from pipeline.errors import InputError, suggestion
-from pipeline.launch.defaults import TAKES_DISCRETE_ACTIONS, open_defaults
+from pipeline.prepare.defaults import TAKES_DISCRETE_ACTIONS, open_defaults
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.replay.schema import read_schema
 from pipeline.replay.table import check_batch_size

@@ -9,12 +9,12 @@ from contextlib import closing, suppress
 from typing import Any
 
 from pipeline.errors import StoreError, SupersededError
-from pipeline.launch.children import Child, ForkServer
-from pipeline.launch.link import Order
+from pipeline.processes.children import Child, ForkServer
+from pipeline.processes.link import Order
 from pipeline.runs import workers
 from pipeline.runs.run import Run
 from pipeline.runs.status import Poller
-from pipeline.runs.workers import Post
+from pipeline.runs.workers import WorkerId
 from pipeline.store.passwords import redact
 
 _HEALTHY_SECONDS = 60
@@ -34,7 +34,7 @@ class Supervisor:
     def __init__(
         self,
         run: Run,
-        post: Post,
+        post: WorkerId,
         forks: ForkServer,
         guest: bool = False,
         changes: Mapping[str, Any] | None = None,

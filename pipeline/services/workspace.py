@@ -6,8 +6,8 @@ from typing import Self
 from urllib.parse import quote
 
 from pipeline.errors import InputError
+from pipeline.services.redis_server import EmbeddedRedis
 from pipeline.store.connection import WAIT_SECONDS, Store
-from pipeline.store.embedded import EmbeddedRedis
 from pipeline.store.passwords import URL_VARIABLE, redact
 
 Folder = str | os.PathLike[str]
@@ -27,7 +27,7 @@ class NoHomeError(InputError):
     """Nothing was ever stored in this home."""
 
 
-class Site:
+class Workspace:
     """An open connection. Without a URL it keeps the home's embedded Redis up until closed.
 
     Only with `create` may it make the home, so that a mistyped command leaves nothing behind.

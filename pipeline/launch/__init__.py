@@ -1,1 +1,0 @@
-"""Setting runs in motion: preparing them, child processes, services and the local driver."""

@@ -1,0 +1,1 @@
+"""From settings to a stored run: plan, create, resume, preload."""

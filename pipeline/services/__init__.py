@@ -1,0 +1,1 @@
+"""A home's embedded Redis and Prefect servers, and their keeper."""
