@@ -13,6 +13,10 @@ class StoreError(RuntimeError):
     """Redis cannot serve the run. The message gives the remedy."""
 
 
+class DiskFullError(StoreError):
+    """Redis cannot write its files. It still answers reads, but takes no record of this error."""
+
+
 class SupersededError(RuntimeError):
     """The run was deleted or taken over, so this process may no longer write to it."""
 

@@ -13,17 +13,31 @@ from pipeline.store.connection import Store
 from pipeline.store.scripts import Script
 
 _INSERT = Script(__file__, "insert")
+_TERM = Script(__file__, "term")
 
 # A script holds up every other client while it runs, so a large insert is several calls.
 _CALL_BYTES = 1 << 20
 _CALL_CHUNKS = 256
 
 
-class Inserter:
-    """Numbers its calls, so that the server can tell a retry from a new insert."""
+def begin_term(store: Store, name: str, term: int) -> None:
+    """From now on the replay of this name, if there is one, refuses inserts of earlier terms.
 
-    def __init__(self, store: Store, layout: Layout, first_shard: int) -> None:
-        self._store, self._layout, self._first_shard = store, layout, first_shard
+    Each shard keeps the term itself, since a script cannot read a key in another slot.
+    """
+    layout = Layout.load(store, name)
+    for shard in layout.shards if layout else ():
+        store.run(_TERM, [shard.state], term)
+
+
+class Inserter:
+    """Numbers its calls, so that the server can tell a retry from a new insert.
+
+    A role gives its run's `term`. With 0, no later term stops the inserts.
+    """
+
+    def __init__(self, store: Store, layout: Layout, first_shard: int, term: int = 0) -> None:
+        self._store, self._layout, self._first_shard, self._term = store, layout, first_shard, term
         self._become_new_writer()
 
     def insert(
@@ -70,7 +84,7 @@ class Inserter:
             tail_id, slot, appended, first_id = self._store.run(
                 _INSERT,
                 layout.shards[shard].stored(),
-                *(self._writer, self._sequence, env_steps, records, masses, *frames),
+                *(self._writer, self._sequence, env_steps, records, masses, self._term, *frames),
             )
         count = len(records) // layout.codec.record.itemsize
         chunks, slots = np.divmod(np.arange(count - appended), layout.chunk_rows)

@@ -49,23 +49,31 @@ class Counters(NamedTuple):
 
 class Table:
     def __init__(
-        self, store: Store, layout: Layout, seed: int | np.random.SeedSequence | None = None
+        self,
+        store: Store,
+        layout: Layout,
+        seed: int | np.random.SeedSequence | None = None,
+        term: int = 0,
     ) -> None:
         self.store, self.layout = store, layout
         self.write_back = WriteBack(store, layout)
         self._rng = np.random.default_rng(seed)
-        self._inserter = Inserter(store, layout, int(self._rng.integers(len(layout.shards))))
+        self._inserter = Inserter(store, layout, int(self._rng.integers(len(layout.shards))), term)
         self._drawer = Drawer(store, layout, self._rng)
         self._open_streams = 0
 
     @classmethod
     def open(
-        cls, store: Store, name: str, seed: int | np.random.SeedSequence | None = None
+        cls,
+        store: Store,
+        name: str,
+        seed: int | np.random.SeedSequence | None = None,
+        term: int = 0,
     ) -> Self:
         layout = Layout.load(store, name)
         if layout is None:
             raise InputError(f"There is no replay named {name!r}.")
-        return cls(store, layout, seed)
+        return cls(store, layout, seed, term)
 
     def add(
         self, rows: Mapping[str, ArrayLike], priorities: ArrayLike | None = None, env_steps: int = 0

@@ -12,7 +12,7 @@ from redis.client import PubSub
 from redis.cluster import RedisCluster
 from redis.retry import Retry
 
-from pipeline.errors import InputError, StoreError, SupersededError
+from pipeline.errors import DiskFullError, InputError, StoreError, SupersededError
 from pipeline.store.passwords import redact
 from pipeline.store.scripts import Script
 
@@ -198,7 +198,7 @@ class Store:
                 "`replayflow delete`, then resume."
             )
         if "MISCONF" in text:
-            return StoreError(
+            return DiskFullError(
                 f"{where} cannot write to its disk, which is probably full. "
                 f"Free some space, then resume. ({text})"
             )

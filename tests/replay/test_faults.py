@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from pipeline.errors import SupersededError
+from pipeline.replay.inserting import begin_term
 from pipeline.replay.layout import Layout
 from pipeline.replay.table import Table
 from pipeline.store.connection import Store
@@ -54,7 +55,7 @@ class LossyProxy:
                 client.sendall(data)
 
 
-def test_r8_a_lost_reply_stores_and_counts_once(create, stored, shared_redis, name):
+def test_a_lost_reply_stores_and_counts_once(create, stored, shared_redis, name):
     create(2000).add(numbered(0, 10), 1)
     with closing(LossyProxy(shared_redis.port)) as proxy, closing(Store(proxy.url)) as lossy:
         table = Table.open(lossy, name)
@@ -66,7 +67,7 @@ def test_r8_a_lost_reply_stores_and_counts_once(create, stored, shared_redis, na
     assert stored().counters()._asdict().items() >= {"inserted": 110, "env_steps": 100}.items()
 
 
-def test_r12_rows_and_priorities_survive_a_killed_server(own_redis, name):
+def test_rows_and_priorities_survive_a_killed_server(own_redis, name):
     server = own_redis()
     with Replay.create(name, NUMBERED, capacity=500, alpha=1, url=server.url) as replay:
         keys = replay.add(numbered(0, 700), 1)
@@ -137,6 +138,21 @@ def test_a_deleted_replays_client_cannot_reach_its_namesake(create, stored, stor
     deleted.delete(store)
     assert contents(stored()) == {5: 1, 6: 1}
     assert shared_redis.client.keys(f"*{deleted.id}*") == []
+
+
+def test_a_new_term_stops_the_inserts_of_earlier_ones_on_every_shard(create, stored, store, name):
+    public = create(shards=3)
+    old, new = (Table.open(store, name, term=term) for term in (1, 2))
+    old.add(numbered(0, 1), 1)  # No shard has a term yet, as in a run of the first release.
+    for term in (2, 1):
+        begin_term(store, name, term)
+    for _ in range(3):
+        with pytest.raises(SupersededError, match="resumed"):
+            old.add(numbered(9, 10), 1, env_steps=1)
+    new.add(numbered(1, 2), 1)
+    public.add(numbered(2, 3), 1)
+    assert sorted(contents(stored())) == [0, 1, 2]
+    assert stored().counters().env_steps == 0
 
 
 def _write(replay, first):

@@ -3,19 +3,22 @@
 --
 -- KEYS: state, scores, masses, rows, order, tail, writers
 -- ARGV: writer id, sequence number, environment steps, records, masses ('' for a current
---       maximum), then the frames, if any. Rows with frames are exactly one chunk.
+--       maximum), the writer's term (0 for none), then the frames, if any. Rows with frames are
+--       exactly one chunk.
 -- Returns {tail's id, its first new slot, rows that went into it, first new chunk's id}.
 
 --#include masses
 
 local state, scores, masses, rows, order, tail, writers = unpack(KEYS)
 local writer, sequence, records, packed = ARGV[1], tonumber(ARGV[2]), ARGV[4], ARGV[5]
-local frame_count = #ARGV - 5
+local term, frame_count = tonumber(ARGV[6]), #ARGV - 6
 
 local stored = redis.call('HMGET', state, 'capacity', 'chunk_rows', 'record_bytes',
-  'last_id', 'tail_server')
+  'last_id', 'tail_server', 'term')
 if not stored[1] then
   return redis.error_reply('SUPERSEDED The replay was deleted.')
+elseif term > 0 and term < tonumber(stored[6] or 0) then
+  return redis.error_reply('SUPERSEDED Another command has resumed the run.')
 end
 local capacity, chunk_rows, width = tonumber(stored[1]), tonumber(stored[2]), tonumber(stored[3])
 local last_id, tail_server = tonumber(stored[4]), stored[5]
@@ -92,7 +95,7 @@ local function add_chunk(number, first, last)
     redis.call('HSET', state, 'tail_server', server_id())
   end
   for frame = 1, frame_count do
-    redis.call('HSET', rows, id .. ':' .. (frame - 1), ARGV[5 + frame])
+    redis.call('HSET', rows, id .. ':' .. (frame - 1), ARGV[6 + frame])
   end
   set_masses(id, string.sub(packed, first * 4 + 1, last * 4))
   redis.call('RPUSH', order, id)
