@@ -146,8 +146,8 @@ def watch(
     redis: Redis = None,
 ) -> None:
     """Follow a run or group. Ctrl-C leaves it running."""
-    from pipeline.processes.attending import attend
     from pipeline.runs.job import Job
+    from pipeline.views.terminal import attend
 
     output, job = _output(as_json), Job.attach(run, url=redis, home=home)
     raise typer.Exit(attend(job, output, _place_flags(context), owned=False))
@@ -366,7 +366,7 @@ def collect(
     redis: Redis = None,
 ) -> None:
     """Add collectors to a live run, from any machine. Ctrl-C takes them away again."""
-    from pipeline.processes.joining import Guests
+    from pipeline.processes.guests import Guests
     from pipeline.runs.run import Run
 
     output = _output(False)
@@ -403,7 +403,7 @@ def serve(
     redis: Redis = None,
 ) -> None:
     """Train on a schedule, as a Prefect deployment."""
-    from flows.serving import Series
+    from flows.series import Series
 
     output = _output(False)
     Series(_config(context), run, keep, cron, interval).serve(redis, home, output.say)
@@ -474,8 +474,8 @@ def _place_flags(context: typer.Context) -> str:
 
 
 def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) -> None:
-    from pipeline.processes.attending import attend
     from pipeline.views.summary import command_line
+    from pipeline.views.terminal import attend
 
     flags = _place_flags(context)
     if not detach or (first := next(iter(job))).ended:
@@ -488,8 +488,8 @@ def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) 
 def main() -> None:
     gc.set_threshold(100_000)  # Collecting would take a fifth of the time of the imports to come.
     from pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
-    from pipeline.processes.signals import interrupt_on_signals
     from pipeline.store.passwords import hide_from_process_list
+    from pipeline.views.signals import interrupt_on_signals
 
     hide_from_process_list()
     interrupt_on_signals()

@@ -16,7 +16,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from flows.server import embedded_unless_configured
 from pipeline.replay.table import Table
 from pipeline.runs.run import Run
-from pipeline.runs.workers import Worker, live_workers
+from pipeline.runs.workers import WorkerStatus, live_workers
 from pipeline.services.workspace import Workspace
 from replayflow import Config, Trainer
 
@@ -63,7 +63,7 @@ def measure(workspace: Workspace, collectors: int, seconds: float) -> Measuremen
     )
 
 
-def collectors_of(run: Run) -> list[Worker]:
+def collectors_of(run: Run) -> list[WorkerStatus]:
     return [worker for worker in live_workers(run) if worker.role == "collector"]
 
 

@@ -14,8 +14,7 @@ from flows.stage import Stage, staged
 from pipeline.config import Config
 from pipeline.processes.children import ForkServer
 from pipeline.processes.owners import READY, Commission, own_without_prefect
-from pipeline.processes.tenure import explain
-from pipeline.runs.ownership import Heartbeat
+from pipeline.runs.lease import Heartbeat, explain
 from pipeline.runs.run import Run
 from pipeline.services.prefect_server import EmbeddedPrefect
 from pipeline.services.workspace import Workspace
@@ -60,7 +59,7 @@ def _see_through(stage: Stage, server: EmbeddedPrefect | None) -> None:
     try:
         _run_flow(stage, server)
     except Exception as error:
-        if stage.tenure.last_event is not None:
+        if stage.lease.last_event is not None:
             raise
         if stage.run.signals().ending is None:
             stage.run.fail(explain(error))
@@ -86,7 +85,7 @@ def _run_flow(stage: Stage, server: EmbeddedPrefect | None) -> None:
         try:
             training_flow(shown, run.name)
         except BaseException:
-            if stage.tenure.last_event is None:
+            if stage.lease.last_event is None:
                 raise
         _flush_prefect()
 
@@ -102,7 +101,7 @@ def _flush_prefect() -> None:
 
 def _leave_if_prefect_stalls(stage: Stage) -> None:
     """Prefect's client tries for minutes to record the end with a server that has gone away."""
-    while stage.tenure.last_event is None:
+    while stage.lease.last_event is None:
         time.sleep(0.5)
     time.sleep(_BOOKKEEPING_SECONDS)
     os._exit(0)

@@ -17,8 +17,8 @@ from prefect.runtime import flow_run
 from flows.stage import stage_of
 from pipeline.errors import RunFailedError
 from pipeline.processes.children import ForkServer
-from pipeline.processes.joining import relocations, require_joinable
-from pipeline.processes.supervising import RoleCrashedError, Supervisor
+from pipeline.processes.guests import relocations, require_joinable
+from pipeline.processes.supervisor import RoleCrashedError, Supervisor
 from pipeline.runs.run import Run
 from pipeline.runs.workers import RoleName, WorkerId, new_collector
 from pipeline.services.workspace import Workspace

@@ -13,8 +13,8 @@ from pipeline.config import Config
 from pipeline.prepare.create import check_preload, create
 from pipeline.prepare.plan import plan
 from pipeline.processes.children import ForkServer
-from pipeline.processes.supervising import Supervisor
-from pipeline.processes.tenure import Tenure
+from pipeline.processes.supervisor import Supervisor
+from pipeline.runs.lease import Lease
 from pipeline.runs.run import Run
 from pipeline.runs.workers import WorkerId
 from pipeline.services.workspace import Workspace
@@ -24,14 +24,14 @@ from pipeline.store.keys import check_name
 @dataclass
 class Stage:
     workspace: Workspace
-    tenure: Tenure
+    lease: Lease
     forks: ForkServer
     supervisors: dict[WorkerId, Supervisor] = field(default_factory=dict)
     cancelled: bool = False
 
     @property
     def run(self) -> Run:
-        return self.tenure.run
+        return self.lease.run
 
     def start_roles(self) -> None:
         """Starts those of this machine, so that they need not wait for Prefect to be ready."""
@@ -66,8 +66,8 @@ def stage_of(name: str | None) -> Stage | None:
 @contextmanager
 def staged(workspace: Workspace, run: Run, forks: ForkServer) -> Iterator[Stage]:
     """Starts `run`, which this process has taken over, and owns it for the length of the block."""
-    with Tenure(run) as tenure, closing(forks):
-        stage = Stage(workspace, tenure, forks)
+    with Lease(run) as lease, closing(forks):
+        stage = Stage(workspace, lease, forks)
         token = _current.set(stage)
         try:
             stage.start_roles()

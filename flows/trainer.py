@@ -17,7 +17,7 @@ from pipeline.runs.run import Run
 from pipeline.services.prefect_server import check_users_prefect
 from pipeline.services.workspace import Folder, Workspace
 from pipeline.store.keys import check_name
-from pipeline.views.loading import LoadingBar
+from pipeline.views.meter import LoadingBar
 
 _NEEDS_A_FILE = "Move it to a file, or train it in the foreground and one run at a time."
 

@@ -20,9 +20,9 @@ from flows.roles import collector_flow, keep_filled, learner_flow
 from flows.stage import Stage, new_stage, posts, stage_of
 from pipeline.config import Config
 from pipeline.errors import RunFailedError, StoreError, SupersededError
-from pipeline.processes.supervising import Supervisor
-from pipeline.processes.tenure import explain
+from pipeline.processes.supervisor import Supervisor
 from pipeline.progress.events import Event, Result
+from pipeline.runs.lease import explain
 from pipeline.runs.run import Run
 from pipeline.runs.workers import live_workers
 from pipeline.store.passwords import redact
@@ -75,7 +75,7 @@ def training_flow(config: Config, run: str | None = None, home: str | None = Non
 
 def _conclude(stage: Stage, subflows: list[threading.Thread]) -> Event:
     """Declares the end, and gives the subflows a moment to record theirs."""
-    event = stage.tenure.declare_end()
+    event = stage.lease.declare_end()
     deadline = time.monotonic() + _BOOKKEEPING_SECONDS
     for thread in subflows:
         thread.join(max(deadline - time.monotonic(), 0))
@@ -140,7 +140,7 @@ def _wait_for_roles(stage: Stage) -> None:
     """The evaluator is the last to leave, unless the run is halted while roles run elsewhere."""
     for supervisor in stage.supervisors.values():
         while not supervisor.settled.wait(0.1):
-            stage.tenure.check()
+            stage.lease.check()
             _store_errors(stage)
     _store_errors(stage)
     deadline = time.monotonic() + stage.run.config.recovery.hang_seconds
@@ -159,7 +159,7 @@ def _wind_down(stage: Stage, error: BaseException) -> None:
     """Ctrl-C, SIGTERM and a cancel arrive as exceptions, and still deserve a last checkpoint."""
     try:
         with suppress(StoreError, SupersededError):
-            stage.tenure.check()
+            stage.lease.check()
             if isinstance(error, Exception):
                 stage.run.fail(explain(error))
             else:
@@ -176,7 +176,7 @@ def _stop_if_cancelled(stage: Stage) -> None:
     context = FlowRunContext.get()
     assert context is not None and context.flow_run is not None
     with get_client(sync_client=True) as client:
-        while stage.tenure.last_event is None:
+        while stage.lease.last_event is None:
             time.sleep(_CANCEL_POLL_SECONDS)
             with suppress(httpx.HTTPError):
                 state = client.read_flow_run(context.flow_run.id).state

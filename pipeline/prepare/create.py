@@ -18,9 +18,9 @@ from pipeline.replay.layout import Layout
 from pipeline.replay.scanning import blocks
 from pipeline.replay.schema import Rows
 from pipeline.replay.table import Table
-from pipeline.runs import checkpoints, reporting
+from pipeline.runs import checkpoints, reports
 from pipeline.runs.catalog import remove
-from pipeline.runs.ownership import Heartbeat, take_over
+from pipeline.runs.lease import Heartbeat, take_over
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, is_taken, name_taken
 from pipeline.services.workspace import Workspace
@@ -84,7 +84,7 @@ def create(
 
         run = take_over(begin(record.model_copy(update={"members": members, "parallel": parallel})))
         first = Event(run=name, state="starting", runs_total=runs, runs_done=runs and 0)
-        with Heartbeat(run, lambda _: reporting.publish(run, first)):
+        with Heartbeat(run, lambda _: reports.publish(run, first)):
             for index, member in enumerate(members):
                 config = changed(record.config, {"seed": record.config.seed + index})
                 own = record.model_copy(update={"name": member, "config": config, "group": name})
@@ -126,7 +126,7 @@ def _fill(run: Run, source: Run | None, meter: Meter) -> Run:
             table.add(rows, priorities)
     table.close()
     run = run.revised(ready=True, preloaded_rows=table.counters().inserted)
-    reporting.publish(run, reporting.current_event(run, table))
+    reports.publish(run, reports.current_event(run, table))
     return run
 
 

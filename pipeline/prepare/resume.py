@@ -11,8 +11,8 @@ from pipeline.prepare.plan import anchor_references, check_settings
 from pipeline.progress.events import Event
 from pipeline.replay.table import Table
 from pipeline.roles.pace import Pace
-from pipeline.runs import checkpoints, reporting
-from pipeline.runs.ownership import still_live, take_over
+from pipeline.runs import checkpoints, reports
+from pipeline.runs.lease import still_live, take_over
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 
@@ -78,8 +78,8 @@ def announce_start(run: Run) -> Run:
             update={"state": "starting", "error": None, "progress": 0.0}
         )
     else:
-        event = reporting.current_event(run, Table.open(run.store, run.name))
-    reporting.publish(run, event)
+        event = reports.current_event(run, Table.open(run.store, run.name))
+    reports.publish(run, event)
     return run
 
 

@@ -14,9 +14,8 @@ from pydantic import BaseModel
 from pipeline.errors import InputError, StoreError
 from pipeline.prepare.resume import announce_start, has_work_left
 from pipeline.processes.children import WITH_ROLES, python_module
-from pipeline.processes.tenure import Tenure, explain
 from pipeline.runs.group import conduct
-from pipeline.runs.ownership import take_over
+from pipeline.runs.lease import Lease, explain, take_over
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run
 from pipeline.services.workspace import Workspace
@@ -141,10 +140,10 @@ def own_without_prefect(workspace: Workspace, run: Run) -> None:
         run.store.wait_seconds = run.config.recovery.redis_wait_seconds
         conduct(run, _enlist, lambda member: _start_member(workspace, run, member))
         return
-    with Tenure(run) as tenure:
+    with Lease(run) as lease:
         from pipeline.processes.local import drive  # The lease is renewed while torch loads.
 
-        drive(tenure)
+        drive(lease)
 
 
 def _enlist(member: Run) -> Run | None:

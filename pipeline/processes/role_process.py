@@ -17,9 +17,9 @@ import torch
 from pipeline.config import changed
 from pipeline.errors import InputError, StoreError, SupersededError
 from pipeline.processes.link import Link, Order
-from pipeline.processes.tenure import explain
-from pipeline.roles.builder import Seat
+from pipeline.roles.builder import Worker
 from pipeline.roles.role import Activity
+from pipeline.runs.lease import explain
 from pipeline.runs.run import Run
 from pipeline.store.connection import Store
 
@@ -57,9 +57,11 @@ def _work(order: Order, link: Link) -> None:
     torch.set_num_threads(run.config.learn.threads if role == "learner" else 1)
     if role == "evaluator":
         os.nice(_EVALUATOR_NICENESS)
-    seat = Seat(run, order.post, partial(_watchdog, link, run.config.collect.step_timeout_seconds))
+    worker = Worker(
+        run, order.post, partial(_watchdog, link, run.config.collect.step_timeout_seconds)
+    )
     worked, first_step = time.monotonic(), None
-    while (activity := seat.step()) is not Activity.DONE:
+    while (activity := worker.step()) is not Activity.DONE:
         first_step = first_step or time.monotonic()
         link.healthy_seconds = time.monotonic() - first_step
         link.pulse()
@@ -70,7 +72,7 @@ def _work(order: Order, link: Link) -> None:
             pause = max(_SHORTEST_PAUSE_SECONDS[role], (time.monotonic() - worked) / 4)
             time.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
     link.send(done=True)  # Before the simulator is closed, which may hang or crash.
-    seat.close()
+    worker.close()
 
 
 @contextmanager

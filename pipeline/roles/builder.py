@@ -28,7 +28,7 @@ _BEAT_SECONDS = 0.5
 _STEP_SECONDS = 2.0
 
 
-class Seat:
+class Worker:
     """A role at its post. A thread tells Redis that it lives, and what it waits for."""
 
     def __init__(self, run: Run, post: WorkerId, watchdog: Watchdog = nullcontext) -> None:

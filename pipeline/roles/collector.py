@@ -15,7 +15,7 @@ from pipeline.replay.table import Table
 from pipeline.roles.pace import Pace
 from pipeline.roles.role import Activity
 from pipeline.runs.checkpoints import newest_weights, published_weights
-from pipeline.runs.reporting import report_episodes
+from pipeline.runs.reports import report_episodes
 from pipeline.runs.run import Run
 from pipeline.runs.workers import WorkerId
 

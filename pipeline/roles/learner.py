@@ -16,7 +16,7 @@ from pipeline.replay.table import Table
 from pipeline.roles.collector import PRIORITY_FLOOR
 from pipeline.roles.pace import Pace
 from pipeline.roles.role import Activity
-from pipeline.runs import checkpoints, reporting
+from pipeline.runs import checkpoints, reports
 from pipeline.runs.checkpoints import Checkpoint, Weights
 from pipeline.runs.run import Ending, Run
 from pipeline.runs.workers import live_workers
@@ -148,5 +148,5 @@ class Learner:
             quantiles = np.quantile(self._priorities, [0.1, 0.5, 0.9]).tolist()
             self._stats["priority"] = dict(zip(("p10", "median", "p90"), quantiles, strict=True))
         self._run.set(learning=json.dumps(self._stats))
-        reporting.publish(self._run, reporting.current_event(self._run, self._table))
+        reports.publish(self._run, reports.current_event(self._run, self._table))
         self._announced = time.monotonic()

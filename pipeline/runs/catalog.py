@@ -8,7 +8,7 @@ from pathlib import Path
 from pipeline.errors import InputError, SupersededError
 from pipeline.progress.events import Event
 from pipeline.replay.layout import Layout
-from pipeline.runs.ownership import still_live
+from pipeline.runs.lease import still_live
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, find, names
 from pipeline.runs.status import latest_event, settled_standing

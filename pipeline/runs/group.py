@@ -11,8 +11,8 @@ from pipeline.errors import SupersededError
 from pipeline.progress.events import SCORES, Event, Result, State
 from pipeline.replay.table import Table
 from pipeline.runs.catalog import request_stop
-from pipeline.runs.ownership import Heartbeat, hold
-from pipeline.runs.reporting import concluded, last_event, publish
+from pipeline.runs.lease import Heartbeat, hold
+from pipeline.runs.reports import concluded, last_event, publish
 from pipeline.runs.run import Run
 from pipeline.runs.status import OWNER_LOST, Poller, latest_event
 

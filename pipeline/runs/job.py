@@ -12,7 +12,7 @@ from typing import Any, Self
 from pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
 from pipeline.progress.events import Event, Result
 from pipeline.runs.catalog import request_stop
-from pipeline.runs.reporting import concluded
+from pipeline.runs.reports import concluded
 from pipeline.runs.run import Run
 from pipeline.runs.status import OWNER_LOST, follow
 from pipeline.services.workspace import Folder, Workspace

@@ -10,7 +10,7 @@ from pipeline.errors import SupersededError
 from pipeline.progress.channel import Subscription
 from pipeline.progress.events import Event
 from pipeline.runs.holder import Holder
-from pipeline.runs.reporting import concluded
+from pipeline.runs.reports import concluded
 from pipeline.runs.run import Run, find
 from pipeline.store.scripts import Script
 

@@ -33,7 +33,7 @@ class WorkerId(NamedTuple):
         return f"collector-{self.number}" if self.role == "collector" else self.role
 
 
-class Worker(BaseModel):
+class WorkerStatus(BaseModel):
     run: str
     name: str
     role: RoleName
@@ -81,7 +81,7 @@ def new_collector(run: Run) -> WorkerId:
     return WorkerId("collector", run.config.collect.collectors + run.count("joined"))
 
 
-def live_workers(run: Run) -> list[Worker]:
+def live_workers(run: Run) -> list[WorkerStatus]:
     now_ms, restarts = run.store.now() * 1000, run.store.fields(run.keys.restarts)
     workers = []
     for name, value in run.store.fields(run.keys.workers).items():
@@ -89,7 +89,7 @@ def live_workers(run: Run) -> list[Worker]:
         entry = _Entry.model_validate_json(description)
         if int(until_ms) > now_ms and not entry.is_known_dead():
             workers.append(
-                Worker(
+                WorkerStatus(
                     run=run.name,
                     name=name,
                     restarts=int(restarts.get(name, 0)),

@@ -10,7 +10,7 @@ from pipeline.config import Config
 from pipeline.envs.checks import Findings
 from pipeline.progress.events import Event
 from pipeline.runs.record import Record
-from pipeline.runs.workers import Worker
+from pipeline.runs.workers import WorkerStatus
 from pipeline.views.live import Trend
 from pipeline.views.text import duration, harmless, number
 
@@ -53,7 +53,7 @@ def run_list(runs: Sequence[tuple[Record, Event]]) -> str:
     return table(rows)
 
 
-def status(event: Event, workers: Sequence[Worker]) -> str:
+def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
     state = "  running" if event.state == "running" else ""
     lines = [
         Trend().add(event).line() + state,

@@ -9,7 +9,7 @@ import pytest
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from tests.commands import QUICK_FLAGS, read_until
-from tests.faults.looking import checkpoint_steps, start_learning
+from tests.faults.probes import checkpoint_steps, start_learning
 from tests.servers import wait_for
 
 

@@ -8,21 +8,21 @@ import pytest
 from pipeline.agents.model import Model
 from pipeline.errors import InputError, SupersededError
 from pipeline.replay.table import Table
-from pipeline.roles.builder import Seat
+from pipeline.roles.builder import Worker
 from pipeline.roles.learner import Learner
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints, workers
 from pipeline.runs.checkpoints import Checkpoint, Weights
-from pipeline.runs.ownership import Heartbeat, take_over
+from pipeline.runs.lease import Heartbeat, take_over
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import WorkerId
-from tests.faults.looking import same_arrays, stored_rows
+from tests.faults.probes import same_arrays, stored_rows
 
 
 def test_a_frozen_learner_that_wakes_can_overwrite_nothing(new_run, store, name):
     run = new_run(settings={"learn.checkpoint_seconds": 1e-6})
-    collector = Seat(run, WorkerId("collector"))
+    collector = Worker(run, WorkerId("collector"))
     while collector.step() is Activity.WORKED:
         pass
     collector.close()

@@ -13,7 +13,7 @@ import pytest
 from pipeline.runs.run import Run
 from pipeline.runs.workers import live_workers
 from tests.commands import QUICK_FLAGS, read_until
-from tests.faults.looking import ENDLESS, checkpoint_steps, start_learning
+from tests.faults.probes import ENDLESS, checkpoint_steps, start_learning
 from tests.servers import wait_for
 
 

@@ -20,7 +20,7 @@ from pipeline.services.redis_binary import redis_server
 from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
 from replayflow import Trainer
-from tests.faults.looking import ENDLESS, checkpoint_steps, start_learning, until_learning
+from tests.faults.probes import ENDLESS, checkpoint_steps, start_learning, until_learning
 from tests.servers import wait_for
 
 

@@ -13,7 +13,7 @@ from pipeline.runs.run import Run
 from pipeline.services.workspace import Workspace
 from replayflow import Trainer
 from tests.commands import QUICK_FLAGS, read_until
-from tests.faults.looking import (
+from tests.faults.probes import (
     ENDLESS,
     checkpoint_steps,
     checkpoint_tensors,

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 from pipeline.errors import RunFailedError
-from pipeline.processes import supervising
 from pipeline.processes.children import ForkServer
-from pipeline.processes.supervising import RoleCrashedError, Supervisor
-from pipeline.processes.tenure import Tenure
+from pipeline.processes.supervisor import RoleCrashedError, Supervisor
+from pipeline.runs.lease import Lease
 from pipeline.runs.workers import WorkerId
 from tests.commands import QUICK_FLAGS
-from tests.faults.looking import FAULTY, checkpoint_steps, checkpoint_tensors, stored_rows
+from tests.faults.probes import FAULTY, checkpoint_steps, checkpoint_tensors, stored_rows
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +34,7 @@ def test_p4_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
     new_run, forks, fault, words, monkeypatch
 ):
     if fault == "hang":  # As with the defaults, a hang outlasts what counts as a spell of health.
-        monkeypatch.setattr(supervising, "_HEALTHY_SECONDS", 1.9)
+        monkeypatch.setattr("pipeline.processes.supervisor._HEALTHY_SECONDS", 1.9)
     settings = {
         "env.kwargs.fault": fault,
         "learn.samples_per_insert": "off",
@@ -44,14 +43,14 @@ def test_p4_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
     }
     run = new_run(FAULTY, settings)
     supervisor = Supervisor(run, WorkerId("collector"), forks)
-    with Tenure(run) as tenure:
+    with Lease(run) as lease:
         while not supervisor.settled.is_set():
             with suppress(RoleCrashedError):
                 supervisor.attempt()
-    assert tenure.last_event.state == "failed"
+    assert lease.last_event.state == "failed"
     assert run.store.fields(run.keys.restarts) == {"collector-0": b"1"}
     for expected in ("collector-0 failed 2 times", *words):
-        assert expected in tenure.last_event.error
+        assert expected in lease.last_event.error
 
 
 def test_p4_prefect_does_the_restarts_and_the_command_shows_the_traceback(cli, store, name):
@@ -82,10 +81,10 @@ def test_p8_nan_fails_the_run_and_reaches_neither_rows_nor_checkpoint(trainer, s
 
 def test_a_frozen_fork_server_is_replaced(new_run):
     run = new_run("CartPole-v1", {"steps": 100})
-    with closing(ForkServer()) as frozen, Tenure(run) as tenure:
+    with closing(ForkServer()) as frozen, Lease(run) as lease:
         frozen._process.send_signal(signal.SIGSTOP)
         supervisor = Supervisor(run, WorkerId("collector"), frozen)
         with pytest.raises(RoleCrashedError):
             supervisor.attempt()
         supervisor.attempt()
-    assert tenure.last_event.env_steps >= 100
+    assert lease.last_event.env_steps >= 100

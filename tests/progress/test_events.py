@@ -10,7 +10,7 @@ from pipeline.progress import channel
 from pipeline.progress.events import Event
 from pipeline.progress.metrics import summarize
 from pipeline.replay.table import Table
-from pipeline.runs import reporting
+from pipeline.runs import reports
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import WorkerId
 from tests.commands import ROOT
@@ -31,9 +31,9 @@ def test_s2_no_outcome_gives_null():
 
 def test_s5_the_window_spans_all_collectors(new_run):
     run = new_run({"metrics.window": 10})
-    reporting.report_episodes(run, WorkerId("collector", 0), episodes(*[0] * 10), {"m": (1.0, 1)})
-    reporting.report_episodes(run, WorkerId("collector", 1), episodes(*[2] * 5), {"m": (7.0, 3)})
-    event = reporting.current_event(run, Table.open(run.store, run.name))
+    reports.report_episodes(run, WorkerId("collector", 0), episodes(*[0] * 10), {"m": (1.0, 1)})
+    reports.report_episodes(run, WorkerId("collector", 1), episodes(*[2] * 5), {"m": (7.0, 3)})
+    event = reports.current_event(run, Table.open(run.store, run.name))
     assert (event.success_rate, event.episodes, event.metrics) == (0.5, 15, {"m": 2})
 
 
@@ -54,7 +54,7 @@ def test_the_history_stays_bounded_and_spans_the_whole_run(new_run, monkeypatch)
     monkeypatch.setattr(channel, "HISTORY_EVENTS", 20)
     run = new_run()
     for steps in range(1000):
-        reporting.publish(run, Event(run=run.name, state="running", env_steps=steps))
+        reports.publish(run, Event(run=run.name, state="running", env_steps=steps))
     kept = [event.env_steps for event in channel.history(run.store, run.name)]
     assert 10 <= len(kept) <= 20 and kept[0] == 0 and kept == sorted(kept)
     assert {steps // 200 for steps in kept} == set(range(5))

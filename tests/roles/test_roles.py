@@ -8,7 +8,7 @@ import pytest
 from pipeline.envs.transitions import join
 from pipeline.replay.scanning import blocks
 from pipeline.replay.table import Table
-from pipeline.roles.builder import Seat
+from pipeline.roles.builder import Worker
 from pipeline.roles.policy import load_model
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints
@@ -17,15 +17,15 @@ from tests.simulators import Noise
 
 
 @pytest.fixture
-def seat():
-    seats = []
+def worker():
+    workers = []
 
     def take(run, role, number=0):
-        seats.append(Seat(run, WorkerId(role, number)))
-        return seats[-1]
+        workers.append(Worker(run, WorkerId(role, number)))
+        return workers[-1]
 
     yield take
-    for taken in seats:
+    for taken in workers:
         taken.close()
 
 
@@ -40,9 +40,9 @@ def stored(run):
     return join([{**rows, "priority": priorities} for rows, priorities in blocks(table)])
 
 
-def test_each_side_waits_for_the_other(new_run, seat):
+def test_each_side_waits_for_the_other(new_run, worker):
     run = new_run()
-    collector, learner = seat(run, "collector"), seat(run, "learner")
+    collector, learner = worker(run, "collector"), worker(run, "learner")
     assert until_it_waits(learner) is Activity.AWAITS_ROWS
     assert until_it_waits(collector) is Activity.AWAITS_LEARNER
     assert until_it_waits(learner) is Activity.AWAITS_ROWS
@@ -50,9 +50,9 @@ def test_each_side_waits_for_the_other(new_run, seat):
     assert collector.step() is Activity.WORKED
 
 
-def test_new_rows_get_their_td_error_under_the_newest_weights(new_run, seat):
+def test_new_rows_get_their_td_error_under_the_newest_weights(new_run, worker):
     run = new_run()
-    collector, learner = seat(run, "collector"), seat(run, "learner")
+    collector, learner = worker(run, "collector"), worker(run, "learner")
     first_weights = load_model(run, "last")
     until_it_waits(collector), until_it_waits(learner)
     before = len(stored(run)["reward"])
@@ -63,26 +63,26 @@ def test_new_rows_get_their_td_error_under_the_newest_weights(new_run, seat):
 
 
 @pytest.mark.parametrize(("choice", "priority"), [("max", 1), (2.5, 2.5)])
-def test_other_initial_priorities(new_run, seat, choice, priority):
+def test_other_initial_priorities(new_run, worker, choice, priority):
     run = new_run({"collect.initial_priority": choice})
-    seat(run, "collector").step()
+    worker(run, "collector").step()
     assert stored(run)["priority"] == pytest.approx(priority)
 
 
 @pytest.mark.parametrize("prioritized", [True, False])
-def test_the_learner_writes_td_errors_back(new_run, seat, prioritized):
+def test_the_learner_writes_td_errors_back(new_run, worker, prioritized):
     run = new_run({"collect.initial_priority": 1000, "replay.priority": prioritized})
-    until_it_waits(seat(run, "collector")), until_it_waits(seat(run, "learner"))
+    until_it_waits(worker(run, "collector")), until_it_waits(worker(run, "learner"))
     priorities = stored(run)["priority"]
     assert len(set(priorities)) > 100 if prioritized else set(priorities) == {1}
 
 
-def test_t9_no_two_collectors_share_a_random_stream(new_run, seat, name):
+def test_t9_no_two_collectors_share_a_random_stream(new_run, worker, name):
     draws = []
     for seed in (1, 2):
         run = new_run({"seed": seed, "agent.n_step": 1}, Noise, f"{name}-{seed}")
         for number in (0, 1, 0):  # The third is a restart of the first.
-            with closing(Seat(run, WorkerId("collector", number))) as collector:
+            with closing(Worker(run, WorkerId("collector", number))) as collector:
                 collector.step()
         draws.append(stored(run)["obs"])
     values = np.concatenate(draws)
@@ -90,10 +90,10 @@ def test_t9_no_two_collectors_share_a_random_stream(new_run, seat, name):
     assert len(set(values[:, 0])) == len(set(values[:, 1])) == 6 * 64
 
 
-def test_the_evaluator_keeps_the_best_weights_not_the_latest(new_run, seat):
+def test_the_evaluator_keeps_the_best_weights_not_the_latest(new_run, worker):
     run = new_run({"eval.every": 1, "eval.episodes": 8})
     collector, learner, evaluator = (
-        seat(run, role) for role in ("collector", "learner", "evaluator")
+        worker(run, role) for role in ("collector", "learner", "evaluator")
     )
     scores = {}
     for _ in range(8):
@@ -106,9 +106,9 @@ def test_the_evaluator_keeps_the_best_weights_not_the_latest(new_run, seat):
     assert checkpoints.best_score(run).return_mean == max(scores.values())
 
 
-def test_refresh_seconds_keeps_a_collector_on_the_weights_that_it_has(new_run, seat):
+def test_refresh_seconds_keeps_a_collector_on_the_weights_that_it_has(new_run, worker):
     run = new_run({"collect.refresh_seconds": 3600})
-    collector, learner = seat(run, "collector"), seat(run, "learner")
+    collector, learner = worker(run, "collector"), worker(run, "learner")
     first_weights = load_model(run, "last")
     until_it_waits(collector), until_it_waits(learner)
     before = len(stored(run)["reward"])
@@ -118,9 +118,9 @@ def test_refresh_seconds_keeps_a_collector_on_the_weights_that_it_has(new_run, s
 
 
 @pytest.mark.parametrize(("usual", "unit"), [(1, 1), (50, 10)])
-def test_the_reward_unit_comes_from_typical_rows_and_stays(new_run, seat, usual, unit):
+def test_the_reward_unit_comes_from_typical_rows_and_stays(new_run, worker, usual, unit):
     run = new_run()
-    until_it_waits(seat(run, "collector"))
+    until_it_waits(worker(run, "collector"))
     rows = {name: values[:100] for name, values in stored(run).items() if name != "priority"}
     table = Table.open(run.store, run.name)
 
@@ -130,7 +130,7 @@ def test_the_reward_unit_comes_from_typical_rows_and_stays(new_run, seat, usual,
         until_it_waits(learner)
         return load_model(run, "last").reward_unit.size
 
-    learner = seat(run, "learner")
+    learner = worker(run, "learner")
     table.add({**rows, "reward": np.full(100, -10_000, np.float32)}, 1e9)
     assert unit_after(usual, 1, times=15) == unit
     assert unit_after(1000, 1, times=30) == unit

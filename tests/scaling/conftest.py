@@ -3,7 +3,7 @@ import pytest
 
 from pipeline.prepare.create import create
 from pipeline.prepare.plan import plan
-from pipeline.processes.tenure import Tenure
+from pipeline.runs.lease import Lease
 from pipeline.services.workspace import Workspace
 from replayflow import Config
 from tests.commands import QUICK
@@ -31,14 +31,14 @@ def workspace(url, tmp_path):
 @pytest.fixture
 def live_run(workspace, name):
     """Makes a run that this process owns and keeps alive. It has no roles, and holds no pace."""
-    tenures = []
+    leases = []
 
     def make(settings=(), env=f"{USERCODE}:Dial"):
         unpaced = {"collect.collectors": 0, "learn.samples_per_insert": "off", "steps": 10**9}
         config = Config.load(env=env, set={**QUICK, **unpaced, **dict(settings)})
-        tenures.append(Tenure(create(workspace, plan(config, name))).__enter__())
-        return tenures[-1]
+        leases.append(Lease(create(workspace, plan(config, name))).__enter__())
+        return leases[-1]
 
     yield make
-    for tenure in tenures:
-        tenure.declare_end()
+    for lease in leases:
+        lease.declare_end()

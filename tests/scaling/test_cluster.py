@@ -7,7 +7,7 @@ import pytest
 from pipeline.progress import channel
 from pipeline.progress.events import Event
 from pipeline.replay.table import Table
-from pipeline.runs import reporting
+from pipeline.runs import reports
 from pipeline.runs.catalog import delete
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.run import Run
@@ -63,7 +63,7 @@ def test_the_history_is_thinned_while_its_slot_migrates(new_run, cluster, monkey
         if not published:  # With some keys moved, scripts wait for the rest.
             published.append(source.client.xlen(run.keys.history))
             for _ in range(7 - published[0]):
-                reporting.publish(run, Event(run=run.name, state="running"))
+                reports.publish(run, Event(run=run.name, state="running"))
 
     cluster.move_slot(run.keys.run, meanwhile=publish_until_thinned)
     assert [event.seq for event in channel.history(run.store, run.name)] == [1, 3, 5, 7]

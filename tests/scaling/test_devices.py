@@ -5,7 +5,7 @@ import torch
 
 from pipeline.agents.model import choose_device
 from pipeline.prepare.plan import plan
-from pipeline.processes import assembling
+from pipeline.roles import builder
 from replayflow import Config
 
 
@@ -41,12 +41,12 @@ def test_a_learner_on_a_pool_may_have_a_device_that_this_machine_lacks(machine):
 
 def test_only_the_learner_is_given_the_device(machine, trainer, monkeypatch):
     machine()
-    devices, make = [], assembling.Model
+    devices, make = [], builder.Model
 
     def model(config, spaces, device="cpu"):
         devices.append(device)
         return make(config, spaces, device)
 
-    monkeypatch.setattr(assembling, "Model", model)
+    monkeypatch.setattr(builder, "Model", model)
     (result,) = trainer(settings={"learn.device": "auto"}).train()
     assert (result.state, sorted(devices)) == ("finished", ["auto", "cpu", "cpu", "cpu"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.processes.joining import Guests, relocations
+from pipeline.processes.guests import Guests, relocations
 from pipeline.replay.table import Table
 from replayflow import Config
 from tests.commands import SIMULATORS
@@ -34,10 +34,10 @@ def test_a_joiner_that_does_not_fit_is_refused(live_run, env, changes, words):
 
 
 def test_an_ended_or_local_run_cannot_be_joined(live_run, new_run, name):
-    tenure = live_run()
-    tenure.declare_end()
+    lease = live_run()
+    lease.declare_end()
     with pytest.raises(ValueError, match="nothing to join"):
-        Guests(tenure.run, None, [])
+        Guests(lease.run, None, [])
     with pytest.raises(ValueError, match="is local"):
         Guests(new_run(name=f"{name}-local"), None, [])
 

@@ -14,7 +14,7 @@ import pytest
 
 from flows import pools
 from flows.roles import collector_flow
-from flows.serving import Series
+from flows.series import Series
 from pipeline.runs import workers
 from pipeline.runs.run import Run
 from pipeline.runs.workers import WorkerId
@@ -148,10 +148,10 @@ def test_a_deployment_keeps_the_job_variables_that_it_was_given(api, pool):
 
 
 def test_a_flow_run_that_no_worker_took_is_cancelled_when_its_run_ends(place, live_run):
-    tenure = live_run()
-    placing, flow_runs = place(tenure.run)
+    lease = live_run()
+    placing, flow_runs = place(lease.run)
     wait_for(flow_runs)
-    tenure.declare_end()
+    lease.declare_end()
     placing.result(90)
     assert [each["state_type"] for each in flow_runs()] == ["CANCELLED"]
 
@@ -170,17 +170,17 @@ def test_a_lost_flow_run_is_replaced_until_the_restarts_are_used_up(place, live_
 def test_the_flow_run_of_a_silent_machine_is_cancelled_and_replaced(
     place, live_run, api, monkeypatch
 ):
-    tenure = live_run({"recovery.hang_seconds": 1})
+    lease = live_run({"recovery.hang_seconds": 1})
     heartbeats = []
     monkeypatch.setattr(
         workers, "live_workers", lambda run: [heartbeats.pop()] if heartbeats else []
     )
-    placing, flow_runs = place(tenure.run)
+    placing, flow_runs = place(lease.run)
     force(api, wait_for(flow_runs)[0], "RUNNING")
     heartbeats.append(SimpleNamespace(name=str(COLLECTOR)))
     wait_for(lambda: len(flow_runs()) == 2)
     assert [each["state_type"] for each in flow_runs()] == ["CANCELLING", "SCHEDULED"]
-    tenure.declare_end()
+    lease.declare_end()
     placing.result(90)
 
 
@@ -188,9 +188,9 @@ def test_collector_flow_alone_joins_a_run_but_not_for_a_past_term(
     connected, live_run, monkeypatch, url
 ):
     monkeypatch.setenv("REPLAYFLOW_REDIS_URL", url)
-    tenure = live_run({"steps": 100, "collect.collectors": 2})
-    collector_flow(tenure.run.name, 0, tenure.run.term + 1)
-    assert tenure.run.get("starts") == [None]
-    collector_flow(tenure.run.name)
-    assert list(tenure.run.store.fields(tenure.run.keys.reported)) == ["collector-2"]
-    assert tenure.declare_end().env_steps >= 100
+    lease = live_run({"steps": 100, "collect.collectors": 2})
+    collector_flow(lease.run.name, 0, lease.run.term + 1)
+    assert lease.run.get("starts") == [None]
+    collector_flow(lease.run.name)
+    assert list(lease.run.store.fields(lease.run.keys.reported)) == ["collector-2"]
+    assert lease.declare_end().env_steps >= 100

@@ -9,11 +9,11 @@ from contextlib import ExitStack
 import pytest
 
 from flows.schedules import StandingOrder, only_server, prune, runs_of, turn, with_previous
-from flows.serving import Series
+from flows.series import Series
 from pipeline.prepare.create import create
 from pipeline.prepare.plan import plan
-from pipeline.processes.tenure import Tenure
 from pipeline.runs.checkpoints import Checkpoint, Weights, load_checkpoint, save_checkpoint
+from pipeline.runs.lease import Lease
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from replayflow import Config
@@ -147,9 +147,9 @@ def past(workspace, name):
         if checkpoint:
             save_checkpoint(run, Checkpoint(Weights(0, 0, b""), b""))
         if state == "running":
-            owners.enter_context(Tenure(run))
+            owners.enter_context(Lease(run))
         else:
-            with Tenure(run):
+            with Lease(run):
                 run.end("steps") if state == "finished" else run.fail("It broke.")
         return run
 

@@ -16,7 +16,7 @@ from pipeline.services.workspace import Workspace
 from pipeline.store.keys import FORMAT
 from replayflow import Config, Trainer, load_policy
 from tests.commands import QUICK
-from tests.faults.looking import stored_rows
+from tests.faults.probes import stored_rows
 
 NAME = "kept"
 OBSERVATIONS = 10 * np.sin(np.arange(128, dtype=np.float32) ** 2).reshape(32, 4)

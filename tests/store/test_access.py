@@ -14,7 +14,7 @@ from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
 from pipeline.store.passwords import redact
 from tests.commands import QUICK_FLAGS, read_until
-from tests.faults.looking import FAULTY
+from tests.faults.probes import FAULTY
 from tests.servers import free_port
 
 PASSWORD = "tr0ub4dor"

@@ -11,7 +11,7 @@ from pipeline.runs.run import Run
 from pipeline.services.workspace import Workspace
 from pipeline.store.keys import FORMAT, RunKeys
 from replayflow import Job, Trainer, load_policy
-from tests.faults.looking import stored_rows
+from tests.faults.probes import stored_rows
 from tests.store import snapshots
 from tests.store.snapshots import NAME
 

@@ -12,7 +12,6 @@ from types import FrameType
 from rich.console import Console
 
 from pipeline.errors import RunFailedError, StoreError, SupersededError
-from pipeline.processes.signals import ENDING_SIGNALS
 from pipeline.progress.channel import history
 from pipeline.progress.events import Event
 from pipeline.runs.job import Job
@@ -21,6 +20,7 @@ from pipeline.runs.status import latest_event
 from pipeline.services.prefect_server import login_note
 from pipeline.views.live import show_progress
 from pipeline.views.output import Output
+from pipeline.views.signals import ENDING_SIGNALS
 from pipeline.views.summary import closing_words
 from pipeline.views.text import harmless
 

@@ -13,7 +13,7 @@ from pipeline.errors import InputError, RunFailedError
 from pipeline.prepare.plan import anchor_references, check_settings
 from pipeline.prepare.resume import require_same_model
 from pipeline.processes.children import ForkServer
-from pipeline.processes.supervising import Supervisor
+from pipeline.processes.supervisor import Supervisor
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import new_collector

@@ -41,7 +41,7 @@ def publish(run: Run, event: Event, gap_seconds: float = 0) -> None:
 
 def current_event(run: Run, table: Table) -> Event:
     seconds, learner_steps, episodes, learning, evaluation, page = run.get(*_FIELDS)
-    recent, reports = run.store.calls(
+    recent, reported = run.store.calls(
         [("LRANGE", run.keys.episodes, 0, -1), ("HVALS", run.keys.reported)]
     )
     training = summarize([Episode(*entry) for entry in json.loads(b"[%s]" % b",".join(recent))])
@@ -69,7 +69,7 @@ def current_event(run: Run, table: Table) -> Event:
         eval_return=evaluated.return_mean,
         target_return=config.target_return,
         eval_success_rate=evaluated.success_rate,
-        metrics=pooled_means(json.loads(report)["metrics"] for report in reports),
+        metrics=pooled_means(json.loads(report)["metrics"] for report in reported),
         page=page,
     )
 
