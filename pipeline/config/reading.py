@@ -12,7 +12,19 @@ from pipeline.config import limits
 from pipeline.config.values import Grouped, is_grouped, read_float
 from pipeline.errors import InputError
 
-_BOOLEAN = re.compile(r"(?i:true|false)\b")
+_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
+
+# No alternative can fail once it has begun, so a scan is linear whatever is left unclosed.
+_JSON_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.?)*+"?)|(?i:true|false)\b|(?<=\d)_(?=\d)')
+_TOML_TOKEN = re.compile(
+    r"""
+    "{3} (?:[^\\]|\\.?)*? (?:"{3,5}|\Z) | '{3} .*? (?:'{3,5}|\Z)
+    | " (?:[^"\\\n]|\\.?)*+ "? | ' [^'\n]*+ '? | \# [^\n]*+
+    | (?P<boolean> (?i:true|false) (?! [\w-] | [ \t]*+[=.] ) ) | [\w-]++
+    | [][{}=\n]
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -58,6 +70,8 @@ def read_assignment(word: str) -> dict[str, Any]:
 
 
 def _read_text(path: Path) -> str:
+    from bs4.dammit import UnicodeDammit
+
     try:
         with path.open("rb") as file:
             data = file.read(limits.SETTINGS_FILE_BYTES + 1)
@@ -65,52 +79,40 @@ def _read_text(path: Path) -> str:
         raise InputError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     if len(data) > limits.SETTINGS_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {limits.SETTINGS_FILE_BYTES:,} bytes.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if utf16 else ("utf-8-sig", "cp1252"):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return re.sub(r"\r\n?", "\n", text)
-    raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-
-
-def _lower_boolean(text: str, position: int) -> str | None:
-    """Mends a `True` or `FALSE` at the place where a parser stopped."""
-    found = _BOOLEAN.match(text, position)
-    if found is None or found[0].islower():
-        return None
-    return text[:position] + found[0].lower() + text[found.end() :]
+    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return ""  # The library takes an empty text for a failure.
+    read = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text, guessed = read.unicode_markup, read.original_encoding not in _ENCODINGS
+    if text is None or guessed or read.contains_replacement_characters or "\0" in text:
+        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def _toml(text: str) -> Any:
-    while True:
-        try:
-            return tomllib.loads(text, parse_float=read_float)
-        except tomllib.TOMLDecodeError as error:
-            place = re.search(r"at line (\d+), column (\d+)", str(error))
-            if place is None:
-                raise
-            lines, row = text.split("\n"), int(place[1]) - 1
-            mended = _lower_boolean(lines[row], int(place[2]) - 1)
-            if mended is None:
-                raise ValueError(f"{error}: {lines[row].strip()[:80]}") from None
-            text = "\n".join([*lines[:row], mended, *lines[row + 1 :]])
+    """Takes `True` for `true` in a value. A key or a table of that name keeps its case."""
+    in_value, depth = False, 0
+
+    def standard(token: re.Match[str]) -> str:
+        nonlocal in_value, depth
+        word = token[0]
+        depth += (word in ("[", "{")) - (word in ("]", "}"))
+        if word in ("=", "\n") and depth == 0:
+            in_value = word == "="
+        return word.lower() if in_value and token["boolean"] else word
+
+    try:
+        return tomllib.loads(_TOML_TOKEN.sub(standard, text), parse_float=read_float)
+    except tomllib.TOMLDecodeError as error:
+        if place := re.search(r"at line (\d+)", str(error)):
+            line = text.split("\n")[int(place[1]) - 1]
+            raise ValueError(f"{error}: {line.strip()[:80]}") from None
+        raise
 
 
 def _json(text: str) -> Any:
-    while True:
-        try:
-            return json.loads(text, object_pairs_hook=_without_repeats, parse_float=read_float)
-        except json.JSONDecodeError as error:
-            at = error.pos
-            if re.fullmatch(r"\d_\d", text[max(at - 1, 0) : at + 2]):
-                text = text[:at] + text[at + 1 :]
-            elif (mended := _lower_boolean(text, at)) is not None:
-                text = mended
-            else:
-                raise
+    """Takes `True` for `true`, and `100_000` for `100000`."""
+    standard = _JSON_TOKEN.sub(lambda token: token["string"] or token[0].lower().strip("_"), text)
+    return json.loads(standard, object_pairs_hook=_without_repeats, parse_float=read_float)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,4 +1,6 @@
 import json
+import tomllib
+from unittest.mock import Mock
 
 import pytest
 import tomli_w
@@ -6,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.config import Schedule, changed
+from pipeline.config.reading import read_file
 from replayflow import Config
 
 CLEAN = Config.load(
@@ -30,6 +33,46 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, suffix, encod
     file = tmp_path / f"settings.{suffix.upper()}"
     file.write_bytes(TEXTS[suffix].replace("\n", newline).encode(encoding))
     assert Config.load(file) == CLEAN
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_accents_and_empty_files_read_right_in_each_encoding(tmp_path, encoding):
+    file = tmp_path / "a.toml"
+    for text, kwargs in (('env.kwargs.site = "Zoë €5"', {"site": "Zoë €5"}), ("", {})):
+        file.write_bytes(text.encode(encoding))
+        assert Config.load(file).env.kwargs == kwargs
+
+
+@pytest.mark.parametrize("data", [b'env.id = "\x81\x8d"', "seed = 1".encode("utf-16-le")])
+def test_an_unknown_encoding_is_not_guessed(tmp_path, data):
+    (tmp_path / "a.toml").write_bytes(data)
+    with pytest.raises(ValueError, match="Save it as UTF-8"):
+        Config.load(tmp_path / "a.toml")
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("a.json", '{"env.kwargs": {"True": {"FALSE": [[True], "\\" True 1_0", {"True": 1_0}]}}}'),
+        (
+            "a.toml",
+            '# "\n[env.kwargs.True]\nFALSE = [ # ]\n[True]\n, """" True 1_0""", {True = 1_0}]',
+        ),
+    ],
+)
+def test_loose_spellings_are_taken_in_values_and_kept_in_keys_and_text(tmp_path, file, text):
+    (tmp_path / file).write_text(text)
+    kwargs = Config.load(tmp_path / file).env.kwargs
+    assert kwargs == {"True": {"FALSE": [[True], '" True 1_0', {"True": 10}]}}
+
+
+@pytest.mark.parametrize(("suffix", "parser"), [("json", json), ("toml", tomllib)])
+def test_a_file_is_parsed_once_however_many_loose_spellings(tmp_path, monkeypatch, suffix, parser):
+    values, file = ", ".join(["100_000, True"] * 500), tmp_path / f"a.{suffix}"
+    file.write_text({"json": '{"x": [%s]}', "toml": "x = [%s]"}[suffix] % values)
+    monkeypatch.setattr(parser, "loads", loads := Mock(wraps=parser.loads))
+    assert read_file(file) == {"x": [100_000, True] * 500}
+    assert loads.call_count == 1
 
 
 def test_the_file_then_set_then_keywords(tmp_path):
