@@ -46,6 +46,31 @@ class RedisCluster3:
         # Until the others know its new epoch, a second move could be undone by gossip.
         wait_for(self._agrees, 30)
 
+    def fail_over(self, node):
+        """Kills `node`, and has a new replica of it take its place."""
+        bus_port = free_port()
+        heir = RedisServer(
+            node.folder / "heir", "--cluster-enabled", "yes", "--cluster-port", bus_port
+        )
+        others = [other for other in self.nodes if other is not node]
+        self.nodes.append(heir)
+        for other in (node, *others):
+            _cluster(other, "MEET", "127.0.0.1", heir.port, bus_port)
+        node.client.config_set("repl-diskless-sync-delay", 0)
+        node_id = _cluster(node, "MYID")
+        everyone = [_cluster(each, "MYID") for each in self.nodes]
+        for each in self.nodes:
+            wait_for(lambda one=each: all(i in _cluster(one, "NODES") for i in everyone), 30)
+        wait_for(lambda: b"cluster_slots_assigned:16384" in _cluster(heir, "INFO"), 30)
+        _cluster(heir, "REPLICATE", node_id)
+        wait_for(lambda: heir.client.info().get("master_link_status") == "up", 30)
+        node.kill()
+        self.nodes.remove(node)
+        _cluster(heir, "FAILOVER", "TAKEOVER")
+        self._owners = [heir if owner is node else owner for owner in self._owners]
+        wait_for(self._agrees, 30)
+        self.url = self.nodes[0].url
+
     def kill(self):
         for node in self.nodes:
             node.kill()

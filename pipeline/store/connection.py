@@ -1,26 +1,27 @@
 """A connection to Redis, Valkey or a cluster that outlasts restarts of the server."""
 
+import resource
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Self, TypeVar
-from urllib.parse import urlsplit
 
-import redis
 from redis import exceptions
-from redis.backoff import NoBackoff
 from redis.client import PubSub
-from redis.cluster import RedisCluster
-from redis.retry import Retry
 
 from pipeline.errors import DiskFullError, InputError, StoreError, SupersededError
+from pipeline.store.clients import ClusterClient, Command, ServerClient, further_nodes, read_url
 from pipeline.store.passwords import redact
-from pipeline.store.scripts import Script
+from pipeline.store.scripts import Script, with_source
 
 T = TypeVar("T")
 
 WAIT_SECONDS = 120
 
 _OLDEST_VERSION = (7, 0)
+_NO_SUCH_KEY = "replayflow:nothing"
+_LEAST_VALUE_LIMIT = 1 << 20  # Redis accepts no lower proto-max-bulk-len.
+_ERRORS = (exceptions.RedisError, exceptions.RedisClusterException)
 _REFUSED = (exceptions.AuthenticationError, exceptions.NoPermissionError)
 _PASSING = (
     exceptions.ConnectionError,
@@ -39,21 +40,23 @@ class Store:
     """
 
     def __init__(self, url: str, wait_seconds: float = WAIT_SECONDS) -> None:
-        self.url = url
+        self.shown_url = redact(url)
         self.wait_seconds = wait_seconds
         self.on_wait: Callable[[], None] = lambda: None
         """Called between tries, so that waiting for Redis does not look like a hang."""
+        self.memory_limit: int | None = None
+        """A limit that the server does not know of, such as its container's."""
         self._patient = True
         try:
-            self._client: Any = self._connect()
+            self._client = self._connect(url)
         except _REFUSED as error:
-            raise InputError(f"Redis at {redact(url)} refused the login: {error}") from None
-        except (exceptions.RedisError, exceptions.RedisClusterException) as error:
+            raise InputError(f"Redis at {self.shown_url} refused the login: {error}") from None
+        except _ERRORS as error:
             raise InputError(
-                f"Cannot reach Redis at {redact(url)}: {redact(str(error))}\n"
+                f"Cannot reach Redis at {self.shown_url}: {redact(str(error))}\n"
                 "Check the URL and that the server is up."
             ) from None
-        self.is_cluster = isinstance(self._client, RedisCluster)
+        self.is_cluster = isinstance(self._client, ClusterClient)
 
     @classmethod
     def again(cls, url: str, wait_seconds: float, on_wait: Callable[[], None]) -> Self:
@@ -66,40 +69,36 @@ class Store:
                 if time.monotonic() > deadline:
                     raise StoreError(str(error)) from None
                 on_wait()
-                time.sleep(0.2)
+                time.sleep(0.1)
             else:
                 store.on_wait = on_wait
                 return store
 
+    @property
+    def url(self) -> str:
+        """What another process connects by. A cluster's names every node that is known now."""
+        return self._client.url
+
     def call(self, *command: Any) -> Any:
         """One command, with redis-py's usual parsing of the reply."""
-        return self._patiently(lambda: self._client.execute_command(*command))
+        return self.calls((command,))[0]
 
-    def calls(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
-        """Several commands in one round trip to each server."""
-
-        def send() -> list[Any]:
-            pipeline = self._client.pipeline(transaction=False)
-            for command in commands:
-                pipeline.execute_command(*command)
-            return list(pipeline.execute())
-
-        return [self.call(*commands[0])] if len(commands) == 1 else self._patiently(send)
+    def calls(self, commands: Sequence[Command]) -> list[Any]:
+        """Several commands, or `Script.command`s, in one round trip to each server."""
+        return self._patiently(lambda: self._send(commands))
 
     def run(self, script: Script, keys: Sequence[str], *args: Any) -> Any:
         """A Lua script."""
-
-        def send() -> Any:
-            try:
-                return self._client.execute_command("EVALSHA", script.sha, len(keys), *keys, *args)
-            except exceptions.NoScriptError:
-                return self._client.execute_command("EVAL", script.source, len(keys), *keys, *args)
-
-        return self._patiently(send)
+        return self.calls((script.command(keys, *args),))[0]
 
     def fields(self, key: str) -> dict[str, bytes]:
         """A whole hash."""
         return {name.decode(): value for name, value in self.call("HGETALL", key).items()}
+
+    def scan(self, pattern: str) -> Iterator[str]:
+        """The keys that match, on every primary."""
+        keys = self._patiently(lambda: set(self._client.redis.scan_iter(pattern, count=1000)))
+        return (key.decode(errors="replace") for key in sorted(keys))
 
     def now(self) -> float:
         """Redis's clock, as Unix time."""
@@ -110,7 +109,7 @@ class Store:
         """A subscription that is in force by the time it is returned."""
 
         def open_subscription() -> PubSub:
-            pubsub: PubSub = self._client.pubsub()
+            pubsub: PubSub = self._client.redis.pubsub()
             pubsub.subscribe(channel)
             pubsub.get_message(timeout=5)
             return pubsub
@@ -119,14 +118,17 @@ class Store:
 
     def primary_of(self, key: str) -> str:
         """The name of the server that holds `key`."""
-        return str(self._client.get_node_from_key(key).name) if self.is_cluster else ""
+        return self._client.primary_of(key)
 
     def memory(self) -> dict[str, dict[str, Any]]:
         """`INFO memory` of each primary, by name. It is empty where INFO is not allowed."""
-        servers = {"": self._client}
-        if self.is_cluster:
-            servers = {node.name: node.redis_connection for node in self._client.get_primaries()}
-        return {name: _info(server, "memory") for name, server in servers.items()}
+        servers = self._patiently(lambda: self._client.info("memory"))
+        known = {"total_system_memory": self.memory_limit} if self.memory_limit else {}
+        return {name: about | known for name, about in servers.items()}
+
+    def require_value_fits(self, size_bytes: int, what: str) -> None:
+        """Refuses a size at which Redis would hang up in the middle of the upload."""
+        self._patiently(lambda: self._probe_value_limit(size_bytes, what))
 
     def stop_waiting(self) -> None:
         """From now on a call that gets no answer fails at once, those under way included."""
@@ -135,61 +137,77 @@ class Store:
     def close(self) -> None:
         self._client.close()
 
-    def _connect(self) -> Any:
-        options: dict[str, Any] = {
-            "protocol": 2,
-            # The default of 100 is fewer than the threads that watch a run's collectors.
-            "max_connections": 10_000,
-            "socket_timeout": 10,
-            "socket_connect_timeout": 3,
-            "socket_read_size": 1 << 18,  # A draw from the replay is megabytes.
-            "retry": Retry(NoBackoff(), 0),
-        }
+    def _connect(self, url: str) -> ServerClient | ClusterClient:
         try:
-            parts = urlsplit(self.url)
-            if ":" in parts.netloc and "@" in parts.path + parts.fragment:
-                raise ValueError("The rest of a password would be taken for the address.")
-            client = redis.Redis.from_url(self.url, **options)
-            _wait_until_loaded(client, self.wait_seconds)
+            options = read_url(url)
+            server = _first_that_answers(url, options, self.wait_seconds)
         except (ValueError, TypeError):
             # The parser's own message can quote a piece of the password.
-            shown = redact(self.url) if "://" in self.url else "The value given"
+            shown = self.shown_url if "://" in url else "The value given"
             raise InputError(
                 f"{shown} is not a Redis URL. Expected redis://[USER:PASSWORD@]HOST:PORT, "
                 "rediss://... or unix:///PATH, with any @, / or # in the password percent-encoded."
             ) from None
-        about = _info(client, "server")
+        [about] = server.info("server").values()
         version = str(about.get("redis_version", "7.0"))
         if tuple(map(int, version.split(".")[:2])) < _OLDEST_VERSION:
-            raise InputError(f"Redis at {redact(self.url)} is {version}; 7.0 or later is needed.")
+            raise InputError(f"Redis at {self.shown_url} is {version}; 7.0 or later is needed.")
         if about.get("redis_mode", about.get("server_mode")) != "cluster":
-            return client
-        client.close()
-        return RedisCluster.from_url(self.url, **options)
+            return server
+        server.close()
+        return ClusterClient(url, options)
+
+    def _send(self, commands: Sequence[Command]) -> list[Any]:
+        try:
+            try:
+                return self._client.send(commands)
+            except exceptions.NoScriptError:
+                return self._client.send([with_source(command) for command in commands])
+        except _ERRORS:
+            values = (len(word) for words in commands for word in words if isinstance(word, bytes))
+            if (largest := max(values, default=0)) > _LEAST_VALUE_LIMIT:
+                self._client.reset()
+                self._probe_value_limit(largest, "a value")
+            raise
+
+    def _probe_value_limit(self, size_bytes: int, what: str) -> None:
+        try:
+            # A bit's offset has the same limit as a value, and needs no right to call CONFIG.
+            self._client.send([("GETBIT", _NO_SUCH_KEY, 8 * size_bytes - 1)])
+        except exceptions.ResponseError as error:
+            if "out of range" not in str(error):
+                raise
+            raise InputError(
+                f"Redis at {self.shown_url} cannot take {what} of {size_bytes / 1e6:,.1f} MB: "
+                "that is above its proto-max-bulk-len. Use a smaller network, or a Redis where "
+                "that setting and client-query-buffer-limit are higher."
+            ) from None
 
     def _patiently(self, send: Callable[[], T]) -> T:
-        deadline, pause_seconds = None, 0.02
+        deadline, pause_seconds = None, 0.01
         while True:
             try:
                 return send()
-            except exceptions.RedisError as error:
+            except _ERRORS as error:
                 if not _passes(error):
                     raise self._explain(error) from None
-                last: Exception = error
-            except exceptions.RedisClusterException as error:
                 last = error
-            deadline = deadline or time.monotonic() + self.wait_seconds
+            self._client.reset()
+            if deadline is None:
+                deadline = time.monotonic() + self.wait_seconds
+                if isinstance(last, exceptions.ConnectionError):
+                    continue  # The server may only have closed a connection that lay idle.
             if time.monotonic() >= deadline or not self._patient:
                 raise StoreError(
-                    f"Redis at {redact(self.url)} gave no answer for {self.wait_seconds:g} s "
+                    f"Redis at {self.shown_url} gave no answer for {self.wait_seconds:g} s "
                     f"({redact(str(last))}). Bring it back, then resume."
                 ) from None
             self.on_wait()
             time.sleep(pause_seconds)
-            pause_seconds = min(pause_seconds * 2, 0.5)
+            pause_seconds = min(pause_seconds * 2, 0.25)
 
     def _explain(self, error: Exception) -> Exception:
-        text, where = str(error), f"Redis at {redact(self.url)}"
+        text, where = str(error), f"Redis at {self.shown_url}"
         if "SUPERSEDED" in text:
             return SupersededError(text.partition("SUPERSEDED")[2].partition(" script:")[0].strip())
         if isinstance(error, exceptions.OutOfMemoryError) or "'maxmemory'" in text:
@@ -198,10 +216,7 @@ class Store:
                 "`replayflow delete`, then resume."
             )
         if "MISCONF" in text:
-            return DiskFullError(
-                f"{where} cannot write to its disk, which is probably full. "
-                f"Free some space, then resume. ({text})"
-            )
+            return DiskFullError(f"{where} cannot write to its disk{self._why_full(text)}")
         if isinstance(error, _REFUSED) or "ACL failure" in text:
             return StoreError(
                 f"{where} refused a command: {text}. The user needs the keys and channels "
@@ -209,32 +224,45 @@ class Store:
             )
         return error
 
+    def _why_full(self, complaint: str) -> str:
+        # Redis reports a write that a limit cut short as "No space left". The embedded server has
+        # inherited its limit from a process like this one.
+        limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        if limit != resource.RLIM_INFINITY and self.shown_url.startswith("unix:"):
+            return (
+                f", where `ulimit -f` limits a file to {limit / 1e6:,.1f} MB. "
+                "Raise that limit, see that the disk has space, then resume."
+            )
+        return f", which is probably full. Free some space, then resume. ({complaint})"
+
 
 def _passes(error: Exception) -> bool:
     """Whether waiting may cure this error."""
-    busy = str(error).startswith("BUSY ")
-    return busy or (isinstance(error, _PASSING) and not isinstance(error, _REFUSED))
+    if str(error).startswith(("BUSY ", "NOREPLICAS ")):
+        return True
+    return isinstance(error, _PASSING) and not isinstance(error, _REFUSED)
 
 
-def _wait_until_loaded(client: redis.Redis, wait_seconds: float) -> None:
+def _first_that_answers(url: str, options: dict[str, Any], wait_seconds: float) -> ServerClient:
+    *others, last = [options] + [options | {"host": h, "port": p} for h, p in further_nodes(url)]
+    for node in others:
+        with suppress(exceptions.ConnectionError, exceptions.TimeoutError):
+            return _once_loaded(ServerClient(url, node), wait_seconds)
+    return _once_loaded(ServerClient(url, last), wait_seconds)
+
+
+def _once_loaded(server: ServerClient, wait_seconds: float) -> ServerClient:
     deadline = time.monotonic() + wait_seconds
     while True:
         try:
             # A read, since PING is refused while the server's disk is full.
-            client.exists("replayflow:names")
-            return
+            server.send([("EXISTS", _NO_SUCH_KEY)])
+            return server
         except exceptions.BusyLoadingError:
             if time.monotonic() > deadline:
                 raise
-            time.sleep(0.05)
+            time.sleep(0.02)
         except exceptions.ResponseError as error:
             if isinstance(error, _REFUSED):
                 raise
-            return  # A cluster's node that does not hold this key.
-
-
-def _info(client: Any, section: str) -> dict[str, Any]:
-    try:
-        return dict(client.info(section))
-    except exceptions.ResponseError:
-        return {}
+            return server  # A cluster's node that does not hold this key.

@@ -2,8 +2,12 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+_SOURCES: dict[str, str] = {}
 
 
 class Script:
@@ -22,7 +26,17 @@ class Script:
 
     @cached_property
     def sha(self) -> str:
-        return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        _SOURCES[sha] = self.source
+        return sha
+
+    def command(self, keys: Sequence[str], *args: Any) -> tuple[Any, ...]:
+        return ("EVALSHA", self.sha, len(keys), *keys, *args)
 
     def _read(self, name: str) -> str:
         return (self._folder / f"{name}.lua").read_text(encoding="utf-8")
+
+
+def with_source(command: Sequence[Any]) -> Sequence[Any]:
+    """The same command, for a server that may not know its script."""
+    return ("EVAL", _SOURCES[command[1]], *command[2:]) if command[0] == "EVALSHA" else command

@@ -1,11 +1,8 @@
 """Lost replies, restarts, deletion, and many clients at once."""
 
 import multiprocessing
-import select
-import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -17,51 +14,16 @@ from pipeline.replay.table import Table
 from pipeline.store.connection import Store
 from replayflow import Replay
 from tests.replay.checks import NUMBERED, assert_consistent, by_sample, contents, ids_of, numbered
-
-
-class LossyProxy:
-    """Relays one connection at a time, and hangs up in place of the next `to_lose` replies."""
-
-    def __init__(self, port):
-        self.to_lose = 0
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._serve, args=[port], daemon=True).start()
-
-    def close(self):
-        self._listener.close()
-
-    def _serve(self, port):
-        with suppress(OSError):
-            while True:
-                client = self._listener.accept()[0]
-                with client, socket.create_connection(("127.0.0.1", port)) as server:
-                    self._relay(client, server)
-
-    def _relay(self, client, server):
-        ran_a_script = False
-        while True:
-            source = select.select([client, server], [], [])[0][0]
-            data = source.recv(1 << 16)
-            if not data:
-                return
-            if source is client:
-                ran_a_script |= b"EVALSHA" in data
-                server.sendall(data)
-            elif self.to_lose and ran_a_script:
-                self.to_lose -= 1
-                return
-            else:
-                client.sendall(data)
+from tests.servers import Proxy
 
 
 def test_a_lost_reply_stores_and_counts_once(create, stored, shared_redis, name):
     create(2000).add(numbered(0, 10), 1)
-    with closing(LossyProxy(shared_redis.port)) as proxy, closing(Store(proxy.url)) as lossy:
+    with closing(Proxy(shared_redis.port)) as proxy, closing(Store(proxy.url)) as lossy:
         table = Table.open(lossy, name)
-        proxy.to_lose = 2
+        proxy.replies_to_lose = 2
         keys = table.add(numbered(10, 110), 1, env_steps=100)
-        assert proxy.to_lose == 0
+        assert proxy.replies_to_lose == 0
         table.update_priorities(keys, np.arange(10, 110))
     assert contents(stored()) == {row: row if row >= 10 else 1 for row in range(110)}
     assert stored().counters()._asdict().items() >= {"inserted": 110, "env_steps": 100}.items()

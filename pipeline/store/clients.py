@@ -1,0 +1,172 @@
+"""What carries commands to one server, or to a cluster. Neither tries anything twice."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+import hiredis
+import redis
+from redis import connection, exceptions
+from redis.backoff import NoBackoff
+from redis.cluster import ClusterNode, RedisCluster
+from redis.retry import Retry
+
+Command = Sequence[Any]
+Address = tuple[str, int]
+
+_SLICE_BYTES = 1 << 18
+
+
+class _Sliced(connection.AbstractConnection):
+    """Python's timeout covers a whole `sendall`. In slices, only a stalled upload runs into it."""
+
+    def send_packed_command(self, command: Iterable[Any], check_health: bool = True) -> None:
+        slices = [
+            memoryview(part)[first : first + _SLICE_BYTES]
+            for part in command
+            for first in range(0, len(part), _SLICE_BYTES)
+        ]
+        super().send_packed_command(slices, check_health)  # type: ignore[no-untyped-call]
+
+
+class _Tcp(_Sliced, connection.Connection):
+    pass
+
+
+class _Tls(_Sliced, connection.SSLConnection):
+    pass
+
+
+class _Unix(_Sliced, connection.UnixDomainSocketConnection):
+    pass
+
+
+def read_url(url: str) -> dict[str, Any]:
+    """The options of a connection to the server that `url` names first."""
+    parts = urlsplit(url)
+    if ":" in parts.netloc and "@" in parts.path + parts.fragment:
+        raise ValueError("The rest of a password would be taken for the address.")
+    options = {
+        "protocol": 2,
+        "socket_timeout": 10,
+        "socket_connect_timeout": 3,
+        "socket_read_size": 1 << 18,  # A draw from the replay is megabytes.
+        "retry": Retry(NoBackoff(), 0),
+        # redis-py's default of 100 is fewer than a large run's subscribers.
+        "max_connections": 10_000,
+        **connection.parse_url(url),
+        "connection_class": {"redis": _Tcp, "rediss": _Tls, "unix": _Unix}[parts.scheme],
+    }
+    options.pop("node", None)
+    return options
+
+
+def further_nodes(url: str) -> list[Address]:
+    """Each `node=HOST:PORT` in the URL's query: other ways into the same cluster."""
+    nodes = (node.rpartition(":") for node in parse_qs(urlsplit(url).query).get("node", []))
+    return [(host.strip("[]"), int(port)) for host, _, port in nodes]
+
+
+class ServerClient:
+    """Uses redis-py's connections without its client, which costs more than a round trip."""
+
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        self.url = url
+        self._pool = redis.ConnectionPool(**options)
+        self.redis = redis.Redis(connection_pool=self._pool)
+        self._parsers = dict(self.redis.response_callbacks)
+        self._idle: list[Any] = []
+        self._pid = os.getpid()
+
+    def send(self, commands: Sequence[Command]) -> list[Any]:
+        if self._pid != os.getpid():
+            self._idle, self._pid = [], os.getpid()
+        # A connection that is interrupted, or outlives a `reset`, never gets back into the list.
+        idle = self._idle
+        try:
+            link = idle.pop()
+        except IndexError:
+            link = self._pool.connection_class(**self._pool.connection_kwargs)
+        packed = [hiredis.pack_command((*c[0].split(), *c[1:])) for c in commands]
+        link.send_packed_command([b"".join(packed)], False)
+        replies, refusal = [], None
+        for command in commands:
+            try:
+                reply = link.read_response()
+            except exceptions.ResponseError as error:
+                refusal = refusal or error
+            else:
+                parse = self._parsers.get(command[0])
+                replies.append(reply if parse is None else parse(reply))
+        idle.append(link)
+        if refusal is not None:
+            raise refusal
+        return replies
+
+    def reset(self) -> None:
+        """New connections look the address up again, which after a failover is another server."""
+        idle, self._idle = self._idle, []
+        while idle:
+            try:
+                idle.pop().disconnect()
+            except IndexError:  # Another thread took the last one.
+                break
+
+    def primary_of(self, key: str) -> str:
+        return ""
+
+    def info(self, section: str) -> dict[str, dict[str, Any]]:
+        try:
+            return {"": self.send([("INFO", section)])[0]}
+        except exceptions.ResponseError:
+            return {"": {}}
+
+    def close(self) -> None:
+        self.reset()
+        self._pool.disconnect()
+
+
+class ClusterClient:
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        self._url, self._listed = url, further_nodes(url)
+        known = [ClusterNode(host, port) for host, port in self._listed]
+        # Without a `url`, redis-py would ignore the connection class.
+        first = f"redis://{urlsplit(url).netloc.rpartition('@')[2]}"
+        if options.pop("db", 0):
+            raise exceptions.RedisClusterException("A cluster has only the database 0.")
+        self.redis: Any = RedisCluster(url=first, startup_nodes=known, **options)
+
+    @property
+    def url(self) -> str:
+        nodes = {(node.host, node.port) for node in self.redis.get_nodes()} - {*self._listed}
+        query = urlencode([("node", f"{host}:{port}") for host, port in sorted(nodes)], safe=":")
+        return f"{self._url}{'&' if '?' in self._url else '?'}{query}" if query else self._url
+
+    def send(self, commands: Sequence[Command]) -> list[Any]:
+        if len(commands) == 1:
+            return [self.redis.execute_command(*commands[0])]
+        pipeline = self.redis.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        replies = list(pipeline.execute(raise_on_error=False))
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return replies
+
+    def reset(self) -> None:
+        """redis-py follows a cluster's failovers by itself."""
+
+    def primary_of(self, key: str) -> str:
+        return str(self.redis.get_node_from_key(key).name)
+
+    def info(self, section: str) -> dict[str, dict[str, Any]]:
+        nodes = self.redis.get_primaries()
+        try:
+            return {node.name: self.redis.info(section, target_nodes=node) for node in nodes}
+        except exceptions.ResponseError:
+            return {node.name: {} for node in nodes}
+
+    def close(self) -> None:
+        self.redis.close()
