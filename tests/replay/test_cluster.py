@@ -3,11 +3,16 @@
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
 
+from pipeline.replay.audit import mend
+from pipeline.replay.inserting import _TERM
 from pipeline.replay.scanning import inspect
+from pipeline.replay.table import Table
+from pipeline.store.connection import Store
 from tests.replay.checks import (
     assert_consistent,
     assert_drawn_in_proportion,
@@ -84,3 +89,25 @@ def test_a_reshard_during_inserts_and_sampling_loses_nothing(create, stored, clu
     replay.close()
     assert contents(stored()) == {row: 2 if row in updated else 1 for row in range(added[-1])}
     assert_consistent(stored())
+
+
+def test_scripts_and_scans_reach_every_primary(create, stored, store, name):
+    create(6000).add(numbered(0, 3000), 1)
+    shards = stored().layout.shards
+    assert set(store.scan(f"*{name}*:rows")) == {shard.rows for shard in shards}
+    store.call("SCRIPT FLUSH")
+    store.calls([_TERM.command([shard.state], 7) for shard in shards])
+    assert store.calls([("HGET", shard.state, "term") for shard in shards]) == [b"7"] * 3
+    assert mend(store, name) == []
+
+
+def test_a_new_process_connects_after_the_node_in_the_url_was_failed_over(
+    create, store, cluster, name
+):
+    with create(6000) as replay:
+        replay.add(numbered(0, 3000), 1)
+    cluster.fail_over(cluster.nodes[0])
+    with closing(Store(store.url)) as later:
+        table = Table.open(later, name)
+        table.add(numbered(3000, 4000), 1)
+        assert sorted(contents(table)) == list(range(4000))
