@@ -5,11 +5,12 @@ import os
 import secrets
 import shlex
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, StoreError
 from pipeline.services.redis_binary import redis_server
 from pipeline.services.service import Launch, Service
 
@@ -19,7 +20,8 @@ SETTINGS = {
     "appendonly": "yes",
     # `everysec` can reply before it writes, so a kill -9 could lose acknowledged rows.
     "appendfsync": "no",
-    "aof-load-truncated": "yes",
+    # Redis's own repair leaves a cut transaction open, and a later start applies its first half.
+    "aof-load-truncated": "no",
     "auto-aof-rewrite-min-size": "32mb",
     "maxmemory-policy": "noeviction",
     "save": "",
@@ -32,6 +34,7 @@ class EmbeddedRedis:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.socket = _socket_path(folder)
+        self._manifest = folder / "appendonlydir" / "appendonly.aof.manifest"
         self._service = Service(folder, self._launch)
         try:
             self.password = secret(folder / "password")
@@ -45,16 +48,21 @@ class EmbeddedRedis:
 
     def revive(self) -> None:
         """The keeper restarts the server. This restarts the keeper, if that was killed too."""
-        with suppress(OSError):  # The home is gone, or full: the wait for Redis then runs out.
-            self._service.keep()
+        with suppress(OSError):  # The home is gone: the wait for Redis then runs out.
+            if not self._service.keep():
+                raise StoreError(self._explain(self._service.log_tail()))
 
     def release(self) -> None:
         self._service.release()
 
     def _launch(self) -> Launch:
         own = {"dir": self.folder, "port": 0, "unixsocket": self.socket, "unixsocketperm": 700}
-        pairs = {**SETTINGS, **own}.items()
-        return Launch([redis_server(), *(word for k, v in pairs for word in (f"--{k}", str(v)))])
+        own["hz"] = 100  # Redis acts on SIGTERM at its next tick, and a command waits for that.
+        words = (word for k, v in {**SETTINGS, **own}.items() for word in (f"--{k}", str(v)))
+        mender = str(Path(__file__).with_name("append_only_file.py"))
+        return Launch(
+            [redis_server(), *words], mend=[sys.executable, "-I", "-S", mender, str(self._manifest)]
+        )
 
     def _accepts(self) -> bool:
         """Whether the server has loaded its files. It listens before it has."""
@@ -74,12 +82,11 @@ class EmbeddedRedis:
         if "append only file" in log or "AOF" in log:
             server = Path(redis_server())
             checker = server.with_name(server.name.replace("-server", "-check-aof"))
-            manifest = self.folder / "appendonlydir" / "appendonly.aof.manifest"
             remedy += (
                 " If the end of its append-only file is damaged, cut that off with\n"
-                f"  {shlex.join([str(checker), '--fix', str(manifest)])}\nand resume."
+                f"  {shlex.join([str(checker), '--fix', str(self._manifest)])}\nand resume."
             )
-        return f"The embedded Redis did not start. Its log ends:\n{log}\n{remedy}"
+        return f"The embedded Redis does not stay up. Its log ends:\n{log}\n{remedy}"
 
 
 def secret(file: Path, prefix: str = "") -> str:

@@ -1,24 +1,27 @@
 """Servers that the commands of one home share, and that stop when the last command ends.
 
 Each command holds a shared lock on `holders.lock`. The system drops it however the command ends,
-and the keeper stops the server once it can take that lock for itself. `keeper.lock` is locked
-for as long as a keeper or its server lives.
+and the keeper stops the server once it can take that lock for itself. `keeper.lock` is locked for
+as long as a keeper lives, and `server.lock` for as long as a keeper or its server does.
 """
 
 import fcntl
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
 
 from pipeline.errors import StoreError
+from pipeline.services import keeper
 
 _START_SECONDS = 300
-_STOP_SECONDS = 40
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Launch:
     command: Sequence[str]
     environment: Mapping[str, str] | None = None
     stop_signal: str = "SIGTERM"
+    mend: Sequence[str] = ()
+    """Is run when the server has failed. Its exit status is 0 if it has removed a cause."""
 
 
 class Service:
@@ -40,23 +45,28 @@ class Service:
         self._hold = (folder / "holders.lock").open("a")
         fcntl.flock(self._hold, fcntl.LOCK_SH)
         try:
-            self.keep()
+            if not self.keep():  # An earlier command's failures are not this one's.
+                self.keep()
         except BaseException:
             self._hold.close()
             raise
 
-    def keep(self) -> None:
-        """Starts a keeper unless there is one."""
+    def keep(self) -> bool:
+        """Starts a keeper unless there is one. Returns False instead, once, if it has given up."""
         if self._hold.closed:
-            return
+            return True
         with (self.folder / "keeper.lock").open("a") as lock:
             if not _try_lock(lock, fcntl.LOCK_EX):
-                return
+                return True
+            gave_up = self._failures() >= keeper.MOST_FAILURES
+            (self.folder / "failures").write_bytes(b"")
+            if gave_up:
+                return False
+            self._stop_orphan()
             launch = json.dumps(asdict(self._launch())).encode()
-            (self.folder / "gave-up").touch()
-            keeper = Path(__file__).with_name("keeper.py")
+            self._reap()
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper, self.folder, str(lock.fileno())],
+                [sys.executable, "-I", "-S", keeper.__file__, self.folder],
                 cwd=self.folder,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
@@ -67,33 +77,59 @@ class Service:
             assert self._keeper.stdin is not None
             with self._keeper.stdin as pipe:
                 pipe.write(launch)
+        return True
 
     def wait_until(self, ready: Callable[[], bool], explain: Callable[[str], str]) -> None:
-        """Returns once `ready()`. If the server gives up, raises `explain(the end of its log)`."""
-        gave_up = self.folder / "gave-up"
-        before = gave_up.stat().st_mtime_ns if gave_up.exists() else None
-        deadline = time.monotonic() + _START_SECONDS
-        while not ready():
-            if (before and gave_up.stat().st_mtime_ns != before) or time.monotonic() > deadline:
-                lines = (self.folder / "log").read_text(errors="replace").splitlines()
-                raise StoreError(explain("\n".join(lines[-5:])))
-            time.sleep(0.02)
-            self.keep()
+        """Returns once `ready()`. If the server fails, raises `explain(the end of its log)`."""
+        before = self._failures()
+        for _ in _polls(_START_SECONDS):
+            if ready():
+                return
+            if self._failures() > before or not self.keep():
+                break
+        raise StoreError(explain(self.log_tail()))
 
-    def release(self) -> None:
-        """Lets go. The last holder waits until the server has stopped."""
+    def log_tail(self) -> str:
+        return "\n".join((self.folder / "log").read_text(errors="replace").splitlines()[-5:])
+
+    def release(self, wait: bool = True) -> None:
+        """Lets go. With `wait`, the last holder returns only once the server has stopped."""
         if self._hold.closed:
             return
         self._hold.close()
-        deadline = time.monotonic() + _STOP_SECONDS
-        while self.folder.exists() and time.monotonic() < deadline:
-            if self._can_lock("keeper.lock", fcntl.LOCK_EX):
-                if self._keeper is not None:
-                    self._keeper.wait()
+        with suppress(FileNotFoundError):  # The home was removed.
+            for _ in _polls(keeper.STOP_SECONDS + 10):
+                if self._held_by_others():
+                    return
+                with (self.folder / "keeper.lock").open("a") as lock:
+                    if _try_lock(lock, fcntl.LOCK_EX):
+                        self._stop_orphan()
+                        self._reap()
+                        return
+                if not wait:
+                    return
+
+    def _stop_orphan(self) -> None:
+        """Stops a server whose keeper was killed. Only Linux tells it of that by itself."""
+        for is_last_try in (False, True):
+            if self._can_lock("server.lock", fcntl.LOCK_EX):
                 return
-            if self._held_by_others():
-                return
-            time.sleep(0.02)
+            with suppress(ValueError, ProcessLookupError):
+                pid, stop_signal = map(int, (self.folder / "server.lock").read_text().split())
+                os.kill(pid, signal.SIGKILL if is_last_try else stop_signal)
+            for _ in _polls(keeper.STOP_SECONDS):
+                if self._can_lock("server.lock", fcntl.LOCK_EX):
+                    return
+
+    def _reap(self) -> None:
+        """Only for a keeper that has let go of its lock."""
+        if self._keeper is not None:
+            self._keeper.wait()
+
+    def _failures(self) -> int:
+        """How often in a row the server has failed by itself."""
+        file = self.folder / "failures"
+        return file.stat().st_size if file.exists() else 0
 
     def _held_by_others(self) -> bool:
         # A keeper that is stopping excludes both kinds of lock; other holders exclude only one.
@@ -111,3 +147,11 @@ def _try_lock(file: IO[str], kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def _polls(seconds: float) -> Iterator[None]:
+    """Pauses for a twentieth of the time so far, so that a short wait is hardly made longer."""
+    started = time.monotonic()
+    while (waited := time.monotonic() - started) < seconds:
+        yield
+        time.sleep(min(max(waited / 20, 0.001), 0.02))

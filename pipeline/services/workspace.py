@@ -6,6 +6,7 @@ from typing import Self
 from urllib.parse import quote
 
 from pipeline.errors import InputError
+from pipeline.services.memory import machine_bytes, process_bytes
 from pipeline.services.redis_server import EmbeddedRedis
 from pipeline.store.connection import WAIT_SECONDS, Store
 from pipeline.store.passwords import URL_VARIABLE, redact
@@ -37,27 +38,35 @@ class Workspace:
         self, url: str | None = None, home: Folder | None = None, *, create: bool = False
     ) -> None:
         self.home = home_folder(home)
-        self.own_url = _full_url(url)
         self.embedded: EmbeddedRedis | None = None
-        if self.own_url is not None:
-            self.store = Store(self.own_url)
+        if (url := _full_url(url)) is not None:
+            self.store = Store(url)
             return
         if not (create or (self.home / "redis").is_dir()):
             raise NoHomeError(
                 f"Nothing is stored in {self.home}. Name another place with --home or --redis."
             )
-        self.embedded = EmbeddedRedis(self.folder("redis"))
+        try:
+            self.embedded = EmbeddedRedis(self.folder("redis"))
+        except OSError as error:
+            raise self._unusable(error) from None
         try:
             self.store = Store.again(self.embedded.url, WAIT_SECONDS, self.embedded.revive)
         except BaseException:
             self.embedded.release()
             raise
+        self.store.memory_limit = min(machine_bytes(), process_bytes())
+
+    @property
+    def own_url(self) -> str | None:
+        """The URL of the user's own Redis."""
+        return self.store.url if self.embedded is None else None
 
     @property
     def shown_url(self) -> str:
         """The URL without its password, which the embedded server's socket does not need."""
         return (
-            redact(self.store.url)
+            self.store.shown_url
             if self.embedded is None
             else f"unix://{quote(str(self.embedded.socket))}"
         )
@@ -71,8 +80,11 @@ class Workspace:
                 (self.home / ".gitignore").write_text("*\n")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise InputError(f"Cannot use {self.home} as the home: {error.strerror}.") from None
+            raise self._unusable(error) from None
         return folder
+
+    def _unusable(self, error: OSError) -> InputError:
+        return InputError(f"Cannot use {self.home} as the home: {error.strerror}.")
 
     def close(self) -> None:
         self.store.close()

@@ -5,6 +5,7 @@ import re
 import resource
 import shlex
 import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
@@ -137,7 +138,7 @@ def test_a_full_disk_fails_a_run(trainer, disk, name):
     assert_resumes(name, **disk.place)
 
 
-def test_p3_a_checkpoint_cut_off_on_its_way_to_the_disk_leaves_the_previous(
+def test_a_checkpoint_cut_off_on_its_way_to_the_disk_leaves_the_previous(
     trainer, own_redis, name, tmp_path
 ):
     server = own_redis()
@@ -153,11 +154,22 @@ def test_p3_a_checkpoint_cut_off_on_its_way_to_the_disk_leaves_the_previous(
     assert_resumes(name, url=server.url, home=tmp_path)
 
 
-def test_the_embedded_redis_drops_a_torn_tail_by_itself(trainer, name, tmp_path):
-    trainer(url=None).train()
-    with append_only_file(tmp_path / "redis").open("ab") as file:
-        file.write(b"*1\r\n$5\r\nMULTI\r\n*4\r\n$4\r\nHSET\r\n$20\r\nreplayfl")
-    assert_resumes(name, home=tmp_path)
+FILL = """
+import resource, sys
+from pipeline.services.workspace import Workspace
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+with Workspace(home=sys.argv[1], create=True) as workspace:
+    for _ in range(9):
+        workspace.store.call("APPEND", "replayflow:rows", bytes(20_000))
+"""
+
+
+def test_a_limit_on_file_size_is_named_at_once_and_what_fitted_is_kept(tmp_path):
+    done = subprocess.run([sys.executable, "-c", FILL, tmp_path], capture_output=True, text=True)
+    assert re.search(r"DiskFullError.*ulimit -f", done.stderr)
+    assert (tmp_path / "redis" / "log").read_text().count("Ready to accept") == 1
+    with Workspace(home=tmp_path) as workspace:
+        assert workspace.store.call("STRLEN", "replayflow:rows") == 40_000
 
 
 def test_a_damaged_tail_is_refused_with_a_command_that_mends_it(trainer, name, tmp_path):

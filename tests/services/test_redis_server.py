@@ -1,6 +1,7 @@
 """The embedded servers: who can reach them, and how long they live."""
 
 import stat
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -8,7 +9,9 @@ import httpx
 import psutil
 import pytest
 
+from pipeline.services.service import Launch, Service
 from pipeline.services.workspace import Workspace
+from tests.servers import wait_for
 
 
 def server_of(workspace):
@@ -19,9 +22,13 @@ def open_to_others(path):
     return bool(stat.S_IMODE(path.stat().st_mode) & 0o077)
 
 
-@pytest.mark.parametrize("depth", [0, 8], ids=["shallow", "deep"])
-def test_redis_is_private_and_keeps_its_data_in_a_home_of_any_depth(tmp_path, depth):
-    home = tmp_path.joinpath(*["a folder of results, café"] * depth, "home")
+@pytest.mark.parametrize(
+    "folder", ["a", "a%20b", "é #1?", "a\"b'\\\n", "a folder of results, café/" * 8], ids=ascii
+)
+def test_redis_is_private_and_keeps_its_data_in_any_home(tmp_path_factory, monkeypatch, folder):
+    monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:1")
+    parent = tmp_path_factory.mktemp("h")
+    home = parent / folder
     with Workspace(home=home, create=True) as workspace:
         workspace.store.call("SET", "replayflow:kept", "yes")
         assert server_of(workspace).net_connections("inet") == []
@@ -30,6 +37,7 @@ def test_redis_is_private_and_keeps_its_data_in_a_home_of_any_depth(tmp_path, de
             assert not open_to_others(path), path
     with Workspace(home=home) as workspace:
         assert workspace.store.call("GET", "replayflow:kept") == b"yes"
+    assert all(path.is_relative_to(home) for path in parent.rglob("*") if path.is_file())
 
 
 def test_prefect_listens_on_loopback_and_wants_its_password(prefect_environment):
@@ -63,3 +71,33 @@ def test_a_killed_redis_comes_back_with_what_it_acknowledged(tmp_path, with_keep
             process.kill()
         assert workspace.store.call("GET", "replayflow:kept") == b"yes"
         assert server_of(workspace) != server
+
+
+# A server as on macOS, where nothing tells it that its keeper has died.
+UNTOLD = """
+import ctypes, os, sys, time
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(1, 0)
+open(f"{os.getpid()}.pid", "w")
+time.sleep(100)
+"""
+
+
+@pytest.mark.parametrize("next_step", ["release", "keep"])
+def test_a_server_whose_keeper_was_killed_is_stopped_by_the_next_command(tmp_path, next_step):
+    service = Service(tmp_path, lambda: Launch([sys.executable, "-S", "-c", UNTOLD]))
+    [file] = wait_for(lambda: list(tmp_path.glob("*.pid")))
+    server = psutil.Process(int(file.stem))
+    keeper = server.parent()
+    keeper.kill()
+    wait_for(lambda: keeper.status() == psutil.STATUS_ZOMBIE and keeper.num_threads() <= 1)
+    getattr(service, next_step)()
+    assert not server.is_running() or server.status() == psutil.STATUS_ZOMBIE
+    service.release()
+
+
+def test_a_server_that_keeps_failing_is_given_up_with_its_last_words(tmp_path):
+    service = Service(tmp_path, lambda: Launch(["sh", "-c", "echo no room; exit 1"]))
+    wait_for(lambda: not service.keep())
+    assert service.log_tail().splitlines() == ["no room"] * 3
+    service.release()

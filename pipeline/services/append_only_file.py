@@ -1,0 +1,69 @@
+"""Cuts a torn write off Redis's append-only file. Usage: `append_only_file.py MANIFEST`.
+
+The exit status is 0 if it cut something. It is run by path, with only the standard library.
+
+Redis's `aof-load-truncated` drops a torn command but keeps the MULTI before it open.
+`redis-check-aof --fix` cuts at the first flaw of any kind, with all the good writes behind it.
+"""
+
+import mmap
+import os
+import re
+import sys
+from pathlib import Path
+
+_HEADER = re.compile(rb"[*$](\d+)\r\n")
+_START_OF_HEADER = re.compile(rb"([*$]\d*\r?)?")
+
+
+def cut_torn_write(file: Path) -> bool:
+    """Leaves whole commands and whole transactions. A file with other damage is left as it is."""
+    size = file.stat().st_size
+    try:
+        with file.open("rb") as log, mmap.mmap(log.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            whole = _whole_bytes(data)
+    except ValueError:
+        return False
+    if whole < size:
+        os.truncate(file, whole)
+    return whole < size
+
+
+def _whole_bytes(data: mmap.mmap) -> int:
+    whole, position, in_transaction = 0, 0, False
+    try:
+        while True:
+            start = position
+            words, position = _header(data, position)
+            for _ in range(words):
+                length, position = _header(data, position)
+                position += length + 2
+            if position > len(data):
+                return whole
+            if words == 1:
+                name = data[position - length - 2 : position - 2].upper()
+                if name == b"MULTI":
+                    # Not the first open one: Redis's own repair may have left one long ago.
+                    whole, in_transaction = start, True
+                elif name == b"EXEC":
+                    in_transaction = False
+            if not in_transaction:
+                whole = position
+    except EOFError:
+        return whole
+
+
+def _header(data: mmap.mmap, position: int) -> tuple[int, int]:
+    """The number in the line at `position`, and where that line ends."""
+    if found := _HEADER.match(data, position):
+        return int(found[1]), found.end()
+    raise EOFError if _START_OF_HEADER.fullmatch(data, position) else ValueError
+
+
+def newest_file(manifest: Path) -> Path:
+    """The one that Redis appends to."""
+    return manifest.with_name(re.findall(r"(?m)^file (\S+) .*type i\b", manifest.read_text())[-1])
+
+
+if __name__ == "__main__":
+    sys.exit(not cut_torn_write(newest_file(Path(sys.argv[1]))))

@@ -1,0 +1,36 @@
+"""How much memory this process and its children may use."""
+
+import os
+import resource
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+
+
+def machine_bytes() -> int:
+    """For all of them together: the machine's, or less in a container or a batch job."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for file in _limit_files():
+        with suppress(OSError, ValueError):  # A group without a limit says "max".
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def process_bytes() -> int:
+    """For each alone, as `ulimit -v` and `ulimit -d` set it."""
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=sys.maxsize)
+
+
+def _limit_files() -> list[Path]:
+    """Those of this process's control group and the groups above it, in both of Linux's layouts."""
+    files = []
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers):
+            group = Path(path.lstrip("/"))
+            files += [_GROUPS / controllers / folder / name for folder in (group, *group.parents)]
+    return files

@@ -1,0 +1,73 @@
+"""An insert is whole or absent, wherever the append-only file is cut."""
+
+import re
+
+import pytest
+
+from pipeline.replay.layout import Layout
+from pipeline.replay.table import Table
+from pipeline.services.append_only_file import cut_torn_write
+from pipeline.services.workspace import Workspace
+from tests.replay.checks import NUMBERED, assert_consistent, contents, numbered
+
+MULTI, EXEC = b"*1\r\n$5\r\nMULTI\r\n", b"*1\r\n$4\r\nEXEC\r\n"
+
+
+@pytest.fixture
+def written(tmp_path):
+    """The file, and its bytes before and after an insert that closes, opens and evicts chunks."""
+    with Workspace(home=tmp_path, create=True) as workspace:
+        Layout.plan(workspace.store, "r", NUMBERED, 64, 1).save(workspace.store)
+        table = Table.open(workspace.store, "r")
+        table.add(numbered(0, 62), 1)
+        [file] = tmp_path.glob("redis/appendonlydir/*.incr.aof")
+        before = file.read_bytes()
+        table.add(numbered(62, 71), 1)
+    return file, before, file.read_bytes()
+
+
+def test_every_cut_within_an_insert_leaves_the_file_as_it_was_before(written):
+    file, before, after = written
+    assert after.count(MULTI) == before.count(MULTI) + 1
+    file.write_bytes(last := before[before.rindex(MULTI) :])
+    for cut in range(len(before) + 1, len(after)):
+        with file.open("ab") as log:
+            log.write(after[len(before) : cut])
+        assert cut_torn_write(file)
+        assert file.read_bytes() == last
+
+
+def test_the_embedded_redis_never_applies_part_of_a_cut_insert(written, tmp_path):
+    file, before, after = written
+    late_command = [found.start() for found in re.finditer(rb"\*\d+\r\n\$", after)][-4]
+    for cut in (late_command, late_command + 1, late_command + 20, len(after) - 1):
+        file.write_bytes(after[:cut])
+        with Workspace(home=tmp_path) as workspace:
+            assert file.read_bytes() == before
+            Table.open(workspace.store, "r").add(numbered(100, 101), 1)
+        with Workspace(home=tmp_path) as workspace:
+            table = Table.open(workspace.store, "r")
+            assert list(contents(table)) == [*range(62), 100]
+            assert_consistent(table)
+
+
+SET = b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$%d\r\n%s\r\n" % (len(EXEC), EXEC)
+
+
+@pytest.mark.parametrize(
+    ("kept", "cut"),
+    [
+        (SET, MULTI + SET[:-2]),
+        (SET, SET[:9]),
+        (MULTI + SET + MULTI + SET + EXEC + SET, MULTI + SET),
+        (SET + MULTI + SET + EXEC, b""),
+        (SET + bytes(9) + SET + MULTI, b""),
+        (b"", b""),
+    ],
+    ids=["EXEC in a value", "no transaction", "an old open one", "whole", "damaged", "empty"],
+)
+def test_only_a_torn_last_write_is_cut(tmp_path, kept, cut):
+    file = tmp_path / "file.aof"
+    file.write_bytes(kept + cut)
+    assert cut_torn_write(file) == bool(cut)
+    assert file.read_bytes() == kept
