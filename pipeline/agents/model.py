@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from pipeline.agents.agent import Transitions
 from pipeline.agents.building import BUILT_IN, build_agent
+from pipeline.agents.devices import choose_device
 from pipeline.agents.preprocessing import ActionScale, Preprocessor, RewardUnit
 from pipeline.config import Config
 from pipeline.envs.seeding import Stream, derive_seed
@@ -144,16 +145,6 @@ def example_inputs(spaces: Spaces, count: int) -> Observations:
             values = rng.random(shape) * (255 if part.is_image else 1)
         inputs[part.name] = values.astype(part.dtype)
     return inputs
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "cpu":
-        return torch.device(name)
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += ["cuda"] * bool(present) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    if name != "auto" and name not in present:
-        raise InputError(f"learn.device is {name}, but torch finds only: {', '.join(present)}.")
-    return torch.device(present[0] if name == "auto" else name)
 
 
 def _tensor(values: NDArray[Any]) -> Tensor:

@@ -118,7 +118,8 @@ def _check_agent(config: Config, spaces: Spaces) -> None:
         config.agent.kwargs or config.agent.network or config.learn.device != "cpu"
     ):
         return
-    from pipeline.agents.model import Model, choose_device, example_inputs
+    from pipeline.agents.devices import choose_device
+    from pipeline.agents.model import Model, example_inputs
 
     if config.learn.pool is None:
         choose_device(config.learn.device)

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from pipeline.agents.model import choose_device
+from pipeline.agents import devices as accelerators
+from pipeline.agents.devices import choose_device
 from pipeline.prepare.plan import plan
 from pipeline.roles import builder
 from replayflow import Config
@@ -14,6 +15,7 @@ def machine(monkeypatch):
     def have(gpus=0, mps=False):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+        monkeypatch.setattr(accelerators, "why_unusable", lambda name: None)
 
     return have
 

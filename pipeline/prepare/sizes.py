@@ -1,0 +1,82 @@
+"""Refuses a built-in agent that memory or Redis could not hold, without building it.
+
+Each size is a lower bound, so no run that would have worked is refused.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from pipeline.config import Config
+from pipeline.envs.spaces import Spaces
+from pipeline.errors import InputError
+from pipeline.services.memory import machine_bytes, process_bytes
+from pipeline.store.connection import Store
+
+_FLOAT_BYTES = 4
+
+
+class NetworkSizes(NamedTuple):
+    """In bytes."""
+
+    trained: int
+    weights: int
+    """What is published to the other roles: the trained networks and their targets."""
+
+    @property
+    def optimizer(self) -> int:
+        """Adam keeps two moments."""
+        return 2 * self.trained
+
+
+def network_sizes(config: Config, spaces: Spaces) -> NetworkSizes:
+    """Of the dense layers. An image's or a user's encoder is left out, and a user's agent is 0."""
+    parts = [] if config.agent.network else [p for p in spaces.parts if not (p.aux or p.is_image)]
+    features, actions = sum(sum(p.sizes) or math.prod(p.shape) for p in parts), spaces.actions.size
+
+    def dense(inputs: int, outputs: int) -> int:
+        widths = (inputs, *config.agent.hidden, outputs)
+        return _FLOAT_BYTES * sum(a * b + b for a, b in itertools.pairwise(widths))
+
+    policy, critics = dense(features, actions), 2 * dense(features + actions, 1)
+    trained, targets = {
+        "dqn": (policy, policy),
+        "td3": (policy + critics, policy + critics),
+        "sac": (policy + critics, critics),
+    }.get(str(config.agent.kind), (0, 0))
+    return NetworkSizes(trained, trained + targets)
+
+
+def check_memory(config: Config, spaces: Spaces) -> None:
+    """Counts the roles that run on this machine."""
+    sizes = network_sizes(config, spaces)
+    if not sizes.trained:
+        return
+    checkpoint = sizes.weights + sizes.optimizer
+    activations = _FLOAT_BYTES * config.learn.batch_size * sum(config.agent.hidden)
+    # A checkpoint is copied twice on its way to Redis.
+    on_cpu = checkpoint + max(2 * checkpoint, sizes.trained + activations)
+    learner = 0 if config.learn.pool else on_cpu if config.learn.device == "cpu" else 2 * checkpoint
+    others = 0 if config.collect.pool else config.collect.collectors or 0
+    for needed, limit, whose in (
+        (learner + others * sizes.weights, machine_bytes(), "this machine allows"),
+        (learner, process_bytes(), "`ulimit` allows a process"),
+    ):
+        if needed > limit:
+            raise InputError(
+                f"agent.hidden {list(config.agent.hidden)} makes networks of "
+                f"{_gigabytes(sizes.weights)}. Training them in batches of "
+                f"{config.learn.batch_size:,} takes at least {_gigabytes(needed)} of memory, but "
+                f"{whose} {_gigabytes(limit)}. Use narrower layers, or more memory."
+            )
+
+
+def check_checkpoint_fits(store: Store, config: Config, spaces: Spaces) -> None:
+    sizes = network_sizes(config, spaces)
+    if sizes.trained:
+        what = f"the weights or the optimizer of agent.hidden {list(config.agent.hidden)}, a value"
+        store.require_value_fits(max(sizes.weights, sizes.optimizer), what)
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:,.1f} MB"
