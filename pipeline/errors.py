@@ -38,4 +38,4 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """One line for an exception that came out of someone else's code."""
-    return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

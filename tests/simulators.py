@@ -1,5 +1,10 @@
 """Small environments that tests name as `simulators.py:NAME`."""
 
+import fcntl
+import json
+import os
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -103,3 +108,37 @@ class Breaking(Counting):
         if self.left < 0:
             raise RuntimeError(self.message)
         return super().step(action)
+
+
+class SharedClock(Counting):
+    """All instances of a process count on one clock. 20 steps earn 1 each."""
+
+    now = 0
+
+    def reset(self, *, seed=None, options=None):
+        SharedClock.now = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        SharedClock.now += 1
+        return np.float32([SharedClock.now]), 1.0, SharedClock.now >= 20, False, {}
+
+
+class Licensed(Counting):
+    """Holds a lock on a file for as long as its process lives."""
+
+    def __init__(self, file):
+        super().__init__()
+        fcntl.flock(os.open(file, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+class Levers(Counting):
+    """Ten pulls of one of two levers. `pays` may be the name of a file that holds it."""
+
+    def __init__(self, pays=(5, 0)):
+        super().__init__(length=10)
+        self.pays = json.loads(Path(pays).read_text()) if isinstance(pays, str) else pays
+
+    def step(self, action):
+        _, _, _, ended, info = super().step(action)
+        return np.zeros(1, np.float32), self.pays[action], ended, False, info

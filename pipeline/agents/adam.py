@@ -57,7 +57,7 @@ class Adam:
         """Not in `__init__`: only a learner needs this memory, on the device that it moves to."""
         parameter = self._parameters[index]
         self._state[index] = {
-            "step": torch.zeros((), device=parameter.device),
+            "step": torch.zeros((), dtype=torch.float32, device=parameter.device),
             "exp_avg": torch.zeros_like(parameter),
             "exp_avg_sq": torch.zeros_like(parameter),
         }

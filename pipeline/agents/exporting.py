@@ -117,6 +117,7 @@ def _describe(model: Model, example: Observations) -> dict[str, Any]:
     names, actions = input_names(model.spaces), model.spaces.actions
     return {
         "format": _DESCRIPTION_FORMAT,
+        "torch": torch.__version__,
         "inputs": {
             names[part.name]: {"shape": ["batch", *part.shape], "dtype": part.dtype}
             for part in model.spaces.inputs

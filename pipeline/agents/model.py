@@ -1,6 +1,7 @@
 """An agent with its preprocessing: numpy arrays in and out, and its state as bytes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,21 @@ from pipeline.errors import InputError
 Rows = Mapping[str, NDArray[Any]]
 
 
+@contextmanager
+def _in_float32() -> Iterator[None]:
+    """A simulator may have given torch another default."""
+    theirs = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(theirs)
+
+
 class Model(nn.Module):
     """Every process builds the same initial weights from the run's seed."""
 
+    @_in_float32()
     def __init__(self, config: Config, spaces: Spaces, device: str = "cpu") -> None:
         super().__init__()
         self.spaces, self._device = spaces, choose_device(device)
@@ -77,7 +90,8 @@ class Model(nn.Module):
         if not self.training:
             self.train()
         batch = self._transitions(rows, observe=True)
-        result = self.agent.learn(batch, _tensor(weights).to(self._device))
+        with torch.enable_grad():  # A simulator may have turned gradients off.
+            result = self.agent.learn(batch, _tensor(weights).to(self._device))
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("The agent's learn must return the priorities and a dict of metrics.")
         priorities, metrics = result

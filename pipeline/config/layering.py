@@ -60,7 +60,7 @@ def _entries(
             if not isinstance(value, Mapping | None):
                 raise _error(source, f"{dotted} is a section of settings; got {value!r}.")
             yield from _entries(value or {}, known, source, f"{dotted}.")
-        elif key.endswith(".kwargs"):
+        elif key.endswith("kwargs"):
             # These are the names of the user's own arguments, so their case is kept.
             inner = tuple(written[2:])
             if not inner and isinstance(value, Mapping | None):

@@ -56,7 +56,7 @@ def _as_json(value: Any) -> Any:
 Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]
 Steps = Annotated[Integer, Field(ge=1, le=limits.STEPS)]
 Rows = Annotated[Integer, Field(ge=1, le=limits.CAPACITY_ROWS)]
-Episodes = Annotated[Integer, Field(ge=1, le=limits.EPISODES)]
+Episodes = Annotated[Integer, Field(ge=0, le=limits.EPISODES)]
 Seed = Annotated[Integer, Field(ge=0, lt=2**63)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -79,17 +79,44 @@ class Schedule(_Section):
     steps: Steps
 
 
+class WrapperSettings(_Section):
+    id: Reference
+    kwargs: Arguments = {}
+
+
+def _wrappers(value: Any) -> Any:
+    if isinstance(value, str):
+        value = [name.strip() for name in value.split(",")]
+    listed = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [one if isinstance(one, Mapping | WrapperSettings) else {"id": one} for one in listed]
+
+
 class EnvSettings(_Section):
     id: Reference | None = None
     """A Gymnasium id, `package.module:name` or `path/file.py:name`."""
     kwargs: Arguments = {}
     """Keyword arguments for the environment. They are stored as JSON: a tuple arrives as a list."""
+    wrappers: Annotated[
+        tuple[WrapperSettings, ...],
+        _one_of("a list of module:Name, file.py:name or {id, kwargs}"),
+        BeforeValidator(_wrappers),
+    ] = ()
+    """Innermost first, each `module:Name`, `file.py:name` or `{id, kwargs}`."""
+    exclusive: Annotated[Literal["process", "machine"], ANY_CASE] | None = None
+    """`process`: instances cannot share a process, so each gets its own. `machine`: only one can
+    exist, so it plays the evaluations too."""
     max_episode_steps: Steps | None = None
     """Truncates episodes at this length. Unset: the environment's own limit."""
     normalize_obs: bool = False
     """Standardizes Box observations by running statistics, which are saved with the policy."""
     aux_keys: Annotated[tuple[str, ...], AS_LIST] = ("aux",)
-    """Dict observation keys that are stored, but that no network sees."""
+    """Dict observation keys that no network sees. Arrays are stored; text is dropped."""
+    images: bool | None = None
+    """Whether uint8 Boxes of 8 x 8 or more are pictures. Unset: unless their first values are
+    all small, as a board's are."""
+    check: bool = True
+    """Refuses shared state, wrappers that learn, and constants that the calling script has
+    changed. Turn it off if these checks misjudge your simulator."""
 
 
 class AgentSettings(_Section):
@@ -135,7 +162,8 @@ class CollectSettings(_Section):
     collectors: Annotated[Integer, Field(ge=0, le=limits.COLLECTORS)] = 1
     """Collector processes. More help while the learner waits for rows and cores are idle."""
     num_envs: Annotated[Integer, Field(ge=1, le=limits.INSTANCES)] = 16
-    """Environment instances in each collector. The default is 8 for Box actions."""
+    """Environment instances in each collector. The default is 8 for Box actions, and 1 with
+    `env.exclusive`."""
     block_rows: Annotated[Integer, Field(ge=1, le=limits.BATCH_ROWS)] | None = None
     """Rows that a collector gathers before it sends them. Unset: 128 for Discrete actions, 64 for
     Box; for images, 64 an instance."""
@@ -190,7 +218,10 @@ class EvalSettings(_Section):
     """Environment steps between evaluations. With no collectors, it counts updates. The
     default is 1,000 for Box actions, and 100,000 for large images."""
     episodes: Episodes = 20
-    """Greedy episodes in each evaluation."""
+    """Greedy episodes in each evaluation. 0 turns evaluation off: `best` is then the last
+    weights."""
+    env_kwargs: Arguments = {}
+    """Laid over `env.kwargs` in evaluations."""
     seed: Seed | None = None
     """Seeds the evaluations, on streams apart from training's. Unset: the run's seed."""
     max_episode_steps: Steps = 30_000
@@ -277,6 +308,12 @@ class Config(_Section):
                 f"collect.exploration lists {len(exploration)} values, "
                 f"but collect.collectors is {collectors}. Give one for each collector."
             )
+        for key in ("target_return", "publish"):
+            if self.eval.episodes == 0 and getattr(self, key) is not None:
+                raise ValueError(
+                    f"{key} goes by evaluations, and eval.episodes=0 turns them off. "
+                    "Leave one of the two out."
+                )
         return self
 
 

@@ -1,10 +1,11 @@
 """Exercises an environment, and says what is wrong with it before a run depends on it."""
 
+import dataclasses
 import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,18 +14,35 @@ from gymnasium import spaces
 from pydantic import BaseModel
 
 from pipeline.config import Config
+from pipeline.envs.copies import Copies, Vector
 from pipeline.envs.function import FunctionEnv, FunctionVectorEnv
-from pipeline.envs.making import Vector, make_vector
+from pipeline.envs.host import SimulatorError
+from pipeline.envs.hosted import HostedEnv
+from pipeline.envs.layers import layers
+from pipeline.envs.learned_state import check_wrappers
 from pipeline.envs.partial_reset import check_partial_reset
-from pipeline.envs.scalar import ScalarEnv
+from pipeline.envs.pictures import Peaks
+from pipeline.envs.recipe import Recipe
+from pipeline.envs.seeding import own_globals
+from pipeline.envs.shared_state import shared_field
+from pipeline.envs.simulator import make_vector
 from pipeline.envs.spaces import Observations, Spaces, leaves, parts_of, refuse_where
 from pipeline.envs.stepping import Episode, Stepper
-from pipeline.envs.usercode import blame
+from pipeline.envs.tensors import as_array
+from pipeline.envs.usercode import blame, trace
 from pipeline.errors import InputError
 
 _QUICK_STEPS = 3
 _FULL_STEPS = 1000
 _FULL_SECONDS = 10
+# The quick look for shared state takes as many of these steps as fit into the time.
+_SHARED_STEPS = 12
+_QUICK_SECONDS = 0.02
+_PATIENCE_SECONDS = 10
+_KNOWN_APART = ("gymnasium.envs.", "ale_py.", "pipeline.envs.copies", "pipeline.envs.scalar")
+"""Modules whose instances share nothing, and some of which take long to make."""
+_PROCESS = "Set env.exclusive=process, which gives each instance a process of its own."
+_MACHINE = "Set env.exclusive=machine: one instance then collects and plays the evaluations."
 
 
 class Findings(BaseModel):
@@ -34,6 +52,7 @@ class Findings(BaseModel):
     steps: int
     episodes: int
     reports_outcome: bool
+    is_vector: bool = False
 
 
 def validate_env(env: Any, **kwargs: Any) -> None:
@@ -48,60 +67,160 @@ def validate_env(env: Any, **kwargs: Any) -> None:
         config = (
             env if isinstance(env, Config) else Config.load(env=env, set={"env.kwargs": kwargs})
         )
-    check_env(config, thorough=True, close=not is_made)
+    check_env(config, thorough=True, borrowed=is_made)
 
 
-def check_env(config: Config, *, thorough: bool, close: bool = True) -> Findings:
+def check_env(
+    config: Config,
+    *,
+    thorough: bool,
+    recipe: Recipe | None = None,
+    local: bool = False,
+    borrowed: bool = False,
+    accepted: bool = False,
+) -> Findings:
     """The quick check refuses what training cannot use. The thorough one runs for longer, and
-    also holds observations to their space's dtype and bounds."""
+    also holds observations to their space's dtype and bounds.
+
+    A `borrowed` environment is the only one that there is, and is not closed. One that a
+    run has `accepted` already only has to work.
+    """
+    recipe = recipe or Recipe.of(config)
+    with own_globals(0), ExitStack() as stack:
+        began = time.monotonic()
+        stepper, asked = _open(config, recipe, ExitStack() if borrowed else stack, thorough)
+        patience = _PATIENCE_SECONDS + 3 * (time.monotonic() - began)
+        findings = _exercise(stepper, recipe, asked, thorough)
+        if recipe.settings.check and not accepted:
+            with blaming("the environment"), _time_limit(config.collect.step_timeout_seconds):
+                _check_wrappers(stepper, recipe)
+            if not borrowed:
+                _check_a_second(config, recipe, stepper, local, thorough, patience)
+    return findings
+
+
+def spaces_of(config: Config, recipe: Recipe) -> Spaces:
+    with own_globals(0), ExitStack() as stack:
+        return _open(config, recipe, stack, thorough=False)[0].spaces
+
+
+def _open(config: Config, recipe: Recipe, stack: ExitStack, thorough: bool) -> tuple[Stepper, int]:
+    """One copy of a single environment, or a few instances of a vector one."""
+    asked = min(config.collect.num_envs, 3)
+    with blaming("making the environment"):
+        env, folder = make_vector(recipe, asked, 1)
+        if isinstance(env, FunctionVectorEnv) and env.num_envs == asked:
+            # With a number of instances that is no other size, a misplaced batch axis shows.
+            sizes = {n for _, leaf in leaves(env.single_observation_space) for n in leaf.shape}
+            asked = next(count for count in range(7, 1000) if count not in sizes)
+            env, folder = make_vector(recipe, asked)
+
+    @stack.callback
+    def close() -> None:
+        with folder:
+            env.close()
+
+    _inspect_observations(env, recipe.settings.aux_keys, thorough)
     watchdog = partial(_time_limit, config.collect.step_timeout_seconds)
-    with _blaming("making the environment"):
-        env, asked = _make(config)
-    with closing(env) if close else nullcontext():
-        _inspect_observations(env, thorough)
-        with _blaming("reset"):
-            stepper = Stepper(env, config.env.aux_keys, 0, watchdog)
-        rng, episodes, steps = np.random.default_rng(0), list[Episode](), 0
-        deadline = time.monotonic() + _FULL_SECONDS
-        while steps < _QUICK_STEPS or (
-            thorough and steps < _FULL_STEPS and time.monotonic() < deadline
-        ):
-            with _blaming("step"):
-                step = stepper.step(stepper.random_actions(rng))
-            if thorough:
-                _check_bounds(env.single_observation_space, step.next_obs, stepper.num_envs, "step")
-            episodes += step.episodes.values()
-            steps += 1
-        with _blaming("reset of some instances"):
+    with blaming("reset"):
+        return Stepper(env, recipe.settings.aux_keys, 0, watchdog, folder), asked
+
+
+def _exercise(stepper: Stepper, recipe: Recipe, asked: int, thorough: bool) -> Findings:
+    env, peaks = stepper.env, Peaks(stepper.spaces, recipe.settings.images)
+    rng, episodes, steps = np.random.default_rng(0), list[Episode](), 0
+    deadline = time.monotonic() + (_FULL_SECONDS if thorough else 1)
+    peaks.see(stepper.obs)
+    while steps < _QUICK_STEPS or (
+        (steps < _FULL_STEPS if thorough else peaks.wants_more(steps))
+        and time.monotonic() < deadline
+    ):
+        with blaming("step"):
+            step = stepper.step(stepper.random_actions(rng))
+        if thorough:
+            space, aux_keys = env.single_observation_space, recipe.settings.aux_keys
+            _check_bounds(space, aux_keys, step.next_obs, stepper.num_envs, "step")
+        peaks.see(step.next_obs)
+        episodes += step.episodes.values()
+        steps += 1
+    is_vector = not isinstance(env, Copies)
+    if is_vector:
+        with blaming("reset of some instances"):
             check_partial_reset(stepper, _FULL_STEPS if thorough else 1)
     return Findings(
-        spaces=stepper.spaces,
-        fixed_num_envs=None if env.num_envs == asked else env.num_envs,
+        spaces=peaks.judged(),
+        fixed_num_envs=env.num_envs if is_vector and env.num_envs != asked else None,
         steps=steps * env.num_envs,
         episodes=len(episodes),
         reports_outcome=any(episode.outcome is not None for episode in episodes),
+        is_vector=is_vector,
     )
 
 
-def _make(config: Config) -> tuple[Vector, int]:
-    asked = min(config.collect.num_envs, 3)
-    env = make_vector(config.env, asked, bool(config.metrics.custom))
-    if isinstance(env, FunctionVectorEnv) and env.num_envs == asked:
-        # With a number of instances that is no other size, a misplaced batch axis shows.
-        sizes = {size for _, leaf in leaves(env.single_observation_space) for size in leaf.shape}
-        asked = next(count for count in range(7, 1000) if count not in sizes)
-        env = make_vector(config.env, asked, bool(config.metrics.custom))
-    return env, asked
+def _check_wrappers(stepper: Stepper, recipe: Recipe) -> None:
+    env = stepper.env.envs[0] if isinstance(stepper.env, Copies) else stepper.env
+    if isinstance(env, HostedEnv):
+        env.host.call(check_wrappers, recipe.settings.aux_keys)
+    else:
+        with stepper.folder:
+            check_wrappers(env, recipe.settings.aux_keys)
 
 
-def _inspect_observations(env: Vector, thorough: bool) -> None:
+def _check_a_second(
+    config: Config, recipe: Recipe, first: Stepper, local: bool, thorough: bool, patience: float
+) -> None:
+    """Makes another instance where the run will: in this process, or else in one of its own."""
+    exclusive = recipe.settings.exclusive
+    several_in_a_role = isinstance(first.env, Copies) and config.collect.num_envs > 1
+    several_roles = config.collect.collectors + bool(config.eval.episodes) > 1
+    if exclusive == "machine" or not (several_in_a_role or several_roles):
+        return
+    if all(type(layer).__module__.startswith(_KNOWN_APART) for layer in layers(first.env)):
+        return
+
+    def fault_of(recipe: Recipe) -> str | None:
+        with ExitStack() as stack:
+            try:
+                with _time_limit(patience, f"no answer within {patience:.0f} s"):
+                    second, _ = _open(config, recipe, stack, thorough=False)
+            except InputError as error:
+                return f"A second instance of the environment cannot run beside the first: {error}"
+            first.spaces.require(second.spaces, "another instance")
+            if list(layers(first.env))[-1] is list(layers(second.env))[-1]:
+                return (
+                    f"{recipe.settings.id} returns the same object each time, but every instance "
+                    "needs its own. Make a new one in each call."
+                )
+            steps, seconds = (_FULL_STEPS, 0.05) if thorough else (_SHARED_STEPS, _QUICK_SECONDS)
+            with blaming("step"):
+                field = shared_field(first, second, steps, seconds)
+        return field and (
+            f"The environment's instances share state: stepping one changes another's {field}. "
+            "If that is meant, set env.check=false."
+        )
+
+    def apart() -> Recipe:
+        settings = recipe.settings.model_copy(update={"exclusive": "process"})
+        return dataclasses.replace(recipe, settings=settings)
+
+    if (fault := fault_of(recipe)) is None:
+        return
+    if exclusive is not None or fault_of(apart()) is not None:
+        raise InputError(f"{fault}\n{_MACHINE}")
+    if several_in_a_role or local:
+        raise InputError(f"{fault}\n{_PROCESS}")
+
+
+def _inspect_observations(env: Vector, aux_keys: tuple[str, ...], thorough: bool) -> None:
     """Looks at observations as the user's functions return them, before any cast."""
+    if not isinstance(env, FunctionVectorEnv | Copies):
+        return
     space = env.single_observation_space
-    parts = list(parts_of(space))
+    parts = list(parts_of(space, aux_keys))
 
-    def inspect(function: str, obs: Any, batched: bool) -> None:
-        flat = {part.name: np.asarray(part.find(obs, function)) for part in parts}
-        count = len(flat[parts[0].name]) if batched else None
+    def inspect(function: str, obs: Any) -> None:
+        flat = {part.name: as_array(part.find(obs, function)) for part in parts}
+        count = None if isinstance(env, Copies) else len(flat[parts[0].name])
         for part in parts:
             part.batch(flat[part.name], count, function)
             given, has_dtype = flat[part.name], hasattr(part.find(obs, function), "dtype")
@@ -115,43 +234,48 @@ def _inspect_observations(env: Vector, thorough: bool) -> None:
                     f"{function}: {part.name} has dtype {given.dtype}; expected {part.dtype}."
                 )
         if thorough:
-            _check_bounds(space, flat, count, function)
+            _check_bounds(space, aux_keys, flat, count, function)
 
-    for inner in [env.unwrapped, *(one.unwrapped for one in getattr(env, "envs", ()))]:
-        if isinstance(inner, FunctionVectorEnv | ScalarEnv):
-            inner.inspect = partial(inspect, batched=isinstance(inner, FunctionVectorEnv))
+    env.inspect = inspect
 
 
-def _check_bounds(space: Any, obs: Observations, count: int | None, function: str) -> None:
-    for part, (_, leaf) in zip(parts_of(space), leaves(space), strict=True):
+def _check_bounds(
+    space: Any, aux_keys: tuple[str, ...], obs: Observations, count: int | None, function: str
+) -> None:
+    for part, (_, leaf) in zip(parts_of(space, aux_keys), leaves(space, aux_keys), strict=True):
         if part.kind != "discrete":
             low, high = (leaf.low, leaf.high) if isinstance(leaf, spaces.Box) else (0, 1)
             values = obs[part.name]
-            outside = (values < low) | (values > high)
-            refuse_where(
-                outside, values, count, f"{function}: {part.name}", f"the bounds of {leaf}"
-            )
+            if (outside := (values < low) | (values > high)).any():
+                refuse_where(
+                    outside, values, count, f"{function}: {part.name}", f"the bounds of {leaf}"
+                )
 
 
 @contextmanager
-def _blaming(doing: str) -> Iterator[None]:
+def blaming(doing: str) -> Iterator[None]:
+    """Turns a simulator's error into one for the user, with the simulator's own traceback."""
     try:
         yield
     except InputError:
         raise
+    except SimulatorError as error:
+        raise InputError(f"{doing} failed: {error}") from None
     except (Exception, SystemExit) as error:
-        raise InputError(f"{doing} failed: {blame(error)}") from error
+        raise InputError(f"{doing} failed: {blame(error)}{trace(error)}") from error
 
 
 @contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
+def _time_limit(seconds: float, complaint: str = "") -> Iterator[None]:
     """Interrupts a simulator that hangs. Only the main thread can be interrupted."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
 
     def interrupt(*_: object) -> None:
-        raise TimeoutError(f"no answer within collect.step_timeout_seconds ({seconds:g})")
+        raise TimeoutError(
+            complaint or f"no answer within collect.step_timeout_seconds ({seconds:g})"
+        )
 
     handler = signal.signal(signal.SIGALRM, interrupt)
     timer = signal.setitimer(signal.ITIMER_REAL, seconds)

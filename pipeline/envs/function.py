@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pipeline.envs.infos import instance_info, select_info
 from pipeline.envs.spaces import parts_of
+from pipeline.envs.tensors import as_array
 from pipeline.errors import InputError
 
 Mask = NDArray[np.bool_]
@@ -89,7 +90,7 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(functions.action_space, num_envs)
         self.data: Any = None
         """What `setup` returned, as `reset` and `step` have left it."""
-        self.inspect: Callable[[str, Any], None] = lambda function, obs: None
+        self.inspect: Callable[[str, Any], None] | None = None
         """Sees each observation before it is cast to the space's dtype."""
         self._functions, self._seed, self._kwargs = functions, seed, kwargs
         self._limit = max_episode_steps or np.iinfo(np.int64).max
@@ -162,23 +163,23 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
 
     def _store(self, function: str, obs: Any, instances: Mask | slice, count: int) -> None:
         for part in self._parts:
-            values = part.find(obs, function)
-            shape = values.shape if isinstance(values, np.ndarray) else np.shape(values)
-            if shape != (count, *part.shape):
-                if shape == (self.num_envs, *part.shape):
+            values = as_array(part.find(obs, function))
+            if values.shape != (count, *part.shape):
+                if values.shape == (self.num_envs, *part.shape):
                     function += f" returns the {count} masked instances only"
                 part.batch(values, count, function)
             stored = part.find(self._obs, function)
-            if stored.dtype.kind != "f":
+            if stored.dtype.kind != "f" and values.dtype != stored.dtype:
                 part.batch(values, count, function)  # A silent cast would change the values.
             stored[instances] = values
-        self.inspect(function, obs)
+        if self.inspect:
+            self.inspect(function, obs)
 
     def _observe(self) -> Any:
         return self._obs.copy() if isinstance(self._obs, np.ndarray) else copy.deepcopy(self._obs)
 
     def _per_instance(self, name: str, values: Any) -> NDArray[Any]:
-        array = np.asarray(values)
+        array = as_array(values)
         if array.shape != (self.num_envs,) or array.dtype.kind not in "biuf":
             raise InputError(
                 f"step: {name} has shape {array.shape} and dtype {array.dtype}; "
@@ -199,7 +200,7 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
             if isinstance(values, dict):
                 spread[key] = self._spread(function, values, mask)
             else:
-                array = np.asarray(values)
+                array = as_array(values)
                 if array.ndim and len(array) != mask.sum():
                     raise InputError(
                         f"{function}: info[{key!r}] has shape {array.shape}; "

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.envs.tensors import as_array, is_tensor
+
 _NOT_DONE = -1
 
 
@@ -29,7 +31,8 @@ def reported(info: Mapping[str, Any], key: str, instance: int) -> Any:
     values = info[key]
     if isinstance(values, Mapping):
         return instance_info(values, instance)
-    return values[instance] if isinstance(values, list) or np.ndim(values) else values
+    value = values[instance] if isinstance(values, list) or np.ndim(values) else values
+    return as_array(value) if is_tensor(value) else value
 
 
 def instance_info(info: Mapping[str, Any], instance: int) -> dict[str, Any]:
@@ -55,8 +58,8 @@ def keep_instances(info: Mapping[str, Any], mask: NDArray[np.bool_]) -> dict[str
     for key, values in info.items():
         if isinstance(values, Mapping):
             kept[key] = keep_instances(values, mask)
-        elif isinstance(values, np.ndarray) and values.shape[:1] == mask.shape:
-            kept[key] = values[mask]
+        elif getattr(values, "shape", ())[:1] == mask.shape:
+            kept[key] = as_array(values)[mask]
     return kept
 
 

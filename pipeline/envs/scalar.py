@@ -1,35 +1,34 @@
 """Brings an environment of one instance, old or new in style, to Gymnasium's current interface."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from pipeline.envs.tensors import as_array, is_tensor
 from pipeline.envs.usercode import parameters_of
 from pipeline.errors import InputError
 
-_READ = ("action_mask", "done_reason", "is_success")
+_READ = frozenset(("action_mask", "done_reason", "is_success"))
+_NUMBERS = frozenset((float, int, np.float64, np.float32, np.int64, bool, np.bool_))
 
 
 class ScalarEnv(gymnasium.Env[Any, Any]):
     """Also accepts a `reset` that returns only the observation, and a `step` of four values."""
 
-    def __init__(self, env: Any, whole_info: bool) -> None:
+    def __init__(self, env: Any, whole_info: bool = True, limit: int | None = None) -> None:
         """Without `whole_info` only the keys that replayflow reads are passed on, since Gymnasium
-        cannot batch every info."""
+        cannot batch every info. Episodes are truncated after `limit` steps."""
         for name in ("observation_space", "action_space", "reset", "step"):
             if not hasattr(env, name):
                 raise InputError(
                     f"Expected an environment, but {type(env).__name__} has no {name}."
                 )
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.inspect: Callable[[str, Any], None] = lambda function, obs: None
-        """Sees each observation before it is batched, which would hide a wrong dtype."""
-        self.paused = False
-        """Until the next reset, a step only repeats what the last reset gave."""
-        self._env, self._whole_info = env, whole_info
-        self._last: tuple[Any, dict[str, Any]] = (None, {})
+        self.env, self._whole_info = env, whole_info
+        self._steps, self._limit = 0, limit or math.inf
         parameters = parameters_of(env.reset)
         any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         self._takes_seed = any_keyword or "seed" in parameters
@@ -37,42 +36,49 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._seed_generators(seed)
         if self._takes_seed:
-            result = self._env.reset(seed=seed)
+            result = self.env.reset(seed=seed)
         else:
-            if seed is not None and callable(getattr(self._env, "seed", None)):
-                self._env.seed(seed)
-            result = self._env.reset()
+            if seed is not None and callable(getattr(self.env, "seed", None)):
+                self.env.seed(seed)
+            result = self.env.reset()
         obs, info = result if self._has_info(result) else (result, {})
-        self.inspect("reset", obs)
-        self.paused, self._last = False, (obs, self._passed_on(info))
-        return self._last
+        self._steps = 0
+        return obs, self._passed_on(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if self.paused:
-            return self._last[0], 0.0, False, False, self._last[1]
-        result = self._env.step(action)
-        if not isinstance(result, tuple | list) or len(result) not in (4, 5):
-            got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
-            raise InputError(
-                f"step returned {got}; expected obs, reward, terminated, truncated, info."
-            )
-        obs, reward, *ends, info = result
-        if not isinstance(info, Mapping):
-            raise InputError(f"step: info must be a dict; got {type(info).__name__}.")
-        if len(ends) == 1:
-            cut_short = bool(info.get("TimeLimit.truncated", False))
-            ends = [ends[0] and not cut_short, ends[0] and cut_short]
-        self.inspect("step", obs)
-        terminated, truncated = map(_one, ("terminated", "truncated"), ends)
-        return obs, _one("reward", reward), bool(terminated), bool(truncated), self._passed_on(info)
+        result = self.env.step(action)
+        if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
+            result = _five_values(result)
+        obs, reward, terminated, truncated, info = result
+        if type(reward) not in _NUMBERS:
+            reward = _one("reward", reward)
+        if type(terminated) not in _NUMBERS or type(truncated) not in _NUMBERS:
+            terminated, truncated = _one("terminated", terminated), _one("truncated", truncated)
+        self._steps += 1
+        truncated = truncated or self._steps >= self._limit
+        return obs, reward, terminated, truncated, self._passed_on(info) if info else info
 
     def close(self) -> None:
-        if hasattr(self._env, "close"):
-            self._env.close()
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def _seed_generators(self, seed: int) -> None:
+        """Many simulators sample their spaces, or use `np_random` without passing the seed up."""
+        inner = getattr(self.env, "unwrapped", self.env)
+        if isinstance(inner, gymnasium.Env) and isinstance(
+            inner._np_random, np.random.Generator | None
+        ):
+            gymnasium.Env.reset(inner, seed=seed)
+        for number, name in enumerate(("observation_space", "action_space"), 1):
+            if isinstance(space := getattr(inner, name, None), gymnasium.Space):
+                space.seed(seed + (number << 30))
 
     def _passed_on(self, info: Mapping[str, Any]) -> dict[str, Any]:
-        return _batchable(info if self._whole_info else {k: info[k] for k in _READ if k in info})
+        keys = info.keys() if self._whole_info else _READ.intersection(info)
+        return {key: _batchable(info[key]) for key in keys if info[key] is not None}
 
     def _has_info(self, result: Any) -> bool:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -82,18 +88,28 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         return not (isinstance(space, gymnasium.spaces.Tuple) and result in space)
 
 
+def _five_values(result: Any) -> tuple[Any, ...]:
+    if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+        got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
+        raise InputError(f"step returned {got}; expected obs, reward, terminated, truncated, info.")
+    obs, reward, *ends, info = result
+    if not isinstance(info, Mapping):
+        raise InputError(f"step: info must be a dict; got {type(info).__name__}.")
+    if len(ends) == 1:
+        done, cut_short = _one("done", ends[0]), bool(info.get("TimeLimit.truncated", False))
+        ends = [done and not cut_short, done and cut_short]
+    return obs, reward, *ends, dict(info)
+
+
 def _one(name: str, value: Any) -> Any:
-    if isinstance(value, float | int | np.number | np.bool_):
-        return value
-    array = np.asarray(value)
+    array = as_array(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise InputError(f"step: {name} is {value!r}; expected one number.")
     return array.item()
 
 
-def _batchable(info: Mapping[str, Any]) -> dict[str, Any]:
+def _batchable(value: Any) -> Any:
     """A vector's info takes a key's dtype from the first instance, so a 0 would cut off a 0.9."""
-    kept = {key: value for key, value in info.items() if value is not None}
-    return {
-        k: float(v) if isinstance(v, int | np.integer | np.bool_) else v for k, v in kept.items()
-    }
+    if is_tensor(value):
+        value = as_array(value)[()]
+    return float(value) if isinstance(value, int | np.integer | np.bool_) else value

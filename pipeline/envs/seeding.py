@@ -1,5 +1,9 @@
 """Derives independent random streams from one seed."""
 
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -20,3 +24,28 @@ def derive_seed(seed: int, stream: Stream, *numbers: int) -> int:
     index to it.
     """
     return int(np.random.SeedSequence(seed, spawn_key=(stream, *numbers)).generate_state(1)[0] >> 2)
+
+
+def seed_globals(seed: int) -> None:
+    """Seeds the generators of `random` and numpy, and torch's if it is loaded."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.manual_seed(seed)
+
+
+@contextmanager
+def own_globals(seed: int | None = None) -> Iterator[None]:
+    """Draws from the global generators inside the block leave no trace outside it."""
+    torch = sys.modules.get("torch")
+    python, numpy = random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
+    torchs = torch and torch.get_rng_state()
+    if seed is not None:
+        seed_globals(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002
+        if torch is not None:
+            torch.set_rng_state(torchs)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from pipeline.envs.images import plane_axis
+from pipeline.envs.tensors import as_array
 from pipeline.errors import InputError, suggestion
 
 Observations = dict[str, NDArray[Any]]
@@ -37,7 +38,11 @@ class Part(BaseModel):
     aux: bool = False
     """Stored, but seen by no network."""
     brightest: int = 255
-    """The upper bound of a uint8 Box, which an image is divided by."""
+    """The upper bound of a uint8 Box."""
+    pixels: bool = True
+    """False for a board: it has an image's shape and dtype, but its values are counts or kinds."""
+    peak: int | None = None
+    """What an image is divided by in place of `brightest`, if its values stay far below that."""
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -46,8 +51,8 @@ class Part(BaseModel):
 
     @property
     def is_image(self) -> bool:
-        pixels = self.kind == "box" and self.dtype == "uint8" and 2 <= len(self.shape) <= 4
-        return pixels and min(self.sides) >= _SMALLEST_IMAGE_SIDE
+        fits = self.kind == "box" and self.dtype == "uint8" and 2 <= len(self.shape) <= 4
+        return self.pixels and fits and min(self.sides) >= _SMALLEST_IMAGE_SIDE
 
     @property
     def is_large_image(self) -> bool:
@@ -67,7 +72,7 @@ class Part(BaseModel):
     def batch(self, values: Any, count: int | None, where: str) -> NDArray[Any]:
         """A checked copy of `count` instances' values (None: of one, with no batch axis)."""
         try:
-            array = np.asarray(values)
+            array = as_array(values)
         except (ValueError, TypeError):
             raise InputError(f"{where}: {self.name} is not one array of numbers.") from None
         shape = self.shape if count is None else (count, *self.shape)
@@ -77,16 +82,19 @@ class Part(BaseModel):
                 f"{where}: {self.name} has shape {array.shape}; expected {shape}."
                 + (" The batch axis comes first." if moved else "")
             )
-        whole = np.dtype(self.dtype).kind != "f"
-        if array.dtype.kind not in "biuf" or (
-            whole and array.dtype.kind == "f" and (array % 1).any()
-        ):
+        if array.dtype.kind not in "biuf":
             raise InputError(
                 f"{where}: {self.name} has dtype {array.dtype}; expected {self.dtype}."
             )
-        copy = array.astype(self.dtype)
-        if not whole:
-            refuse_where(~np.isfinite(copy), copy, count, f"{where}: {self.name}", "finite values")
+        if array.dtype == self.dtype:
+            copy = array.copy()
+        else:
+            with np.errstate(all="ignore"):  # What the cast spoils is named below.
+                copy = array.astype(self.dtype)
+        if copy.dtype.kind == "f":
+            if np.count_nonzero(finite := np.isfinite(copy)) < copy.size:
+                expected = f"finite {self.dtype} values"
+                refuse_where(~finite, array, count, f"{where}: {self.name}", expected)
         elif array.dtype != copy.dtype:
             refuse_where(copy != array, array, count, f"{where}: {self.name}", self.dtype)
         if self.kind == "discrete" and not self.aux:
@@ -130,7 +138,7 @@ class Spaces(BaseModel):
         parts = tuple(parts_of(observation_space, aux_keys))
         if len({part.name for part in parts}) < len(parts):
             raise InputError("Two keys of the observation space are the same once joined by dots.")
-        keys = [part.name.removeprefix("obs.") for part in parts]
+        keys = [".".join(map(str, path)) for path, _ in _members(observation_space)]
         for key in set(aux_keys) - {"aux"}:
             if not any(f"{known}.".startswith(f"{key}.") for known in keys):
                 raise InputError(
@@ -164,7 +172,7 @@ class Spaces(BaseModel):
 
     def nest(self, observations: Observations) -> Any:
         """Undoes `flatten`."""
-        return _nest([(part.path, observations[part.name]) for part in self.observed])
+        return nest([(part.path, observations[part.name]) for part in self.observed])
 
     def row_schema(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The fields of a transition in the replay."""
@@ -181,21 +189,19 @@ class Spaces(BaseModel):
         """Refuses an environment whose spaces are not these."""
         ours, theirs = ({p.name: p for p in s.parts} | {"action": s.actions} for s in (self, other))
         for name in [*ours, *theirs]:
-            if ours.get(name) != theirs.get(name):
-                expected, got = (_brief(side.get(name)) for side in (ours, theirs))
+            expected, got = (_brief(side.get(name)) for side in (ours, theirs))
+            if expected != got:
                 raise InputError(f"The environment's {name} is {got}, but {whose} has {expected}.")
 
 
 def parts_of(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[Part]:
-    for path, leaf in leaves(space):
-        name = ".".join(map(str, ("obs", *path)))
-        aux = any(f"{name}.".startswith(f"obs.{key}.") for key in aux_keys)
+    for path, leaf in leaves(space, aux_keys):
         common = {
-            "name": name,
+            "name": ".".join(map(str, ("obs", *path))),
             "path": path,
             "shape": leaf.shape,
             "dtype": leaf.dtype.name,
-            "aux": aux,
+            "aux": _is_aux(path, aux_keys),
         }
         if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
             sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
@@ -208,24 +214,38 @@ def parts_of(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[Part]:
             yield Part(kind="binary", **common)
 
 
-def leaves(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """The array spaces inside `space`, each with the keys that lead to it."""
+def leaves(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The array spaces inside `space`, each with the keys that lead to it. Any other space is
+    passed over if it is under one of `aux_keys`."""
+    for path, leaf in _members(space):
+        if isinstance(
+            leaf, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+        ):
+            yield path, leaf
+        elif not _is_aux(path, aux_keys):
+            key = ".".join(map(str, path))
+            raise InputError(
+                f"{'.'.join(map(str, ('obs', *path)))} is a {_type_name(leaf)}, which is not "
+                "supported: a replay row has a fixed size. "
+                + (f"Leave it out with env.aux_keys=[{key!r}], or turn" if path else "Turn")
+                + " it into Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary with "
+                "env.wrappers."
+            )
+
+
+def _members(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         members = (
             space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         )
         for key, member in members:
-            yield from leaves(member, (*path, key))
-    elif isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
-        yield path, space
+            yield from _members(member, (*path, key))
     else:
-        raise InputError(
-            f"{'.'.join(map(str, ('obs', *path)))} is a {_type_name(space)}, which is not "
-            "supported: a replay row has a fixed size. Use Gymnasium's Box, Discrete, "
-            "MultiDiscrete, MultiBinary, Tuple or Dict."
-        )
+        yield path, space
+
+
+def _is_aux(path: tuple[str | int, ...], aux_keys: Sequence[str]) -> bool:
+    return any(f"{'.'.join(map(str, path))}.".startswith(f"{key}.") for key in aux_keys)
 
 
 def refuse_where(
@@ -258,13 +278,14 @@ def _actions_of(space: Any) -> Actions:
     return Actions(discrete=False, shape=space.shape, dtype=space.dtype.name, low=low, high=high)
 
 
-def _nest(entries: list[tuple[tuple[str | int, ...], Any]]) -> Any:
+def nest(entries: list[tuple[tuple[str | int, ...], Any]]) -> Any:
+    """The values in dicts and tuples, each at its path."""
     if not entries[0][0]:
         return entries[0][1]
     groups: dict[str | int, list[tuple[tuple[str | int, ...], Any]]] = {}
     for path, value in entries:
         groups.setdefault(path[0], []).append((path[1:], value))
-    nested = {key: _nest(group) for key, group in groups.items()}
+    nested = {key: nest(group) for key, group in groups.items()}
     return tuple(nested.values()) if list(nested) == list(range(len(nested))) else nested
 
 
@@ -276,4 +297,6 @@ def _type_name(space: Any) -> str:
 def _brief(description: BaseModel | None) -> str:
     if description is None:
         return "absent"
-    return str(description.model_dump(exclude={"name", "path"}, exclude_defaults=True))
+    # What was read off the values is no part of the space.
+    left_out = {"name", "path", "pixels", "peak"}
+    return str(description.model_dump(exclude=left_out, exclude_defaults=True))

@@ -9,15 +9,18 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from pipeline.envs.copies import Copies, Vector
+from pipeline.envs.folder import WorkingFolder
 from pipeline.envs.infos import Outcome, read_outcome, reported
-from pipeline.envs.making import Vector
-from pipeline.envs.scalar import ScalarEnv
 from pipeline.envs.spaces import INFO_MASK, Observations, Spaces, refuse_where
+from pipeline.envs.tensors import as_array
 from pipeline.errors import InputError
 
 Mask = NDArray[np.bool_]
 Watchdog = Callable[[], AbstractContextManager[Any]]
 """Wraps each call into the simulator."""
+
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Episode(NamedTuple):
@@ -46,25 +49,38 @@ class Step:
 
 class Stepper:
     def __init__(
-        self, env: Vector, aux_keys: Sequence[str], seed: int, watchdog: Watchdog = nullcontext
+        self,
+        env: Vector,
+        aux_keys: Sequence[str],
+        seed: int,
+        watchdog: Watchdog = nullcontext,
+        folder: WorkingFolder | None = None,
     ) -> None:
         self.env, self.num_envs, self._watchdog = env, env.num_envs, watchdog
+        self.folder = folder or WorkingFolder()
+        self.episodes_ended = 0
         self.mode = autoreset_mode(env)
         self.spaces = Spaces.of(env.single_observation_space, env.single_action_space, aux_keys)
         self._reports_outcomes = np.zeros(self.num_envs, bool)
         self.reset(seed)
 
-    def reset(self, seed: int) -> None:
-        obs, info = self._reset(seed=seed)
+    def reset(self, seed: int, wanted: Mask | None = None) -> None:
+        """Instances that are not `wanted` are paused."""
+        if wanted is None or not isinstance(self.env, Copies):
+            wanted = np.ones(self.num_envs, bool)
+            obs, info = self._reset(seed=seed)
+        else:
+            obs, info = self._reset(seed=seed, options={"reset_mask": wanted})
+            self.pause(~wanted)
         if self.spaces.mask is None and self.spaces.actions.discrete and INFO_MASK in info:
             self.spaces = self.spaces.with_info_mask()
         self._resetting = np.zeros(self.num_envs, bool)
         self._returns = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs, np.int64)
-        self._act_on(self._read(obs, info, "reset", ~self._resetting))
+        self._act_on(self._read(obs, info, "reset", wanted))
 
     def step(self, action: NDArray[Any]) -> Step:
-        with self._watchdog():
+        with self._watchdog(), self.folder:
             result = self.env.step(action.copy())
         if len(result) != 5:
             raise InputError(
@@ -74,18 +90,20 @@ class Stepper:
         raw, reward, terminated, truncated, info = result
         before, valid = self.obs, ~self._resetting
         reward = self._per_instance("reward", reward, np.float64)
-        refuse_where(~np.isfinite(reward), reward, self.num_envs, "step: reward", "a finite number")
+        # count_nonzero takes a fifth of the time of any and all.
+        if np.count_nonzero(fits := np.abs(reward) <= _LARGEST_REWARD) < self.num_envs:
+            refuse_where(~fits, reward, self.num_envs, "step: reward", "a finite float32")
         terminated = self._per_instance("terminated", terminated, bool)
         truncated = self._per_instance("truncated", truncated, bool) & ~terminated
         ended = terminated | truncated
-        if not valid.all():
+        if np.count_nonzero(self._resetting):
             self._require_only_resets(reward, ended)
         resets_now = self.mode is AutoresetMode.SAME_STEP
         next_obs = following = self._read(raw, info, "step", ~terminated | resets_now)
         self._returns += reward * valid
         self._lengths += valid
         episodes = {}
-        if ended.any():
+        if np.count_nonzero(ended):
             last_info: Mapping[str, Any] = info
             if resets_now:
                 last_info = _final_info(info, ended)
@@ -122,9 +140,8 @@ class Stepper:
 
         It lasts until they are reset again. Instances that step as one array go on.
         """
-        for env, unwanted in zip(getattr(self.env, "envs", ()), mask, strict=False):
-            if unwanted and isinstance(instance := getattr(env, "unwrapped", None), ScalarEnv):
-                instance.paused = True
+        if isinstance(self.env, Copies):
+            self.env.pause(mask)
 
     def random_actions(self, rng: np.random.Generator) -> NDArray[Any]:
         """Uniform over the legal actions."""
@@ -141,10 +158,11 @@ class Stepper:
         return self._episode(instance, False, step.next_obs, step.info)
 
     def close(self) -> None:
-        self.env.close()
+        with self.folder:
+            self.env.close()
 
     def _reset(self, **arguments: Any) -> tuple[Any, Mapping[str, Any]]:
-        with self._watchdog():
+        with self._watchdog(), self.folder:
             result = self.env.reset(**arguments)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("reset of a vector environment must return obs and an info dict.")
@@ -200,11 +218,10 @@ class Stepper:
         return legal.astype(bool)
 
     def _per_instance(self, name: str, values: Any, dtype: Any) -> NDArray[Any]:
-        if np.shape(values) != (self.num_envs,):
-            raise InputError(
-                f"step: {name} has shape {np.shape(values)}; expected ({self.num_envs},)."
-            )
-        return np.array(values, dtype)
+        array = as_array(values)
+        if array.shape != (self.num_envs,):
+            raise InputError(f"step: {name} has shape {array.shape}; expected ({self.num_envs},).")
+        return array.astype(dtype)
 
     def _final_obs(self, obs: Observations, info: Mapping[str, Any], ended: Mask) -> Observations:
         final = {name: values.copy() for name, values in obs.items()}
@@ -228,6 +245,7 @@ class Stepper:
             for instance in np.flatnonzero(ended).tolist()
         }
         self._returns[ended], self._lengths[ended] = 0, 0
+        self.episodes_ended += len(episodes)
         return episodes
 
     def _episode(

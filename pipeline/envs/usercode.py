@@ -1,9 +1,8 @@
 """Loads the user's own code from a reference: `package.module:name` or `path/file.py:name`."""
 
-import hashlib
 import importlib
-import importlib.util
 import inspect
+import os
 import sys
 import threading
 import traceback
@@ -14,11 +13,16 @@ from types import ModuleType
 from typing import Any
 
 from pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
+from pipeline.envs import userfiles
+from pipeline.envs.folder import WorkingFolder
 from pipeline.errors import InputError, describe, suggestion
 
 _OUR_NAMES = ("pipeline", "flows", "cli")
 _OUR_FOLDER = Path(__file__).resolve().parents[1]
 _loading = threading.local()
+_IMPORTED_HERE: set[str] = set()
+_MOVED_TO: dict[str, str] = {}
+"""The folder that a module changed to while it was imported, by its place."""
 
 
 def load_object(reference: str) -> Any:
@@ -46,16 +50,41 @@ def load_module(place: str) -> ModuleType:
         raise InputError(f"There is no file {place}.")
     outer, _loading.place = being_loaded(), place
     try:
-        return importlib.import_module(place) if file is None else _load_file(file)
+        if (module := _loaded(place)) is not None:
+            return module
+        before = set(sys.modules)
+        if file is not None:
+            search_in(file.parent)
+        with WorkingFolder() as folder:
+            module = importlib.import_module(userfiles.module_name(file) if file else place)
+        _IMPORTED_HERE.update(sys.modules.keys() - before)
+        if folder.path != str(Path.cwd()):
+            _MOVED_TO[str(file or place)] = folder.path
+        return module
     except InputError:
         raise
     except (Exception, SystemExit) as error:
         hint = ""
         if isinstance(error, ImportError) and str(error.name).split(".")[0] in _OUR_NAMES:
             hint = f" replayflow has packages named {', '.join(_OUR_NAMES)}: rename yours."
-        raise InputError(f"Cannot import {place}: {blame(error)}{hint}") from error
+        raise InputError(f"Cannot import {place}: {blame(error)}{hint}{trace(error)}") from error
     finally:
         _loading.place = outer
+
+
+def is_loaded(place: str) -> bool:
+    return _loaded(place) is not None
+
+
+def was_imported_here(module: ModuleType) -> bool:
+    """Whether `load_module` imported it, before the user's own code could."""
+    return module.__name__ in _IMPORTED_HERE
+
+
+def follow_import(place: str) -> None:
+    """Changes to the folder that importing `place` changed to, if it did."""
+    if (folder := _MOVED_TO.get(str(_file_of(place) or place))) is not None:
+        os.chdir(folder)
 
 
 def being_loaded() -> str | None:
@@ -90,6 +119,11 @@ def check_arguments(factory: Callable[..., Any], keywords: Iterable[str], settin
 
 def parameters_of(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
+        if sys.version_info >= (3, 14):
+            from annotationlib import Format
+
+            # By default annotations are evaluated, even names imported for type checkers only.
+            return inspect.signature(factory, annotation_format=Format.FORWARDREF).parameters
         return inspect.signature(factory).parameters
     except (TypeError, ValueError):
         return {}
@@ -104,6 +138,17 @@ def blame(error: BaseException) -> str:
     return describe(error)
 
 
+def trace(error: BaseException) -> str:
+    """The traceback without replayflow's frames, as a new paragraph. Empty if none is left."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [
+        frame
+        for frame in report.stack
+        if not (Path(frame.filename).is_relative_to(_OUR_FOLDER) or "importlib" in frame.filename)
+    ]
+    return "\n\n" + "".join(report.format()).rstrip() if report.stack else ""
+
+
 def _file_of(place: str) -> Path | None:
     if place.endswith(".py"):
         return Path(place).expanduser().resolve()
@@ -115,19 +160,11 @@ def _file_of(place: str) -> Path | None:
     return None
 
 
-def _load_file(file: Path) -> ModuleType:
-    alias = f"_replayflow_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
-    for name in (alias, file.stem, "__main__"):
+def _loaded(place: str) -> ModuleType | None:
+    if (file := _file_of(place)) is None:
+        return sys.modules.get(place)
+    for name in (userfiles.module_name(file), file.stem, "__main__"):
         loaded = getattr(sys.modules.get(name), "__file__", None)
         if loaded is not None and Path(loaded).resolve() == file:
             return sys.modules[name]
-    search_in(file.parent)
-    spec = importlib.util.spec_from_file_location(alias, file)
-    assert spec is not None and spec.loader is not None
-    sys.modules[alias] = module = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[alias]
-        raise
-    return module
+    return None

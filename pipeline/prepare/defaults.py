@@ -4,7 +4,7 @@ from typing import Any
 
 from pipeline.config import Config
 from pipeline.envs.checks import Findings
-from pipeline.envs.making import clips_rewards
+from pipeline.envs.recipe import Recipe
 
 TAKES_DISCRETE_ACTIONS = {"dqn": True, "td3": False, "sac": False}
 """The built-in agents."""
@@ -29,13 +29,15 @@ _STEPS = 100_000
 _STEPS_WITH_TARGET = 1_000_000
 
 
-def open_defaults(config: Config, findings: Findings) -> dict[str, Any]:
+def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[str, Any]:
     """Values, by dotted key, for what the user has left open."""
     spaces, collect = findings.spaces, config.collect
     large_images = any(part.is_large_image for part in spaces.inputs)
     suited = ({} if spaces.actions.discrete else _BOX_ACTIONS) | (
         _LARGE_IMAGES if large_images else {}
     )
+    if config.env.exclusive and not findings.is_vector:
+        suited = suited | {("collect", "num_envs"): 1}
     defaults: dict[str, Any] = {
         f"{section}.{key}": value
         for (section, key), value in suited.items()
@@ -53,7 +55,7 @@ def open_defaults(config: Config, findings: Findings) -> dict[str, Any]:
         "collect.block_rows": collect.block_rows or _block_rows(findings, num_envs),
     }
     if config.agent.clip_rewards is None:
-        defaults["agent.clip_rewards"] = clips_rewards(config.env)
+        defaults["agent.clip_rewards"] = recipe.clips_rewards()
     has_limit = config.steps or config.learner_steps is not None or config.max_time
     has_only_rows = collect.collectors == 0 and (config.preload or config.from_run)
     if not (has_limit or has_only_rows):

@@ -2,13 +2,18 @@
 
 import sys
 import time
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from pipeline.agents.formats import check_policy_file
 from pipeline.config import Config, Schedule, changed
 from pipeline.config.objects import MEMORY_PREFIX
-from pipeline.envs.checks import check_env
+from pipeline.config.references import map_references, references
+from pipeline.envs.checks import Findings, check_env, spaces_of
+from pipeline.envs.constants import check_constants
+from pipeline.envs.folder import WorkingFolder
+from pipeline.envs.recipe import Recipe
 from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import anchored, being_loaded, blame
 from pipeline.errors import InputError, suggestion
@@ -17,7 +22,14 @@ from pipeline.progress.metrics import CustomMetrics
 from pipeline.replay.schema import read_schema
 from pipeline.replay.table import check_batch_size
 from pipeline.roles.pace import Pace, is_offline
-from pipeline.runs.record import Record, installed_versions
+from pipeline.runs.record import Record, TaskChange, installed_versions
+from pipeline.runs.run import Run
+from pipeline.runs.status import latest_event
+
+_TASK = (
+    *("env.id", "env.kwargs", "env.wrappers", "env.max_episode_steps"),
+    *("eval.env_kwargs", "eval.max_episode_steps"),
+)
 
 
 def plan(config: Config, name: str = "", local: bool = False) -> Record:
@@ -28,8 +40,21 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
             'Put that under `if __name__ == "__main__":`.'
         )
     config = anchor_references(config)
-    findings = check_env(config, thorough=False)
-    config = changed(config, open_defaults(config, findings))
+    recipe = Recipe.of(config)
+    if recipe.settings.id != config.env.id:
+        if not local:
+            raise InputError(
+                f"{config.env.id} was registered here with objects that other processes cannot "
+                "make again, such as a lambda or an array. Register it at the top of a module and "
+                f"name it as module:{config.env.id}, or train with local=True."
+            )
+        config = changed(config, {"env.id": recipe.settings.id})
+    if config.env.check and (config.env.exclusive or not local):
+        check_constants(recipe)
+    findings = check_env(config, thorough=False, recipe=recipe, local=local)
+    config = changed(config, open_defaults(config, recipe, findings))
+    _check_exclusive(config, findings)
+    _check_eval_kwargs(config, recipe, findings.spaces)
     check_settings(config, findings.spaces, local)
     if is_offline(config) and not (config.preload or config.from_run):
         raise InputError(
@@ -43,15 +68,46 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
         created=time.time(),
         versions=installed_versions(),
         folder=str(Path.cwd()),
+        registration=recipe.registration,
         search_path=tuple(_users_search_path()),
         local=local,
     )
 
 
+def check_again(record: Record, config: Config) -> None:
+    """Refuses settings, or an environment, that a stored run cannot go on with."""
+    record = record.model_copy(update={"config": config})
+    with WorkingFolder(record.working_folder):
+        check_settings(config, record.spaces, record.local)
+    findings = check_env(config, thorough=False, recipe=record.recipe, accepted=True)
+    record.spaces.require(findings.spaces, f"the run {record.name!r}")
+    _check_exclusive(config, findings)
+    _check_eval_kwargs(config, record.recipe, record.spaces)
+
+
+def revisions(run: Run, config: Config) -> dict[str, Any]:
+    """What else changes in the record of `run` when it is resumed with `config`."""
+    keys = [key for key in _TASK if attrgetter(key)(run.config) != attrgetter(key)(config)]
+    if not keys:
+        return {}
+    so_far = latest_event(run).model_dump(include={"env_steps", "learner_steps", "seconds"})
+    # A group's run is changed before its own term begins.
+    term = run.term + (latest_event(run).ended or run.term == 0)
+    change = TaskChange(term=term, settings=tuple(keys), **so_far)
+    registration = Recipe.of(config).registration if "env.id" in keys else run.record.registration
+    return {"task_changes": (*run.record.task_changes, change), "registration": registration}
+
+
+def check_parallel(config: Config, parallel: int) -> None:
+    if parallel > 1 and config.env.exclusive == "machine":
+        raise InputError(
+            "env.exclusive=machine allows one simulator, so a group's runs cannot be parallel."
+        )
+
+
 def anchor_references(config: Config) -> Config:
     """Makes paths absolute, so that the run can be resumed and evaluated from any folder."""
-    changes: dict[str, Any] = {key: anchored(value) for key, value in _references(config).items()}
-    changes["metrics.custom"] = [anchored(value) for value in config.metrics.custom]
+    changes = map_references(config, anchored)
     for key, path in (("preload", config.preload), ("publish", config.publish)):
         changes[key] = path and str(Path(path).expanduser().resolve())
     return changed(config, changes)
@@ -77,7 +133,7 @@ def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
 
 
 def require_importable(config: Config, remedy: str) -> None:
-    for reference in (*_references(config).values(), *config.metrics.custom):
+    for reference in references(config):
         if reference.startswith(MEMORY_PREFIX):
             name = reference.removeprefix(MEMORY_PREFIX).partition("@")[0]
             raise InputError(
@@ -85,13 +141,29 @@ def require_importable(config: Config, remedy: str) -> None:
             )
 
 
-def _references(config: Config) -> dict[str, str]:
-    given = {
-        "env.id": config.env.id,
-        "agent.kind": config.agent.kind,
-        "agent.network": config.agent.network,
+def _check_exclusive(config: Config, findings: Findings) -> None:
+    if config.env.exclusive != "machine":
+        return
+    collect = config.collect
+    conflicts = {
+        "collect.collectors above 1": collect.collectors > 1 and collect.pool is None,
+        "collect.num_envs above 1": collect.num_envs > 1 and not findings.is_vector,
+        "eval.env_kwargs": config.eval.env_kwargs and collect.collectors,
     }
-    return {key: value for key, value in given.items() if value is not None}
+    for setting, is_given in conflicts.items():
+        if is_given:
+            raise InputError(
+                f"env.exclusive=machine allows one simulator, and {setting} would need another."
+            )
+
+
+def _check_eval_kwargs(config: Config, recipe: Recipe, spaces: Spaces) -> None:
+    if config.eval.env_kwargs and config.eval.episodes:
+        try:
+            found = spaces_of(config, recipe.with_kwargs(config.eval.env_kwargs))
+            spaces.require(found, "the one for training")
+        except InputError as error:
+            raise InputError(f"With eval.env_kwargs: {error}") from None
 
 
 def _users_search_path() -> list[str]:

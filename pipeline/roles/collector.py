@@ -69,6 +69,11 @@ class Collector:
         self._send(*self._collect(counters.env_steps, warming_up))
         return Activity.WORKED
 
+    def start_over(self) -> None:
+        """Begins new episodes, after someone else has used the simulator."""
+        self._n_step.cut_off()
+        self._stepper.reset(int(self._rng.integers(2**30)))
+
     def _refresh(self) -> None:
         if (weights := published_weights(self._run)) is not None:
             self._model.load_weights(weights.data)

@@ -3,13 +3,10 @@
 import fcntl
 import math
 import os
-import random
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-
-import numpy as np
 
 from pipeline.agents.exporting import ExportedPolicy, export_policy
 from pipeline.agents.model import Model
@@ -17,15 +14,18 @@ from pipeline.envs.seeding import Stream, derive_seed
 from pipeline.progress.metrics import Summary, summarize
 from pipeline.replay.table import Table
 from pipeline.roles.pace import is_offline
-from pipeline.roles.playing import Actor, Player
+from pipeline.roles.playing import Actor, Player, shares_simulator
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints
 from pipeline.runs.checkpoints import Weights
 from pipeline.runs.run import Run
-from pipeline.runs.workers import log
+from pipeline.runs.workers import WorkerId, live_workers, log
+
+# Past `max_time`, closing evaluations get this share of it, and these seconds.
+_GRACE_SHARE, _GRACE_SECONDS = 0.05, 3
 
 
-class _HaltedError(Exception):
+class _CalledOffError(Exception):
     pass
 
 
@@ -36,93 +36,146 @@ class Evaluator:
         self._due = self._config.eval.every
         self._version: str | None = None
         self._looked = time.monotonic()
+        self._closing = False
+        self._best_is_stale = checkpoints.best_is_from_earlier_term(run)
+        run.set(doing="", **({} if checkpoints.best_score(run) else {"note": ""}))
         if self._config.publish is not None and Path(self._config.publish).exists():
             # A file that cannot be compared with ends the run now, not after all its training.
             ExportedPolicy(Path(self._config.publish), model.spaces)
 
     def step(self) -> Activity:
-        try:
-            return self._step()
-        except _HaltedError:
+        signals, shares = self._run.signals(), shares_simulator(self._config)
+        if signals.halted or (signals.learner_done and not self._player.episodes):
             return Activity.DONE
-
-    def _step(self) -> Activity:
-        signals = self._run.signals()
-        if signals.halted:
-            return Activity.DONE
-        if signals.learner_done:
+        if not signals.learner_done:
+            return Activity.WORKED if not shares and self.watch() else Activity.AWAITS_WEIGHTS
+        if shares and str(WorkerId("collector")) in (one.name for one in live_workers(self._run)):
+            return Activity.AWAITS_WEIGHTS
+        with suppress(_CalledOffError):
             self._conclude(signals.ending)
-            return Activity.DONE
+        self._run.set(doing="")
+        return Activity.DONE
+
+    def watch(self) -> bool:
+        """Evaluates the published weights if that is due. Returns whether it played."""
+        signals = self._run.signals()
         clock = (
             signals.learner_steps if is_offline(self._config) else self._table.counters().env_steps
         )
         news = signals.learner_steps > 0 and signals.weights_version != self._version
-        if signals.over or clock < self._due or not news:
-            return Activity.AWAITS_WEIGHTS
+        if signals.over or clock < self._due or not news or not self._player.episodes:
+            return False
         every = self._config.eval.every
         self._due = (clock // every + 1) * every
-        if (weights := checkpoints.published_weights(self._run)) and self._evaluate(weights):
-            self._run.end("target")
-        return Activity.WORKED
+        with suppress(_CalledOffError):
+            if self._best_is_stale:
+                self._score_best_again()
+            if (weights := checkpoints.published_weights(self._run)) and self._evaluate(weights):
+                self._run.end("target")
+        return True
 
-    def _evaluate(self, weights: Weights) -> bool:
+    def _evaluate(self, weights: Weights, deadline: float = math.inf) -> bool:
         """Returns whether `weights` reach the target."""
         target = math.inf if self._config.target_return is None else self._config.target_return
         self._model.load_weights(weights.data)
         self._version = weights.version
-        score = self._score(self._model, self._fresh_seed())
-        if _mean(score) >= target:
+        score, reached = self._score(self._model, self._fresh_seed(), deadline), False
+        if _mean(score) >= target and score.episodes == self._player.episodes:
             # Of many noisy evaluations one will be lucky, so a second has to agree.
-            score = self._score(self._model, self._fresh_seed())
-        self._run.set(evaluation=score.model_dump_json())
-        reached = _mean(score) >= target
+            second = self._score(self._model, self._fresh_seed(), deadline)
+            if second.episodes == score.episodes:
+                score, reached = second, _mean(second) >= target
+        if score.episodes:
+            self._run.set(evaluation=score.model_dump_json())
         if reached or _mean(score) >= _mean(checkpoints.best_score(self._run)):
-            checkpoints.save_best(self._run, weights, score)
+            self._keep(weights, score)
         return reached
 
-    def _conclude(self, ending: str | None) -> None:
-        last = checkpoints.newest_weights(self._run)
-        if ending != "target" and last is not None and self._evaluate(last):
-            self._run.set(ending=(ending := "target"))
+    def _score_best_again(self, deadline: float = math.inf) -> None:
+        """A resumed run's simulator may have changed, by its settings, its code or its files."""
         best = checkpoints.best_weights(self._run)
         assert best is not None
         self._model.load_weights(best.data)
-        if ending != "target":
-            # The score that made these weights the best is biased upwards by that choice.
-            checkpoints.save_best(self._run, best, self._score(self._model, self._fresh_seed()))
-        if self._config.publish is not None and self._run.get("published") != ["1"]:
-            self._run.set(published=int(self._publish(Path(self._config.publish))))
+        if (score := self._score(self._model, self._fresh_seed(), deadline)).episodes:
+            self._keep(best, score)
+        self._best_is_stale = False
 
-    def _publish(self, path: Path) -> bool:
+    def _keep(self, weights: Weights, score: Summary) -> None:
+        checkpoints.save_best(self._run, weights, score)
+        self._run.set(note=self._player.note())
+
+    def _conclude(self, ending: str | None) -> None:
+        self._closing, end = True, self._closing_deadline()
+        publishes = self._config.publish is not None and self._run.get("published") != ["1"]
+        last = checkpoints.newest_weights(self._run)
+        has_choice = checkpoints.best_weights(self._run) is not None
+        is_stale = checkpoints.best_is_from_earlier_term(self._run)
+
+        def begin(doing: str, plays_after: int) -> float:
+            """Returns the deadline of a play that leaves as much time to each later one."""
+            self._run.set(doing=doing)
+            now = time.monotonic()
+            return now + (end - now) / (1 + plays_after + 2 * publishes)
+
+        if ending != "target" and is_stale:
+            self._score_best_again(begin("scoring the earlier best weights", 2))
+        if ending != "target" and last is not None:
+            if self._evaluate(last, begin("evaluating the last weights", has_choice)):
+                self._run.set(ending="target")
+            elif has_choice:
+                # The score that made weights the best is biased upwards by that choice.
+                self._score_best_again(begin("scoring the best weights", 0))
+        if publishes:
+            self._run.set(doing="publishing")
+            self._run.set(published=int(self._publish(Path(str(self._config.publish)), end)))
+
+    def _closing_deadline(self) -> float:
+        if (limit := self._config.max_time) is None:
+            return math.inf
+        left = limit * (1 + _GRACE_SHARE) - float(self._run.get("seconds")[0] or 0)
+        return time.monotonic() + max(left, 0) + _GRACE_SECONDS
+
+    def _publish(self, path: Path, deadline: float) -> bool:
+        best = checkpoints.best_weights(self._run)
+        assert best is not None
+        self._model.load_weights(best.data)
         with _one_publisher(path):
-            if path.exists() and not self._beats(path):
+            if path.exists() and not self._beats(path, deadline):
                 return False
             export_policy(self._model, path)
         return True
 
-    def _beats(self, path: Path) -> bool:
-        seed, scores = self._fresh_seed(), []
-        for actor in (self._model, ExportedPolicy(path, self._model.spaces)):
-            # The same episodes for both, from a simulator that uses the global generators too.
-            random.seed(seed)
-            np.random.seed(seed)  # noqa: NPY002
-            scores.append(_mean(self._score(actor, seed)))
-        (ours, theirs), least = scores, self._config.min_gain
+    def _beats(self, path: Path, deadline: float) -> bool:
+        """Both policies play the same episodes: as many as ours does in half the time."""
+        seed, rival = self._fresh_seed(), ExportedPolicy(path, self._model.spaces)
+        half = (time.monotonic() + deadline) / 2
+        rounds = list(self._player.rounds(self._model, seed, self._leave_if_called_off, half))
+        sizes = [len(episodes) for episodes in rounds]
+        again = self._player.rounds(rival, seed, self._leave_if_called_off, deadline, sizes)
+        pairs = list(zip(rounds, again, strict=False))
+        if not pairs:
+            log(self._run, "evaluator", [f"The time limit left none to compare with {path}."])
+            return False
+        ours, theirs = (
+            _mean(summarize([one for episodes in side for one in episodes]))
+            for side in zip(*pairs, strict=True)
+        )
         log(self._run, "evaluator", [f"On the same seeds: {ours:g}, against {theirs:g} in {path}."])
-        return ours - theirs >= least if least else ours > theirs
+        return ours - theirs >= self._config.min_gain if self._config.min_gain else ours > theirs
 
     def _fresh_seed(self) -> int:
         seed = self._config.seed if self._config.eval.seed is None else self._config.eval.seed
         return derive_seed(seed, Stream.EVALUATOR, self._run.count("evaluations"))
 
-    def _score(self, actor: Actor, seed: int) -> Summary:
-        return summarize(self._player.play(actor, seed, self._leave_if_halted))
+    def _score(self, actor: Actor, seed: int, deadline: float) -> Summary:
+        return summarize(self._player.play(actor, seed, self._leave_if_called_off, deadline))
 
-    def _leave_if_halted(self, *_: object) -> None:
+    def _leave_if_called_off(self, *_: object) -> None:
+        """The end of training calls off all but the closing evaluations."""
         if time.monotonic() - self._looked > 0.5:
-            self._looked = time.monotonic()
-            if self._run.signals().halted:
-                raise _HaltedError
+            self._looked, signals = time.monotonic(), self._run.signals()
+            if signals.halted if self._closing else signals.over:
+                raise _CalledOffError
 
 
 @contextmanager

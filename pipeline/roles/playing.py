@@ -1,14 +1,19 @@
 """Plays greedy episodes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.envs.making import make_vector
-from pipeline.envs.seeding import Stream, derive_seed
+from pipeline.config import Config
+from pipeline.envs.copies import Copies
+from pipeline.envs.recipe import Recipe
+from pipeline.envs.seeding import Stream, derive_seed, own_globals
+from pipeline.envs.simulator import start
 from pipeline.envs.spaces import Observations
 from pipeline.envs.stepping import Episode, Step, Stepper, Watchdog
 from pipeline.envs.transitions import Rows, join
@@ -24,13 +29,25 @@ class Actor(Protocol):
     def act(self, obs: Observations) -> NDArray[Any]: ...
 
 
-def open_env(record: Record, num_envs: int, seed: int, watchdog: Watchdog = nullcontext) -> Stepper:
+def open_env(
+    record: Record,
+    num_envs: int,
+    seed: int,
+    watchdog: Watchdog = nullcontext,
+    recipe: Recipe | None = None,
+) -> Stepper:
     """The run's environment, once it is known to have the run's spaces."""
-    settings = record.config.env
-    env = make_vector(settings, num_envs, bool(record.config.metrics.custom))
-    stepper = Stepper(env, settings.aux_keys, seed, watchdog)
-    record.spaces.require(stepper.spaces, f"the run {record.name!r}")
+    with ExitStack() as on_error:
+        stepper = start(recipe or record.recipe, num_envs, seed, watchdog)
+        on_error.callback(stepper.close)
+        record.spaces.require(stepper.spaces, f"the run {record.name!r}")
+        on_error.pop_all()
     return stepper
+
+
+def shares_simulator(config: Config) -> bool:
+    """Whether evaluations must use the first collector's simulator for as long as that exists."""
+    return config.env.exclusive == "machine" and config.collect.collectors > 0
 
 
 class Player:
@@ -39,38 +56,115 @@ class Player:
     Counting whichever episodes end first would favour the short ones.
     """
 
-    def __init__(self, record: Record, episodes: int, watchdog: Watchdog = nullcontext) -> None:
-        self._episodes, self._most_steps = episodes, record.config.eval.max_episode_steps
-        # One instance for each collector may mean that the simulator allows no more.
-        num_envs = record.config.collect.num_envs
-        num_envs = 1 if num_envs == 1 else min(episodes, max(num_envs, _INSTANCES))
-        self._stepper = open_env(record, num_envs, 0, watchdog)
+    def __init__(
+        self,
+        record: Record,
+        episodes: int,
+        watchdog: Watchdog = nullcontext,
+        stepper: Stepper | None = None,
+    ) -> None:
+        """Without `stepper` it makes its own instances."""
+        self.episodes, self._most_steps = episodes, record.config.eval.max_episode_steps
+        self._record, self._watchdog, self._stepper = record, watchdog, stepper
+        self._cut_off = self._played = 0
+        if episodes and not shares_simulator(record.config):
+            self._instances()
 
-    def play(self, actor: Actor, seed: int, observe: Observer = lambda *_: None) -> list[Episode]:
-        return [episode for batch in self.rounds(actor, seed, observe) for episode in batch]
+    def play(
+        self,
+        actor: Actor,
+        seed: int,
+        observe: Observer = lambda *_: None,
+        deadline: float = math.inf,
+    ) -> list[Episode]:
+        """With a `deadline` by `time.monotonic`, as many episodes as end before it."""
+        return [one for batch in self.rounds(actor, seed, observe, deadline) for one in batch]
 
-    def rounds(self, actor: Actor, seed: int, observe: Observer) -> Iterator[list[Episode]]:
-        stepper = self._stepper
-        for first in range(0, self._episodes, stepper.num_envs):
-            stepper.reset(derive_seed(seed, Stream.EVALUATE, first))
-            playing = np.arange(stepper.num_envs) < self._episodes - first
-            stepper.pause(~playing)
-            ended: dict[int, Episode] = {}
-            for _ in range(self._most_steps):
-                step = stepper.step(actor.act(stepper.obs))
-                observe(step, playing)
-                ended |= {index: one for index, one in step.episodes.items() if playing[index]}
-                playing = playing & ~(step.terminated | step.truncated)
-                if not playing.any():
-                    break
-                if step.episodes:
-                    stepper.pause(~playing)
-            for index in np.flatnonzero(playing).tolist():
-                ended[index] = stepper.cut_off(step, index)
-            yield [ended[index] for index in sorted(ended)]
+    def rounds(
+        self,
+        actor: Actor,
+        seed: int,
+        observe: Observer,
+        deadline: float = math.inf,
+        sizes: Iterable[int] | None = None,
+    ) -> Iterator[list[Episode]]:
+        """The `sizes` of an earlier play's rounds give the same episodes."""
+        self._cut_off = self._played = 0
+        for count in self._sizes(deadline) if sizes is None else sizes:
+            with own_globals(round_seed := derive_seed(seed, Stream.EVALUATE, self._played)):
+                episodes = self._round(actor, round_seed, count, observe, deadline)
+            if episodes is None:
+                return
+            self._played += count
+            yield episodes
+
+    def note(self) -> str:
+        """What to know about the last play before trusting its score."""
+        notes = []
+        if self._cut_off:
+            which = (
+                "No episode ended"
+                if self._cut_off == self._played
+                else f"{self._cut_off} of {self._played} episodes did not end"
+            )
+            notes.append(
+                f"{which} within eval.max_episode_steps ({self._most_steps:,}), so the return is "
+                "that of so many steps. Give episodes a length with env.max_episode_steps."
+            )
+        if self._played < self.episodes:
+            notes.append(
+                f"{self._played} of {self.episodes} closing episodes fitted into the time limit. "
+                "`replayflow evaluate` plays them all."
+            )
+        return " ".join(notes)
 
     def close(self) -> None:
-        self._stepper.close()
+        if self._stepper is not None:
+            self._stepper.close()
+
+    def _instances(self) -> Stepper:
+        if self._stepper is None:
+            record, config = self._record, self._record.config
+            # One instance for each collector may mean that the simulator allows no more.
+            is_scarce = config.collect.num_envs == 1 or config.env.exclusive
+            num_envs = max(config.collect.num_envs, 1 if is_scarce else _INSTANCES)
+            recipe = record.recipe.with_kwargs(config.eval.env_kwargs)
+            self._stepper = open_env(
+                record, min(self.episodes, num_envs), 0, self._watchdog, recipe
+            )
+        return self._stepper
+
+    def _sizes(self, deadline: float) -> Iterator[int]:
+        """A round counts whole or not at all, so one is sized to take half the time left."""
+        stepper, began = self._instances(), time.monotonic()
+        while self._played < self.episodes:
+            count = min(self.episodes - self._played, stepper.num_envs)
+            if deadline < math.inf and isinstance(stepper.env, Copies):
+                now = time.monotonic()
+                fitting = self._played and self._played * (deadline - now) / (now - began) / 2
+                count = min(count, max(int(fitting), 1))
+            yield count
+
+    def _round(
+        self, actor: Actor, seed: int, count: int, observe: Observer, deadline: float
+    ) -> list[Episode] | None:
+        stepper = self._instances()
+        playing = np.arange(stepper.num_envs) < count
+        stepper.reset(seed, playing)
+        ended: dict[int, Episode] = {}
+        for _ in range(self._most_steps):
+            if time.monotonic() > deadline:
+                return None
+            step = stepper.step(actor.act(stepper.obs))
+            observe(step, playing)
+            if step.episodes:
+                ended |= {index: one for index, one in step.episodes.items() if playing[index]}
+                if len(ended) == count:
+                    break
+                playing = playing & ~(step.terminated | step.truncated)
+                stepper.pause(~playing)
+        self._cut_off += count - len(ended)
+        return [ended.get(index) or stepper.cut_off(step, index) for index in range(count)]
 
 
 class Recorder:

@@ -1,7 +1,9 @@
 """A trained policy: to act with, to evaluate, to export."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,19 +12,32 @@ import torch
 from numpy.typing import ArrayLike
 
 from pipeline.agents.model import Model
+from pipeline.config import changed
+from pipeline.config.layering import settings_of
+from pipeline.config.references import map_references
+from pipeline.envs.checks import blaming
+from pipeline.envs.folder import WorkingFolder
+from pipeline.envs.seeding import Stream, derive_seed, own_globals
 from pipeline.envs.spaces import INFO_MASK
 from pipeline.envs.stepping import Episode
 from pipeline.envs.transitions import Rows
+from pipeline.envs.usercode import anchored
 from pipeline.errors import InputError
 from pipeline.progress.metrics import Summary, summarize
 from pipeline.replay.npz import write_npz
 from pipeline.replay.schema import read_schema
 from pipeline.roles.playing import Player, Recorder
 from pipeline.runs import checkpoints
+from pipeline.runs.record import Record
 from pipeline.runs.run import Run
 from pipeline.services.workspace import Folder, Workspace
 
 Which = Literal["best", "last"]
+
+_FREE_IN_EVALUATION = (
+    *("env.id", "env.kwargs", "env.wrappers", "env.exclusive", "env.max_episode_steps"),
+    "eval.max_episode_steps",
+)
 
 
 class Policy:
@@ -64,35 +79,73 @@ def load_policy(
 
 
 def load_model(run: Run, which: str) -> Model:
-    """Before the first evaluation, the last weights stand in for the best."""
+    """Until an evaluation on the run's present task, the last weights stand in for the best."""
     if which not in ("best", "last"):
         raise InputError(f"The checkpoint is 'best' or 'last'; got {which!r}.")
     run.require_single()
-    weights = (which == "best" and checkpoints.best_weights(run)) or checkpoints.newest_weights(run)
+    has_best = which == "best" and checkpoints.best_score(run) is not None
+    weights = checkpoints.best_weights(run) if has_best else checkpoints.newest_weights(run)
     if weights is None:
         raise InputError(f"The run {run.name!r} has no weights yet.")
     run.record.find_users_code()
-    model = Model(run.config, run.record.spaces)
+    with WorkingFolder(run.record.working_folder):  # The agent's file may be the simulator's.
+        model = Model(run.config, run.record.spaces)
     model.load_weights(weights.data)
     return model
 
 
-def evaluate(run: Run, which: str, episodes: int, seed: int, out: Path | None = None) -> Summary:
-    """Plays greedy episodes, on seeds apart from training's. `out` gets their steps."""
+def evaluate(
+    run: Run,
+    which: str,
+    episodes: int,
+    seed: int,
+    out: Path | None = None,
+    changes: Mapping[str, Any] | Iterable[str] = (),
+) -> Summary:
+    """Plays greedy episodes, on seeds apart from training's. `out` gets their steps, and
+    `changes` are laid over the environment's settings."""
+    if episodes < 1:
+        raise InputError(f"An evaluation needs 1 episode or more; got {episodes}.")
+    record = _for_evaluation(run.record, changes)
     torch.set_num_threads(run.config.learn.threads)
-    model = load_model(run, which)
-    with closing(Player(run.record, episodes)) as player:
-        if out is None:
-            return summarize(player.play(model, seed))
-        played: list[Episode] = []
-
-        def rounds(recorder: Recorder) -> Iterator[Rows]:
-            for batch in player.rounds(model, seed, recorder):
-                played.extend(batch)
-                yield recorder.take()
-
-        schema = run.record.spaces.row_schema()
-        del schema["discount"]
-        schema |= {"terminated": ((), "bool"), "truncated": ((), "bool"), "episode": ((), "int64")}
-        write_npz(out, read_schema(schema), rounds(Recorder()))
+    # A simulator may draw while it is imported or made.
+    making_seed = derive_seed(seed, Stream.EVALUATE)
+    with own_globals(making_seed):
+        model = load_model(run, which)
+    with own_globals(making_seed), blaming("making the environment"):
+        player = Player(record, episodes)
+    with closing(player):
+        played = player.play(model, seed) if out is None else _record(player, model, seed, out)
+    if note := player.note():
+        warnings.warn(note, stacklevel=2)
     return summarize(played)
+
+
+def _for_evaluation(record: Record, changes: Mapping[str, Any] | Iterable[str]) -> Record:
+    config = record.config
+    env = config.env.model_copy(update={"kwargs": config.env.kwargs | config.eval.env_kwargs})
+    before = config.model_copy(
+        update={"env": env, "eval": config.eval.model_copy(update={"env_kwargs": {}})}
+    )
+    after = changed(before, changes)
+    for key, _ in settings_of(type(config)):
+        if key not in _FREE_IN_EVALUATION and attrgetter(key)(before) != attrgetter(key)(after):
+            raise InputError(
+                f"An evaluation cannot change {key}. It may set: {', '.join(_FREE_IN_EVALUATION)}."
+            )
+    return record.model_copy(update={"config": changed(after, map_references(after, anchored))})
+
+
+def _record(player: Player, model: Model, seed: int, out: Path) -> list[Episode]:
+    played: list[Episode] = []
+
+    def rounds(recorder: Recorder) -> Iterator[Rows]:
+        for batch in player.rounds(model, seed, recorder):
+            played.extend(batch)
+            yield recorder.take()
+
+    schema = model.spaces.row_schema()
+    del schema["discount"]
+    schema |= {"terminated": ((), "bool"), "truncated": ((), "bool"), "episode": ((), "int64")}
+    write_npz(out, read_schema(schema), rounds(Recorder()))
+    return played

@@ -52,16 +52,26 @@ def load_checkpoint(run: Run) -> Checkpoint | None:
 
 
 def save_best(run: Run, weights: Weights, score: Summary) -> None:
-    run.write("HSET", run.keys.best, *_fields(weights), "score", score.model_dump_json())
+    scored = ("score", score.model_dump_json(), "term", run.term)
+    run.write("HSET", run.keys.best, *_fields(weights), *scored)
 
 
 def best_weights(run: Run) -> Weights | None:
-    return _read(run, run.keys.best)
+    return _read(run, run.keys.best) if run.config.eval.episodes else None
 
 
 def best_score(run: Run) -> Summary | None:
-    score = run.store.call("HGET", run.keys.best, "score")
-    return None if score is None else Summary.model_validate_json(score)
+    """None also if it was measured on a task that has been changed since."""
+    score, term = run.store.call("HMGET", run.keys.best, "score", "term")
+    is_outdated = any(change.term > int(term or 0) for change in run.record.task_changes)
+    if score is None or is_outdated or not run.config.eval.episodes:
+        return None
+    return Summary.model_validate_json(score)
+
+
+def best_is_from_earlier_term(run: Run) -> bool:
+    version, term = run.store.call("HMGET", run.keys.best, "version", "term")
+    return version is not None and int(term or 0) < run.term
 
 
 def _fields(weights: Weights) -> tuple[str | bytes, ...]:

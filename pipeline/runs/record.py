@@ -1,15 +1,30 @@
 """What is written down about a run or a group when it is made."""
 
 import importlib.metadata
+import os
 import platform
+from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
 from pipeline.config import Config
+from pipeline.envs.recipe import Recipe
+from pipeline.envs.registry import Registration
 from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import search_in
 
 _PACKAGES = ("replayflow", "torch", "numpy", "gymnasium", "redis", "prefect")
+
+
+class TaskChange(BaseModel):
+    """A resume under other settings of the environment. Scores across it do not compare."""
+
+    term: int
+    env_steps: int
+    learner_steps: int
+    seconds: float
+    settings: tuple[str, ...]
 
 
 class Record(BaseModel):
@@ -22,7 +37,9 @@ class Record(BaseModel):
     created: float
     versions: dict[str, str]
     folder: str
-    """Where the run was started. Its roles run there, on machines that have that folder."""
+    """Where the run was started. Its simulator runs there, on machines that have that folder."""
+    registration: Registration | None = None
+    task_changes: tuple[TaskChange, ...] = ()
     search_path: tuple[str, ...] = ()
     """Further folders in which the user's modules were found."""
     local: bool = False
@@ -38,6 +55,20 @@ class Record(BaseModel):
     members: tuple[str, ...] = ()
     """A group's runs. A run has none."""
     parallel: int = 1
+
+    @property
+    def working_folder(self) -> str | None:
+        folder = Path(os.environ.get("REPLAYFLOW_FOLDER") or self.folder)
+        return str(folder.resolve()) if folder.is_dir() else None
+
+    @property
+    def recipe(self) -> Recipe:
+        whole_info = bool(self.config.metrics.custom)
+        return Recipe(self.config.env, whole_info, self.registration, self.working_folder)
+
+    def started_from(self, source: "Record") -> Self:
+        """The weights of `source` fit only its own view of which parts are images."""
+        return self.model_copy(update={"spaces": source.spaces})
 
     def find_users_code(self) -> None:
         """Lets this process import the modules that the run's first process could."""

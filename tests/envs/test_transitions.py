@@ -33,22 +33,22 @@ def rows_of(stepper, steps, n_step=3, flush_every=1000):
 TRUNCATED = [(0, 3, 3, 0.125), (1, 4, 3, 0.25), (2, 4, 3, 0.5)]
 
 
-def test_t1_a_truncated_episode_keeps_its_discount():
+def test_a_truncated_episode_keeps_its_discount():
     assert rows_of(vector("Disabled", Counting), 3) == TRUNCATED
 
 
-def test_t1_a_terminated_episode_has_discount_0():
+def test_a_terminated_episode_has_discount_0():
     rows = rows_of(vector("Disabled", lambda: Counting(terminates=True)), 3)
     assert rows == [(0, 3, 3, 0), (1, 4, 3, 0), (2, 4, 3, 0)]
 
 
 @pytest.mark.parametrize("flush_every", [1, 2, 4, 5])
-def test_t2_any_flush_size_gives_the_same_rows(flush_every):
+def test_any_flush_size_gives_the_same_rows(flush_every):
     assert rows_of(vector("Disabled", Counting), 9, flush_every=flush_every) == TRUNCATED * 3
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_t3_every_autoreset_mode_gives_the_same_rows(mode):
+def test_every_autoreset_mode_gives_the_same_rows(mode):
     assert rows_of(vector(mode, Counting), 9) == TRUNCATED * 3
 
 
@@ -84,14 +84,14 @@ class Forgetful(gymnasium.vector.VectorWrapper):
         return *self.env.step(actions)[:4], {}
 
 
-def test_t4_same_step_autoreset_without_a_final_observation_is_refused():
+def test_same_step_autoreset_without_a_final_observation_is_refused():
     stepper = Stepper(Forgetful(SyncVectorEnv([Counting], autoreset_mode="SameStep")), [], 0)
     with pytest.raises(ValueError, match="no final observation"):
         rows_of(stepper, 3)
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_s3_an_instance_that_reports_no_outcome_has_none(mode):
+def test_an_instance_that_reports_no_outcome_has_none(mode):
     stepper = vector(mode, lambda: Counting(1, last_info={"done_reason": 2}), lambda: Counting(1))
     episodes = stepper.step(np.zeros(2, int)).episodes
     assert [episodes[0].outcome, episodes[1].outcome] == [Outcome.SUCCESS, None]
@@ -101,7 +101,7 @@ def test_s3_an_instance_that_reports_no_outcome_has_none(mode):
     ("success", "terminates", "outcome"),
     [(True, True, Outcome.SUCCESS), (False, True, Outcome.FAILURE), (0.0, False, Outcome.TIMEOUT)],
 )
-def test_s4_is_success_is_read(success, terminates, outcome):
+def test_is_success_is_read(success, terminates, outcome):
     stepper = vector("SameStep", lambda: Counting(1, terminates, {"is_success": success}))
     assert stepper.step(np.zeros(1, int)).episodes[0].outcome is outcome
 
@@ -122,7 +122,7 @@ class ReasonInAux(Counting):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_s1_s4_the_reason_in_aux_counts_on_the_last_step_only(mode):
+def test_the_reason_in_aux_counts_on_the_last_step_only(mode):
     stepper = vector(mode, ReasonInAux)
     ended = [stepper.step(np.zeros(1, int)).episodes for _ in range(3)]
     assert ended == [{}, {}, {0: (7, 3, Outcome.TIMEOUT)}]
@@ -171,7 +171,7 @@ class Undeclared(gymnasium.vector.VectorEnv):
         return *self.inner.step(actions)[:4], {}
 
 
-def test_t4_an_undeclared_same_step_autoreset_is_caught_too():
+def test_an_undeclared_same_step_autoreset_is_caught_too():
     with pytest.raises(ValueError, match="declare that in its metadata"):
         rows_of(Stepper(Undeclared(), [], 0), 6)
 
@@ -180,7 +180,7 @@ def test_t4_an_undeclared_same_step_autoreset_is_caught_too():
     ("info", "message"),
     [({}, "is missing"), ({"action_mask": np.array([-np.inf, 0, 0])}, "0 or 1")],
 )
-def test_t8_a_truncating_step_needs_a_sound_mask_since_the_target_uses_it(info, message):
+def test_a_truncating_step_needs_a_sound_mask_since_the_target_uses_it(info, message):
     class Careless(Masked):
         def step(self, action):
             return *super().step(action)[:4], info

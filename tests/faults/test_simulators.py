@@ -30,7 +30,7 @@ def forks():
         ("hang", ["in go_wrong", "collect.step_timeout_seconds (2)"]),
     ],
 )
-def test_p4_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
+def test_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
     new_run, forks, fault, words, monkeypatch
 ):
     if fault == "hang":  # As with the defaults, a hang outlasts what counts as a spell of health.
@@ -53,7 +53,7 @@ def test_p4_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
         assert expected in lease.last_event.error
 
 
-def test_p4_prefect_does_the_restarts_and_the_command_shows_the_traceback(cli, store, name):
+def test_prefect_does_the_restarts_and_the_command_shows_the_traceback(cli, store, name):
     settings = ("--set", "env.kwargs.fault=raise", "--set", "recovery.max_restarts=2")
     done = cli("train", FAULTY, "--run", name, "--collectors", 1, *QUICK_FLAGS, *settings, status=1)
     assert "collector-0 failed 3 times" in done.err
@@ -63,7 +63,7 @@ def test_p4_prefect_does_the_restarts_and_the_command_shows_the_traceback(cli, s
 
 
 @pytest.mark.parametrize("fault", ["raise", "exit"])
-def test_p4_a_local_run_fails_at_once_and_keeps_its_updates(trainer, store, name, fault):
+def test_a_local_run_fails_at_once_and_keeps_its_updates(trainer, store, name, fault):
     with pytest.raises(RunFailedError, match="in go_wrong") as raised:
         trainer(FAULTY, {"env.kwargs.fault": fault}).train()
     [result] = raised.value.results
@@ -71,7 +71,7 @@ def test_p4_a_local_run_fails_at_once_and_keeps_its_updates(trainer, store, name
 
 
 @pytest.mark.parametrize("field", ["obs", "reward"])
-def test_p8_nan_fails_the_run_and_reaches_neither_rows_nor_checkpoint(trainer, store, name, field):
+def test_nan_fails_the_run_and_reaches_neither_rows_nor_checkpoint(trainer, store, name, field):
     with pytest.raises(RunFailedError, match=rf"{field}.* is NaN in instance 0"):
         trainer(FAULTY, {"env.kwargs.fault": f"nan {field}"}).train()
     assert checkpoint_steps(store, name) > 0

@@ -1,5 +1,19 @@
+import numpy as np
+from gymnasium import spaces
+
 from pipeline.prepare.plan import plan
 from replayflow import Config
+from tests.simulators import Counting
+
+
+class Camera(Counting):
+    observation_space = spaces.Box(0, 255, (64, 64), np.uint8)
+
+    def reset(self, **arguments):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0, False, False, {}
 
 
 def planned(env, **settings):
@@ -7,7 +21,7 @@ def planned(env, **settings):
 
 
 def test_large_images_have_defaults_of_their_own_which_a_setting_overrides():
-    learn = planned("ALE/Pong-v5", learn={"batch_size": 128}).learn
+    learn = planned(Camera, learn={"batch_size": 128}).learn
     assert (learn.batch_size, learn.samples_per_insert) == (128, 2)
     assert planned("CartPole-v1").learn.samples_per_insert == 16
 
@@ -19,9 +33,9 @@ def test_box_actions_have_defaults_of_their_own_which_a_setting_overrides():
 
 
 def test_large_images_get_a_slow_target_unless_one_is_given():
-    assert planned("ALE/Pong-v5").agent.kwargs == {"target_rate": 0.02}
+    assert planned(Camera).agent.kwargs == {"target_rate": 0.02}
     given = {"Target_Rate": 0.5}
-    assert planned("ALE/Pong-v5", agent={"kwargs": given}).agent.kwargs == given
+    assert planned(Camera, agent={"kwargs": given}).agent.kwargs == given
 
 
 def test_a_step_budget_is_added_only_where_nothing_else_is_sure_to_end_the_run():

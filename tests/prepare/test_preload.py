@@ -51,7 +51,7 @@ def test_one_step_arrays_in_any_dtype_that_converts(new_run, store, name, tmp_pa
     assert rows["discount"].tolist() == [0.5, 0, 0.5, 0.5, 0.5]
 
 
-def test_r11_recorded_episodes_train_with_no_collector(trainer, store, name, tmp_path):
+def test_recorded_episodes_train_with_no_collector(trainer, store, name, tmp_path):
     trainer(settings={"steps": 300}).train()
     evaluate(Run.open(store, name), "best", 3, 0, tmp_path / "played.npz")
     offline = {"preload": tmp_path / "played.npz", "collect.collectors": 0, "steps": None}

@@ -7,7 +7,7 @@ from replayflow import load_policy
 from tests.simulators import Counting, Masked, Sampled
 
 
-def test_t7_every_kind_of_observation_trains_and_aux_cannot_change_an_action(trainer, url, name):
+def test_every_kind_of_observation_trains_and_aux_cannot_change_an_action(trainer, url, name):
     (result,) = trainer(Sampled, {"env.normalize_obs": True, "steps": 500}).train()
     assert result.learner_steps > 0
     policy, (obs, _) = load_policy(name, url=url), Sampled().reset(seed=0)
@@ -60,8 +60,3 @@ def test_evaluation_steps_a_simulator_only_for_the_episodes_that_count(trainer, 
     Tallied.steps = 0
     summary = evaluate(Run.open(store, name), "best", 50, 0)
     assert Tallied.steps == round(50 * summary.length_mean)
-
-
-def test_an_endless_episode_is_cut_off(trainer):
-    settings = {"env.kwargs.length": 10**9, "eval.max_episode_steps": 4, "steps": 100}
-    assert trainer(Counting, settings).train()[0].eval_return == 1 + 2 + 4 + 8

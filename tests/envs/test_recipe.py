@@ -4,16 +4,15 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 from pipeline.envs.checks import check_env
-from pipeline.envs.making import make_vector
 from pipeline.envs.spaces import parts_of
-from pipeline.envs.stepping import Stepper
 from replayflow import Config, validate_env
 from tests.commands import ROOT, SIMULATORS
+from tests.envs.instances import started
 from tests.simulators import Counting
 
 
 def first_episode(env, **settings):
-    stepper = Stepper(make_vector(Config.load(env=env, set=settings).env, 2), [], 0)
+    stepper = started(env, settings)
     while not (step := stepper.step(np.zeros(stepper.num_envs, int))).episodes:
         pass
     return step.episodes[0].length, bool(step.terminated[0])
@@ -81,7 +80,8 @@ def test_what_cannot_be_made_is_refused_with_the_reason(env, kwargs, message):
         ("Blackjack-v1", False),
     ],
 )
-def test_sound_environments_pass_the_thorough_check(env, reports_outcome):
+def test_sound_environments_pass_the_thorough_check(env, reports_outcome, monkeypatch):
+    monkeypatch.setattr("pipeline.envs.checks._FULL_STEPS", 500 if "Integrator" in env else 100)
     findings = check_env(Config.load(env=env), thorough=True)
     assert findings.episodes > 0 and findings.reports_outcome == reports_outcome
 
@@ -102,8 +102,8 @@ def test_a_misspelt_aux_key_is_refused():
 
 def test_infos_of_mixed_types_reach_metrics_whole():
     infos = iter([{"cost": 0, "hit": 3}, {"cost": 0.9, "hit": None}])
-    env = make_vector(Config.load(env=lambda: Counting(1, last_info=next(infos))).env, 2, True)
-    info = Stepper(env, [], 0).step(np.zeros(2, int)).info
+    stepper = started(lambda: Counting(1, last_info=next(infos)), {"metrics.custom": [len]})
+    info = stepper.step(np.zeros(2, int)).info
     assert info["cost"].tolist() == [0, 0.9] and info["_hit"].tolist() == [True, False]
 
 

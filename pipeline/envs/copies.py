@@ -1,0 +1,104 @@
+"""Several instances of an environment as one vector environment.
+
+Gymnasium's `SyncVectorEnv` casts observations without a look at their values, and costs as much
+as a small simulator's own step.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space, iterate
+from numpy.typing import NDArray
+
+from pipeline.envs.spaces import Part, nest, parts_of
+from pipeline.envs.tensors import is_tensor
+from pipeline.errors import InputError
+
+Vector = VectorEnv[Any, Any, Any]
+
+
+class Copies(VectorEnv[Any, Any, Any]):
+    """Its caller resets an instance that has ended. Observations keep the dtype they came in."""
+
+    autoreset_mode = AutoresetMode.DISABLED
+
+    def __init__(self, envs: Sequence[Any], aux_keys: Sequence[str] = ()) -> None:
+        """Each of `envs` behaves as a `ScalarEnv`."""
+        self.envs, self.num_envs = envs, len(envs)
+        self.single_observation_space = envs[0].observation_space
+        self.single_action_space = envs[0].action_space
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.inspect: Callable[[str, Any], None] | None = None
+        """Sees each observation before it is batched, which would hide a wrong dtype."""
+        self._parts = list(parts_of(self.single_observation_space, aux_keys))
+        for env in envs[1:]:
+            parts = list(parts_of(env.observation_space, aux_keys))
+            if parts != self._parts or env.action_space != self.single_action_space:
+                raise InputError("Two instances of the environment have different spaces.")
+        self._starts: list[tuple[Any, dict[str, Any]]] = [(None, {})] * self.num_envs
+        self._obs: Sequence[Any] = [None] * self.num_envs
+        self._paused = [False] * self.num_envs
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        mask = (options or {}).get("reset_mask")
+        obs, info = list(self._obs), dict[str, Any]()
+        for index in range(self.num_envs) if mask is None else np.flatnonzero(mask).tolist():
+            start = self.envs[index].reset(seed=None if seed is None else seed + index)
+            obs[index], self._starts[index], self._paused[index] = start[0], start, False
+            info = self._add_info(info, start[1], index)
+        return self._batch(obs, "reset"), info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        results = self._step_each(iterate(self.action_space, actions))
+        obs, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        info: dict[str, Any] = {}
+        if any(infos):
+            for index, one in enumerate(infos):
+                info = self._add_info(info, one, index)
+        return (
+            self._batch(obs, "step"),
+            np.array(rewards, np.float64),
+            np.array(terminated, bool),
+            np.array(truncated, bool),
+            info,
+        )
+
+    def pause(self, mask: NDArray[np.bool_]) -> None:
+        """Until its next reset, a masked instance only repeats what its last one gave."""
+        self._paused = (mask | self._paused).tolist()
+
+    def close_extras(self, **_: Any) -> None:
+        with ExitStack() as stack:
+            for env in self.envs:
+                stack.callback(env.close)
+
+    def _step_each(self, actions: Iterable[Any]) -> list[tuple[Any, ...]]:
+        instances = zip(self.envs, actions, self._paused, self._starts, strict=True)
+        return [
+            (start[0], 0.0, False, False, start[1]) if paused else env.step(action)
+            for env, action, paused, start in instances
+        ]
+
+    def _batch(self, obs: Sequence[Any], function: str) -> Any:
+        self._obs = obs
+        if self.inspect:
+            for one in obs:
+                self.inspect(function, one)
+        return nest([(part.path, _stack(part, obs, function)) for part in self._parts])
+
+
+def _stack(part: Part, obs: Sequence[Any], function: str) -> NDArray[Any]:
+    values = [part.find(one, function) for one in obs] if part.path else obs
+    if not is_tensor(values[0]):
+        try:
+            return np.array(values)
+        except (ValueError, TypeError, RuntimeError):
+            pass  # One by one, the instance at fault is named.
+    return np.stack(
+        [part.batch(one, None, f"{function} of instance {i}") for i, one in enumerate(values)]
+    )

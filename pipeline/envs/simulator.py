@@ -1,0 +1,43 @@
+"""From a recipe to instances that are ready to step."""
+
+from contextlib import ExitStack, nullcontext
+
+from pipeline.envs.copies import Copies, Vector
+from pipeline.envs.folder import WorkingFolder
+from pipeline.envs.hosted import make_hosted
+from pipeline.envs.recipe import Recipe
+from pipeline.envs.scalar import ScalarEnv
+from pipeline.envs.stepping import Stepper, Watchdog
+
+
+def make_vector(
+    recipe: Recipe, num_envs: int, most_copies: int | None = None
+) -> tuple[Vector, WorkingFolder]:
+    """`num_envs` instances, unless a vector environment fixes their number, and the folder that
+    they have made their own. Of a single environment no more than `most_copies` are made."""
+    copies = 1 if recipe.settings.exclusive == "machine" else most_copies or num_envs
+    if recipe.settings.exclusive is not None:
+        with WorkingFolder(recipe.folder):
+            return make_hosted(recipe, num_envs, copies), WorkingFolder()
+    with ExitStack() as on_error:
+        envs: list[ScalarEnv] = []
+        while len(envs) < copies:
+            with WorkingFolder(recipe.folder) as folder:
+                env = recipe.make(num_envs)
+            if not isinstance(env, ScalarEnv):
+                return env, folder
+            on_error.callback(env.close)
+            envs.append(env)
+        vector = Copies(envs, recipe.settings.aux_keys)
+        on_error.pop_all()
+    return vector, folder
+
+
+def start(recipe: Recipe, num_envs: int, seed: int, watchdog: Watchdog = nullcontext) -> Stepper:
+    env, folder = make_vector(recipe, num_envs)
+    try:
+        return Stepper(env, recipe.settings.aux_keys, seed, watchdog, folder)
+    except BaseException:
+        with folder:
+            env.close()
+        raise

@@ -1,0 +1,28 @@
+"""Makes any Python file importable in any process, as `pipeline.envs.userfiles.PATH_IN_HEX`.
+
+A child that a simulator starts by `spawn` or `forkserver` knows its functions only by their
+module's name. The file's own name will not do, since another module may have it.
+"""
+
+import importlib.util
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+
+__path__: list[str] = []
+
+
+def module_name(file: Path) -> str:
+    return f"{__name__}.{bytes(file).hex()}"
+
+
+class _Finder:
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        package, _, encoded = name.rpartition(".")
+        if package != __name__:
+            return None
+        return importlib.util.spec_from_file_location(name, os.fsdecode(bytes.fromhex(encoded)))
+
+
+sys.meta_path.append(_Finder())

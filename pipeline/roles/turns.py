@@ -1,0 +1,40 @@
+"""Collecting and evaluating by turns, on a simulator that exists once on a machine."""
+
+from pipeline.agents.model import Model
+from pipeline.envs.stepping import Stepper
+from pipeline.replay.table import Table
+from pipeline.roles.collector import Collector
+from pipeline.roles.evaluator import Evaluator
+from pipeline.roles.playing import Player, shares_simulator
+from pipeline.roles.role import Activity, Role
+from pipeline.runs.run import Run
+
+
+class Turns:
+    """An evaluation waits for a training episode to end, or long ones would never be seen whole.
+
+    The closing evaluations stay with the run's evaluator, which makes the simulator anew.
+    """
+
+    def __init__(self, collector: Collector, evaluator: Evaluator, stepper: Stepper) -> None:
+        self._collector, self._evaluator, self._stepper = collector, evaluator, stepper
+
+    def step(self) -> Activity:
+        before = self._stepper.episodes_ended
+        activity = self._collector.step()
+        if self._stepper.episodes_ended > before and self._evaluator.watch():
+            self._collector.start_over()
+        return activity
+
+
+def with_evaluations(
+    collector: Collector, run: Run, number: int, table: Table, stepper: Stepper
+) -> Role:
+    """The collector as it is, unless its simulator has to play the evaluations too."""
+    config = run.config
+    if number > 0 or not (shares_simulator(config) and config.eval.episodes):
+        return collector
+    player = Player(run.record, config.eval.episodes, stepper=stepper)
+    return Turns(
+        collector, Evaluator(run, table, Model(config, run.record.spaces), player), stepper
+    )

@@ -1,0 +1,105 @@
+"""Simulators that exist once in a process, or once on a machine."""
+
+from contextlib import closing
+
+import numpy as np
+import psutil
+import pytest
+from gymnasium import spaces
+
+from pipeline.envs.host import SimulatorError
+from replayflow import validate_env
+from tests.envs.instances import idle, planned, started
+from tests.faults.probes import stored_rows
+from tests.simulators import Breaking, Counting, Licensed, Noise, SharedClock
+
+
+class HiddenClock(SharedClock):
+    def step(self, action):
+        return np.zeros(1, np.float32), *super().step(action)[1:]
+
+
+class SharedGoal(Counting):
+    def reset(self, **arguments):
+        result = super().reset(**arguments)
+        SharedGoal.goal = self.np_random.random()
+        return result
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, SharedGoal.goal, *rest
+
+
+def test_shared_state_is_refused_with_the_setting_that_mends_it():
+    with pytest.raises(ValueError, match=r"(?s)share state.*env.exclusive=process"):
+        planned(SharedClock)
+
+
+@pytest.mark.parametrize(
+    ("env", "field"), [(HiddenClock, "end of episode"), (SharedGoal, "reward")]
+)
+def test_shared_state_is_found_wherever_it_shows(env, field):
+    with pytest.raises(ValueError, match=f"changes another's {field}"):
+        validate_env(env)
+
+
+def test_one_instance_for_each_role_may_share_state_unless_the_roles_share_a_process():
+    assert planned(SharedClock, {"collect.num_envs": 1}, local=False).config.env.exclusive is None
+    with pytest.raises(ValueError, match=r"env\.exclusive=process"):
+        planned(SharedClock, {"collect.num_envs": 1})
+
+
+class Unseeded(Counting):
+    rng = np.random.default_rng()
+
+    def step(self, action):
+        return np.float32([self.rng.integers(2)]), *super().step(action)[1:]
+
+
+class SharedGenerators(Counting):
+    observation_space = spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            SharedGenerators.rng = np.random.default_rng(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return self.observation_space.sample(), self.rng.random(), *super().step(action)[2:]
+
+
+@pytest.mark.parametrize("env", [Noise, Unseeded, SharedGenerators])
+def test_randomness_is_not_taken_for_shared_state(env):
+    assert planned(env).config.collect.num_envs == 16
+
+
+def test_with_a_process_for_each_instance_every_row_is_true(trainer, store, name):
+    settings = {"env.exclusive": "process", "agent.n_step": 1, "steps": 300, "eval.episodes": 1}
+    alone = {"collect.collectors": 1, "collect.num_envs": 2}
+    before = psutil.Process().children()
+    assert trainer(SharedClock, settings | alone).train()[0].eval_return == 20
+    rows = stored_rows(store, name)
+    assert len(rows["obs"]) >= 300 and (rows["next_obs"] == rows["obs"] + 1).all()
+    assert set(psutil.Process().children()) <= set(before)
+
+
+def test_a_simulator_in_its_own_process_gives_its_traceback():
+    env = started(lambda: Breaking(after=0), {"env.exclusive": "process"}, 1)
+    with closing(env), pytest.raises(SimulatorError, match=r"(?s)in step.*the simulator broke"):
+        idle(env)
+
+
+def test_a_simulator_that_exists_once_is_found_at_the_start(tmp_path):
+    with pytest.raises(ValueError, match=r"(?s)BlockingIOError.*env.exclusive=machine"):
+        planned(Licensed, {"env.kwargs.file": str(tmp_path / "licence")})
+
+
+def test_what_would_need_a_second_simulator_is_refused_by_name():
+    machine = {"env.exclusive": "machine"}
+    with pytest.raises(ValueError, match=r"machine allows one simulator.*collect\.collectors"):
+        planned(Counting, machine | {"collect.collectors": 2})
+    with (
+        closing(started(Counting, machine, 1)),
+        pytest.raises(ValueError, match=r"process \d+ has"),
+    ):
+        planned(Counting, machine)
