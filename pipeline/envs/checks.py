@@ -25,7 +25,7 @@ from pipeline.envs.pictures import Peaks
 from pipeline.envs.recipe import Recipe
 from pipeline.envs.seeding import own_globals
 from pipeline.envs.shared_state import shared_field
-from pipeline.envs.simulator import make_vector
+from pipeline.envs.simulator import ending_children_at_exit, make_vector
 from pipeline.envs.spaces import Observations, Spaces, leaves, parts_of, refuse_where
 from pipeline.envs.stepping import Episode, Stepper
 from pipeline.envs.tensors import as_array
@@ -104,6 +104,7 @@ def spaces_of(config: Config, recipe: Recipe) -> Spaces:
         return _open(config, recipe, stack, thorough=False)[0].spaces
 
 
+@ending_children_at_exit()
 def _open(config: Config, recipe: Recipe, stack: ExitStack, thorough: bool) -> tuple[Stepper, int]:
     """One copy of a single environment, or a few instances of a vector one."""
     asked = min(config.collect.num_envs, 3)

@@ -1,6 +1,9 @@
 """From a recipe to instances that are ready to step."""
 
-from contextlib import ExitStack, nullcontext
+import atexit
+import multiprocessing
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 from pipeline.envs.copies import Copies, Vector
 from pipeline.envs.folder import WorkingFolder
@@ -8,6 +11,25 @@ from pipeline.envs.hosted import make_hosted
 from pipeline.envs.recipe import Recipe
 from pipeline.envs.scalar import ScalarEnv
 from pipeline.envs.stepping import Stepper, Watchdog
+
+
+@contextmanager
+def ending_children_at_exit() -> Iterator[None]:
+    """Python would wait for ever for a process that a simulator has started and never stops.
+
+    It cannot be ended along with its instance, since later instances may be using it too.
+    """
+    before = set(multiprocessing.active_children())
+    try:
+        yield
+    finally:
+        for child in set(multiprocessing.active_children()) - before:
+            atexit.register(_end, child)
+
+
+def _end(child: multiprocessing.process.BaseProcess) -> None:
+    with suppress(ValueError):  # Its owner has closed it.
+        child.terminate()
 
 
 def make_vector(
@@ -33,6 +55,7 @@ def make_vector(
     return vector, folder
 
 
+@ending_children_at_exit()
 def start(recipe: Recipe, num_envs: int, seed: int, watchdog: Watchdog = nullcontext) -> Stepper:
     env, folder = make_vector(recipe, num_envs)
     try:

@@ -29,7 +29,7 @@ class Episode(NamedTuple):
     outcome: Outcome | None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Step:
     """One step of every instance."""
 
@@ -172,7 +172,7 @@ class Stepper:
         """Catches an environment that has another mode than NEXT_STEP, but does not say so."""
         # A wrapper may shift the reward of a reset, too.
         stepped = ended | (reward != 0) if self.env is self.env.unwrapped else ended
-        if (wrong := stepped & self._resetting).any():
+        if np.count_nonzero(wrong := stepped & self._resetting):
             raise InputError(
                 f"step: instance {wrong.argmax()} ended one step ago, so under next-step autoreset "
                 "this step only resets it, with reward 0 and no end flag. If the environment "
@@ -242,26 +242,30 @@ class Stepper:
     ) -> dict[int, Episode]:
         episodes = {
             instance: self._episode(instance, terminated[instance], obs, info)
-            for instance in np.flatnonzero(ended).tolist()
+            for instance in ended.nonzero()[0].tolist()
         }
-        self._returns[ended], self._lengths[ended] = 0, 0
+        for instance in episodes:
+            self._returns[instance] = self._lengths[instance] = 0
         self.episodes_ended += len(episodes)
         return episodes
 
     def _episode(
         self, instance: int, terminated: bool, obs: Observations, info: Mapping[str, Any]
     ) -> Episode:
-        outcome = read_outcome(
-            reported(info, "done_reason", instance),
-            reported(info, "is_success", instance),
-            obs["obs.aux"][instance] if "obs.aux" in obs else None,
-            terminated,
-        )
+        outcome = None
+        if info or "obs.aux" in obs:
+            outcome = read_outcome(
+                reported(info, "done_reason", instance),
+                reported(info, "is_success", instance),
+                obs["obs.aux"][instance] if "obs.aux" in obs else None,
+                terminated,
+            )
         # A simulator is not told of a time limit that is imposed on it, so it cannot report one.
-        if outcome is None and not terminated and self._reports_outcomes[instance]:
+        if outcome is not None:
+            self._reports_outcomes[instance] = True
+        elif not terminated and self._reports_outcomes[instance]:
             outcome = Outcome.TIMEOUT
-        self._reports_outcomes[instance] |= outcome is not None
-        return Episode(float(self._returns[instance]), int(self._lengths[instance]), outcome)
+        return Episode(self._returns.item(instance), self._lengths.item(instance), outcome)
 
 
 def autoreset_mode(env: Vector) -> AutoresetMode:

@@ -18,6 +18,7 @@ from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import anchored, being_loaded, blame
 from pipeline.errors import InputError, suggestion
 from pipeline.prepare.defaults import TAKES_DISCRETE_ACTIONS, open_defaults
+from pipeline.prepare.sizes import check_memory
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.replay.schema import read_schema
 from pipeline.replay.table import check_batch_size
@@ -117,6 +118,7 @@ def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
     """The checks that need the environment's spaces, or the user's code."""
     Pace.of(config)
     check_batch_size(config.learn.batch_size, read_schema(spaces.row_schema()))
+    check_memory(config, spaces)
     _check_agent(config, spaces)
     _check_exploration(config, spaces)
     CustomMetrics(config.metrics.custom, spaces)

@@ -14,7 +14,9 @@ from pipeline.envs.simulator import start
 from pipeline.roles.policy import evaluate
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run
+from tests.commands import ROOT
 from tests.envs.instances import idle, planned, started, written
+from tests.servers import wait_for
 from tests.simulators import Counting, Levers
 
 
@@ -31,6 +33,23 @@ def test_a_simulator_may_start_children_that_import_its_file(tmp_path):
         assert idle(stepper).reward == [1]
         child = stepper.env.processes[0].pid
     assert not psutil.pid_exists(child)
+
+
+def test_a_child_that_a_simulator_never_stops_ends_with_the_command(commands):
+    source = """
+        import multiprocessing, time
+
+        def wait():
+            time.sleep(1000)
+
+        def make():
+            multiprocessing.get_context("forkserver").Process(target=wait).start()
+            return Counting()
+    """
+    command = commands(PYTHONPATH=str(ROOT))
+    written(command.folder / "sim.py", source)
+    assert not command("config", "sim.py:make").err
+    wait_for(lambda: not command.processes())
 
 
 def test_a_constructors_failure_comes_with_its_own_traceback(tmp_path):
