@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -60,7 +61,7 @@ def test_an_export_gives_the_live_policys_actions_without_replayflow(
         assert np.allclose(actions, model.act(obs), atol=1e-4)
         assert np.allclose(example, about["example"]["output"], atol=1e-4)
         assert loaded == (["torch"] if suffix == "pt2" else [])
-        assert "aux" not in about["inputs"]
+        assert "aux" not in about["inputs"] and about["torch"] == version("torch")
 
 
 def test_an_export_does_not_replace_a_settings_file_of_the_same_stem(tmp_path):
