@@ -7,6 +7,7 @@ import gc
 import shlex
 import sys
 import time
+import warnings
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -94,13 +95,16 @@ def train(
     redis: Redis = None,
 ) -> None:
     """Train an agent. The first limit met ends the run."""
-    from flows.trainer import Trainer
+    from flows.owner_process import warm_owner
 
     output = _output(as_json)
-    trainer = Trainer(
-        _config(context), runs=runs, parallel=parallel, run=run, url=redis, home=home, local=local
-    )
-    _attend(trainer.train_async(detach=detach), output, context, detach)
+    with warm_owner(home, local, runs is not None) as owner:
+        from flows.trainer import Trainer
+
+        options: dict[str, Any] = {"run": run, "url": redis, "home": home, "local": local}
+        trainer = Trainer(_config(context), runs=runs, parallel=parallel, **options)
+        job = trainer._start(owner, detach)
+    _attend(job, output, context, detach)
 
 
 @app.command()
@@ -171,17 +175,19 @@ def status(run: RunName, as_json: Json = False, home: Home = None, redis: Redis 
 
 @app.command("runs")
 def list_runs(as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
-    """List the runs and groups."""
-    from pipeline.runs.catalog import latest_events
+    """List the runs, the groups and the replays that stand alone."""
+    from pipeline.runs.catalog import latest_events, standalone_replays
     from pipeline.services.workspace import NoHomeError
     from pipeline.views import listings
 
-    output, found = _output(as_json), []
+    output, found, replays = _output(as_json), [], {}
     with suppress(NoHomeError), _workspace(redis, home) as workspace:
-        found = latest_events(workspace.store)
+        found, replays = latest_events(workspace.store), standalone_replays(workspace.store)
     for _, event in found:
         output.result(event, None)
-    output.result(None, listings.run_list(found))
+    for name, size in replays.items():
+        output.result(listings.replay_entry(name, size), None)
+    output.result(None, listings.run_list(found, replays))
 
 
 @app.command()
@@ -226,6 +232,7 @@ def evaluate(
     seed: Seed = None,
     checkpoint: Checkpoint = "best",
     out: Annotated[Path | None, _text("--out", "FILE.npz", "Save the trajectories.")] = None,
+    changes: Set = None,
     as_json: Json = False,
     home: Home = None,
     redis: Redis = None,
@@ -240,7 +247,9 @@ def evaluate(
         found = Run.open(workspace.store, run)
         from pipeline.roles import policy
 
-        summary = policy.evaluate(found, checkpoint, asked.eval.episodes, asked.seed, out)
+        summary = policy.evaluate(
+            found, checkpoint, asked.eval.episodes, asked.seed, out, changes or ()
+        )
     output.result(summary, listings.figures(summary.model_dump(exclude_none=True)))
 
 
@@ -340,7 +349,7 @@ def server(
     with ExitStack() as stack:
         workspace = stack.enter_context(_workspace(redis, home, create=True))
         listener = address and stack.enter_context(closing(Listener(workspace, *address)))
-        prefect = stack.enter_context(embedded_unless_configured(workspace))
+        prefect = stack.enter_context(embedded_unless_configured(workspace.home))
         if prefect:
             prefect.wait()
         # While it is open to other machines, the socket asks for the password too.
@@ -491,6 +500,7 @@ def main() -> None:
     from pipeline.store.passwords import hide_from_process_list
     from pipeline.views.signals import interrupt_on_signals
 
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     hide_from_process_list()
     interrupt_on_signals()
     try:

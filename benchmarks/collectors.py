@@ -85,7 +85,7 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as home,
         Workspace(home=home, create=True) as workspace,
-        embedded_unless_configured(workspace),  # Held here, so that it starts only once.
+        embedded_unless_configured(workspace.home),  # Held here, so that it starts only once.
     ):
         first = None
         for count in options.counts:

@@ -1,4 +1,4 @@
-"""Gives a new home's Prefect server its database.
+"""The SQLite database of a home's Prefect server.
 
 Prefect builds one through a hundred migrations, which take longer than the rest of its start. So
 an empty one is kept in the user's cache, for each version of Prefect.
@@ -10,8 +10,29 @@ from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+
+from prefect.server.database import provide_database_interface
+from prefect.server.database.configurations import AioSqliteConfiguration
+from prefect.server.database.dependencies import set_database_config
+from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL
 
 from pipeline.services.redis_binary import cache_folder
+
+
+class _WritersTakeTurns(AioSqliteConfiguration):
+    def begin_transaction(self, session: Any, with_for_update: bool = False) -> Any:
+        return super().begin_transaction(session, with_for_update=True)
+
+
+def take_turns_at_writing() -> None:
+    """Has each transaction take the write lock as it begins, and so wait for it.
+
+    SQLite fails one that has read first if another has written since, which Prefect answers with
+    503, and its client with a pause of seconds.
+    """
+    url = PREFECT_API_DATABASE_CONNECTION_URL.value()
+    set_database_config(_WritersTakeTurns(connection_url=url))
 
 
 def provide_database(file: Path) -> None:
@@ -29,8 +50,6 @@ def provide_database(file: Path) -> None:
 
 
 async def _migrate() -> None:
-    from prefect.server.database import provide_database_interface
-
     database = provide_database_interface()
     await database.create_db()
     await (await database.engine()).dispose()

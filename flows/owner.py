@@ -1,21 +1,82 @@
-"""The process that owns a run or group. `pipeline.processes.owners` starts it.
+"""The process that owns a run or group: `python -m flows.owner HOME [FLAGS]`.
 
-Its standard input carries a `Commission`, and then closes when the process that started it ends.
-Its standard output carries `READY`, and then any error that Redis could not be told of.
+Its standard input carries an `OwnerSpec`, and then closes when the process that started it ends.
+Its output ends with `READY`, and goes to the run's `owner.log` from then on. It imports late, so
+that what takes longest to start is started first.
 """
 
 import gc
+import json
 import os
+import signal
 import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
 
-from pipeline.processes.children import WITH_ROLES, ForkServer
+from flows.owner_process import READY, WITH_PREFECT, WITH_ROLES, OwnerSpec
+from flows.server import connected_to, embedded_unless_configured
+from pipeline.processes.starters import new_starter
+
+
+def main(home: Path, flags: list[str]) -> None:
+    gc.disable()  # An import makes nothing to collect, and collecting takes a fifth of its time.
+    with ExitStack() as stack:
+        starter = stack.enter_context(closing(new_starter())) if WITH_ROLES in flags else None
+        server = None
+        if WITH_PREFECT in flags:
+            server = stack.enter_context(embedded_unless_configured(home))
+        from flows.launch import Owner, own_without_prefect, train_in_flow
+        from pipeline.runs.lease import Heartbeat, Lease
+        from pipeline.runs.run import Run
+        from pipeline.services.workspace import Workspace
+
+        if not (line := sys.stdin.buffer.readline()):
+            return
+        spec = OwnerSpec(*json.loads(line))
+        workspace = stack.enter_context(Workspace(spec.url, home))
+        run = replace(Run.open(workspace.store, spec.name), term=spec.term)
+        run.record.find_users_code()
+        _stop_when_told(run.stop, spec.detached)
+        # The lease names the process that started this one, which may leave once it hears.
+        Heartbeat(run).beat()
+        with (workspace.folder("runs", run.name) / "owner.log").open("wb") as log:
+            with suppress(BrokenPipeError):
+                os.write(1, READY)
+            for stream in (1, 2):
+                os.dup2(log.fileno(), stream)
+        if starter is None:
+            gc.enable()
+            own_without_prefect(workspace, run)
+            return
+        with Lease(run, home) as lease, closing(starter), connected_to(server):
+            train_in_flow(Owner(workspace, lease, starter), server)
+
+
+def _stop_when_told(stop_run: Callable[[], None], detached: bool) -> None:
+    def stop() -> None:
+        with suppress(Exception):
+            stop_run()
+
+    def stop_at_end_of_input() -> None:
+        while os.read(0, 1):
+            pass
+        stop()
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: threading.Thread(target=stop, daemon=True).start())
+    if not detached:
+        threading.Thread(target=stop_at_end_of_input, daemon=True).start()
+
 
 if __name__ == "__main__":
-    # The first step waits for torch longer than for anything else, so that starts loading first.
-    forks = ForkServer() if WITH_ROLES in sys.argv else None
-    gc.disable()  # An import makes nothing to collect, and collecting takes a fifth of its time.
-    from flows.owning import own
+    try:
+        main(Path(sys.argv[1]), sys.argv[2:])
+    except Exception as error:
+        from pipeline.runs.run import explain
 
-    gc.enable()
-    own(forks)
-    os._exit(0)  # Prefect's own exit handlers wait for a server that may be gone by now.
+        print(explain(error), file=sys.stderr)
+    finally:
+        os._exit(0)  # Prefect's own exit handlers wait for a server that may be gone by now.

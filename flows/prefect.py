@@ -1,13 +1,26 @@
-"""`python -m prefect`, made quicker to start as a home's server."""
+"""A home's Prefect server: `python -m flows.prefect PORT`, in the folder that holds its files."""
 
 import gc
 import os
-import runpy
+import sys
 from pathlib import Path
 
-from flows.database import provide_database
+
+def main(port: int) -> None:
+    gc.disable()  # Collecting would take a quarter of the start.
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    from flows.database import provide_database, take_turns_at_writing
+
+    take_turns_at_writing()
+    provide_database(Path("prefect.db"))
+    app = create_app()
+    gc.freeze()
+    gc.enable()
+    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning")
+
 
 if __name__ == "__main__":
-    gc.set_threshold(200_000)  # Collecting takes a quarter of a server's start.
-    provide_database(Path(os.environ["PREFECT_HOME"], "prefect.db"))
-    runpy.run_module("prefect", run_name="__main__")
+    main(int(sys.argv[1]))
+    os._exit(0)

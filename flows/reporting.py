@@ -2,10 +2,10 @@
 
 import re
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
+from pathlib import Path
 from uuid import UUID
 
-import httpx
 from prefect import flow
 from prefect.artifacts import (
     create_markdown_artifact,
@@ -13,11 +13,10 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
-from flows.stage import stage_of
 from pipeline.progress.events import Event
-from pipeline.runs.catalog import files_of
 from pipeline.runs.run import Run
 from pipeline.runs.status import follow
+from pipeline.runs.workers import is_retired
 from pipeline.services.workspace import Workspace
 from pipeline.views.summary import markdown_summary
 from pipeline.views.tensorboard import TensorBoardFiles
@@ -28,16 +27,18 @@ _ARTIFACT_SECONDS = 5
 @flow(name="reporting", flow_run_name="{run}-reporting", persist_result=False)
 def reporting_flow(run: str, home: str | None = None) -> None:
     """Follows a run or group to its end."""
-    with ExitStack() as stack:
-        stage = stage_of(run)
-        workspace = stage.workspace if stage else stack.enter_context(Workspace(home=home))
-        files = stack.enter_context(
-            closing(TensorBoardFiles(files_of(workspace, run) / "tensorboard"))
-        )
-        artifacts = _Artifacts(run)
-        for event in follow(Run.open(workspace.store, run)):
-            files.write(event)
-            with suppress(httpx.HTTPError):  # Training goes on while Prefect's server is away.
+    with Workspace(home=home) as workspace:
+        report(Run.open(workspace.store, run), workspace.home)
+
+
+def report(run: Run, home: Path) -> None:
+    artifacts = _Artifacts(run.name)
+    with closing(TensorBoardFiles(run, home)) as board:
+        for event in follow(run):
+            if is_retired(run, "reporting"):
+                return
+            board.update()
+            with suppress(Exception):  # Training goes on while Prefect's server is away.
                 artifacts.show(event)
 
 

@@ -1,44 +1,69 @@
-"""The collector and learner flows. Each is a task that watches a process, retried when it dies.
+"""The collector and learner flows. Each holds one task, which is retried when its process dies.
 
 Both can be deployed alone. They then find Redis through the worker's `REPLAYFLOW_REDIS_URL`,
 and the user's files in the folder that the run was started in, or else in `REPLAYFLOW_FOLDER`.
 """
 
 import os
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from prefect import flow, task
+from prefect import flow, get_client, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.exceptions import TerminationSignal
 from prefect.runtime import flow_run
+from prefect.states import Cancelled
 
-from flows.stage import stage_of
 from pipeline.errors import RunFailedError
-from pipeline.processes.children import ForkServer
 from pipeline.processes.guests import relocations, require_joinable
+from pipeline.processes.starters import new_starter
 from pipeline.processes.supervisor import RoleCrashedError, Supervisor
+from pipeline.runs import workers
 from pipeline.runs.run import Run
-from pipeline.runs.workers import RoleName, WorkerId, new_collector
+from pipeline.runs.workers import RoleName, WorkerId
 from pipeline.services.workspace import Workspace
+
+REPLACED = "Another flow run has taken its place."
+"""The message of a cancel that is the owner's, and not a user's."""
 
 
 def _crashed(task: Any, task_run: Any, state: State[Any]) -> bool:
     return isinstance(state.data, RoleCrashedError)
 
 
-# The supervisor bounds the restarts and backs off, since its count starts again after a spell of
-# health and Prefect's does not.
+# The supervisor bounds the restarts and pauses between them, since its count starts again after a
+# spell of health and Prefect's does not.
 @task(retries=10**9, retry_condition_fn=_crashed, cache_policy=NO_CACHE, persist_result=False)
-def watch_process(supervisor: Supervisor) -> None:
+def run_process(supervisor: Supervisor) -> None:
     supervisor.attempt()
     if supervisor.error is not None:
         raise RunFailedError(supervisor.error)
 
 
-def keep_filled(supervisor: Supervisor) -> None:
-    watch_process.with_options(name=str(supervisor.post))(supervisor)
+def keep_running(supervisor: Supervisor) -> None:
+    run_process.with_options(name=str(supervisor.worker))(supervisor)
+
+
+def as_subflow(run: Run, name: str, work: Callable[[], None]) -> State[Any]:
+    """Runs `work` here as the subflow RUN-NAME. It has no parameters for Prefect to store."""
+
+    def subflow() -> State[Any] | None:
+        work()
+        return Cancelled() if workers.is_retired(run, name) else None
+
+    named = flow(
+        name=name.partition("-")[0], flow_run_name=f"{run.name}-{name}", persist_result=False
+    )
+    return named(subflow)(return_state=True)
+
+
+def is_users_cancel(state: State[Any] | None) -> bool:
+    if state is None or state.message == REPLACED:
+        return False
+    return state.is_cancelling() or state.is_cancelled()
 
 
 def _collector_name() -> str:
@@ -51,24 +76,20 @@ def collector_flow(
     run: str, number: int | None = None, term: int | None = None, home: str | None = None
 ) -> None:
     """Keeps one collector running until the run ends. Given only `run`, it joins as an extra."""
-    _fill(run, "collector", number, term, home)
+    _work_for(run, "collector", number, term, home)
 
 
 @flow(name="learner", flow_run_name="{run}-learner", persist_result=False)
 def learner_flow(run: str, term: int | None = None, home: str | None = None) -> None:
     """Keeps the learner running until the run ends. A second one is refused."""
-    _fill(run, "learner", 0, term, home)
+    _work_for(run, "learner", 0, term, home)
 
 
-def _fill(
+def _work_for(
     name: str, role: RoleName, number: int | None, term: int | None, home: str | None
 ) -> None:
     """`term` is given by the run's owner. A flow that starts after that term does nothing."""
-    stage = stage_of(name)
-    if stage is not None and number is not None:
-        keep_filled(stage.supervisors[WorkerId(role, number)])
-        return
-    with closing(ForkServer()) as forks, Workspace(home=home) as workspace:
+    with closing(new_starter()) as starter, Workspace(home=home) as workspace:
         run, guest = Run.open(workspace.store, name), term is None
         workspace.store.wait_seconds = run.config.recovery.redis_wait_seconds
         if guest:
@@ -78,5 +99,16 @@ def _fill(
         folder = Path(os.environ.get("REPLAYFLOW_FOLDER") or run.record.folder).resolve()
         changes = relocations(run.config, Path(run.record.folder), folder)
         extra = role == "collector" and (guest or number is None)
-        post = new_collector(run) if extra else WorkerId(role, number or 0)
-        keep_filled(Supervisor(run, post, forks, guest, changes, str(folder)))
+        worker = workers.new_collector(run) if extra else WorkerId(role, number or 0)
+        with closing(Supervisor(run, worker, starter, guest, changes, str(folder))) as supervisor:
+            try:
+                keep_running(supervisor)
+            except TerminationSignal:
+                # A pool's worker acts on a cancel before the owner has seen it, and the process
+                # has yet to send its last rows or write its checkpoint.
+                with get_client(sync_client=True) as client:
+                    state = client.read_flow_run(flow_run.id).state
+                if is_users_cancel(state) and (extra or not guest):
+                    workers.retire(run, str(worker))
+                    supervisor.attempt()
+                raise

@@ -4,7 +4,7 @@ import fcntl
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,8 +20,8 @@ from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
 from pydantic import BaseModel
 
-from flows.stage import new_stage
-from flows.training import training_flow
+from flows.server import variables
+from flows.training import own_new_run, training_flow
 from pipeline.config import Config, changed
 from pipeline.errors import InputError
 from pipeline.prepare.create import dated_name
@@ -29,16 +29,15 @@ from pipeline.runs.catalog import all_runs, delete
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event, settled_standing
 from pipeline.services.workspace import Workspace
-from pipeline.store.passwords import redact_within
 
 PREVIOUS = "previous"
 
-_STANDING_ORDER = "REPLAYFLOW_STANDING_ORDER"
+_SPEC_VARIABLE = "REPLAYFLOW_SERIES"
 _QUERY_SECONDS = 2
 _TERMINAL_SIGNALS = (signal.SIGINT, signal.SIGHUP)
 
 
-class StandingOrder(BaseModel):
+class SeriesSpec(BaseModel):
     """What every run of a series is told.
 
     It travels in the environment: Prefect stores and shows parameters, and `env.kwargs` may hold
@@ -49,6 +48,8 @@ class StandingOrder(BaseModel):
     config: Config
     keep: int | None
     folder: Path
+    no_proxy: str | None = None
+    """The user's own, for the simulator: Prefect's processes may have been given another."""
 
     def to_json(self) -> str:
         """Some defaults depend on the environment, so a setting that was left open stays open."""
@@ -66,29 +67,25 @@ def scheduled_flow(changes: dict[str, Any] | None = None) -> State[Any]:
     # signal would break into the last checkpoint.
     for number in _TERMINAL_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    order = StandingOrder.model_validate_json(os.environ[_STANDING_ORDER])
+    spec = SeriesSpec.model_validate_json(os.environ[_SPEC_VARIABLE])
     with (
-        chdir(order.folder),
+        chdir(spec.folder),
         Workspace(create=True) as workspace,
-        turn(workspace, order.series) as ours,
+        turn(workspace, spec.series) as ours,
     ):
         if not ours:
             return _skipped()
-        config = with_previous(
-            changed(order.config, changes or {}), runs_of(workspace, order.series)
-        )
-        shown = Config.model_validate(redact_within(config.model_dump()))
+        config = with_previous(changed(spec.config, changes or {}), runs_of(workspace, spec.series))
+        name = dated_name(workspace.store, spec.series)
         try:
-            with new_stage(
-                config, dated_name(workspace.store, order.series), None, order.series
-            ) as new:
-                return training_flow(shown, new.run.name, return_state=True)
+            with ExitStack() as stack:
+                with variables({"no_proxy": spec.no_proxy}):
+                    owner = stack.enter_context(own_new_run(config, name, None, spec.series))
+                return training_flow(config, name, owner=owner, return_state=True)  # type: ignore[return-value]
         finally:
-            if order.keep is not None:
-                prune(workspace, order.series, order.keep, order.config.from_run)
-            with suppress(
-                httpx.HTTPError
-            ):  # The run's outcome does not depend on Prefect's server.
+            if spec.keep is not None:
+                prune(workspace, spec.series, spec.keep, spec.config.from_run)
+            with suppress(httpx.HTTPError):  # The run's outcome does not depend on Prefect.
                 skip_overdue(this_deployment.id)
 
 
@@ -107,9 +104,9 @@ def deployment(series: str, cron: str | None, interval_seconds: float | None) ->
         raise InputError(f"--cron takes five fields, as in '0 2 * * *'; got {cron!r}.") from None
 
 
-def serve(workspace: Workspace, order: StandingOrder, served: RunnerDeployment) -> NoReturn:
+def serve(workspace: Workspace, spec: SeriesSpec, served: RunnerDeployment) -> NoReturn:
     """Runs the deployment's flow runs until interrupted, and then stops the one under way."""
-    os.environ[_STANDING_ORDER] = order.to_json()
+    os.environ[_SPEC_VARIABLE] = spec.to_json()
     os.environ["REPLAYFLOW_HOME"] = str(workspace.home)
     if workspace.own_url is not None:
         os.environ["REPLAYFLOW_REDIS_URL"] = workspace.own_url
@@ -147,7 +144,7 @@ def turn(workspace: Workspace, series: str) -> Iterator[bool]:
     """Whether the series may start a run. If so, no other starts until the block ends.
 
     The lock holds against a run that outlived its `serve`, and unlike a slot of Prefect's it is
-    freed at once when its holder is killed. Redis knows of a run that was resumed by hand.
+    freed at once when its process is killed. Redis knows of a run that was resumed by hand.
     """
     with (workspace.folder("series") / f"{series}.lock").open("a") as lock:
         try:

@@ -1,5 +1,6 @@
 """What `replayflow serve` does around its deployment: checks first, then the servers."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -37,29 +38,32 @@ class Series:
 
             ExportedPolicy(Path(config.publish), self._record.spaces)
         check_users_prefect()
-        from flows.schedules import StandingOrder, deployment  # Prefect takes seconds to import.
+        from flows.schedules import SeriesSpec, deployment  # Prefect takes seconds to import.
 
         self._deployment = deployment(name, cron, interval_seconds)
-        self._order = StandingOrder(
-            series=name, config=anchor_references(config), keep=keep, folder=Path.cwd()
+        self._spec = SeriesSpec(
+            series=name,
+            config=anchor_references(config),
+            keep=keep,
+            folder=Path.cwd(),
+            no_proxy=os.environ.get("no_proxy"),
         )
 
     def serve(self, url: str | None, home: Folder | None, say: Callable[[str], None]) -> None:
-        from flows.pools import require_pool
+        from flows.pools import require_pools
         from flows.schedules import only_server, runs_of, serve, with_previous
 
-        config = self._order.config
+        config = self._spec.config
         with (
             Workspace(url, home, create=True) as workspace,
-            only_server(workspace, self._order.series),
+            only_server(workspace, self._spec.series),
         ):
-            first = with_previous(self._record.config, runs_of(workspace, self._order.series))
+            first = with_previous(self._record.config, runs_of(workspace, self._spec.series))
             source_of(workspace.store, self._record.model_copy(update={"config": first}))
-            with embedded_unless_configured(workspace) as server, connected_to(server):
+            with embedded_unless_configured(workspace.home) as server, connected_to(server):
                 if server is not None:
                     server.wait()
                     say(f"Prefect: {server.page} (the login is in {server.login_file})")
-                for pool in filter(None, (config.learn.pool, config.collect.pool)):
-                    require_pool(pool)
-                say(f"Serving scheduled-training/{self._order.series}. Ctrl-C ends it.")
-                serve(workspace, self._order, self._deployment)
+                require_pools(config)
+                say(f"Serving scheduled-training/{self._spec.series}. Ctrl-C ends it.")
+                serve(workspace, self._spec, self._deployment)

@@ -1,41 +1,35 @@
 """Chooses the Prefect server: the user's if they have configured one, else the home's own."""
 
 import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from pipeline.services.prefect_server import EmbeddedPrefect
-from pipeline.services.workspace import Workspace
+from pipeline.processes.starters import python_module
+from pipeline.services.home import make_folder
+from pipeline.services.prefect_server import EmbeddedPrefect, remove_unless_held
 
 
 def users_api_url() -> str | None:
-    """Prefect takes seconds to import, so it is asked only if a file of its may name a server."""
-    if os.environ.get("PREFECT_API_URL"):
-        return os.environ["PREFECT_API_URL"]
-    home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
-    profiles = Path(os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml")
-    for file in (profiles, Path(".env"), Path("prefect.toml"), Path("pyproject.toml")):
-        text = file.read_text(errors="replace") if file.is_file() else ""
-        if re.search(r"(?i)prefect_api_url|tool\.prefect|api\.url|\[api\]", text):
-            from prefect.settings import get_current_settings
+    from prefect.settings import Settings
 
-            return get_current_settings().api.url
-    return None
+    return Settings().api.url
 
 
 @contextmanager
-def embedded_unless_configured(workspace: Workspace) -> Iterator[EmbeddedPrefect | None]:
+def embedded_unless_configured(home: Path) -> Iterator[EmbeddedPrefect | None]:
     """Starts the home's server without waiting for it. Yields None if the user has their own."""
-    if users_api_url():
-        yield None
-        return
-    server = EmbeddedPrefect(workspace.folder("prefect"))
-    try:
-        yield server
-    finally:
-        server.release()
+    if not os.environ.get("PREFECT_API_URL"):
+        is_new = not (home / "prefect").exists()
+        folder = make_folder(home, "prefect")
+        # Prefect takes a while to say whether a profile names a server, so ours starts meanwhile.
+        with closing(EmbeddedPrefect(folder, python_module("flows.prefect"))) as server:
+            if not users_api_url():
+                yield server
+                return
+        if is_new:
+            remove_unless_held(folder)
+    yield None
 
 
 @contextmanager
@@ -45,13 +39,29 @@ def connected_to(server: EmbeddedPrefect | None) -> Iterator[None]:
         yield
         return
     settings = server.client_settings()
-    exempt = ",".join(
-        filter(None, ["127.0.0.1", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")])
-    )
-    os.environ.update(settings, PREFECT_HOME=str(server.folder / "client"), no_proxy=exempt)
-    (server.folder / "client").mkdir(exist_ok=True)
-    import prefect.settings
+    # httpx sets up every proxy that it finds, and fails on some, unless all hosts are exempt.
+    with variables({**settings, "PREFECT_HOME": str(server.folder / "client"), "no_proxy": "*"}):
+        import prefect.settings
 
-    updates = {getattr(prefect.settings, name): value for name, value in settings.items()}
-    with prefect.settings.temporary_settings(updates):
+        updates = {getattr(prefect.settings, name): value for name, value in settings.items()}
+        with prefect.settings.temporary_settings(updates):
+            yield
+
+
+@contextmanager
+def variables(values: Mapping[str, str | None]) -> Iterator[None]:
+    """Sets environment variables for the length of the block. None unsets one."""
+
+    def apply(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    apply(values)
+    try:
         yield
+    finally:
+        apply(before)

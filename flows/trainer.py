@@ -1,19 +1,24 @@
-"""`Trainer`: starts runs from Python. It loads neither Prefect nor, unless local, torch."""
+"""`Trainer`: starts runs from Python. It loads Prefect only for pools, and torch only if local."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from flows.launch import needs_process, start_job
+from flows.owner_process import OwnerProcess, warm_owner
+from flows.server import connected_to, embedded_unless_configured
 from pipeline.config import Config, limits
 from pipeline.errors import InputError
 from pipeline.prepare.create import check_preload, create
-from pipeline.prepare.plan import plan, require_importable
+from pipeline.prepare.plan import check_parallel, plan, require_importable
 from pipeline.prepare.resume import resume
-from pipeline.processes.owners import needs_process, start_owner
 from pipeline.progress.events import Result
 from pipeline.replay.layout import whole_number
 from pipeline.runs.job import Job
 from pipeline.runs.run import Run
+from pipeline.services.home import home_folder
 from pipeline.services.prefect_server import check_users_prefect
 from pipeline.services.workspace import Folder, Workspace
 from pipeline.store.keys import check_name
@@ -51,6 +56,7 @@ class Trainer:
             raise InputError(
                 "parallel is the number of a group's runs at a time, so give runs too."
             )
+        check_parallel(config, self._parallel)
         if self._parallel * config.collect.collectors > limits.COLLECTORS:
             raise InputError(
                 f"{self._parallel} runs at a time with {config.collect.collectors} collectors each "
@@ -69,18 +75,22 @@ class Trainer:
 
     def train_async(self, *, detach: bool = False) -> Job:
         """Checks the settings and the environment, starts training, and returns."""
+        with warm_owner(self._home, self._local, self._runs is not None) as owner:
+            return self._start(owner, detach)
+
+    def _start(self, owner: OwnerProcess | None, detach: bool) -> Job:
+        home = home_folder(self._home)
         record = plan(self._config, self._name, self._local)
         if needs_process(record.model_copy(update={"parallel": self._parallel}), detach):
             require_importable(record.config, _NEEDS_A_FILE)
         if not self._local:
-            check_users_prefect()
+            _check_prefect(home, record.config)
         with ExitStack() as on_error, LoadingBar() as meter:
             check_preload(record, meter)
             create_home = record.config.from_run is None
-            workspace = on_error.enter_context(Workspace(self._url, self._home, create=create_home))
-            job = _start(
-                workspace, create(workspace, record, self._runs, self._parallel, meter), detach
-            )
+            workspace = on_error.enter_context(Workspace(self._url, home, create=create_home))
+            run = create(workspace, record, self._runs, self._parallel, meter)
+            job = start_job(workspace, run, detach, owner)
             on_error.pop_all()
         return job
 
@@ -101,15 +111,25 @@ class Trainer:
         with ExitStack() as on_error:
             workspace = on_error.enter_context(Workspace(url, home))
             stored = Run.open(workspace.store, run)
-            if not stored.record.local:
-                check_users_prefect()
-            if needs_process(stored.record, detach):
+            record = stored.record
+            if needs_process(record, detach):
                 require_importable(stored.config, _NEEDS_A_FILE)
-            taken = resume(stored, steps, set)
-            job = Job(workspace, stored) if taken is None else _start(workspace, taken, detach)
+            with warm_owner(workspace.home, record.local, bool(record.members)) as owner:
+                check = None if record.local else partial(_check_prefect, workspace.home)
+                taken = resume(stored, steps, set, check)
+                job = (
+                    start_job(workspace, taken, detach, owner) if taken else Job(workspace, stored)
+                )
             on_error.pop_all()
         return job
 
 
-def _start(workspace: Workspace, run: Run, detach: bool) -> Job:
-    return Job(workspace, run, start_owner(workspace, run, detach).wait)
+def _check_prefect(home: Path, config: Config) -> None:
+    check_users_prefect()
+    if config.learn.pool or config.collect.pool:
+        from flows.pools import require_pools  # Prefect takes seconds to import.
+
+        with embedded_unless_configured(home) as server, connected_to(server):
+            if server is not None:
+                server.wait()
+            require_pools(config)

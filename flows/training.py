@@ -1,198 +1,196 @@
-"""The flow that owns a run."""
+"""The flow that trains a run, whoever has asked for it."""
 
-import contextvars
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from typing import Any
+from uuid import UUID
 
-import httpx
-from prefect import flow, get_client
-from prefect.context import FlowRunContext
+from prefect import Flow
+from prefect.events.worker import EventsWorker
+from prefect.exceptions import Abort
+from prefect.logging.handlers import APILogWorker
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled
+from pydantic.json_schema import SkipJsonSchema
 
-from flows import pools
-from flows.reporting import reporting_flow
-from flows.roles import collector_flow, keep_filled, learner_flow
-from flows.stage import Stage, new_stage, posts, stage_of
+from flows.launch import Owner, in_background
+from flows.pools import pool_of, require_pools
+from flows.reporting import report
+from flows.roles import as_subflow, keep_running
+from flows.watcher import Watcher
 from pipeline.config import Config
 from pipeline.errors import RunFailedError, StoreError, SupersededError
+from pipeline.prepare.create import check_preload, create
+from pipeline.prepare.plan import plan
+from pipeline.processes.starters import new_starter
 from pipeline.processes.supervisor import Supervisor
-from pipeline.progress.events import Event, Result
-from pipeline.runs.lease import explain
-from pipeline.runs.run import Run
-from pipeline.runs.workers import live_workers
-from pipeline.store.passwords import redact
+from pipeline.progress.events import Result
+from pipeline.runs import workers
+from pipeline.runs.lease import Lease
+from pipeline.runs.run import Run, explain
+from pipeline.services.workspace import Workspace
+from pipeline.store.keys import check_name
+from pipeline.store.passwords import redact, redact_within
 
-_CANCEL_POLL_SECONDS = 2
 _TURN_SECONDS = 2
-_SUBFLOW_WAIT_SECONDS = 10
-_BOOKKEEPING_SECONDS = 10
+_LOOK_SECONDS = 0.1
+
+
+class _TrainingFlow(Flow[..., Result]):
+    """Prefect stores and shows parameters, and `env.kwargs` may hold a password."""
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        shown = {name: value for name, value in parameters.items() if name != "owner"}
+        return dict(redact_within(super().serialize_parameters(shown)))
+
+    def with_options(self, **options: Any) -> "_TrainingFlow":
+        copy = super().with_options(**options)
+        copy.__class__ = _TrainingFlow
+        return copy  # type: ignore[return-value]
 
 
 def _run_name() -> str:
     return str(flow_run.parameters.get("run") or flow_run.name)
 
 
-def _page() -> str:
-    """Empty where Prefect has no page, as with its temporary server."""
-    workspace = get_current_settings().ui_url
-    return redact(f"{workspace.rstrip('/')}/runs/flow-run/{flow_run.id}") if workspace else ""
-
-
-@flow(name="training", flow_run_name=_run_name, persist_result=False)
-def training_flow(config: Config, run: str | None = None, home: str | None = None) -> Result:
+@partial(_TrainingFlow, name="training", flow_run_name=_run_name, persist_result=False)
+def training_flow(
+    config: Config,
+    run: str | None = None,
+    home: str | None = None,
+    owner: SkipJsonSchema[Any] = None,
+) -> Result:
     """Trains one run to its end, with a subflow for each collector, the learner and reporting.
 
     Redis is `REPLAYFLOW_REDIS_URL`, or else the embedded server of `home`. Raises
-    `RunFailedError` if the run fails.
+    `RunFailedError` if the run fails. `owner` is internal: it stands for a run that is stored.
     """
     with ExitStack() as stack:
-        stage = stage_of(run) or stack.enter_context(new_stage(config, run, home))
-        threads: list[threading.Thread] = []
-        try:
-            stage.run.set(page=_page())
-            threads += _start_subflows(stage)
-            threads.append(_in_background(partial(reporting_flow, stage.run.name)))
-            _in_background(partial(_stop_if_cancelled, stage))
-            _wait_for_roles(stage)
-        except BaseException as error:
-            _wind_down(stage, error)
-            with suppress(StoreError, SupersededError):
-                _conclude(stage, threads)
-            raise
-        event = _conclude(stage, threads)
-    assert event.result is not None
+        owner = owner or stack.enter_context(own_new_run(config, run, home))
+        watcher = Watcher(owner.workspace, owner.lease.run, UUID(flow_run.id))
+        _train(owner, watcher)
+    event = owner.lease.last_event
     if event.state == "failed":
         raise RunFailedError(f"{event.run} failed: {event.error}", [event.result])
-    if stage.cancelled:
-        return Cancelled(message="Stopped with a checkpoint.")  # type: ignore[return-value]
-    return event.result
+    return Cancelled(message="Stopped with a checkpoint.") if watcher.cancelled else event.result  # type: ignore[return-value]
 
 
-def _conclude(stage: Stage, subflows: list[threading.Thread]) -> Event:
-    """Declares the end, and gives the subflows a moment to record theirs."""
-    event = stage.lease.declare_end()
-    deadline = time.monotonic() + _BOOKKEEPING_SECONDS
-    for thread in subflows:
-        thread.join(max(deadline - time.monotonic(), 0))
-    return event
+@contextmanager
+def own_new_run(
+    config: Config, name: str | None, home: str | None, series: str | None = None
+) -> Iterator[Owner]:
+    """Checks and stores a run, and owns it for the length of the block."""
+    with closing(new_starter()) as starter:
+        record = plan(config, check_name(name) if name else "")
+        check_preload(record)
+        require_pools(config)
+        with Workspace(home=home, create=True) as workspace:
+            run = create(workspace, record.model_copy(update={"series": series}))
+            with Lease(run, workspace.home) as lease, closing(starter):
+                yield Owner(workspace, lease, starter)
 
 
-def _start_subflows(stage: Stage) -> list[threading.Thread]:
-    run, config = stage.run, stage.run.config
-    named = {"learner": config.learn.pool, "collector": config.collect.pool}
-    deployments = {role: pools.deploy(role, pool) for role, pool in named.items() if pool}  # type: ignore[arg-type]
-    threads = []
-    for post in posts(config):
-        if post.role in deployments:
-            work = partial(
-                _fail_on_error, run, partial(pools.keep_placed, run, post, deployments[post.role])
-            )
-        else:
-            work = partial(_fill_here, run, stage.supervisors[post])
-        threads.append(_in_background(work))
-        if post in stage.supervisors:
-            # Subflows made at once fight over SQLite's lock, and a loser backs off for seconds.
-            stage.supervisors[post].begun.wait(_TURN_SECONDS)
-    return threads
+def flush_records() -> None:
+    """For a process that will leave without running Prefect's exit handlers."""
+    with suppress(Exception):
+        EventsWorker.drain_all(timeout=5)
+        APILogWorker.drain_all(timeout=5)
 
 
-def _fill_here(run: Run, supervisor: Supervisor) -> None:
-    """Only the supervisor knows how its role fared: a subflow also raises when Prefect is away."""
-    role, number = supervisor.post
-    if role != "evaluator":
-        subflow = _in_background(
-            partial(learner_flow, run.name)
-            if role == "learner"
-            else partial(collector_flow, run.name, number)
-        )
-        # Prefect's client tries for minutes to start a subflow on a server that has gone away.
-        if supervisor.begun.wait(_SUBFLOW_WAIT_SECONDS):
-            subflow.join()
-    if supervisor.settled.is_set():
-        return
+def _train(owner: Owner, watcher: Watcher) -> None:
+    owner.flow_begun.set()
+    run, subflows = owner.lease.run, list[threading.Thread]()
+    here = [each for each in workers.planned(run.config) if not pool_of(run.config, each.role)]
+    here.sort(key=lambda worker: worker.role == "collector")
+    supervisors = [Supervisor(run, worker, owner.starter) for worker in here]
+    watching = in_background(watcher.watch)
     try:
-        keep_filled(supervisor)  # A task of this flow, which needs no server.
+        run.set(page=_page())
+        for supervisor in supervisors:
+            if _is_needed(supervisor):
+                subflows.append(in_background(partial(_supervise, supervisor)))
+                # Subflows made at once fight over SQLite's lock, and a loser backs off for seconds.
+                supervisor.begun.wait(_TURN_SECONDS)
+        subflows.append(in_background(partial(_report, owner)))
+        _wait_for_roles(owner.lease, supervisors)
+    except BaseException as error:
+        # Ctrl-C, SIGTERM and a pool's cancel arrive here, and still deserve a last checkpoint.
+        with suppress(StoreError, SupersededError):
+            owner.lease.check()
+            run.fail(explain(error)) if isinstance(error, Exception) else run.stop()
+            _wait_for_roles(owner.lease, supervisors)
+        raise
+    finally:
+        for supervisor in supervisors:
+            supervisor.dismissed.set()
+        try:
+            owner.lease.declare_end()
+            deadline = time.monotonic() + owner.bookkeeping_seconds
+            for subflow in subflows:
+                subflow.join(max(deadline - time.monotonic(), 0))
+        finally:
+            watcher.leave.set()
+        watching.join(max(deadline - time.monotonic(), 0))
+
+
+def _supervise(supervisor: Supervisor) -> None:
+    """Only the supervisor knows how its role fared: a subflow also raises when Prefect is away."""
+    run, name = supervisor.run, str(supervisor.worker)
+    try:
+        if supervisor.worker.role == "evaluator":
+            keep_running(supervisor)
+            return
+        with suppress(Abort):
+            if (state := as_subflow(run, name, partial(keep_running, supervisor))).is_failed():
+                state.result()
+        if not supervisor.begun.is_set():  # It was cancelled while it was still pending.
+            workers.retire(run, name)
+            supervisor.settled.set()
     except BaseException as error:
         if not supervisor.settled.is_set():
-            _fail(run, error)
-    finally:
-        supervisor.settled.set()
+            supervisor.give_up(f"Prefect could not run {name}: {explain(error)}")
 
 
-def _fail_on_error(run: Run, work: Callable[[], None]) -> None:
-    try:
-        work()
-    except Exception as error:
-        _fail(run, error)
+def _report(owner: Owner) -> None:
+    run = owner.lease.run
+    with suppress(Exception, Abort):  # Prefect has logged it, and the run does not depend on it.
+        as_subflow(run, "reporting", partial(report, run, owner.workspace.home))
 
 
-def _fail(run: Run, error: BaseException) -> None:
-    with suppress(StoreError, SupersededError):
-        run.fail(explain(error))
+def _is_needed(supervisor: Supervisor) -> bool:
+    """Whether the run has to wait for this worker."""
+    if supervisor.settled.is_set():
+        return False
+    return supervisor.begun.is_set() or not supervisor.should_halt()
 
 
-def _wait_for_roles(stage: Stage) -> None:
-    """The evaluator is the last to leave, unless the run is halted while roles run elsewhere."""
-    for supervisor in stage.supervisors.values():
-        while not supervisor.settled.wait(0.1):
-            stage.lease.check()
-            _store_errors(stage)
-    _store_errors(stage)
-    deadline = time.monotonic() + stage.run.config.recovery.hang_seconds
-    while live_workers(stage.run) and time.monotonic() < deadline:
-        time.sleep(0.1)
+def _wait_for_roles(lease: Lease, supervisors: list[Supervisor]) -> None:
+    run = lease.run
+    for supervisor in supervisors:
+        while _is_needed(supervisor) and not supervisor.settled.wait(_LOOK_SECONDS):
+            _check(lease, supervisors)
+    # Of the roles that run elsewhere, only Redis knows.
+    while not (_check(lease, supervisors) or run.signals().learner_done):
+        time.sleep(_LOOK_SECONDS)
+    deadline = time.monotonic() + run.config.recovery.hang_seconds
+    while workers.live_workers(run) and time.monotonic() < deadline:
+        time.sleep(_LOOK_SECONDS)
 
 
-def _store_errors(stage: Stage) -> None:
-    """Redis may have refused a supervisor's error. The other roles would then wait for ever."""
-    for supervisor in stage.supervisors.values():
-        if supervisor.error is not None and stage.run.get("error") == [None]:
-            stage.run.fail(supervisor.error)
+def _check(lease: Lease, supervisors: list[Supervisor]) -> bool:
+    """Returns whether the run is halted. Redis may have refused a supervisor's error before."""
+    lease.check()
+    run: Run = lease.run
+    if errors := [each.error for each in supervisors if each.error is not None]:
+        run.fail(errors[0])
+    return run.signals().halted
 
 
-def _wind_down(stage: Stage, error: BaseException) -> None:
-    """Ctrl-C, SIGTERM and a cancel arrive as exceptions, and still deserve a last checkpoint."""
-    try:
-        with suppress(StoreError, SupersededError):
-            stage.lease.check()
-            if isinstance(error, Exception):
-                stage.run.fail(explain(error))
-            else:
-                stage.run.stop()
-            stage.leave_without_prefect()
-            _wait_for_roles(stage)
-    finally:
-        for supervisor in stage.supervisors.values():
-            supervisor.dismissed.set()
-
-
-def _stop_if_cancelled(stage: Stage) -> None:
-    """A cancel in Prefect's page only marks a flow run that no worker started."""
-    context = FlowRunContext.get()
-    assert context is not None and context.flow_run is not None
-    with get_client(sync_client=True) as client:
-        while stage.lease.last_event is None:
-            time.sleep(_CANCEL_POLL_SECONDS)
-            with suppress(httpx.HTTPError):
-                state = client.read_flow_run(context.flow_run.id).state
-                if state is not None and (state.is_cancelling() or state.is_cancelled()):
-                    stage.cancelled = True
-                    stage.run.stop()
-                    return
-
-
-def _in_background(work: Callable[[], object]) -> threading.Thread:
-    """On a thread with this flow's context, so that the flows it calls are subflows."""
-
-    def quietly() -> None:
-        with suppress(BaseException):  # Prefect has logged it, and the run does not depend on it.
-            work()
-
-    thread = threading.Thread(target=contextvars.copy_context().run, args=[quietly], daemon=True)
-    thread.start()
-    return thread
+def _page() -> str:
+    """Empty where Prefect has no page, as with its temporary server."""
+    site = get_current_settings().ui_url
+    return redact(f"{site.rstrip('/')}/runs/flow-run/{flow_run.id}") if site else ""

@@ -13,6 +13,7 @@ from pipeline.store.connection import Store
 from replayflow import Config, Trainer
 from tests.cluster import RedisCluster3
 from tests.commands import QUICK, Command
+from tests.prefect_api import PrefectApi
 from tests.servers import RedisServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -22,7 +23,8 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 for variable in [name for name in os.environ if name.startswith("PREFECT_")]:
     del os.environ[variable]
-for variable in ("REPLAYFLOW_HOME", "REPLAYFLOW_REDIS_URL"):
+# Without cached bytecode, each of the hundreds of processes would compile the package again.
+for variable in ("REPLAYFLOW_HOME", "REPLAYFLOW_REDIS_URL", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(variable, None)
 
 
@@ -81,6 +83,12 @@ def prefect_environment(tmp_path_factory, shared_redis):
     finally:
         command.kill_all()
         server.communicate()
+
+
+@pytest.fixture
+def api(prefect_environment):
+    with PrefectApi(prefect_environment) as client:
+        yield client
 
 
 @pytest.fixture

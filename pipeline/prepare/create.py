@@ -13,6 +13,7 @@ from pipeline.config import Config, changed
 from pipeline.errors import InputError
 from pipeline.prepare.preload import count_transitions, read_transitions
 from pipeline.prepare.resume import require_same_model
+from pipeline.prepare.sizes import check_checkpoint_fits
 from pipeline.progress.events import Event
 from pipeline.replay.layout import Layout
 from pipeline.replay.scanning import blocks
@@ -74,7 +75,10 @@ def create(
         if is_taken(store, wanted):
             raise name_taken(wanted)
     source = source_of(store, record)
+    check_checkpoint_fits(store, record.config, record.spaces)
     record = record.model_copy(update={"name": name})
+    if source is not None:
+        record = record.started_from(source.record)
     with ExitStack() as on_error:
 
         def begin(record: Record) -> Run:
@@ -84,7 +88,7 @@ def create(
 
         run = take_over(begin(record.model_copy(update={"members": members, "parallel": parallel})))
         first = Event(run=name, state="starting", runs_total=runs, runs_done=runs and 0)
-        with Heartbeat(run, lambda _: reports.publish(run, first)):
+        with Heartbeat(run, on_beat=lambda _: reports.publish(run, first)):
             for index, member in enumerate(members):
                 config = changed(record.config, {"seed": record.config.seed + index})
                 own = record.model_copy(update={"name": member, "config": config, "group": name})

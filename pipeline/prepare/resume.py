@@ -1,20 +1,23 @@
 """Takes a stored run or group over, with changes that its data can follow."""
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any
 
 from pipeline.config import Config, changed
-from pipeline.envs.checks import check_env
 from pipeline.errors import InputError
-from pipeline.prepare.plan import anchor_references, check_settings
+from pipeline.prepare.plan import anchor_references, check_again, revisions
+from pipeline.prepare.sizes import check_checkpoint_fits
 from pipeline.progress.events import Event
+from pipeline.replay.audit import mend
+from pipeline.replay.inserting import begin_term
 from pipeline.replay.table import Table
 from pipeline.roles.pace import Pace
 from pipeline.runs import checkpoints, reports
 from pipeline.runs.lease import still_live, take_over
 from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
+from pipeline.runs.status import latest_event, settled_standing
 
 _ROWS = "the stored rows were made with it"
 _WEIGHTS = "the stored weights were made with it"
@@ -38,9 +41,15 @@ _RUN_SETTINGS = {
 
 
 def resume(
-    run: Run, steps: int | None = None, changes: Mapping[str, Any] | Iterable[str] = ()
+    run: Run,
+    steps: int | None,
+    changes: Mapping[str, Any] | Iterable[str],
+    check: Callable[[Config], None] | None,
 ) -> Run | None:
-    """The run or group in a new term, owned by this process. None if it has nothing left to do."""
+    """The run or group in a new term, owned by this process. None if it has nothing left to do.
+
+    `check` may refuse the new settings, before anything is changed.
+    """
     if not latest_event(run).ended:
         raise still_live(run)
     if not run.record.ready:
@@ -61,6 +70,10 @@ def resume(
             )
         return None
     _check(singles[0], configs[0])
+    if check is not None:
+        check(configs[0])
+    for single in singles:
+        _mend_replay(single)
     run = take_over(run)
     if not run.record.members:
         return announce_start(_reconfigured(run, configs[0]))
@@ -107,11 +120,11 @@ def _reconfigured(run: Run, config: Config) -> Run:
     """A new pace holds from here on. Applied to the past, it would stall one side for long."""
     old, new = (Pace.of(one, run.record.preloaded_rows) for one in (run.config, config))
     if (old.free_rows, old.rows_per_update) == (new.free_rows, new.rows_per_update):
-        return run.revised(config=config)
+        return run.revised(config=config, **revisions(run, config))
     checkpoint = checkpoints.load_checkpoint(run)
     updates = 0 if checkpoint is None else checkpoint.weights.learner_steps
     rows = Table.open(run.store, run.name).counters().inserted
-    return run.revised(config=config, pace_origin=(rows, updates))
+    return run.revised(config=config, pace_origin=(rows, updates), **revisions(run, config))
 
 
 def _new_config(run: Run, steps: int | None, changes: Mapping[str, Any] | Iterable[str]) -> Config:
@@ -150,9 +163,17 @@ def _limits_met(event: Event, config: Config) -> set[str]:
 
 
 def _check(run: Run, config: Config) -> None:
-    check_settings(config, run.record.spaces, run.record.local)
-    run.record.spaces.require(check_env(config, thorough=False).spaces, f"the run {run.name!r}")
+    check_again(run.record, config)
+    check_checkpoint_fits(run.store, config, run.record.spaces)
     require_same_model(run, config)
+
+
+def _mend_replay(run: Run) -> None:
+    event, term, _ = settled_standing(run)
+    if event.ended:
+        begin_term(run.store, run.name, term + 1)  # No role of the last term inserts meanwhile.
+        for note in mend(run.store, run.name):
+            warnings.warn(note, stacklevel=1)
 
 
 def _require_same(run: Run, config: Config, reasons: Mapping[str, str]) -> None:

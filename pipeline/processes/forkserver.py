@@ -1,8 +1,8 @@
 """The fork server: imports torch once, and forks a process for each role.
 
 It is run as `python -m pipeline.processes.forkserver FD`. A request is one byte with two file
-descriptors: the role's link and its output. The server writes the role's pid to the link, and
-later its exit status. When the owner's end of FD closes, it kills every role and exits.
+descriptors: the role's link and its output. The server writes the role's exit status to the
+link. When the owner's end of FD closes, it kills every role and exits.
 
 It holds no locks, threads, connections or CUDA state, so that forking it is safe.
 """
@@ -17,27 +17,25 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from pipeline.services.keeper import end_with_parent
 
-_ROLE = "pipeline.processes.role_process"
+ROLE_MODULE = "pipeline.processes.role_process"
 BUILT_IN_AGENT, OWN_AGENT = b".", b"+"
 """The byte of a request."""
 
 
 def main(requests: socket.socket) -> None:
-    # Elsewhere, system libraries that torch loads do not survive a fork, so each role imports it.
-    if sys.platform == "linux":
-        _preload(_ROLE)
+    _preload(ROLE_MODULE)
     links: dict[int, socket.socket] = {}
     try:
         while True:
-            if select.select([requests], [], [], 0.05)[0]:
+            if select.select([requests], [], [], 0.02)[0]:
                 byte, descriptors, _, _ = socket.recv_fds(requests, 1, 2)
                 if not byte:
                     return
-                if byte == OWN_AGENT and sys.platform == "linux":
+                if byte == OWN_AGENT:
                     _preload("torch._dynamo")  # Making one of torch's optimizers imports it.
                 link, output = socket.socket(fileno=descriptors[0]), descriptors[1]
                 if (pid := os.fork()) == 0:
@@ -53,7 +51,8 @@ def main(requests: socket.socket) -> None:
 
 def _preload(module: str) -> None:
     gc.disable()
-    importlib.import_module(module)
+    with suppress(Exception):  # Each role meets the same error, and its output is kept.
+        importlib.import_module(module)
     gc.freeze()
     gc.enable()
 
@@ -64,12 +63,10 @@ def _become_role(link: socket.socket, output: int, others: list[socket.socket]) 
         end_with_parent(signal.SIGKILL)
         for other in others:
             other.close()
-        link.set_inheritable(False)
         for stream in (1, 2):
             os.dup2(output, stream)
         os.close(output)
-        _tell(link, pid=os.getpid())
-        importlib.import_module(_ROLE).main(link)
+        importlib.import_module(ROLE_MODULE).main(link)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -81,19 +78,15 @@ def _reap(links: dict[int, socket.socket]) -> None:
         pid, status = ended
         with suppress(OSError):
             os.killpg(pid, signal.SIGKILL)  # Processes that its simulator started.
-        with links.pop(pid) as link:
-            _tell(link, exit=os.waitstatus_to_exitcode(status))
+        with links.pop(pid) as link, suppress(OSError):
+            message = json.dumps({"exit": os.waitstatus_to_exitcode(status)})
+            link.send(f"\n{message}\n".encode(), socket.MSG_DONTWAIT)
 
 
 def _kill_group(pid: int) -> None:
     for kill in (os.killpg, os.kill):
         with suppress(OSError):
             kill(pid, signal.SIGKILL)
-
-
-def _tell(link: socket.socket, **message: Any) -> None:
-    with suppress(OSError):
-        link.send(b"\n" + json.dumps(message).encode() + b"\n", socket.MSG_DONTWAIT)
 
 
 if __name__ == "__main__":

@@ -2,19 +2,19 @@
 
 import threading
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pipeline.config import Config, changed
-from pipeline.envs.checks import check_env
+from pipeline.config.references import map_references
 from pipeline.errors import InputError, RunFailedError
-from pipeline.prepare.plan import anchor_references, check_settings
+from pipeline.prepare.plan import anchor_references, check_again
 from pipeline.prepare.resume import require_same_model
-from pipeline.processes.children import ForkServer
-from pipeline.processes.supervisor import Supervisor
-from pipeline.runs.run import Run
+from pipeline.processes.starters import new_starter
+from pipeline.processes.supervisor import RoleCrashedError, Supervisor
+from pipeline.runs.run import Run, explain
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import new_collector
 
@@ -38,20 +38,15 @@ def relocations(config: Config, there: Path, here: Path) -> dict[str, Any]:
     in `there`, the folder that the run was started in.
     """
 
-    def find(reference: str | None) -> str | None:
-        place, _, name = (reference or "").rpartition(":")
+    def find(reference: str) -> str:
+        place, _, name = reference.rpartition(":")
         file = Path(place)
         if file.suffix != ".py" or not file.is_absolute() or file.is_file():
             return reference
         copy = here / (file.relative_to(there) if file.is_relative_to(there) else file.name)
         return f"{copy}:{name}" if copy.is_file() else reference
 
-    return {
-        "env.id": find(config.env.id),
-        "agent.kind": find(config.agent.kind),
-        "agent.network": find(config.agent.network),
-        "metrics.custom": [find(reference) for reference in config.metrics.custom],
-    }
+    return map_references(config, find)
 
 
 class Guests:
@@ -64,8 +59,7 @@ class Guests:
         config = changed(changed(config, changes), {} if env is None else {"env.id": env})
         _require_own_changes(run, config)
         config = anchor_references(changed(config, {"learn.device": "cpu", "publish": None}))
-        run.record.spaces.require(check_env(config, thorough=False).spaces, f"the run {run.name!r}")
-        check_settings(config, run.record.spaces, local=False)
+        check_again(run.record, config)
         require_same_model(run, config)
         run.store.wait_seconds = config.recovery.redis_wait_seconds
         self._run = replace(run, record=run.record.model_copy(update={"config": config}))
@@ -74,13 +68,12 @@ class Guests:
     def collect(self, collectors: int) -> None:
         """Returns when the run needs no more steps. The collectors leave with this process."""
         run, here = self._run, str(Path.cwd())
-        with closing(ForkServer()) as forks:
-            posts = [new_collector(run) for _ in range(collectors)]
-            guests = [Supervisor(run, post, forks, True, self._settings, here) for post in posts]
+        with closing(new_starter()) as starter:
+            ids = [new_collector(run) for _ in range(collectors)]
+            guests = [Supervisor(run, each, starter, True, self._settings, here) for each in ids]
             try:
-                # A joiner knows only the Redis URL, so there is no Prefect to retry for it.
                 for guest in guests:
-                    threading.Thread(target=guest.attempt_until_settled, daemon=True).start()
+                    threading.Thread(target=_keep, args=[guest], daemon=True).start()
                 for guest in guests:
                     guest.settled.wait()
             finally:
@@ -91,6 +84,16 @@ class Guests:
         for guest in guests:
             if guest.error is not None:
                 raise RunFailedError(guest.error)
+
+
+def _keep(guest: Supervisor) -> None:
+    """A joiner knows only the Redis URL, so there is no Prefect to retry for it."""
+    try:
+        while not guest.settled.is_set():
+            with suppress(RoleCrashedError):
+                guest.attempt()
+    except Exception as error:
+        guest.give_up(explain(error))
 
 
 def _require_own_changes(run: Run, config: Config) -> None:

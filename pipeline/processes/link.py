@@ -14,30 +14,30 @@ from pipeline.runs.workers import WorkerId
 _PULSE_SECONDS = 0.5
 
 
-class Order(BaseModel):
+class WorkerSpec(BaseModel):
     """What a role's process is told. It travels by socket, since the URL may hold a password."""
 
     url: str
     redis_wait_seconds: float
     name: str
     term: int
-    post: WorkerId
+    worker: WorkerId
     folder: str
     changes: Mapping[str, Any] = {}
     """Settings that differ on this machine."""
 
 
 class Link:
-    """The role's end. Each message is one line of JSON."""
+    """The role's end. Each message is one line of JSON. Any other line is part of a traceback."""
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel, self._pulsed = channel, 0.0
         self.healthy_seconds = 0.0
         """From the role's first whole step to its latest. Starting and hanging do not count."""
 
-    def receive_order(self) -> Order:
+    def receive_spec(self) -> WorkerSpec:
         with self._channel.makefile("rb") as lines:
-            return Order.model_validate_json(lines.readline())
+            return WorkerSpec.model_validate_json(lines.readline())
 
     def send(self, **message: Any) -> None:
         self._channel.sendall(json.dumps(message).encode() + b"\n")

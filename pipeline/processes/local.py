@@ -2,39 +2,41 @@
 
 import threading
 from contextlib import ExitStack, closing
+from pathlib import Path
 
-import torch
-
-from pipeline.roles.builder import Worker
 from pipeline.roles.role import Activity
-from pipeline.runs.lease import Lease, explain
-from pipeline.runs.workers import WorkerId
+from pipeline.runs import workers
+from pipeline.runs.lease import Lease
+from pipeline.runs.run import Run, explain
+from pipeline.views.tensorboard import TensorBoardFiles
 
 # torch's generator and thread count are the whole process's.
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def drive(lease: Lease) -> None:
-    """Takes the run to its end."""
-    run = lease.run
-    collectors = [WorkerId("collector", number) for number in range(run.config.collect.collectors)]
-    with _ONE_AT_A_TIME, ExitStack() as stack:
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(run.config.learn.threads)
-        posts = [*collectors, WorkerId("learner"), WorkerId("evaluator")]
-        workers = [stack.enter_context(closing(Worker(run, post))) for post in posts]
-        while workers:
-            lease.check()
-            for worker in list(workers):
-                if _is_done(worker, lease):
+def drive(run: Run, home: Path) -> None:
+    """Owns the run, and takes it to its end."""
+    with closing(TensorBoardFiles(run, home)) as board, Lease(run, home) as lease:
+        import torch  # The lease is renewed while it loads.
+
+        from pipeline.roles.builder import Worker
+
+        with _ONE_AT_A_TIME, ExitStack() as stack:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(run.config.learn.threads)
+            active = [
+                stack.enter_context(closing(Worker(run, worker)))
+                for worker in workers.planned(run.config)
+            ]
+            while active:
+                lease.check()
+                board.update()
+                for worker in list(active):
+                    try:
+                        if worker.step() is not Activity.DONE:
+                            continue
+                    except (Exception, SystemExit) as error:
+                        # This halts the run, so the learner still writes its last checkpoint.
+                        run.fail(f"{worker.id}: {explain(error)}")
                     worker.close()
-                    workers.remove(worker)
-
-
-def _is_done(worker: Worker, lease: Lease) -> bool:
-    """A role's error halts the run, so the learner still writes its last checkpoint."""
-    try:
-        return worker.step() is Activity.DONE
-    except (Exception, SystemExit) as error:
-        lease.run.fail(f"{worker.post}: {explain(error)}")
-        return True
+                    active.remove(worker)

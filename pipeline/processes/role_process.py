@@ -16,11 +16,10 @@ import torch
 
 from pipeline.config import changed
 from pipeline.errors import InputError, StoreError, SupersededError
-from pipeline.processes.link import Link, Order
+from pipeline.processes.link import Link, WorkerSpec
 from pipeline.roles.builder import Worker
 from pipeline.roles.role import Activity
-from pipeline.runs.lease import explain
-from pipeline.runs.run import Run
+from pipeline.runs.run import Run, explain
 from pipeline.store.connection import Store
 
 _SHORTEST_PAUSE_SECONDS = {"learner": 0.002, "collector": 0.004, "evaluator": 0.03}
@@ -29,15 +28,17 @@ _EVALUATOR_NICENESS = 5
 
 
 def main(channel: socket.socket) -> None:
+    channel.set_inheritable(False)
     link = Link(channel)
-    order = link.receive_order()
+    link.send(pid=os.getpid())
+    spec = link.receive_spec()
     threading.Thread(target=_die_with_watcher, args=[link], daemon=True).start()
     faulthandler.enable()
-    # The handler is C, so it gives the traceback of a simulator that holds the GIL too. The
-    # signal's default action then ends the process.
-    faulthandler.register(signal.SIGALRM, chain=True)
+    # The handler is C, so it gives the traceback of a simulator that holds the GIL too. Whether
+    # that is a hang is for the supervisor to say: the whole machine may have slept.
+    faulthandler.register(signal.SIGALRM, channel)
     try:
-        _work(order, link)
+        _work(spec, link)
     except SupersededError as error:
         print(error, file=sys.stderr)
     except BaseException as error:
@@ -46,19 +47,19 @@ def main(channel: socket.socket) -> None:
     link.send(done=True)
 
 
-def _work(order: Order, link: Link) -> None:
+def _work(spec: WorkerSpec, link: Link) -> None:
     link.pulse()
-    run = Run.open(Store.again(order.url, order.redis_wait_seconds, link.pulse), order.name)
-    record = run.record.model_copy(update={"config": changed(run.config, order.changes)})
-    run, role = replace(run, record=record, term=order.term), order.post.role
+    run = Run.open(Store.again(spec.url, spec.redis_wait_seconds, link.pulse), spec.name)
+    record = run.record.model_copy(update={"config": changed(run.config, spec.changes)})
+    run, role = replace(run, record=record, term=spec.term), spec.worker.role
     with suppress(OSError):
-        os.chdir(order.folder)
+        os.chdir(spec.folder)
     record.find_users_code()
     torch.set_num_threads(run.config.learn.threads if role == "learner" else 1)
     if role == "evaluator":
         os.nice(_EVALUATOR_NICENESS)
     worker = Worker(
-        run, order.post, partial(_watchdog, link, run.config.collect.step_timeout_seconds)
+        run, spec.worker, partial(_watchdog, link, run.config.collect.step_timeout_seconds)
     )
     worked, first_step = time.monotonic(), None
     while (activity := worker.step()) is not Activity.DONE:
@@ -88,3 +89,8 @@ def _watchdog(link: Link, seconds: float) -> Iterator[None]:
 def _die_with_watcher(link: Link) -> None:
     link.wait_until_closed()
     os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])))
+    os._exit(0)  # Tearing torch down takes most of a second.

@@ -1,16 +1,16 @@
-"""Watches the process at one post, and decides what its death means."""
+"""Watches one worker's process, and decides what its death means."""
 
 import signal
 import threading
-import time
 from collections.abc import Mapping
-from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pipeline.errors import StoreError, SupersededError
-from pipeline.processes.children import Child, ForkServer
-from pipeline.processes.link import Order
+from pipeline.processes.child import Child
+from pipeline.processes.link import WorkerSpec
+from pipeline.processes.starters import Starter
 from pipeline.runs import workers
 from pipeline.runs.run import Run
 from pipeline.runs.status import Poller
@@ -18,7 +18,8 @@ from pipeline.runs.workers import WorkerId
 from pipeline.store.passwords import redact
 
 _HEALTHY_SECONDS = 60
-_LONGEST_BACK_OFF_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 10
+_LISTEN_SECONDS = 0.5
 _FROZEN_SECONDS = 3
 _LEAVING_SECONDS = 10
 _ORPHAN_SECONDS = 20
@@ -28,33 +29,38 @@ class RoleCrashedError(RuntimeError):
     """The process died, and another attempt should follow."""
 
 
+def crashes_in_a_row(before: int, healthy_seconds: float) -> int:
+    """The count after one more crash. A spell of health wipes out those before it."""
+    return 1 if healthy_seconds > _HEALTHY_SECONDS else before + 1
+
+
 class Supervisor:
     """Each `attempt` is one process's life. Whoever calls it again restarts the role."""
 
     def __init__(
         self,
         run: Run,
-        post: WorkerId,
-        forks: ForkServer,
+        worker: WorkerId,
+        starter: Starter,
         guest: bool = False,
         changes: Mapping[str, Any] | None = None,
         folder: str | None = None,
     ) -> None:
         """A guest has joined of its own accord, so its failure is not the run's."""
-        self._run, self.post, self._forks, self._guest = run, post, forks, guest
-        self._order = Order(
+        self.run, self.worker = replace(run, worker=str(worker)), worker
+        self._starter, self._guest = starter, guest
+        self._spec = WorkerSpec(
             url=run.store.url,
             redis_wait_seconds=run.config.recovery.redis_wait_seconds,
             name=run.name,
             term=run.term,
-            post=post,
+            worker=worker,
             folder=folder or run.record.folder,
             changes=changes or {},
         )
         self._poller = Poller(run, _ORPHAN_SECONDS)
+        self._child: Child | None = None
         self._crashes = 0
-        self._ahead: Future[None] | None = None
-        self._one_at_a_time = threading.Lock()
         self.begun = threading.Event()
         """Set by the first call of `attempt`."""
         self.dismissed = threading.Event()
@@ -63,113 +69,112 @@ class Supervisor:
         """Set once no further attempt is wanted."""
         self.error: str | None = None
 
-    def start_ahead(self) -> None:
-        """Begins the first attempt now, on a thread. The next `attempt` only waits for its end."""
-        self._ahead = ahead = Future[None]()
-
-        def work() -> None:
-            try:
-                self._attempt_while_redis_lasts()
-            except BaseException as error:
-                ahead.set_exception(error)
-            else:
-                ahead.set_result(None)
-
-        threading.Thread(target=work, name=str(self.post), daemon=True).start()
-
     def attempt(self) -> None:
-        """Returns when the post needs no process any more. Two callers take turns."""
+        """Returns when the worker needs no process any more, or raises `RoleCrashedError`.
+
+        If a signal interrupts it, the process lives on, and the next call watches the same one.
+        """
         self.begun.set()
-        with self._one_at_a_time:
-            ahead, self._ahead = self._ahead, None
-            if ahead is not None:
-                ahead.result()
-            elif not self.settled.is_set():
-                self._attempt_while_redis_lasts()
-            self.settled.set()
-
-    def attempt_until_settled(self) -> None:
-        """For a post that no Prefect task retries."""
         try:
-            while not self.settled.is_set():
-                with suppress(RoleCrashedError):
-                    self.attempt()
-        finally:
-            self.settled.set()
-
-    def _attempt_while_redis_lasts(self) -> None:
-        try:
-            self._attempt()
+            self._child = self._child or self._spawn()
+            if self._child is not None:
+                self._see_out(self._child)
         except SupersededError:
             pass
         except StoreError as error:
-            self._give_up(str(error))
+            self.give_up(str(error))
+        self.close()
+        self.settled.set()
 
-    def _attempt(self) -> None:
+    def give_up(self, error: str) -> None:
+        self.error = error
+        if not self._guest:
+            with suppress(StoreError, SupersededError):
+                self.run.fail(error)
+        self.settled.set()
+
+    def close(self) -> None:
+        child, self._child = self._child, None
+        if child is not None:
+            child.close()
+
+    def _spawn(self) -> Child | None:
         if self._crashes:
-            self.dismissed.wait(
-                min(0.25 * 2 ** min(self._crashes - 1, 10), _LONGEST_BACK_OFF_SECONDS)
-            )
-        if self._is_unwanted():
-            return
+            self.dismissed.wait(min(2 ** min(self._crashes, 10) / 8, _LONGEST_PAUSE_SECONDS))
+        if not self._needs_process():
+            return None
         if self._crashes:
-            workers.count_restart(self._run, self.post)
-        own_agent = ":" in str(self._run.config.agent.kind)
-        with closing(self._forks.spawn(self._order, own_agent)) as child:
-            verdict = self._watch(child)
-        workers.leave(self._run, self.post, child.said.get("pid", 0))
+            workers.count_restart(self.run, self.worker)
+        own_agent = ":" in str(self.run.config.agent.kind)
+        spec = self._spec.model_copy(
+            update={"url": self.run.store.url}
+        )  # A cluster's nodes change.
+        return self._starter.spawn(spec.model_dump_json().encode(), own_agent)
+
+    def _see_out(self, child: Child) -> None:
+        verdict = self._watch(child)
+        self.close()
+        workers.leave(self.run, self.worker, child.said.get("pid", 0))
         if child.said.get("done") or self._is_unwanted():
             return
-        error = child.said.get("error") or self._cause_of_death(child, verdict)
+        cause = verdict or _cause_of_death(child)
+        error = child.said.get("error") or redact("\n".join([cause, *child.last_lines]))
         if child.said.get("fatal"):
-            self._give_up(f"{self.post}: {error}")
+            self.give_up(f"{self.worker}: {error}")
             return
-        workers.log(
-            self._run, self.post, (child.said.get("error") or error.partition("\n")[0]).splitlines()
-        )
-        was_healthy = child.said.get("healthy_seconds", 0) > _HEALTHY_SECONDS
-        self._crashes = 1 if was_healthy else self._crashes + 1
-        if self._crashes > self._run.config.recovery.max_restarts:
-            self._give_up(
-                f"{self.post} failed {self._crashes} times in a row. The last time:\n{error}"
+        workers.log(self.run, self.worker, child.said.get("error", cause).splitlines())
+        self._crashes = crashes_in_a_row(self._crashes, child.said.get("healthy_seconds", 0))
+        if self._crashes > self.run.config.recovery.max_restarts:
+            self.give_up(
+                f"{self.worker} failed {self._crashes} times in a row. The last time:\n{error}"
             )
-        elif self.post.role == "learner" or not self._run.signals().halted:
-            raise RoleCrashedError(f"{self.post}: {error}")
+        elif self._needs_process():
+            raise RoleCrashedError(f"{self.worker}: {error}")
 
     def _watch(self, child: Child) -> str | None:
         """Listens until the process ends. Returns why it was killed, if it was."""
-        config = self._run.config
-        hang_seconds = config.recovery.hang_seconds
-        if self.post.role != "learner":
-            hang_seconds = max(hang_seconds, config.collect.step_timeout_seconds + 5)
-        verdict, leave_by = None, float("inf")
+        verdict, overstayed_seconds = None, 0.0
         while True:
-            lines = child.listen(0.5)
-            # Taken before Redis is asked anything, since that can mean a long wait.
-            silence = time.monotonic() - child.heard if "pid" in child.said else 0
-            workers.log(self._run, self.post, lines)
+            workers.log(self.run, self.worker, child.listen(_LISTEN_SECONDS))
             if child.ended:
                 return verdict
-            if time.monotonic() - child.heard > _FROZEN_SECONDS:
-                self._forks.kill_if_frozen()
+            if child.silent_seconds > _FROZEN_SECONDS:
+                self._starter.kill_if_frozen()
             if child.said.get("done") or self._should_have_left():
-                leave_by = min(leave_by, time.monotonic() + _LEAVING_SECONDS)
-            if silence > hang_seconds:
-                verdict = f"It made no progress for {hang_seconds:g} s, and was killed."
-            elif silence > _FROZEN_SECONDS and child.is_frozen():
-                verdict = "It was frozen, and was killed."
-            elif time.monotonic() > leave_by or self._is_unwanted():
-                if "pid" not in child.said:
-                    return None
+                overstayed_seconds += _LISTEN_SECONDS
+            if overstayed_seconds > _LEAVING_SECONDS or self._is_unwanted():
                 child.said["done"] = True
-            else:
-                continue
-            child.kill()
+                return None
+            if verdict := verdict or self._fault(child):
+                child.kill()
+
+    def _fault(self, child: Child) -> str | None:
+        step_seconds = self.run.config.collect.step_timeout_seconds
+        hang_seconds = self.run.config.recovery.hang_seconds
+        if self.worker.role != "learner":
+            hang_seconds = max(hang_seconds, step_seconds + 5)
+        if child.stack and child.silent_seconds > step_seconds:
+            cause = f"The environment hung for collect.step_timeout_seconds ({step_seconds:g})."
+            return "\n".join([cause, *child.stack])
+        if "pid" in child.said and child.silent_seconds > hang_seconds:
+            return f"It made no progress for {hang_seconds:g} s, and was killed."
+        if child.silent_seconds > _FROZEN_SECONDS and child.is_frozen():
+            return "It was frozen, and was killed."
+        return None
+
+    def _needs_process(self) -> bool:
+        """In a halted run, only a learner that died does: it leaves its count at a checkpoint."""
+        if self._is_unwanted():
+            return False
+        return (self.worker.role == "learner" and self._crashes > 0) or not self.should_halt()
+
+    def should_halt(self) -> bool:
+        signals = self.run.signals()
+        return signals.over if self.worker.role == "collector" else signals.halted
 
     def _should_have_left(self) -> bool:
         """The learner is given its time, since it writes the last checkpoint."""
-        signals = self._run.signals()
-        return {"collector": signals.over, "evaluator": signals.halted}.get(self.post.role, False)
+        return self.worker.role != "learner" and self.should_halt()
 
     def _is_unwanted(self) -> bool:
         if self.dismissed.is_set():
@@ -177,23 +182,11 @@ class Supervisor:
         event = self._poller.read()
         return event is not None and event.ended
 
-    def _cause_of_death(self, child: Child, verdict: str | None) -> str:
-        status = child.said.get("exit")
-        if verdict is not None:
-            cause = verdict
-        elif status == -signal.SIGALRM:
-            seconds = self._run.config.collect.step_timeout_seconds
-            cause = f"The environment hung for collect.step_timeout_seconds ({seconds:g})."
-        elif status is None:
-            cause = "Its process ended with the fork server."
-        elif status < 0:
-            cause = f"Its process was killed by signal {-status} ({signal.strsignal(-status)})."
-        else:
-            cause = f"Its process exited with status {status}."
-        return redact("\n".join([cause, *child.last_lines]))
 
-    def _give_up(self, error: str) -> None:
-        self.error = error
-        if not self._guest:
-            with suppress(StoreError, SupersededError):
-                self._run.fail(error)
+def _cause_of_death(child: Child) -> str:
+    status = child.said.get("exit")
+    if status is None:
+        return "Its process ended with the fork server."
+    if status < 0:
+        return f"Its process was killed by signal {-status} ({signal.strsignal(-status)})."
+    return f"Its process exited with status {status}."

@@ -33,9 +33,9 @@ def publish(
     )
 
 
-def history(store: Store, name: str) -> list[Event]:
-    """Events from the whole run, thinned evenly."""
-    entries = store.call("XRANGE", RunKeys(name).history, "-", "+")
+def history(store: Store, name: str, after: int = 0) -> list[Event]:
+    """Events from the whole run, thinned evenly, or those with a `seq` above `after`."""
+    entries = store.call("XRANGE", RunKeys(name).history, after + 1, "+")
     return [Event.model_validate_json(fields[b"event"]) for _, fields in entries]
 
 

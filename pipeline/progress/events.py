@@ -36,6 +36,8 @@ class Result(_Message):
     seconds: float
     state: State
     error: str | None = None
+    note: str | None = None
+    """What to know before trusting `eval_return`."""
 
 
 class Spread(_Message):
@@ -83,6 +85,8 @@ class Event(_Message):
     """The values of `metrics.custom`."""
     page: str | None = None
     """The address of the run's page in Prefect."""
+    doing: str | None = None
+    """What a run that has met its limit is still busy with."""
     result: Result | None = None
     """In a run's last event."""
     error: str | None = None

@@ -3,14 +3,14 @@
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from pipeline.errors import InputError, SupersededError
 from pipeline.progress.events import Event
 from pipeline.replay.layout import Layout
-from pipeline.runs.lease import still_live
+from pipeline.replay.table import Table
+from pipeline.runs.lease import still_live, take_over
 from pipeline.runs.record import Record
-from pipeline.runs.run import Run, find, names
+from pipeline.runs.run import Run, files_of, find, names
 from pipeline.runs.status import latest_event, settled_standing
 from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
@@ -34,9 +34,14 @@ def latest_events(store: Store) -> list[tuple[Record, Event]]:
     return found
 
 
-def files_of(workspace: Workspace, name: str) -> Path:
-    """The folder of a run's TensorBoard files and its owner's output."""
-    return workspace.home / "runs" / name
+def standalone_replays(store: Store) -> dict[str, int]:
+    """The size of each replay that belongs to no run, by name."""
+    found = {key.partition("{")[2].partition("}")[0] for key in store.scan("replayflow:{*}:replay")}
+    sizes = {}
+    for name in sorted(found.difference(names(store))):
+        with suppress(InputError, SupersededError):  # It has just been deleted.
+            sizes[name] = Table.open(store, name).counters().size
+    return sizes
 
 
 def request_stop(run: Run) -> None:
@@ -52,20 +57,26 @@ def delete(workspace: Workspace, name: str, confirm: Callable[[], None] = lambda
 
     `confirm` is called once it is clear that `name` can be removed, and raises to prevent it.
     """
-    store = workspace.store
+    _removable(workspace.store, name)
+    confirm()
+    layout, runs = _removable(workspace.store, name)  # The question may have stood for hours.
+    # Once this process owns them, no resume can come between the check and the removal.
+    for run in reversed([take_over(run) for run in runs]):
+        remove(workspace, run)
+    if layout is not None:
+        layout.delete(workspace.store)
+
+
+def _removable(store: Store, name: str) -> tuple[Layout | None, list[Run]]:
     layout = Layout.load(store, name)
     if layout is not None and find(store, name) is None:
-        confirm()
-        layout.delete(store)
-        return
+        return layout, []
     run = Run.open(store, name)
-    doomed = [*run.members(), run]
-    for each in reversed(doomed):
+    runs = [run, *run.members()]
+    for each in runs:
         if not settled_standing(each).event.ended:
             raise still_live(each)
-    confirm()
-    for each in doomed:
-        remove(workspace, each)
+    return None, runs
 
 
 def remove(workspace: Workspace, run: Run) -> None:
@@ -74,4 +85,4 @@ def remove(workspace: Workspace, run: Run) -> None:
         layout.delete(workspace.store)
     workspace.store.call("UNLINK", *run.keys.stored())
     workspace.store.call("SREM", NAMES, run.name)
-    shutil.rmtree(files_of(workspace, run.name), ignore_errors=True)
+    shutil.rmtree(files_of(workspace.home, run.name), ignore_errors=True)

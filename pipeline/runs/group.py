@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Protocol
 
@@ -22,7 +23,9 @@ _SUMMED = ("env_steps", "learner_steps", "episodes", "replay_size")
 
 
 class Owner(Protocol):
-    def is_alive(self) -> bool: ...
+    def is_alive(self) -> bool:
+        """Once it is not, it holds nothing of this process's."""
+        ...
 
     def kill(self) -> None: ...
 
@@ -56,23 +59,26 @@ class _Member:
             self.refresh()
 
 
-def conduct(group: Run, enlist: Callable[[Run], Run | None], start: Callable[[Run], Owner]) -> None:
+def conduct(
+    group: Run, home: Path, enlist: Callable[[Run], Run | None], start: Callable[[Run], Owner]
+) -> None:
     """Runs the members `parallel` at a time. One failure leaves the rest running.
 
     `enlist` takes a member over, or gives None if that one is not to be started.
     """
+    group.store.wait_seconds = group.config.recovery.redis_wait_seconds
     members: list[_Member] = []
     waiting: list[_Member] = []
     ended: list[_Member] = []
     owners: dict[_Member, Owner] = {}
-    with Heartbeat(group) as heartbeat:
+    with Heartbeat(group, home) as heartbeat:
         for run in group.members():
             taken = enlist(run)
             members.append(_Member(taken or run, latest_event(run)))
             waiting += members[-1:] if taken else []
         while True:
-            if heartbeat.lost is not None:
-                raise heartbeat.lost
+            heartbeat.check()
+            owners = {member: owner for member, owner in owners.items() if owner.is_alive()}
             halted = group.signals().halted
             for member in [member for member in members if member not in ended]:
                 if member in waiting:

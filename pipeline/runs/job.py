@@ -14,7 +14,7 @@ from pipeline.progress.events import Event, Result
 from pipeline.runs.catalog import request_stop
 from pipeline.runs.reports import concluded
 from pipeline.runs.run import Run
-from pipeline.runs.status import OWNER_LOST, follow
+from pipeline.runs.status import follow
 from pipeline.services.workspace import Folder, Workspace
 
 _log = logging.getLogger("replayflow")
@@ -30,9 +30,9 @@ class Job:
     """
 
     def __init__(
-        self, workspace: Workspace, run: Run, owner_exit: Callable[[], str | None] = lambda: None
+        self, workspace: Workspace, run: Run, owner_exit: Callable[[], object] = lambda: None
     ) -> None:
-        """The job closes `workspace`. `owner_exit` waits for the owner and gives its last words."""
+        """The job closes `workspace`. `owner_exit` waits until the owner has left."""
         self.name = run.name
         self._workspace, self._run, self._owner_exit = workspace, run, owner_exit
         self._latest: Event | None = None
@@ -147,9 +147,6 @@ class Job:
     def _listen(self) -> None:
         with self._workspace:
             last = self._follow()
-            # Where Redis could not take the owner's last event, only the owner knows why.
-            if (last.error or "").startswith(OWNER_LOST) and (words := self._owner_exit()):
-                last = concluded(last, "failed", words)
             self._announce(last)
             self._owner_exit()
         order = self._run.record.members or (self.name,)

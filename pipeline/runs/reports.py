@@ -16,17 +16,19 @@ from pipeline.runs.workers import WorkerId
 from pipeline.store.scripts import Script
 
 _REPORT = Script(__file__, "report")
-_FIELDS = ("seconds", "learner_steps", "episodes", "learning", "evaluation", "page")
+_FIELDS = ("seconds", "learner_steps", "episodes", "learning", "evaluation", "page", "doing")
 
 
-def report_episodes(run: Run, post: WorkerId, episodes: Sequence[Episode], metrics: Totals) -> None:
+def report_episodes(
+    run: Run, worker: WorkerId, episodes: Sequence[Episode], metrics: Totals
+) -> None:
     window = run.config.metrics.window
     report = json.dumps({"id": secrets.token_hex(4), "metrics": metrics})
     keys = [run.keys.episodes, run.keys.reported]
     run.call(
         _REPORT,
         keys,
-        str(post),
+        str(worker),
         report,
         len(episodes),
         window,
@@ -40,7 +42,7 @@ def publish(run: Run, event: Event, gap_seconds: float = 0) -> None:
 
 
 def current_event(run: Run, table: Table) -> Event:
-    seconds, learner_steps, episodes, learning, evaluation, page = run.get(*_FIELDS)
+    seconds, learner_steps, episodes, learning, evaluation, page, doing = run.get(*_FIELDS)
     recent, reported = run.store.calls(
         [("LRANGE", run.keys.episodes, 0, -1), ("HVALS", run.keys.reported)]
     )
@@ -71,13 +73,16 @@ def current_event(run: Run, table: Table) -> Event:
         eval_success_rate=evaluated.success_rate,
         metrics=pooled_means(json.loads(report)["metrics"] for report in reported),
         page=page,
+        doing=doing or None,
     )
 
 
 def last_event(run: Run, table: Table) -> Event:
     """The event that ends a run whose roles have all left."""
-    ending, error, published = run.get("ending", "error", "published")
-    state: State = "failed" if error else "finished" if ending else "stopped"
+    ending, stop, error, published, note = run.get("ending", "stop", "error", "published", "note")
+    # A stop may have cut the closing evaluation short, which a resume then makes up for.
+    is_whole = ending and (not stop or published is not None)
+    state: State = "failed" if error else "finished" if is_whole else "stopped"
     best = best_score(run) or summarize([])
     return concluded(
         current_event(run, table),
@@ -87,6 +92,7 @@ def last_event(run: Run, table: Table) -> Event:
         success_rate=best.success_rate,
         reached_target=ending == "target",
         published=None if published is None else published == "1",
+        note=note or None,
     )
 
 
@@ -99,5 +105,11 @@ def concluded(event: Event, state: State, error: str | None = None, **known: Any
     result = None if event.runs_total else Result(**fields | known, state=state, error=error)
     progress = 1.0 if state == "finished" else event.progress
     return event.model_copy(
-        update={"state": state, "error": error, "result": result, "progress": progress}
+        update={
+            "state": state,
+            "error": error,
+            "result": result,
+            "progress": progress,
+            "doing": None,
+        }
     )

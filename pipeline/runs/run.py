@@ -2,12 +2,14 @@
 
 import json
 import secrets
+import traceback
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from pipeline.config import Config
-from pipeline.errors import InputError, SupersededError, suggestion
+from pipeline.errors import InputError, StoreError, SupersededError, suggestion
 from pipeline.runs.record import Record
 from pipeline.store.connection import Store
 from pipeline.store.keys import FORMAT, NAMES, RunKeys, check_format
@@ -31,7 +33,7 @@ class Signals(NamedTuple):
 
     ending: str | None
     halted: bool
-    """The run was told to stop, or has failed."""
+    """The run was told to stop or has failed, or this worker was retired."""
     learner_steps: int
     learner_done: bool
     """The last checkpoint is written."""
@@ -51,6 +53,8 @@ class Run:
     id: str
     term: int = 0
     fence: int = 0
+    worker: str = ""
+    """Whose handle this is, if a role's."""
 
     @classmethod
     def create(cls, store: Store, record: Record) -> Self:
@@ -100,7 +104,7 @@ class Run:
     def write(self, command: str, key: str, *args: Any, durable: bool = True) -> Any:
         return self.call(_WRITE, [key], int(not durable), command, *args)
 
-    def set(self, **fields: str | int | float) -> None:
+    def set(self, **fields: str | bytes | int | float) -> None:
         self.write("HSET", self.keys.run, *(item for pair in fields.items() for item in pair))
 
     def get(self, *fields: str) -> list[str | None]:
@@ -120,14 +124,17 @@ class Run:
 
     def signals(self) -> Signals:
         fields = ("id", "term", "ending", "stop", "error", "learner_steps", "learner_done")
-        (run_id, term, ending, stop, error, steps, done), version = self.store.calls(
-            [("HMGET", self.keys.run, *fields), ("HGET", self.keys.weights, "version")]
+        (run_id, term, ending, stop, error, steps, done, retired), version = self.store.calls(
+            [
+                ("HMGET", self.keys.run, *fields, f"retired:{self.worker}"),
+                ("HGET", self.keys.weights, "version"),
+            ]
         )
         if run_id != self.id.encode() or int(term) != self.term:
             raise SupersededError("The run was deleted, or another command has resumed it.")
         return Signals(
             ending and ending.decode(),
-            bool(stop or error),
+            bool(stop or error) or retired == term,
             int(steps or 0),
             bool(done),
             version and version.decode(),
@@ -144,6 +151,18 @@ class Run:
         """The first error is the one that is kept."""
         text = redact(error)[-_ERROR_CHARACTERS:].encode(errors="replace")
         self.write("HSETNX", self.keys.run, "error", text)
+
+
+def explain(error: BaseException) -> str:
+    """Our own errors speak for themselves. Any other needs its traceback."""
+    if isinstance(error, InputError | StoreError | SupersededError):
+        return redact(str(error))
+    return redact("".join(traceback.format_exception(error)).rstrip())
+
+
+def files_of(home: Path, name: str) -> Path:
+    """The folder of a run's TensorBoard files and its owner's output."""
+    return home / "runs" / name
 
 
 def find(store: Store, name: str) -> Run | None:

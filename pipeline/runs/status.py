@@ -1,17 +1,19 @@
 """What readers see of a run. They never wait on the dead: one whose owner is lost has failed."""
 
-import threading
+import os
 import time
 from collections.abc import Iterator
-from contextlib import closing
-from typing import NamedTuple
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple, Self
 
 from pipeline.errors import SupersededError
 from pipeline.progress.channel import Subscription
 from pipeline.progress.events import Event
-from pipeline.runs.holder import Holder
 from pipeline.runs.reports import concluded
-from pipeline.runs.run import Run, find
+from pipeline.runs.run import Run, files_of, find
+from pipeline.runs.workers import ProcessId
+from pipeline.services.home import make_folder
 from pipeline.store.scripts import Script
 
 _STANDING = Script(__file__, "standing")
@@ -29,11 +31,41 @@ class Standing(NamedTuple):
     """The lease has run out, but the owner may only have been cut off."""
 
 
+class ErrorFile:
+    """Why an owner gave up, where Redis could not be told. Room for it is taken in advance."""
+
+    _BYTES = 4096
+
+    def __init__(self, run: Run, home: Path, term: int) -> None:
+        self._path = files_of(home, run.name) / "last-error"
+        self._heading = f"{run.id} {term}\n".encode()
+
+    @classmethod
+    def reserve(cls, run: Run, home: Path) -> Self:
+        file = cls(run, home, run.term)
+        with suppress(OSError):
+            make_folder(home, "runs", run.name)
+            file._path.write_bytes(b" " * cls._BYTES)
+        run.set(home=os.fsencode(home))
+        return file
+
+    def write(self, error: str) -> None:
+        with suppress(OSError), self._path.open("r+b") as file:
+            file.write((self._heading + error.encode(errors="replace"))[: self._BYTES])
+
+    def read(self) -> str:
+        with suppress(OSError):
+            return (
+                self._path.read_bytes().partition(self._heading)[2].decode(errors="replace").strip()
+            )
+        return ""
+
+
 def standing(run: Run) -> Standing:
     reply = run.store.run(_STANDING, [run.keys.run, run.keys.latest])
     if reply is None or reply[0] != run.id.encode():
         raise SupersededError(f"The run {run.name!r} was deleted.")
-    _, term, latest, holder, lapsed, closed = reply
+    _, term, latest, owner, lapsed, closed, home = reply
     event = Event.model_validate_json(latest) if latest else Event(run=run.name, state="starting")
     if closed:
         return Standing(event, term)
@@ -45,7 +77,9 @@ def standing(run: Run) -> Standing:
         group = find(run.store, run.record.group)
         waits = group is not None and not latest_event(group).ended
         return Standing(event if waits else concluded(after, "stopped"), term)
-    dead = holder is not None and Holder.model_validate_json(holder).is_known_dead()
+    if home and (error := ErrorFile(run, Path(os.fsdecode(home)), term).read()):
+        return Standing(concluded(after, "failed", error), term)
+    dead = owner is not None and ProcessId.model_validate_json(owner).is_known_dead()
     if not (dead or lapsed):
         return Standing(event, term)
     error = (
@@ -84,14 +118,14 @@ class Poller:
         return event if time.monotonic() - self._doubted >= self._grace_seconds else None
 
 
-def follow(run: Run, leave: threading.Event | None = None) -> Iterator[Event]:
-    """The latest event at once, then each new one, up to the last or until `leave` is set."""
+def follow(run: Run) -> Iterator[Event]:
+    """The latest event at once, then each new one, up to the last."""
     run.store.wait_seconds = run.config.recovery.redis_wait_seconds
     # Subscribing before reading leaves no gap. What then arrives twice is dropped by its `seq`.
     with closing(Subscription(run.store, run.name)) as subscription:
         poller, seq = Poller(run), -1
         event = poller.read()
-        while leave is None or not leave.is_set():
+        while True:
             if event is not None and event.seq > seq:
                 seq = event.seq
                 yield event

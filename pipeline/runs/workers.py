@@ -1,14 +1,19 @@
-"""Which roles are alive, the learner's lease, restart counts and logs."""
+"""A run's workers: which are wanted, which are alive, their restart counts and their logs."""
 
+import os
+import socket
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
 
+import psutil
 from pydantic import BaseModel
 
+from pipeline.config import Config
 from pipeline.errors import InputError
-from pipeline.runs.holder import Holder
 from pipeline.runs.run import Run
 from pipeline.store.passwords import redact
 from pipeline.store.scripts import Script
@@ -49,21 +54,62 @@ class LogLine(NamedTuple):
     line: str
 
 
-class _Entry(Holder):
+class ProcessId(BaseModel):
+    """The process behind a lease, so that its own machine can see at once that it died."""
+
+    pid: int
+    host: str
+    machine: str
+    """Equal where process ids mean the same. Two containers can share a host name."""
+
+    @classmethod
+    def own(cls) -> Self:
+        return cls(pid=os.getpid(), host=socket.gethostname(), machine=_machine())
+
+    def is_known_dead(self) -> bool:
+        if self.machine != _machine():
+            return False
+        try:
+            return psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+
+class _Entry(ProcessId):
     role: RoleName
     waiting_for: str | None = None
 
 
-def beat(run: Run, post: WorkerId, waiting_for: str | None = None) -> None:
-    run.call(_BEAT, [run.keys.workers], str(post), _describe(post, waiting_for), LEASE_MS)
+def planned(config: Config) -> list[WorkerId]:
+    """The workers that a run's owner keeps, in the order in which a local run steps them."""
+    collectors = [WorkerId("collector", number) for number in range(config.collect.collectors)]
+    return [*collectors, WorkerId("learner"), WorkerId("evaluator")]
 
 
-def leave(run: Run, post: WorkerId, pid: int) -> None:
-    """Frees the post, unless a process other than this machine's `pid` has it."""
-    value = run.store.call("HGET", run.keys.workers, str(post))
+def retire(run: Run, name: str) -> None:
+    """Lets a worker go for the rest of this term. The run stops if it cannot do without it."""
+    run.set(**{f"retired:{name}": run.term})
+    collectors = {str(each) for each in planned(run.config) if each.role == "collector"}
+    if name in collectors:
+        collectors |= {each.name for each in live_workers(run) if each.role == "collector"}
+    if name == "learner" or (name in collectors and all(is_retired(run, c) for c in collectors)):
+        run.stop()
+
+
+def is_retired(run: Run, name: str) -> bool:
+    return run.get(f"retired:{name}") == [str(run.term)]
+
+
+def beat(run: Run, worker: WorkerId, waiting_for: str | None = None) -> None:
+    run.call(_BEAT, [run.keys.workers], str(worker), _describe(worker, waiting_for), LEASE_MS)
+
+
+def leave(run: Run, worker: WorkerId, pid: int) -> None:
+    """Frees the worker's place, unless a process other than this machine's `pid` has it."""
+    value = run.store.call("HGET", run.keys.workers, str(worker))
     entry = value and _Entry.model_validate_json(value.partition(b" ")[2])
-    if entry and (entry.pid, entry.machine) == (pid, Holder.this_process().machine):
-        run.write("HDEL", run.keys.workers, str(post))
+    if entry and (entry.pid, entry.machine) == (pid, _machine()):
+        run.write("HDEL", run.keys.workers, str(worker))
 
 
 def claim_learner(run: Run, wait_seconds: float = 0) -> Run:
@@ -77,7 +123,7 @@ def claim_learner(run: Run, wait_seconds: float = 0) -> Run:
 
 
 def new_collector(run: Run) -> WorkerId:
-    """A post for a collector that joins, after those that the run's settings ask for."""
+    """A place for a collector that joins, after those that the run's settings ask for."""
     return WorkerId("collector", run.config.collect.collectors + run.count("joined"))
 
 
@@ -99,28 +145,18 @@ def live_workers(run: Run) -> list[WorkerStatus]:
     return sorted(workers, key=lambda worker: (worker.role, len(worker.name), worker.name))
 
 
-def count_restart(run: Run, post: WorkerId) -> None:
-    # Not HINCRBY, which would count twice if its reply were lost. A post has one supervisor.
-    so_far = int(run.store.call("HGET", run.keys.restarts, str(post)) or 0)
-    run.write("HSET", run.keys.restarts, str(post), so_far + 1)
+def count_restart(run: Run, worker: WorkerId) -> None:
+    # Not HINCRBY, which would count twice if its reply were lost. A worker has one supervisor.
+    so_far = int(run.store.call("HGET", run.keys.restarts, str(worker)) or 0)
+    run.write("HSET", run.keys.restarts, str(worker), so_far + 1)
 
 
 def log(run: Run, source: object, lines: Iterable[str]) -> None:
     """Keeps about the last `LOG_LINES` lines of a run."""
     for line in lines:
         text = redact(line)[:_LOG_CHARACTERS].encode(errors="replace")
-        run.write(
-            "XADD",
-            run.keys.logs,
-            "MAXLEN",
-            "~",
-            LOG_LINES,
-            "*",
-            "source",
-            str(source),
-            "line",
-            text,
-        )
+        entry = ("source", str(source), "line", text)
+        run.write("XADD", run.keys.logs, "MAXLEN", "~", LOG_LINES, "*", *entry)
 
 
 def read_logs(run: Run) -> list[LogLine]:
@@ -137,6 +173,15 @@ def read_logs(run: Run) -> list[LogLine]:
     return sorted(lines, key=lambda line: line.time)
 
 
-def _describe(post: WorkerId, waiting_for: str | None = None) -> str:
-    holder = Holder.this_process().model_dump()
-    return _Entry(role=post.role, waiting_for=waiting_for, **holder).model_dump_json()
+def _describe(worker: WorkerId, waiting_for: str | None = None) -> str:
+    process = ProcessId.own().model_dump()
+    return _Entry(role=worker.role, waiting_for=waiting_for, **process).model_dump_json()
+
+
+@cache
+def _machine() -> str:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{Path('/proc/self/ns/pid').stat().st_ino}"
+    except OSError:
+        return f"{socket.gethostname()}/{psutil.boot_time():.0f}"

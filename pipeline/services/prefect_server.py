@@ -1,11 +1,13 @@
 """The private Prefect server of a home folder. Nothing here imports Prefect."""
 
+import fcntl
 import os
+import shutil
 import socket
-import sys
 import urllib.error
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.errors import InputError
@@ -18,7 +20,9 @@ from pipeline.store.passwords import redact
 class EmbeddedPrefect:
     """A hold on the server in `folder`. It listens on loopback, behind a generated password."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, program: Sequence[str]) -> None:
+        """`program` is the command that serves Prefect on the port that is added to it."""
+        self._program = program
         self.folder, self.login_file = folder, folder / "login"
         self._login = secret(self.login_file, prefix="replayflow:")
         self._service = Service(folder, self._launch)
@@ -37,6 +41,9 @@ class EmbeddedPrefect:
             "PREFECT_API_AUTH_STRING": self._login,
             # A link into the older interface shows an error where it should ask for the login.
             "PREFECT_UI_URL": f"{self.page}/v2",
+            # Each spares a client a request: the server is this same Prefect, with CSRF off.
+            "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
+            "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
         }
 
     def wait(self, give_up: Callable[[], bool] = lambda: False) -> bool:
@@ -48,7 +55,7 @@ class EmbeddedPrefect:
         self._service.wait_until(lambda: self._is_up() or give_up(), explain)
         return self._is_up()
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._service.release()
 
     def _port(self) -> int:
@@ -72,16 +79,25 @@ class EmbeddedPrefect:
         environment = {
             **inherited,
             **NO_TELEMETRY,
-            "PREFECT_HOME": str(self.folder),
+            "no_proxy": "*",
+            # It runs in its folder. Prefect would put that folder's path into a URL unescaped.
+            "PREFECT_HOME": ".",
+            "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
             "PREFECT_API_URL": f"{self.page}/api",
             "PREFECT_SERVER_API_AUTH_STRING": self._login,
             "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
             "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
             "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
-            "PREFECT_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
+            "PREFECT_UI_STATIC_DIRECTORY": "ui",
         }
-        start = ["server", "start", "--host", "127.0.0.1", "--port", str(port)]
-        return Launch([sys.executable, "-P", "-m", "flows.prefect", *start], environment)
+        return Launch([*self._program, str(port)], environment)
+
+
+def remove_unless_held(folder: Path) -> None:
+    """Removes the folder of a server that was started in vain."""
+    with suppress(OSError), (folder / "holders.lock").open("a") as holders:
+        fcntl.flock(holders, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(folder)
 
 
 def login_note(folder: Path, page: str) -> str:

@@ -6,16 +6,12 @@ from typing import Self
 from urllib.parse import quote
 
 from pipeline.errors import InputError
+from pipeline.services.home import Folder as Folder
+from pipeline.services.home import home_folder, make_folder, unusable
 from pipeline.services.memory import machine_bytes, process_bytes
 from pipeline.services.redis_server import EmbeddedRedis
 from pipeline.store.connection import WAIT_SECONDS, Store
 from pipeline.store.passwords import URL_VARIABLE, redact
-
-Folder = str | os.PathLike[str]
-
-
-def home_folder(home: Folder | None) -> Path:
-    return Path(home or os.environ.get("REPLAYFLOW_HOME") or ".replayflow").expanduser().resolve()
 
 
 def _full_url(given: str | None) -> str | None:
@@ -49,7 +45,7 @@ class Workspace:
         try:
             self.embedded = EmbeddedRedis(self.folder("redis"))
         except OSError as error:
-            raise self._unusable(error) from None
+            raise unusable(self.home, error) from None
         try:
             self.store = Store.again(self.embedded.url, WAIT_SECONDS, self.embedded.revive)
         except BaseException:
@@ -73,18 +69,7 @@ class Workspace:
 
     def folder(self, *parts: str) -> Path:
         """A folder in the home, made if need be."""
-        folder = self.home.joinpath(*parts)
-        try:
-            if not self.home.exists():
-                self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-                (self.home / ".gitignore").write_text("*\n")
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise self._unusable(error) from None
-        return folder
-
-    def _unusable(self, error: OSError) -> InputError:
-        return InputError(f"Cannot use {self.home} as the home: {error.strerror}.")
+        return make_folder(self.home, *parts)
 
     def close(self) -> None:
         self.store.close()

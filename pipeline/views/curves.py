@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from pipeline.progress.channel import history
 from pipeline.progress.events import SCORES, Event
+from pipeline.runs.record import TaskChange
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 
@@ -44,6 +46,10 @@ class Subject:
         singles = run.members() if run.record.members else [run]
         columns = {one.name: columns_of(history(run.store, one.name)) for one in singles}
         return cls(run, latest_event(run), columns)
+
+    @cached_property
+    def task_changes(self) -> list[TaskChange]:
+        return [each for run in (self.run, *self.run.members()) for each in run.record.task_changes]
 
     def best_returns(self) -> list[float]:
         """The least, the median and the greatest over its runs, if any has a result."""

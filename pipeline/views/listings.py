@@ -31,8 +31,14 @@ def figures(values: Mapping[str, Any]) -> str:
     return table((name, show(value)) for name, value in values.items())
 
 
-def run_list(runs: Sequence[tuple[Record, Event]]) -> str:
-    if not runs:
+def replay_entry(name: str, size: int) -> dict[str, Any]:
+    """With an event's fields, so that a program can read every line of `runs` alike."""
+    event = Event(run=name, state="stopped", replay_size=size)
+    return event.model_dump(mode="json") | {"state": "replay"}
+
+
+def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -> str:
+    if not (runs or replays):
         return "There are no runs yet. Start one with `replayflow train CartPole-v1`."
     rows = [("run", "state", "progress", "steps", "eval", "time", "started", "environment")]
     for record, event in runs:
@@ -50,6 +56,8 @@ def run_list(runs: Sequence[tuple[Record, Event]]) -> str:
                 str(record.config.env.id),
             )
         )
+    for name, size in replays.items():
+        rows.append((name, "replay", "-", f"{size:,} rows", "-", "-", "-", "-"))
     return table(rows)
 
 

@@ -56,6 +56,8 @@ class Trend:
             parts.append(f"{last.runs_done}/{last.runs_total} runs")
         if last.state != "running":
             return [last.state, *parts] if last.state == "starting" else [*parts, last.state]
+        if last.doing:
+            return [*parts, harmless(last.doing)]
         if (seconds := last.time - first.time) > 0:
             done = (
                 (last.env_steps - first.env_steps)
@@ -95,7 +97,7 @@ def show_progress(
     trend, trends, page = Trend(), dict[str, Trend](), None
     for event in past:
         trend.add(event)
-    printed, state = 0.0, None
+    printed, shown = 0.0, None
     with Live(
         console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
     ) as live:
@@ -107,7 +109,7 @@ def show_progress(
             if console.is_terminal:
                 runs = [trends.setdefault(one.run, Trend()).add(one).panel() for one in members()]
                 live.update(Group(trend.panel(), *runs), refresh=True)
-            elif event.state != state or event.time - printed >= _LINE_SECONDS:
-                printed, state = event.time, event.state
+            elif (event.state, event.doing) != shown or event.time - printed >= _LINE_SECONDS:
+                printed, shown = event.time, (event.state, event.doing)
                 console.print(Text(trend.line()), soft_wrap=True)
     return trend.latest

@@ -88,6 +88,9 @@ def _draw(subjects: Sequence[Subject], colours: Sequence[str], chart: _Chart, x:
         for band, colour in bands:
             axes.plot(band.x, band.middle, color=colour, marker="o" if len(band.x) == 1 else "")
             axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
+        for subject, colour in zip(subjects, colours, strict=True):
+            for change in subject.task_changes:
+                axes.axvline(getattr(change, x), color=colour, linestyle="--", linewidth=0.8)
         if chart.logarithmic and all((band.middle > 0).all() for band, _ in bands):
             axes.set_yscale("log", nonpositive="mask")
         axes.set_xlabel(_AXES[x])

@@ -16,6 +16,8 @@ def outcome(result: Result) -> str:
     if result.eval_return is not None:
         success = "" if result.success_rate is None else f", success {result.success_rate:.1%}"
         parts.append(f"Best policy: return {number(result.eval_return)}{success}.")
+    if result.note:
+        parts.append(harmless(result.note))
     if result.state == "finished" and result.env_steps and not result.learner_steps:
         parts.append("It ended within the warm-up (learn.start_rows), so nothing was learned.")
     if result.published is not None:

@@ -1,12 +1,17 @@
-"""Writes progress events as TensorBoard scalars, if the `tensorboard` extra is installed."""
+"""Writes a run's history as TensorBoard scalars, if the `tensorboard` extra is installed."""
 
 import importlib.util
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pipeline.errors import StoreError
+from pipeline.progress.channel import history
 from pipeline.progress.events import Event
+from pipeline.runs.run import Run, files_of
 
+_UPDATE_SECONDS = 5
 _SCALARS = {
     "train/return_mean": "return_mean",
     "train/success_rate": "success_rate",
@@ -20,35 +25,50 @@ _SCALARS = {
 
 
 class TensorBoardFiles:
-    """Points thin out as the run grows old, to about a hundred each time its age doubles."""
+    """Each event of the history is written once, however late this starts, and across resumes."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._due = folder, 0.0
+    def __init__(self, run: Run, home: Path) -> None:
+        self._run, self._folder = run, files_of(home, run.name) / "tensorboard"
         self._wanted = importlib.util.find_spec("tensorboard") is not None
+        self._due = time.monotonic() + _UPDATE_SECONDS
         self._writer: Any = None
 
-    def write(self, event: Event) -> None:
-        if (
-            not self._wanted
-            or event.state == "starting"
-            or (event.seconds < self._due and not event.ended)
-        ):
-            return
-        self._due = event.seconds * 1.007
-        values = {tag: getattr(event, name) for tag, name in _SCALARS.items()}
-        values |= {f"metrics/{name}": value for name, value in event.metrics.items()}
-        with suppress(OSError):  # A full disk is for Redis to report.
-            self._add({tag: value for tag, value in values.items() if value is not None}, event)
+    def update(self) -> None:
+        """Cheap enough to call at every step."""
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + _UPDATE_SECONDS
+            self._catch_up()
 
     def close(self) -> None:
+        self._catch_up()
         if self._writer is not None:
-            self._writer.close()
+            with suppress(OSError):
+                self._writer.close()
 
-    def _add(self, values: dict[str, float], event: Event) -> None:
+    def _catch_up(self) -> None:
+        if not self._wanted:
+            return
+        mark = self._folder / "seq"
+        with suppress(OSError, StoreError):  # A full disk is for Redis to report.
+            written = int(mark.read_text() or 0) if mark.exists() else 0
+            events = history(self._run.store, self._run.name, after=written)
+            if events := [event for event in events if event.state != "starting"]:
+                self._write(events)
+                mark.write_text(str(events[-1].seq))
+
+    def _write(self, events: list[Event]) -> None:
         from tensorboard.compat.proto import event_pb2, summary_pb2
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-        self._writer = self._writer or EventFileWriter(str(self._folder), flush_secs=5)
-        scalars = [summary_pb2.Summary.Value(tag=tag, simple_value=v) for tag, v in values.items()]
-        step, summary = event.env_steps or event.learner_steps, summary_pb2.Summary(value=scalars)
-        self._writer.add_event(event_pb2.Event(wall_time=event.time, step=step, summary=summary))
+        self._writer = self._writer or EventFileWriter(str(self._folder))
+        for event in events:
+            values = {tag: getattr(event, name) for tag, name in _SCALARS.items()}
+            values |= {f"metrics/{name}": value for name, value in event.metrics.items()}
+            summary = summary_pb2.Summary(
+                value=[{"tag": k, "simple_value": v} for k, v in values.items() if v is not None]
+            )
+            step = event.env_steps or event.learner_steps
+            self._writer.add_event(
+                event_pb2.Event(wall_time=event.time, step=step, summary=summary)
+            )
+        self._writer.flush()

@@ -27,6 +27,12 @@ from pipeline.views.text import harmless
 INTERRUPTED = 130
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would end the process, and a local run with it."""
+        raise BrokenPipeError
+
+
 def attend(job: Job, output: Output, flags: str, *, owned: bool) -> int:
     """Returns the exit status. A signal stops an `owned` job, and merely leaves any other."""
     with _stopping_on_signal(job) if owned else nullcontext(threading.Event()) as interrupted:
@@ -41,9 +47,10 @@ def attend(job: Job, output: Output, flags: str, *, owned: bool) -> int:
             job.result()
     if last is None:
         return INTERRUPTED
-    if last.error is not None:
-        print(f"\nError: {harmless(last.error)}", file=sys.stderr)
-    output.say(f"\n{closing_words(last, flags)}")
+    with suppress(BrokenPipeError):
+        if last.error is not None:
+            print(f"\nError: {harmless(last.error)}", file=sys.stderr)
+        output.say(f"\n{closing_words(last, flags)}")
     return INTERRUPTED if interrupted.is_set() else int(last.state == "failed")
 
 
@@ -57,7 +64,7 @@ def _show(job: Job, output: Output) -> Event:
         if not job.done():
             past, members = history(run.store, run.name)[:-1], run.members()
     note = partial(login_note, job._workspace.home / "prefect")
-    return show_progress(job, Console(file=output.stream), lambda: _active(members), past, note)
+    return show_progress(job, _Console(file=output.stream), lambda: _active(members), past, note)
 
 
 def _active(members: list[Run]) -> list[Event]:

@@ -1,12 +1,9 @@
 """Whole runs: real processes, Redis and Prefect."""
 
-import base64
 import itertools
-import json
 import os
 import signal
 import sys
-import urllib.request
 
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -17,45 +14,38 @@ from tests.servers import wait_for
 ENDLESS = ("--steps", "1e9", *QUICK_FLAGS)
 
 
-def prefect(environment, path, body):
-    login = base64.b64encode(environment["PREFECT_API_AUTH_STRING"].encode()).decode()
-    headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
-    request = urllib.request.Request(
-        environment["PREFECT_API_URL"] + path, json.dumps(body).encode(), headers
-    )
-    with urllib.request.urlopen(request) as reply:
-        return json.load(reply)
-
-
 def test_one_command_learns_cartpole_beside_a_users_own_pipeline(commands, tmp_path):
-    """Everything is embedded, and the environment's module lies among namesakes of ours."""
+    """Everything is embedded, and the environment's module lies among namesakes of ours.
+
+    Its home has a name that is no part of a URL, and a proxy is set that httpx cannot use.
+    """
     (tmp_path / "flows").mkdir()
     for file in ("pipeline.py", "cli.py", "flows/__init__.py"):
         (tmp_path / file).write_text("raise SystemExit('the wrong module was imported')")
     (tmp_path / "mine.py").write_text(
-        "import gymnasium\ndef make(num_envs):\n"
-        "    print('chatter')\n    return gymnasium.make_vec('CartPole-v1', num_envs)\n"
+        "import os, gymnasium\ndef make(num_envs):\n"
+        "    print('chatter', os.environ.get('no_proxy'))\n"
+        "    return gymnasium.make_vec('CartPole-v1', num_envs)\n"
     )
-    cli = commands()
+    home = tmp_path / "homes" / "études%20#1 what?"
+    cli = commands(REPLAYFLOW_HOME=str(home), ALL_PROXY="socks5://127.0.0.1:9")
     *_, last = cli.json("train", "mine:make", "--target-return", 150, "--run", "demo")
     assert last["result"]["reached_target"] and cli.processes() == []
     assert cli.json("evaluate", "demo", "--seed", 7)[0]["return_mean"] > 100
-    assert "collector-0: chatter" in cli("logs", "demo").out
+    assert f"collector-0: chatter {os.environ.get('no_proxy')}" in cli("logs", "demo").out
+    assert last["page"] and (home / "prefect" / "prefect.db").exists()
+    assert list(home.parent.iterdir()) == [home]
     assert cli.json("runs") == [last] and cli.processes() == []
 
 
-def test_p6_a_run_shows_in_prefect_and_each_collector_has_one_torch_thread(
-    cli, name, prefect_environment, tmp_path
-):
+def test_a_run_shows_in_prefect_and_each_collector_has_one_torch_thread(cli, name, api, tmp_path):
     cli.environment["OMP_NUM_THREADS"] = "4"
     shown = cli("train", f"{SIMULATORS}:TorchThreads", "--run", name, "--steps", 1500, *QUICK_FLAGS)
     assert f"replayflow evaluate {name}" in shown.out and "\x1b" not in shown.out
     cli("replay", "export", name, "--out", "rows.npz")
     assert set(np.load(tmp_path / "rows.npz")["next_obs"].ravel()) == {1}
 
-    flows = prefect(
-        prefect_environment, "/flow_runs/filter", {"flow_runs": {"name": {"like_": name}}}
-    )
+    flows = api.flow_runs_of(name).values()
     assert {
         flow["name"].removeprefix(name): bool(flow["parent_task_run_id"]) for flow in flows
     } == {
@@ -63,9 +53,7 @@ def test_p6_a_run_shows_in_prefect_and_each_collector_has_one_torch_thread(
         **dict.fromkeys(["-collector-0", "-collector-1", "-learner", "-reporting"], True),
     }
     assert {flow["state_type"] for flow in flows} == {"COMPLETED"}
-    found = prefect(
-        prefect_environment, "/artifacts/filter", {"artifacts": {"key": {"like_": name}}}
-    )
+    found = api.find("artifacts", artifacts={"key": {"like_": name}})
     artifacts = {artifact["type"]: artifact["data"] for artifact in found}
     assert artifacts["progress"] == 100 and f"`{name}` finished" in artifacts["markdown"]
     board = EventAccumulator(str(tmp_path / ".replayflow/runs" / name / "tensorboard")).Reload()

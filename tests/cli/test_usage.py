@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from replayflow import Config
+from replayflow import Config, Replay
 from tests.commands import QUICK_FLAGS
 from tests.servers import free_port
 
@@ -56,7 +56,11 @@ def test_a_finished_run_can_be_inspected_reported_and_exported(commands, url, na
         replay["size"] == last["env_steps"]
         and replay["priority"]["min"] < replay["priority"]["max"]
     )
-    assert "finished" in cli("status", name).out and name in cli("runs").out
+    assert "finished" in cli("status", name).out
+    with Replay.create(f"{name}-alone", {"x": ((), "float32")}, capacity=10, url=url) as alone:
+        alone.add({"x": [1.0, 2.0]})
+    listed = {line.split()[0]: line.split()[1:5] for line in cli("runs").out.splitlines()}
+    assert listed[name][0] == "finished" and listed[f"{name}-alone"] == ["replay", "-", "2", "rows"]
     cli("report", name, "--out", "new/report.csv")
     assert name in (tmp_path / "new/report.csv").read_text()
     cli("export", name, "--out", "policy.pt2", "--checkpoint", "last")
@@ -74,7 +78,7 @@ def run_script(cli, text):
 def test_importing_and_help_load_neither_torch_nor_prefect(commands):
     out, _ = run_script(
         commands(),
-        "import sys, cli\nfrom replayflow import Config, Job, Replay, Trainer\n"
+        "import sys, cli\nfrom replayflow import Config, Replay, Job, Replay, Trainer\n"
         "cli.app(['--help'], standalone_mode=False)\n"
         "print({'torch', 'prefect'} & set(sys.modules))",
     )
@@ -89,7 +93,7 @@ def test_a_module_that_shadows_ours_in_a_script_is_named(commands, tmp_path):
 def test_a_script_that_trains_on_import_is_told_to_guard_it(cli):
     _, err = run_script(
         cli,
-        "import gymnasium\nfrom replayflow import Config, Trainer\n"
+        "import gymnasium\nfrom replayflow import Config, Replay, Trainer\n"
         "def make():\n    return gymnasium.make('CartPole-v1')\n"
         "Trainer(Config.load(env=make, steps=500)).train()\n",
     )

@@ -10,6 +10,7 @@ from pipeline.replay.scanning import blocks
 from pipeline.replay.table import Table
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.run import Run
+from pipeline.runs.status import latest_event
 from tests.commands import QUICK_FLAGS, read_until
 
 FAULTY = f"{Path(__file__).with_name('simulators.py')}:Faulty"
@@ -31,6 +32,12 @@ def checkpoint_tensors(store, name):
 
 def checkpoint_steps(store, name):
     return load_checkpoint(Run.open(store, name)).weights.learner_steps
+
+
+def assert_stopped_with_a_checkpoint(store, name):
+    event = latest_event(Run.open(store, name))
+    assert event.state == "stopped", event.error
+    assert checkpoint_steps(store, name) == event.learner_steps > 0
 
 
 def same_arrays(ours, theirs):

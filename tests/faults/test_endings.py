@@ -2,25 +2,21 @@
 
 import json
 import signal
+import time
 
-import httpx
+import psutil
 import pytest
 
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
+from pipeline.runs.workers import live_workers
 from tests.commands import QUICK_FLAGS, read_until
-from tests.faults.probes import checkpoint_steps, start_learning
+from tests.faults.probes import assert_stopped_with_a_checkpoint, start_learning
 from tests.servers import wait_for
 
 
-def assert_stopped_with_a_checkpoint(store, name):
-    event = latest_event(Run.open(store, name))
-    assert event.state == "stopped", event.error
-    assert checkpoint_steps(store, name) == event.learner_steps > 0
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
-def test_p5_a_signal_stops_the_run(cli, store, name, number):
+def test_a_signal_stops_the_run(cli, store, name, number):
     process, _ = start_learning(cli, name)
     process.send_signal(number)
     process.communicate()
@@ -34,29 +30,56 @@ def test_a_signal_stops_a_run_whose_prefect_server_is_not_up_yet(commands, url, 
     process = cli.start("train", "CartPole-v1", "--run", name, "--json", *QUICK_FLAGS)
     server = wait_for(lambda: [p for p in cli.processes() if "flows.prefect" in p.cmdline()])[0]
     server.suspend()
-    read_until(process, lambda event: event["learner_steps"] > 0)
+    read_until(process, lambda event: event["seq"] > 3)
     process.send_signal(signal.SIGINT)
     last = read_until(process, lambda event: event["result"])
     server.resume()
     process.communicate()
     assert (process.returncode, last["page"]) == (130, None)
+    assert (last["state"], last["env_steps"]) == ("stopped", 0)
+
+
+def test_a_local_run_whose_reader_leaves_stops_with_a_checkpoint(cli, store, name):
+    process = cli.start(
+        "train", "CartPole-v1", "--local", "--run", name, "--steps", "1e9", *QUICK_FLAGS
+    )
+    next(line for line in process.stdout if "starting" not in line)
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == ("", 130)
     assert_stopped_with_a_checkpoint(store, name)
 
 
-def test_p5_a_cancel_in_prefect_stops_the_run(cli, prefect_environment, store, name):
-    process, _ = start_learning(cli, name)
-    event = read_until(process, lambda event: event["page"])
-    api, login = (prefect_environment[f"PREFECT_API_{key}"] for key in ("URL", "AUTH_STRING"))
-    flow_run = f"{api}/flow_runs/{event['page'].rpartition('/')[2]}"
-    with httpx.Client(auth=tuple(login.split(":")), timeout=60, trust_env=False) as client:
-        client.post(f"{flow_run}/set_state", json={"state": {"type": "CANCELLING"}})
-        process.communicate()
-        assert client.get(flow_run).json()["state_type"] == "CANCELLED"
-    assert not cli.processes()
-    assert_stopped_with_a_checkpoint(store, name)
+def test_a_machine_that_sleeps_past_every_limit_loses_no_role(cli, store, name, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import time, gymnasium\n"
+        "class Slow(gymnasium.Wrapper):\n"
+        "    def step(self, action):\n"
+        "        time.sleep(0.002)\n"
+        "        return self.env.step(action)\n"
+        "def make():\n"
+        "    return Slow(gymnasium.make('CartPole-v1'))\n"
+    )
+    limits = ("--set", "recovery.hang_seconds=5", "--set", "collect.step_timeout_seconds=3")
+    process = cli.start(
+        "train", "slow.py:make", "--run", name, "--steps", "1e9", "--json", *QUICK_FLAGS, *limits
+    )
+    read_until(process, lambda event: event["learner_steps"])
+    run = Run.open(store, name)
+    before = wait_for(lambda: len(found := live_workers(run)) == 4 and found)
+    asleep = cli.processes()
+    for each in asleep:
+        each.suspend()
+    time.sleep(6)
+    run.set(owner_until_ms=0)  # As after minutes.
+    for each in asleep:
+        each.resume()
+    steps = latest_event(run).env_steps
+    read_until(process, lambda event: event["env_steps"] > steps + 1000)
+    assert all(psutil.pid_exists(worker.pid) for worker in before)
+    assert store.fields(run.keys.restarts) == {}
 
 
-def test_p5_kill_9_of_the_command_stops_the_run(cli, store, name):
+def test_kill_9_of_the_command_stops_the_run(cli, store, name):
     process, _ = start_learning(cli, name)
     process.kill()
     process.communicate()
@@ -64,7 +87,7 @@ def test_p5_kill_9_of_the_command_stops_the_run(cli, store, name):
     assert_stopped_with_a_checkpoint(store, name)
 
 
-def test_p5_kill_9_of_the_owner_fails_the_run(cli, name):
+def test_kill_9_of_the_owner_fails_the_run(cli, name):
     process, _ = start_learning(cli, name)
     [owner] = [each for each in cli.processes() if "flows.owner" in each.cmdline()]
     owner.kill()

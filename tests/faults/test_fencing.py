@@ -2,11 +2,12 @@
 
 import os
 import threading
+from contextlib import closing
 
 import pytest
 
 from pipeline.agents.model import Model
-from pipeline.errors import InputError, SupersededError
+from pipeline.errors import InputError, RunFailedError, SupersededError
 from pipeline.replay.table import Table
 from pipeline.roles.builder import Worker
 from pipeline.roles.learner import Learner
@@ -17,7 +18,10 @@ from pipeline.runs.lease import Heartbeat, take_over
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import WorkerId
-from tests.faults.probes import same_arrays, stored_rows
+from pipeline.store.connection import Store
+from tests.faults.probes import same_arrays, stored_rows, until_learning
+
+DEAD = workers.ProcessId.own().model_copy(update={"pid": 2**30}).model_dump_json()
 
 
 def test_a_frozen_learner_that_wakes_can_overwrite_nothing(new_run, store, name):
@@ -70,7 +74,7 @@ def test_a_second_learner_is_refused_while_the_first_holds_its_lease(new_run, mo
 
 def test_a_lost_owner_that_wakes_can_write_nothing(new_run):
     old = new_run()
-    old.set(owner_until_ms=0)
+    old.set(owner=DEAD)
     assert latest_event(old).state == "failed"
     take_over(old)
     for wake in (old.stop, Heartbeat(old).beat, lambda: workers.claim_learner(old)):
@@ -103,3 +107,36 @@ def test_a_restart_is_counted_once_though_the_reply_is_lost(new_run, monkeypatch
     workers.count_restart(run, WorkerId("learner"))
     workers.beat(run, WorkerId("learner"))
     assert [worker.restarts for worker in workers.live_workers(run)] == [1]
+
+
+def test_a_frozen_collector_that_wakes_after_a_resume_adds_no_row(
+    new_run, store, name, monkeypatch
+):
+    old = new_run()
+    collector, add = Worker(old, WorkerId("collector")), Table.add
+
+    def add_after_a_takeover(*block, **options):
+        old.set(owner=DEAD)
+        take_over(old)
+        add(*block, **options)
+
+    monkeypatch.setattr(Table, "add", add_after_a_takeover)
+    with pytest.raises(SupersededError):
+        collector.step()
+    collector.close()
+    assert Table.open(store, name).counters().inserted == 0
+
+
+def test_status_keeps_the_error_that_redis_could_not_take(trainer, own_redis, name):
+    server = own_redis()
+    settings = {"steps": 10**9, "recovery.redis_wait_seconds": 0.2}
+    job = trainer(settings=settings, url=server.url).train_async()
+    until_learning(job)
+    server.kill()
+    with pytest.raises(RunFailedError):
+        job.result()
+    server.start()
+    with closing(Store(server.url)) as store:
+        event = latest_event(Run.open(store, name))
+        assert event.state == "failed" and "no answer for 0.2 s" in event.error
+        assert not latest_event(take_over(Run.open(store, name))).ended

@@ -1,5 +1,6 @@
 """Going on from what is stored."""
 
+import time
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,7 @@ from benchmarks.faults.home import Home
 from pipeline.errors import InputError
 from pipeline.progress.channel import history
 from pipeline.replay.table import Table
+from pipeline.roles.playing import Player
 from pipeline.runs.run import Run
 from pipeline.services.workspace import Workspace
 from replayflow import Trainer
@@ -28,35 +30,35 @@ def resume(url, name, tmp_path):
     return lambda **changes: Trainer.resume(name, url=url, home=tmp_path, **changes)
 
 
-def test_p1_after_kill_9_of_everything_status_says_failed_and_resume_goes_on(tmp_path):
+def test_after_kill_9_of_everything_status_says_failed_and_resume_goes_on(tmp_path):
     home = Home(tmp_path)
     flags = ("--steps", ENDLESS, "--local", "--set", "learn.checkpoint_seconds=0.001")
-    with home.start("train", "CartPole-v1", "--run", "p1", *QUICK_FLAGS, *flags) as process:
+    with home.start("train", "CartPole-v1", "--run", "run", *QUICK_FLAGS, *flags) as process:
         try:
             seen = read_until(process, lambda event: event["learner_steps"] > 200)
         finally:
             home.kill_all()
-    [status] = home.ask("status", "p1")
+    [status] = home.ask("status", "run")
     assert (status["state"], status["workers"]) == ("failed", [])
 
     with Workspace(home=tmp_path) as workspace:
         store = workspace.store
-        rows, tensors = stored_rows(store, "p1"), checkpoint_tensors(store, "p1")
-        updates, past = checkpoint_steps(store, "p1"), history(store, "p1")
+        rows, tensors = stored_rows(store, "run"), checkpoint_tensors(store, "run")
+        updates, past = checkpoint_steps(store, "run"), history(store, "run")
         assert len(rows["reward"]) >= seen["replay_size"]
         assert updates > 0
 
         # With no update left to do, what the learner writes back is just what it restored.
-        [result] = Trainer.resume("p1", home=tmp_path, set={"learner_steps": updates}).result()
+        [result] = Trainer.resume("run", home=tmp_path, set={"learner_steps": updates}).result()
         assert (result.state, result.learner_steps) == ("finished", updates)
         assert any("exp_avg" in key for key in tensors) and any("target" in key for key in tensors)
-        assert same_arrays(tensors, checkpoint_tensors(store, "p1"))
-        kept = {key: now[: len(rows[key])] for key, now in stored_rows(store, "p1").items()}
+        assert same_arrays(tensors, checkpoint_tensors(store, "run"))
+        kept = {key: now[: len(rows[key])] for key, now in stored_rows(store, "run").items()}
         assert same_arrays(rows, kept)
 
-        [result] = Trainer.resume("p1", home=tmp_path, steps=result.env_steps + 1000).result()
+        [result] = Trainer.resume("run", home=tmp_path, steps=result.env_steps + 1000).result()
         assert result.learner_steps > updates
-        events = history(store, "p1")
+        events = history(store, "run")
     first_new = events[len(past)]
     assert events[: len(past)] == past
     assert first_new.seq > status["seq"]
@@ -64,7 +66,7 @@ def test_p1_after_kill_9_of_everything_status_says_failed_and_resume_goes_on(tmp
     assert first_new.return_mean is not None
 
 
-def test_p2_beta_goes_on_from_the_checkpoint(trainer, resume, store, name):
+def test_beta_goes_on_from_the_checkpoint(trainer, resume, store, name):
     trainer(settings={"steps": None, "learner_steps": 500, "replay.anneal_step": 1000}).train()
     past = len(history(store, name))
     resume(set={"learner_steps": 750}).result()
@@ -139,3 +141,22 @@ def test_a_changed_pace_holds_from_the_resume_on(trainer, url, name, before, aft
     (last,) = Trainer.resume(name, steps=2000, set=changes, url=url).result()
     new_rows = last.env_steps - first.env_steps
     assert last.learner_steps - first.learner_steps == new_rows * after // 32
+
+
+def test_a_stop_in_the_closing_evaluation_leaves_the_publishing_to_a_resume(
+    trainer, resume, store, name, tmp_path, monkeypatch
+):
+    file, play = tmp_path / "policy.pt2", Player.play
+
+    def stopped_meanwhile(*args, **options):
+        if (run := Run.open(store, name)).signals().learner_done:
+            run.stop()
+            time.sleep(0.6)  # The evaluator looks twice a second.
+        return play(*args, **options)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Player, "play", stopped_meanwhile)
+        [first] = trainer(settings={"steps": 400, "publish": str(file)}).train()
+    assert (first.state, file.exists()) == ("stopped", False)
+    [second] = resume().result()
+    assert (second.state, second.published, file.exists()) == ("finished", True, True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pipeline.errors import RunFailedError
-from pipeline.processes.children import ForkServer
+from pipeline.processes.starters import ForkServer
 from pipeline.processes.supervisor import RoleCrashedError, Supervisor
 from pipeline.runs.lease import Lease
 from pipeline.runs.workers import WorkerId

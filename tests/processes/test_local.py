@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from pipeline.progress.channel import history
 from pipeline.replay.table import Table
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.run import Run
-from replayflow import Replay, load_policy
+from replayflow import Replay, Trainer, load_policy
 from tests.commands import ROOT
 
 GOALS = f"{ROOT}/examples/goal_reaching.py"
@@ -92,3 +94,14 @@ def test_atari_frames_come_back_whole_and_scores_are_unclipped(trainer, url, nam
     assert set(rows["reward"]) == {0, 1}
     assert rows["obs"].dtype == np.uint8 and (rows["obs"][:, 1:] == rows["next_obs"][:, :3]).all()
     assert load_policy(name, url=url).act(rows["obs"][0]) in range(9)
+
+
+def test_tensorboard_has_each_event_of_the_run_once_across_a_resume(
+    trainer, store, url, name, tmp_path
+):
+    trainer().train()
+    Trainer.resume(name, steps=2000, url=url, home=tmp_path).result()
+    board = EventAccumulator(str(tmp_path / "runs" / name / "tensorboard")).Reload()
+    events = [event for event in history(store, name) if event.state != "starting"]
+    assert [point.step for point in board.Scalars("replay/size")] == [e.env_steps for e in events]
+    assert len(events) >= 4

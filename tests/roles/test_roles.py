@@ -77,7 +77,7 @@ def test_the_learner_writes_td_errors_back(new_run, worker, prioritized):
     assert len(set(priorities)) > 100 if prioritized else set(priorities) == {1}
 
 
-def test_t9_no_two_collectors_share_a_random_stream(new_run, worker, name):
+def test_no_two_collectors_share_a_random_stream(new_run, worker, name):
     draws = []
     for seed in (1, 2):
         run = new_run({"seed": seed, "agent.n_step": 1}, Noise, f"{name}-{seed}")

@@ -2,21 +2,27 @@ import asyncio
 import itertools
 import threading
 
+import psutil
 import pytest
 
+from flows.owner_process import OwnerProcess
+from pipeline.prepare.create import create
+from pipeline.prepare.plan import plan
 from pipeline.runs.catalog import delete
+from pipeline.runs.group import conduct
+from pipeline.runs.lease import Lease, take_over
 from pipeline.runs.run import Run, find
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import live_workers, read_logs
 from pipeline.services.workspace import Workspace
-from replayflow import Job, RunFailedError, Trainer
+from replayflow import Config, Job, RunFailedError, Trainer
 from tests.servers import wait_for
 from tests.simulators import Breaking, Counting
 
 ENDLESS = {"steps": 10**9}
 
 
-def test_p7_late_slow_and_raising_subscribers_harm_nobody(trainer, url, name):
+def test_late_slow_and_raising_subscribers_harm_nobody(trainer, url, name):
     job = trainer(settings=ENDLESS).train_async()
     steady, slow, undone, late, release = [], [], [], [], threading.Event()
     job.subscribe(steady.append)
@@ -130,3 +136,37 @@ def test_stop_resume_and_delete_reach_all_of_a_group(trainer, store, url, name, 
         assert [(r.state, r.env_steps >= total) for r in results] == [("finished", True)] * 2
         delete(workspace, name)
     assert store.call("KEYS", f"*{name}*") == []
+
+
+def test_delete_refuses_a_run_that_was_resumed_while_it_asked(trainer, url, name, tmp_path):
+    trainer(settings={"steps": 100}).train()
+    jobs = []
+    with Workspace(url, tmp_path) as workspace, pytest.raises(ValueError, match="still running"):
+        delete(
+            workspace,
+            name,
+            lambda: jobs.append(Trainer.resume(name, steps=10**9, url=url, home=tmp_path)),
+        )
+    jobs[0].cancel()
+    assert jobs[0].result()[0].state == "stopped"
+
+
+def test_a_groups_owner_keeps_nothing_of_the_runs_that_have_ended(new_group, tmp_path):
+    def start(member):
+        """A real owner's process, which has ended by the time that its run does."""
+        held.append(len(psutil.Process().children()) + psutil.Process().num_fds())
+        process = OwnerProcess(tmp_path, local=True, group=False)
+        process.kill()
+        wait_for(lambda: any(c.status() == "zombie" for c in psutil.Process().children()))
+        with Lease(member):
+            return process
+
+    held = []
+    conduct(new_group(6), tmp_path, take_over, start)
+    assert len(held) == 6 and held[-1] <= held[1] + 2
+
+
+@pytest.fixture
+def new_group(url, name, tmp_path):
+    with Workspace(url, tmp_path) as workspace:
+        yield lambda runs: create(workspace, plan(Config.load(env="CartPole-v1"), name), runs)

@@ -1,4 +1,3 @@
-import httpx
 import pytest
 
 from pipeline.prepare.create import create
@@ -8,18 +7,6 @@ from pipeline.services.workspace import Workspace
 from replayflow import Config
 from tests.commands import QUICK
 from tests.scaling.helpers import USERCODE
-
-
-@pytest.fixture
-def api(prefect_environment):
-    """The REST API of the shared Prefect server, which its page uses too."""
-    with httpx.Client(
-        base_url=prefect_environment["PREFECT_API_URL"],
-        auth=tuple(prefect_environment["PREFECT_API_AUTH_STRING"].split(":")),
-        timeout=90,
-        trust_env=False,
-    ) as client:
-        yield client
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from tests.commands import SIMULATORS
 from tests.scaling.helpers import USERCODE, stored_rows
 
 
-def test_each_joiner_has_its_own_post_and_seeds_and_leaves_at_the_budget(live_run):
+def test_each_joiner_has_its_own_number_and_seeds_and_leaves_at_the_budget(live_run):
     run = live_run({"steps": 2000, "collect.collectors": 1, "collect.block_rows": 1000}).run
     Guests(run, None, []).collect(2)
     rows, counters = stored_rows(run), Table.open(run.store, run.name).counters()
@@ -51,6 +51,7 @@ def test_files_are_found_as_they_lay_in_the_runs_folder(tmp_path):
         "env.id": f"{USERCODE}:Dial",
         "agent.kind": f"{there}/agents/mine.py:Mine",
         "agent.network": "package.module:Net",
+        "env.wrappers": [],
         "metrics.custom": [f"{tmp_path}/shared/outside.py:speed", f"{there}/lost.py:cost"],
     }
     assert relocations(Config.load(set=settings), there, here) == settings | {

@@ -1,26 +1,30 @@
 """Roles on Prefect's work pools."""
 
-import contextvars
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
+from uuid import UUID
 
+import httpx
+import prefect.runtime
 import prefect.settings
 import psutil
 import pytest
+from prefect.client.base import PrefectHttpxSyncClient
 
-from flows import pools
-from flows.roles import collector_flow
+from flows import pools, watcher
+from flows.launch import in_background
+from flows.roles import collector_flow, learner_flow
 from flows.series import Series
+from flows.watcher import Watcher
 from pipeline.runs import workers
-from pipeline.runs.run import Run
+from pipeline.runs.run import Run, find
 from pipeline.runs.workers import WorkerId
 from pipeline.store.connection import Store
 from replayflow import Config
 from tests.commands import QUICK_FLAGS, ROOT, read_until
+from tests.faults.probes import assert_stopped_with_a_checkpoint
 from tests.scaling.helpers import command_lines, users_folder
 from tests.servers import wait_for
 
@@ -71,8 +75,9 @@ def test_the_learner_and_a_collector_run_on_two_pools(
             assert parent.pid in [each.pid for each in psutil.Process(worker.pid).parents()]
         assert password not in command_lines(cli) + command_lines(placing)
         (here / "gone.py").rename(here / "sims" / "usercode.py")
-        run.end("time")
+        api.set_state(api.flow_runs_of(name)["learner"], "CANCELLING")
         out, err = train.communicate()
+        assert_stopped_with_a_checkpoint(store, name)
     assert train.returncode == 0, err
 
     def states():
@@ -80,7 +85,8 @@ def test_the_learner_and_a_collector_run_on_two_pools(
         assert password not in found.text
         return {each["work_pool_name"]: each["state_type"] for each in found.json()}
 
-    wait_for(lambda: states()[f"{name}-learners"] == states()[f"{name}-collectors"] == "COMPLETED")
+    wait_for(lambda: states()[f"{name}-collectors"] == "COMPLETED")
+    wait_for(lambda: states()[f"{name}-learners"] == "CANCELLED")
 
 
 @pytest.fixture
@@ -100,35 +106,46 @@ def pool(api, connected, name):
 
 
 @pytest.fixture
-def place(api, pool, monkeypatch):
-    """Starts placing a collector. Returns that work, and a function that lists its flow runs."""
-    monkeypatch.setattr(pools, "_POLL_SECONDS", 0.1)
-    deployment = pools.deploy("collector", pool)
-    wanted = {"flow_runs": {"deployment_id": {"any_": [str(deployment)]}}}
+def pooled(api, pool, live_run, workspace, monkeypatch):
+    """Makes a run with its collectors on the pool, and watches it as its training flow would."""
+    monkeypatch.setattr(watcher, "POLL_SECONDS", 0.1)
+    watching = []
 
-    def flow_runs():
-        found = api.post("/flow_runs/filter", json=wanted).json()
-        return sorted(found, key=lambda each: each["created"])
+    def make(settings=(), collectors=1):
+        placed = {"collect.pool": pool, "collect.collectors": collectors}
+        run = live_run(placed | dict(settings)).run
 
-    threads = ThreadPoolExecutor()
-    context = contextvars.copy_context()
-    yield (
-        lambda run: (
-            threads.submit(context.run, pools.keep_placed, run, COLLECTOR, deployment),
-            flow_runs,
-        )
-    )
-    threads.shutdown(wait=False)
+        @prefect.flow
+        def training():
+            watching.append(one := Watcher(workspace, run, UUID(prefect.runtime.flow_run.id)))
+            one.watch()
+
+        watching.append(in_background(training))
+        return run
+
+    def end():
+        if watching:
+            wait_for(lambda: len(watching) == 2)
+            [thread] = [each for each in watching if not isinstance(each, Watcher)]
+            [one] = [each for each in watching if isinstance(each, Watcher)]
+            one.leave.set()
+            thread.join()
+            watching.clear()
+
+    make.end = end
+    yield make
+    end()
 
 
-def force(api, flow_run, state):
-    body = {"state": {"type": state, "message": "No room."}, "force": True}
-    api.post(f"/flow_runs/{flow_run['id']}/set_state", json=body).raise_for_status()
+def flow_runs(api, name):
+    found = api.find("flow_runs", flow_runs={"name": {"like_": f"{name}-collector"}})
+    return sorted(found, key=lambda each: each["created"])
 
 
-def test_an_unknown_pool_fails_the_run_and_says_how_to_make_it(cli, name):
-    done = cli("train", "CartPole-v1", "--run", name, "--set", f"learn.pool={name}", status=1)
+def test_an_unknown_pool_is_refused_before_the_run_is_stored(cli, store, name):
+    done = cli("train", "CartPole-v1", "--run", name, "--set", f"learn.pool={name}", status=2)
     assert f"prefect work-pool create {name}" in done.err
+    assert find(store, name) is None and not cli.processes()
 
 
 def test_serve_refuses_an_unknown_pool_at_once(
@@ -141,47 +158,80 @@ def test_serve_refuses_an_unknown_pool_at_once(
 
 
 def test_a_deployment_keeps_the_job_variables_that_it_was_given(api, pool):
-    deployment, variables = pools.deploy("learner", pool), {"image": "with-cuda"}
+    deployment, variables = pools.deployment_on(pool, learner_flow), {"image": "with-cuda"}
     api.patch(f"/deployments/{deployment}", json={"job_variables": variables}).raise_for_status()
-    assert pools.deploy("learner", pool) == deployment
+    assert pools.deployment_on(pool, learner_flow) == deployment
     assert api.get(f"/deployments/{deployment}").json()["job_variables"] == variables
 
 
-def test_a_flow_run_that_no_worker_took_is_cancelled_when_its_run_ends(place, live_run):
-    lease = live_run()
-    placing, flow_runs = place(lease.run)
-    wait_for(flow_runs)
-    lease.declare_end()
-    placing.result(90)
-    assert [each["state_type"] for each in flow_runs()] == ["CANCELLED"]
-
-
-def test_a_lost_flow_run_is_replaced_until_the_restarts_are_used_up(place, live_run, api):
-    run = live_run({"recovery.max_restarts": 1}).run
-    placing, flow_runs = place(run)
-    for index in range(2):
-        force(api, wait_for(lambda index=index: flow_runs()[index:])[0], "CRASHED")
-    placing.result(90)
-    assert len(flow_runs()) == 2
-    assert "collector-0 keeps failing on its work pool" in run.get("error")[0]
-    assert "No room." in run.get("error")[0]
-
-
-def test_the_flow_run_of_a_silent_machine_is_cancelled_and_replaced(
-    place, live_run, api, monkeypatch
+def test_one_call_watches_all_flow_runs_and_those_that_nobody_took_end_with_the_run(
+    pooled, api, name, monkeypatch
 ):
-    lease = live_run({"recovery.hang_seconds": 1})
-    heartbeats = []
-    monkeypatch.setattr(
-        workers, "live_workers", lambda run: [heartbeats.pop()] if heartbeats else []
-    )
-    placing, flow_runs = place(lease.run)
-    force(api, wait_for(flow_runs)[0], "RUNNING")
-    heartbeats.append(SimpleNamespace(name=str(COLLECTOR)))
-    wait_for(lambda: len(flow_runs()) == 2)
-    assert [each["state_type"] for each in flow_runs()] == ["CANCELLING", "SCHEDULED"]
-    lease.declare_end()
-    placing.result(90)
+    run = pooled(collectors=4)
+    wait_for(lambda: len(workers.read_logs(run)) == 4)
+    calls, send = [], PrefectHttpxSyncClient.send
+
+    def counted(client, request, **options):
+        calls.append(request.url.path)
+        return send(client, request, **options)
+
+    monkeypatch.setattr(PrefectHttpxSyncClient, "send", counted)
+    looks = []
+    monkeypatch.setattr(workers, "live_workers", lambda run: looks.append(len(calls)) or [])
+    wait_for(lambda: len(looks) > 3)
+    assert looks[3] - looks[1] == 2
+    pooled.end()
+    assert [each["state_type"] for each in flow_runs(api, name)] == ["CANCELLED"] * 4
+
+
+def test_a_lost_flow_run_is_replaced_until_the_restarts_are_used_up(pooled, api, name):
+    run = pooled({"recovery.max_restarts": 1})
+    for index in range(2):
+        placed = wait_for(lambda index=index: flow_runs(api, name)[index:])[0]
+        api.set_state(placed, "CRASHED", force=True)
+    error = wait_for(lambda: run.get("error")[0])
+    assert "collector-0 keeps failing on its work pool" in error and "By hand." in error
+    assert len(flow_runs(api, name)) == 2
+
+
+def test_a_spell_of_health_on_a_pool_resets_the_count(pooled, api, name, monkeypatch):
+    monkeypatch.setattr("pipeline.processes.supervisor._HEALTHY_SECONDS", 0.15)
+    looks = []
+    alive = [workers.WorkerStatus.model_construct(name=str(COLLECTOR))]
+    monkeypatch.setattr(workers, "live_workers", lambda run: looks.append(1) or alive)
+    run = pooled({"recovery.max_restarts": 1})
+    for index in range(3):
+        placed = wait_for(lambda index=index: flow_runs(api, name)[index:])[0]
+        looks.clear()
+        wait_for(lambda: len(looks) > 3)
+        api.set_state(placed, "CRASHED", force=True)
+    wait_for(lambda: len(flow_runs(api, name)) == 4)
+    assert run.get("error") == [None]
+
+
+def test_a_deleted_flow_run_is_replaced_once_prefect_is_back(pooled, api, name, monkeypatch):
+    run = pooled()
+    [first] = wait_for(lambda: workers.read_logs(run) and flow_runs(api, name))
+    refusals, place = [httpx.ConnectError("away")] * 2, pools.run_deployment
+
+    def away_at_first(*args, **options):
+        if refusals:
+            raise refusals.pop()
+        return place(*args, **options)
+
+    monkeypatch.setattr(pools, "run_deployment", away_at_first)
+    api.delete(f"/flow_runs/{first['id']}")
+    [second] = wait_for(lambda: flow_runs(api, name))
+    assert second["id"] != first["id"] and not refusals and not run.signals().halted
+
+
+def test_the_flow_run_of_a_silent_machine_is_cancelled_and_replaced(pooled, api, name):
+    run = pooled({"recovery.hang_seconds": 0.5})
+    api.set_state(wait_for(lambda: flow_runs(api, name))[0], "RUNNING", force=True)
+    wait_for(lambda: len(flow_runs(api, name)) == 2)
+    assert [each["state_type"] for each in flow_runs(api, name)] == ["CANCELLING", "SCHEDULED"]
+    pooled.end()
+    assert not run.signals().halted
 
 
 def test_collector_flow_alone_joins_a_run_but_not_for_a_past_term(

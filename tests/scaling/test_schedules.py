@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from flows.schedules import StandingOrder, only_server, prune, runs_of, turn, with_previous
+from flows.schedules import SeriesSpec, only_server, prune, runs_of, turn, with_previous
 from flows.series import Series
 from pipeline.prepare.create import create
 from pipeline.prepare.plan import plan
@@ -95,14 +95,16 @@ def test_a_served_series(cli, api, workspace, name, tmp_path):
 
 def test_training_flow_is_a_step_of_a_users_flow(cli, api, store, name, tmp_path):
     settings = QUICK | {"collect.collectors": 1}
+    settings["env.kwargs.database"] = f"redis://user:{PASSWORD}@127.0.0.1"
+    users_folder(tmp_path / "code")
     (tmp_path / "nightly.py").write_text(f"""
 from prefect import flow
 from replayflow import Config, training_flow
 
 @flow
 def nightly():
-    config = Config.load(env="CartPole-v1", steps=400, set={settings})
-    return training_flow(config, {name!r})
+    config = Config.load(env="code/usercode.py:Dial", steps=400, set={settings})
+    return training_flow.with_options(retries=0)(config, {name!r})
 
 print(nightly().model_dump_json())
 """)
@@ -114,6 +116,8 @@ print(nightly().model_dump_json())
     assert [(each["state_type"], bool(each["parent_task_run_id"])) for each in found] == [
         ("COMPLETED", True)
     ]
+    assert "redis://user:***@" in json.dumps(found) and PASSWORD not in json.dumps(found)
+    assert PASSWORD in Run.open(store, name).config.env.kwargs["database"]
 
 
 @pytest.mark.parametrize(
@@ -201,10 +205,8 @@ def test_what_would_fail_every_run_is_refused_when_serving_starts(
 
 def test_a_setting_that_was_left_open_reaches_a_run_open(tmp_path):
     config = Config.load(set={"learn.lr": 0.5})
-    order = StandingOrder(series="nightly", config=config, keep=None, folder=tmp_path)
-    assert StandingOrder.model_validate_json(order.to_json()).config.learn.model_fields_set == {
-        "lr"
-    }
+    spec = SeriesSpec(series="nightly", config=config, keep=None, folder=tmp_path)
+    assert SeriesSpec.model_validate_json(spec.to_json()).config.learn.model_fields_set == {"lr"}
 
 
 def test_runs_of_a_series_never_overlap(past, workspace, name):

@@ -5,12 +5,13 @@ from importlib.metadata import version
 import httpx
 
 from flows.database import provide_database
+from pipeline.processes.starters import python_module
 from pipeline.services.prefect_server import EmbeddedPrefect
 
 
 def flows_after_adding(name, folder):
     folder.mkdir()
-    server = EmbeddedPrefect(folder)
+    server = EmbeddedPrefect(folder, python_module("flows.prefect"))
     try:
         server.wait()
         login = tuple(server.login_file.read_text().strip().split(":"))
@@ -18,7 +19,7 @@ def flows_after_adding(name, folder):
             client.post("/flows/", json={"name": name}).raise_for_status()
             return [flow["name"] for flow in client.post("/flows/filter").json()]
     finally:
-        server.release()
+        server.close()
 
 
 def test_homes_share_an_empty_database_and_nothing_of_their_runs(tmp_path, monkeypatch):

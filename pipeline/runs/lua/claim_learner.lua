@@ -10,8 +10,8 @@ local refused = refusal()
 if refused then
   return refused
 end
-local until_ms, holder = string.match(redis.call('HGET', KEYS[2], 'learner') or '0 ', '(%d+) (.*)')
-if tonumber(until_ms) > now_ms() and holder ~= ARGV[4] then
+local until_ms, learner = string.match(redis.call('HGET', KEYS[2], 'learner') or '0 ', '(%d+) (.*)')
+if tonumber(until_ms) > now_ms() and learner ~= ARGV[4] then
   return 0
 end
 local fence = redis.call('HINCRBY', KEYS[1], 'fence', 1)

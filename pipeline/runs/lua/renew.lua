@@ -2,7 +2,7 @@
 -- Extends the owner's lease.
 --
 -- KEYS: run
--- ARGV: id, term, 0, holder, lease milliseconds, seconds that the run has lived
+-- ARGV: id, term, 0, owner, lease milliseconds, seconds that the run has lived
 
 --#include guard
 

@@ -3,13 +3,13 @@
 -- Returns the new term.
 --
 -- KEYS: run, workers
--- ARGV: id, the term that the caller saw lapse, 0, holder, lease milliseconds
+-- ARGV: id, the term that the caller saw lapse, 0, owner, lease milliseconds
 
 --#include guard
 
 local run = KEYS[1]
-local term, holder = unpack(redis.call('HMGET', run, 'term', 'owner'))
-if holder == ARGV[4] and tonumber(term) == ARGV[2] + 1 then
+local term, owner = unpack(redis.call('HMGET', run, 'term', 'owner'))
+if owner == ARGV[4] and tonumber(term) == ARGV[2] + 1 then
   return tonumber(term)  -- A retry after a lost reply.
 end
 local refused = refusal()
@@ -18,7 +18,7 @@ if refused then
 end
 
 redis.call('HDEL', run, 'closed', 'ending', 'stop', 'error', 'learning', 'learner_done',
-  'published', 'page', 'event_steps', 'joined')
+  'published', 'page', 'event_steps', 'joined', 'doing')
 redis.call('DEL', KEYS[2])
 redis.call('HSET', run, 'owner', ARGV[4], 'owner_until_ms', text(now_ms() + ARGV[5]))
 if term ~= '0' then

@@ -1,0 +1,145 @@
+"""Takes a stored run or group to its end: who owns it, and what that owner does."""
+
+import contextvars
+import gc
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from flows.owner_process import OwnerProcess, OwnerSpec
+from pipeline.errors import InputError, StoreError, SupersededError
+from pipeline.prepare.resume import announce_start, has_work_left
+from pipeline.processes.local import drive
+from pipeline.processes.starters import Starter
+from pipeline.runs.group import conduct
+from pipeline.runs.job import Job
+from pipeline.runs.lease import Lease, take_over
+from pipeline.runs.record import Record
+from pipeline.runs.run import Run, explain
+from pipeline.services.prefect_server import EmbeddedPrefect
+from pipeline.services.workspace import Workspace
+
+_BOOKKEEPING_SECONDS = 10
+_SECONDS_FOR_EACH_SUBFLOW = 0.2
+
+
+@dataclass(frozen=True)
+class Owner:
+    """What the process that owns a run hands to the flow that trains it."""
+
+    workspace: Workspace
+    lease: Lease
+    starter: Starter
+    flow_begun: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def bookkeeping_seconds(self) -> float:
+        """How long Prefect gets to record the end. It tries for minutes if its server is away."""
+        subflows = self.lease.run.config.collect.collectors
+        return _BOOKKEEPING_SECONDS + subflows * _SECONDS_FOR_EACH_SUBFLOW
+
+
+class OwnerThread(threading.Thread):
+    """Owns a local run, whose environment may exist in this process alone."""
+
+    def __init__(self, workspace: Workspace, run: Run) -> None:
+        super().__init__(name="replayflow-owner", daemon=True)
+        self._work = workspace, run
+        self.start()
+
+    def run(self) -> None:
+        with suppress(Exception):  # The lease has kept the error for those who follow the run.
+            own_without_prefect(*self._work)
+
+    def kill(self) -> None:
+        """A thread cannot be frozen apart from the process that would kill it."""
+
+
+_THREADS: weakref.WeakSet[OwnerThread] = weakref.WeakSet()
+
+
+def needs_process(record: Record, detached: bool) -> bool:
+    """Local runs share torch's generator, so this process takes only one of them at a time."""
+    is_busy = any(thread.is_alive() for thread in _THREADS)
+    return not record.local or detached or record.parallel > 1 or is_busy
+
+
+def start_job(workspace: Workspace, run: Run, detached: bool, warm: OwnerProcess | None) -> Job:
+    """Hands on a run or group that this process has taken over."""
+    if not needs_process(run.record, detached):
+        _THREADS.add(thread := OwnerThread(workspace, run))
+        return Job(workspace, run, thread.join)
+    process = _start_process(workspace, run, detached, warm)
+    try:
+        process.wait_until_ready()
+    except StoreError as error:
+        run.fail(str(error))
+        run.set(owner_until_ms=0)
+        raise
+    return Job(workspace, run, process.wait)
+
+
+def own_without_prefect(workspace: Workspace, run: Run) -> None:
+    """Takes a group or a local run to its end."""
+
+    def start(member: Run) -> OwnerProcess | OwnerThread:
+        if run.record.local and run.record.parallel == 1:
+            return OwnerThread(workspace, member)
+        return _start_process(workspace, member)
+
+    if run.record.members:
+        conduct(run, workspace.home, _enlist, start)
+    else:
+        drive(run, workspace.home)
+
+
+def train_in_flow(owner: Owner, server: EmbeddedPrefect | None) -> None:
+    """The flow runs on a thread, so that a Prefect which stalls cannot keep this process."""
+    from flows.training import flush_records, training_flow
+
+    gc.freeze()
+    gc.enable()
+    lease, run = owner.lease, owner.lease.run
+
+    def train() -> None:
+        try:
+            if server is None or server.wait(give_up=lambda: lease.last_event is not None):
+                training_flow(run.config, run.name, owner=owner, return_state=True)
+                flush_records()
+        except BaseException as error:
+            print(explain(error), file=sys.stderr)
+            if lease.last_event is None:
+                with suppress(StoreError, SupersededError):
+                    run.fail(f"Prefect could not run the flow: {explain(error)}")
+
+    flow = in_background(train)
+    while flow.is_alive() and lease.last_event is None:
+        lease.check()
+        if not owner.flow_begun.is_set() and run.signals().halted:
+            lease.declare_end()
+        flow.join(0.2)
+    flow.join(owner.bookkeeping_seconds)
+
+
+def in_background(work: Callable[[], object]) -> threading.Thread:
+    """On a thread with this one's context, so that the flows it calls are subflows."""
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True)
+    thread.start()
+    return thread
+
+
+def _start_process(
+    workspace: Workspace, run: Run, detached: bool = False, warm: OwnerProcess | None = None
+) -> OwnerProcess:
+    process = warm or OwnerProcess(workspace.home, run.record.local, bool(run.record.members))
+    process.hand(OwnerSpec(workspace.own_url, run.name, run.term, detached))
+    return process
+
+
+def _enlist(member: Run) -> Run | None:
+    with suppress(InputError):  # Someone has resumed it alone.
+        return announce_start(take_over(member)) if has_work_left(member) else None
+    return None

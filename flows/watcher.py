@@ -1,0 +1,99 @@
+"""Reads the states of a run's flow runs, and acts on them.
+
+Nothing interrupts a subflow in its parent's process, and Prefect does not notice a machine that
+vanishes. So the owner asks for all the states at once, every `POLL_SECONDS`.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from uuid import UUID
+
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.logging import get_logger
+from prefect.states import Cancelled
+
+from flows.pools import PooledWorker, pool_of
+from flows.roles import is_users_cancel
+from pipeline.errors import InputError
+from pipeline.runs import workers
+from pipeline.runs.run import Run
+from pipeline.services.workspace import Workspace
+
+POLL_SECONDS = 2.0
+_PAGE_ROWS = 200  # The most that Prefect's API gives at once.
+
+
+class Watcher:
+    def __init__(self, workspace: Workspace, run: Run, flow_run_id: UUID) -> None:
+        self._run, self._id = run, flow_run_id
+        self._pooled = [
+            PooledWorker(workspace, run, worker)
+            for worker in workers.planned(run.config)
+            if pool_of(run.config, worker.role)
+        ]
+        self.leave = threading.Event()
+        """Set it once the run has ended, and its subflows have."""
+        self.cancelled = False
+        """Whether the training flow itself was cancelled."""
+
+    def watch(self) -> None:
+        while self._pooled or not self.leave.wait(POLL_SECONDS):
+            with self._despite_prefect():
+                self._look()
+            if self._pooled and self.leave.wait(POLL_SECONDS):
+                break
+        with self._despite_prefect():
+            self._tidy_up()
+
+    def _look(self) -> None:
+        found = self._flow_runs()
+        replaced = {each for worker in self._pooled for each in worker.replaced}
+        for flow_run in found.values():
+            if not is_users_cancel(flow_run.state) or flow_run.id in replaced:
+                continue
+            name = flow_run.name.removeprefix(f"{self._run.name}-")
+            if flow_run.id == self._id:
+                self._run.stop()
+            elif not workers.is_retired(self._run, name):
+                workers.retire(self._run, name)
+        alive = {worker.name for worker in workers.live_workers(self._run)} if self._pooled else ()
+        for worker in self._pooled:
+            worker.tend(found, str(worker.id) in alive, POLL_SECONDS)
+
+    def _tidy_up(self) -> None:
+        """No flow run is to start after its run, or to stay `Cancelling` with nobody to end it."""
+        with get_client(sync_client=True) as client:
+            for flow_run in self._flow_runs().values():
+                state, is_here = flow_run.state, flow_run.deployment_id is None
+                if state is None or flow_run.id == self._id:
+                    continue
+                if state.is_scheduled() or (is_here and state.is_cancelling()):
+                    client.set_flow_run_state(flow_run.id, Cancelled(message="Its run has ended."))
+
+    def _flow_runs(self) -> dict[UUID, FlowRun]:
+        """The training flow's, and those of its subflows, here and on pools."""
+        ours = {"any_": [self._id]}
+        wanted = FlowRunFilter.model_validate(
+            {"operator": "or_", "id": ours, "parent_flow_run_id": ours}
+        )
+        found: list[FlowRun] = []
+        with get_client(sync_client=True) as client:
+            while page := client.read_flow_runs(flow_run_filter=wanted, offset=len(found)):
+                found += page
+                if len(page) < _PAGE_ROWS:
+                    break
+        self.cancelled |= any(each.id == self._id and is_users_cancel(each.state) for each in found)
+        return {each.id: each for each in found}
+
+    @contextmanager
+    def _despite_prefect(self) -> Iterator[None]:
+        """Training goes on while Prefect's server is away, and the next look makes up for this."""
+        try:
+            yield
+        except InputError as error:
+            self._run.fail(str(error))
+        except Exception as error:
+            get_logger("replayflow").warning("Could not look at the flow runs: %r", error)

@@ -1,0 +1,116 @@
+"""The two ways in which a role's process starts: by fork on Linux, and by exec elsewhere.
+
+An owner loads this module before all else, so it leaves pydantic and redis alone.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, Protocol
+
+from pipeline.processes.child import Child, is_stopped
+from pipeline.processes.forkserver import BUILT_IN_AGENT, OWN_AGENT, ROLE_MODULE
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def python_module(module: str) -> list[str]:
+    """The command for one of our modules. -P keeps a user's own `pipeline.py` from shadowing it."""
+    return [sys.executable, "-P", "-u", "-m", module]
+
+
+class Starter(Protocol):
+    """Roles get the environment variables that this process had when the starter was made."""
+
+    def spawn(self, spec: bytes, own_agent: bool) -> Child: ...
+
+    def kill_if_frozen(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def new_starter() -> Starter:
+    """On macOS, system libraries that torch loads do not survive a fork."""
+    return ForkServer() if sys.platform == "linux" else ExecStarter()
+
+
+class ExecStarter:
+    """Each role imports torch for itself."""
+
+    def __init__(self) -> None:
+        self._environment = os.environ | _ONE_THREAD
+
+    def spawn(self, spec: bytes, own_agent: bool) -> Child:
+        ours, theirs = socket.socketpair()
+        reading, writing = os.pipe()
+        process = _start(ROLE_MODULE, theirs, self._environment, writing)
+        os.close(writing)
+        with suppress(OSError):  # It has died already, and will be seen to end.
+            ours.sendall(spec + b"\n")
+        return Child(ours, reading, process)
+
+    def kill_if_frozen(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class ForkServer:
+    """Starts importing torch at once, so that this overlaps the rest of a run's start."""
+
+    def __init__(self) -> None:
+        self._environment, self._lock = os.environ | _ONE_THREAD, threading.Lock()
+        self._has_roles = False
+        self._restart()
+
+    def spawn(self, spec: bytes, own_agent: bool) -> Child:
+        request = OWN_AGENT if own_agent else BUILT_IN_AGENT
+        ours, theirs = socket.socketpair()
+        reading, writing = os.pipe()
+        with self._lock, theirs:
+            self._has_roles = True
+            if self._process.poll() is not None and self._requests.fileno() >= 0:
+                self._requests.close()
+                self._restart()
+            with suppress(OSError):  # The server has just died: the child will be seen to end.
+                socket.send_fds(self._requests, [request], [theirs.fileno(), writing])
+                ours.sendall(spec + b"\n")
+        os.close(writing)
+        return Child(ours, reading)
+
+    def kill_if_frozen(self) -> None:
+        """Its roles end with it, and the next `spawn` starts another."""
+        if self._process.poll() is None and is_stopped(self._process.pid):
+            self._process.kill()
+
+    def close(self) -> None:
+        self._requests.close()
+        with suppress(subprocess.TimeoutExpired):  # One that is still importing does not notice.
+            self._process.wait(1 if self._has_roles else 0)
+        self._process.kill()
+        self._process.wait()
+
+    def _restart(self) -> None:
+        self._requests, theirs = socket.socketpair()
+        module = "pipeline.processes.forkserver"
+        self._process = _start(module, theirs, self._environment, subprocess.DEVNULL)
+
+
+def _start(
+    module: str, channel: socket.socket, environment: Any, output: int
+) -> subprocess.Popen[bytes]:
+    """`channel` passes to the new process, and is closed in this one."""
+    with channel:
+        return subprocess.Popen(
+            [*python_module(module), str(channel.fileno())],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[channel.fileno()],
+            start_new_session=True,
+        )
