@@ -24,7 +24,7 @@ from pipeline.envs.partial_reset import check_partial_reset
 from pipeline.envs.pictures import Peaks
 from pipeline.envs.recipe import Recipe
 from pipeline.envs.seeding import own_globals
-from pipeline.envs.shared_state import shared_field
+from pipeline.envs.shared_state import check_members, shared_field
 from pipeline.envs.simulator import ending_children_at_exit, make_vector
 from pipeline.envs.spaces import Observations, Spaces, leaves, parts_of, refuse_where
 from pipeline.envs.stepping import Episode, Stepper
@@ -35,9 +35,6 @@ from pipeline.errors import InputError
 _QUICK_STEPS = 3
 _FULL_STEPS = 1000
 _FULL_SECONDS = 10
-# The quick look for shared state takes as many of these steps as fit into the time.
-_SHARED_STEPS = 12
-_QUICK_SECONDS = 0.02
 _PATIENCE_SECONDS = 10
 _KNOWN_APART = ("gymnasium.envs.", "ale_py.", "pipeline.envs.copies", "pipeline.envs.scalar")
 """Modules whose instances share nothing, and some of which take long to make."""
@@ -93,7 +90,7 @@ def check_env(
         findings = _exercise(stepper, recipe, asked, thorough)
         if recipe.settings.check and not accepted:
             with blaming("the environment"), _time_limit(config.collect.step_timeout_seconds):
-                _check_wrappers(stepper, recipe)
+                _look_inside(stepper, recipe)
             if not borrowed:
                 _check_a_second(config, recipe, stepper, local, thorough, patience)
     return findings
@@ -158,13 +155,15 @@ def _exercise(stepper: Stepper, recipe: Recipe, asked: int, thorough: bool) -> F
     )
 
 
-def _check_wrappers(stepper: Stepper, recipe: Recipe) -> None:
+def _look_inside(stepper: Stepper, recipe: Recipe) -> None:
+    """In the process that holds the simulator."""
     env = stepper.env.envs[0] if isinstance(stepper.env, Copies) else stepper.env
-    if isinstance(env, HostedEnv):
-        env.host.call(check_wrappers, recipe.settings.aux_keys)
-    else:
-        with stepper.folder:
-            check_wrappers(env, recipe.settings.aux_keys)
+    for check in (check_members, check_wrappers):
+        if isinstance(env, HostedEnv):
+            env.host.call(check, recipe.settings.aux_keys)
+        else:
+            with stepper.folder:
+                check(env, recipe.settings.aux_keys)
 
 
 def _check_a_second(
@@ -192,9 +191,8 @@ def _check_a_second(
                     f"{recipe.settings.id} returns the same object each time, but every instance "
                     "needs its own. Make a new one in each call."
                 )
-            steps, seconds = (_FULL_STEPS, 0.05) if thorough else (_SHARED_STEPS, _QUICK_SECONDS)
             with blaming("step"):
-                field = shared_field(first, second, steps, seconds)
+                field = shared_field(first, second, *((_FULL_STEPS, 0.05) if thorough else ()))
         return field and (
             f"The environment's instances share state: stepping one changes another's {field}. "
             "If that is meant, set env.check=false."

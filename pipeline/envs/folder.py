@@ -11,18 +11,23 @@ class WorkingFolder:
     """
 
     def __init__(self, path: str | None = None) -> None:
-        self.path = path or os.getcwd()  # noqa: PTH109 (Every step comes here, and Path is slow.)
+        self.path = path or current_folder()
 
     def __enter__(self) -> Self:
-        self._outer = os.getcwd()  # noqa: PTH109
-        if self.path != self._outer:
+        self._outer = current_folder()
+        if self._outer and self.path and self.path != self._outer:
             os.chdir(self.path)
         return self
 
     def __exit__(self, *_: object) -> None:
-        try:
-            self.path = os.getcwd()  # noqa: PTH109
-        except FileNotFoundError:  # A simulator may remove its scratch folder.
-            self.path = "/"
-        if self.path != self._outer:
+        self.path = current_folder()
+        if self._outer and self.path != self._outer:
             os.chdir(self._outer)
+
+
+def current_folder() -> str:
+    """Empty if it has been removed, which need not harm a run."""
+    try:
+        return os.getcwd()  # noqa: PTH109 (Every step comes here, and Path is slow.)
+    except FileNotFoundError:
+        return ""

@@ -64,7 +64,7 @@ class Recipe:
             )
         if registry.is_gymnasium_id(reference):
             return registry.find_spec(reference, self.registration)
-        return registry.load(reference)
+        return registry.registered_again(reference) or registry.load(reference)
 
     def make(self, num_envs: int) -> ScalarEnv | Vector:
         """One instance, or a vector environment, which may fix its own number of instances."""

@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from pydantic import BaseModel, ConfigDict
 
 import pipeline.envs.registration  # noqa: F401
-from pipeline.config.objects import MEMORY_PREFIX, reference_to
+from pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX, reference_to
 from pipeline.envs.usercode import follow_import, load_module, load_object
 from pipeline.errors import InputError
 
@@ -82,6 +82,13 @@ def find_spec(env_id: str, registration: Registration | None = None) -> EnvSpec:
     if not place and spec.entry_point == _ATARI and spec.vector_entry_point is None:
         return dataclasses.replace(spec, vector_entry_point=_ATARI_VECTOR)
     return spec
+
+
+def registered_again(reference: str) -> EnvSpec | None:
+    """A registration that could not be stored, if a later script has made one like it."""
+    name = reference.removeprefix(MEMORY_PREFIX).partition("@")[0]
+    spec = None if reference in IN_MEMORY else gymnasium.registry.get(name)
+    return spec if spec is not None and Registration.of(name, spec) is None else None
 
 
 def vector_kwargs(spec: EnvSpec) -> dict[str, Any]:

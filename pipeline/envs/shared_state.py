@@ -7,19 +7,23 @@ import random
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
+from pipeline.envs.copies import Copies
 from pipeline.envs.layers import held_by, layers
+from pipeline.envs.scalar import ScalarEnv
 from pipeline.envs.seeding import own_globals
 from pipeline.envs.stepping import Stepper
+from pipeline.errors import InputError
 
 _LEAST_STEPS = 3
+_QUICK_STEPS, _QUICK_SECONDS = 12, 0.02
 _KEPT_SUSPECTS = 20
 _CONFIRMATIONS = 10
 """A coin that no seed governs passes for shared state once in a million times."""
@@ -27,7 +31,25 @@ _CONFIRMATIONS = 10
 Trace = dict[tuple[str, int], NDArray[Any]]
 
 
-def shared_field(first: Stepper, second: Stepper, steps: int, seconds: float) -> str | None:
+def check_members(env: Any, aux_keys: tuple[str, ...]) -> None:
+    """Refuses a `SyncVectorEnv` whose instances share state: no setting can part those."""
+    for layer in layers(env):
+        if isinstance(layer, SyncVectorEnv) and layer.num_envs > 1:
+            field = None
+            with suppress(InputError):  # A vector wrapper may be what makes their spaces usable.
+                pair = [Copies([ScalarEnv(one, False)], aux_keys) for one in layer.envs[:2]]
+                field = shared_field(Stepper(pair[0], aux_keys, 0), Stepper(pair[1], aux_keys, 1))
+            if field is not None:
+                raise InputError(
+                    f"The instances in the SyncVectorEnv share state: stepping one changes "
+                    f"another's {field}. Return one instance and set env.exclusive=process. If "
+                    "they are meant to, set env.check=false."
+                )
+
+
+def shared_field(
+    first: Stepper, second: Stepper, steps: int = _QUICK_STEPS, seconds: float = _QUICK_SECONDS
+) -> str | None:
     """A field of `first` that has one value whenever it plays alone, and another whenever
     `second` plays beside it. A play takes `steps`, or as many as fit in `seconds`."""
     alone = _play(first, None, steps, time.monotonic() + seconds)

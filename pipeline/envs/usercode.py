@@ -14,7 +14,7 @@ from typing import Any
 
 from pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
 from pipeline.envs import userfiles
-from pipeline.envs.folder import WorkingFolder
+from pipeline.envs.folder import WorkingFolder, current_folder
 from pipeline.errors import InputError, describe, suggestion
 
 _OUR_NAMES = ("pipeline", "flows", "cli")
@@ -58,7 +58,7 @@ def load_module(place: str) -> ModuleType:
         with WorkingFolder() as folder:
             module = importlib.import_module(userfiles.module_name(file) if file else place)
         _IMPORTED_HERE.update(sys.modules.keys() - before)
-        if folder.path != str(Path.cwd()):
+        if folder.path != current_folder():
             _MOVED_TO[str(file or place)] = folder.path
         return module
     except InputError:

@@ -98,6 +98,8 @@ class Evaluator:
         self._model.load_weights(best.data)
         if (score := self._score(self._model, self._fresh_seed(), deadline)).episodes:
             self._keep(best, score)
+        else:
+            self._run.set(note=self._player.note())
         self._best_is_stale = False
 
     def _keep(self, weights: Weights, score: Summary) -> None:

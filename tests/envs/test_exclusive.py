@@ -6,8 +6,10 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 
 from pipeline.envs.host import SimulatorError
+from pipeline.runs.run import Run
 from replayflow import validate_env
 from tests.envs.instances import idle, planned, started
 from tests.faults.probes import stored_rows
@@ -41,6 +43,11 @@ def test_shared_state_is_refused_with_the_setting_that_mends_it():
 def test_shared_state_is_found_wherever_it_shows(env, field):
     with pytest.raises(ValueError, match=f"changes another's {field}"):
         validate_env(env)
+
+
+def test_shared_state_is_found_inside_a_vector_environment():
+    with pytest.raises(ValueError, match=r"Return one instance and set env\.exclusive=process"):
+        planned(lambda: SyncVectorEnv([SharedClock] * 2))
 
 
 def test_one_instance_for_each_role_may_share_state_unless_the_roles_share_a_process():
@@ -94,8 +101,26 @@ def test_a_simulator_that_exists_once_is_found_at_the_start(tmp_path):
         planned(Licensed, {"env.kwargs.file": str(tmp_path / "licence")})
 
 
-def test_what_would_need_a_second_simulator_is_refused_by_name():
+@pytest.mark.parametrize("local", [True, False])
+def test_one_simulator_on_a_machine_collects_and_evaluates(
+    trainer, store, name, tmp_path, monkeypatch, request, local
+):
+    if not local:
+        for variable, value in request.getfixturevalue("prefect_environment").items():
+            monkeypatch.setenv(variable, value)
+    settings = {"env.exclusive": "machine", "env.kwargs.file": str(tmp_path / "licence")}
+    alone = {"collect.collectors": 1, "collect.num_envs": 1, "eval.every": 300, "agent.n_step": 2}
+    assert trainer(Licensed, settings | alone, local=local).train()[0].eval_return == 7
+    assert int(Run.open(store, name).get("evaluations")[0]) > 2
+    rows = stored_rows(store, name)
+    steps = rows["next_obs"][:, 0] - rows["obs"][:, 0]
+    assert len(steps) >= 1000 and np.allclose(rows["discount"], 0.99**steps)
+
+
+def test_what_would_need_a_second_simulator_is_refused_by_name(trainer):
     machine = {"env.exclusive": "machine"}
+    with pytest.raises(ValueError, match="cannot be parallel"):
+        trainer(Counting, machine, runs=2, parallel=2)
     with pytest.raises(ValueError, match=r"machine allows one simulator.*collect\.collectors"):
         planned(Counting, machine | {"collect.collectors": 2})
     with (

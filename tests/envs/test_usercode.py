@@ -10,6 +10,7 @@ import psutil
 import pytest
 from gymnasium.envs.registration import WrapperSpec
 
+from pipeline.config.objects import IN_MEMORY
 from pipeline.envs.simulator import start
 from pipeline.roles.policy import evaluate
 from pipeline.runs.record import Record
@@ -99,11 +100,16 @@ def test_a_record_holds_all_that_the_script_registered(register, monkeypatch, en
     assert [idle(stepper).episodes for _ in range(4)][-1] == {0: (1 + 2 + 3 + 3, 4, None)}
 
 
-def test_a_registration_that_cannot_travel_trains_only_locally(register):
+def test_a_registration_that_cannot_travel_trains_only_locally(register, monkeypatch):
     register("CartPole-v1", entry_point=lambda: Counting(1))
     with pytest.raises(ValueError, match="module:CartPole-v1, or train with local=True"):
         planned("CartPole-v1", local=False)
-    assert planned("CartPole-v1").config.env.id.startswith("memory:CartPole-v1")
+    recipe = planned("CartPole-v1").recipe
+    del IN_MEMORY[recipe.settings.id]  # As for a later run of the script.
+    assert idle(start(recipe, 1, 0)).episodes[0].length == 1
+    monkeypatch.undo()
+    with pytest.raises(ValueError, match="existed only in the process"):
+        start(recipe, 1, 0)
 
 
 @pytest.mark.parametrize(
@@ -179,3 +185,11 @@ def test_a_simulators_change_of_folder_holds_for_it_alone(tmp_path, monkeypatch)
     record = planned("sim/env.py:Env")
     assert idle(start(record.recipe, 2, 0)).reward.tolist() == [1, 1]
     assert Path.cwd() == tmp_path == Path(record.folder)
+
+
+def test_a_simulator_outlives_the_folder_that_it_was_started_in(tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    stepper = started(Counting)
+    (tmp_path / "gone").rmdir()
+    assert idle(stepper).reward.tolist() == [1, 1]

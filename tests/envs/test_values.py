@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from pipeline.errors import RunFailedError
 from pipeline.runs.run import Run
-from replayflow import FunctionEnv, load_policy
+from replayflow import FunctionEnv, Trainer, load_policy
 from tests.envs.instances import idle, planned, started
 from tests.simulators import Counting
 
@@ -172,13 +172,14 @@ def test_a_board_of_bytes_is_learned(trainer):
     assert trainer(Board, settings).train()[0].eval_return >= 8
 
 
-def test_a_record_that_does_not_say_keeps_its_board_a_picture(trainer, store, name):
+def test_a_record_that_does_not_say_keeps_its_board_a_picture(trainer, store, url, name, tmp_path):
     trainer(Board, {"steps": 300, "env.images": True}).train()
     run = Run.open(store, name)
     unsaid = {"spaces": {"parts": {0: {"pixels", "peak"}}}, "config": {"env": {"images"}}}
     run.set(record=run.record.model_dump_json(exclude=unsaid))
-    assert Run.open(store, name).record.spaces.parts[0].is_image
-    Run.open(store, name).record.spaces.require(planned(Board).spaces, "the run")
+    Trainer.resume(name, steps=500, url=url, home=tmp_path).result()
+    trainer(Board, {"steps": 100, "from_run": name}, run=f"{name}2").train()
+    assert all(Run.open(store, one).record.spaces.parts[0].is_image for one in (name, f"{name}2"))
 
 
 class WithMission(Counting):

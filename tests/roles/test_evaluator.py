@@ -9,6 +9,8 @@ from pipeline.roles.playing import Player
 from pipeline.roles.policy import evaluate
 from pipeline.runs import checkpoints
 from pipeline.runs.run import Run
+from pipeline.views.report import write_report
+from pipeline.views.summary import outcome
 from replayflow import Config, Trainer
 from tests.envs.instances import planned
 from tests.simulators import Counting, Levers, Noise
@@ -62,9 +64,8 @@ def test_without_evaluation_the_last_weights_are_the_best(trainer, store, name):
 
 def test_the_score_of_episodes_that_never_end_says_so(trainer, store, name):
     settings = {"env.kwargs.length": 10**9, "eval.max_episode_steps": 4, "steps": 100}
-    assert trainer(Counting, settings).train()[0].eval_return == 1 + 2 + 4 + 8
-    run = Run.open(store, name)
-    assert "No episode ended" in run.get("note")[0]
+    (result,), run = trainer(Counting, settings).train(), Run.open(store, name)
+    assert result.eval_return == 1 + 2 + 4 + 8 and "No episode ended" in outcome(result)
     with pytest.warns(match=r"No episode ended.*env\.max_episode_steps"):
         evaluate(run, "best", 2, 0)
 
@@ -103,3 +104,33 @@ def test_the_best_weights_are_chosen_on_the_task_as_it_now_is(trainer, url, name
     pays.write_text("[0, 1]")
     assert Trainer.resume(name, steps=1200, url=url, home=tmp_path).result()[0].eval_return == 10
     assert checkpoints.best_weights(Run.open(store, name)).fence == 2
+
+
+def test_a_change_of_task_is_marked_and_outdates_the_best_score(
+    trainer, url, name, tmp_path, store
+):
+    (before,) = trainer(Levers, {"env.kwargs.pays": [5, 5], "steps": 300}).train()
+    place, changes = {"url": url, "home": tmp_path}, {"env.kwargs.pays": [1, 1]}
+    assert Trainer.resume(name, steps=600, set=changes, **place).result()[0].eval_return == 10
+    write_report([Run.open(store, name)], tmp_path / "report.html")
+    page = " ".join((tmp_path / "report.html").read_text().split())
+    assert f"changed at {before.env_steps} steps" in page
+
+
+class Sluggish(Counting):
+    def __init__(self, seconds=0):
+        super().__init__(length=2)
+        self.seconds = seconds
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        return super().step(action)
+
+
+def test_a_time_limit_cuts_the_closing_evaluations_short(trainer, monkeypatch):
+    monkeypatch.setattr("pipeline.roles.evaluator._GRACE_SECONDS", 2.5)
+    slow = {"eval.env_kwargs.seconds": 0.05, "eval.episodes": 5000}
+    job = trainer(Sluggish, {**slow, "max_time": 0.5, "steps": None}).train_async()
+    assert "evaluating the last weights" in {event.doing for event in job}
+    (result,) = job.result()
+    assert result.eval_return == 3 and "of 5000 closing episodes" in result.note
