@@ -7,6 +7,7 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -44,6 +45,11 @@ class Ours:
 
     def train_by_sample(self, seconds: float) -> float:
         return rate(lambda: self._write_back(self._replay.sample(BATCH_SIZE, BETA)), seconds)
+
+    def train_by_released_sample(self, seconds: float, variables: Mapping[str, str]) -> float:
+        script = Path(__file__).with_name("release_replay.py")
+        command = [sys.executable, "-P", script, self._store.url, str(seconds)]
+        return float(subprocess.check_output(command, env={**os.environ, **variables}))
 
     def bytes_per_row(self) -> float:
         """All that the server has allocated since it was empty, not only the keys' own size."""

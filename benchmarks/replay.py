@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.contenders import Cpprb, Ours, Reverb, medians, ours
+from benchmarks.release import released
 
 RATIOS = [
     ("stream", "Reverb"),
@@ -18,6 +19,7 @@ RATIOS = [
     ("stream", "cpprb"),
     ("stream, 10 x the rows", "stream"),
     ("sample", "Reverb"),
+    ("sample", "the release's sample"),
 ]
 
 
@@ -31,6 +33,7 @@ def main() -> None:
     rows, repeats, seconds = options.rows, options.repeats, options.seconds
 
     with ExitStack() as stack:
+        release = stack.enter_context(released())
         small = stack.enter_context(ours(None, rows))
         large = stack.enter_context(ours(None, 10 * rows))
         peers: dict[str, Cpprb | Reverb] = {"cpprb": Cpprb(rows)}
@@ -59,6 +62,7 @@ def main() -> None:
             **{name: partial(peer.train, seconds) for name, peer in peers.items()},
             "stream, look-ahead 4": partial(small.train, seconds, look_ahead=4),
             "sample": partial(small.train_by_sample, seconds),
+            "the release's sample": partial(small.train_by_released_sample, seconds, release),
         }
         if isinstance(reverb := peers.get("Reverb"), Reverb):
             trials["Reverb, in process"] = partial(reverb.train_in_process, seconds)

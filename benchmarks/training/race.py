@@ -14,6 +14,8 @@ from benchmarks.training.trials import PEER, Journal, Trial, served_home, train
 TARGETS = {"CartPole-v1": 475, "Acrobot-v1": -100, "LunarLander-v3": 200, "Pendulum-v1": -200}
 MOST_STEPS = 400_000
 SB3, COLD, WARM = "Stable-Baselines3", "replayflow, new home", "replayflow, server up"
+LOCAL = "replayflow, --local"
+COLOURS = {SB3: "#d55e00", COLD: "#009e73", WARM: "#0072b2", LOCAL: "#cc79a7"}
 
 
 def to_target(task: str) -> tuple[object, ...]:
@@ -25,9 +27,10 @@ def run_seed(journal: Journal, seed: int, with_peer: bool) -> None:
     for task, target in TARGETS.items():
         if with_peer and journal.lacks(trial := Trial(task, SB3, seed)):
             journal.add(trial.run([*PEER, "zoo", task, seed, target]))
-        if journal.lacks(trial := Trial(task, COLD, seed)):
-            with TemporaryDirectory() as home:
-                journal.add(train(trial, home, *to_target(task)))
+        for name, flags in ((COLD, ()), (LOCAL, ("--local",))):
+            if journal.lacks(trial := Trial(task, name, seed)):
+                with TemporaryDirectory() as home:
+                    journal.add(train(trial, home, *to_target(task), *flags))
     if missing := list(filter(journal.lacks, (Trial(task, WARM, seed) for task in TARGETS))):
         with served_home() as home:
             for trial in missing:
@@ -44,10 +47,10 @@ def print_results(journal: Journal) -> None:
         (
             (task, name, *outcome(journal.of(task, name)), f"{sooner(task, name):.1f}")
             for task in TARGETS
-            for name in (SB3, COLD, WARM)
+            for name in COLOURS
         ),
     )
-    for name in (COLD, WARM):
+    for name in (COLD, WARM, LOCAL):
         ratio = geometric_mean(sooner(task, name) for task in TARGETS)
         starts = [t.progress[0][0] for t in journal.trials if t.contender == name]
         print(f"{name}: {ratio:.1f} times sooner; first steps after {spread(starts, '.1f')} s")
@@ -57,7 +60,7 @@ def plot(journal: Journal, file: Path) -> None:
     """Every seed's evaluations. A dot marks the median time at which the command ended."""
     figure = Figure(figsize=(10, 6), layout="constrained")
     for axes, (task, target) in zip(figure.subplots(2, 2).flat, TARGETS.items(), strict=True):
-        for name, colour in ((SB3, "#d55e00"), (COLD, "#009e73"), (WARM, "#0072b2")):
+        for name, colour in COLOURS.items():
             trials = journal.of(task, name)
             for trial in trials:
                 points = np.transpose(trial.curve)
@@ -75,7 +78,7 @@ def plot(journal: Journal, file: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("journal", type=Path, help="A .jsonl file. Trials in it are not repeated.")
-    parser.add_argument("--seeds", type=int, default=10, help="The peer runs every other one.")
+    parser.add_argument("--seeds", type=int, default=5, help="The peer runs every other one.")
     parser.add_argument("--plot", type=Path, metavar="FILE.png")
     arguments = parser.parse_args()
     journal = Journal(arguments.journal)

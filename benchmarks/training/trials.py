@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 REPLAYFLOW = str(Path(sys.executable).with_name("replayflow"))
 PEER = (sys.executable, "-m", "benchmarks.training.peer")
+NO_EVALUATIONS = ("--set", "eval.every=1e9", "--set", "eval.episodes=1")
 
 # Nobody's own servers, and bytecode cached as it is for a user.
 _UNSET = ("PREFECT_", "REPLAYFLOW_HOME", "REPLAYFLOW_REDIS", "PYTHONDONTWRITEBYTECODE")
@@ -30,6 +31,8 @@ class Trial:
     score: float | None = None
     evaluating_seconds: float = 0.0
     """For how long the peer's training stood still for evaluations. The clock stops for them."""
+    training_seconds: float | None = None
+    """From just before the first step to the last event."""
     progress: list[tuple[float, int]] = field(default_factory=list)
     """Seconds and environment steps, at each report of more steps."""
     curve: list[tuple[float, float]] = field(default_factory=list)
@@ -39,11 +42,12 @@ class Trial:
     def env_steps(self) -> int:
         return self.progress[-1][1]
 
-    def run(self, command: Sequence[object]) -> "Trial":
+    def run(self, command: Sequence[object], **variables: str) -> "Trial":
         words, started = list(map(str, command)), time.monotonic()
+        self._first_step: float | None = None
         with TemporaryFile("w+") as errors:
             with subprocess.Popen(
-                words, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=errors
+                words, env=ENVIRONMENT | variables, stdout=subprocess.PIPE, stderr=errors
             ) as process:
                 for line in process.stdout:
                     self._note(started, json.loads(line))
@@ -64,7 +68,11 @@ class Trial:
         if event.get("eval_return") not in (None, self.score):
             self.score = event["eval_return"]
             self.curve.append((seconds, self.score))
+        if event.get("state") == "running" and event["env_steps"] == 0:
+            self._first_step = event["time"]
         if event.get("result"):
+            own = self._first_step and event["time"] - self._first_step
+            self.training_seconds = event.get("training_seconds", own)
             self.reached = event["result"]["reached_target"]
             self.score = event["result"]["eval_return"]
 
@@ -97,11 +105,12 @@ def train(trial: Trial, home: str, *arguments: object) -> Trial:
 
 
 @contextmanager
-def served_home() -> Iterator[str]:
+def served_home(variables: Mapping[str, str] = {}) -> Iterator[str]:
     """A new home whose servers are up."""
     with TemporaryDirectory() as home:
         command = [REPLAYFLOW, "server", "--home", home, "--json"]
-        with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE) as server:
+        environment = {**ENVIRONMENT, **variables}
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as server:
             try:
                 if not server.stdout.readline():
                     raise RuntimeError("replayflow server did not start.")

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+BETAS, EPSILON = (0.9, 0.999), 1e-8
+
 
 class Adam:
     """Gives the same steps and state as `torch.optim.Adam(fused=True)`.
@@ -16,19 +18,19 @@ class Adam:
     """
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
-        self._parameters, self.lr = list(parameters), lr
+        self.parameters, self.lr = list(parameters), lr
         self._state: dict[int, dict[str, Tensor]] = {}
 
     def descend(self, loss: Tensor) -> None:
         """One step down the gradient of `loss`, computed for these parameters alone."""
-        for parameter in self._parameters:
+        for parameter in self.parameters:
             parameter.grad = None
-        loss.backward(inputs=[p for p in self._parameters if p.requires_grad])
-        gradients = {i: p.grad for i, p in enumerate(self._parameters) if p.grad is not None}
-        states = [self._state.get(index) or self._begin(index) for index in gradients]
+        loss.backward(inputs=[p for p in self.parameters if p.requires_grad])
+        gradients = {i: p.grad for i, p in enumerate(self.parameters) if p.grad is not None}
+        states = [self.state_of(index) for index in gradients]
         with torch.no_grad():
             adam(
-                params=[self._parameters[index] for index in gradients],
+                params=[self.parameters[index] for index in gradients],
                 grads=list(gradients.values()),
                 exp_avgs=[state["exp_avg"] for state in states],
                 exp_avg_sqs=[state["exp_avg_sq"] for state in states],
@@ -36,11 +38,11 @@ class Adam:
                 state_steps=[state["step"] for state in states],
                 fused=True,
                 amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
+                beta1=BETAS[0],
+                beta2=BETAS[1],
                 lr=self.lr,
                 weight_decay=0,
-                eps=1e-8,
+                eps=EPSILON,
                 maximize=False,
             )
 
@@ -48,17 +50,17 @@ class Adam:
         return {"state": self._state}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        self._state = {}
         for index, stored in saved["state"].items():
-            for key, value in self._begin(index).items():
+            for key, value in self.state_of(index).items():
                 value.copy_(stored[key])
 
-    def _begin(self, index: int) -> dict[str, Tensor]:
-        """Not in `__init__`: only a learner needs this memory, on the device that it moves to."""
-        parameter = self._parameters[index]
-        self._state[index] = {
-            "step": torch.zeros((), dtype=torch.float32, device=parameter.device),
-            "exp_avg": torch.zeros_like(parameter),
-            "exp_avg_sq": torch.zeros_like(parameter),
-        }
+    def state_of(self, index: int) -> dict[str, Tensor]:
+        """Made on first use: only a learner needs this memory, on the device that it moves to."""
+        if index not in self._state:
+            parameter = self.parameters[index]
+            self._state[index] = {
+                "step": torch.zeros((), dtype=torch.float32, device=parameter.device),
+                "exp_avg": torch.zeros_like(parameter),
+                "exp_avg_sq": torch.zeros_like(parameter),
+            }
         return self._state[index]

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from pipeline.agents.adam import Adam
 from pipeline.agents.networks import Target, mlp
 
+Metrics = Mapping[str, float | Tensor]
+
 
 class Observation(NamedTuple):
     """A batch of observations, ready for a network."""
@@ -81,10 +83,11 @@ class Agent(nn.Module, ABC):
         """One priority, 0 or more, for each new transition."""
 
     @abstractmethod
-    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Mapping[str, float]]:
+    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
         """One update, with each sample's loss multiplied by its weight.
 
-        Returns the new priorities, and metrics. `loss` goes into the progress events.
+        Returns the new priorities, and metrics. `loss` goes into the progress events. Left as a
+        tensor, it is read once for several updates, so that a GPU is not waited for after each.
         """
 
     def act(self, obs: Observation, exploration: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Double DQN (van Hasselt et al. 2016), dueling (Wang et al. 2016) unless told otherwise."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 import torch
@@ -8,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from pipeline.agents.adam import Adam
-from pipeline.agents.agent import Agent, AgentSpec, Observation, Transitions
+from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
 from pipeline.agents.losses import huber, td_errors, weighted_mean
 from pipeline.agents.networks import Target
 
@@ -29,6 +28,7 @@ class DQN(Agent):
         target_rate: Annotated[float, Field(gt=0, le=1)] = 0.15,
     ) -> None:
         super().__init__(spec)
+        self.dueling = dueling
         self.q = spec.network(spec.action_size + dueling)
         if dueling:
             self.q = nn.Sequential(self.q, Dueling())
@@ -41,12 +41,12 @@ class DQN(Agent):
     def priorities(self, batch: Transitions) -> Tensor:
         return self._errors(batch).abs()
 
-    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Mapping[str, float]]:
+    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
         errors = self._errors(batch)
         loss = weighted_mean(huber(errors), weights)
         self.optimizer.descend(loss)
         self.target.follow()
-        return errors.detach().abs(), {"loss": loss.item()}
+        return errors.detach().abs(), {"loss": loss.detach()}
 
     def _errors(self, batch: Transitions) -> Tensor:
         with torch.no_grad():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pipeline.agents.agent import Transitions
+from pipeline.agents.agent import Observation, Transitions
 from pipeline.agents.building import BUILT_IN, build_agent
 from pipeline.agents.devices import choose_device
 from pipeline.agents.preprocessing import ActionScale, Preprocessor, RewardUnit
@@ -36,11 +37,15 @@ def _in_float32() -> Iterator[None]:
 class Model(nn.Module):
     """Every process builds the same initial weights from the run's seed."""
 
+    backend = "torch"
+
     @_in_float32()
     def __init__(self, config: Config, spaces: Spaces, device: str = "cpu") -> None:
         super().__init__()
         self.spaces, self._device = spaces, choose_device(device)
         self._batch_size = config.learn.batch_size
+        seen = [prefix + part.name for part in spaces.inputs for prefix in ("", "next_")]
+        self._fields = (*seen, "action", "reward", "discount")
         self.preprocess = Preprocessor(spaces, config.env.normalize_obs)
         self.scale = ActionScale(spaces.actions)
         self.reward_unit = RewardUnit(wanted=config.agent.kind in BUILT_IN)
@@ -60,13 +65,10 @@ class Model(nn.Module):
         self, obs: Observations, exploration: NDArray[np.float32] | None = None
     ) -> NDArray[Any]:
         """Actions for the environment: greedy, unless each instance's `exploration` is given."""
-        seen = self.preprocess(self._inputs(obs))
-        if exploration is None:
-            chosen = self.agent(seen)
-        else:
-            chosen = self.agent.act(seen, torch.from_numpy(exploration))
-        self._check_actions(chosen.numpy(), obs)
-        layout, values = self.spaces.actions, self.scale(chosen).numpy()
+        inputs = {part.name: _tensor(obs[part.name]) for part in self.spaces.inputs}
+        chosen = self._choose(self.preprocess(inputs), exploration)
+        self._check_actions(chosen, obs)
+        layout, values = self.spaces.actions, self.scale(torch.from_numpy(chosen)).numpy()
         if layout.discrete or layout.dtype == "float32":
             return np.asarray(values)
         # Bounds that float32 rounded outwards must not be passed.
@@ -76,26 +78,21 @@ class Model(nn.Module):
     @torch.no_grad()
     def priorities(self, rows: Rows) -> NDArray[np.float32]:
         """A batch at a time, which bounds the memory that a block of images takes."""
-        parts = [
-            self.agent.priorities(
-                self._transitions({k: v[first : first + self._batch_size] for k, v in rows.items()})
-            )
-            for first in range(0, len(rows["reward"]), self._batch_size)
-        ]
-        return self._in_env_units(_checked_priorities(torch.cat(parts), len(rows["reward"])))
+        tensors, size = self._tensors(rows), self._batch_size
+        parts = [self._priorities(batch) for batch in _batches(tensors, size)]
+        return self._in_env_units(np.concatenate(parts))
 
     def learn(
-        self, rows: Rows, weights: NDArray[np.float32]
+        self, stack: Rows, weights: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
-        if not self.training:
-            self.train()
-        batch = self._transitions(rows, observe=True)
-        with torch.enable_grad():  # A simulator may have turned gradients off.
-            result = self.agent.learn(batch, _tensor(weights).to(self._device))
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise InputError("The agent's learn must return the priorities and a dict of metrics.")
-        priorities, metrics = result
-        return self._in_env_units(_checked_priorities(priorities, len(weights))), metrics
+        """One update for each batch of a stack, whose arrays are (batches, rows, ...).
+
+        Returns the new priorities in that shape, and the mean loss if the agent gives one.
+        """
+        tensors = self._tensors({k: v.reshape(-1, *v.shape[2:]) for k, v in stack.items()})
+        self.preprocess.observe(tensors)
+        priorities, metrics = self._learn(tensors, weights)
+        return self._in_env_units(priorities), metrics
 
     def dump_weights(self) -> bytes:
         """All that acting and giving priorities need."""
@@ -110,10 +107,46 @@ class Model(nn.Module):
 
     def dump_training(self) -> bytes:
         """What learning needs beyond the weights."""
-        return _dump(self.agent.save())
+        saved = self.agent.save()
+        # An overflow in Adam's squares stops a weight for good, and leaves it finite.
+        if type(self.agent) in BUILT_IN.values() and any(v.isinf().any() for v in saved.values()):
+            raise diverged("a gradient's square")
+        return _dump(saved)
 
     def load_training(self, training: bytes) -> None:
         self.agent.load(safetensors.torch.load(training))
+
+    def _choose(self, seen: Observation, exploration: NDArray[np.float32] | None) -> NDArray[Any]:
+        if exploration is None:
+            return np.asarray(self.agent(seen).numpy())
+        return self.agent.act(seen, torch.from_numpy(exploration)).numpy()
+
+    def _priorities(self, tensors: Mapping[str, Tensor]) -> NDArray[np.float32]:
+        priorities = self.agent.priorities(self._transitions(tensors))
+        return _one_each(priorities, len(tensors["reward"])).cpu().numpy()
+
+    @torch.enable_grad()  # A simulator may have turned gradients off.
+    def _learn(
+        self, tensors: Mapping[str, Tensor], weights: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
+        """Nothing is read back from the device before the last update is under way."""
+        if not self.training:
+            self.train()
+        size, priorities, losses = weights.shape[1], [], []
+        on_device = _tensor(weights).to(self._device)
+        for batch, own_weights in zip(_batches(tensors, size), on_device, strict=True):
+            match self.agent.learn(self._transitions(batch), own_weights):
+                case (given, Mapping() as metrics):
+                    priorities.append(_one_each(given, size))
+                    losses += (
+                        [torch.as_tensor(metrics["loss"]).detach()] if "loss" in metrics else []
+                    )
+                case _:
+                    raise InputError(
+                        "The agent's learn must return the priorities and a dict of metrics."
+                    )
+        mean = {"loss": fmean(torch.stack(losses).ravel().tolist())} if losses else {}
+        return torch.stack(priorities).cpu().numpy(), mean
 
     def _check_actions(self, chosen: NDArray[Any], obs: Observations) -> None:
         layout, count = self.spaces.actions, len(obs[self.spaces.inputs[0].name])
@@ -121,29 +154,31 @@ class Model(nn.Module):
         if chosen.shape != shape:
             raise InputError(f"The agent gave actions of shape {chosen.shape}; expected {shape}.")
         if not layout.discrete and not np.isfinite(chosen).all():
-            raise _diverged("an action")
+            raise diverged("an action")
         if self.spaces.mask is not None:
             legal = obs[self.spaces.mask] != 0
             if (legal.any(axis=1) & ~legal[np.arange(count), chosen]).any():
                 raise InputError("The agent chose a forbidden action. Use obs.best_action(values).")
 
     def _in_env_units(self, priorities: NDArray[np.float32]) -> NDArray[np.float32]:
-        return priorities * np.float32(self.reward_unit.size.item())
+        scaled = priorities * np.float32(self.reward_unit.size.item())
+        if not np.isfinite(scaled).all():
+            raise diverged("a priority")
+        return scaled
 
-    def _inputs(self, rows: Rows, prefix: str = "") -> dict[str, Tensor]:
+    def _tensors(self, rows: Rows) -> dict[str, Tensor]:
         # Images reach the device as bytes, and become floats there.
-        return {p.name: _tensor(rows[prefix + p.name]).to(self._device) for p in self.spaces.inputs}
+        return {name: _tensor(rows[name]).to(self._device) for name in self._fields}
 
-    def _transitions(self, rows: Rows, observe: bool = False) -> Transitions:
-        raw = self._inputs(rows)
-        action, reward, discount = (
-            _tensor(rows[name]).to(self._device) for name in ("action", "reward", "discount")
+    def _transitions(self, tensors: Mapping[str, Tensor]) -> Transitions:
+        following = {part.name: tensors[f"next_{part.name}"] for part in self.spaces.inputs}
+        return Transitions(
+            self.preprocess(tensors),
+            self.scale.undo(tensors["action"]),
+            tensors["reward"] / self.reward_unit.size,
+            self.preprocess(following),
+            tensors["discount"],
         )
-        if observe:
-            self.preprocess.observe(raw)
-        reward = reward / self.reward_unit.size
-        obs, next_obs = self.preprocess(raw), self.preprocess(self._inputs(rows, "next_"))
-        return Transitions(obs, self.scale.undo(action), reward, next_obs, discount)
 
 
 def example_inputs(spaces: Spaces, count: int) -> Observations:
@@ -166,12 +201,17 @@ def _tensor(values: NDArray[Any]) -> Tensor:
     return torch.from_numpy(values.astype(np.float32) if values.dtype == np.float64 else values)
 
 
-def _checked_priorities(priorities: Tensor, count: int) -> NDArray[np.float32]:
-    values = torch.as_tensor(priorities).detach().cpu().numpy()
+def _batches(tensors: Mapping[str, Tensor], size: int) -> Iterator[dict[str, Tensor]]:
+    for pieces in zip(*(values.split(size) for values in tensors.values()), strict=True):
+        yield dict(zip(tensors, pieces, strict=True))
+
+
+def _one_each(priorities: Tensor, count: int) -> Tensor:
+    """A copy, since an agent may fill the same tensor in its next update."""
+    values = torch.as_tensor(priorities).detach().to(torch.float32, copy=True)
     if values.shape != (count,):
-        raise InputError(f"The agent gave priorities of shape {values.shape}; expected ({count},).")
-    if not np.isfinite(values).all():
-        raise _diverged("a priority")
+        got = tuple(values.shape)
+        raise InputError(f"The agent gave priorities of shape {got}; expected ({count},).")
     return values
 
 
@@ -180,11 +220,11 @@ def _dump(tensors: Mapping[str, Tensor]) -> bytes:
     own = {k: v.detach().to("cpu", copy=True).contiguous() for k, v in tensors.items()}
     for name, values in own.items():
         if values.is_floating_point() and np.isnan(values.float().numpy()).any():
-            raise _diverged(name)
+            raise diverged(name)
     return safetensors.torch.save(own)
 
 
-def _diverged(what: str) -> InputError:
+def diverged(what: str) -> InputError:
     return InputError(
         f"Learning diverged: {what} is not finite. The last checkpoint is untouched. "
         "Lower learn.lr, or scale the observations and rewards."

@@ -22,7 +22,7 @@ class Target(nn.Module):
     def __init__(self, online: nn.Module, rate: float) -> None:
         super().__init__()
         self.network = copy.deepcopy(online).requires_grad_(False).eval()
-        self._rate = rate
+        self.rate = rate
         self._pairs = list(zip(self.network.parameters(), online.parameters(), strict=True))
         # Buffers are looked up each time, since moving a module to a device replaces them.
         pairs = zip(self.network.modules(), online.modules(), strict=True)
@@ -39,7 +39,7 @@ class Target(nn.Module):
     def follow(self) -> None:
         """Moves the parameters a step towards the online ones, and copies the buffers."""
         ours, theirs = zip(*self._pairs, strict=True)
-        torch._foreach_lerp_(ours, theirs, self._rate)
+        torch._foreach_lerp_(ours, theirs, self.rate)
         for our_module, their_module in self._buffered:
             for our, their in zip(
                 our_module.buffers(False), their_module.buffers(False), strict=True

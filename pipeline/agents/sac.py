@@ -1,7 +1,6 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
 
 import math
-from collections.abc import Mapping
 from typing import Annotated
 
 import torch
@@ -10,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.agents.adam import Adam
-from pipeline.agents.agent import Agent, AgentSpec, Observation, Transitions
+from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
 from pipeline.agents.critics import TwinCritics
 from pipeline.agents.losses import huber, td_errors, weighted_mean
 from pipeline.agents.networks import Target
 
-_LOG_STD_RANGE = (-5.0, 2.0)
+LOG_STD_RANGE = (-5.0, 2.0)
 
 
 class SAC(Agent):
@@ -48,7 +47,7 @@ class SAC(Agent):
     def priorities(self, batch: Transitions) -> Tensor:
         return self._errors(batch).abs().mean(dim=0)
 
-    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Mapping[str, float]]:
+    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
         errors = self._errors(batch)
         loss = weighted_mean(huber(errors), weights)
         self.critic_optimizer.descend(loss)
@@ -59,7 +58,7 @@ class SAC(Agent):
         temperature_losses = -self.log_temperature * (log_prob.detach() + self.target_entropy)
         self.actor_optimizer.descend(weighted_mean(actor_losses + temperature_losses, weights))
         self.target_critics.follow()
-        return errors.detach().abs().mean(dim=0), {"loss": loss.item()}
+        return errors.detach().abs().mean(dim=0), {"loss": loss.detach()}
 
     def _errors(self, batch: Transitions) -> Tensor:
         with torch.no_grad():
@@ -71,7 +70,7 @@ class SAC(Agent):
 
     def _sample(self, obs: Observation) -> tuple[Tensor, Tensor]:
         mean, log_std = self.actor(obs).chunk(2, dim=1)
-        return squashed_gaussian(mean, log_std.clamp(*_LOG_STD_RANGE), torch.randn_like(mean))
+        return squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), torch.randn_like(mean))
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

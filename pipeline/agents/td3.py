@@ -1,6 +1,5 @@
 """TD3 (Fujimoto et al. 2018), with a penalty that keeps the actor from saturating."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 import torch
@@ -8,14 +7,14 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from pipeline.agents.adam import Adam
-from pipeline.agents.agent import Agent, AgentSpec, Observation, Transitions
+from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
 from pipeline.agents.critics import TwinCritics
 from pipeline.agents.losses import huber, td_errors, weighted_mean
 from pipeline.agents.networks import Target
 
 # Far out, tanh passes no gradient, so an actor that early critics drive there never returns.
-_FREE_RANGE = 2.0
-_SATURATION_COST = 0.1
+FREE_RANGE = 2.0
+SATURATION_COST = 0.1
 
 
 class TD3(Agent):
@@ -42,6 +41,7 @@ class TD3(Agent):
         self.actor_optimizer = Adam(self.actor.parameters(), spec.lr)
         self.critic_optimizer = Adam(self.critics.parameters(), spec.lr)
         self.register_buffer("updates", torch.tensor(0))
+        self._host_updates: int | None = None
 
     def forward(self, obs: Observation) -> Tensor:
         actions: Tensor = self.actor(obs)
@@ -50,22 +50,24 @@ class TD3(Agent):
     def priorities(self, batch: Transitions) -> Tensor:
         return self._errors(batch).abs().mean(dim=0)
 
-    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Mapping[str, float]]:
+    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
         errors = self._errors(batch)
         loss = weighted_mean(huber(errors), weights)
         self.critic_optimizer.descend(loss)
-        self.updates += 1
-        if int(self.updates) % self.policy_delay == 0:
+        # Reading the buffer in each update would wait for a GPU to finish.
+        self._host_updates = (self._host_updates or int(self.updates)) + 1
+        self.updates.fill_(self._host_updates)
+        if self._host_updates % self.policy_delay == 0:
             self.actor_optimizer.descend(weighted_mean(self._actor_losses(batch.obs), weights))
             self.target_actor.follow()
             self.target_critics.follow()
-        return errors.detach().abs().mean(dim=0), {"loss": loss.item()}
+        return errors.detach().abs().mean(dim=0), {"loss": loss.detach()}
 
     def _actor_losses(self, obs: Observation) -> Tensor:
         network, squash = self.actor
         unbounded: Tensor = network(obs)
-        excess = (unbounded.abs() - _FREE_RANGE).relu().square().mean(dim=1)
-        return _SATURATION_COST * excess - self.critics.first_value(obs, squash(unbounded))
+        excess = (unbounded.abs() - FREE_RANGE).relu().square().mean(dim=1)
+        return SATURATION_COST * excess - self.critics.first_value(obs, squash(unbounded))
 
     def _errors(self, batch: Transitions) -> Tensor:
         with torch.no_grad():

@@ -203,8 +203,11 @@ class LearnSettings(_Section):
     """Rows collected at random before learning starts."""
     device: Annotated[str, Field(pattern=r"^(cpu|auto|mps|cuda(:\d+)?)$"), ANY_CASE] = "cpu"
     """`cpu`, `cuda`, `cuda:N`, `mps` or `auto`. Collectors stay on the CPU."""
+    backend: Annotated[Literal["auto", "fused", "torch"], ANY_CASE] = "auto"
+    """`fused` is the fast path for the built-in agents on the CPU, without images. `auto` takes it
+    where it applies, and otherwise `torch`."""
     threads: Annotated[Integer, Field(ge=1, le=1024)] = 1
-    """The learner's torch threads. Every other role has one."""
+    """The learner's threads. Every other role has one."""
     publish_every: Steps = 16
     """Updates between publications of the weights."""
     checkpoint_seconds: Seconds = 30.0

@@ -6,6 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from pipeline.agents.backends import check_backend
 from pipeline.agents.formats import check_policy_file
 from pipeline.config import Config, Schedule, changed
 from pipeline.config.objects import MEMORY_PREFIX
@@ -120,6 +121,7 @@ def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
     check_batch_size(config.learn.batch_size, read_schema(spaces.row_schema()))
     check_memory(config, spaces)
     _check_agent(config, spaces)
+    check_backend(config, spaces)
     _check_exploration(config, spaces)
     CustomMetrics(config.metrics.custom, spaces)
     if config.publish is not None:

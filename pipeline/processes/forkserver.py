@@ -1,4 +1,4 @@
-"""The fork server: imports torch once, and forks a process for each role.
+"""The fork server: loads torch and the compiled kernels once, and forks each role.
 
 It is run as `python -m pipeline.processes.forkserver FD`. A request is one byte with two file
 descriptors: the role's link and its output. The server writes the role's exit status to the
@@ -28,6 +28,7 @@ BUILT_IN_AGENT, OWN_AGENT = b".", b"+"
 
 def main(requests: socket.socket) -> None:
     _preload(ROLE_MODULE)
+    _preload("pipeline.agents.fused.model")
     links: dict[int, socket.socket] = {}
     try:
         while True:

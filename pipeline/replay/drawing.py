@@ -1,10 +1,13 @@
 """Samples in two stages: chunks by score on the server, then rows by mass in the client."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.replay.cache import RecordCache
 from pipeline.replay.fetching import Chunks, Picked
-from pipeline.replay.layout import Layout
+from pipeline.replay.layout import SLOT_BITS, Layout
 from pipeline.store.connection import Store
 from pipeline.store.scripts import Script
 
@@ -16,9 +19,19 @@ _TRIES_PER_DRAW = 8
 _ENVELOPE_MARGIN = 1.1
 
 
+class _Drawn(NamedTuple):
+    """One shard's draws, as places in the list of its chunks that were drawn."""
+
+    places: list[int]
+    ids: list[bytes]
+    masses: list[bytes]
+
+
 class Drawer:
-    def __init__(self, store: Store, layout: Layout, rng: np.random.Generator) -> None:
-        self._store, self._layout, self._rng = store, layout, rng
+    def __init__(
+        self, store: Store, layout: Layout, rng: np.random.Generator, cache: RecordCache
+    ) -> None:
+        self._store, self._layout, self._rng, self._cache = store, layout, rng, cache
         self._envelopes = np.zeros(len(layout.shards))
         self.size = 0
         """Rows in the replay at the last draw."""
@@ -38,7 +51,7 @@ class Drawer:
                 return None
             uncounted = 0
             # A chunk evicted between the two stages is left out, and another is drawn.
-            found = [self._draw_rows(shard, ids, depth) for shard, ids in enumerate(drawn) if ids]
+            found = [self._draw_rows(n, own, depth) for n, own in enumerate(drawn) if own.places]
             found = [part for part in found if len(part)]
             if not found:
                 continue
@@ -49,11 +62,11 @@ class Drawer:
             missing -= len(part)
         return Picked.join(parts)
 
-    def _draw_chunks(self, wanted: int, uncounted: int) -> list[list[bytes]]:
-        """Chunk ids by shard. Several shards may give more or fewer than `wanted`."""
+    def _draw_chunks(self, wanted: int, uncounted: int) -> list[_Drawn]:
+        """Chunks by shard. Several shards may give more or fewer than `wanted`."""
         if len(self._envelopes) == 1:
-            _, self.size, ids = self._ask(0, wanted, wanted * _TRIES_PER_DRAW, 0, uncounted)
-            return [ids]
+            _, self.size, own = self._ask(0, wanted, wanted * _TRIES_PER_DRAW, 0, uncounted)
+            return [own]
         # Tries, not draws, are split by envelope: shards differ in how many tries they accept.
         assumed = self._envelopes * _ENVELOPE_MARGIN
         tries = np.zeros(len(assumed), int)
@@ -61,37 +74,42 @@ class Drawer:
             tries = self._rng.multinomial(wanted * 3 // 2 + 8, assumed / assumed.sum())
         drawn, self.size = [], 0
         for shard, count in enumerate(tries.tolist()):
-            self._envelopes[shard], size, ids = self._ask(
+            self._envelopes[shard], size, own = self._ask(
                 shard, count, count, float(assumed[shard]), 0 if self.size else uncounted
             )
             self.size += size
-            drawn.append(ids)
+            drawn.append(own)
         # A shard that outgrew its assumed envelope got too few tries, which spoils the round.
-        return [[] for _ in drawn] if (self._envelopes > assumed).any() else drawn
+        return [] if (self._envelopes > assumed).any() else drawn
 
     def _ask(
         self, shard: int, wanted: int, tries: int, assumed: float, rows: int
-    ) -> tuple[float, int, list[bytes]]:
+    ) -> tuple[float, int, _Drawn]:
         keys = self._layout.shards[shard]
         seed = int(self._rng.integers(2**31))  # Redis's generator takes no more bits than this.
-        envelope, size, ids = self._store.run(
-            _DRAW, [keys.state, keys.scores], seed, wanted, tries, assumed, rows
+        envelope, size, *drawn = self._store.run(
+            _DRAW, [keys.state, keys.scores, keys.masses], seed, wanted, tries, assumed, rows
         )
-        return float(envelope), size, ids.split()
+        return float(envelope), size, _Drawn(*drawn)
 
-    def _draw_rows(self, shard: int, ids: list[bytes], depth: int) -> Picked:
-        numbers: dict[bytes, int] = {}
-        drawn = np.array([numbers.setdefault(chunk_id, len(numbers)) for chunk_id in ids])
-        chunks = Chunks(self._store, self._layout, shard, list(numbers))
-        cumulative = chunks.masses.cumsum(axis=1, dtype=np.float64)
-        drawn = drawn[cumulative[drawn, -1] > 0]
-        self.chunk_rows = np.count_nonzero(chunks.masses) / len(numbers)
-        return chunks.pick(drawn[:, None], _slots(cumulative[drawn], depth, self._rng))
+    def _draw_rows(self, shard: int, drawn: _Drawn, depth: int) -> Picked:
+        chunks = Chunks(self._store, self._layout, shard, drawn.ids, drawn.masses)
+        self.chunk_rows = np.count_nonzero(chunks.masses) / len(drawn.ids)
+        places = np.array(drawn.places)[:, None]
+        return chunks.pick(
+            places, _slots(chunks.masses, places, depth, self._rng), cache=self._cache
+        )
 
 
 def _slots(
-    cumulative: NDArray[np.float64], depth: int, rng: np.random.Generator
+    masses: NDArray[np.float32], lines: NDArray[np.intp], depth: int, rng: np.random.Generator
 ) -> NDArray[np.intp]:
-    """`depth` slots from each line, in proportion to the steps of its cumulative sum."""
-    points = rng.random((len(cumulative), depth)) * cumulative[:, -1:]
-    return np.asarray((cumulative[:, None, :] > points[:, :, None]).argmax(axis=2))
+    """`depth` slots from each of a column of `lines`, in proportion to their masses."""
+    cumulative = np.full((len(masses), 1 << SLOT_BITS), np.inf)
+    masses.cumsum(axis=1, dtype=np.float64, out=cumulative[:, : masses.shape[1]])
+    points = rng.random((len(lines), depth)) * cumulative[lines, masses.shape[1] - 1]
+    # A binary search in all the lines at once, for the first sum above each point.
+    found = (lines << SLOT_BITS).repeat(depth, axis=1)
+    for bit in reversed(range(SLOT_BITS)):
+        found += (cumulative.take(found + ((1 << bit) - 1)) <= points) << bit
+    return np.asarray(found & ((1 << SLOT_BITS) - 1))

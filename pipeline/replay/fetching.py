@@ -1,12 +1,13 @@
 """Reads chunks, and chosen rows out of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.replay.cache import RecordCache
 from pipeline.replay.codec import Codec
 from pipeline.replay.layout import Layout, row_keys
 from pipeline.replay.schema import Rows
@@ -40,6 +41,16 @@ class Picked:
             self.keys[index], self.masses[index], self.records[index], self.frames, places
         )
 
+    def by_column(self) -> "Picked":
+        """The rows of two axes along one, a column after another."""
+
+        def turned(values: NDArray[Any]) -> NDArray[Any]:
+            return values.swapaxes(0, 1).reshape(-1, *values.shape[2:])
+
+        places = None if self.places is None else turned(self.places)
+        records = np.ascontiguousarray(turned(self.records))
+        return Picked(turned(self.keys), turned(self.masses), records, self.frames, places)
+
     def decode(self, codec: Codec) -> Rows:
         return codec.decode(self.records.view(codec.record), self.frames, self.places)
 
@@ -63,36 +74,64 @@ class Picked:
 
 
 class Chunks:
-    """Chunks of one shard, as read. One that has been evicted has no mass at all."""
+    """Chunks of one shard, with their masses. One that has been evicted has no mass at all."""
 
-    def __init__(self, store: Store, layout: Layout, shard: int, ids: Sequence[bytes]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        layout: Layout,
+        shard: int,
+        ids: Sequence[bytes],
+        masses: Sequence[bytes | None] | None = None,
+    ) -> None:
+        """Masses are read before records: the tail only grows, so each mass has its record."""
         self._store, self._layout, self._shard, self._ids = store, layout, shard, ids
-        keys = layout.shards[shard]
-        # Masses first: the tail only grows, so each mass then has its record.
-        masses, records = store.calls([("HMGET", keys.masses, *ids), ("HMGET", keys.rows, *ids)])
-        for index in [index for index, chunk in enumerate(records) if chunk is None]:
-            records[index] = store.run(_CHUNK, [keys.state, keys.rows, keys.tail], ids[index])
-            if records[index] is None:
-                masses[index] = None
+        if masses is None:
+            masses = store.call("HMGET", layout.shards[shard].masses, *ids)
         self.masses = mass_table(masses, layout.chunk_rows)
-        width = layout.codec.record.itemsize
-        self._records = _table(records, np.dtype(f"V{width}"), layout.chunk_rows)
 
-    def pick(self, chunks: NDArray[np.intp], slots: NDArray[np.intp]) -> Picked:
+    def pick(
+        self, chunks: NDArray[np.intp], slots: NDArray[np.intp], *, cache: RecordCache | None = None
+    ) -> Picked:
         """The rows at these places, less those along the first axis that are gone by now."""
-        codec = self._layout.codec
-        ids = np.array([int(chunk_id) for chunk_id in self._ids])
-        flat = chunks * self._layout.chunk_rows + slots
-        keys, records = row_keys(self._shard, ids[chunks], slots), self._records.take(flat)
-        if not (codec.has_frames and len(keys)):
-            return Picked(keys, self.masses.take(flat), records)
-        numbers = codec.frame_numbers(records.view(codec.record))
-        wanted, places = np.unique(chunks[..., None] << 32 | numbers, return_inverse=True)
-        fields = [b"%s:%d" % (self._ids[code >> 32], code & 0xFFFFFFFF) for code in wanted.tolist()]
+        codec, width = self._layout.codec, self._layout.chunk_rows
+        cache = cache or RecordCache(self._layout, 0)
+        names = row_keys(self._shard, np.array(list(map(int, self._ids))), 0)
+        records, missing = cache.take(names.tolist(), chunks, slots)
+        picked = Picked(names[chunks] | slots, self.masses.take(chunks * width + slots), records)
+        if missing.any():
+            read = self._read_records(np.flatnonzero(missing).tolist(), names.tolist(), cache)
+            lines, wanted = missing.cumsum()[chunks] - 1, missing[chunks].ravel()
+            records[wanted] = _table(read, records.dtype, width).take(
+                (lines * width + slots)[wanted]
+            )
+            if None in read:
+                kept = ~(wanted & np.array([chunk is None for chunk in read])[lines.ravel()])
+                picked, chunks = picked[kept], chunks[kept]
+        if not (codec.has_frames and len(picked)):
+            return picked
+        numbers = codec.frame_numbers(picked.records.view(codec.record))
+        codes, places = np.unique(chunks[..., None] << 32 | numbers, return_inverse=True)
+        fields = [b"%s:%d" % (self._ids[code >> 32], code & 0xFFFFFFFF) for code in codes.tolist()]
         frames = self._read_frames(fields)
-        picked = Picked(keys, self.masses.take(flat), records, frames, places)
         gone = np.array([frame is None for frame in frames])
-        return picked[~gone[places].reshape(len(keys), -1).any(axis=1)]
+        picked = replace(picked, frames=frames, places=places)
+        return picked[~gone[places].reshape(len(picked), -1).any(axis=1)]
+
+    def _read_records(
+        self, indices: list[int], names: list[int], cache: RecordCache
+    ) -> list[bytes | None]:
+        keys = self._layout.shards[self._shard]
+        read: list[bytes | None] = []
+        closed = self._store.call("HMGET", keys.rows, *(self._ids[index] for index in indices))
+        for index, records in zip(indices, closed, strict=True):
+            if records is None:
+                tail_keys = [keys.state, keys.rows, keys.tail]
+                records = self._store.run(_CHUNK, tail_keys, self._ids[index])
+            else:
+                cache.keep(names[index], records)
+            read.append(records)
+        return read
 
     def _read_frames(self, fields: Sequence[bytes]) -> list[Any]:
         key, frames = self._layout.shards[self._shard].rows, []

@@ -37,10 +37,15 @@ def to_priorities(masses: NDArray[np.float32], alpha: float) -> NDArray[np.float
 
 
 def importance_weights(masses: NDArray[np.float32], beta: float) -> NDArray[np.float32]:
-    """(mass / the batch's smallest mass)^-beta, so that the largest weight is 1."""
+    """(mass / the batch's smallest mass)^-beta, so that the largest weight is 1.
+
+    The last axis is a batch's.
+    """
     if not (isinstance(beta, int | float | np.number) and 0 <= float(beta) <= 1):
         raise InputError(f"beta must be from 0 to 1; got {beta!r}.")
-    return np.asarray((np.float64(masses.min()) / masses) ** beta, np.float32)
+    return np.asarray(
+        (masses.min(-1, keepdims=True).astype(np.float64) / masses) ** beta, np.float32
+    )
 
 
 def annealed_beta(beta: float, anneal_step: int, batches: int) -> float:

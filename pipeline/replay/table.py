@@ -3,14 +3,16 @@
 import math
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pipeline.config import limits
 from pipeline.errors import InputError, SupersededError
+from pipeline.replay.cache import RecordCache
 from pipeline.replay.drawing import Drawer
 from pipeline.replay.fetching import Picked
 from pipeline.replay.inserting import Inserter
@@ -23,6 +25,8 @@ from pipeline.store.connection import Store
 
 MOST_LOOK_AHEAD = 16
 _LOOK_AHEAD_BYTES = 1 << 29
+_STACK_BYTES = 1 << 23
+CACHE_BYTES = 48 << 20
 _MOST_PENDING_BATCHES = 4 * MOST_LOOK_AHEAD
 
 
@@ -33,6 +37,18 @@ class Batch:
     data: Rows
     keys: NDArray[np.int64]
     weights: NDArray[np.float32]
+
+
+class Stack(NamedTuple):
+    """Batches of one draw. Each array is (batches, rows, ...)."""
+
+    data: Rows
+    keys: NDArray[np.int64]
+    masses: NDArray[np.float32]
+
+    def part(self, batches: int | slice) -> "Stack":
+        data = {name: values[batches] for name, values in self.data.items()}
+        return Stack(data, self.keys[batches], self.masses[batches])
 
 
 class Counters(NamedTuple):
@@ -54,12 +70,14 @@ class Table:
         layout: Layout,
         seed: int | np.random.SeedSequence | None = None,
         term: int = 0,
+        cache_bytes: int = CACHE_BYTES,
     ) -> None:
         self.store, self.layout = store, layout
         self.write_back = WriteBack(store, layout)
         self._rng = np.random.default_rng(seed)
         self._inserter = Inserter(store, layout, int(self._rng.integers(len(layout.shards))), term)
-        self._drawer = Drawer(store, layout, self._rng)
+        self._cache = RecordCache(layout, cache_bytes)
+        self._drawer = Drawer(store, layout, self._rng, self._cache)
         self._open_streams = 0
 
     @classmethod
@@ -69,11 +87,12 @@ class Table:
         name: str,
         seed: int | np.random.SeedSequence | None = None,
         term: int = 0,
+        cache_bytes: int = CACHE_BYTES,
     ) -> Self:
         layout = Layout.load(store, name)
         if layout is None:
             raise InputError(f"There is no replay named {name!r}.")
-        return cls(store, layout, seed, term)
+        return cls(store, layout, seed, term, cache_bytes)
 
     def add(
         self, rows: Mapping[str, ArrayLike], priorities: ArrayLike | None = None, env_steps: int = 0
@@ -86,7 +105,7 @@ class Table:
 
     def sample(self, batch_size: int, beta: float, timeout_seconds: float | None) -> Batch:
         batch_size = check_batch_size(batch_size, self.layout.fields)
-        picked = self._draw(self._drawer, batch_size, 1, timeout_seconds)[:, 0]
+        picked = self._draw(self._drawer, batch_size, 1, timeout_seconds).by_column()
         weights = importance_weights(picked.masses, beta)
         return Batch(picked.decode(self.layout.codec), picked.keys, weights)
 
@@ -99,13 +118,26 @@ class Table:
         prefetch: bool = True,
     ) -> Generator[Batch, None, None]:
         """Endless batches. Without `prefetch` there is no thread, so a seed fixes them all."""
+        return _weighed(self.stacks(batch_size, timeout_seconds, look_ahead, prefetch), beta)
+
+    def stacks(
+        self, batch_size: int, timeout_seconds: float | None, look_ahead: int, prefetch: bool
+    ) -> Generator[Stack, None, None]:
+        """The batches of `stream`, several at a time."""
         batch_size = check_batch_size(batch_size, self.layout.fields)
-        look_ahead = whole_number("look_ahead", look_ahead, MOST_LOOK_AHEAD)
-        fitting = _LOOK_AHEAD_BYTES // (batch_size * row_bytes(self.layout.fields))
-        draws = self._draws(batch_size, min(look_ahead, fitting), timeout_seconds)
-        dealt = self._deal(prefetched(draws) if prefetch else draws)
+        depth = whole_number("look_ahead", look_ahead, MOST_LOOK_AHEAD)
+        batch_bytes = batch_size * row_bytes(self.layout.fields)
+        height = max(_STACK_BYTES // batch_bytes, 1)
         slow_to_decode = prefetch and self.layout.codec.has_frames
-        return self._weigh(prefetched(dealt) if slow_to_decode else dealt, beta)
+        if slow_to_decode:
+            # A stack that is decoded ahead adds to the priorities' age, so the draws get shorter.
+            height = min(height, max(depth // 4, 1))
+            depth -= height // 2
+        draws = self._draws(
+            batch_size, min(depth, _LOOK_AHEAD_BYTES // batch_bytes), timeout_seconds
+        )
+        stacks = self._decoded(prefetched(draws) if prefetch else draws, batch_size, height)
+        return self._while_open(prefetched(stacks) if slow_to_decode else stacks)
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
         """Sent at once, or with the next draw while a stream is open."""
@@ -126,25 +158,27 @@ class Table:
     def _draws(
         self, batch_size: int, look_ahead: int, timeout_seconds: float | None
     ) -> Iterator[Picked]:
-        drawer = Drawer(self.store, self.layout, self._rng.spawn(1)[0])
+        drawer = Drawer(self.store, self.layout, self._rng.spawn(1)[0], self._cache)
         while True:
             # Deeper than this, neighbouring batches would repeat many of the same rows.
             sparse = min(math.ceil(drawer.chunk_rows / 4), drawer.size // (2 * batch_size))
-            yield self._draw(drawer, batch_size, max(1, min(look_ahead, sparse)), timeout_seconds)
+            depth = max(1, min(look_ahead, sparse))
+            yield self._draw(drawer, batch_size, depth, timeout_seconds).by_column()
 
-    def _deal(self, draws: Iterator[Picked]) -> Iterator[tuple[Rows, Picked]]:
+    def _decoded(self, draws: Iterator[Picked], batch_size: int, height: int) -> Iterator[Stack]:
+        def stacked(values: NDArray[Any]) -> NDArray[Any]:
+            return values.reshape(-1, batch_size, *values.shape[1:])
+
         for draw in draws:
-            for column in range(draw.keys.shape[1]):
-                picked = draw[:, column]
-                yield picked.decode(self.layout.codec), picked
+            for first in range(0, len(draw), height * batch_size):
+                picked = draw[first : first + height * batch_size]
+                data = {name: stacked(v) for name, v in picked.decode(self.layout.codec).items()}
+                yield Stack(data, stacked(picked.keys), stacked(picked.masses))
 
-    def _weigh(
-        self, dealt: Iterator[tuple[Rows, Picked]], beta: Callable[[], float]
-    ) -> Generator[Batch, None, None]:
+    def _while_open(self, stacks: Iterator[Stack]) -> Generator[Stack, None, None]:
         self._open_streams += 1
         try:
-            for rows, picked in dealt:
-                yield Batch(rows, picked.keys.copy(), importance_weights(picked.masses, beta()))
+            yield from stacks
         except GeneratorExit:
             self.write_back.flush()
             raise
@@ -164,6 +198,15 @@ class Table:
                 )
             time.sleep(0.02)
         return picked
+
+
+def _weighed(
+    stacks: Generator[Stack, None, None], beta: Callable[[], float]
+) -> Generator[Batch, None, None]:
+    with closing(stacks):
+        for stack in stacks:
+            for data, keys, masses in map(stack.part, range(len(stack.keys))):
+                yield Batch(data, keys, importance_weights(masses, beta()))
 
 
 def check_batch_size(batch_size: int, fields: Mapping[str, Field]) -> int:

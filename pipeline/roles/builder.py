@@ -8,8 +8,9 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from pipeline.agents.model import Model
+from pipeline.agents.backends import build_model
 from pipeline.envs.seeding import Stream, derive_seed, seed_globals
 from pipeline.envs.stepping import Watchdog
 from pipeline.errors import StoreError, SupersededError
@@ -77,10 +78,11 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
     # Whatever depends on the clock would keep a local run from being reproducible.
     step_seconds = math.inf if record.local and config.max_time is None else _STEP_SECONDS
     if worker.role == "learner":
-        model = Model(config, record.spaces, config.learn.device)
+        model = build_model(config, record.spaces, config.learn.device)
+        stack.enter_context(threadpool_limits(config.learn.threads, "blas"))
         learner = Learner(run, table, model, not record.local, step_seconds)
         return stack.enter_context(closing(learner))
-    model = Model(config, record.spaces)
+    model = build_model(config, record.spaces)
     if worker.role == "evaluator":
         player = stack.enter_context(closing(Player(record, config.eval.episodes, watchdog)))
         return Evaluator(run, table, model, player)

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from pipeline.agents.model import Model
-from pipeline.replay.priorities import annealed_beta
+from pipeline.replay.priorities import annealed_beta, importance_weights
 from pipeline.replay.scanning import blocks
-from pipeline.replay.table import Table
+from pipeline.replay.table import Stack, Table
 from pipeline.roles.collector import PRIORITY_FLOOR
 from pipeline.roles.pace import Pace
 from pipeline.roles.role import Activity
@@ -44,10 +44,12 @@ class Learner:
             self.steps = checkpoint.weights.learner_steps
         table.write_back.claim(run.fence)
         batch_size, look_ahead = run.config.learn.batch_size, run.config.replay.look_ahead
-        self._batches = table.stream(batch_size, self.beta, None, look_ahead, prefetch)
+        self._stacks = table.stacks(batch_size, None, look_ahead, prefetch)
+        self._unused: Stack | None = None
+        self._update_seconds = step_seconds
         self._losses: list[float] = []
         self._priorities: np.ndarray[Any, Any] | None = None
-        self._stats: dict[str, Any] = {}
+        self._stats: dict[str, Any] = {"backend": model.backend}
         self._checkpointed = self._announced = time.monotonic()
         self._publish_weights()
         self._announce()
@@ -81,25 +83,32 @@ class Learner:
             self._model.reward_unit.settle(torch.tensor(oldest["reward"]))
         deadline = time.monotonic() + self._step_seconds
         while self.steps < goal and time.monotonic() < deadline:
-            self._update()
+            self._update(int(goal) - self.steps)
         self._publish_weights()
         self._keep_time()
         return Activity.WORKED
 
     def close(self) -> None:
         """Writes the last priorities back."""
-        self._batches.close()
+        self._stacks.close()
 
-    def _update(self) -> None:
-        replay = self._config.replay
-        batch = next(self._batches)
-        weights = batch.weights if replay.priority_is_weight else np.ones_like(batch.weights)
-        self._priorities, metrics = self._model.learn(batch.data, weights)
+    def _update(self, most: int) -> None:
+        """Learns from the next batches: no more than `most`, or than fit into a step's time."""
+        if self._step_seconds < math.inf:
+            most = min(most, math.ceil(self._step_seconds / self._update_seconds))
+        replay, drawn = self._config.replay, self._unused or next(self._stacks)
+        self._unused = drawn.part(slice(most, None)) if most < len(drawn.keys) else None
+        data, keys, masses = drawn.part(slice(most))
+        weights = importance_weights(masses, self.beta() if replay.priority_is_weight else 0)
+        started = time.perf_counter()
+        priorities, metrics = self._model.learn(data, weights)
+        self._update_seconds = (time.perf_counter() - started) / len(keys)
         if replay.priority:
-            self._table.update_priorities(batch.keys, self._priorities + PRIORITY_FLOOR)
+            self._table.update_priorities(keys.ravel(), priorities.ravel() + PRIORITY_FLOOR)
         if "loss" in metrics:
-            self._losses.append(float(metrics["loss"]))
-        self.steps += 1
+            self._losses += [metrics["loss"]] * len(keys)
+        self._priorities = priorities[-1]
+        self.steps += len(keys)
 
     def _has_paid_all(self) -> bool:
         """Whether the collectors have sent their last rows, and those have had their updates."""

@@ -4,9 +4,9 @@ import importlib.metadata
 import os
 import platform
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from pipeline.config import Config
 from pipeline.envs.recipe import Recipe
@@ -15,6 +15,8 @@ from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import search_in
 
 _PACKAGES = ("replayflow", "torch", "numpy", "gymnasium", "redis", "prefect")
+_BEFORE_THE_SETTING = {"learn": {"backend": "torch"}}
+"""How a run behaved that was stored before one of these settings existed."""
 
 
 class TaskChange(BaseModel):
@@ -55,6 +57,13 @@ class Record(BaseModel):
     members: tuple[str, ...] = ()
     """A group's runs. A run has none."""
     parallel: int = 1
+
+    @field_validator("config", mode="before")
+    @classmethod
+    def _keep_its_defaults(cls, config: Any) -> Any:
+        if not isinstance(config, dict):
+            return config
+        return config | {key: old | config[key] for key, old in _BEFORE_THE_SETTING.items()}
 
     @property
     def working_folder(self) -> str | None:

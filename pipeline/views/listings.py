@@ -63,9 +63,10 @@ def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -
 
 def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
     state = "  running" if event.state == "running" else ""
+    path = f" on the {event.backend} path" if event.backend else ""
     lines = [
         Trend().add(event).line() + state,
-        f"{event.learner_steps:,} updates, {event.episodes:,} episodes, "
+        f"{event.learner_steps:,} updates{path}, {event.episodes:,} episodes, "
         f"{event.replay_size:,} rows in the replay, {duration(event.seconds)} so far",
     ]
     if workers:

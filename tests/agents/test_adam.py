@@ -28,10 +28,10 @@ def test_it_takes_the_steps_of_torchs_own_with_frozen_and_unused_parameters():
 def test_the_built_in_agents_learn_without_loading_torchs_compiler():
     script = """
 import sys
-from tests.agents.test_model import batch_for, build
+from tests.agents.models import batch_for, build, stacked
 for env, kind in [("CartPole-v1", "dqn"), ("Pendulum-v1", "td3"), ("Pendulum-v1", "sac")]:
     model = build(env, {"agent.kind": kind})
-    model.learn(batch_for(model), batch_for(model)["discount"])
+    model.learn(stacked(rows := batch_for(model)), rows["discount"][None])
 sys.exit("torch._dynamo" in sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)

@@ -3,9 +3,8 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.agents.model import Model, example_inputs
-from pipeline.prepare.plan import plan
-from replayflow import Config
+from pipeline.agents.model import example_inputs
+from tests.agents.models import batch_for, build, stacked
 from tests.commands import ROOT
 from tests.simulators import Masked, Sampled
 
@@ -16,29 +15,16 @@ AGENTS = [
     ("CartPole-v1", {"agent.kind": QUANTILES}),
     ("Pendulum-v1", {"agent.kind": "td3"}),
     ("Pendulum-v1", {"agent.kind": "sac", "env.normalize_obs": True}),
+    ("CartPole-v1", {"learn.backend": "fused"}),
+    ("Pendulum-v1", {"learn.backend": "fused", "agent.kind": "td3"}),
+    ("Pendulum-v1", {"learn.backend": "fused", "agent.kind": "sac"}),
 ]
-
-
-def build(env, settings=()):
-    record = plan(Config.load(env=env, set={"agent.hidden": [16], **dict(settings)}), local=True)
-    return Model(record.config, record.spaces)
-
-
-def batch_for(model, count=8):
-    obs, actions = example_inputs(model.spaces, count), model.spaces.actions
-    return {
-        **obs,
-        **{f"next_{name}": values[::-1].copy() for name, values in obs.items()},
-        "action": np.full((count, *actions.shape), actions.start, actions.dtype),
-        "reward": np.arange(count, dtype=np.float32),
-        "discount": np.full(count, 0.5, np.float32),
-    }
 
 
 def learn(model, rows, weights=None):
     torch.manual_seed(0)
-    for _ in range(2):
-        model.learn(rows, np.ones(8, np.float32) if weights is None else weights)
+    weights = np.ones(8, np.float32) if weights is None else weights
+    model.learn(stacked(rows, rows), np.stack([weights, weights]))
     return model.dump_weights()
 
 
@@ -92,7 +78,7 @@ def set_values(network, values):
         network[1][-1].bias.copy_(torch.tensor(values))
 
 
-def test_t8_a_forbidden_action_is_not_taken_explored_or_used_in_the_target():
+def test_a_forbidden_action_is_not_taken_explored_or_used_in_the_target():
     model = build(Masked, {"agent.kwargs.dueling": False})
     set_values(model.agent.q, [1.0, 100.0, 2.0])
     set_values(model.agent.target.network, [30.0, 200.0, 20.0])
@@ -115,7 +101,7 @@ def test_an_actor_that_is_stuck_at_a_bound_comes_back():
 
 
 @pytest.mark.parametrize("kind", ["td3", "sac"])
-def test_t6_actions_and_their_noise_are_scaled_to_the_bounds(kind):
+def test_actions_and_their_noise_are_scaled_to_the_bounds(kind):
     model = build(Sampled, {"agent.kind": kind})
     ends = model.scale(torch.tensor([[-1.0, -1], [0, 0], [1, 1]]))
     assert ends.tolist() == [[0, -3], [5, -1], [10, 1]]
@@ -144,7 +130,7 @@ def moody(shape):
     return nn.Sequential(nn.Linear(shape[0], 8), nn.BatchNorm1d(8), nn.Dropout(0.5))
 
 
-def test_t11_buffers_reach_the_target_and_collectors_which_act_in_evaluation_mode():
+def test_buffers_reach_the_target_and_collectors_which_act_in_evaluation_mode():
     learner, collector = (build("Pendulum-v1", {"agent.network": moody}) for _ in range(2))
     rows = batch_for(learner)
     collector.load_weights(learn(learner, rows))

@@ -1,13 +1,17 @@
 #!lua flags=allow-oom
 -- Draws chunks in proportion to their scores, by rejection under an envelope.
 --
--- The scores are cut into bands that halve from the top score down. A try picks a band by
--- count x upper bound, then a rank in it, and keeps that chunk with probability score / bound.
+-- The scores are cut into bands from the top score down. A try picks a band by count x upper
+-- bound, then a rank in it, and keeps that chunk with probability score / bound. The bands are
+-- narrow, so most tries are kept by the band's lower bound alone, without reading a score.
 --
--- KEYS: state, scores
+-- KEYS: state, scores, masses
 -- ARGV: seed, draws wanted, most tries, the envelope that the caller assumed (0 for this
 --       shard's own), rows to count as sampled
--- Returns {this shard's envelope, its rows, the ids drawn joined by spaces}.
+-- Returns {this shard's envelope, its rows, each draw's place from 0 among the chunks drawn, their
+--          ids, their masses}.
+
+local BANDS_PER_HALVING = 4
 
 local state, scores = KEYS[1], KEYS[2]
 local wanted, tries, assumed = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
@@ -19,28 +23,29 @@ if not counters[1] then
 end
 local chunks = call('ZCARD', scores)
 if chunks == 0 then
-  return {'0', 0, ''}
+  return {'0', 0, {}, {}, {}}
 end
 
+-- Invariant: the last band, which takes all the rest, is at most a sixteenth of the envelope.
 local bands, envelope, above = {}, 0, 0
 local bound = tonumber(call('ZRANGE', scores, -1, -1, 'WITHSCORES')[2])
-for left = math.ceil(math.log(chunks) / math.log(2)) + 4, 1, -1 do
-  local reached = left == 1 and chunks or call('ZCOUNT', scores, bound / 2, '+inf')
+while above < chunks do
+  local is_last = (chunks - above) * bound * 15 <= envelope
+  local least = is_last and 0 or bound * 0.5 ^ (1 / BANDS_PER_HALVING)
+  local reached = call('ZCOUNT', scores, least, '+inf')
   if reached > above then
     envelope = envelope + (reached - above) * bound
     bands[#bands + 1] = {
-      lowest_rank = chunks - reached, count = reached - above, bound = bound, ends = envelope}
+      lowest_rank = chunks - reached, count = reached - above,
+      least = least, bound = bound, ends = envelope}
   end
-  if reached == chunks then
-    break
-  end
-  above, bound = reached, bound / 2
+  above, bound = reached, least
 end
 
 -- Tries that fall between the true envelope and the assumed one are misses. That keeps the
 -- draws of several shards in the right proportion.
 local span = math.max(assumed, envelope)
-local drawn, found, by_rank = {}, 0, {}
+local drawn, found, ids, places = {}, 0, {}, {}
 math.randomseed(tonumber(ARGV[1]))
 for _ = 1, tries do
   local point = random() * span
@@ -50,16 +55,15 @@ for _ = 1, tries do
       index = index + 1
     end
     local band = bands[index]
-    local rank = band.lowest_rank + floor(random() * band.count)
-    local chunk = by_rank[rank]
-    if not chunk then
-      chunk = call('ZRANGE', scores, rank, rank, 'WITHSCORES')
-      chunk[2] = tonumber(chunk[2])
-      by_rank[rank] = chunk
-    end
-    if random() * band.bound < chunk[2] then
+    local rank, height = band.lowest_rank + floor(random() * band.count), random() * band.bound
+    local id = places[rank] and ids[places[rank] + 1] or call('ZRANGE', scores, rank, rank)[1]
+    if height < band.least or height < tonumber(call('ZSCORE', scores, id)) then
+      if not places[rank] then
+        places[rank] = #ids
+        ids[#ids + 1] = id
+      end
       found = found + 1
-      drawn[found] = chunk[1]
+      drawn[found] = places[rank]
       if found == wanted then
         break
       end
@@ -68,4 +72,5 @@ for _ = 1, tries do
 end
 
 call('HINCRBY', state, 'sampled', ARGV[5])
-return {string.format('%.17g', envelope), counters[1] - counters[2], table.concat(drawn, ' ')}
+local masses = found > 0 and call('HMGET', KEYS[3], unpack(ids)) or {}
+return {string.format('%.17g', envelope), counters[1] - counters[2], drawn, ids, masses}

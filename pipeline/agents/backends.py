@@ -1,0 +1,48 @@
+"""Chooses between the fused learner and torch. It imports either only to build a model."""
+
+from typing import TYPE_CHECKING
+
+from pipeline.config import Config
+from pipeline.envs.spaces import Spaces
+from pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from pipeline.agents.model import Model
+
+
+def build_model(config: Config, spaces: Spaces, device: str = "cpu") -> "Model":
+    """A role's model. Collectors and the evaluator are fused beside a learner on a GPU, too."""
+    from pipeline.agents.devices import choose_device
+    from pipeline.agents.model import Model
+
+    device = str(choose_device(device))
+    if device != "cpu" or not is_fused(config, spaces):
+        return Model(config, spaces, device)
+    from pipeline.agents.fused.model import FusedModel
+
+    return FusedModel(config, spaces)
+
+
+def is_fused(config: Config, spaces: Spaces) -> bool:
+    """Whether the run's models are fused, wherever they are on the CPU."""
+    return config.learn.backend != "torch" and _obstacle(config, spaces) is None
+
+
+def check_backend(config: Config, spaces: Spaces) -> None:
+    if config.learn.backend != "fused":
+        return
+    device = config.learn.device
+    obstacle = _obstacle(config, spaces) if device == "cpu" else f"learn.device={device}"
+    if obstacle is not None:
+        raise InputError(
+            f"learn.backend=fused cannot take {obstacle}. It runs the built-in agents on the CPU, "
+            "on observations without images. Set learn.backend to auto."
+        )
+
+
+def _obstacle(config: Config, spaces: Spaces) -> str | None:
+    if ":" in str(config.agent.kind):
+        return "your own agent.kind"
+    if config.agent.network is not None:
+        return "your own agent.network"
+    return next((f"the image {p.name}" for p in spaces.parts if p.is_image and not p.aux), None)

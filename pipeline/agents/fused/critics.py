@@ -1,0 +1,36 @@
+"""The fused twin of `TwinCritics`, with their optimizer and targets."""
+
+import numpy as np
+
+from pipeline.agents.fused import kernels
+from pipeline.agents.fused.agent import Columns
+from pipeline.agents.fused.kernels import Floats
+from pipeline.agents.fused.network import Follower, Learned
+from pipeline.agents.sac import SAC
+from pipeline.agents.td3 import TD3
+
+
+class FusedCritics:
+    def __init__(self, agent: TD3 | SAC) -> None:
+        self._learned = learned = Learned(agent.critic_optimizer)
+        self.follower = follower = Follower(agent.target_critics, learned)
+        online, target = agent.critics, agent.target_critics.network
+        self.first, self.second = learned.network(online.first), learned.network(online.second)
+        self._targets = [follower.network(target.get_submodule(n)) for n in ("first", "second")]
+
+    def __call__(self, obs: Floats, action: Floats) -> Floats:
+        """Both values, as (2, batch)."""
+        inputs = np.concatenate((obs, action))
+        return np.concatenate((self.first(inputs), self.second(inputs)))
+
+    def target_value(self, obs: Floats, action: Floats) -> Floats:
+        inputs, (first, second) = np.concatenate((obs, action)), self._targets
+        return np.minimum(first(inputs), second(inputs)).ravel()
+
+    def learn(self, batch: Columns, targets: Floats, weights: Floats, priorities: Floats) -> float:
+        slopes = self(batch.obs, batch.action)
+        loss = kernels.huber_slopes(slopes, targets, weights, priorities)
+        self.first.backward(slopes[:1])
+        self.second.backward(slopes[1:])
+        self._learned.descend()
+        return loss

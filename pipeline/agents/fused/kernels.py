@@ -1,0 +1,242 @@
+"""The compiled loops. Importing this compiles them, or loads them from the user's cache.
+
+They share one file because numba's cache does not notice a change in another file's function.
+
+A network's `parameters` lie end to end in torch's order: for each layer its matrix and bias, and
+for a hidden one LayerNorm's gain and shift. Its `tape` has, for each hidden layer, a row of
+LayerNorm's scales, then the normalized values, then the activations.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import scipy.linalg.cython_blas  # noqa: F401  Behind np.dot. Loaded now, forked roles share it.
+from numpy import float32
+from numpy.typing import NDArray
+
+from pipeline.agents.adam import BETAS, EPSILON
+from pipeline.agents.fused.cache import locked_cache
+
+Floats = NDArray[np.floating[Any]]
+Integers = NDArray[np.int64]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_VECTOR, _MATRIX, _INTEGERS = "f4[::1]", "f4[:, ::1]", "i8[::1]"
+_ZERO, _ONE, _HALF = float32(0), float32(1), float32(0.5)
+_LAYER_NORM_EPSILON = float32(1e-5)
+# Moments of an unused unit decay into denormal numbers, which some processors are very slow at.
+_NEGLIGIBLE = float32(1e-30)
+# Sums may be reordered, which lets them use vector instructions. NaN and infinity keep their
+# meaning, unlike under the whole of fastmath, so a divergence reaches the checks.
+_LIBERTIES = {"reassoc", "contract", "nsz"}
+
+
+def _kernel(*types: str) -> Callable[[Function], Function]:
+    jit = numba.njit(
+        f"({', '.join(types)})", cache=True, nogil=True, fastmath=_LIBERTIES, error_model="numpy"
+    )
+
+    def compiled(function: Function) -> Function:
+        config: Any = numba.config
+        usual = config.CACHE_DIR  # A simulator's own kernels stay where they were.
+        with locked_cache() as folder:
+            config.CACHE_DIR = str(folder)
+            try:
+                return cast(Function, jit(function))
+            finally:
+                config.CACHE_DIR = usual
+
+    return compiled
+
+
+_inner = numba.njit(fastmath=_LIBERTIES, error_model="numpy")
+
+
+@_inner
+def _layer(flat: Floats, start: int, inputs: int, width: int) -> tuple[Floats, Floats]:
+    """A layer's matrix, and its vectors end to end."""
+    middle = start + width * inputs
+    return flat[start:middle].reshape((width, inputs)), flat[middle : middle + 3 * width]
+
+
+@_inner
+def _activate(vectors: Floats, scale: Floats, values: Floats, activations: Floats) -> None:
+    """Bias, LayerNorm (Ba et al. 2016) and ReLU. `values` is left normalized."""
+    width, samples = values.shape
+    mean, share = np.zeros(samples, float32), float32(1 / width)
+    for unit in range(width):
+        bias = vectors[unit]
+        for i in range(samples):
+            mean[i] += values[unit, i] + bias
+    for i in range(samples):
+        mean[i] *= share
+        scale[i] = _ZERO
+    for unit in range(width):
+        bias = vectors[unit]
+        for i in range(samples):
+            centred = values[unit, i] + bias - mean[i]
+            values[unit, i] = centred
+            scale[i] += centred * centred
+    for i in range(samples):
+        # A variance that has overflowed would scale the sample to 0, and hide the overflow.
+        finite = scale[i] < np.inf
+        scale[i] = _ONE / np.sqrt(scale[i] * share + _LAYER_NORM_EPSILON) if finite else np.nan
+    for unit in range(width):
+        gain, shift = vectors[width + unit], vectors[2 * width + unit]
+        for i in range(samples):
+            normalized = values[unit, i] * scale[i]
+            values[unit, i] = normalized
+            output = normalized * gain + shift
+            activations[unit, i] = _ZERO if output < _ZERO else output
+
+
+@_inner
+def _activate_backward(
+    vectors: Floats, scale: Floats, normalized: Floats, slopes: Floats, gradients: Floats
+) -> None:
+    """Turns the activations' `slopes` into those before `_activate`, and fills `gradients`."""
+    width, samples = slopes.shape
+    mean, tilt, share = np.zeros(samples, float32), np.zeros(samples, float32), float32(1 / width)
+    for unit in range(width):
+        gain, shift = vectors[width + unit], vectors[2 * width + unit]
+        of_gain = of_shift = _ZERO
+        for i in range(samples):
+            value, slope = normalized[unit, i], slopes[unit, i]
+            slope = slope if value * gain + shift > _ZERO else _ZERO
+            of_gain += slope * value
+            of_shift += slope
+            slope *= gain
+            slopes[unit, i] = slope
+            mean[i] += slope
+            tilt[i] += slope * value
+        gradients[width + unit], gradients[2 * width + unit] = of_gain, of_shift
+    for unit in range(width):
+        of_bias = _ZERO
+        for i in range(samples):
+            slope = (slopes[unit, i] - (mean[i] + normalized[unit, i] * tilt[i]) * share) * scale[i]
+            slopes[unit, i] = slope
+            of_bias += slope
+        gradients[unit] = of_bias
+
+
+@_kernel(_VECTOR, _INTEGERS, _MATRIX, _MATRIX, _MATRIX)
+def forward(
+    parameters: Floats, widths: Integers, inputs: Floats, tape: Floats, outputs: Floats
+) -> None:
+    start = row = np.int64(0)
+    for width in widths[:-1]:
+        matrix, vectors = _layer(parameters, start, len(inputs), width)
+        values, activations = tape[row + 1 :][:width], tape[row + 1 + width :][:width]
+        np.dot(matrix, inputs, values)
+        _activate(vectors, tape[row], values, activations)
+        start, row, inputs = start + matrix.size + 3 * width, row + 1 + 2 * width, activations
+    matrix, bias = _layer(parameters, start, len(inputs), len(outputs))
+    np.dot(matrix, inputs, outputs)
+    for unit in range(len(outputs)):
+        for i in range(outputs.shape[1]):
+            outputs[unit, i] += bias[unit]
+
+
+@_kernel(_VECTOR, _INTEGERS, _MATRIX, _MATRIX, _MATRIX, _VECTOR, "b1")
+def backward(
+    parameters: Floats,
+    widths: Integers,
+    inputs: Floats,
+    tape: Floats,
+    slopes: Floats,
+    gradient: Floats,
+    whole: bool,
+) -> Floats:
+    """From the outputs' slopes to the first product's, which it returns. It uses the tape up.
+
+    Without `whole`, the matrices' gradients are left out.
+    """
+    end, row, last = len(parameters), len(tape), len(widths) - 1
+    for index in range(last, -1, -1):
+        width, below = widths[index], widths[index - 1] if index else len(inputs)
+        end -= width * (below + (1 if index == last else 3))
+        matrix, vectors = _layer(parameters, end, below, width)
+        of_matrix, of_vectors = _layer(gradient, end, below, width)
+        if index == last:
+            for unit in range(width):
+                of_vectors[unit] = slopes[unit].sum()
+        else:
+            row -= 1 + 2 * width
+            _activate_backward(vectors, tape[row], tape[row + 1 :][:width], slopes, of_vectors)
+        seen = tape[row - below : row] if index else inputs
+        if whole:
+            np.dot(slopes, seen.T, of_matrix)
+        if index:
+            np.dot(matrix.T, slopes, seen)
+            slopes = seen
+    return slopes
+
+
+@_kernel(_VECTOR, _VECTOR, _VECTOR, _VECTOR, _VECTOR, "f8")
+def adam(
+    parameters: Floats, gradient: Floats, means: Floats, squares: Floats, steps: Floats, lr: float
+) -> None:
+    """`steps` has one count for each torch parameter, and they are all equal."""
+    for i in range(len(steps)):
+        steps[i] += _ONE
+    step = float(steps[0])
+    size, unbias = float32(lr / (1 - BETAS[0] ** step)), float32((1 - BETAS[1] ** step) ** -0.5)
+    for i in range(len(parameters)):
+        mean = means[i] + float32(1 - BETAS[0]) * (gradient[i] - means[i])
+        square = float32(BETAS[1]) * squares[i] + float32(1 - BETAS[1]) * gradient[i] * gradient[i]
+        means[i] = _ZERO if abs(mean) < _NEGLIGIBLE else mean
+        squares[i] = _ZERO if square < _NEGLIGIBLE else square
+        parameters[i] -= size * mean / (np.sqrt(square) * unbias + float32(EPSILON))
+
+
+@_kernel(_VECTOR, _VECTOR, "f4")
+def follow(target: Floats, online: Floats, rate: float) -> None:
+    for i in range(len(target)):
+        target[i] += rate * (online[i] - target[i])
+
+
+@_kernel(_MATRIX, _VECTOR, _VECTOR, _VECTOR)
+def huber_slopes(values: Floats, targets: Floats, weights: Floats, priorities: Floats) -> float:
+    """The weighted mean Huber loss of one or more rows of estimates.
+
+    `values` becomes that loss's slopes, and `priorities` gets each sample's mean |error|.
+    """
+    estimates, samples = values.shape
+    loss = _ZERO
+    for i in range(samples):
+        share, total = weights[i] / float32(values.size), _ZERO
+        for row in range(estimates):
+            error = values[row, i] - targets[i]
+            slope = min(max(error, -_ONE), _ONE)
+            values[row, i] = share * slope
+            loss += share * slope * (error - _HALF * slope)
+            total += abs(error)
+        priorities[i] = total / float32(estimates)
+    return float(loss)
+
+
+@_kernel(_MATRIX, _INTEGERS, "i8", "i8")
+def action_value(outputs: Floats, action: Integers, choices: int, dueling: int) -> Floats:
+    """A row of the actions' values. With `dueling`, the first output is the state's value."""
+    values = np.empty((1, len(action)), float32)
+    for i in range(len(action)):
+        values[0, i] = outputs[dueling + action[i], i]
+    for row in range(dueling * (1 + choices)):
+        factor = float32(-1 / choices) if row else _ONE
+        for i in range(len(action)):
+            values[0, i] += factor * outputs[row, i]
+    return values
+
+
+@_kernel(_MATRIX, _INTEGERS, "i8", "i8")
+def action_value_backward(slopes: Floats, action: Integers, choices: int, dueling: int) -> Floats:
+    of_outputs = np.zeros((dueling + choices, len(action)), float32)
+    for row in range(dueling * (1 + choices)):
+        factor = float32(-1 / choices) if row else _ONE
+        for i in range(len(action)):
+            of_outputs[row, i] = factor * slopes[0, i]
+    for i in range(len(action)):
+        of_outputs[dueling + action[i], i] += slopes[0, i]
+    return of_outputs

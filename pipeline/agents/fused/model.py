@@ -1,0 +1,94 @@
+"""A `Model` whose agent's arithmetic is done by its fused twin."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pipeline.agents.agent import Observation
+from pipeline.agents.fused.agent import Columns, FusedAgent
+from pipeline.agents.fused.dqn import FusedDQN
+from pipeline.agents.fused.kernels import Floats
+from pipeline.agents.fused.sac import FusedSAC
+from pipeline.agents.fused.td3 import FusedTD3
+from pipeline.agents.model import Model, Rows, diverged
+from pipeline.config import Config
+from pipeline.envs.spaces import Spaces
+
+_TWINS: Mapping[str, Callable[[Any], FusedAgent]] = {
+    "dqn": FusedDQN,
+    "td3": FusedTD3,
+    "sac": FusedSAC,
+}
+
+
+class FusedModel(Model):
+    backend = "fused"
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        self._twin = _TWINS[str(config.agent.kind)](self.agent)
+        # A built-in agent changes its tensors only in place, so these views stay true.
+        self._arrays = {name: tensor.numpy() for name, tensor in self.state_dict().items()}
+
+    def dump_weights(self) -> bytes:
+        values = np.concatenate(list(self._arrays.values()), axis=None, dtype=np.float32)
+        if not np.isfinite(values).all():
+            raise diverged("a weight")
+        return safetensors.numpy.save(self._arrays)
+
+    def load_weights(self, weights: bytes) -> None:
+        stored = safetensors.numpy.load(weights)
+        if _shapes(stored) != _shapes(self._arrays):
+            super().load_weights(weights)  # It names the difference.
+        for name, values in stored.items():
+            self._arrays[name][...] = values
+
+    def _choose(self, seen: Observation, exploration: Floats | None) -> NDArray[Any]:
+        obs = np.ascontiguousarray(_features(seen).T)
+        legal = None if seen.legal is None else seen.legal.numpy().T
+        if exploration is None:
+            return self._twin.greedy(obs, legal).T
+        return self._twin.act(obs, legal, exploration).T
+
+    @np.errstate(all="ignore")
+    def _priorities(self, tensors: Mapping[str, Tensor]) -> NDArray[np.float32]:
+        (batch,) = self._columns(tensors, 1)
+        return np.asarray(np.abs(self._twin.errors(batch)).mean(axis=0))
+
+    @np.errstate(all="ignore")  # A divergence gets its own error, from the priorities.
+    def _learn(
+        self, tensors: Mapping[str, Tensor], weights: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
+        priorities, batches = np.empty_like(weights), self._columns(tensors, len(weights))
+        losses = list(map(self._twin.learn, batches, weights, priorities))
+        return priorities, {"loss": sum(losses) / len(losses)}
+
+    def _columns(self, tensors: Mapping[str, Tensor], batches: int) -> list[Columns]:
+        def turned(values: NDArray[Any]) -> NDArray[Any]:
+            stacked = values.reshape(batches, -1, *values.shape[1:])
+            return np.ascontiguousarray(stacked.swapaxes(1, -1))
+
+        obs, action, reward, next_obs, discount = self._transitions(tensors)
+        fields = (
+            turned(_features(obs)),
+            turned(action.numpy()),
+            turned(reward.numpy()),
+            turned(_features(next_obs)),
+            [None] * batches if next_obs.legal is None else turned(next_obs.legal.numpy()),
+            turned(discount.numpy()),
+        )
+        return list(map(Columns, *fields))
+
+
+def _features(obs: Observation) -> Floats:
+    """What the default encoder gives for parts that are no images."""
+    parts = [values.numpy().reshape(len(values), -1) for values in obs.parts.values()]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def _shapes(arrays: Rows) -> dict[str, tuple[int, ...]]:
+    return {name: values.shape for name, values in arrays.items()}

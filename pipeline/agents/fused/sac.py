@@ -1,0 +1,80 @@
+"""The fused twin of `SAC`."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.agents.fused.agent import Columns, FusedAgent, Legal, normal_like, with_noise
+from pipeline.agents.fused.critics import FusedCritics
+from pipeline.agents.fused.kernels import Floats
+from pipeline.agents.fused.network import Learned
+from pipeline.agents.sac import LOG_STD_RANGE, SAC
+
+_LOG_DENSITY_OFFSET = -0.5 * math.log(2 * math.pi) - 2 * math.log(2)
+
+
+class _Sample(NamedTuple):
+    action: Floats
+    log_prob: Floats
+    deviation: Floats
+    """std * noise, before the tanh."""
+    unclamped: Legal
+    """Where the log std is within its range, and so has a slope."""
+
+
+class FusedSAC(FusedAgent):
+    def __init__(self, agent: SAC) -> None:
+        self._critics = FusedCritics(agent)
+        self._learned = Learned(agent.actor_optimizer)  # The log temperature comes last.
+        self._actor = self._learned.network(agent.actor)
+        self._size, self._target_entropy = agent.spec.action_size, agent.target_entropy
+
+    def greedy(self, obs: Floats, legal: Legal) -> Floats:
+        return np.tanh(self._actor(obs)[: self._size])
+
+    def act(self, obs: Floats, legal: Legal, exploration: Floats) -> Floats:
+        return with_noise(self._sample(obs).action, exploration)
+
+    def errors(self, batch: Columns) -> Floats:
+        return self._targets(batch) - self._critics(batch.obs, batch.action)
+
+    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> float:
+        loss = self._critics.learn(batch, self._targets(batch), weights, priorities)
+        self._learn_actor(batch.obs, weights / len(weights))
+        self._critics.follower.follow()
+        return loss
+
+    @property
+    def _temperature(self) -> float:
+        return float(np.exp(self._learned.values[-1]))
+
+    def _learn_actor(self, obs: Floats, shares: Floats) -> None:
+        critics, (action, log_prob, deviation, unclamped) = self._critics, self._sample(obs)
+        first, second = critics(obs, action)
+        of_first = np.where(first <= second, -shares, 0)[None]
+        of_action = critics.first.input_slopes(of_first, self._size)
+        of_action += critics.second.input_slopes(-shares - of_first, self._size)
+        of_log_prob = self._temperature * shares
+        # The slope of -log(1 - tanh^2) is 2 tanh.
+        of_mean = of_action * (1 - action * action) + 2 * of_log_prob * action
+        of_log_std = (of_mean * deviation - of_log_prob) * unclamped
+        self._actor.backward(np.concatenate((of_mean, of_log_std)))
+        self._learned.gradient[-1] = -shares @ (log_prob + self._target_entropy)
+        self._learned.descend()
+
+    def _targets(self, batch: Columns) -> Floats:
+        next_action, log_prob, *_ = self._sample(batch.next_obs)
+        next_values = self._critics.target_value(batch.next_obs, next_action)
+        return batch.reward + batch.discount * (next_values - self._temperature * log_prob)
+
+    def _sample(self, obs: Floats) -> _Sample:
+        outputs, (lowest, highest) = self._actor(obs), LOG_STD_RANGE
+        mean, free_log_std = outputs[: self._size], outputs[self._size :]
+        log_std, noise = np.minimum(np.maximum(free_log_std, lowest), highest), normal_like(mean)
+        deviation = np.exp(log_std) * noise
+        raw = mean + deviation
+        twice = 2 * np.abs(raw)
+        densities = twice + 2 * np.log1p(np.exp(-twice)) - 0.5 * noise * noise - log_std
+        log_prob = densities.sum(axis=0) + self._size * _LOG_DENSITY_OFFSET
+        return _Sample(np.tanh(raw), log_prob, deviation, log_std == free_log_std)

@@ -1,0 +1,52 @@
+"""The fused twin of `TD3`."""
+
+import numpy as np
+
+from pipeline.agents.fused.agent import Columns, FusedAgent, Legal, clip, normal_like, with_noise
+from pipeline.agents.fused.critics import FusedCritics
+from pipeline.agents.fused.kernels import Floats
+from pipeline.agents.fused.network import Follower, Learned
+from pipeline.agents.td3 import FREE_RANGE, SATURATION_COST, TD3
+
+
+class FusedTD3(FusedAgent):
+    def __init__(self, agent: TD3) -> None:
+        self._agent, self._critics = agent, FusedCritics(agent)
+        self._learned = Learned(agent.actor_optimizer)
+        self._follower = Follower(agent.target_actor, self._learned)
+        self._actor = self._learned.network(agent.actor)
+        self._target_actor = self._follower.network(agent.target_actor)
+        self._updates = agent.updates.view(1).numpy()
+
+    def greedy(self, obs: Floats, legal: Legal) -> Floats:
+        return np.tanh(self._actor(obs))
+
+    def act(self, obs: Floats, legal: Legal, exploration: Floats) -> Floats:
+        return with_noise(self.greedy(obs, legal), exploration)
+
+    def errors(self, batch: Columns) -> Floats:
+        return self._targets(batch) - self._critics(batch.obs, batch.action)
+
+    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> float:
+        loss = self._critics.learn(batch, self._targets(batch), weights, priorities)
+        self._updates[0] += 1
+        if self._updates[0] % self._agent.policy_delay == 0:
+            self._learn_actor(batch.obs, weights / len(weights))
+            self._follower.follow()
+            self._critics.follower.follow()
+        return loss
+
+    def _learn_actor(self, obs: Floats, shares: Floats) -> None:
+        unbounded, critic = self._actor(obs), self._critics.first
+        action = np.tanh(unbounded)
+        critic(np.concatenate((obs, action)))
+        of_value = critic.input_slopes(-shares[None], len(action)) * (1 - action * action)
+        excess = unbounded - clip(unbounded, FREE_RANGE)
+        self._actor.backward(of_value + 2 * SATURATION_COST / len(action) * shares * excess)
+        self._learned.descend()
+
+    def _targets(self, batch: Columns) -> Floats:
+        noise = clip(normal_like(batch.action) * self._agent.target_noise, self._agent.noise_clip)
+        next_action = clip(np.tanh(self._target_actor(batch.next_obs)) + noise, 1)
+        next_values = self._critics.target_value(batch.next_obs, next_action)
+        return batch.reward + batch.discount * next_values

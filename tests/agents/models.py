@@ -1,0 +1,29 @@
+"""Small models on either path, and rows for them."""
+
+import numpy as np
+
+from pipeline.agents.backends import build_model
+from pipeline.agents.model import example_inputs
+from pipeline.prepare.plan import plan
+from replayflow import Config
+
+
+def build(env, settings=()):
+    given = {"agent.hidden": [16], "learn.backend": "torch", **dict(settings)}
+    record = plan(Config.load(env=env, set=given), local=True)
+    return build_model(record.config, record.spaces)
+
+
+def batch_for(model, count=8):
+    obs, actions = example_inputs(model.spaces, count), model.spaces.actions
+    return {
+        **obs,
+        **{f"next_{name}": values[::-1].copy() for name, values in obs.items()},
+        "action": np.full((count, *actions.shape), actions.start, actions.dtype),
+        "reward": np.arange(count, dtype=np.float32),
+        "discount": np.full(count, 0.5, np.float32),
+    }
+
+
+def stacked(*batches):
+    return {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}

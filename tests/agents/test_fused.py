@@ -1,0 +1,189 @@
+"""The fused path is held to the torch one."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+from gymnasium import spaces as gym_spaces
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from pipeline.agents.fused.model import FusedModel
+from pipeline.agents.model import Model
+from pipeline.envs.spaces import Spaces
+from replayflow import Config
+from tests.agents.models import batch_for, build, stacked
+from tests.commands import ROOT
+
+KINDS = ["dqn", "td3", "sac"]
+AGENT_KWARGS = {
+    "dqn": st.fixed_dictionaries({"dueling": st.booleans()}),
+    "td3": st.fixed_dictionaries({"policy_delay": st.integers(1, 3)}),
+    "sac": st.fixed_dictionaries({"temperature": st.sampled_from([0.01, 1.0])}),
+}
+
+
+@st.composite
+def problems(draw, kind):
+    """A torch model and a fused one, at weights that are no longer the initial ones."""
+    size = draw(st.integers(1, 5))
+    observation = {"state": gym_spaces.Box(-9, 9, draw(st.sampled_from([(), (3,), (2, 5)])))}
+    if draw(st.booleans()):
+        observation |= {"mode": gym_spaces.Discrete(3, start=2), "on": gym_spaces.MultiBinary(2)}
+    if kind == "dqn" and draw(st.booleans()):
+        observation["action_mask"] = gym_spaces.MultiBinary(size)
+    action = gym_spaces.Discrete(size, start=4) if kind == "dqn" else gym_spaces.Box(1, 4, (size,))
+    spaces = Spaces.of(gym_spaces.Dict(observation), action)
+    config = Config.load(
+        agent={
+            "kind": kind,
+            "kwargs": draw(AGENT_KWARGS[kind]),
+            "hidden": draw(st.lists(st.sampled_from([3, 7, 17, 33]), max_size=3)),
+        },
+        env={"normalize_obs": draw(st.booleans())},
+    )
+    oracle, fused = Model(config, spaces), FusedModel(config, spaces)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        for parameter in oracle.parameters():  # Far enough for bounds and clamps to be met.
+            parameter += 0.4 * torch.randn_like(parameter)
+    fused.load_weights(oracle.dump_weights())
+    rows, rng = draw(st.sampled_from([2, 9, 31, 67])), np.random.default_rng(size)
+    return oracle, fused, lambda: random_batch(spaces, rows, rng)
+
+
+def random_batch(spaces, count, rng):
+    rows = {}
+    for name, (shape, dtype) in spaces.row_schema().items():
+        values = rng.normal(0, 2, (count, *shape))
+        rows[name] = (values > 0 if name.endswith((".on", "mask")) else values).astype(dtype)
+        if name.endswith("mode"):
+            rows[name] = rng.integers(2, 5, count)
+        if name.endswith("mask"):
+            rows[name][:, 0] |= ~rows[name].any(axis=1)
+    rows["action"] = spaces.actions.start + rng.integers(spaces.actions.size, size=count)
+    if not spaces.actions.discrete:
+        rows["action"] = rng.uniform(1, 4, (count, spaces.actions.size)).astype(np.float32)
+    return rows | {"discount": rng.choice(np.float32([0, 0.9, 0.99]), count)}
+
+
+def on_both(models, call):
+    results = []
+    for model in models:
+        torch.manual_seed(1)
+        results.append(call(model))
+    return results
+
+
+def assert_close(ours, theirs, share=2e-4):
+    """Within a share of the array's largest value, since sums are taken in another order."""
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(theirs).max() + 1e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=25, phases=[Phase.generate])
+@given(data=st.data())
+def test_updates_match_torchs(kind, data):
+    *models, new_batch = data.draw(problems(kind))
+    for height in (1, 2, 3):
+        stack = stacked(*(new_batch() for _ in range(height)))
+        weights = np.random.default_rng(0).random(stack["reward"].shape, np.float32)
+        (expected, metrics), (priorities, ours) = on_both(
+            models, lambda model, stack=stack, weights=weights: model.learn(stack, weights)
+        )
+        assert_close(priorities, expected, 2e-3)
+        assert ours == pytest.approx(metrics, rel=2e-3)
+        # Adam's first moments are the gradients, averaged over the updates so far.
+        oracle, fused = (safetensors.numpy.load(model.dump_training()) for model in models)
+        assert fused.keys() == oracle.keys()
+        for name in oracle:
+            assert_close(fused[name], oracle[name], 2e-4 if height == 1 else 5e-3)
+    # Adam turns a gradient that is only rounding into a step of lr, so a few weights may differ.
+    oracle, fused = (safetensors.numpy.load(model.dump_weights()) for model in models)
+    gaps = np.concatenate([np.abs(1.0 * fused[name] - oracle[name]) for name in oracle], axis=None)
+    assert np.quantile(gaps, 0.9) < 2e-5 and gaps.max() < 0.02
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=15, phases=[Phase.generate])
+@given(data=st.data())
+def test_actions_and_initial_priorities_match_torchs(kind, data):
+    *models, new_batch = data.draw(problems(kind))
+    rows = new_batch()
+    exploration = np.linspace(0, 1, len(rows["reward"]), dtype=np.float32)
+    for call in (
+        lambda model: model.act(rows),
+        lambda model: model.act(rows, exploration),
+        lambda model: model.priorities(rows),
+    ):
+        expected, got = on_both(models, call)
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        assert_close(got, expected)
+
+
+def build_kind(kind, backend):
+    env = "CartPole-v1" if kind == "dqn" else "Pendulum-v1"
+    return build(env, {"agent.kind": kind, "learn.backend": backend})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("backends", [("fused", "torch"), ("torch", "fused")])
+def test_a_checkpoint_of_one_path_goes_on_on_the_other(kind, backends):
+    first, second = (build_kind(kind, backend) for backend in backends)
+    stack, weights = stacked(*[batch_for(first)] * 3), np.ones((3, 8), np.float32)
+    first.learn(stack, weights)
+    second.load_weights(first.dump_weights())
+    second.load_training(first.dump_training())
+    on_both((first, second), lambda model: model.learn(stack, weights))
+    (expected, _), (got, _) = on_both((first, second), lambda model: model.learn(stack, weights))
+    assert_close(got, expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("field", "value"), [("obs", np.nan), ("obs", 1e25), ("reward", np.inf)])
+def test_a_nan_or_an_overflow_is_a_clear_failure(kind, field, value):
+    model = build_kind(kind, "fused")
+    rows = batch_for(model)
+    rows[field][3] = value
+    with pytest.raises(ValueError, match="Learning diverged"):
+        model.learn(stacked(rows), np.ones((1, 8), np.float32))
+
+
+def test_weights_of_another_shape_are_refused():
+    with pytest.raises(ValueError, match="do not fit the agent"):
+        build_kind("dqn", "fused").load_weights(build_kind("td3", "fused").dump_weights())
+
+
+class HostReads(TorchDispatchMode):
+    """Counts the calls that make the host wait for a device's value."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.count += function is torch.ops.aten._local_scalar_dense.default
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_torch_path_reads_no_value_back_between_a_stacks_updates(kind):
+    model, counts = build_kind(kind, "torch"), []
+    for height in (2, 2, 8):
+        with HostReads() as reads:
+            model.learn(stacked(*[batch_for(model)] * height), np.ones((height, 8), np.float32))
+        counts.append(reads.count)
+    assert counts[1] == counts[2] > 0
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "obstacle"),
+    [
+        (f"{ROOT}/examples/catch.py:env", {}, "the image obs"),
+        ("CartPole-v1", {"agent.network": lambda shape: torch.nn.Flatten()}, "agent.network"),
+        ("CartPole-v1", {"agent.kind": f"{ROOT}/examples/quantile_dqn.py:QuantileDQN"}, "kind"),
+    ],
+)
+def test_where_it_does_not_apply_auto_takes_torch_and_fused_is_refused(env, settings, obstacle):
+    assert build(env, settings | {"learn.backend": "auto"}).backend == "torch"
+    with pytest.raises(ValueError, match=f"fused cannot take .*{obstacle}"):
+        build(env, settings | {"learn.backend": "fused"})
