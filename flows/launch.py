@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from flows.owner_process import OwnerProcess, OwnerSpec
+from pipeline.agents.backends import is_fused
+from pipeline.agents.fused.cache import announce_compilation
 from pipeline.errors import InputError, StoreError, SupersededError
 from pipeline.prepare.resume import announce_start, has_work_left
 from pipeline.processes.local import drive
@@ -69,6 +71,8 @@ def needs_process(record: Record, detached: bool) -> bool:
 
 def start_job(workspace: Workspace, run: Run, detached: bool, warm: OwnerProcess | None) -> Job:
     """Hands on a run or group that this process has taken over."""
+    if not run.record.local or is_fused(run.config, run.record.spaces):
+        announce_compilation()  # The fork server loads the kernels, whatever the agent.
     if not needs_process(run.record, detached):
         _THREADS.add(thread := OwnerThread(workspace, run))
         return Job(workspace, run, thread.join)

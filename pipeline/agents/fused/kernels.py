@@ -55,7 +55,7 @@ _inner = numba.njit(fastmath=_LIBERTIES, error_model="numpy")
 
 
 @_inner
-def _layer(flat: Floats, start: int, inputs: int, width: int) -> tuple[Floats, Floats]:
+def _layer(flat: Floats, start: Any, inputs: int, width: int) -> tuple[Floats, Floats]:
     """A layer's matrix, and its vectors end to end."""
     middle = start + width * inputs
     return flat[start:middle].reshape((width, inputs)), flat[middle : middle + 3 * width]
