@@ -96,19 +96,19 @@ def test_scores_do_not_drift_after_priorities_fall(create):
 
 
 @pytest.mark.parametrize("capacity", [3, 4, 5, 1000])
-def test_r1_priorities_1_2_7(create, capacity):
+def test_priorities_1_2_7(create, capacity):
     replay = create(capacity)
     replay.add(numbered(0, 3), [1, 2, 7])
     assert_drawn_in_proportion(by_sample(replay), [0.1, 0.2, 0.7])
 
 
-def test_r1_capacity_1_keeps_the_newest(create):
+def test_capacity_1_keeps_the_newest(create):
     replay = create(1)
     replay.add(numbered(0, 3), [1, 2, 7])
     assert (len(replay), set(by_sample(replay, 50))) == (1, {2})
 
 
-def test_r2_alpha_is_applied_once(create):
+def test_alpha_is_applied_once(create):
     replay = create(alpha=0.5)
     keys = replay.add(numbered(0, 2), [1, 16])
     assert_drawn_in_proportion(by_sample(replay), [0.2, 0.8])
@@ -116,7 +116,7 @@ def test_r2_alpha_is_applied_once(create):
     assert_drawn_in_proportion(by_sample(replay), [0.8, 0.2])
 
 
-def test_r3_all_zero_and_huge_priorities_still_sample(create):
+def test_all_zero_and_huge_priorities_still_sample(create):
     replay = create()
     keys = replay.add(numbered(0, 200), 0)
     assert_drawn_in_proportion(by_sample(replay), np.ones(200))
@@ -126,7 +126,7 @@ def test_r3_all_zero_and_huge_priorities_still_sample(create):
     assert (batch.weights == 1).all()
 
 
-def test_r4_importance_weights(create):
+def test_importance_weights(create):
     replay = create()
     replay.add(numbered(0, 2), [1, 4])
     for batch in (replay.sample(200, beta=1), next(replay.stream(200, beta=1))):

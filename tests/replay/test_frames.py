@@ -32,7 +32,7 @@ def stored_frames(table):
 
 @pytest.mark.parametrize("shards", [1, 2])
 @pytest.mark.parametrize("channels", [1, 3], ids=["channels first", "channels last"])
-def test_t5_stacked_frames_come_back_identical(create, stored, channels, shards):
+def test_stacked_frames_come_back_identical(create, stored, channels, shards):
     rng = np.random.default_rng(0)
     episodes = [episode(rng, steps) for steps in (1, 2, 70, 150)]
     rows = {
@@ -54,7 +54,7 @@ def test_t5_stacked_frames_come_back_identical(create, stored, channels, shards)
 
 
 @pytest.mark.parametrize("channels", [1, 3], ids=["channels first", "channels last"])
-def test_t5_a_collectors_flush_is_one_chunk_with_each_frame_once(create, stored, channels):
+def test_a_collectors_flush_is_one_chunk_with_each_frame_once(create, stored, channels):
     whole = episode(np.random.default_rng(0), 100)
     rows = {name: np.moveaxis(values[10:74], 1, channels) for name, values in whole.items()}
     rows |= {"action": np.zeros(64, np.int64), "reward": np.zeros(64), "id": np.arange(64)}

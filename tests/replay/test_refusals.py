@@ -36,7 +36,7 @@ def test_bad_rows(create, stored, rows, message):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -1])
-def test_r3_a_bad_priority_at_the_end_of_a_long_call(create, stored, bad):
+def test_a_bad_priority_at_the_end_of_a_long_call(create, stored, bad):
     replay, priorities = create(40_000), np.append(np.full(19_999, 2), bad)
     keys = replay.add(numbered(0, 20_000), 1)
     with pytest.raises(ValueError, match="priorities: row 19999"):

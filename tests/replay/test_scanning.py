@@ -10,7 +10,7 @@ from pipeline.replay.scanning import inspect
 from tests.replay.checks import ids_of, numbered
 
 
-def test_r11_inspect_with_no_writer(create, stored):
+def test_inspect_with_no_writer(create, stored):
     with create(1000, alpha=0.5) as replay:
         keys = replay.add(numbered(0, 1200), np.arange(1200))
         replay.sample(30)
@@ -26,7 +26,7 @@ def test_r11_inspect_with_no_writer(create, stored):
 
 
 @pytest.mark.parametrize("shards", [1, 3])
-def test_r11_export_with_no_writer(create, stored, tmp_path, shards):
+def test_export_with_no_writer(create, stored, tmp_path, shards):
     with create(5000, alpha=0.6, shards=shards) as replay:
         replay.add(numbered(0, 1234), np.arange(1234))
     assert export_replay(stored(), tmp_path / "rows.npz") == 1234

@@ -34,7 +34,7 @@ def test_a_script_loads_neither_torch_nor_prefect_and_need_not_close(tmp_path):
     wait_for(lambda: not servers_of(tmp_path), 30)
 
 
-def test_r12_the_embedded_server_keeps_rows_and_leaves_no_process(tmp_path):
+def test_the_embedded_server_keeps_rows_and_leaves_no_process(tmp_path):
     with Replay.create("demo", NUMBERED, capacity=100, home=tmp_path) as replay:
         keys = replay.add(numbered(0, 10), 0)
         replay.update_priorities(keys[3], 1)

@@ -12,7 +12,7 @@ from tests.replay.checks import assert_consistent, by_sample, contents, ids_of, 
 
 
 @pytest.mark.parametrize("newer", [1, 1000], ids=["its chunk stays", "its chunk goes"])
-def test_r5_an_update_to_an_evicted_row_is_dropped_and_counted(create, stored, newer):
+def test_an_update_to_an_evicted_row_is_dropped_and_counted(create, stored, newer):
     replay = create(1000)
     replay.add(numbered(0, 1000), [1e20] + [1] * 999)
     batch = replay.sample(1)
@@ -22,7 +22,7 @@ def test_r5_an_update_to_an_evicted_row_is_dropped_and_counted(create, stored, n
     assert stored().counters().stale_updates == 1
 
 
-def test_r6_the_default_priority_forgets_a_past_spike(create, stored):
+def test_the_default_priority_forgets_a_past_spike(create, stored):
     replay = create()
     keys = replay.add(numbered(0, 200), 1)
     replay.update_priorities(keys[3], 1e6)
@@ -34,7 +34,7 @@ def test_r6_the_default_priority_forgets_a_past_spike(create, stored):
 
 
 @pytest.mark.parametrize("capacity", [7, 1500])
-def test_r7_one_insert_larger_than_the_capacity(create, stored, capacity):
+def test_one_insert_larger_than_the_capacity(create, stored, capacity):
     replay, count = create(capacity), 14 * capacity + 3
     keys = replay.add(numbered(0, count), np.arange(count))
     assert contents(stored()) == {row: row for row in range(count - capacity, count)}
@@ -45,7 +45,7 @@ def test_r7_one_insert_larger_than_the_capacity(create, stored, capacity):
 
 
 @pytest.mark.parametrize("capacity", [20_000, 200_000], ids=["few chunks", "3,000 chunks"])
-def test_r9_a_batch_of_20000(create, stored, capacity):
+def test_a_batch_of_20000(create, stored, capacity):
     replay = create(capacity)
     replay.add(numbered(0, capacity), 1)
     batch = replay.sample(20_000)
@@ -55,7 +55,7 @@ def test_r9_a_batch_of_20000(create, stored, capacity):
     assert contents(stored()) == dict.fromkeys(range(capacity), 1) | last
 
 
-def test_r9_the_last_value_wins_across_the_batches_of_a_stream(create, stored):
+def test_the_last_value_wins_across_the_batches_of_a_stream(create, stored):
     replay = create()
     keys = replay.add(numbered(0, 2), 1)
     batches = replay.stream(1)
