@@ -1,87 +1,110 @@
-"""Draws a sequence of faults, and deals it out over as many runs as it takes."""
+"""Draws the faults, deals them out over runs, and strikes one run with its share."""
 
+import math
 import random
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
-from itertools import count
 from signal import SIGKILL, SIGSTOP
 from typing import NamedTuple
 
+from benchmarks.faults import blows
 from benchmarks.faults.home import Home, require, wait_for
+from benchmarks.faults.servers import Embedded, Replicated
 from benchmarks.faults.trial import Trial
 
-_FAULTS_PER_RUN = 40
+_FAULTS_PER_RUN = 63
+_BURST_SECONDS = 0.1
 
 
 class Fault(NamedTuple):
     weight: float
+    """0 for one that costs a start of the owner or of Prefect. Every second run gets that once."""
     inject: Callable[[Trial], bool]
+    needs: type = object
+    """The kind of Redis."""
 
 
 def _on_role(role: str, number: int) -> Callable[[Trial], bool]:
-    return partial(Trial.signal_role, role=role, number=number)
+    return partial(blows.signal_role, role=role, number=number)
 
 
 FAULTS = {
     "kill -9 collector": Fault(16, _on_role("collector", SIGKILL)),
-    "kill -9 learner": Fault(10, _on_role("learner", SIGKILL)),
-    "kill -9 evaluator": Fault(8, _on_role("evaluator", SIGKILL)),
-    "SIGSTOP collector": Fault(8, _on_role("collector", SIGSTOP)),
-    "SIGSTOP learner": Fault(4, _on_role("learner", SIGSTOP)),
-    "SIGSTOP evaluator": Fault(4, _on_role("evaluator", SIGSTOP)),
-    "kill -9 Redis": Fault(18, Trial.kill_redis),
-    "dropped connections": Fault(18, Trial.drop_connections),
-    "SCRIPT FLUSH": Fault(12, Trial.flush_scripts),
-    # These two are rare because each costs a start of Prefect's server.
-    "kill -9 Prefect": Fault(1, Trial.kill_prefect),
-    "kill -9 everything": Fault(1, Trial.kill_everything),
+    "kill -9 learner": Fault(7, _on_role("learner", SIGKILL)),
+    "kill -9 evaluator": Fault(6, _on_role("evaluator", SIGKILL)),
+    "SIGSTOP collector": Fault(6, _on_role("collector", SIGSTOP)),
+    "SIGSTOP learner": Fault(3, _on_role("learner", SIGSTOP)),
+    "SIGSTOP evaluator": Fault(3, _on_role("evaluator", SIGSTOP)),
+    "kill -9 Redis": Fault(16, lambda trial: trial.redis.kill()),
+    "dropped connections": Fault(14, blows.drop_connections),
+    "SCRIPT FLUSH": Fault(10, blows.flush_scripts),
+    "append-only file cut": Fault(18, lambda trial: trial.redis.cut(trial.rng), Embedded),
+    "Redis failover": Fault(18, lambda trial: trial.redis.fail_over(trial.rng), Replicated),
+    "cancel a collector": Fault(0, blows.cancel_collector),
+    "cancel every collector": Fault(0, blows.cancel_collectors),
+    "cancel the learner": Fault(0, partial(blows.cancel_to_stop, suffix="-learner")),
+    "cancel the training": Fault(0, partial(blows.cancel_to_stop, suffix="")),
+    "frozen owner": Fault(0, blows.freeze_owner),
+    "kill -9 Prefect": Fault(0, blows.kill_prefect),
+    "kill -9 everything": Fault(0, blows.kill_everything),
 }
 
 
-def draw(faults: int, seed: int) -> list[str]:
-    """Every kind once, as far as `faults` allows, and the rest by weight."""
-    rng, kinds = random.Random(seed), list(FAULTS)
-    weights = [fault.weight for fault in FAULTS.values()]
-    drawn = kinds[:faults] + rng.choices(kinds, weights, k=max(faults - len(kinds), 0))
-    rng.shuffle(drawn)
-    return drawn
+class Plan(NamedTuple):
+    name: str
+    redis: type
+    kinds: list[str]
+    seed: int
 
 
-def campaign(
-    home: Home, kinds: Iterable[str], seed: int, steps: int, least_return: float, gap_seconds: float
-) -> Iterator[dict]:
-    """Yields each run's counts. A fault follows the last within `gap_seconds`, recovered or not.
+def draw(faults: int, seed: int) -> list[Plan]:
+    """Pairs of runs, one on each kind of Redis. A pair meets every fault, if it is long enough."""
+    rng, plans = random.Random(seed), []
+    costly = [kind for kind, fault in FAULTS.items() if not fault.weight]
+    runs = min(2 * math.ceil(faults / _FAULTS_PER_RUN / 2), faults)
+    for number in range(runs):
+        redis, count = (Embedded, Replicated)[number % 2], len(range(number, faults, runs))
+        if redis is Embedded:
+            rng.shuffle(costly)
+        weights = {
+            k: f.weight for k, f in FAULTS.items() if f.weight and issubclass(redis, f.needs)
+        }
+        kinds = [*weights, *costly[number % 2 :: 2]][:count]
+        kinds += rng.choices(list(weights), list(weights.values()), k=count - len(kinds))
+        rng.shuffle(kinds)
+        plans.append(Plan(f"faults-{number}", redis, kinds, rng.randrange(2**31)))
+    return plans
+
+
+def strike(home: Home, plan: Plan, steps: int, least_return: float, gap_seconds: float) -> dict:
+    """The run's counts. A fault follows the last within `gap_seconds`, recovered or not.
 
     The seed fixes the faults and their order. Where in a run each lands is up to the machine.
     """
-    pending, rng = deque(kinds), random.Random(seed)
-    try:
-        for number in count():
-            trial = Trial(home, f"faults-{number}", steps, rng.randrange(2**31))
-            injected: Counter[str] = Counter()
-            while pending and injected.total() < _FAULTS_PER_RUN:
+    rng = random.Random(plan.seed)
+    with closing(plan.redis(home, plan.name)) as redis:
+        try:
+            trial = Trial(home, redis, plan.name, steps, plan.seed)
+            for done, kind in enumerate(plan.kinds, 1):
                 time.sleep(rng.uniform(0, gap_seconds))
-                if not _inject(trial, pending[0]):
-                    break
-                injected[pending.popleft()] += 1
-            counts = trial.conclude()
-            require(injected, f"A run of {steps:,} steps ended before its first fault.")
-            require(counts["eval_return"] >= least_return, f"The run did not learn: {counts}")
-            yield counts | {"faults": dict(injected)}
-            if not pending:
-                return
-    finally:
-        home.kill_all()
+                _inject(trial, kind, share=done / len(plan.kinds))
+            counts, eval_return = trial.conclude()
+        finally:
+            home.kill_all()
+    require(eval_return >= least_return, f"The run did not learn: its return is {eval_return}.")
+    return {"faults": dict(Counter(plan.kinds)), "counts": counts, "eval_return": eval_return}
 
 
-def _inject(trial: Trial, kind: str) -> bool:
-    """Waits for a target. False if the run ends first."""
+def _inject(trial: Trial, kind: str, share: float) -> None:
+    """The run goes at full speed just before, unless it has used more than this share of steps."""
 
-    def attempt() -> str | None:
-        if not trial.is_training():
-            return "too late"
-        return "hit" if FAULTS[kind].inject(trial) else None
+    def attempt() -> bool:
+        trial.require_training()
+        trial.hurry(_BURST_SECONDS, unless_past=0.7 * share)
+        return FAULTS[kind].inject(trial)
 
-    return wait_for(attempt, f"a target for {kind}") == "hit"
+    trial.note(kind)
+    wait_for(attempt, f"a target for {kind}")

@@ -6,16 +6,17 @@ import secrets
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import httpx
 import psutil
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 240
+_PATIENCE_SECONDS = 150
 
 
 class BrokenPromiseError(AssertionError):
@@ -27,10 +28,10 @@ def require(condition: object, complaint: str) -> None:
         raise BrokenPromiseError(complaint)
 
 
-def wait_for(condition: Callable[[], T], what: str) -> T:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+def wait_for(condition: Callable[[], T], what: str, seconds: float = _PATIENCE_SECONDS) -> T:
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
-        require(time.monotonic() < deadline, f"Waited {_PATIENCE_SECONDS} s for {what}.")
+        require(time.monotonic() < deadline, f"Waited {seconds} s for {what}.")
         time.sleep(0.05)
     return value
 
@@ -43,17 +44,20 @@ class Home:
         own = ("PREFECT_", "REPLAYFLOW_")
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(own)}
         marks = {"REPLAYFLOW_HOME": str(folder), "BENCHMARK_MARK": self._mark}
-        self._environment = inherited | environment | marks
+        self.environment = inherited | environment | marks
 
     def start(self, *words: object) -> subprocess.Popen[str]:
-        return subprocess.Popen(
-            [Path(sys.executable).with_name("replayflow"), *map(str, words), "--json"],
-            env=self._environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / "commands.log").open("a") as log:
+            return subprocess.Popen(
+                [Path(sys.executable).with_name("replayflow"), *map(str, words), "--json"],
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                start_new_session=True,
+            )
 
     def ask(self, *words: object) -> list[dict]:
         with self.start(*words) as command:
@@ -61,12 +65,52 @@ class Home:
         require(command.returncode == 0, f"{words} exited with status {command.returncode}.")
         return list(map(json.loads, lines))
 
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Keeps the embedded servers up between two commands."""
+        with self.start("server") as command:
+            try:
+                require(command.stdout.readline(), "`server` did not start.")
+                yield
+            finally:
+                command.terminate()
+
+    def cancel(self, name: str) -> str | None:
+        """Does what the button on Prefect's page does. The flow run's id, if one was running."""
+        wanted = {"name": {"any_": [name]}, "state": {"type": {"any_": ["RUNNING"]}}}
+        query = {"flow_runs": wanted, "sort": "START_TIME_DESC", "limit": 1}
+        for flow_run in self._prefect("POST", "flow_runs/filter", query) or ():
+            state = {"state": {"type": "CANCELLING"}}
+            if self._prefect("POST", f"flow_runs/{flow_run['id']}/set_state", state):
+                return flow_run["id"]
+        return None
+
+    def state_of(self, flow_run: str) -> str | None:
+        return (self._prefect("GET", f"flow_runs/{flow_run}") or {}).get("state_type")
+
+    def _prefect(self, method: str, path: str, body: object = None) -> Any:
+        """None while the server is away or busy."""
+        api, login = (self.environment.get(f"PREFECT_API_{key}") for key in ("URL", "AUTH_STRING"))
+        if api is None:
+            port, login = ((self.folder / "prefect" / f).read_text() for f in ("port", "login"))
+            api = f"http://127.0.0.1:{port}/api"
+        options = {"auth": tuple(login.split(":")), "timeout": 60, "trust_env": False}
+        with suppress(httpx.TransportError):
+            reply = httpx.request(method, f"{api}/{path}", json=body, **options)
+            return None if reply.is_server_error else reply.raise_for_status().json()
+        return None
+
+    def owns(self, process: psutil.Process) -> bool:
+        with suppress(psutil.Error):
+            return process.environ().get("BENCHMARK_MARK") == self._mark
+        return False
+
     def processes(self) -> list[psutil.Process]:
         """Those that carry the mark, and their children: Redis overwrites its environment."""
         found = set()
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("BENCHMARK_MARK") == self._mark:
+                if self.owns(process):
                     found |= {process, *process.children()}
         return [process for process in found if is_alive(process)]
 
