@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 from pipeline.envs.host import SimulatorError
+from pipeline.envs.shared_state import shared_field
 from pipeline.runs.run import Run
 from replayflow import validate_env
 from tests.envs.instances import idle, planned, started
@@ -34,15 +35,14 @@ class SharedGoal(Counting):
 
 def test_shared_state_is_refused_with_the_setting_that_mends_it():
     with pytest.raises(ValueError, match=r"(?s)share state.*env.exclusive=process"):
-        planned(SharedClock)
+        validate_env(SharedClock)
 
 
 @pytest.mark.parametrize(
     ("env", "field"), [(HiddenClock, "end of episode"), (SharedGoal, "reward")]
 )
 def test_shared_state_is_found_wherever_it_shows(env, field):
-    with pytest.raises(ValueError, match=f"changes another's {field}"):
-        validate_env(env)
+    assert shared_field(started(env, num_envs=1), started(env, num_envs=1), seconds=60) == field
 
 
 def test_shared_state_is_found_inside_a_vector_environment():

@@ -24,21 +24,20 @@ def forks():
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("raise", ["in go_wrong", "RuntimeError: the gearbox jammed"]),
         ("exit", ["in go_wrong", "SystemExit: 3"]),
         ("die", ["exited with status 3", "the gearbox jammed"]),
-        ("hang", ["in go_wrong", "collect.step_timeout_seconds (2)"]),
+        ("hang", ["in go_wrong", "collect.step_timeout_seconds (1)"]),
     ],
 )
 def test_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
     new_run, forks, fault, words, monkeypatch
 ):
     if fault == "hang":  # As with the defaults, a hang outlasts what counts as a spell of health.
-        monkeypatch.setattr("pipeline.processes.supervisor._HEALTHY_SECONDS", 1.9)
+        monkeypatch.setattr("pipeline.processes.supervisor._HEALTHY_SECONDS", 0.95)
     settings = {
         "env.kwargs.fault": fault,
         "learn.samples_per_insert": "off",
-        "collect.step_timeout_seconds": 2 if fault == "hang" else 60,
+        "collect.step_timeout_seconds": 1 if fault == "hang" else 60,
         "recovery.max_restarts": 1,
     }
     run = new_run(FAULTY, settings)
@@ -54,10 +53,10 @@ def test_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
 
 
 def test_prefect_does_the_restarts_and_the_command_shows_the_traceback(cli, store, name):
-    settings = ("--set", "env.kwargs.fault=raise", "--set", "recovery.max_restarts=2")
+    settings = ("--set", "env.kwargs.fault=raise", "--set", "recovery.max_restarts=1")
     done = cli("train", FAULTY, "--run", name, "--collectors", 1, *QUICK_FLAGS, *settings, status=1)
-    assert "collector-0 failed 3 times" in done.err
-    assert "in go_wrong" in done.err
+    assert "collector-0 failed 2 times" in done.err
+    assert "in go_wrong" in done.err and "RuntimeError: the gearbox jammed" in done.err
     assert checkpoint_steps(store, name) > 0
     assert not cli.processes()
 
@@ -79,7 +78,8 @@ def test_nan_fails_the_run_and_reaches_neither_rows_nor_checkpoint(trainer, stor
         assert np.isfinite(values).all(), key
 
 
-def test_a_frozen_fork_server_is_replaced(new_run):
+def test_a_frozen_fork_server_is_replaced(new_run, monkeypatch):
+    monkeypatch.setattr("pipeline.processes.supervisor._FROZEN_SECONDS", 0.2)
     run = new_run("CartPole-v1", {"steps": 100})
     with closing(ForkServer()) as frozen, Lease(run) as lease:
         frozen._process.send_signal(signal.SIGSTOP)
