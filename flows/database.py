@@ -36,10 +36,18 @@ def take_turns_at_writing() -> None:
 
 
 def provide_database(file: Path) -> None:
-    """Call it before the server starts. Without a usable cache, the start is only slower."""
-    if any(file.parent.glob(f"{file.name}*")):
+    """Makes or migrates it, in place of the server. Without a usable cache, it is only slower."""
+    current, mark = version("prefect"), file.with_name("migrated-to")
+    if not any(file.parent.glob(f"{file.name}*")):
+        _create(file, cache_folder() / f"prefect-{current}.db")
+    elif mark.exists() and mark.read_text() == current:
         return
-    empty = cache_folder() / f"prefect-{version('prefect')}.db"
+    else:
+        asyncio.run(_migrate())
+    mark.write_text(current)
+
+
+def _create(file: Path, empty: Path) -> None:
     with suppress(OSError, sqlite3.Error):
         _copy(empty, file)
         return

@@ -23,6 +23,7 @@ from pipeline.processes.starters import new_starter
 
 def main(home: Path, flags: list[str]) -> None:
     gc.disable()  # An import makes nothing to collect, and collecting takes a fifth of its time.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Until it has a run to stop.
     with ExitStack() as stack:
         starter = stack.enter_context(closing(new_starter())) if WITH_ROLES in flags else None
         server = None

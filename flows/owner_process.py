@@ -72,6 +72,7 @@ class OwnerProcess:
     def wait(self) -> None:
         if not self.has_run:
             self._lifeline.close()
+            self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
         self.kill()

@@ -16,6 +16,9 @@ from pipeline.services.service import Launch, Service
 from pipeline.services.telemetry import NO_TELEMETRY
 from pipeline.store.passwords import redact
 
+# They look after paused flow runs and concurrency limits, of which a home has none.
+_IDLE_SERVICES = ("PAUSE_EXPIRATIONS", "REPOSSESSOR")
+
 
 class EmbeddedPrefect:
     """A hold on the server in `folder`. It listens on loopback, behind a generated password."""
@@ -85,6 +88,9 @@ class EmbeddedPrefect:
             "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
             "PREFECT_API_URL": f"{self.page}/api",
             "PREFECT_SERVER_API_AUTH_STRING": self._login,
+            "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",  # The program sees to that.
+            **{f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in _IDLE_SERVICES},
+            "PY_KEY_VALUE_DISABLE_BEARTYPE": "true",  # Type checks in a library of Prefect's.
             "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
             "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
             "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
