@@ -510,3 +510,5 @@ def main() -> None:
 
         print(f"Error: {harmless(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # Or Python would spend half a second on torch's objects as it exits.

@@ -102,8 +102,11 @@ def own_without_prefect(workspace: Workspace, run: Run) -> None:
 
 def train_in_flow(owner: Owner, server: EmbeddedPrefect | None) -> None:
     """The flow runs on a thread, so that a Prefect which stalls cannot keep this process."""
+    from prefect.context import refresh_global_settings_context
+
     from flows.training import flush_records, training_flow
 
+    refresh_global_settings_context()  # For those of Prefect's threads that have no context.
     gc.freeze()
     gc.enable()
     lease, run = owner.lease, owner.lease.run

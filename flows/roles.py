@@ -55,7 +55,10 @@ def as_subflow(run: Run, name: str, work: Callable[[], None]) -> State[Any]:
         return Cancelled() if workers.is_retired(run, name) else None
 
     named = flow(
-        name=name.partition("-")[0], flow_run_name=f"{run.name}-{name}", persist_result=False
+        name=name.partition("-")[0],
+        flow_run_name=f"{run.name}-{name}",
+        persist_result=False,
+        validate_parameters=False,
     )
     return named(subflow)(return_state=True)
 

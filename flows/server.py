@@ -24,6 +24,9 @@ def embedded_unless_configured(home: Path) -> Iterator[EmbeddedPrefect | None]:
         folder = make_folder(home, "prefect")
         # Prefect takes a while to say whether a profile names a server, so ours starts meanwhile.
         with closing(EmbeddedPrefect(folder, python_module("flows.prefect"))) as server:
+            if not Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser().exists():
+                with variables({"PREFECT_HOME": str(server.client_folder)}):
+                    import prefect  # noqa: F401  # It makes its home as it is imported.
             if not users_api_url():
                 yield server
                 return
@@ -40,7 +43,7 @@ def connected_to(server: EmbeddedPrefect | None) -> Iterator[None]:
         return
     settings = server.client_settings()
     # httpx sets up every proxy that it finds, and fails on some, unless all hosts are exempt.
-    with variables({**settings, "PREFECT_HOME": str(server.folder / "client"), "no_proxy": "*"}):
+    with variables({**settings, "PREFECT_HOME": str(server.client_folder), "no_proxy": "*"}):
         import prefect.settings
 
         updates = {getattr(prefect.settings, name): value for name, value in settings.items()}

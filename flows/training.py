@@ -16,6 +16,7 @@ from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import to_jsonable_python
 
 from flows.launch import Owner, in_background
 from flows.pools import pool_of, require_pools
@@ -45,7 +46,8 @@ class _TrainingFlow(Flow[..., Result]):
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         shown = {name: value for name, value in parameters.items() if name != "owner"}
-        return dict(redact_within(super().serialize_parameters(shown)))
+        plain = to_jsonable_python(shown, inf_nan_mode="strings", serialize_unknown=True)
+        return dict(redact_within(plain))
 
     def with_options(self, **options: Any) -> "_TrainingFlow":
         copy = super().with_options(**options)

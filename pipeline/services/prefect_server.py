@@ -27,6 +27,7 @@ class EmbeddedPrefect:
         """`program` is the command that serves Prefect on the port that is added to it."""
         self._program = program
         self.folder, self.login_file = folder, folder / "login"
+        self.client_folder = folder / "client"
         self._login = secret(self.login_file, prefix="replayflow:")
         self._service = Service(folder, self._launch)
 

@@ -17,6 +17,12 @@ _LINE_SECONDS = 5
 _KEPT_RETURNS = 512
 
 
+class PipedConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would end the process, and a local run with it."""
+        raise BrokenPipeError
+
+
 class Trend:
     """Speed, time left and the course of the return, from the events of one run."""
 

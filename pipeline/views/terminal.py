@@ -9,8 +9,6 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from types import FrameType
 
-from rich.console import Console
-
 from pipeline.errors import RunFailedError, StoreError, SupersededError
 from pipeline.progress.channel import history
 from pipeline.progress.events import Event
@@ -18,19 +16,12 @@ from pipeline.runs.job import Job
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from pipeline.services.prefect_server import login_note
-from pipeline.views.live import show_progress
 from pipeline.views.output import Output
 from pipeline.views.signals import ENDING_SIGNALS
 from pipeline.views.summary import closing_words
 from pipeline.views.text import harmless
 
 INTERRUPTED = 130
-
-
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """Rich would end the process, and a local run with it."""
-        raise BrokenPipeError
 
 
 def attend(job: Job, output: Output, flags: str, *, owned: bool) -> int:
@@ -59,12 +50,16 @@ def _show(job: Job, output: Output) -> Event:
         for event in job:
             output.result(event, None)
         return event
+    from pipeline.views.live import PipedConsole, show_progress  # Rich is slow to load.
+
     run, past, members = job._run, [], []
     with suppress(StoreError, SupersededError):
         if not job.done():
             past, members = history(run.store, run.name)[:-1], run.members()
     note = partial(login_note, job._workspace.home / "prefect")
-    return show_progress(job, _Console(file=output.stream), lambda: _active(members), past, note)
+    return show_progress(
+        job, PipedConsole(file=output.stream), lambda: _active(members), past, note
+    )
 
 
 def _active(members: list[Run]) -> list[Event]:

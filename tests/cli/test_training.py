@@ -28,7 +28,12 @@ def test_one_command_learns_cartpole_beside_a_users_own_pipeline(commands, tmp_p
         "    return gymnasium.make_vec('CartPole-v1', num_envs)\n"
     )
     home = tmp_path / "homes" / "études%20#1 what?"
-    cli = commands(REPLAYFLOW_HOME=str(home), ALL_PROXY="socks5://127.0.0.1:9")
+    home.parent.mkdir()
+    cli = commands(
+        REPLAYFLOW_HOME=str(home),
+        PREFECT_HOME=str(home.parent / ".prefect"),
+        ALL_PROXY="socks5://127.0.0.1:9",
+    )
     *_, last = cli.json("train", "mine:make", "--target-return", 150, "--run", "demo")
     assert last["result"]["reached_target"] and cli.processes() == []
     assert cli.json("evaluate", "demo", "--seed", 7)[0]["return_mean"] > 100
