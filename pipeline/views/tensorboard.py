@@ -4,7 +4,6 @@ import importlib.util
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from pipeline.errors import StoreError
 from pipeline.progress.channel import history
@@ -31,7 +30,7 @@ class TensorBoardFiles:
         self._run, self._folder = run, files_of(home, run.name) / "tensorboard"
         self._wanted = importlib.util.find_spec("tensorboard") is not None
         self._due = time.monotonic() + _UPDATE_SECONDS
-        self._writer: Any = None
+        self._file = self._folder / f"events.out.tfevents.{time.time_ns()}"
 
     def update(self) -> None:
         """Cheap enough to call at every step."""
@@ -41,9 +40,6 @@ class TensorBoardFiles:
 
     def close(self) -> None:
         self._catch_up()
-        if self._writer is not None:
-            with suppress(OSError):
-                self._writer.close()
 
     def _catch_up(self) -> None:
         if not self._wanted:
@@ -58,9 +54,9 @@ class TensorBoardFiles:
 
     def _write(self, events: list[Event]) -> None:
         from tensorboard.compat.proto import event_pb2, summary_pb2
-        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
-        self._writer = self._writer or EventFileWriter(str(self._folder))
+        records = []
         for event in events:
             values = {tag: getattr(event, name) for tag, name in _SCALARS.items()}
             values |= {f"metrics/{name}": value for name, value in event.metrics.items()}
@@ -68,7 +64,8 @@ class TensorBoardFiles:
                 value=[{"tag": k, "simple_value": v} for k, v in values.items() if v is not None]
             )
             step = event.env_steps or event.learner_steps
-            self._writer.add_event(
-                event_pb2.Event(wall_time=event.time, step=step, summary=summary)
-            )
-        self._writer.flush()
+            records.append(event_pb2.Event(wall_time=event.time, step=step, summary=summary))
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with self._file.open("ab") as file:
+            for record in records:
+                RecordWriter(file).write(record.SerializeToString())
