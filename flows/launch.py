@@ -21,6 +21,7 @@ from pipeline.runs.job import Job
 from pipeline.runs.lease import Lease, take_over
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, explain
+from pipeline.runs.status import ErrorFile
 from pipeline.services.prefect_server import EmbeddedPrefect
 from pipeline.services.workspace import Workspace
 
@@ -76,14 +77,7 @@ def start_job(workspace: Workspace, run: Run, detached: bool, warm: OwnerProcess
     if not needs_process(run.record, detached):
         _THREADS.add(thread := OwnerThread(workspace, run))
         return Job(workspace, run, thread.join)
-    process = _start_process(workspace, run, detached, warm)
-    try:
-        process.wait_until_ready()
-    except StoreError as error:
-        run.fail(str(error))
-        run.set(owner_until_ms=0)
-        raise
-    return Job(workspace, run, process.wait)
+    return Job(workspace, run, start_process(workspace, run, detached, warm).wait)
 
 
 def own_without_prefect(workspace: Workspace, run: Run) -> None:
@@ -92,7 +86,7 @@ def own_without_prefect(workspace: Workspace, run: Run) -> None:
     def start(member: Run) -> OwnerProcess | OwnerThread:
         if run.record.local and run.record.parallel == 1:
             return OwnerThread(workspace, member)
-        return _start_process(workspace, member)
+        return start_process(workspace, member)
 
     if run.record.members:
         conduct(run, workspace.home, _enlist, start)
@@ -138,11 +132,20 @@ def in_background(work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-def _start_process(
+def start_process(
     workspace: Workspace, run: Run, detached: bool = False, warm: OwnerProcess | None = None
 ) -> OwnerProcess:
     process = warm or OwnerProcess(workspace.home, run.record.local, bool(run.record.members))
     process.hand(OwnerSpec(workspace.own_url, run.name, run.term, detached))
+
+    def see_started() -> None:
+        if error := process.failure_to_start():
+            with suppress(StoreError, SupersededError):
+                ErrorFile.reserve(run, workspace.home).write(error)
+
+    starting = in_background(see_started)
+    if detached:  # It has to hold the embedded servers itself before this process lets go.
+        starting.join()
     return process
 
 

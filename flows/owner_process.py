@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.errors import StoreError
 from pipeline.processes.starters import python_module
 from pipeline.services.home import Folder, home_folder
 from pipeline.services.prefect_server import remove_unless_held
@@ -56,22 +55,23 @@ class OwnerProcess:
         with suppress(BrokenPipeError):
             self._lifeline.write(json.dumps(spec).encode() + b"\n")
 
-    def wait_until_ready(self) -> None:
-        """From then on it holds the lease and the embedded servers itself."""
-        if not (said := self._output.read()).endswith(READY):
-            self.wait()
-            raise StoreError(f"The run could not start:\n{said.decode(errors='replace')}")
+    def failure_to_start(self) -> str | None:
+        """Waits until it holds the lease and the embedded servers itself, or has died."""
+        with self._output:
+            said = self._output.read()
+        if said.endswith(READY):
+            return None
+        return f"The run's owner could not start.\n{said.decode(errors='replace')[-3000:]}"
 
     def is_alive(self) -> bool:
-        if self._process.poll() is None:
-            return True
-        self._lifeline.close()
-        self._output.close()
-        return False
+        if self._process.poll() is not None:
+            self._lifeline.close()
+        return self._process.returncode is None
 
     def wait(self) -> None:
         if not self.has_run:
             self._lifeline.close()
+            self._output.close()
             self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)

@@ -32,7 +32,7 @@ from pipeline.processes.supervisor import Supervisor
 from pipeline.progress.events import Result
 from pipeline.runs import workers
 from pipeline.runs.lease import Lease
-from pipeline.runs.run import Run, explain
+from pipeline.runs.run import explain
 from pipeline.services.workspace import Workspace
 from pipeline.store.keys import check_name
 from pipeline.store.passwords import redact, redact_within
@@ -176,7 +176,9 @@ def _wait_for_roles(lease: Lease, supervisors: list[Supervisor]) -> None:
         while _is_needed(supervisor) and not supervisor.settled.wait(_LOOK_SECONDS):
             _check(lease, supervisors)
     # Of the roles that run elsewhere, only Redis knows.
-    while not (_check(lease, supervisors) or run.signals().learner_done):
+    while (
+        not _check(lease, supervisors) and run.config.learn.pool and not run.signals().learner_done
+    ):
         time.sleep(_LOOK_SECONDS)
     deadline = time.monotonic() + run.config.recovery.hang_seconds
     while workers.live_workers(run) and time.monotonic() < deadline:
@@ -186,7 +188,7 @@ def _wait_for_roles(lease: Lease, supervisors: list[Supervisor]) -> None:
 def _check(lease: Lease, supervisors: list[Supervisor]) -> bool:
     """Returns whether the run is halted. Redis may have refused a supervisor's error before."""
     lease.check()
-    run: Run = lease.run
+    run = lease.run
     if errors := [each.error for each in supervisors if each.error is not None]:
         run.fail(errors[0])
     return run.signals().halted

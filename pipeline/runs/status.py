@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from pipeline.errors import SupersededError
+from pipeline.errors import InputError, SupersededError
 from pipeline.progress.channel import Subscription
 from pipeline.progress.events import Event
 from pipeline.runs.reports import concluded
@@ -43,7 +43,7 @@ class ErrorFile:
     @classmethod
     def reserve(cls, run: Run, home: Path) -> Self:
         file = cls(run, home, run.term)
-        with suppress(OSError):
+        with suppress(OSError, InputError):  # With a Redis of the user's, a run needs no home.
             make_folder(home, "runs", run.name)
             file._path.write_bytes(b" " * cls._BYTES)
         run.set(home=os.fsencode(home))

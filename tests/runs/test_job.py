@@ -5,12 +5,12 @@ import threading
 import psutil
 import pytest
 
-from flows.owner_process import OwnerProcess
+from flows.launch import start_process
 from pipeline.prepare.create import create
 from pipeline.prepare.plan import plan
 from pipeline.runs.catalog import delete
 from pipeline.runs.group import conduct
-from pipeline.runs.lease import Lease, take_over
+from pipeline.runs.lease import take_over
 from pipeline.runs.run import Run, find
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import live_workers, read_logs
@@ -151,22 +151,21 @@ def test_delete_refuses_a_run_that_was_resumed_while_it_asked(trainer, url, name
     assert jobs[0].result()[0].state == "stopped"
 
 
-def test_a_groups_owner_keeps_nothing_of_the_runs_that_have_ended(new_group, tmp_path):
+def test_a_group_keeps_nothing_of_its_runs_owners_and_reports_those_that_cannot_start(
+    url, name, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        "flows.owner_process.python_module", lambda _: ["sh", "-c", "echo No such module."]
+    )
+    held, own = [], psutil.Process()
+
     def start(member):
-        """A real owner's process, which has ended by the time that its run does."""
-        held.append(len(psutil.Process().children()) + psutil.Process().num_fds())
-        process = OwnerProcess(tmp_path, local=True, group=False)
-        process.kill()
-        wait_for(lambda: any(c.status() == "zombie" for c in psutil.Process().children()))
-        with Lease(member):
-            return process
+        held.append(len(own.children()) + own.num_fds())
+        return start_process(workspace, member)
 
-    held = []
-    conduct(new_group(6), tmp_path, take_over, start)
-    assert len(held) == 6 and held[-1] <= held[1] + 2
-
-
-@pytest.fixture
-def new_group(url, name, tmp_path):
     with Workspace(url, tmp_path) as workspace:
-        yield lambda runs: create(workspace, plan(Config.load(env="CartPole-v1"), name), runs)
+        group = create(workspace, plan(Config.load(env="CartPole-v1"), name), runs=8)
+        conduct(group, tmp_path, take_over, start)
+        error = latest_event(group).error
+    assert len(held) == 8 and held[-1] <= held[1] + 5
+    assert "8 of 8 runs failed" in error and "could not start.\nNo such module." in error
