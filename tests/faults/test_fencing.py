@@ -63,6 +63,13 @@ def test_a_frozen_learner_that_wakes_can_overwrite_nothing(new_run, store, name)
     assert same_arrays(stored_rows(store, name), rows)
 
 
+def test_a_learner_goes_on_if_redis_has_lost_its_claim(new_run, store):
+    run = workers.claim_learner(new_run())
+    store.call("HINCRBY", run.keys.run, "fence", -1)
+    checkpoints.publish_weights(run, Weights(run.fence, 1, b"weights"))
+    assert run.get("fence") == [str(run.fence)]
+
+
 def test_a_second_learner_is_refused_while_the_first_holds_its_lease(new_run, monkeypatch):
     run = new_run()
     with monkeypatch.context() as another_process:

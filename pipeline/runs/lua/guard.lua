@@ -6,7 +6,11 @@ local function refusal()
   local id, term, fence = unpack(redis.call('HMGET', KEYS[1], 'id', 'term', 'fence'))
   if id ~= ARGV[1] or term ~= ARGV[2] then
     return redis.error_reply('SUPERSEDED The run was deleted, or another command has resumed it.')
-  elseif ARGV[3] ~= '0' and fence ~= ARGV[3] then
+  end
+  local own, newest = tonumber(ARGV[3]), tonumber(fence or 0)
+  if own > newest then  -- A failover or a torn write has lost this learner's claim.
+    redis.call('HSET', KEYS[1], 'fence', own)
+  elseif own > 0 and own < newest then
     return redis.error_reply('SUPERSEDED Another learner has taken over.')
   end
 end
