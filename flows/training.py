@@ -191,6 +191,9 @@ def _check(lease: Lease, supervisors: list[Supervisor]) -> bool:
     run = lease.run
     if errors := [each.error for each in supervisors if each.error is not None]:
         run.fail(errors[0])
+    has_left = any(each.worker.role == "learner" and each.settled.is_set() for each in supervisors)
+    if has_left and not ((signals := run.signals()).learner_done or signals.halted):
+        run.fail("Redis has lost the learner's last writes, as in a failover. Resume the run.")
     return run.signals().halted
 
 

@@ -96,3 +96,15 @@ def test_kill_9_of_the_owner_fails_the_run(cli, name):
     assert last["state"] == "failed"
     assert f"replayflow resume {name}" in last["error"]
     wait_for(lambda: not cli.processes())
+
+
+def test_a_run_fails_if_redis_loses_the_learners_end(cli, store, name):
+    process, _ = start_learning(cli, name)
+    run = Run.open(store, name)
+    workers = wait_for(lambda: len(found := live_workers(run)) == 4 and found)
+    [evaluator] = [psutil.Process(each.pid) for each in workers if each.role == "evaluator"]
+    evaluator.suspend()  # So that the run cannot end first.
+    run.end("time")
+    wait_for(lambda: store.call("HDEL", run.keys.run, "learner_done"))
+    wait_for(lambda: run.signals().halted)
+    assert "lost the learner's last writes" in process.communicate()[1]

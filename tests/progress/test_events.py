@@ -20,16 +20,16 @@ def episodes(*reasons):
     return [Episode(1.0, 1, None if reason is None else Outcome(reason)) for reason in reasons]
 
 
-def test_s1_the_shares_of_the_three_outcomes():
+def test_the_shares_of_the_three_outcomes():
     summary = summarize(episodes(2, 0, 1, 2))
     assert (summary.success_rate, summary.failure_rate, summary.timeout_rate) == (0.5, 0.25, 0.25)
 
 
-def test_s2_no_outcome_gives_null():
+def test_no_outcome_gives_null():
     assert summarize(episodes(None, None)).success_rate is None
 
 
-def test_s5_the_window_spans_all_collectors(new_run):
+def test_the_window_spans_all_collectors(new_run):
     run = new_run({"metrics.window": 10})
     reports.report_episodes(run, WorkerId("collector", 0), episodes(*[0] * 10), {"m": (1.0, 1)})
     reports.report_episodes(run, WorkerId("collector", 1), episodes(*[2] * 5), {"m": (7.0, 3)})

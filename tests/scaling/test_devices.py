@@ -43,12 +43,12 @@ def test_a_learner_on_a_pool_may_have_a_device_that_this_machine_lacks(machine):
 
 def test_only_the_learner_is_given_the_device(machine, trainer, monkeypatch):
     machine()
-    devices, make = [], builder.Model
+    devices, make = [], builder.build_model
 
     def model(config, spaces, device="cpu"):
         devices.append(device)
         return make(config, spaces, device)
 
-    monkeypatch.setattr(builder, "Model", model)
+    monkeypatch.setattr(builder, "build_model", model)
     (result,) = trainer(settings={"learn.device": "auto"}).train()
     assert (result.state, sorted(devices)) == ("finished", ["auto", "cpu", "cpu", "cpu"])

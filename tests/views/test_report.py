@@ -16,8 +16,8 @@ from pipeline.views.live import show_progress
 from pipeline.views.report import write_report
 from pipeline.views.summary import markdown_summary
 from pipeline.views.text import harmless
-from replayflow import RunFailedError
-from tests.simulators import Breaking
+from replayflow import RunFailedError, Trainer
+from tests.simulators import Breaking, Counting
 
 MARKUP = "</pre><script>document.title='run'</script><img src=x> [bold red]x[/] \x1b[2J ```"
 
@@ -114,3 +114,20 @@ def test_the_terminal_shows_speed_time_left_and_markup_as_text(terminal):
 def test_an_error_cannot_leave_its_code_block_in_prefects_summary():
     summary = markdown_summary(Event(run="a", state="failed", error=MARKUP))
     assert summary.endswith(f"\n````\n{harmless(MARKUP)}\n````\n")
+
+
+def test_a_report_marks_a_change_of_task(trainer, store, url, name, tmp_path):
+    [first] = trainer(Counting, {"steps": 400}).train()
+    Trainer.resume(name, steps=800, set={"env.kwargs.length": 4}, url=url, home=tmp_path).result()
+    write_report([Run.open(store, name)], tmp_path / "page.html")
+    html = (tmp_path / "page.html").read_text()
+    assert f"The task changed at {first.env_steps} steps: env.kwargs." in Page(html).text
+    assert "stroke-dasharray" in html
+
+
+def test_a_line_says_what_a_run_past_its_limit_is_doing():
+    events = [
+        Event(run="r", seq=n, state="running", doing=d) for n, d in enumerate((None, "scoring"))
+    ]
+    show_progress(events, Console(file=(shown := io.StringIO())))
+    assert [line.endswith("scoring") for line in shown.getvalue().splitlines()] == [False, True]
