@@ -44,6 +44,7 @@ def url(shared_redis):
 def store(url):
     store = Store(url)
     yield store
+    store.stop_waiting()  # A stream that a test left open is collected after the server is gone.
     store.close()
 
 
