@@ -41,9 +41,13 @@ class QuantileDQN(Agent):
     def quantiles(self, network, obs):
         return network(obs).unflatten(1, (self.spec.action_size, -1))
 
+    def of_action(self, network, obs, action):
+        """An action of several discrete parts has a pick for each, and their values add up."""
+        rows, picks = torch.arange(len(action))[:, None], action.reshape(len(action), -1)
+        return self.quantiles(network, obs)[rows, picks].sum(dim=1)
+
     def predictions_and_targets(self, batch):
-        rows = torch.arange(len(batch.action))
         with torch.no_grad():
-            following = self.quantiles(self.target, batch.next_obs)[rows, self(batch.next_obs)]
+            following = self.of_action(self.target, batch.next_obs, self(batch.next_obs))
             targets = batch.reward[:, None] + batch.discount[:, None] * following
-        return self.quantiles(self.online, batch.obs)[rows, batch.action], targets
+        return self.of_action(self.online, batch.obs, batch.action), targets

@@ -20,13 +20,24 @@ class Observation(NamedTuple):
     parts: dict[str, Tensor]
     """Float32, by name: `obs`, or `obs.KEY`. Discrete values are one-hot, images 0 to 1."""
     legal: Tensor | None
-    """Which discrete actions are allowed, if the environment says."""
+    """Which discrete choices are allowed, if the environment says."""
 
     def best_action(self, values: Tensor) -> Tensor:
-        """The legal action of the highest value, from one value for each action."""
-        if self.legal is not None:
-            values = values.masked_fill(~self.legal, -torch.inf)
-        return values.argmax(dim=1)
+        """The legal action of the highest value, from one value for each choice."""
+        return self._allowed(values).argmax(dim=1)
+
+    def _allowed(self, values: Tensor) -> Tensor:
+        return values if self.legal is None else values.masked_fill(~self.legal, -torch.inf)
+
+
+class JointObservation(Observation):
+    """For an action of several parts. `best_action` gives a pick for each discrete element."""
+
+    slots: Tensor
+    """As `Actions.slots`. It is no field, so that the tuple keeps its length."""
+
+    def best_action(self, values: Tensor) -> Tensor:
+        return self._allowed(values)[:, self.slots].argmax(dim=2) + self.slots[:, 0]
 
 
 class Transitions(NamedTuple):
@@ -34,7 +45,8 @@ class Transitions(NamedTuple):
 
     obs: Observation
     action: Tensor
-    """Discrete: an index from 0. Continuous: a flat vector in [-1, 1]."""
+    """Discrete: an index from 0. Otherwise a vector: the amounts in [-1, 1], then for each
+    discrete element an index into all the choices."""
     reward: Tensor
     next_obs: Observation
     discount: Tensor
@@ -45,14 +57,17 @@ class AgentSpec:
     """What an agent is built from."""
 
     discrete: bool
+    """Whether every part of the action is."""
     action_size: int
-    """How many choices there are, or how many numbers make an action."""
+    """How many continuous numbers an action has, or without any, how many choices."""
     hidden: Sequence[int]
     lr: float
     features: int
     """The width of an encoder's output."""
     encoder: Callable[[], nn.Module]
     """Makes a new module from an `Observation` to (batch, features)."""
+    choices: Sequence[int] = ()
+    """How many choices each discrete element of the action has."""
 
     def network(self, outputs: int) -> nn.Module:
         """A new encoder, the hidden layers, and a linear output."""
@@ -92,11 +107,7 @@ class Agent(nn.Module, ABC):
 
     def act(self, obs: Observation, exploration: Tensor) -> Tensor:
         """Exploring actions. Each instance has its own epsilon, or scale of Gaussian noise."""
-        greedy: Tensor = self(obs)
-        if not self.spec.discrete:
-            return (greedy + exploration[:, None] * torch.randn_like(greedy)).clamp(-1, 1)
-        random = obs.best_action(torch.rand(len(greedy), self.spec.action_size))
-        return torch.where(torch.rand(len(greedy)) < exploration, random, greedy)
+        return self._perturbed(self(obs), obs, exploration)
 
     def save(self) -> dict[str, Tensor]:
         """What learning needs beyond the `state_dict`: by default, its optimizers' state."""
@@ -117,6 +128,21 @@ class Agent(nn.Module, ABC):
                     _, index, key = label.split(".", 2)
                     state.setdefault(int(index), {})[key] = value
             optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+
+    def _perturbed(self, action: Tensor, obs: Observation, exploration: Tensor) -> Tensor:
+        """Noise on the amounts. Each discrete element is drawn anew with probability epsilon."""
+        count, scale = len(action), exploration[:, None]
+        vectors, amounts = (
+            action.reshape(count, -1),
+            0 if self.spec.discrete else self.spec.action_size,
+        )
+        parts, picks = [], vectors[:, amounts:]
+        if amounts:
+            parts.append((vectors[:, :amounts] + scale * torch.randn(count, amounts)).clamp(-1, 1))
+        if picks.numel() and self.spec.choices:
+            random = obs.best_action(torch.rand(count, sum(self.spec.choices))).reshape(count, -1)
+            parts.append(torch.where(torch.rand(random.shape) < scale, random, picks))
+        return torch.cat(parts, dim=1).reshape(action.shape)
 
     def _optimizers(self) -> dict[str, torch.optim.Optimizer | Adam]:
         return {k: v for k, v in vars(self).items() if isinstance(v, torch.optim.Optimizer | Adam)}

@@ -45,4 +45,6 @@ def _obstacle(config: Config, spaces: Spaces) -> str | None:
         return "your own agent.kind"
     if config.agent.network is not None:
         return "your own agent.network"
+    if spaces.actions.amounts and spaces.actions.choices:
+        return "an action with both discrete and continuous parts"
     return next((f"the image {p.name}" for p in spaces.parts if p.is_image and not p.aux), None)

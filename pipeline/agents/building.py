@@ -38,6 +38,7 @@ def build_agent(config: Config, spaces: Spaces, example: Observation) -> Agent:
         lr=config.learn.lr,
         features=_feature_count(encoder(), example),
         encoder=encoder,
+        choices=spaces.actions.choices,
     )
     return factory(spec, **kwargs)
 

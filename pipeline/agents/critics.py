@@ -4,26 +4,56 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.agents.agent import AgentSpec, Observation
-from pipeline.agents.networks import mlp
+from pipeline.agents.networks import Dueling, mlp, value_of
 
 
 class TwinCritics(nn.Module):
     """Two estimates over one encoder. Their minimum offsets each one's optimism."""
 
-    def __init__(self, spec: AgentSpec) -> None:
+    def __init__(self, spec: AgentSpec, outputs: int = 1) -> None:
         super().__init__()
         self.encoder = spec.encoder()
-        self.first = mlp(spec.features + spec.action_size, spec.hidden, 1)
-        self.second = mlp(spec.features + spec.action_size, spec.hidden, 1)
+        self.first = mlp(spec.features + spec.action_size, spec.hidden, outputs)
+        self.second = mlp(spec.features + spec.action_size, spec.hidden, outputs)
 
     def forward(self, obs: Observation, action: Tensor) -> Tensor:
         """Both values, as (2, batch)."""
-        inputs = self._inputs(obs, action)
-        return torch.cat([self.first(inputs), self.second(inputs)], dim=1).T
+        features = self.encoder(obs)
+        return torch.stack(
+            [self._value(one, features, action) for one in (self.first, self.second)]
+        )
 
     def first_value(self, obs: Observation, action: Tensor) -> Tensor:
-        values: Tensor = self.first(self._inputs(obs, action))
+        return self._value(self.first, self.encoder(obs), action)
+
+    def complete(self, obs: Observation, amounts: Tensor) -> Tensor:
+        """The whole action, given its continuous part."""
+        return amounts
+
+    def _value(self, critic: nn.Module, features: Tensor, action: Tensor) -> Tensor:
+        values: Tensor = critic(torch.cat([features, action], dim=1))
         return values.squeeze(1)
 
-    def _inputs(self, obs: Observation, action: Tensor) -> Tensor:
-        return torch.cat([self.encoder(obs), action], dim=1)
+
+class MixedCritics(TwinCritics):
+    """For an action with discrete parts too: they take the amounts, and value each choice."""
+
+    def __init__(self, spec: AgentSpec) -> None:
+        super().__init__(spec, 1 + sum(spec.choices))
+        self._amounts, self._dueling = spec.action_size, Dueling(spec.choices)
+
+    def complete(self, obs: Observation, amounts: Tensor) -> Tensor:
+        values = self._of_choices(self.first, self.encoder(obs), amounts)
+        return torch.cat([amounts, obs.best_action(values).float()], dim=1)
+
+    def _value(self, critic: nn.Module, features: Tensor, action: Tensor) -> Tensor:
+        amounts, picks = action[:, : self._amounts], action[:, self._amounts :]
+        return value_of(self._of_choices(critic, features, amounts), picks)
+
+    def _of_choices(self, critic: nn.Module, features: Tensor, amounts: Tensor) -> Tensor:
+        values: Tensor = self._dueling(critic(torch.cat([features, amounts], dim=1)))
+        return values
+
+
+def critics_for(spec: AgentSpec) -> TwinCritics:
+    return MixedCritics(spec) if spec.choices else TwinCritics(spec)

@@ -9,15 +9,7 @@ from torch import Tensor, nn
 from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
 from pipeline.agents.losses import huber, td_errors, weighted_mean
-from pipeline.agents.networks import Target
-
-
-class Dueling(nn.Module):
-    """Reads the first output as the state's value and the rest as advantages."""
-
-    def forward(self, outputs: Tensor) -> Tensor:
-        value, advantages = outputs[:, :1], outputs[:, 1:]
-        return value + advantages - advantages.mean(dim=1, keepdim=True)
+from pipeline.agents.networks import Dueling, Target, value_of
 
 
 class DQN(Agent):
@@ -31,7 +23,7 @@ class DQN(Agent):
         self.dueling = dueling
         self.q = spec.network(spec.action_size + dueling)
         if dueling:
-            self.q = nn.Sequential(self.q, Dueling())
+            self.q = nn.Sequential(self.q, Dueling(spec.choices))
         self.target = Target(self.q, target_rate)
         self.optimizer = Adam(self.q.parameters(), spec.lr)
 
@@ -50,10 +42,6 @@ class DQN(Agent):
 
     def _errors(self, batch: Transitions) -> Tensor:
         with torch.no_grad():
-            next_values = _of_action(self.target(batch.next_obs), self.forward(batch.next_obs))
-        values = _of_action(self.q(batch.obs), batch.action)
+            next_values = value_of(self.target(batch.next_obs), self.forward(batch.next_obs))
+        values = value_of(self.q(batch.obs), batch.action)
         return td_errors(values, batch.reward, batch.discount, next_values)
-
-
-def _of_action(values: Tensor, action: Tensor) -> Tensor:
-    return values.gather(1, action.unsqueeze(1)).squeeze(1)

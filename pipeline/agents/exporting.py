@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pipeline.agents.formats import check_policy_file, description_of
@@ -30,9 +29,10 @@ class _ByKey(nn.Module):
         super().__init__()
         self.model, self._names = model, input_names(model.spaces)
 
-    def forward(self, obs: Tensor | dict[str, Tensor]) -> Tensor:
+    def forward(self, obs: Tensor | dict[str, Tensor]) -> Tensor | dict[str, Tensor]:
         given = obs if isinstance(obs, dict) else {"obs": obs}
-        return self.model.forward({part: given[name] for part, name in self._names.items()})
+        named = self.model.forward({part: given[name] for part, name in self._names.items()})
+        return named.get("action", named)
 
 
 def input_names(spaces: Spaces) -> dict[str, str]:
@@ -40,8 +40,10 @@ def input_names(spaces: Spaces) -> dict[str, str]:
     return {part.name: part.name.removeprefix("obs.") for part in spaces.inputs}
 
 
-def _output_name(spaces: Spaces) -> str:
-    return "next_action" if "action" in input_names(spaces).values() else "action"
+def _output_names(spaces: Spaces) -> list[str]:
+    """ONNX allows no output the name of an input."""
+    taken = input_names(spaces).values()
+    return [f"next_{p.name}" if p.name in taken else p.name for p in spaces.actions.parts]
 
 
 def export_policy(model: Model, path: Path) -> Path:
@@ -69,7 +71,7 @@ def export_policy(model: Model, path: Path) -> Path:
                 program,
                 f=draft,
                 input_names=names,
-                output_names=[_output_name(model.spaces)],
+                output_names=_output_names(model.spaces),
                 external_data=False,
                 verbose=False,
             )
@@ -88,24 +90,27 @@ class ExportedPolicy:
                 self._program: Any = (
                     _onnx_session(path) if self._is_onnx else torch.export.load(path).module()
                 )
-            shape = self.act(example_inputs(spaces, 2)).shape[1:]
+            named = spaces.actions.flatten(self.act(example_inputs(spaces, 2)))
         except Exception as error:
             raise InputError(
                 f"{path} is not a policy for this environment: {blame(error)[:300]}"
             ) from None
-        if shape != spaces.actions.shape:
-            raise InputError(
-                f"{path} gives actions of shape {shape}; expected {spaces.actions.shape}."
-            )
+        for part in spaces.actions.parts:
+            if (shape := named[part.name].shape[1:]) != part.shape:
+                raise InputError(f"{path} gives actions of shape {shape}; expected {part.shape}.")
 
-    def act(self, obs: Observations) -> NDArray[Any]:
+    def act(self, obs: Observations) -> Any:
+        actions = self._spaces.actions
         if self._is_onnx:
             feed = {name: obs[part] for part, name in input_names(self._spaces).items()}
-            (actions,) = self._program.run(None, feed)
+            outputs = self._program.run(_output_names(self._spaces), feed)
         else:
             with torch.no_grad():
-                actions = self._program(_argument(self._spaces, obs)).numpy()
-        return np.asarray(actions, self._spaces.actions.dtype)
+                given = self._program(_argument(self._spaces, obs))
+            named = given if isinstance(given, dict) else {"action": given}
+            outputs = [named[part.name].numpy() for part in actions.parts]
+        pairs = zip(actions.parts, outputs, strict=True)
+        return actions.nest({part.name: np.asarray(values, part.dtype) for part, values in pairs})
 
 
 def _argument(spaces: Spaces, obs: Observations) -> Tensor | dict[str, Tensor]:
@@ -115,6 +120,11 @@ def _argument(spaces: Spaces, obs: Observations) -> Tensor | dict[str, Tensor]:
 
 def _describe(model: Model, example: Observations) -> dict[str, Any]:
     names, actions = input_names(model.spaces), model.spaces.actions
+    outputs = [
+        {"name": name, "shape": ["batch", *part.shape], "dtype": part.export_dtype}
+        for name, part in zip(_output_names(model.spaces), actions.parts, strict=True)
+    ]
+    answer = {name: values.tolist() for name, values in actions.flatten(model.act(example)).items()}
     return {
         "format": _DESCRIPTION_FORMAT,
         "torch": torch.__version__,
@@ -122,14 +132,10 @@ def _describe(model: Model, example: Observations) -> dict[str, Any]:
             names[part.name]: {"shape": ["batch", *part.shape], "dtype": part.dtype}
             for part in model.spaces.inputs
         },
-        "output": {
-            "name": _output_name(model.spaces),
-            "shape": ["batch", *actions.shape],
-            "dtype": "int64" if actions.discrete else "float32",
-        },
+        **({"output": outputs[0]} if "action" in answer else {"outputs": outputs}),
         "example": {
             "inputs": {names[part]: values.tolist() for part, values in example.items()},
-            "output": model.act(example).tolist(),
+            "output": answer.get("action", answer),
         },
     }
 

@@ -24,6 +24,6 @@ def check_policy_file(path: Path) -> None:
 
 def _is_description(path: Path) -> bool:
     try:
-        return {"format", "inputs", "output"} <= set(json.loads(path.read_bytes()))
+        return {"format", "inputs", "example"} <= set(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         return False

@@ -11,11 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pipeline.agents.agent import Observation, Transitions
+from pipeline.agents.agent import Transitions
 from pipeline.agents.building import BUILT_IN, build_agent
 from pipeline.agents.devices import choose_device
-from pipeline.agents.preprocessing import ActionScale, Preprocessor, RewardUnit
+from pipeline.agents.preprocessing import Preprocessor, RewardUnit
 from pipeline.config import Config
+from pipeline.envs.masks import allows_an_action
 from pipeline.envs.seeding import Stream, derive_seed
 from pipeline.envs.spaces import Observations, Spaces
 from pipeline.errors import InputError
@@ -45,35 +46,27 @@ class Model(nn.Module):
         self.spaces, self._device = spaces, choose_device(device)
         self._batch_size = config.learn.batch_size
         seen = [prefix + part.name for part in spaces.inputs for prefix in ("", "next_")]
-        self._fields = (*seen, "action", "reward", "discount")
+        self._fields = (*seen, "reward", "discount")
         self.preprocess = Preprocessor(spaces, config.env.normalize_obs)
-        self.scale = ActionScale(spaces.actions)
-        self.reward_unit = RewardUnit(wanted=config.agent.kind in BUILT_IN)
-        example = {name: _tensor(values) for name, values in example_inputs(spaces, 2).items()}
+        self._is_users = config.agent.kind not in BUILT_IN
+        self.reward_unit = RewardUnit(wanted=not self._is_users)
+        example = {name: to_tensor(values) for name, values in example_inputs(spaces, 2).items()}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(config.seed, Stream.NETWORK))
             self.agent = build_agent(config, spaces, self.preprocess(example))
         self.to(self._device).eval()
 
-    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
-        """The greedy policy, from raw observations to the environment's actions."""
-        actions: Tensor = self.scale(self.agent(self.preprocess(obs)))
-        return actions
+    def forward(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The greedy policy, from raw observations to the parts of the environment's actions."""
+        actions = self.spaces.actions
+        named = actions.scale(self.agent(self.preprocess(obs)), torch)
+        return {p.name: named[p.name].to(getattr(torch, p.export_dtype)) for p in actions.parts}
 
-    @torch.no_grad()
-    def act(
-        self, obs: Observations, exploration: NDArray[np.float32] | None = None
-    ) -> NDArray[Any]:
+    def act(self, obs: Observations, exploration: NDArray[np.float32] | None = None) -> Any:
         """Actions for the environment: greedy, unless each instance's `exploration` is given."""
-        inputs = {part.name: _tensor(obs[part.name]) for part in self.spaces.inputs}
-        chosen = self._choose(self.preprocess(inputs), exploration)
+        chosen = self._choose(obs, exploration)
         self._check_actions(chosen, obs)
-        layout, values = self.spaces.actions, self.scale(torch.from_numpy(chosen)).numpy()
-        if layout.discrete or layout.dtype == "float32":
-            return np.asarray(values)
-        # Bounds that float32 rounded outwards must not be passed.
-        low, high = np.reshape(layout.low, layout.shape), np.reshape(layout.high, layout.shape)
-        return np.asarray(values.astype(np.float64).clip(low, high), layout.dtype)
+        return self.spaces.actions.to_env(chosen)
 
     @torch.no_grad()
     def priorities(self, rows: Rows) -> NDArray[np.float32]:
@@ -109,14 +102,18 @@ class Model(nn.Module):
         """What learning needs beyond the weights."""
         saved = self.agent.save()
         # An overflow in Adam's squares stops a weight for good, and leaves it finite.
-        if type(self.agent) in BUILT_IN.values() and any(v.isinf().any() for v in saved.values()):
+        if not self._is_users and any(v.isinf().any() for v in saved.values()):
             raise diverged("a gradient's square")
         return _dump(saved)
 
     def load_training(self, training: bytes) -> None:
         self.agent.load(safetensors.torch.load(training))
 
-    def _choose(self, seen: Observation, exploration: NDArray[np.float32] | None) -> NDArray[Any]:
+    @torch.no_grad()
+    def _choose(self, obs: Observations, exploration: NDArray[np.float32] | None) -> NDArray[Any]:
+        seen = self.preprocess(
+            {part.name: to_tensor(obs[part.name]) for part in self.spaces.inputs}
+        )
         if exploration is None:
             return np.asarray(self.agent(seen).numpy())
         return self.agent.act(seen, torch.from_numpy(exploration)).numpy()
@@ -133,7 +130,7 @@ class Model(nn.Module):
         if not self.training:
             self.train()
         size, priorities, losses = weights.shape[1], [], []
-        on_device = _tensor(weights).to(self._device)
+        on_device = to_tensor(weights).to(self._device)
         for batch, own_weights in zip(_batches(tensors, size), on_device, strict=True):
             match self.agent.learn(self._transitions(batch), own_weights):
                 case (given, Mapping() as metrics):
@@ -149,15 +146,18 @@ class Model(nn.Module):
         return torch.stack(priorities).cpu().numpy(), mean
 
     def _check_actions(self, chosen: NDArray[Any], obs: Observations) -> None:
-        layout, count = self.spaces.actions, len(obs[self.spaces.inputs[0].name])
-        shape = (count,) if layout.discrete else (count, layout.size)
+        actions = self.spaces.actions
+        shape = (len(obs[self.spaces.inputs[0].name]), *actions.vector_shape)
         if chosen.shape != shape:
             raise InputError(f"The agent gave actions of shape {chosen.shape}; expected {shape}.")
-        if not layout.discrete and not np.isfinite(chosen).all():
+        if actions.amounts and not np.isfinite(chosen).all():
             raise diverged("an action")
-        if self.spaces.mask is not None:
-            legal = obs[self.spaces.mask] != 0
-            if (legal.any(axis=1) & ~legal[np.arange(count), chosen]).any():
+        if self._is_users and actions.choices:
+            picks = actions.picks(chosen)
+            wrong = (picks < actions.firsts) | (picks - actions.firsts >= actions.choices)
+            if not wrong.any() and (legal := self.spaces.legal(obs, np)) is not None:
+                wrong = ~np.take_along_axis(legal, picks, 1)[allows_an_action(actions, legal)]
+            if wrong.any():
                 raise InputError("The agent chose a forbidden action. Use obs.best_action(values).")
 
     def _in_env_units(self, priorities: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -168,13 +168,15 @@ class Model(nn.Module):
 
     def _tensors(self, rows: Rows) -> dict[str, Tensor]:
         # Images reach the device as bytes, and become floats there.
-        return {name: _tensor(rows[name]).to(self._device) for name in self._fields}
+        arrays = {name: rows[name] for name in self._fields}
+        arrays["action"] = self.spaces.actions.to_agent(rows)
+        return {name: to_tensor(values).to(self._device) for name, values in arrays.items()}
 
     def _transitions(self, tensors: Mapping[str, Tensor]) -> Transitions:
         following = {part.name: tensors[f"next_{part.name}"] for part in self.spaces.inputs}
         return Transitions(
             self.preprocess(tensors),
-            self.scale.undo(tensors["action"]),
+            tensors["action"],
             tensors["reward"] / self.reward_unit.size,
             self.preprocess(following),
             tensors["discount"],
@@ -188,7 +190,7 @@ def example_inputs(spaces: Spaces, count: int) -> Observations:
         shape = (count, *part.shape)
         if part.kind == "discrete":
             values = np.broadcast_to(np.reshape(part.starts, part.shape), shape)
-        elif part.kind == "binary" or part.name == spaces.mask:
+        elif part.kind == "binary" or part in spaces.mask_parts:
             values = np.ones(shape)
         else:
             values = rng.random(shape) * (255 if part.is_image else 1)
@@ -196,7 +198,7 @@ def example_inputs(spaces: Spaces, count: int) -> Observations:
     return inputs
 
 
-def _tensor(values: NDArray[Any]) -> Tensor:
+def to_tensor(values: NDArray[Any]) -> Tensor:
     # Apple's GPUs have no float64, and no network here uses it.
     return torch.from_numpy(values.astype(np.float32) if values.dtype == np.float64 else values)
 

@@ -16,6 +16,31 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Linear(inputs, outputs))
 
 
+class Dueling(nn.Module):
+    """Reads the first output as the state's value and the rest as advantages (Wang et al. 2016).
+
+    Each discrete element has its own (Tavakoli et al. 2018), and an action's value is the sum of
+    what this gives for its picks.
+    """
+
+    factors: Tensor
+
+    def __init__(self, choices: Sequence[int]) -> None:
+        super().__init__()
+        sizes, self._elements = torch.tensor(choices), len(choices)
+        factors = torch.cat([torch.ones(1), -1 / sizes.repeat_interleave(sizes)])
+        self.register_buffer("factors", factors, False)
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        baseline = (outputs * self.factors).sum(dim=1, keepdim=True)
+        return outputs[:, 1:] + baseline / self._elements
+
+
+def value_of(values: Tensor, picks: Tensor) -> Tensor:
+    """An action's value, from one value for each choice."""
+    return values.gather(1, picks.long().reshape(len(values), -1)).sum(dim=1)
+
+
 class Target(nn.Module):
     """A slowly following copy of a network, which always runs in evaluation mode."""
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from pipeline.agents.agent import Observation
-from pipeline.envs.spaces import Actions, Part, Spaces
+from pipeline.agents.agent import JointObservation, Observation
+from pipeline.envs.spaces import Part, Spaces
 
 _CLIP_DEVIATIONS = 10.0
 _LARGEST_TYPICAL_REWARD = 5.0
@@ -65,21 +65,30 @@ class AsFloat(nn.Module):
 class Preprocessor(nn.Module):
     """Makes an `Observation` from raw parts. `aux` parts are never read."""
 
+    slots: Tensor | None
+
     def __init__(self, spaces: Spaces, normalize: bool) -> None:
         super().__init__()
         seen = [part for part in spaces.parts if not part.aux]
-        self._names, self._mask = [part.name for part in seen], spaces.mask
+        self.names, self._spaces, actions = [part.name for part in seen], spaces, spaces.actions
+        is_joint = actions.choices and actions.vector_shape
+        self.register_buffer("slots", torch.tensor(actions.slots()) if is_joint else None, False)
         self.steps = nn.ModuleList(_step_for(part, normalize) for part in seen)
 
     def forward(self, raw: Mapping[str, Tensor]) -> Observation:
         parts = {}
-        for name, step in zip(self._names, self.steps, strict=True):
+        for name, step in zip(self.names, self.steps, strict=True):
             values = step(raw[name])
             parts[name] = values.unsqueeze(1) if values.ndim == 1 else values
-        return Observation(parts, None if self._mask is None else raw[self._mask] != 0)
+        legal = self._spaces.legal(raw, torch)
+        if self.slots is None:
+            return Observation(parts, legal)
+        joint = JointObservation(parts, legal)
+        joint.slots = self.slots
+        return joint
 
     def observe(self, raw: Mapping[str, Tensor]) -> None:
-        for name, step in zip(self._names, self.steps, strict=True):
+        for name, step in zip(self.names, self.steps, strict=True):
             if isinstance(step, Standardize):
                 step.observe(raw[name])
 
@@ -112,28 +121,3 @@ class RewardUnit(nn.Module):
         """`rewards` must not be drawn by priority, or rare large ones would pass for typical."""
         self.size.copy_((rewards.abs().median() / _LARGEST_TYPICAL_REWARD).clamp(min=1))
         self.settled.fill_(True)
-
-
-class ActionScale(nn.Module):
-    """Maps an agent's actions, indices from 0 or values in [-1, 1], to the environment's."""
-
-    low: Tensor
-    high: Tensor
-
-    def __init__(self, actions: Actions) -> None:
-        super().__init__()
-        self._actions = actions
-        self.register_buffer("low", torch.tensor(actions.low), False)
-        self.register_buffer("high", torch.tensor(actions.high), False)
-
-    def forward(self, action: Tensor) -> Tensor:
-        if self._actions.discrete:
-            return action.long() + self._actions.start
-        scaled = self.low + (action + 1) / 2 * (self.high - self.low)
-        return scaled.clamp(self.low, self.high).reshape(-1, *self._actions.shape)
-
-    def undo(self, action: Tensor) -> Tensor:
-        if self._actions.discrete:
-            return action - self._actions.start
-        width = (self.high - self.low).clamp(min=1e-12)
-        return (action.float().reshape(len(action), -1) - self.low) / width * 2 - 1

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
-from pipeline.agents.critics import TwinCritics
+from pipeline.agents.critics import critics_for
 from pipeline.agents.losses import huber, td_errors, weighted_mean
 from pipeline.agents.networks import Target
 
@@ -30,19 +30,18 @@ class SAC(Agent):
         super().__init__(spec)
         self.target_entropy = -spec.action_size if target_entropy is None else target_entropy
         self.actor = spec.network(2 * spec.action_size)
-        self.critics = TwinCritics(spec)
+        self.critics = critics_for(spec)
         self.target_critics = Target(self.critics, target_rate)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
         self.actor_optimizer = Adam([*self.actor.parameters(), self.log_temperature], spec.lr)
         self.critic_optimizer = Adam(self.critics.parameters(), spec.lr)
 
     def forward(self, obs: Observation) -> Tensor:
-        return torch.tanh(self.actor(obs)[:, : self.spec.action_size])
+        return self.critics.complete(obs, self.actor(obs)[:, : self.spec.action_size].tanh())
 
     def act(self, obs: Observation, exploration: Tensor) -> Tensor:
         """A draw from the policy, with the instance's own noise on top."""
-        action, _ = self._sample(obs)
-        return (action + exploration[:, None] * torch.randn_like(action)).clamp(-1, 1)
+        return self._perturbed(self._sample(obs)[0], obs, exploration)
 
     def priorities(self, batch: Transitions) -> Tensor:
         return self._errors(batch).abs().mean(dim=0)
@@ -70,7 +69,9 @@ class SAC(Agent):
 
     def _sample(self, obs: Observation) -> tuple[Tensor, Tensor]:
         mean, log_std = self.actor(obs).chunk(2, dim=1)
-        return squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), torch.randn_like(mean))
+        log_std, noise = log_std.clamp(*LOG_STD_RANGE), torch.randn_like(mean)
+        amounts, log_prob = squashed_gaussian(mean, log_std, noise)
+        return self.critics.complete(obs, amounts), log_prob
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

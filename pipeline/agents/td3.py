@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
-from pipeline.agents.critics import TwinCritics
+from pipeline.agents.critics import critics_for
 from pipeline.agents.losses import huber, td_errors, weighted_mean
 from pipeline.agents.networks import Target
 
@@ -35,7 +35,7 @@ class TD3(Agent):
             noise_clip,
         )
         self.actor = nn.Sequential(spec.network(spec.action_size), nn.Tanh())
-        self.critics = TwinCritics(spec)
+        self.critics = critics_for(spec)
         self.target_actor = Target(self.actor, target_rate)
         self.target_critics = Target(self.critics, target_rate)
         self.actor_optimizer = Adam(self.actor.parameters(), spec.lr)
@@ -44,8 +44,7 @@ class TD3(Agent):
         self._host_updates: int | None = None
 
     def forward(self, obs: Observation) -> Tensor:
-        actions: Tensor = self.actor(obs)
-        return actions
+        return self.critics.complete(obs, self.actor(obs))
 
     def priorities(self, batch: Transitions) -> Tensor:
         return self._errors(batch).abs().mean(dim=0)
@@ -67,13 +66,15 @@ class TD3(Agent):
         network, squash = self.actor
         unbounded: Tensor = network(obs)
         excess = (unbounded.abs() - FREE_RANGE).relu().square().mean(dim=1)
-        return SATURATION_COST * excess - self.critics.first_value(obs, squash(unbounded))
+        action = self.critics.complete(obs, squash(unbounded))
+        return SATURATION_COST * excess - self.critics.first_value(obs, action)
 
     def _errors(self, batch: Transitions) -> Tensor:
         with torch.no_grad():
-            noise = torch.randn_like(batch.action) * self.target_noise
+            amounts = self.target_actor(batch.next_obs)
+            noise = torch.randn_like(amounts) * self.target_noise
             noise = noise.clamp(-self.noise_clip, self.noise_clip)
-            next_action = (self.target_actor(batch.next_obs) + noise).clamp(-1, 1)
+            next_action = self.critics.complete(batch.next_obs, (amounts + noise).clamp(-1, 1))
             next_values = self.target_critics(batch.next_obs, next_action).amin(dim=0)
         values = self.critics(batch.obs, batch.action)
         return td_errors(values, batch.reward, batch.discount, next_values)

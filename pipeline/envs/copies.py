@@ -13,7 +13,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import NDArray
 
-from pipeline.envs.spaces import Part, nest, parts_of
+from pipeline.envs.nesting import nest
+from pipeline.envs.spaces import Part, parts_of
 from pipeline.envs.tensors import is_tensor
 from pipeline.errors import InputError
 

@@ -11,7 +11,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 from numpy.typing import NDArray
 
-from pipeline.envs.infos import instance_info, select_info
+from pipeline.envs.infos import instance_info, is_tuple_of_batches, reported, select_info
+from pipeline.envs.nesting import dotted, find, members, nest
 from pipeline.envs.spaces import parts_of
 from pipeline.envs.tensors import as_array
 from pipeline.errors import InputError
@@ -117,7 +118,7 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if self._obs is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
-        result = self._functions.step(self.data, np.array(actions))
+        result = self._functions.step(self.data, _copied(self.single_action_space, actions))
         obs, rewards, terminated, data, info = _unpack(
             "step", result, "obs, rewards, terminated, data"
         )
@@ -199,6 +200,10 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         for key, values in info.items():
             if isinstance(values, dict):
                 spread[key] = self._spread(function, values, mask)
+            elif values is None or is_tuple_of_batches(values):
+                spread[key] = np.full(self.num_envs, None, object)
+                for row, instance in enumerate(np.flatnonzero(mask)):
+                    spread[key][instance] = reported({key: values}, key, row)
             else:
                 array = as_array(values)
                 if array.ndim and len(array) != mask.sum():
@@ -231,7 +236,9 @@ class OneInstance(gymnasium.Env[Any, Any]):
         return self._first(obs), instance_info(info, 0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        obs, rewards, terminated, _, info = self._vector.step([action])
+        obs, rewards, terminated, _, info = self._vector.step(
+            _copied(self.action_space, action, (None,))
+        )
         return (
             self._first(obs),
             float(rewards[0]),
@@ -242,6 +249,11 @@ class OneInstance(gymnasium.Env[Any, Any]):
 
     def _first(self, obs: Any) -> Any:
         return next(iterate(self._vector.observation_space, obs))
+
+
+def _copied(space: Any, actions: Any, index: tuple[None, ...] = ()) -> Any:
+    paths = [path for path, _ in members(space)]
+    return nest([(p, np.array(find(actions, p, dotted("action", p)))[index]) for p in paths])
 
 
 def _is_flags_or_empty(data: Any) -> bool:

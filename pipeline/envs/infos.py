@@ -31,8 +31,15 @@ def reported(info: Mapping[str, Any], key: str, instance: int) -> Any:
     values = info[key]
     if isinstance(values, Mapping):
         return instance_info(values, instance)
+    if is_tuple_of_batches(values):
+        return tuple(reported({key: one}, key, instance) for one in values)
     value = values[instance] if isinstance(values, list) or np.ndim(values) else values
     return as_array(value) if is_tensor(value) else value
+
+
+def is_tuple_of_batches(values: Any) -> bool:
+    """Gymnasium batches a tuple member by member, as in a joint action's mask."""
+    return isinstance(values, tuple) and any(isinstance(one, tuple | np.ndarray) for one in values)
 
 
 def instance_info(info: Mapping[str, Any], instance: int) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """An environment's spaces as flat, named arrays, in a form that can be stored as JSON."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
@@ -9,15 +11,16 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from pipeline.envs.actions import Actions
 from pipeline.envs.images import plane_axis
+from pipeline.envs.masks import INFO_MASK, OBS_MASK, mask_columns
+from pipeline.envs.nesting import ARRAY_SPACES, dotted, find, members, nest, type_name
 from pipeline.envs.tensors import as_array
 from pipeline.errors import InputError, suggestion
 
 Observations = dict[str, NDArray[Any]]
 """One array for each part, with the instances along the first axis."""
 
-INFO_MASK = "action_mask"
-_OBS_MASK = "obs.action_mask"
 _SMALLEST_IMAGE_SIDE = 8
 LARGE_IMAGE_SIDE = 64
 
@@ -60,14 +63,7 @@ class Part(BaseModel):
 
     def find(self, observation: Any, where: str) -> Any:
         """This part of an observation that is nested as the environment gives it."""
-        value = observation
-        for key in self.path:
-            try:
-                value = value[key]
-            except (KeyError, IndexError, TypeError):
-                got = list(value) if isinstance(value, Mapping) else type(value).__name__
-                raise InputError(f"{where}: {self.name} is missing; got {got}.") from None
-        return value
+        return find(observation, self.path, f"{where}: {self.name}") if self.path else observation
 
     def batch(self, values: Any, count: int | None, where: str) -> NDArray[Any]:
         """A checked copy of `count` instances' values (None: of one, with no batch axis)."""
@@ -104,32 +100,13 @@ class Part(BaseModel):
         return copy
 
 
-class Actions(BaseModel):
-    """Discrete: `count` values from `start` up. Box: `low` and `high`, flattened."""
-
-    model_config = ConfigDict(frozen=True)
-
-    discrete: bool
-    shape: tuple[int, ...]
-    dtype: str
-    start: int = 0
-    count: int = 0
-    low: tuple[float, ...] = ()
-    high: tuple[float, ...] = ()
-
-    @property
-    def size(self) -> int:
-        """How many choices there are, or how many numbers make an action."""
-        return self.count if self.discrete else len(self.low)
-
-
 class Spaces(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     parts: tuple[Part, ...]
     actions: Actions
     mask: str | None = None
-    """The part that says which actions are legal."""
+    """The part, or the key above the parts, that says which choices are legal."""
 
     @classmethod
     def of(
@@ -138,22 +115,22 @@ class Spaces(BaseModel):
         parts = tuple(parts_of(observation_space, aux_keys))
         if len({part.name for part in parts}) < len(parts):
             raise InputError("Two keys of the observation space are the same once joined by dots.")
-        keys = [".".join(map(str, path)) for path, _ in _members(observation_space)]
+        keys = [".".join(map(str, path)) for path, _ in members(observation_space)]
         for key in set(aux_keys) - {"aux"}:
-            if not any(f"{known}.".startswith(f"{key}.") for known in keys):
+            if not any(_is_under(known, key) for known in keys):
                 raise InputError(
                     f"env.aux_keys: the observation has no {key!r}.{suggestion(key, keys)}"
                 )
         if all(part.aux for part in parts):
             raise InputError("The observation has nothing but env.aux_keys for a network to see.")
-        actions = _actions_of(action_space)
-        mask = next((part for part in parts if part.name == _OBS_MASK and actions.discrete), None)
-        if mask is not None and mask.shape != (actions.count,):
-            raise InputError(f"{mask.name} has shape {mask.shape}; expected ({actions.count},).")
-        return cls(parts=parts, actions=actions, mask=mask and mask.name)
+        actions = Actions.of(action_space)
+        is_masked = actions.choices and any(_is_under(part.name, OBS_MASK) for part in parts)
+        found = cls(parts=parts, actions=actions, mask=OBS_MASK if is_masked else None)
+        found.legal({part.name: np.ones((1, *part.shape)) for part in found.mask_parts}, np)
+        return found
 
     def with_info_mask(self) -> "Spaces":
-        shape = (self.actions.count,)
+        shape = (sum(self.actions.choices),)
         mask = Part(name=INFO_MASK, path=(), kind="binary", shape=shape, dtype="bool", aux=True)
         return Spaces(parts=(*self.parts, mask), actions=self.actions, mask=INFO_MASK)
 
@@ -165,7 +142,28 @@ class Spaces(BaseModel):
     @cached_property
     def inputs(self) -> tuple[Part, ...]:
         """The parts that a policy needs."""
-        return tuple(part for part in self.parts if not part.aux or part.name == self.mask)
+        return tuple(part for part in self.parts if not part.aux or part in self.mask_parts)
+
+    @cached_property
+    def mask_parts(self) -> tuple[Part, ...]:
+        return tuple(part for part in self.parts if self.mask and _is_under(part.name, self.mask))
+
+    def legal(self, obs: Mapping[str, Any], xp: ModuleType) -> Any:
+        """A flag for each choice, or None if nothing is masked. `xp` is numpy or torch."""
+        if self.mask is None:
+            return None
+        if self._mask_columns is None:
+            return obs[self.mask] != 0
+        flat = [obs[part.name].reshape(-1, math.prod(part.shape)) * 1.0 for part in self.mask_parts]
+        columns, forbidding = self._mask_columns
+        return xp.concatenate(flat, 1)[:, xp.asarray(columns)] != xp.asarray(forbidding)
+
+    @cached_property
+    def _mask_columns(self) -> tuple[list[int], list[int]] | None:
+        shapes = {part.name: part.shape for part in self.mask_parts}
+        if shapes == {self.mask: (sum(self.actions.choices),)}:
+            return None
+        return mask_columns(self.actions, {name: math.prod(s) for name, s in shapes.items()})
 
     def flatten(self, observation: Any, count: int | None, where: str) -> Observations:
         return {p.name: p.batch(p.find(observation, where), count, where) for p in self.observed}
@@ -179,7 +177,7 @@ class Spaces(BaseModel):
         observation = {part.name: (part.shape, part.dtype) for part in self.parts}
         return {
             **observation,
-            "action": (self.actions.shape, self.actions.dtype),
+            **{part.name: (part.shape, part.dtype) for part in self.actions.parts},
             "reward": ((), "float32"),
             **{f"next_{name}": field for name, field in observation.items()},
             "discount": ((), "float32"),
@@ -187,7 +185,7 @@ class Spaces(BaseModel):
 
     def require(self, other: "Spaces", whose: str) -> None:
         """Refuses an environment whose spaces are not these."""
-        ours, theirs = ({p.name: p for p in s.parts} | {"action": s.actions} for s in (self, other))
+        ours, theirs = ({p.name: p for p in (*s.parts, *s.actions.parts)} for s in (self, other))
         for name in [*ours, *theirs]:
             expected, got = (_brief(side.get(name)) for side in (ours, theirs))
             if expected != got:
@@ -197,7 +195,7 @@ class Spaces(BaseModel):
 def parts_of(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[Part]:
     for path, leaf in leaves(space, aux_keys):
         common = {
-            "name": ".".join(map(str, ("obs", *path))),
+            "name": dotted("obs", path),
             "path": path,
             "shape": leaf.shape,
             "dtype": leaf.dtype.name,
@@ -217,15 +215,13 @@ def parts_of(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[Part]:
 def leaves(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """The array spaces inside `space`, each with the keys that lead to it. Any other space is
     passed over if it is under one of `aux_keys`."""
-    for path, leaf in _members(space):
-        if isinstance(
-            leaf, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-        ):
+    for path, leaf in members(space):
+        if isinstance(leaf, ARRAY_SPACES):
             yield path, leaf
         elif not _is_aux(path, aux_keys):
             key = ".".join(map(str, path))
             raise InputError(
-                f"{'.'.join(map(str, ('obs', *path)))} is a {_type_name(leaf)}, which is not "
+                f"{dotted('obs', path)} is a {type_name(leaf)}, which is not "
                 "supported: a replay row has a fixed size. "
                 + (f"Leave it out with env.aux_keys=[{key!r}], or turn" if path else "Turn")
                 + " it into Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary with "
@@ -233,19 +229,12 @@ def leaves(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[tuple[tuple[Any
             )
 
 
-def _members(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        members = (
-            space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        )
-        for key, member in members:
-            yield from _members(member, (*path, key))
-    else:
-        yield path, space
-
-
 def _is_aux(path: tuple[str | int, ...], aux_keys: Sequence[str]) -> bool:
-    return any(f"{'.'.join(map(str, path))}.".startswith(f"{key}.") for key in aux_keys)
+    return any(_is_under(".".join(map(str, path)), key) for key in aux_keys)
+
+
+def _is_under(name: str, key: str) -> bool:
+    return f"{name}.".startswith(f"{key}.")
 
 
 def refuse_where(
@@ -257,41 +246,6 @@ def refuse_where(
         instance = "" if count is None else f" in instance {place[0]}"
         value = "NaN" if np.isnan(values[place]) else values[place]
         raise InputError(f"{what} is {value}{instance}; expected {expected}.")
-
-
-def _actions_of(space: Any) -> Actions:
-    if isinstance(space, spaces.Discrete):
-        start, count = int(space.start), int(space.n)
-        return Actions(discrete=True, shape=(), dtype="int64", start=start, count=count)
-    if not isinstance(space, spaces.Box):
-        raise InputError(
-            f"The action space is a {_type_name(space)}; only Gymnasium's Discrete and Box are "
-            "supported. Wrap the environment to turn one of those into its actions."
-        )
-    if space.dtype is None or space.dtype.kind != "f":
-        raise InputError(f"A Box of actions must hold floats; got {space}. Use Discrete instead.")
-    low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
-    if max(map(abs, low + high)) > 1e30:
-        raise InputError(
-            f"Actions are scaled to their bounds, so those must be finite; got {space}."
-        )
-    return Actions(discrete=False, shape=space.shape, dtype=space.dtype.name, low=low, high=high)
-
-
-def nest(entries: list[tuple[tuple[str | int, ...], Any]]) -> Any:
-    """The values in dicts and tuples, each at its path."""
-    if not entries[0][0]:
-        return entries[0][1]
-    groups: dict[str | int, list[tuple[tuple[str | int, ...], Any]]] = {}
-    for path, value in entries:
-        groups.setdefault(path[0], []).append((path[1:], value))
-    nested = {key: nest(group) for key, group in groups.items()}
-    return tuple(nested.values()) if list(nested) == list(range(len(nested))) else nested
-
-
-def _type_name(space: Any) -> str:
-    package = type(space).__module__.split(".")[0]
-    return type(space).__name__ if package == "gymnasium" else f"{package}.{type(space).__name__}"
 
 
 def _brief(description: BaseModel | None) -> str:

@@ -9,10 +9,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from pipeline.envs.actions import Named
 from pipeline.envs.copies import Copies, Vector
 from pipeline.envs.folder import WorkingFolder
 from pipeline.envs.infos import Outcome, read_outcome, reported
-from pipeline.envs.spaces import INFO_MASK, Observations, Spaces, refuse_where
+from pipeline.envs.masks import INFO_MASK, allows_an_action, flat_mask
+from pipeline.envs.spaces import Observations, Spaces, refuse_where
 from pipeline.envs.tensors import as_array
 from pipeline.errors import InputError
 
@@ -34,7 +36,7 @@ class Step:
     """One step of every instance."""
 
     obs: Observations
-    action: NDArray[Any]
+    action: Named
     reward: NDArray[np.float64]
     next_obs: Observations
     """Where the step led. For an episode's last step that is never the next episode's start."""
@@ -72,16 +74,19 @@ class Stepper:
         else:
             obs, info = self._reset(seed=seed, options={"reset_mask": wanted})
             self.pause(~wanted)
-        if self.spaces.mask is None and self.spaces.actions.discrete and INFO_MASK in info:
+        if self.spaces.mask is None and self.spaces.actions.choices and INFO_MASK in info:
             self.spaces = self.spaces.with_info_mask()
         self._resetting = np.zeros(self.num_envs, bool)
         self._returns = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._act_on(self._read(obs, info, "reset", wanted))
 
-    def step(self, action: NDArray[Any]) -> Step:
+    def step(self, action: Any) -> Step:
+        """`action` is nested as the environment takes it."""
+        named = self.spaces.actions.flatten(action)
+        own = self.spaces.actions.nest({name: values.copy() for name, values in named.items()})
         with self._watchdog(), self.folder:
-            result = self.env.step(action.copy())
+            result = self.env.step(own)
         if len(result) != 5:
             raise InputError(
                 f"step returned {len(result)} values; a vector environment returns "
@@ -125,7 +130,7 @@ class Stepper:
         if self.mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
         self._act_on(following)
-        return Step(before, action, reward, next_obs, terminated, truncated, valid, info, episodes)
+        return Step(before, named, reward, next_obs, terminated, truncated, valid, info, episodes)
 
     def reset_some(self, mask: Mask, obs: Observations) -> Observations:
         """Resets the masked instances, and returns `obs` with theirs replaced."""
@@ -143,15 +148,9 @@ class Stepper:
         if isinstance(self.env, Copies):
             self.env.pause(mask)
 
-    def random_actions(self, rng: np.random.Generator) -> NDArray[Any]:
+    def random_actions(self, rng: np.random.Generator) -> Any:
         """Uniform over the legal actions."""
-        actions, mask = self.spaces.actions, self.spaces.mask
-        if actions.discrete:
-            scores = 1 + rng.random((self.num_envs, actions.count))
-            legal = 1 if mask is None else self.obs[mask] != 0
-            return np.asarray((scores * legal).argmax(axis=1) + actions.start)
-        values = rng.uniform(actions.low, actions.high, (self.num_envs, actions.size))
-        return values.reshape(self.num_envs, *actions.shape).astype(actions.dtype)
+        return self.spaces.actions.random(self.num_envs, self.spaces.legal(self.obs, np), rng)
 
     def cut_off(self, step: Step, instance: int) -> Episode:
         """The episode that `instance` is still in after `step`, as if that had truncated it."""
@@ -182,8 +181,8 @@ class Stepper:
     def _act_on(self, obs: Observations) -> None:
         self.obs = obs
         """What the next actions answer."""
-        if self.spaces.mask is not None:
-            stuck = ~obs[self.spaces.mask].any(axis=1) & ~self._resetting
+        if (legal := self.spaces.legal(obs, np)) is not None:
+            stuck = ~allows_an_action(self.spaces.actions, legal) & ~self._resetting
             if stuck.any():
                 raise InputError(
                     f"{self.spaces.mask} allows no action in instance {stuck.argmax()}, "
@@ -194,28 +193,21 @@ class Stepper:
         obs = self.spaces.flatten(raw, self.num_envs, where)
         if self.spaces.mask == INFO_MASK:
             obs[INFO_MASK] = self._legal(info, where, needed)
-        elif self.spaces.mask is None and self.spaces.actions.discrete and INFO_MASK in info:
+        elif self.spaces.mask is None and self.spaces.actions.choices and INFO_MASK in info:
             raise InputError(f"step gives info[{INFO_MASK!r}], so reset must give it too.")
         return obs
 
     def _legal(self, info: Mapping[str, Any], where: str, needed: Mask) -> Mask:
         """A step that terminates may leave its mask out, since no target looks at it."""
-        legal = np.ones((self.num_envs, self.spaces.actions.count))
+        actions = self.spaces.actions
+        legal = np.ones((self.num_envs, sum(actions.choices)), bool)
         for instance in range(self.num_envs):
-            mask = reported(info, INFO_MASK, instance)
-            if mask is None and not needed[instance]:
-                continue
-            if np.shape(mask) != legal.shape[1:]:
-                got = "is missing" if mask is None else f"has shape {np.shape(mask)}"
-                raise InputError(
-                    f"{where}: info[{INFO_MASK!r}] {got} in instance {instance}; "
-                    f"expected shape {legal.shape[1:]}."
-                )
-            legal[instance] = mask
-        refuse_where(
-            (legal != 0) & (legal != 1), legal, self.num_envs, f"{where}: {INFO_MASK}", "0 or 1"
-        )
-        return legal.astype(bool)
+            what = f"{where} of instance {instance}: info[{INFO_MASK!r}]"
+            if (mask := reported(info, INFO_MASK, instance)) is not None:
+                legal[instance] = flat_mask(actions, mask, what)
+            elif needed[instance]:
+                raise InputError(f"{what} is missing.")
+        return legal
 
     def _per_instance(self, name: str, values: Any, dtype: Any) -> NDArray[Any]:
         array = as_array(values)

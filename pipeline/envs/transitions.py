@@ -74,7 +74,7 @@ class NStep:
         begun.waiting[instances] = False
         rows = {name: values[instances] for name, values in begun.step.obs.items()}
         rows |= {f"next_{name}": values[instances] for name, values in last.next_obs.items()}
-        rows["action"] = begun.step.action[instances]
+        rows |= {name: values[instances] for name, values in begun.step.action.items()}
         rows["reward"] = begun.reward[instances].astype(np.float32)
         rows["discount"] = ~last.terminated[instances] * np.float32(self._gamma**rewards)
         self._closed.append(rows)

@@ -186,7 +186,7 @@ def _check_agent(config: Config, spaces: Spaces) -> None:
         )
     if built_in and TAKES_DISCRETE_ACTIONS[kind] != discrete:
         raise InputError(
-            f"agent.kind {kind} cannot take this environment's {'Discrete' if discrete else 'Box'} "
+            f"agent.kind {kind} cannot take this environment's {'Discrete' if discrete else 'continuous'} "
             f"actions. Use {'dqn' if discrete else 'td3 or sac'}."
         )
     # Loading torch takes seconds, so it is left to the roles unless there is something to try.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.envs.masks import allows_an_action
 from pipeline.envs.spaces import Spaces
 from pipeline.errors import InputError
 from pipeline.replay.npz import StoredArray, open_npz
@@ -111,14 +112,8 @@ class _Block:
                 for name in (part.name, f"next_{part.name}"):
                     self._bound(name, rows, low, low + np.reshape(part.sizes, part.shape) - 1)
         actions = spaces.actions
-        if actions.discrete:
-            self._bound("action", rows, actions.start, actions.start + actions.count - 1)
-        else:
-            low, high = (
-                np.reshape(b, actions.shape).astype(actions.dtype)
-                for b in (actions.low, actions.high)
-            )
-            self._bound("action", rows, low, high)
+        for action in actions.parts:
+            self._bound(action.name, rows, *action.bounds())
         for name, most in (("discount", 1), ("priority", np.inf)):
             if name in rows:
                 self._bound(name, rows, 0, most)
@@ -127,11 +122,15 @@ class _Block:
             expected = "gamma^k after k steps. For one-step rows, give `terminated` in its place"
             self._refuse("discount", discount == 1, discount, expected)
         if spaces.mask is not None:
-            legal = rows[spaces.mask][np.arange(len(discount)), rows["action"] - actions.start]
-            self._refuse("action", legal == 0, rows["action"], f"one that {spaces.mask} allows")
-            choices = (rows[f"next_{spaces.mask}"] != 0).sum(axis=1)
-            stuck = (choices == 0) & (discount > 0)
-            self._refuse(f"next_{spaces.mask}", stuck, choices, "a legal action")
+            picks = actions.picks(actions.to_agent(rows))
+            allowed = np.take_along_axis(spaces.legal(rows, np), picks, 1)
+            for action in actions.choice_parts:
+                own, allowed = np.split(allowed, [action.width], axis=1)
+                values = rows[action.name].reshape(own.shape)
+                self._refuse(action.name, ~own, values, f"one that {spaces.mask} allows")
+            legal = spaces.legal({p.name: rows[f"next_{p.name}"] for p in spaces.mask_parts}, np)
+            stuck = ~allows_an_action(actions, legal) & (discount > 0)
+            self._refuse(f"next_{spaces.mask}", stuck, np.zeros(len(stuck), int), "a legal action")
 
     def _bound(self, name: str, rows: Rows, low: Any, high: Any) -> None:
         values = rows[name]

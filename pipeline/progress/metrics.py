@@ -74,10 +74,9 @@ class CustomMetrics:
             self._spaces.nest({name: values[step.valid] for name, values in side.items()})
             for side in (step.obs, step.next_obs)
         )
+        action = self._spaces.actions.nest({k: v[step.valid] for k, v in step.action.items()})
         for name, metric in self._metrics:
-            result = metric(
-                obs, step.action[step.valid], next_obs, keep_instances(step.info, step.valid)
-            )
+            result = metric(obs, action, next_obs, keep_instances(step.info, step.valid))
             for key, values in (result if isinstance(result, Mapping) else {name: result}).items():
                 if values is not None:
                     self._note(str(key), np.asarray(values, np.float64))

@@ -14,7 +14,7 @@ from pipeline.envs.seeding import Stream, derive_seed
 from pipeline.progress.metrics import Summary, summarize
 from pipeline.replay.table import Table
 from pipeline.roles.pace import is_offline
-from pipeline.roles.playing import Actor, Player, shares_simulator
+from pipeline.roles.playing import Greedy, Player, shares_simulator
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints
 from pipeline.runs.checkpoints import Weights
@@ -169,8 +169,8 @@ class Evaluator:
         seed = self._config.seed if self._config.eval.seed is None else self._config.eval.seed
         return derive_seed(seed, Stream.EVALUATOR, self._run.count("evaluations"))
 
-    def _score(self, actor: Actor, seed: int, deadline: float) -> Summary:
-        return summarize(self._player.play(actor, seed, self._leave_if_called_off, deadline))
+    def _score(self, policy: Greedy, seed: int, deadline: float) -> Summary:
+        return summarize(self._player.play(policy, seed, self._leave_if_called_off, deadline))
 
     def _leave_if_called_off(self, *_: object) -> None:
         """The end of training calls off all but the closing evaluations."""

@@ -25,8 +25,8 @@ Observer = Callable[[Step, NDArray[np.bool_]], None]
 """Sees each step, and which instances are still in the episode that counts."""
 
 
-class Actor(Protocol):
-    def act(self, obs: Observations) -> NDArray[Any]: ...
+class Greedy(Protocol):
+    def act(self, obs: Observations) -> Any: ...
 
 
 def open_env(
@@ -72,17 +72,17 @@ class Player:
 
     def play(
         self,
-        actor: Actor,
+        policy: Greedy,
         seed: int,
         observe: Observer = lambda *_: None,
         deadline: float = math.inf,
     ) -> list[Episode]:
         """With a `deadline` by `time.monotonic`, as many episodes as end before it."""
-        return [one for batch in self.rounds(actor, seed, observe, deadline) for one in batch]
+        return [one for batch in self.rounds(policy, seed, observe, deadline) for one in batch]
 
     def rounds(
         self,
-        actor: Actor,
+        policy: Greedy,
         seed: int,
         observe: Observer,
         deadline: float = math.inf,
@@ -92,7 +92,7 @@ class Player:
         self._cut_off = self._played = 0
         for count in self._sizes(deadline) if sizes is None else sizes:
             with own_globals(round_seed := derive_seed(seed, Stream.EVALUATE, self._played)):
-                episodes = self._round(actor, round_seed, count, observe, deadline)
+                episodes = self._round(policy, round_seed, count, observe, deadline)
             if episodes is None:
                 return
             self._played += count
@@ -146,7 +146,7 @@ class Player:
             yield count
 
     def _round(
-        self, actor: Actor, seed: int, count: int, observe: Observer, deadline: float
+        self, policy: Greedy, seed: int, count: int, observe: Observer, deadline: float
     ) -> list[Episode] | None:
         stepper = self._instances()
         playing = np.arange(stepper.num_envs) < count
@@ -155,7 +155,7 @@ class Player:
         for _ in range(self._most_steps):
             if time.monotonic() > deadline:
                 return None
-            step = stepper.step(actor.act(stepper.obs))
+            step = stepper.step(policy.act(stepper.obs))
             observe(step, playing)
             if step.episodes:
                 ended |= {index: one for index, one in step.episodes.items() if playing[index]}
@@ -178,10 +178,8 @@ class Recorder:
         rows = {
             **step.obs,
             **{f"next_{name}": values for name, values in step.next_obs.items()},
-            **{
-                name: getattr(step, name)
-                for name in ("action", "reward", "terminated", "truncated")
-            },
+            **step.action,
+            **{name: getattr(step, name) for name in ("reward", "terminated", "truncated")},
             "episode": self._episodes_before + np.arange(len(playing)),
         }
         self._steps.append({name: values[playing] for name, values in rows.items()})

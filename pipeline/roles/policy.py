@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
 from pipeline.agents.model import Model
 from pipeline.config import changed
@@ -17,8 +16,8 @@ from pipeline.config.layering import settings_of
 from pipeline.config.references import map_references
 from pipeline.envs.checks import blaming
 from pipeline.envs.folder import WorkingFolder
+from pipeline.envs.masks import INFO_MASK, flat_mask
 from pipeline.envs.seeding import Stream, derive_seed, own_globals
-from pipeline.envs.spaces import INFO_MASK
 from pipeline.envs.stepping import Episode
 from pipeline.envs.transitions import Rows
 from pipeline.envs.usercode import anchored
@@ -46,10 +45,11 @@ class Policy:
     def __init__(self, model: Model) -> None:
         self._model = model
 
-    def act(self, obs: Any, action_mask: ArrayLike | None = None) -> Any:
+    def act(self, obs: Any, action_mask: Any = None) -> Any:
         """The action for one observation as the environment gives it, or the actions for a batch.
 
-        `action_mask` is `info["action_mask"]`, for an environment that has one there.
+        `action_mask` is `info["action_mask"]`, for an environment that has one there. For a
+        batch, it has one of those for each observation.
         """
         spaces = self._model.spaces
         given = {part.name: part.find(obs, "act") for part in spaces.inputs}
@@ -61,13 +61,16 @@ class Policy:
                 raise InputError(
                     "act: this environment masks actions, so pass info['action_mask']."
                 )
-            given[INFO_MASK] = action_mask
+            each = [action_mask] if count is None else action_mask
+            flags = np.array([flat_mask(spaces.actions, one, "act: action_mask") for one in each])
+            given[INFO_MASK] = flags[0] if count is None else flags
         elif action_mask is not None:
             raise InputError("act: this run's environment gives no info['action_mask'].")
         parts = {part.name: part.batch(given[part.name], count, "act") for part in spaces.inputs}
         if count is not None:
             return self._model.act(parts)
-        return self._model.act({name: values[None] for name, values in parts.items()})[0]
+        action = self._model.act({name: values[None] for name, values in parts.items()})
+        return spaces.actions.nest({k: v[0] for k, v in spaces.actions.flatten(action).items()})
 
 
 def load_policy(

@@ -100,7 +100,7 @@ def findings(found: Findings) -> str:
             part.name,
             f"{part.dtype} {part.shape}",
             "masks actions"
-            if part.name == spaces.mask
+            if part in spaces.mask_parts
             else "seen by no network"
             if part.aux
             else "image"
@@ -109,8 +109,7 @@ def findings(found: Findings) -> str:
         )
         for part in spaces.parts
     ]
-    choices = f"{actions.count} choices" if actions.discrete else "continuous"
-    rows.append(("action", f"{actions.dtype} {actions.shape}", choices))
+    rows += [(part.name, f"{part.dtype} {part.shape}", part.describe()) for part in actions.parts]
     outcomes = "Outcomes are reported." if found.reports_outcome else "None reported an outcome."
     return (
         f"{table(rows)}\n\nNo fault found in {found.steps:,} random steps. "

@@ -19,10 +19,14 @@ def batch_for(model, count=8):
     return {
         **obs,
         **{f"next_{name}": values[::-1].copy() for name, values in obs.items()},
-        "action": np.full((count, *actions.shape), actions.start, actions.dtype),
+        **{p.name: np.full((count, *p.shape), _least(p), p.dtype) for p in actions.parts},
         "reward": np.arange(count, dtype=np.float32),
         "discount": np.full(count, 0.5, np.float32),
     }
+
+
+def _least(part):
+    return part.bounds()[0] if part.kind == "choices" else 0
 
 
 def stacked(*batches):

@@ -31,9 +31,14 @@ def problems(draw, kind):
     observation = {"state": gym_spaces.Box(-9, 9, draw(st.sampled_from([(), (3,), (2, 5)])))}
     if draw(st.booleans()):
         observation |= {"mode": gym_spaces.Discrete(3, start=2), "on": gym_spaces.MultiBinary(2)}
-    if kind == "dqn" and draw(st.booleans()):
-        observation["action_mask"] = gym_spaces.MultiBinary(size)
-    action = gym_spaces.Discrete(size, start=4) if kind == "dqn" else gym_spaces.Box(1, 4, (size,))
+    action = gym_spaces.Box(1, 4, (size,))
+    if kind == "dqn":
+        joint = gym_spaces.Dict(a=gym_spaces.MultiDiscrete([size, 2]), b=gym_spaces.MultiBinary(3))
+        action, size = draw(
+            st.sampled_from([(gym_spaces.Discrete(size, start=4), size), (joint, size + 8)])
+        )
+        if draw(st.booleans()):
+            observation["action_mask"] = gym_spaces.MultiBinary(size)
     spaces = Spaces.of(gym_spaces.Dict(observation), action)
     config = Config.load(
         agent={
@@ -61,10 +66,8 @@ def random_batch(spaces, count, rng):
         if name.endswith("mode"):
             rows[name] = rng.integers(2, 5, count)
         if name.endswith("mask"):
-            rows[name][:, 0] |= ~rows[name].any(axis=1)
-    rows["action"] = spaces.actions.start + rng.integers(spaces.actions.size, size=count)
-    if not spaces.actions.discrete:
-        rows["action"] = rng.uniform(1, 4, (count, spaces.actions.size)).astype(np.float32)
+            rows[name][:, spaces.actions.firsts] |= ~rows[name].any(axis=1, keepdims=True)
+    rows |= spaces.actions.flatten(spaces.actions.random(count, None, rng))
     return rows | {"discount": rng.choice(np.float32([0, 0.9, 0.99]), count)}
 
 
@@ -110,11 +113,11 @@ def test_updates_match_torchs(kind, data):
 @given(data=st.data())
 def test_actions_and_initial_priorities_match_torchs(kind, data):
     *models, new_batch = data.draw(problems(kind))
-    rows = new_batch()
+    rows, actions = new_batch(), models[0].spaces.actions
     exploration = np.linspace(0, 1, len(rows["reward"]), dtype=np.float32)
     for call in (
-        lambda model: model.act(rows),
-        lambda model: model.act(rows, exploration),
+        lambda model: actions.to_agent(actions.flatten(model.act(rows))),
+        lambda model: actions.to_agent(actions.flatten(model.act(rows, exploration))),
         lambda model: model.priorities(rows),
     ):
         expected, got = on_both(models, call)

@@ -103,9 +103,9 @@ def test_an_actor_that_is_stuck_at_a_bound_comes_back():
 @pytest.mark.parametrize("kind", ["td3", "sac"])
 def test_actions_and_their_noise_are_scaled_to_the_bounds(kind):
     model = build(Sampled, {"agent.kind": kind})
-    ends = model.scale(torch.tensor([[-1.0, -1], [0, 0], [1, 1]]))
+    ends = model.spaces.actions.to_env(np.array([[-1.0, -1], [0, 0], [1, 1]]))
     assert ends.tolist() == [[0, -3], [5, -1], [10, 1]]
-    assert model.scale.undo(ends).tolist() == [[-1, -1], [0, 0], [1, 1]]
+    assert model.spaces.actions.to_agent({"action": ends}).tolist() == [[-1, -1], [0, 0], [1, 1]]
     obs = example_inputs(model.spaces, 4000)
     wild = model.act(obs, np.full(4000, 5, np.float32))
     assert (wild.min(axis=0).tolist(), wild.max(axis=0).tolist()) == ([0, -3], [10, 1])

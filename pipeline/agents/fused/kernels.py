@@ -23,7 +23,7 @@ Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.int64]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_VECTOR, _MATRIX, _INTEGERS = "f4[::1]", "f4[:, ::1]", "i8[::1]"
+_VECTOR, _MATRIX, _INTEGERS, _PICKS = "f4[::1]", "f4[:, ::1]", "i8[::1]", "i8[:, ::1]"
 _ZERO, _ONE, _HALF = float32(0), float32(1), float32(0.5)
 _LAYER_NORM_EPSILON = float32(1e-5)
 # Moments of an unused unit decay into denormal numbers, which some processors are very slow at.
@@ -33,9 +33,14 @@ _NEGLIGIBLE = float32(1e-30)
 _LIBERTIES = {"reassoc", "contract", "nsz"}
 
 
-def _kernel(*types: str) -> Callable[[Function], Function]:
+def _kernel(*types: str, boundscheck: bool = False) -> Callable[[Function], Function]:
     jit = numba.njit(
-        f"({', '.join(types)})", cache=True, nogil=True, fastmath=_LIBERTIES, error_model="numpy"
+        f"({', '.join(types)})",
+        cache=True,
+        nogil=True,
+        boundscheck=boundscheck,
+        fastmath=_LIBERTIES,
+        error_model="numpy",
     )
 
     def compiled(function: Function) -> Function:
@@ -217,26 +222,40 @@ def huber_slopes(values: Floats, targets: Floats, weights: Floats, priorities: F
     return float(loss)
 
 
-@_kernel(_MATRIX, _INTEGERS, "i8", "i8")
-def action_value(outputs: Floats, action: Integers, choices: int, dueling: int) -> Floats:
-    """A row of the actions' values. With `dueling`, the first output is the state's value."""
-    values = np.empty((1, len(action)), float32)
-    for i in range(len(action)):
-        values[0, i] = outputs[dueling + action[i], i]
-    for row in range(dueling * (1 + choices)):
-        factor = float32(-1 / choices) if row else _ONE
-        for i in range(len(action)):
-            values[0, i] += factor * outputs[row, i]
+@_kernel(_MATRIX, _PICKS, _VECTOR, boundscheck=True)
+def action_value(outputs: Floats, picks: Integers, factors: Floats) -> Floats:
+    """A row of the actions' values. `factors` are `Dueling`'s, or there are none."""
+    values, first = np.zeros((1, picks.shape[1]), float32), min(len(factors), 1)
+    for row in range(len(factors)):
+        for i in range(picks.shape[1]):
+            values[0, i] += factors[row] * outputs[row, i]
+    for element in range(len(picks)):
+        for i in range(picks.shape[1]):
+            values[0, i] += outputs[first + picks[element, i], i]
     return values
 
 
-@_kernel(_MATRIX, _INTEGERS, "i8", "i8")
-def action_value_backward(slopes: Floats, action: Integers, choices: int, dueling: int) -> Floats:
-    of_outputs = np.zeros((dueling + choices, len(action)), float32)
-    for row in range(dueling * (1 + choices)):
-        factor = float32(-1 / choices) if row else _ONE
-        for i in range(len(action)):
-            of_outputs[row, i] = factor * slopes[0, i]
-    for i in range(len(action)):
-        of_outputs[dueling + action[i], i] += slopes[0, i]
+@_kernel(_MATRIX, _PICKS, _VECTOR, "i8", boundscheck=True)
+def action_value_backward(slopes: Floats, picks: Integers, factors: Floats, outputs: int) -> Floats:
+    of_outputs, first = np.zeros((outputs, picks.shape[1]), float32), min(len(factors), 1)
+    for row in range(len(factors)):
+        for i in range(picks.shape[1]):
+            of_outputs[row, i] = factors[row] * slopes[0, i]
+    for element in range(len(picks)):
+        for i in range(picks.shape[1]):
+            of_outputs[first + picks[element, i], i] += slopes[0, i]
     return of_outputs
+
+
+@_kernel(_MATRIX, _INTEGERS)
+def best_picks(values: Floats, choices: Integers) -> Integers:
+    """For each discrete element, a row of the picks of the highest value."""
+    picks, first = np.empty((len(choices), values.shape[1]), np.int64), 0
+    for element in range(len(choices)):
+        for i in range(values.shape[1]):
+            best = first
+            for row in range(first + 1, first + choices[element]):
+                best = row if values[row, i] > values[best, i] else best
+            picks[element, i] = best
+        first += choices[element]
+    return picks

@@ -14,9 +14,10 @@ from pipeline.agents.fused.dqn import FusedDQN
 from pipeline.agents.fused.kernels import Floats
 from pipeline.agents.fused.sac import FusedSAC
 from pipeline.agents.fused.td3 import FusedTD3
-from pipeline.agents.model import Model, Rows, diverged
+from pipeline.agents.model import Model, Rows, diverged, to_tensor
+from pipeline.agents.preprocessing import AsFloat
 from pipeline.config import Config
-from pipeline.envs.spaces import Spaces
+from pipeline.envs.spaces import Observations, Spaces
 
 _TWINS: Mapping[str, Callable[[Any], FusedAgent]] = {
     "dqn": FusedDQN,
@@ -31,6 +32,8 @@ class FusedModel(Model):
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self._twin = _TWINS[str(config.agent.kind)](self.agent)
+        steps = zip(self.preprocess.names, self.preprocess.steps, strict=True)
+        self._steps = [(name, None if isinstance(step, AsFloat) else step) for name, step in steps]
         # A built-in agent changes its tensors only in place, so these views stay true.
         self._arrays = {name: tensor.numpy() for name, tensor in self.state_dict().items()}
 
@@ -47,12 +50,17 @@ class FusedModel(Model):
         for name, values in stored.items():
             self._arrays[name][...] = values
 
-    def _choose(self, seen: Observation, exploration: Floats | None) -> NDArray[Any]:
-        obs = np.ascontiguousarray(_features(seen).T)
-        legal = None if seen.legal is None else seen.legal.numpy().T
+    def _choose(self, raw: Observations, exploration: Floats | None) -> NDArray[Any]:
+        # For a part that only becomes floats, a call into torch would cost more than the network.
+        parts = [step(to_tensor(raw[k])).numpy() if step else raw[k] for k, step in self._steps]
+        rows = [values.reshape(len(values), -1).T for values in parts]
+        obs = np.ascontiguousarray(np.concatenate(rows), np.float32)
+        legal = None if self.spaces.mask is None else self.spaces.legal(raw, np).T
         if exploration is None:
-            return self._twin.greedy(obs, legal).T
-        return self._twin.act(obs, legal, exploration).T
+            columns = self._twin.greedy(obs, legal)
+        else:
+            columns = self._twin.act(obs, legal, exploration)
+        return columns.T.reshape(-1, *self.spaces.actions.vector_shape)
 
     @np.errstate(all="ignore")
     def _priorities(self, tensors: Mapping[str, Tensor]) -> NDArray[np.float32]:
@@ -75,7 +83,7 @@ class FusedModel(Model):
         obs, action, reward, next_obs, discount = self._transitions(tensors)
         fields = (
             turned(_features(obs)),
-            turned(action.numpy()),
+            turned(action.numpy().reshape(len(action), -1)),
             turned(reward.numpy()),
             turned(_features(next_obs)),
             [None] * batches if next_obs.legal is None else turned(next_obs.legal.numpy()),

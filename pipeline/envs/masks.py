@@ -1,0 +1,96 @@
+"""Reads action masks, in the forms that Gymnasium's `space.sample(mask=)` takes.
+
+The result is one flag for each choice of each discrete element. That flat form is taken too. A
+MultiBinary's mask has a code for each bit: 0 or 1 to force that value, 2 to leave it free.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.envs.actions import Actions, Choices
+from pipeline.envs.nesting import dotted, find
+from pipeline.envs.tensors import as_array, is_tensor
+from pipeline.errors import InputError
+
+INFO_MASK = "action_mask"
+OBS_MASK = "obs.action_mask"
+
+
+def flat_mask(actions: Actions, given: Any, what: str) -> NDArray[np.bool_]:
+    """One instance's mask. `what` names it in errors."""
+    given = as_array(given) if is_tensor(given) else given
+    if isinstance(given, np.ndarray) and given.shape == (sum(actions.choices),):
+        return _checked(given, 1, what).astype(bool)
+    flags = []
+    for part in actions.choice_parts:
+        name = dotted(what, part.path)
+        flags.append(_flags(part, find(given, part.path, name), name))
+    return np.concatenate(flags)
+
+
+def mask_columns(actions: Actions, widths: Mapping[str, int]) -> tuple[list[int], list[int]]:
+    """How to read a mask that is made of an observation's parts, whose `widths` are given.
+
+    With those parts side by side, it gives each choice's column, and the value that forbids it.
+    """
+    total = sum(actions.choices)
+    if widths == {OBS_MASK: total}:
+        return list(range(total)), [0] * total
+    owners = np.repeat(list(widths), list(widths.values()))
+    columns, forbidding, unread = list[int](), list[int](), set(range(len(owners)))
+    for part in actions.choice_parts:
+        name, count = dotted(OBS_MASK, part.path), sum(part.sizes)
+        own = [i for i, owner in enumerate(owners) if f"{owner}.".startswith(f"{name}.")]
+        if part.binary and len(own) == part.width:
+            columns += np.repeat(own, 2).tolist()
+            forbidding += [1, 0] * part.width
+        elif len(own) in (0, count):
+            columns += own or [0] * count
+            forbidding += [0 if own else -1] * count
+        else:
+            raise InputError(f"{name} has shape ({len(own)},); expected ({count},).")
+        unread -= set(own)
+    if unread:
+        raise InputError(f"{owners[min(unread)]} masks no discrete part of the action.")
+    return columns, forbidding
+
+
+def allows_an_action(actions: Actions, legal: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """For each instance, whether every discrete element has a choice left."""
+    return np.asarray(np.logical_or.reduceat(legal, actions.firsts, axis=1).all(axis=1))
+
+
+def _flags(part: Choices, given: Any, what: str) -> NDArray[np.bool_]:
+    if given is None:
+        return np.ones(sum(part.sizes), bool)
+    rows = list(_rows(given))
+    lengths, values = tuple(map(len, rows)), np.concatenate([[], *rows])
+    if part.binary and len(values) == part.width:
+        return np.asarray(_checked(values, 2, what)[:, None] != [1, 0]).ravel()
+    if lengths not in (part.sizes, (sum(part.sizes),)):
+        expected = part.shape if part.binary else part.sizes
+        raise InputError(f"{what} has shape {lengths}; expected shape {expected}.")
+    return _checked(values, 1, what).astype(bool)
+
+
+def _rows(given: Any) -> Iterator[NDArray[Any]]:
+    """The one-dimensional arrays in nested tuples."""
+    members = (
+        list(given) if np.iterable(given) and not isinstance(given, str | Mapping) else [given]
+    )
+    if members and np.iterable(members[0]) and members[0] is not given:
+        for member in members:
+            yield from _rows(member)
+    else:
+        yield np.asarray(members)
+
+
+def _checked(values: NDArray[Any], largest: int, what: str) -> NDArray[Any]:
+    wrong = (values != 0) & (values != 1) & (values != largest)
+    if wrong.any():
+        expected = "0 or 1" if largest == 1 else "0, 1 or 2"
+        raise InputError(f"{what} is {values[wrong][0]}; expected {expected}.")
+    return values
