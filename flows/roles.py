@@ -17,8 +17,9 @@ from prefect.exceptions import TerminationSignal
 from prefect.runtime import flow_run
 from prefect.states import Cancelled
 
+from pipeline.config.references import relocations
 from pipeline.errors import RunFailedError
-from pipeline.processes.guests import relocations, require_joinable
+from pipeline.processes.guests import require_joinable
 from pipeline.processes.starters import new_starter
 from pipeline.processes.supervisor import RoleCrashedError, Supervisor
 from pipeline.runs import workers

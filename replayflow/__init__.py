@@ -15,15 +15,19 @@ if TYPE_CHECKING:
     from pipeline.agents.agent import Agent
     from pipeline.config import Config
     from pipeline.envs.checks import validate_env
+    from pipeline.envs.external import ExternalEnv
     from pipeline.envs.function import FunctionEnv
     from pipeline.errors import RunFailedError
     from pipeline.replay.standalone import Replay
+    from pipeline.roles.actor import Actor
     from pipeline.roles.policy import load_policy
     from pipeline.runs.job import Job
 
 __all__ = [
+    "Actor",
     "Agent",
     "Config",
+    "ExternalEnv",
     "FunctionEnv",
     "Job",
     "Replay",
@@ -35,8 +39,10 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Actor": "pipeline.roles.actor",
     "Agent": "pipeline.agents.agent",
     "Config": "pipeline.config",
+    "ExternalEnv": "pipeline.envs.external",
     "FunctionEnv": "pipeline.envs.function",
     "Job": "pipeline.runs.job",
     "Replay": "pipeline.replay.standalone",

@@ -105,6 +105,8 @@ class EnvSettings(_Section):
     exclusive: Annotated[Literal["process", "machine"], ANY_CASE] | None = None
     """`process`: instances cannot share a process, so each gets its own. `machine`: only one can
     exist, so it plays the evaluations too."""
+    external: bool = False
+    """Steps come from `Actor`s, so no role makes the environment. An `ExternalEnv` turns it on."""
     max_episode_steps: Steps | None = None
     """Truncates episodes at this length. Unset: the environment's own limit."""
     normalize_obs: bool = False
@@ -220,6 +222,9 @@ class EvalSettings(_Section):
     every: Steps = 2000
     """Environment steps between evaluations. With no collectors, it counts updates. The
     default is 1,000 for Box actions, and 100,000 for large images."""
+    budget: Positive | None = None
+    """The most steps that evaluations may take for each step of training, beyond their first
+    20,000. Those that would pass it are skipped. The default is 2, unless `eval.every` is given."""
     episodes: Episodes = 20
     """Greedy episodes in each evaluation. 0 turns evaluation off: `best` is then the last
     weights."""

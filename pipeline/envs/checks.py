@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from pipeline.config import Config
 from pipeline.envs.copies import Copies, Vector
+from pipeline.envs.external import ExternalError, external_spaces
 from pipeline.envs.function import FunctionEnv, FunctionVectorEnv
 from pipeline.envs.host import SimulatorError
 from pipeline.envs.hosted import HostedEnv
@@ -44,12 +45,13 @@ _MACHINE = "Set env.exclusive=machine: one instance then collects and plays the 
 
 class Findings(BaseModel):
     spaces: Spaces
-    fixed_num_envs: int | None
+    fixed_num_envs: int | None = None
     """The number of instances, if the environment decides it."""
-    steps: int
-    episodes: int
-    reports_outcome: bool
+    steps: int = 0
+    episodes: int = 0
+    reports_outcome: bool = False
     is_vector: bool = False
+    is_external: bool = False
 
 
 def validate_env(env: Any, **kwargs: Any) -> None:
@@ -85,7 +87,10 @@ def check_env(
     recipe = recipe or Recipe.of(config)
     with own_globals(0), ExitStack() as stack:
         began = time.monotonic()
-        stepper, asked = _open(config, recipe, ExitStack() if borrowed else stack, thorough)
+        try:
+            stepper, asked = _open(config, recipe, ExitStack() if borrowed else stack, thorough)
+        except ExternalError as external:
+            return Findings(spaces=external_spaces(external.env, recipe.settings), is_external=True)
         patience = _PATIENCE_SECONDS + 3 * (time.monotonic() - began)
         findings = _exercise(stepper, recipe, asked, thorough)
         if recipe.settings.check and not accepted:

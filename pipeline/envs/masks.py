@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.envs.actions import Actions, Choices
-from pipeline.envs.nesting import dotted, find
+from pipeline.envs.nesting import Path, dotted, find
 from pipeline.envs.tensors import as_array, is_tensor
 from pipeline.errors import InputError
 
@@ -24,11 +24,13 @@ def flat_mask(actions: Actions, given: Any, what: str) -> NDArray[np.bool_]:
     given = as_array(given) if is_tensor(given) else given
     if isinstance(given, np.ndarray) and given.shape == (sum(actions.choices),):
         return _checked(given, 1, what).astype(bool)
-    flags = []
-    for part in actions.choice_parts:
-        name = dotted(what, part.path)
-        flags.append(_flags(part, find(given, part.path, name), name))
-    return np.concatenate(flags)
+    paths = [part.path for part in actions.parts]
+    return np.concatenate(
+        [
+            _flags(part, _member(given, part.path, paths, what), dotted(what, part.path))
+            for part in actions.choice_parts
+        ]
+    )
 
 
 def mask_columns(actions: Actions, widths: Mapping[str, int]) -> tuple[list[int], list[int]]:
@@ -61,6 +63,18 @@ def mask_columns(actions: Actions, widths: Mapping[str, int]) -> tuple[list[int]
 def allows_an_action(actions: Actions, legal: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """For each instance, whether every discrete element has a choice left."""
     return np.asarray(np.logical_or.reduceat(legal, actions.firsts, axis=1).all(axis=1))
+
+
+def _member(given: Any, path: Path, siblings: list[Path], what: str) -> Any:
+    """A key that is left out masks nothing, so one that is misspelt has to be refused."""
+    if given is None or not path:
+        return given
+    name, inner = dotted(what, path[:1]), [other[1:] for other in siblings if other[0] == path[0]]
+    if not isinstance(given, Mapping):
+        return _member(find(given, path[:1], name), path[1:], inner, name)
+    for key in given.keys() - {other[0] for other in siblings}:
+        raise InputError(f"{what} has the key {key!r}, which the action space lacks.")
+    return _member(given.get(path[0]), path[1:], inner, name)
 
 
 def _flags(part: Choices, given: Any, what: str) -> NDArray[np.bool_]:

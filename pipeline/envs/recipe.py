@@ -15,6 +15,7 @@ from pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
 from pipeline.config.settings import EnvSettings
 from pipeline.envs import registry
 from pipeline.envs.copies import Vector
+from pipeline.envs.external import ExternalEnv, ExternalError
 from pipeline.envs.folder import WorkingFolder
 from pipeline.envs.function import FunctionEnv
 from pipeline.envs.scalar import ScalarEnv
@@ -73,6 +74,8 @@ class Recipe:
             return self._from_spec(target, num_envs)
         if isinstance(target, FunctionEnv):
             return self._from_functions(target, num_envs, settings.kwargs)
+        if isinstance(target, ExternalEnv):
+            raise ExternalError(target)
         if not callable(target):
             raise InputError(
                 f"{settings.id} is one {type(target).__name__} object, but each collector and the "
@@ -81,6 +84,8 @@ class Recipe:
         check_arguments(target, settings.kwargs, "env.kwargs")
         sized = {"num_envs": num_envs} if "num_envs" in parameters_of(target) else {}
         env = target(**{**settings.kwargs, **sized})
+        if isinstance(env, ExternalEnv):
+            raise ExternalError(env)
         if isinstance(env, FunctionEnv):
             return self._from_functions(env, num_envs, {})
         if isinstance(env, VectorEnv):

@@ -134,6 +134,17 @@ class Spaces(BaseModel):
         mask = Part(name=INFO_MASK, path=(), kind="binary", shape=shape, dtype="bool", aux=True)
         return Spaces(parts=(*self.parts, mask), actions=self.actions, mask=INFO_MASK)
 
+    def without_info_mask(self) -> "Spaces":
+        return Spaces(parts=self.observed, actions=self.actions) if self.mask == INFO_MASK else self
+
+    def completed(self, rows: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Rows in this schema. Where they have no mask, every choice was legal."""
+        count = len(rows["reward"])
+        return {
+            name: rows[name] if name in rows else np.ones((count, *shape), dtype)
+            for name, (shape, dtype) in self.row_schema().items()
+        }
+
     @cached_property
     def observed(self) -> tuple[Part, ...]:
         """The parts of the observation itself, without a mask that comes in `info`."""

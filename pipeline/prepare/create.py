@@ -105,7 +105,10 @@ def source_of(store: Store, record: Record) -> Run | None:
         return None
     source = Run.open(store, name)
     source.require_single()
-    source.record.spaces.require(record.spaces, f"the run {name!r}")
+    theirs, ours = source.record.spaces, record.spaces
+    if source.config.env.external or record.config.env.external:  # Its masks are optional.
+        theirs, ours = theirs.without_info_mask(), ours.without_info_mask()
+    theirs.require(ours, f"the run {name!r}")
     checkpoint = checkpoints.load_checkpoint(source)
     if checkpoint is None:
         raise InputError(f"The run {name!r} has no checkpoint to start from.")
@@ -124,10 +127,10 @@ def _fill(run: Run, source: Run | None, meter: Meter) -> Run:
         _inherit(run, source)
         old = Table.open(store, source.name)
         for rows, priorities in _metered(blocks(old), "Copying", old.counters().size, meter):
-            table.add(rows, priorities)
+            table.add(run.record.spaces.completed(rows), priorities)
     if run.config.preload is not None:
         for rows, priorities in _file_rows(run.record, "Loading", meter):
-            table.add(rows, priorities)
+            table.add(run.record.spaces.completed(rows), priorities)
     table.close()
     run = run.revised(ready=True, preloaded_rows=table.counters().inserted)
     reports.publish(run, reports.current_event(run, table))

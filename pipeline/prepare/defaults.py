@@ -25,6 +25,8 @@ _LARGE_IMAGES = {
 }
 # Small batches give noisy updates, which a fast target would follow.
 _LARGE_IMAGE_TARGET_RATE = 0.02
+# Twenty long episodes can cost ten times the training between two evaluations.
+_EVALUATION_BUDGET = 2
 _STEPS = 100_000
 _STEPS_WITH_TARGET = 1_000_000
 
@@ -38,6 +40,14 @@ def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[st
     )
     if config.env.exclusive and not findings.is_vector:
         suited = suited | {("collect", "num_envs"): 1}
+    if findings.is_external:
+        suited = suited | {
+            ("env", "external"): True,
+            ("collect", "collectors"): 0,
+            ("eval", "episodes"): 0,
+        }
+    if "every" not in config.eval.model_fields_set:
+        suited = suited | {("eval", "budget"): _EVALUATION_BUDGET}
     defaults: dict[str, Any] = {
         f"{section}.{key}": value
         for (section, key), value in suited.items()

@@ -54,6 +54,7 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
     if config.env.check and (config.env.exclusive or not local):
         check_constants(recipe)
     findings = check_env(config, thorough=False, recipe=recipe, local=local)
+    _check_external(config, findings)
     config = changed(config, open_defaults(config, recipe, findings))
     _check_exclusive(config, findings)
     _check_eval_kwargs(config, recipe, findings.spaces)
@@ -81,6 +82,8 @@ def check_again(record: Record, config: Config) -> None:
     record = record.model_copy(update={"config": config})
     with WorkingFolder(record.working_folder):
         check_settings(config, record.spaces, record.local)
+    if config.env.external:
+        return
     findings = check_env(config, thorough=False, recipe=record.recipe, accepted=True)
     record.spaces.require(findings.spaces, f"the run {record.name!r}")
     _check_exclusive(config, findings)
@@ -128,6 +131,10 @@ def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
         check_policy_file(Path(config.publish))
     if local and (config.collect.pool or config.learn.pool):
         raise InputError("A local run is one process, so it cannot use work pools.")
+    if config.env.external and (config.collect.collectors or config.eval.episodes):
+        raise InputError("A run of an ExternalEnv has no collectors and no evaluations.")
+    if local and config.env.external and not is_offline(config):
+        raise InputError("No Actor can join a local run, so an ExternalEnv cannot be --local.")
     if local and config.collect.collectors == 0 and not is_offline(config):
         raise InputError("No collector can join a local run. Set collect.collectors to 1 or more.")
     if is_offline(config) and config.learner_steps is None and config.max_time is None:
@@ -143,6 +150,14 @@ def require_importable(config: Config, remedy: str) -> None:
             raise InputError(
                 f"Other processes cannot import {name}, which is in no module. {remedy}"
             )
+
+
+def _check_external(config: Config, findings: Findings) -> None:
+    if "external" in config.env.model_fields_set and config.env.external != findings.is_external:
+        raise InputError("env.external follows from whether the environment is an ExternalEnv.")
+    for key in ("target_return", "publish"):
+        if findings.is_external and getattr(config, key) is not None:
+            raise InputError(f"{key} goes by evaluations, which an ExternalEnv does not have.")
 
 
 def _check_exclusive(config: Config, findings: Findings) -> None:
@@ -185,9 +200,9 @@ def _check_agent(config: Config, spaces: Spaces) -> None:
             f"{suggestion(kind.lower(), TAKES_DISCRETE_ACTIONS)}"
         )
     if built_in and TAKES_DISCRETE_ACTIONS[kind] != discrete:
+        actions, fitting = ("Discrete", "dqn") if discrete else ("continuous", "td3 or sac")
         raise InputError(
-            f"agent.kind {kind} cannot take this environment's {'Discrete' if discrete else 'continuous'} "
-            f"actions. Use {'dqn' if discrete else 'td3 or sac'}."
+            f"agent.kind {kind} cannot take this environment's {actions} actions. Use {fitting}."
         )
     # Loading torch takes seconds, so it is left to the roles unless there is something to try.
     if built_in and not (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.envs.masks import allows_an_action
+from pipeline.envs.masks import INFO_MASK, allows_an_action
 from pipeline.envs.spaces import Spaces
 from pipeline.errors import InputError
 from pipeline.replay.npz import StoredArray, open_npz
@@ -28,8 +28,9 @@ def read_transitions(path: Path, record: Record) -> Iterator[tuple[Rows, NDArray
 
     A file of one-step arrays gives one-step rows, so the order of its rows does not matter.
     """
-    agent, schema = record.config.agent, read_schema(record.spaces.row_schema())
     with open_npz(path) as arrays:
+        agent, spaces = record.config.agent, _spaces_in(arrays, record)
+        schema = read_schema(spaces.row_schema())
         fields = _fields(schema, arrays)
         count = _count_rows(path, arrays, fields)
         as_saved = {
@@ -48,13 +49,20 @@ def read_transitions(path: Path, record: Record) -> Iterator[tuple[Rows, NDArray
                     rows["reward"] = rows["reward"].clip(-1, 1)
             if "terminated" in rows:
                 rows["discount"] *= ~rows["terminated"]
-            block.check(rows, record.spaces, agent.gamma)
+            block.check(rows, spaces, agent.gamma)
             yield {name: rows[name] for name in schema}, rows.get("priority")
 
 
 def count_transitions(path: Path, record: Record) -> int:
     with open_npz(path) as arrays:
-        return _count_rows(path, arrays, _fields(read_schema(record.spaces.row_schema()), arrays))
+        schema = read_schema(_spaces_in(arrays, record).row_schema())
+        return _count_rows(path, arrays, _fields(schema, arrays))
+
+
+def _spaces_in(arrays: Mapping[str, StoredArray], record: Record) -> Spaces:
+    """For an `ExternalEnv`, masks are optional."""
+    is_unmasked = record.config.env.external and INFO_MASK not in arrays
+    return record.spaces.without_info_mask() if is_unmasked else record.spaces
 
 
 def _fields(schema: Mapping[str, Field], arrays: Mapping[str, StoredArray]) -> dict[str, Field]:

@@ -36,7 +36,7 @@ _RUN_SETTINGS = {
     **dict.fromkeys(
         ("replay.capacity", "replay.alpha", "replay.priority", "replay.shards"), _REPLAY
     ),
-    **dict.fromkeys(("seed", "from_run", "preload"), _START),
+    **dict.fromkeys(("seed", "from_run", "preload", "env.external"), _START),
 }
 
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pipeline.config import Config, changed
-from pipeline.config.references import map_references
+from pipeline.config.references import relocations
 from pipeline.errors import InputError, RunFailedError
 from pipeline.prepare.plan import anchor_references, check_again
 from pipeline.prepare.resume import require_same_model
@@ -31,29 +30,13 @@ def require_joinable(run: Run) -> None:
         raise InputError(f"The run {run.name!r} is local: it is one process, and takes no others.")
 
 
-def relocations(config: Config, there: Path, here: Path) -> dict[str, Any]:
-    """Settings that name this machine's copies of the user's files.
-
-    A run records absolute paths. A file that is not at its path is looked for in `here`, as it lay
-    in `there`, the folder that the run was started in.
-    """
-
-    def find(reference: str) -> str:
-        place, _, name = reference.rpartition(":")
-        file = Path(place)
-        if file.suffix != ".py" or not file.is_absolute() or file.is_file():
-            return reference
-        copy = here / (file.relative_to(there) if file.is_relative_to(there) else file.name)
-        return f"{copy}:{name}" if copy.is_file() else reference
-
-    return map_references(config, find)
-
-
 class Guests:
     """Collectors whose environment has been checked against the run's spaces."""
 
     def __init__(self, run: Run, env: str | None, changes: Iterable[str]) -> None:
         require_joinable(run)
+        if run.config.env.external:
+            raise InputError(f"The run {run.name!r} has an ExternalEnv, so only an Actor can join.")
         run.record.find_users_code()
         config = changed(run.config, relocations(run.config, Path(run.record.folder), Path.cwd()))
         config = changed(changed(config, changes), {} if env is None else {"env.id": env})

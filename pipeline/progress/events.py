@@ -66,6 +66,8 @@ class Event(_Message):
     """Falls back to the checkpoint's count when the learner restarts."""
     episodes: int = 0
     replay_size: int = 0
+    dropped_rows: int = 0
+    """Rows that actors lost to a full buffer."""
     backend: Literal["fused", "torch"] | None = None
     """The path that the learner's updates take."""
     beta: float | None = None

@@ -4,23 +4,19 @@ import math
 import time
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from pipeline.agents.exploration import exploration
 from pipeline.agents.model import Model
 from pipeline.envs.stepping import Episode, Stepper
-from pipeline.envs.transitions import NStep, Rows
+from pipeline.envs.transitions import NStep
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.replay.table import Table
+from pipeline.roles.blocks import Block, is_warming_up
 from pipeline.roles.pace import Pace
 from pipeline.roles.role import Activity
 from pipeline.runs.checkpoints import newest_weights, published_weights
-from pipeline.runs.reports import report_episodes
 from pipeline.runs.run import Run
 from pipeline.runs.workers import WorkerId
-
-# Keeps a transition whose TD error happens to be 0 from never being drawn again.
-PRIORITY_FLOOR = 1e-6
 
 
 class Collector:
@@ -65,7 +61,7 @@ class Collector:
             return Activity.AWAITS_LEARNER
         if signals.weights_version != self._version and time.monotonic() >= self._refresh_at:
             self._refresh()
-        warming_up = counters.inserted < self._config.learn.start_rows and not self._config.from_run
+        warming_up = is_warming_up(self._config, counters.inserted)
         self._send(*self._collect(counters.env_steps, warming_up))
         return Activity.WORKED
 
@@ -100,18 +96,5 @@ class Collector:
         return env_steps, episodes
 
     def _send(self, env_steps: int, episodes: list[Episode]) -> None:
-        rows = self._n_step.take()
-        if rows is not None:
-            self._table.add(rows, self._priorities(rows), env_steps)
-        elif env_steps:
-            fields = self._table.layout.fields.items()
-            no_rows = {name: np.empty((0, *field.shape), field.dtype) for name, field in fields}
-            self._table.add(no_rows, None, env_steps)
-        if episodes or self._config.metrics.custom:
-            report_episodes(self._run, self._worker, episodes, self._metrics.totals())
-
-    def _priorities(self, rows: Rows) -> ArrayLike | None:
-        choice = self._config.collect.initial_priority
-        if choice == "max" or not self._config.replay.priority:
-            return None
-        return self._model.priorities(rows) + PRIORITY_FLOOR if choice == "td" else choice
+        block = Block(self._n_step.take(), env_steps, episodes, self._metrics.totals())
+        block.send(self._run, self._worker, self._table, self._model)

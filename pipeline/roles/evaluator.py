@@ -23,6 +23,7 @@ from pipeline.runs.workers import WorkerId, live_workers, log
 
 # Past `max_time`, closing evaluations get this share of it, and these seconds.
 _GRACE_SHARE, _GRACE_SECONDS = 0.05, 3
+_FREE_STEPS = 20_000
 
 
 class _CalledOffError(Exception):
@@ -35,6 +36,7 @@ class Evaluator:
         self._config = run.config
         self._due = self._config.eval.every
         self._version: str | None = None
+        self._first_clock, self._played_steps = table.counters().env_steps, 0
         self._looked = time.monotonic()
         self._closing = False
         self._best_is_stale = checkpoints.best_is_from_earlier_term(run)
@@ -65,6 +67,8 @@ class Evaluator:
         news = signals.learner_steps > 0 and signals.weights_version != self._version
         if signals.over or clock < self._due or not news or not self._player.episodes:
             return False
+        if self._is_over_budget(clock):
+            return False
         every = self._config.eval.every
         self._due = (clock // every + 1) * every
         with suppress(_CalledOffError):
@@ -73,6 +77,11 @@ class Evaluator:
             if (weights := checkpoints.published_weights(self._run)) and self._evaluate(weights):
                 self._run.end("target")
         return True
+
+    def _is_over_budget(self, env_steps: int) -> bool:
+        budget = None if is_offline(self._config) else self._config.eval.budget
+        earned = math.inf if budget is None else budget * (env_steps - self._first_clock)
+        return self._played_steps > _FREE_STEPS + earned
 
     def _evaluate(self, weights: Weights, deadline: float = math.inf) -> bool:
         """Returns whether `weights` reach the target."""
@@ -170,7 +179,9 @@ class Evaluator:
         return derive_seed(seed, Stream.EVALUATOR, self._run.count("evaluations"))
 
     def _score(self, policy: Greedy, seed: int, deadline: float) -> Summary:
-        return summarize(self._player.play(policy, seed, self._leave_if_called_off, deadline))
+        episodes = self._player.play(policy, seed, self._leave_if_called_off, deadline)
+        self._played_steps += sum(episode.length for episode in episodes)
+        return summarize(episodes)
 
     def _leave_if_called_off(self, *_: object) -> None:
         """The end of training calls off all but the closing evaluations."""

@@ -13,7 +13,7 @@ from pipeline.agents.model import Model
 from pipeline.replay.priorities import annealed_beta, importance_weights
 from pipeline.replay.scanning import blocks
 from pipeline.replay.table import Stack, Table
-from pipeline.roles.collector import PRIORITY_FLOOR
+from pipeline.roles.blocks import PRIORITY_FLOOR
 from pipeline.roles.pace import Pace
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints, reports

@@ -16,7 +16,9 @@ from pipeline.runs.record import Record
 
 def is_offline(config: Config) -> bool:
     """Nobody is expected to collect: the run learns from the rows that it has."""
-    return config.collect.collectors == 0 and config.steps is None
+    is_given_rows = (config.preload or config.from_run) and config.learner_steps is not None
+    awaits_actors = config.env.external and not is_given_rows
+    return config.collect.collectors == 0 and config.steps is None and not awaits_actors
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from pipeline.envs.checks import blaming
 from pipeline.envs.folder import WorkingFolder
 from pipeline.envs.masks import INFO_MASK, flat_mask
 from pipeline.envs.seeding import Stream, derive_seed, own_globals
+from pipeline.envs.spaces import Spaces
 from pipeline.envs.stepping import Episode
 from pipeline.envs.transitions import Rows
 from pipeline.envs.usercode import anchored
@@ -92,9 +93,15 @@ def load_model(run: Run, which: str) -> Model:
         raise InputError(f"The run {run.name!r} has no weights yet.")
     run.record.find_users_code()
     with WorkingFolder(run.record.working_folder):  # The agent's file may be the simulator's.
-        model = Model(run.config, run.record.spaces)
+        model = Model(run.config, _spaces_in_use(run))
     model.load_weights(weights.data)
     return model
+
+
+def _spaces_in_use(run: Run) -> Spaces:
+    """The policy of an `ExternalEnv` takes masks only if an actor has given one."""
+    is_unmasked = run.config.env.external and run.get("masked") == [None]
+    return run.record.spaces.without_info_mask() if is_unmasked else run.record.spaces
 
 
 def evaluate(
@@ -109,7 +116,12 @@ def evaluate(
     `changes` are laid over the environment's settings."""
     if episodes < 1:
         raise InputError(f"An evaluation needs 1 episode or more; got {episodes}.")
-    record = _for_evaluation(run.record, changes)
+    record = _for_evaluation(run.record.model_copy(update={"spaces": _spaces_in_use(run)}), changes)
+    if run.config.env.external and record.config.env.id == run.config.env.id:
+        raise InputError(
+            f"The run {run.name!r} has an ExternalEnv, which only an Actor can step. "
+            "Name a simulator to score it in, with --set env.id=ENV."
+        )
     torch.set_num_threads(run.config.learn.threads)
     # A simulator may draw while it is imported or made.
     making_seed = derive_seed(seed, Stream.EVALUATE)

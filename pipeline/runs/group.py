@@ -19,7 +19,7 @@ from pipeline.runs.status import OWNER_LOST, Poller, latest_event
 
 _POLL_SECONDS = 0.25
 _HOLD_SECONDS = 1
-_SUMMED = ("env_steps", "learner_steps", "episodes", "replay_size")
+_SUMMED = ("env_steps", "learner_steps", "episodes", "replay_size", "dropped_rows")
 
 
 class Owner(Protocol):

@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from pipeline.config import Config
+from pipeline.envs.masks import INFO_MASK
 from pipeline.envs.recipe import Recipe
 from pipeline.envs.registry import Registration
 from pipeline.envs.spaces import Spaces
@@ -77,7 +78,9 @@ class Record(BaseModel):
 
     def started_from(self, source: "Record") -> Self:
         """The weights of `source` fit only its own view of which parts are images."""
-        return self.model_copy(update={"spaces": source.spaces})
+        spaces = source.spaces.without_info_mask()
+        spaces = spaces.with_info_mask() if self.spaces.mask == INFO_MASK else spaces
+        return self.model_copy(update={"spaces": spaces})
 
     def find_users_code(self) -> None:
         """Lets this process import the modules that the run's first process could."""

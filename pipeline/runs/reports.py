@@ -20,7 +20,7 @@ _FIELDS = ("seconds", "learner_steps", "episodes", "learning", "evaluation", "pa
 
 
 def report_episodes(
-    run: Run, worker: WorkerId, episodes: Sequence[Episode], metrics: Totals
+    run: Run, worker: WorkerId, episodes: Sequence[Episode], metrics: Totals, dropped_rows: int = 0
 ) -> None:
     window = run.config.metrics.window
     report = json.dumps({"id": secrets.token_hex(4), "metrics": metrics})
@@ -32,6 +32,7 @@ def report_episodes(
         report,
         len(episodes),
         window,
+        dropped_rows,
         *map(json.dumps, episodes[-window:]),
     )
 
@@ -42,7 +43,9 @@ def publish(run: Run, event: Event, gap_seconds: float = 0) -> None:
 
 
 def current_event(run: Run, table: Table) -> Event:
-    seconds, learner_steps, episodes, learning, evaluation, page, doing = run.get(*_FIELDS)
+    seconds, learner_steps, episodes, learning, evaluation, page, doing, dropped = run.get(
+        *_FIELDS, "dropped_rows"
+    )
     recent, reported = run.store.calls(
         [("LRANGE", run.keys.episodes, 0, -1), ("HVALS", run.keys.reported)]
     )
@@ -64,6 +67,7 @@ def current_event(run: Run, table: Table) -> Event:
         learner_steps=int(learner_steps or 0),
         episodes=int(episodes or 0),
         replay_size=counters.size,
+        dropped_rows=int(dropped or 0),
         **json.loads(learning or "{}"),
         **training.model_dump(
             include={"return_mean", "success_rate", "failure_rate", "timeout_rate"}

@@ -83,7 +83,8 @@ class _Entry(ProcessId):
 def planned(config: Config) -> list[WorkerId]:
     """The workers that a run's owner keeps, in the order in which a local run steps them."""
     collectors = [WorkerId("collector", number) for number in range(config.collect.collectors)]
-    return [*collectors, WorkerId("learner"), WorkerId("evaluator")]
+    evaluators = [] if config.env.external else [WorkerId("evaluator")]
+    return [*collectors, WorkerId("learner"), *evaluators]
 
 
 def retire(run: Run, name: str) -> None:

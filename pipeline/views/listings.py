@@ -69,6 +69,8 @@ def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
         f"{event.learner_steps:,} updates{path}, {event.episodes:,} episodes, "
         f"{event.replay_size:,} rows in the replay, {duration(event.seconds)} so far",
     ]
+    if event.dropped_rows:
+        lines.append(f"Actors have dropped {event.dropped_rows:,} rows.")
     if workers:
         header = ("worker", "pid", "host", "restarts", "waiting for")
         rows = [

@@ -39,11 +39,12 @@ SPACES = st.recursive(
 )
 
 
+@pytest.mark.filterwarnings("ignore:.*Casting input")
 @given(SPACES)
 def test_actions_lie_in_their_space_and_come_back_from_the_agents_form(space):
     actions = Actions.model_validate_json(Actions.of(space).model_dump_json())
     drawn = actions.random(20, None, np.random.default_rng(0))
-    assert all(one in space for one in iterate(batch_space(space, 20), drawn) if space.shape != ())
+    assert all(one in space for one in iterate(batch_space(space, 20), drawn))
     named = actions.flatten(drawn)
     again = actions.flatten(actions.to_env(actions.to_agent(named)))
     for part in actions.parts:
@@ -95,6 +96,7 @@ def test_a_mask_in_the_observation_reads_like_one_in_info():
         ({"dials": ([1, 1], [1, 1, 1])}, r"mask.dials has shape \(2, 3\); expected shape \(3, 2\)"),
         ({"switches": [0, 1, 3]}, "mask.switches is 3.0; expected 0, 1 or 2"),
         ({"mode": [1, 0.5]}, "mask.mode is 0.5; expected 0 or 1"),
+        ({"modes": [1, 0]}, "mask has the key 'modes'"),
     ],
 )
 def test_a_wrong_mask_is_named(wrong, message):

@@ -116,7 +116,7 @@ def one_nan(obs):
         ),
         ({"observation_space": spaces.Dict(x=spaces.Box(-9, 9, (2,)))}, "obs.x is missing"),
         ({"observation_space": spaces.Text(5)}, "obs is a Text, which is not supported"),
-        ({"action_space": spaces.MultiBinary(2)}, "action space is a MultiBinary"),
+        ({"action_space": spaces.Text(2)}, "action is a Text"),
         ({"action_space": spaces.Box(-np.inf, 1, (1,))}, "must be finite"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",

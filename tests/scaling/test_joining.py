@@ -2,7 +2,8 @@
 
 import pytest
 
-from pipeline.processes.guests import Guests, relocations
+from pipeline.config.references import relocations
+from pipeline.processes.guests import Guests
 from pipeline.replay.table import Table
 from replayflow import Config
 from tests.commands import SIMULATORS

@@ -3,7 +3,7 @@
 --
 -- KEYS: run, episodes, reported
 -- ARGV: id, term, 0, worker, report (a number of its own, and its metrics), episodes ended,
---       window, then the last of those episodes
+--       window, rows that an actor has dropped, then the last of those episodes
 
 --#include guard
 
@@ -13,7 +13,10 @@ if refused or redis.call('HGET', KEYS[3], ARGV[4]) == ARGV[5] then
 end
 redis.call('HSET', KEYS[3], ARGV[4], ARGV[5])
 redis.call('HINCRBY', KEYS[1], 'episodes', ARGV[6])
-for index = 8, #ARGV do
+if ARGV[8] ~= '0' then
+  redis.call('HINCRBY', KEYS[1], 'dropped_rows', ARGV[8])
+end
+for index = 9, #ARGV do
   redis.call('RPUSH', KEYS[2], ARGV[index])
 end
 redis.call('LTRIM', KEYS[2], -tonumber(ARGV[7]), -1)

@@ -1,0 +1,41 @@
+"""An environment that replayflow never steps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+
+from pipeline.config.settings import EnvSettings
+from pipeline.envs.pictures import Peaks
+from pipeline.envs.spaces import Spaces
+from pipeline.errors import InputError
+
+
+@dataclass(frozen=True)
+class ExternalEnv:
+    """The spaces of a simulator that owns its loop: a robot, a game server, a live system.
+
+    A run of it has no collectors and no evaluator. Its steps come from `Actor`s.
+    """
+
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+
+
+class ExternalError(InputError):
+    """Someone has asked for an instance of an `ExternalEnv`."""
+
+    def __init__(self, env: ExternalEnv) -> None:
+        super().__init__("The environment is an ExternalEnv, which only an Actor can step.")
+        self.env = env
+
+
+def external_spaces(env: ExternalEnv, settings: EnvSettings) -> Spaces:
+    """Nobody knows yet whether actors will give masks, so the rows have room for them."""
+    for key in ("wrappers", "max_episode_steps"):
+        if getattr(settings, key):
+            raise InputError(f"env.{key} cannot apply to an ExternalEnv, which you step yourself.")
+    spaces = Spaces.of(env.observation_space, env.action_space, settings.aux_keys)
+    if spaces.actions.choices and spaces.mask is None:
+        spaces = spaces.with_info_mask()
+    return Peaks(spaces, settings.images).judged()

@@ -1,0 +1,54 @@
+"""What a collector or an actor has gathered, and sending it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pipeline.agents.model import Model
+from pipeline.config import Config
+from pipeline.envs.stepping import Episode
+from pipeline.envs.transitions import Rows
+from pipeline.progress.metrics import Totals
+from pipeline.replay.table import Table
+from pipeline.runs.reports import report_episodes
+from pipeline.runs.run import Run
+from pipeline.runs.workers import WorkerId
+
+# Keeps a transition whose TD error happens to be 0 from never being drawn again.
+PRIORITY_FLOOR = 1e-6
+
+
+@dataclass
+class Block:
+    rows: Rows | None
+    env_steps: int
+    episodes: list[Episode]
+    metrics: Totals
+    dropped_rows: int = 0
+
+    def __len__(self) -> int:
+        return 0 if self.rows is None else len(self.rows["reward"])
+
+    def send(self, run: Run, worker: WorkerId, table: Table, model: Model) -> None:
+        """It forgets the rows once they are stored, so it can be sent again after an error."""
+        if self.rows is not None:
+            table.add(self.rows, _priorities(run.config, model, self.rows), self.env_steps)
+        elif self.env_steps:
+            fields = table.layout.fields.items()
+            no_rows = {name: np.empty((0, *field.shape), field.dtype) for name, field in fields}
+            table.add(no_rows, None, self.env_steps)
+        self.rows, self.env_steps = None, 0
+        if self.episodes or self.metrics or self.dropped_rows:
+            report_episodes(run, worker, self.episodes, self.metrics, self.dropped_rows)
+
+
+def is_warming_up(config: Config, inserted_rows: int) -> bool:
+    return inserted_rows < config.learn.start_rows and not config.from_run
+
+
+def _priorities(config: Config, model: Model, rows: Rows) -> ArrayLike | None:
+    choice = config.collect.initial_priority
+    if choice == "max" or not config.replay.priority:
+        return None
+    return model.priorities(rows) + PRIORITY_FLOOR if choice == "td" else choice

@@ -1,0 +1,149 @@
+"""An actor's thread, which alone talks to Redis: blocks go up, and weights come down."""
+
+import math
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.agents.model import Model
+from pipeline.envs.spaces import Observations
+from pipeline.errors import StoreError, SupersededError
+from pipeline.replay.schema import row_bytes
+from pipeline.replay.table import Table
+from pipeline.roles.blocks import Block, is_warming_up
+from pipeline.runs import checkpoints, workers
+from pipeline.runs.run import Run, find
+
+BUFFER_BYTES = 256 << 20
+_LOOK_SECONDS = 0.1
+_CLOSING_SECONDS = 10
+
+
+class Uplink:
+    """The caller's methods never wait for Redis. A full buffer loses its oldest block."""
+
+    def __init__(self, run: Run, new_model: Callable[[], Model]) -> None:
+        self._acting, self._spare = new_model(), new_model()
+        self._swapping, self._buffering = threading.Lock(), threading.Lock()
+        self._blocks: deque[Block] = deque()
+        self._in_flight: Block | None = None
+        self._buffered_rows = self._dropped_rows = 0
+        self._version: str | None = None
+        self._refresh_at = 0.0
+        self._closing = threading.Event()
+        self._error: Exception | None = None
+        self.over = self.warming_up = self.has_masks = False
+        self.run_steps = 0
+        self._join(run)
+        layout = self._table.layout
+        self._most_rows = min(BUFFER_BYTES // row_bytes(layout.fields), layout.capacity)
+        self.chunk_rows = layout.chunk_rows
+        self._load(checkpoints.newest_weights(run))
+        self._exchange()
+        # One call's retries store nothing twice, which a second call could.
+        run.store.wait_seconds = math.inf
+        self._thread = threading.Thread(target=self._work, name="replayflow-uplink", daemon=True)
+        self._thread.start()
+
+    def act(self, obs: Observations, exploration: NDArray[np.float32]) -> Any:
+        with self._swapping:
+            return self._acting.act(obs, exploration)
+
+    def offer(self, block: Block) -> None:
+        with self._buffering:
+            self._blocks.append(block)
+            self._buffered_rows += len(block)
+            while self._buffered_rows > self._most_rows:
+                lost = len(self._blocks.popleft())
+                self._buffered_rows -= lost
+                self._dropped_rows += lost
+
+    def check(self) -> None:
+        """Raises what has ended the thread, if anything has."""
+        if self._error is not None:
+            raise self._error
+
+    def close(self) -> int:
+        """Sends what waits, for a few seconds at most. Returns how many rows are left unsent."""
+        self._closing.set()
+        self._thread.join(_CLOSING_SECONDS)
+        self.run.store.stop_waiting()
+        self._thread.join()
+        return 0 if self.over else self._buffered_rows + len(self._in_flight or ())
+
+    def _work(self) -> None:
+        try:
+            is_last = False
+            while not is_last:
+                is_last = self._closing.wait(_LOOK_SECONDS)
+                with suppress(StoreError):  # A full server may get room again.
+                    self._exchange_in_any_term()
+            with suppress(StoreError, SupersededError):
+                workers.leave(self.run, self.worker, os.getpid())
+        except Exception as error:
+            self._error = error
+
+    def _exchange_in_any_term(self) -> None:
+        try:
+            self._exchange()
+        except SupersededError:
+            current = find(self.run.store, self.run.name)
+            if current is None or current.id != self.run.id:
+                self.over = True
+                return
+            with suppress(SupersededError):  # The takeover is not yet whole.
+                self._join(current)
+                self._exchange()
+
+    def _join(self, run: Run) -> None:
+        worker, table = workers.new_collector(run), Table.open(run.store, run.name, term=run.term)
+        self.run, self.worker, self._table = run, worker, table
+        self._masks_noted = False
+
+    def _exchange(self) -> None:
+        run, config = self.run, self.run.config
+        while True:
+            signals, counters = run.signals(), self._table.counters()
+            self.run_steps = counters.env_steps
+            self.warming_up = is_warming_up(config, counters.inserted)
+            self.over = signals.over or counters.env_steps >= (config.steps or math.inf)
+            if self.over:
+                workers.leave(run, self.worker, os.getpid())  # The learner waits for that.
+                return
+            workers.beat(run, self.worker)
+            if self.has_masks and not self._masks_noted:
+                run.set(masked=1)
+                self._masks_noted = True
+            if signals.weights_version != self._version and time.monotonic() >= self._refresh_at:
+                self._load(checkpoints.published_weights(run))
+                self._refresh_at = time.monotonic() + max(
+                    config.collect.refresh_seconds, _LOOK_SECONDS
+                )
+            if (block := self._next_block()) is None:
+                return
+            block.send(run, self.worker, self._table, self._spare)
+            self._in_flight = None
+
+    def _next_block(self) -> Block | None:
+        with self._buffering:
+            if self._in_flight is None and self._blocks:
+                self._in_flight = block = self._blocks.popleft()
+                self._buffered_rows -= len(block)
+                block.dropped_rows, self._dropped_rows = self._dropped_rows, 0
+            return self._in_flight
+
+    def _load(self, weights: checkpoints.Weights | None) -> None:
+        """The caller acts with one model while the other is loaded, and gives priorities."""
+        if weights is not None:
+            self._spare.load_weights(weights.data)
+            with self._swapping:
+                self._acting, self._spare = self._spare, self._acting
+            self._spare.load_weights(weights.data)
+            self._version = weights.version

@@ -1,0 +1,176 @@
+"""Actors against a real Redis, with the learner stepped by hand."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from pipeline.prepare.create import create
+from pipeline.prepare.plan import plan
+from pipeline.replay.table import Table
+from pipeline.roles.builder import Worker
+from pipeline.roles.policy import evaluate, load_model
+from pipeline.roles.role import Activity
+from pipeline.runs import reports
+from pipeline.runs.catalog import remove
+from pipeline.runs.lease import take_over
+from pipeline.runs.workers import WorkerId
+from pipeline.services.workspace import Workspace
+from replayflow import Actor, Config, ExternalEnv, Trainer, load_policy
+from tests.faults.probes import stored_rows
+from tests.servers import wait_for
+
+ROBOT = ExternalEnv(spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(3, start=1))
+SMALL = {"agent.hidden": [8], "learn.start_rows": 50, "learn.batch_size": 16, "agent.gamma": 0.5}
+
+
+@pytest.fixture
+def external(url, name, tmp_path):
+    def make(settings=(), env=ROBOT, url=url, name=name):
+        workspaces.append(Workspace(url, tmp_path))
+        config = Config.load(env=env, set={**SMALL, **dict(settings)})
+        return create(workspaces[-1], plan(config, name))
+
+    workspaces = []
+    yield make
+    for workspace in workspaces:
+        workspace.close()
+
+
+def join(run):
+    return Actor.join(run.name, url=run.store.url)
+
+
+def play(actor, first, steps, info=None):
+    """One episode, whose observations count up from `first`."""
+    actions = [actor.begin([first], info=info)]
+    actions += [actor.step([first + n], 1, info=info) for n in range(1, steps)]
+    actor.end([first + steps], 1, info=info)
+    return actions
+
+
+def event_of(run):
+    return reports.current_event(run, Table.open(run.store, run.name))
+
+
+def test_rows_steps_and_episodes_are_a_collectors(external):
+    run = external({"agent.n_step": 2})
+    with join(run) as actor:
+        actor.begin([0])
+        second = actor.step([1], 4, taken=3)
+        actor.end([2], 8, info={"is_success": True})
+        actor.begin([10])
+        actor.end([11], 2, terminated=False, taken=1)
+    rows = stored_rows(run.store, run.name)
+    assert rows["obs"].ravel().tolist() == [0, 1, 10]
+    assert rows["next_obs"].ravel().tolist() == [2, 2, 11]
+    assert rows["action"].tolist() == [3, second, 1]
+    assert rows["reward"].tolist() == [4 + 0.5 * 8, 8, 2]
+    assert rows["discount"].tolist() == [0, 0, 0.5]
+    event = event_of(run)
+    assert (event.env_steps, event.episodes, event.return_mean) == (3, 2, 7)
+    assert (event.success_rate, event.timeout_rate) == (0.5, 0.5)
+
+
+def test_a_refused_call_stores_nothing(external):
+    run = external()
+    with join(run) as actor:
+        with pytest.raises(ValueError, match="Call begin first"):
+            actor.step([0], 0)
+        actor.begin([0])
+        for message, obs, reward, options in [
+            ("obs has shape", [1, 2], 0, {}),
+            ("obs is NaN", [np.nan], 0, {}),
+            ("reward is NaN", [1], np.nan, {}),
+            ("taken has action 4", [1], 0, {"taken": 4}),
+            ("allows no action", [1], 0, {"info": {"action_mask": [0, 0, 0]}}),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                actor.step(obs, reward, **options)
+        actor.end([5], 1)
+    rows = stored_rows(run.store, run.name)
+    assert (rows["obs"].tolist(), rows["next_obs"].tolist()) == ([[0]], [[5]])
+
+
+def test_it_takes_up_new_weights_and_honours_masks(external):
+    run = external({"collect.exploration": 0, "learn.lr": 0.05, "agent.n_step": 1})
+    with join(run) as actor, closing(Worker(run, WorkerId("learner"))) as learner:
+        for number in range(150):
+            actor.begin([0])
+            actor.end([0], number % 3 == 2, taken=1 + number % 3)
+        wait_for(lambda: event_of(run).env_steps == 150)
+        while learner.step() is Activity.WORKED:
+            pass
+        wait_for(lambda: {actor.begin([0]) for _ in range(10)} == {3})
+        assert load_policy(run.name, url=run.store.url).act([0]) == 3
+        assert 3 not in play(actor, 0, 10, {"action_mask": [1, 1, 0]})
+    assert load_model(run, "last").spaces.mask == "action_mask"
+
+
+def test_rows_outlast_a_restart_of_redis_and_a_full_buffer_is_counted(external, own_redis):
+    server = own_redis("--appendonly", "yes")
+    run = external({"replay.capacity": 100}, url=server.url)
+    with join(run) as actor:
+        play(actor, 0, 10)
+        wait_for(lambda: event_of(run).env_steps == 10)
+        server.kill()
+        for first in range(10, 310, 10):
+            play(actor, first, 10)
+        server.start()
+    event, inserted = event_of(run), Table.open(run.store, run.name).counters().inserted
+    assert event.dropped_rows > 0 and inserted + event.dropped_rows == 310
+    assert stored_rows(run.store, run.name)["obs"].ravel().tolist()[-90:] == list(range(220, 310))
+
+
+def test_it_sees_the_end_joins_the_next_term_and_sees_a_deletion(external, url, tmp_path):
+    run = external()
+    with join(run) as actor, Workspace(url, tmp_path) as workspace:
+        run.stop()
+        reports.publish(run, reports.last_event(run, Table.open(run.store, run.name)))
+        wait_for(lambda: actor.over)
+        play(actor, 0, 5)
+        run = take_over(run)
+        wait_for(lambda: event_of(run).env_steps == 5 and not actor.over)
+        remove(workspace, run)
+        wait_for(lambda: actor.over)
+
+
+def test_a_run_goes_from_a_simulator_to_actors_and_is_scored_in_one(external, trainer, name):
+    shared = {"agent.hidden": [16], "agent.gamma": 0.99}
+    trainer(settings={"steps": 300}).train()
+    cartpole = ExternalEnv(spaces.Box(-9, 9, (4,)), spaces.Discrete(2))
+    run = external(shared | {"from_run": name}, cartpole, name=f"{name}-real")
+    assert stored_rows(run.store, run.name)["action_mask"].all()
+    with pytest.raises(ValueError, match="Name a simulator"):
+        evaluate(run, "best", 2, 0)
+    assert evaluate(run, "best", 2, 0, changes={"env.id": "CartPole-v1"}).episodes == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"collect.collectors": 1}, "no collectors"),
+        ({"target_return": 1}, "target_return goes by evaluations"),
+        ({"env.max_episode_steps": 5}, "env.max_episode_steps cannot apply"),
+        ({}, "cannot be --local"),
+    ],
+)
+def test_what_needs_a_simulator_is_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        plan(Config.load(env=ROBOT, set=settings), local=True)
+
+
+def test_a_whole_run_ends_with_its_actors_steps(
+    url, name, tmp_path, prefect_environment, monkeypatch
+):
+    for variable, value in prefect_environment.items():
+        monkeypatch.setenv(variable, value)
+    config = Config.load(env=ROBOT, steps=300, set=SMALL)
+    job = Trainer(config, run=name, url=url, home=tmp_path).train_async()
+    with Actor.join(name, url=url) as actor:
+        for first in range(0, 300, 10):
+            play(actor, first, 10)
+        (result,) = job.result(timeout=120)
+        assert actor.over
+    assert (result.state, result.env_steps, result.learner_steps) == ("finished", 300, 250)
