@@ -27,6 +27,8 @@ def test_the_example_settings_are_valid(tmp_path):
     )
     assert Config.load(tmp_path / "page.toml").agent.hidden == (64, 64)
     assert Config.load(ROOT / "examples/apex_atari.toml").learn.batch_size == 512
+    for stem in ("minigrid", "highway"):
+        assert Config.load(ROOT / f"examples/{stem}.toml").env.id.startswith(stem)
 
 
 def python_blocks(page):
