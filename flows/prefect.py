@@ -17,6 +17,7 @@ _A_RUNS_ROUTERS = ("/flows", "/flow_runs", "/task_runs", "/events", "/logs", "/a
 def main(port: int) -> None:
     gc.disable()  # Collecting would take a quarter of the start.
     import uvicorn
+    from prefect.logging import configuration
     from prefect.server.api import server
     from prefect.settings import PREFECT_UI_ENABLED, temporary_settings
     from starlette.routing import Mount
@@ -27,6 +28,8 @@ def main(port: int) -> None:
     provide_database(Path("prefect.db"))
     routers = sorted(server.API_ROUTERS, key=lambda router: router.prefix not in _A_RUNS_ROUTERS)
     server.API_ROUTERS = tuple(routers)  # type: ignore[assignment]
+    # Python's own handler puts warnings and errors in the log, without rendering every setting.
+    configuration.setup_logging = lambda incremental=None: {}
     with temporary_settings({PREFECT_UI_ENABLED: False}):
         app = server.create_app()
     pages = cache(server.create_ui_app)  # Making it copies 17 MB.

@@ -16,8 +16,8 @@ from pipeline.services.service import Launch, Service
 from pipeline.services.telemetry import NO_TELEMETRY
 from pipeline.store.passwords import redact
 
-# They look after paused flow runs and concurrency limits, of which a home has none.
-_IDLE_SERVICES = ("PAUSE_EXPIRATIONS", "REPOSSESSOR")
+# They look after paused flow runs, concurrency limits and automations, which no run uses.
+_IDLE_SERVICES = ("PAUSE_EXPIRATIONS", "REPOSSESSOR", "TRIGGERS")
 
 
 class EmbeddedPrefect:

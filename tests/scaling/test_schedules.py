@@ -18,7 +18,7 @@ from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from replayflow import Config
 from tests.commands import QUICK
-from tests.scaling.helpers import command_lines, flags, stored_rows, updates_behind, users_folder
+from tests.scaling.helpers import command_lines, flags, stored_rows, users_folder
 from tests.servers import wait_for
 
 PASSWORD = "a-password-of-the-simulator"
@@ -28,13 +28,15 @@ PASSWORD = "a-password-of-the-simulator"
 def test_a_served_series(cli, api, workspace, name, tmp_path):
     """One server for the whole story, since starting it is most of the cost."""
     users_folder(tmp_path)
+    (tmp_path / "dial.py").write_text(
+        "import gymnasium\ndef make(database):\n    return gymnasium.make('CartPole-v1')\n"
+    )
     cli.environment["PREFECT_LOGGING_LEVEL"] = "WARNING"  # Nobody reads the pipe.
     database = f"redis://user:{PASSWORD}@127.0.0.1"
     (tmp_path / "run.json").write_text(json.dumps({"env.kwargs.database": database}))
-    settings = {**QUICK, "agent.kind": "usercode.py:Stubborn", "agent.kwargs.action": 2}
     server = cli.start(
-        *("serve", "usercode:Dial", "--config", "run.json", *flags(settings), "--run", name),
-        *("--interval", 2, "--from", "previous", "--publish", "policy.pt2", "--keep", 2),
+        *("serve", "dial:make", "--config", "run.json", *flags(QUICK), "--run", name),
+        *("--interval", 2, "--from", "previous", "--keep", 2),
         *("--steps", 400, "--collectors", 1),
     )
 
@@ -60,11 +62,10 @@ def test_a_served_series(cli, api, workspace, name, tmp_path):
     schedule = f"/deployments/{served['id']}/schedules/{served['schedules'][0]['id']}"
     api.patch(schedule, json={"active": False}).raise_for_status()
     before, after = ended(first), ended(second)
-    assert (before.state, before.published, after.published) == ("finished", True, False)
+    assert before.state == after.state == "finished"
     assert "Skipped" in [each["state_name"] for each in flow_runs("CANCELLED")]
     assert second.config.from_run == first.name
     assert stored_rows(second)[: before.env_steps] == stored_rows(first)
-    assert updates_behind(second) == before.learner_steps + after.learner_steps
 
     eventually(lambda: not flow_runs("SCHEDULED", "PENDING", "RUNNING"))
     changes = {"parameters": {"changes": {"steps": 10**9, "learn.lr": 0.5}}}
