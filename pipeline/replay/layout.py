@@ -19,7 +19,7 @@ from pipeline.errors import InputError
 from pipeline.replay.codec import Codec, frame_axes
 from pipeline.replay.schema import Field, read_schema, row_bytes
 from pipeline.store.connection import Store
-from pipeline.store.keys import FORMAT, RunKeys, ShardKeys, check_format
+from pipeline.store.keys import REPLAY_FORMAT, RunKeys, ShardKeys, check_format
 from pipeline.store.scripts import Script
 
 _CLAIM = Script(__file__, "claim")
@@ -87,7 +87,7 @@ class Layout:
         count = whole_number("shards", count, min(limits.SHARDS, capacity))
         frames = frame_axes(fields)
         layout = cls(
-            format=FORMAT,
+            format=REPLAY_FORMAT,
             name=name,
             id=secrets.token_hex(6),
             fields=fields,
@@ -106,7 +106,7 @@ class Layout:
         if text is None:
             return None
         stored = json.loads(text)
-        check_format(name, stored.get("format"))
+        check_format(name, stored.get("format"), REPLAY_FORMAT)
         fields = {
             key: Field(tuple(shape), dtype) for key, (shape, dtype) in stored["fields"].items()
         }

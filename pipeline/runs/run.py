@@ -71,7 +71,7 @@ class Run:
         format, run_id, term, record = store.call("HMGET", RunKeys(name).run, *fields)
         if run_id is None:
             raise NoSuchRunError(f"There is no run named {name!r}.{suggestion(name, names(store))}")
-        check_format(name, int(format))
+        check_format(name, int(format), FORMAT)
         return cls(store, Record.model_validate(json.loads(record)), run_id.decode(), int(term))
 
     @property
@@ -119,7 +119,7 @@ class Run:
 
     def revised(self, **changes: Any) -> Self:
         record = self.record.model_copy(update=changes)
-        self.set(record=record.model_dump_json())
+        self.set(record=record.model_dump_json(), format=FORMAT)
         return replace(self, record=record)
 
     def signals(self) -> Signals:

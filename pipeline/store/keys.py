@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pipeline.config import limits
 from pipeline.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
+"""Of a run."""
+REPLAY_FORMAT = 1
 
 NAMES = "replayflow:names"
 """The set of all runs and groups, so that listing them needs no scan."""
@@ -23,11 +25,11 @@ def check_name(name: str) -> str:
     return name
 
 
-def check_format(name: str, found: object) -> None:
+def check_format(name: str, found: object, newest: int) -> None:
     """Refuses data that a later release wrote."""
-    if found != FORMAT:
+    if found not in range(1, newest + 1):
         raise InputError(
-            f"{name!r} is stored in format {found}, and this replayflow reads format {FORMAT}. "
+            f"{name!r} is stored in format {found}, and this replayflow reads up to {newest}. "
             "Upgrade replayflow to open it."
         )
 

@@ -28,8 +28,11 @@ def restore(workspace, format):
     return snapshot["expected"]
 
 
-@pytest.mark.parametrize("format", range(1, FORMAT + 1))
-def test_a_stored_run_opens_evaluates_and_resumes(workspace, format):
+@pytest.mark.parametrize(
+    ("format", "asked", "backend"),
+    [(1, None, "torch"), (1, "fused", "fused"), (2, None, "fused"), (2, "torch", "torch")],
+)
+def test_a_stored_run_opens_evaluates_and_resumes(workspace, format, asked, backend):
     expected, place = restore(workspace, format), {"url": workspace.own_url, "home": workspace.home}
     [stored] = Job.attach(NAME, **place).result()
     assert stored.model_dump().items() >= expected["result"].items()
@@ -40,7 +43,10 @@ def test_a_stored_run_opens_evaluates_and_resumes(workspace, format):
     assert len(set(actions)) == 2
     assert evaluate(Run.open(workspace.store, NAME), "best", episodes=3, seed=0).episodes == 3
 
-    [resumed] = Trainer.resume(NAME, steps=1500, **place).result()
+    job = Trainer.resume(NAME, steps=1500, set={"learn.backend": asked} if asked else (), **place)
+    [resumed], (*_, last) = job.result(), job
+    assert last.backend == backend
+    assert workspace.store.call("HGET", RunKeys(NAME).run, "format") == b"%d" % FORMAT
     assert resumed.state == "finished"
     assert resumed.env_steps >= 1500
     assert resumed.learner_steps > stored.learner_steps
