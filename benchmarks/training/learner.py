@@ -29,7 +29,9 @@ def measure(home: str, kind: str, width: int, rows: int, variables: Mapping[str,
     flags = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
     place, environment = ("--home", home, "--json"), {**ENVIRONMENT, **variables}
     command = [REPLAYFLOW, "train", TASKS[kind], *flags, *NO_EVALUATIONS, *place]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             events = (
                 e for e in map(json.loads, process.stdout) if e["learner_steps"] and e["page"]

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeline.agents.backends import build_model
+from pipeline.agents.backends import build_model, is_fused
 from pipeline.agents.exploration import exploration
+from pipeline.agents.fused.cache import announce_compilation
 from pipeline.config import changed
 from pipeline.config.references import relocations
 from pipeline.envs.actions import Named
@@ -49,6 +50,8 @@ class Actor:
         self._metrics = CustomMetrics(config.metrics.custom, self._spaces)
         seed = derive_seed(config.seed, Stream.COLLECTOR, run.count("starts"))
         self._rng = np.random.default_rng(seed)
+        if is_fused(config, self._spaces):
+            announce_compilation()
         self._uplink = Uplink(run, lambda: build_model(config, self._spaces))
         self._obs: Observations | None = None
         self._action: Named = {}

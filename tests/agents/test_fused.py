@@ -1,5 +1,9 @@
 """The fused path is held to the torch one."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -12,9 +16,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from pipeline.agents.fused.model import FusedModel
 from pipeline.agents.model import Model
 from pipeline.envs.spaces import Spaces
-from replayflow import Config
+from pipeline.replay.table import Table
+from replayflow import Config, RunFailedError, Trainer
 from tests.agents.models import batch_for, build, stacked
 from tests.commands import ROOT
+from tests.faults.probes import checkpoint_tensors, same_arrays
 
 KINDS = ["dqn", "td3", "sac"]
 AGENT_KWARGS = {
@@ -190,3 +196,38 @@ def test_where_it_does_not_apply_auto_takes_torch_and_fused_is_refused(env, sett
     assert build(env, settings | {"learn.backend": "auto"}).backend == "torch"
     with pytest.raises(ValueError, match=f"fused cannot take .*{obstacle}"):
         build(env, settings | {"learn.backend": "fused"})
+
+
+def test_processes_that_start_together_compile_once_and_outside_the_package(tmp_path):
+    script = """
+from pipeline.agents.fused.cache import announce_compilation
+announce_compilation()
+from pipeline.agents.fused import kernels
+stats = [kernel.stats for kernel in vars(kernels).values() if hasattr(kernel, "py_func")]
+print(sum(len(one.cache_misses) for one in stats if one.cache_path))
+announce_compilation()
+"""
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    options = {
+        "env": environment,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "text": True,
+    }
+    starts = [
+        subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **options) for _ in range(2)
+    ]
+    compiled, said = zip(*(process.communicate() for process in starts), strict=True)
+    assert [words.count("Compiling the fused learner") for words in said] == [1, 1]
+    assert sum(map(int, compiled)) == len(list(tmp_path.rglob("*.nbc"))) > 0
+    assert not list((ROOT / "pipeline").rglob("*.nb[ic]"))
+
+
+def test_an_overflow_fails_the_run_and_leaves_a_clean_checkpoint(trainer, store, name, tmp_path):
+    trainer(settings={"steps": 400}).train()
+    before, table = checkpoint_tensors(store, name), Table.open(store, name)
+    rows = table.sample(8, 0, None).data
+    table.add({**rows, "obs": rows["obs"] * 1e30}, 1e6)
+    with pytest.raises(RunFailedError, match="Learning diverged"):
+        Trainer.resume(name, steps=2000, url=store.url, home=tmp_path).result()
+    assert same_arrays(checkpoint_tensors(store, name), before)

@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,7 +30,11 @@ def locked_cache() -> Iterator[Path]:
         except OSError:  # A container may have no home to write to.
             folder = Path(stack.enter_context(TemporaryDirectory()))
         yield folder
-        (folder / _COMPLETE).touch()
+
+
+def note_compiled() -> None:
+    with suppress(OSError):
+        (_folder() / _COMPLETE).touch()
 
 
 def _folder() -> Path:

@@ -17,7 +17,7 @@ from numpy import float32
 from numpy.typing import NDArray
 
 from pipeline.agents.adam import BETAS, EPSILON
-from pipeline.agents.fused.cache import locked_cache
+from pipeline.agents.fused.cache import locked_cache, note_compiled
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.int64]
@@ -259,3 +259,6 @@ def best_picks(values: Floats, choices: Integers) -> Integers:
             picks[element, i] = best
         first += choices[element]
     return picks
+
+
+note_compiled()
