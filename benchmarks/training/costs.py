@@ -15,7 +15,7 @@ from benchmarks.training.trials import Trial, served_home, train
 
 ROLES, WALL = "Learner, collector and evaluator", "Wall time"
 BY_WORD = {
-    "forkserver": "Fork server: importing torch",
+    "forkserver": "Fork server: loading torch and the kernels",
     "flows.owner": "Owner: Prefect's client",
     "flows.prefect": "Prefect's server",
     "redis-server": "Redis",

@@ -11,7 +11,7 @@ from pipeline.replay.priorities import annealed_beta, importance_weights
 from replayflow import Config
 
 
-def test_r4_each_loss_is_multiplied_by_its_own_weight():
+def test_each_loss_is_multiplied_by_its_own_weight():
     weights = importance_weights(np.float32([1, 4]), beta=1)
     assert weights.tolist() == [1, 0.25]
     assert weighted_mean(torch.tensor([1.0, 3.0]), torch.from_numpy(weights)) == 0.875
@@ -35,7 +35,7 @@ def explore(collector, num_envs=1, env_steps=0, discrete=True, **settings):
     )
 
 
-def test_t10_the_ladder_spans_all_instances():
+def test_the_ladder_spans_all_instances():
     ladder = pytest.approx([0.4, 0.0162, 0.000655], rel=2e-3)
     assert explore(0, 3, collectors=1).tolist() == ladder
     assert [explore(number, collectors=3)[0] for number in range(3)] == ladder

@@ -33,6 +33,6 @@ def test_collectors_wait_for_a_learner_that_is_behind_unless_the_pace_is_off():
     assert not pace(samples_per_insert="off").collectors_wait(10**9, 0)
 
 
-def test_r10_a_window_that_could_deadlock_is_refused_with_the_numbers():
+def test_a_window_that_could_deadlock_is_refused_with_the_numbers():
     with pytest.raises(ValueError, match=r"\(100\).*insert \(64 rows\).*look-ahead \(128 rows\)"):
         pace(pace_window_rows=100)
