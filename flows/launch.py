@@ -72,8 +72,8 @@ def needs_process(record: Record, detached: bool) -> bool:
 
 def start_job(workspace: Workspace, run: Run, detached: bool, warm: OwnerProcess | None) -> Job:
     """Hands on a run or group that this process has taken over."""
-    if not run.record.local or is_fused(run.config, run.record.spaces):
-        announce_compilation()  # The fork server loads the kernels, whatever the agent.
+    if is_fused(run.config, run.record.spaces):
+        announce_compilation()
     if not needs_process(run.record, detached):
         _THREADS.add(thread := OwnerThread(workspace, run))
         return Job(workspace, run, thread.join)

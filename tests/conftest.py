@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import uuid
@@ -26,6 +27,12 @@ for variable in [name for name in os.environ if name.startswith("PREFECT_")]:
 # Without cached bytecode, each of the hundreds of processes would compile the package again.
 for variable in ("REPLAYFLOW_HOME", "REPLAYFLOW_REDIS_URL", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(variable, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_kernels():
+    """A role that had to compile them would pass for hung where a test has short limits."""
+    importlib.import_module("pipeline.agents.fused.kernels")
 
 
 @pytest.fixture(scope="session")

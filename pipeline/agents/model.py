@@ -135,14 +135,14 @@ class Model(nn.Module):
             match self.agent.learn(self._transitions(batch), own_weights):
                 case (given, Mapping() as metrics):
                     priorities.append(_one_each(given, size))
-                    losses += (
-                        [torch.as_tensor(metrics["loss"]).detach()] if "loss" in metrics else []
-                    )
+                    if "loss" in metrics:
+                        loss = torch.as_tensor(metrics["loss"], device=self._device)
+                        losses.append(loss.detach().to(torch.float32, copy=True).reshape(()))
                 case _:
                     raise InputError(
                         "The agent's learn must return the priorities and a dict of metrics."
                     )
-        mean = {"loss": fmean(torch.stack(losses).ravel().tolist())} if losses else {}
+        mean = {"loss": fmean(torch.stack(losses).tolist())} if losses else {}
         return torch.stack(priorities).cpu().numpy(), mean
 
     def _check_actions(self, chosen: NDArray[Any], obs: Observations) -> None:

@@ -224,7 +224,8 @@ class EvalSettings(_Section):
     default is 1,000 for Box actions, and 100,000 for large images."""
     budget: Positive | None = None
     """The most steps that evaluations may take for each step of training, beyond their first
-    20,000. Those that would pass it are skipped. The default is 2, unless `eval.every` is given."""
+    20,000. While they are past it, the next is put off. `null` lifts it. A new run's default is 2,
+    unless it is given `eval.every`."""
     episodes: Episodes = 20
     """Greedy episodes in each evaluation. 0 turns evaluation off: `best` is then the last
     weights."""

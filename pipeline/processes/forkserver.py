@@ -19,6 +19,7 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
+from pipeline.agents.fused.cache import is_compiled
 from pipeline.services.keeper import end_with_parent
 
 ROLE_MODULE = "pipeline.processes.role_process"
@@ -28,7 +29,8 @@ BUILT_IN_AGENT, OWN_AGENT = b".", b"+"
 
 def main(requests: socket.socket) -> None:
     _preload(ROLE_MODULE)
-    _preload("pipeline.agents.fused.model")
+    if is_compiled():  # Otherwise the first role that needs the kernels compiles them.
+        _preload("pipeline.agents.fused.model")
     links: dict[int, socket.socket] = {}
     try:
         while True:

@@ -118,16 +118,22 @@ class Table:
         prefetch: bool = True,
     ) -> Generator[Batch, None, None]:
         """Endless batches. Without `prefetch` there is no thread, so a seed fixes them all."""
-        return _weighed(self.stacks(batch_size, timeout_seconds, look_ahead, prefetch), beta)
+        # One at a time, so that a batch which the caller keeps holds no other's memory.
+        return _weighed(self.stacks(batch_size, timeout_seconds, look_ahead, prefetch, 0), beta)
 
     def stacks(
-        self, batch_size: int, timeout_seconds: float | None, look_ahead: int, prefetch: bool
+        self,
+        batch_size: int,
+        timeout_seconds: float | None,
+        look_ahead: int,
+        prefetch: bool,
+        stack_bytes: int = _STACK_BYTES,
     ) -> Generator[Stack, None, None]:
-        """The batches of `stream`, several at a time."""
+        """The batches of `stream`, as many at a time as fit `stack_bytes`."""
         batch_size = check_batch_size(batch_size, self.layout.fields)
         depth = whole_number("look_ahead", look_ahead, MOST_LOOK_AHEAD)
         batch_bytes = batch_size * row_bytes(self.layout.fields)
-        height = max(_STACK_BYTES // batch_bytes, 1)
+        height = max(stack_bytes // batch_bytes, 1)
         slow_to_decode = prefetch and self.layout.codec.has_frames
         if slow_to_decode:
             # A stack that is decoded ahead adds to the priorities' age, so the draws get shorter.
@@ -205,8 +211,8 @@ def _weighed(
 ) -> Generator[Batch, None, None]:
     with closing(stacks):
         for stack in stacks:
-            for data, keys, masses in map(stack.part, range(len(stack.keys))):
-                yield Batch(data, keys, importance_weights(masses, beta()))
+            data, keys, masses = stack.part(0)
+            yield Batch(data, keys.copy(), importance_weights(masses, beta()))
 
 
 def check_batch_size(batch_size: int, fields: Mapping[str, Field]) -> int:

@@ -13,6 +13,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from pipeline.agents.fused import cache
 from pipeline.agents.fused.model import FusedModel
 from pipeline.agents.model import Model
 from pipeline.envs.spaces import Spaces
@@ -159,6 +160,16 @@ def test_a_nan_or_an_overflow_is_a_clear_failure(kind, field, value):
         model.learn(stacked(rows), np.ones((1, 8), np.float32))
 
 
+def test_an_overflow_in_acting_or_an_action_outside_the_space_is_an_error():
+    model = build_kind("dqn", "fused")
+    rows = batch_for(model)
+    with pytest.raises(ValueError, match="Learning diverged"):
+        model.act({"obs": rows["obs"] * 1e25})
+    for action in (-1, 2):
+        with pytest.raises(ValueError, match="outside the action space"):
+            model.priorities({**rows, "action": np.full(8, action)})
+
+
 def test_weights_of_another_shape_are_refused():
     with pytest.raises(ValueError, match="do not fit the agent"):
         build_kind("dqn", "fused").load_weights(build_kind("td3", "fused").dump_weights())
@@ -221,6 +232,19 @@ announce_compilation()
     assert [words.count("Compiling the fused learner") for words in said] == [1, 1]
     assert sum(map(int, compiled)) == len(list(tmp_path.rglob("*.nbc"))) > 0
     assert not list((ROOT / "pipeline").rglob("*.nb[ic]"))
+
+    next(tmp_path.rglob("kernels.follow-*.nbi")).write_bytes(b"")
+    again = subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, **options)
+    assert (again.stdout, again.stderr) == ("1\n", "")
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(cache, "_folder", lambda: tmp_path / "file" / "kernels")
+    cache.announce_compilation()
+    assert "cannot be written. Set XDG_CACHE_HOME" in capsys.readouterr().err
+    with cache.locked_cache() as folder:
+        assert folder is None
 
 
 def test_an_overflow_fails_the_run_and_leaves_a_clean_checkpoint(trainer, store, name, tmp_path):

@@ -144,6 +144,13 @@ def test_buffers_reach_the_target_and_collectors_which_act_in_evaluation_mode():
     assert collector.act(one) == pytest.approx(collector.act(rows)[:1], abs=1e-6)
 
 
+def test_a_users_loss_may_be_a_number_or_a_tensor():
+    model, losses = build("CartPole-v1", {"agent.kind": QUANTILES}), iter([0, torch.ones(1), 5.0])
+    model.agent.learn = lambda batch, weights: (weights, {"loss": next(losses)})
+    _, metrics = model.learn(stacked(*[batch_for(model)] * 3), np.ones((3, 8), np.float32))
+    assert metrics == {"loss": 2}
+
+
 def test_weights_that_have_diverged_are_not_written():
     model = build("CartPole-v1", {"agent.kwargs.dueling": False})
     set_values(model.agent.q, [np.nan, 0])

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from pipeline.replay.scanning import inspect
-from tests.replay.checks import numbered
+from pipeline.replay.table import Table
+from tests.replay.checks import ids_of, numbered
 
 
 def test_batches_differ_when_each_chunk_has_one_row(create):
@@ -63,3 +64,24 @@ def test_a_pickled_replay_opens_the_same_rows(create):
     replay.add(numbered(0, 4))
     with pickle.loads(pickle.dumps(replay)) as copy:
         assert len(copy) == 4
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_rows_stay_right_while_a_small_cache_and_the_replay_turn_over(create, store, name, shards):
+    replay, table = create(1200, shards=shards), Table.open(store, name, 0, cache_bytes=4000)
+    key_of = {}
+    for first in range(0, 4000, 100):
+        keys = replay.add(numbered(first, first + 100))
+        key_of |= dict(enumerate(keys.tolist(), first))
+        batch = table.sample(64, 0, None)
+        assert [key_of[number] for number in ids_of(batch.data)] == batch.keys.tolist()
+
+
+def test_a_stack_is_the_streams_batches(create, store, name):
+    create(5000).add(numbered(0, 5000), np.arange(5000))
+    batches = Table.open(store, name, 0).stream(8, lambda: 0, None, prefetch=False)
+    stacks = list(itertools.islice(Table.open(store, name, 0).stacks(8, None, 16, False), 3))
+    assert max(len(stack.keys) for stack in stacks) > 8
+    for stack in stacks:
+        for ids in stack.data["id"]:
+            assert ids.tolist() == next(batches).data["id"].tolist()

@@ -4,32 +4,19 @@ import fcntl
 import hashlib
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import IO
 
 from pipeline.services.redis_binary import cache_folder
 
 _COMPLETE = "complete"
 
 
-def announce_compilation() -> None:
-    """For the command that starts a run, whose roles compile where the user cannot see them."""
-    if not (_folder() / _COMPLETE).exists():
-        print("Compiling the fused learner. This takes some seconds, once.", file=sys.stderr)
-
-
-@contextmanager
-def locked_cache() -> Iterator[Path]:
-    """The folder, to one process at a time, so that runs which start together compile once."""
-    with ExitStack() as stack:
-        try:
-            (folder := _folder()).mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context((folder / "lock").open("a")), fcntl.LOCK_EX)
-        except OSError:  # A container may have no home to write to.
-            folder = Path(stack.enter_context(TemporaryDirectory()))
-        yield folder
+def is_compiled() -> bool:
+    return (_folder() / _COMPLETE).exists()
 
 
 def note_compiled() -> None:
@@ -37,8 +24,44 @@ def note_compiled() -> None:
         (_folder() / _COMPLETE).touch()
 
 
+def announce_compilation() -> None:
+    """For the command that starts a run, whose roles compile where the user cannot see them."""
+    if (lock := _open_lock()) is None:
+        how_often = f"in every run, since {cache_folder()} cannot be written. Set XDG_CACHE_HOME"
+    else:
+        lock.close()
+        how_often = "" if is_compiled() else "once"
+    if how_often:
+        print(
+            f"Compiling the fused learner. This takes some seconds, {how_often}.", file=sys.stderr
+        )
+
+
+@contextmanager
+def locked_cache() -> Iterator[Path | None]:
+    """The folder, to one process at a time, so that runs which start together compile once.
+
+    It is None if it cannot be written.
+    """
+    if (lock := _open_lock()) is None:
+        yield None
+        return
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield _folder()
+
+
+def _open_lock() -> IO[str] | None:
+    with suppress(OSError):
+        _folder().mkdir(parents=True, exist_ok=True)
+        return (_folder() / "lock").open("a")
+    return None
+
+
+@cache
 def _folder() -> Path:
-    """Its name changes with whatever makes numba compile again."""
-    source = Path(__file__).with_name("kernels.py")
-    identity = (source, source.stat().st_mtime, version("numba"), sys.version)
+    """Its name changes with whatever the compiled code depends on."""
+    here = Path(__file__).parent
+    changed = [source.stat().st_mtime for source in (here / "kernels.py", here.parent / "adam.py")]
+    identity = (here, changed, version("numba"), sys.version)
     return cache_folder() / "kernels" / hashlib.sha256(repr(identity).encode()).hexdigest()[:16]

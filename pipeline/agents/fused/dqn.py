@@ -1,5 +1,7 @@
 """The fused twin of `DQN`."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -8,6 +10,7 @@ from pipeline.agents.fused import kernels
 from pipeline.agents.fused.agent import Columns, FusedAgent, Legal
 from pipeline.agents.fused.kernels import Floats, Integers
 from pipeline.agents.fused.network import Follower, Learned
+from pipeline.agents.model import diverged
 from pipeline.agents.networks import Dueling
 
 
@@ -21,7 +24,10 @@ class FusedDQN(FusedAgent):
         self._factors, self._first_choice = factors.numpy(), int(agent.dueling)
 
     def greedy(self, obs: Floats, legal: Legal) -> Integers:
-        return self._best(self._q(obs)[self._first_choice :], legal)
+        values = self._q(obs)[self._first_choice :]
+        if not math.isfinite(values.sum()):  # No choice, masked or not, compares with a NaN.
+            raise diverged("an action's value")
+        return self._best(values, legal)
 
     def act(self, obs: Floats, legal: Legal, exploration: Floats) -> Integers:
         scores = torch.rand(len(exploration), int(self._choices.sum())).numpy().T

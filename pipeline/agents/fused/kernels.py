@@ -8,6 +8,7 @@ LayerNorm's scales, then the normalized values, then the activations.
 """
 
 from collections.abc import Callable
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
@@ -33,27 +34,31 @@ _NEGLIGIBLE = float32(1e-30)
 _LIBERTIES = {"reassoc", "contract", "nsz"}
 
 
-def _kernel(*types: str, boundscheck: bool = False) -> Callable[[Function], Function]:
-    jit = numba.njit(
-        f"({', '.join(types)})",
-        cache=True,
-        nogil=True,
-        boundscheck=boundscheck,
-        fastmath=_LIBERTIES,
-        error_model="numpy",
-    )
+def _kernel(*types: str) -> Callable[[Function], Function]:
+    def compiled(function: Function, cache: bool) -> Function:
+        signature = f"({', '.join(types)})"
+        jit = numba.njit(
+            signature, cache=cache, nogil=True, fastmath=_LIBERTIES, error_model="numpy"
+        )
+        return cast(Function, jit(function))
 
-    def compiled(function: Function) -> Function:
+    def cached(function: Function) -> Function:
         config: Any = numba.config
         usual = config.CACHE_DIR  # A simulator's own kernels stay where they were.
         with locked_cache() as folder:
+            if folder is None:
+                return compiled(function, cache=False)
             config.CACHE_DIR = str(folder)
             try:
-                return cast(Function, jit(function))
+                return compiled(function, cache=True)
+            except (EOFError, UnpicklingError):  # A power cut has left a file short.
+                for file in folder.rglob(f"kernels.{function.__name__}-*"):
+                    file.unlink()
+                return compiled(function, cache=True)
             finally:
                 config.CACHE_DIR = usual
 
-    return compiled
+    return cached
 
 
 _inner = numba.njit(fastmath=_LIBERTIES, error_model="numpy")
@@ -222,7 +227,7 @@ def huber_slopes(values: Floats, targets: Floats, weights: Floats, priorities: F
     return float(loss)
 
 
-@_kernel(_MATRIX, _PICKS, _VECTOR, boundscheck=True)
+@_kernel(_MATRIX, _PICKS, _VECTOR)
 def action_value(outputs: Floats, picks: Integers, factors: Floats) -> Floats:
     """A row of the actions' values. `factors` are `Dueling`'s, or there are none."""
     values, first = np.zeros((1, picks.shape[1]), float32), min(len(factors), 1)
@@ -235,7 +240,7 @@ def action_value(outputs: Floats, picks: Integers, factors: Floats) -> Floats:
     return values
 
 
-@_kernel(_MATRIX, _PICKS, _VECTOR, "i8", boundscheck=True)
+@_kernel(_MATRIX, _PICKS, _VECTOR, "i8")
 def action_value_backward(slopes: Floats, picks: Integers, factors: Floats, outputs: int) -> Floats:
     of_outputs, first = np.zeros((outputs, picks.shape[1]), float32), min(len(factors), 1)
     for row in range(len(factors)):

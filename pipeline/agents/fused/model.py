@@ -18,6 +18,7 @@ from pipeline.agents.model import Model, Rows, diverged, to_tensor
 from pipeline.agents.preprocessing import AsFloat
 from pipeline.config import Config
 from pipeline.envs.spaces import Observations, Spaces
+from pipeline.errors import InputError
 
 _TWINS: Mapping[str, Callable[[Any], FusedAgent]] = {
     "dqn": FusedDQN,
@@ -81,9 +82,12 @@ class FusedModel(Model):
             return np.ascontiguousarray(stacked.swapaxes(1, -1))
 
         obs, action, reward, next_obs, discount = self._transitions(tensors)
+        choices, vectors = sum(self.spaces.actions.choices), action.numpy()
+        if choices and not 0 <= vectors.min() <= vectors.max() < choices:  # The kernels trust them.
+            raise InputError("A row of the replay has an action outside the action space.")
         fields = (
             turned(_features(obs)),
-            turned(action.numpy().reshape(len(action), -1)),
+            turned(vectors.reshape(len(vectors), -1)),
             turned(reward.numpy()),
             turned(_features(next_obs)),
             [None] * batches if next_obs.legal is None else turned(next_obs.legal.numpy()),
