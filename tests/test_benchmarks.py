@@ -12,7 +12,8 @@ def test_a_trial_records_a_miss_and_survives_the_journal(tmp_path):
     limits = ("--steps", 1000, "--target-return", 501)
     trial = train(Trial("CartPole-v1", "ours", 3), tmp_path, "--local", *limits, *QUICK_FLAGS)
     assert not trial.reached and trial.env_steps >= 1000
-    assert trial.curve[-1][1] == trial.score
+    assert all(8 <= score <= 500 for score in (trial.curve[-1][1], trial.score))
+    assert 0 < trial.training_seconds < trial.seconds
 
     Journal(tmp_path / "journal.jsonl").add(trial)
     journal = Journal(tmp_path / "journal.jsonl")

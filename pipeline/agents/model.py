@@ -25,7 +25,7 @@ Rows = Mapping[str, NDArray[Any]]
 
 
 @contextmanager
-def _in_float32() -> Iterator[None]:
+def in_float32() -> Iterator[None]:
     """A simulator may have given torch another default."""
     theirs = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
@@ -40,7 +40,7 @@ class Model(nn.Module):
 
     backend = "torch"
 
-    @_in_float32()
+    @in_float32()
     def __init__(self, config: Config, spaces: Spaces, device: str = "cpu") -> None:
         super().__init__()
         self.spaces, self._device = spaces, choose_device(device)

@@ -7,9 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.config import Config, changed
+from pipeline.envs.masks import INFO_MASK
 from pipeline.errors import InputError
 from pipeline.prepare.preload import count_transitions, read_transitions
 from pipeline.prepare.resume import require_same_model
@@ -123,14 +125,20 @@ def _fill(run: Run, source: Run | None, meter: Meter) -> Run:
     layout = Layout.plan(store, run.name, schema, replay.capacity, alpha, replay.shards)
     layout.save(store, run.id)
     table = Table(store, layout)
+
+    def add(rows: Rows, priorities: NDArray[Any] | None) -> None:
+        if run.config.env.external and not np.all(rows.get(INFO_MASK, True)):
+            run.set(masked=1)
+        table.add(run.record.spaces.completed(rows), priorities)
+
     if source is not None:
         _inherit(run, source)
         old = Table.open(store, source.name)
         for rows, priorities in _metered(blocks(old), "Copying", old.counters().size, meter):
-            table.add(run.record.spaces.completed(rows), priorities)
+            add(rows, priorities)
     if run.config.preload is not None:
         for rows, priorities in _file_rows(run.record, "Loading", meter):
-            table.add(run.record.spaces.completed(rows), priorities)
+            add(rows, priorities)
     table.close()
     run = run.revised(ready=True, preloaded_rows=table.counters().inserted)
     reports.publish(run, reports.current_event(run, table))

@@ -106,6 +106,8 @@ class Actor:
         taken: Any = None,
     ) -> None:
         """Reports an episode's last step. Not `terminated` means truncated, as by a time limit."""
+        if not (np.ndim(terminated) == 0 and terminated in (True, False)):
+            raise InputError(f"end: terminated is {terminated!r}; expected true or false.")
         seen = self._read("end", obs, info, needs_action=not terminated)
         self._record("end", seen, reward, bool(terminated), info or {}, taken)
         self._obs = None
@@ -132,6 +134,8 @@ class Actor:
         self._uplink.check()
         if self._closed:
             raise InputError(f"{call}: the actor is closed.")
+        if not isinstance(info, Mapping | None):
+            raise InputError(f"{call}: info must be a dict; got {type(info).__name__}.")
         spaces, mask = self._spaces, (info or {}).get(INFO_MASK)
         seen = {name: values[None] for name, values in spaces.flatten(obs, None, call).items()}
         if spaces.mask == INFO_MASK:
@@ -174,6 +178,10 @@ class Actor:
         _REWARD.batch(given_reward, None, call)
         reward = float(given_reward)
         action = self._action if taken is None else self._checked_action(call, taken)
+        if taken is not None and (legal := self._spaces.legal(self._obs, np)) is not None:
+            actions = self._spaces.actions
+            if not legal[0, actions.picks(actions.to_agent(action))].all():
+                raise InputError(f"{call}: taken is {taken!r}, which the last mask forbids.")
         self._return, self._length = self._return + reward, self._length + 1
         episodes = {} if terminated is None else {0: self._episode(next_obs, terminated, info)}
         flags = np.array([[terminated is True], [terminated is False], [True]])

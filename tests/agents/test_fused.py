@@ -170,6 +170,19 @@ def test_an_overflow_in_acting_or_an_action_outside_the_space_is_an_error():
             model.priorities({**rows, "action": np.full(8, action)})
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_torchs_default_dtype_does_not_matter(kind):
+    torch.set_default_dtype(torch.float64)
+    try:
+        model = build_kind(kind, "fused")
+        rows = batch_for(model)
+        model.act(rows, np.ones(8, np.float32))
+        priorities, _ = model.learn(stacked(rows, rows), np.ones((2, 8), np.float32))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert priorities.dtype == np.float32 and priorities.any()
+
+
 def test_weights_of_another_shape_are_refused():
     with pytest.raises(ValueError, match="do not fit the agent"):
         build_kind("dqn", "fused").load_weights(build_kind("td3", "fused").dump_weights())

@@ -78,12 +78,16 @@ def test_a_refused_call_stores_nothing(external):
     with join(run) as actor:
         with pytest.raises(ValueError, match="Call begin first"):
             actor.step([0], 0)
-        actor.begin([0])
+        actor.begin([0], info={"action_mask": [1, 1, 0]})
+        with pytest.raises(ValueError, match="expected true or false"):
+            actor.end([1], 0, {"is_success": True})
         for message, obs, reward, options in [
             ("obs has shape", [1, 2], 0, {}),
             ("obs is NaN", [np.nan], 0, {}),
             ("reward is NaN", [1], np.nan, {}),
             ("taken has action 4", [1], 0, {"taken": 4}),
+            ("the last mask forbids", [1], 0, {"taken": 3}),
+            ("info must be a dict", [1], 0, {"info": [1]}),
             ("allows no action", [1], 0, {"info": {"action_mask": [0, 0, 0]}}),
         ]:
             with pytest.raises(ValueError, match=message):
@@ -145,6 +149,18 @@ def test_a_run_goes_from_a_simulator_to_actors_and_is_scored_in_one(external, tr
     with pytest.raises(ValueError, match="Name a simulator"):
         evaluate(run, "best", 2, 0)
     assert evaluate(run, "best", 2, 0, changes={"env.id": "CartPole-v1"}).episodes == 2
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_policy_from_logs_takes_masks_if_the_logs_have_them(external, tmp_path, masked):
+    obs, mask = np.zeros((4, 1)), np.tile([1, 1, 0], (4, 1))
+    masks = {"action_mask": mask, "next_action_mask": mask} if masked else {}
+    steps = {"action": [1] * 4, "reward": [0] * 4, "terminated": [True] * 4}
+    np.savez(tmp_path / "logs.npz", obs=obs, next_obs=obs, **steps, **masks)
+    run = external({"preload": tmp_path / "logs.npz", "learner_steps": 2})
+    with closing(Worker(run, WorkerId("learner"))) as learner:
+        assert [learner.step(), learner.step()] == [Activity.WORKED, Activity.DONE]
+    assert load_model(run, "last").spaces.mask == ("action_mask" if masked else None)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ class FusedDQN(FusedAgent):
         return self._best(values, legal)
 
     def act(self, obs: Floats, legal: Legal, exploration: Floats) -> Integers:
-        scores = torch.rand(len(exploration), int(self._choices.sum())).numpy().T
+        scores = torch.rand(len(exploration), int(self._choices.sum())).float().numpy().T
         explores = exploration > torch.rand(len(exploration), len(self._choices)).numpy().T
         return np.where(explores, self._best(scores, legal), self.greedy(obs, legal))
 

@@ -14,7 +14,7 @@ from pipeline.agents.fused.dqn import FusedDQN
 from pipeline.agents.fused.kernels import Floats
 from pipeline.agents.fused.sac import FusedSAC
 from pipeline.agents.fused.td3 import FusedTD3
-from pipeline.agents.model import Model, Rows, diverged, to_tensor
+from pipeline.agents.model import Model, Rows, diverged, in_float32, to_tensor
 from pipeline.agents.preprocessing import AsFloat
 from pipeline.config import Config
 from pipeline.envs.spaces import Observations, Spaces
@@ -30,6 +30,7 @@ _TWINS: Mapping[str, Callable[[Any], FusedAgent]] = {
 class FusedModel(Model):
     backend = "fused"
 
+    @in_float32()
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self._twin = _TWINS[str(config.agent.kind)](self.agent)
