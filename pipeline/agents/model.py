@@ -68,11 +68,9 @@ class Model(nn.Module):
         self._check_actions(chosen, obs)
         return self.spaces.actions.to_env(chosen)
 
-    @torch.no_grad()
     def priorities(self, rows: Rows) -> NDArray[np.float32]:
         """A batch at a time, which bounds the memory that a block of images takes."""
-        tensors, size = self._tensors(rows), self._batch_size
-        parts = [self._priorities(batch) for batch in _batches(tensors, size)]
+        parts = [self._priorities(batch) for batch in _batches(rows, self._batch_size)]
         return self._in_env_units(np.concatenate(parts))
 
     def learn(
@@ -82,9 +80,8 @@ class Model(nn.Module):
 
         Returns the new priorities in that shape, and the mean loss if the agent gives one.
         """
-        tensors = self._tensors({k: v.reshape(-1, *v.shape[2:]) for k, v in stack.items()})
-        self.preprocess.observe(tensors)
-        priorities, metrics = self._learn(tensors, weights)
+        rows = {name: values.reshape(-1, *values.shape[2:]) for name, values in stack.items()}
+        priorities, metrics = self._learn(rows, weights)
         return self._in_env_units(priorities), metrics
 
     def dump_weights(self) -> bytes:
@@ -118,19 +115,21 @@ class Model(nn.Module):
             return np.asarray(self.agent(seen).numpy())
         return self.agent.act(seen, torch.from_numpy(exploration)).numpy()
 
-    def _priorities(self, tensors: Mapping[str, Tensor]) -> NDArray[np.float32]:
-        priorities = self.agent.priorities(self._transitions(tensors))
-        return _one_each(priorities, len(tensors["reward"])).cpu().numpy()
+    @torch.no_grad()
+    def _priorities(self, rows: Rows) -> NDArray[np.float32]:
+        priorities = self.agent.priorities(self._transitions(self._tensors(rows)))
+        return _one_each(priorities, len(rows["reward"])).cpu().numpy()
 
     @torch.enable_grad()  # A simulator may have turned gradients off.
     def _learn(
-        self, tensors: Mapping[str, Tensor], weights: NDArray[np.float32]
+        self, rows: Rows, weights: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
         """Nothing is read back from the device before the last update is under way."""
         if not self.training:
             self.train()
         size, priorities, losses = weights.shape[1], [], []
-        on_device = to_tensor(weights).to(self._device)
+        tensors, on_device = self._tensors(rows), to_tensor(weights).to(self._device)
+        self.preprocess.observe(tensors)
         for batch, own_weights in zip(_batches(tensors, size), on_device, strict=True):
             match self.agent.learn(self._transitions(batch), own_weights):
                 case (given, Mapping() as metrics):
@@ -203,9 +202,9 @@ def to_tensor(values: NDArray[Any]) -> Tensor:
     return torch.from_numpy(values.astype(np.float32) if values.dtype == np.float64 else values)
 
 
-def _batches(tensors: Mapping[str, Tensor], size: int) -> Iterator[dict[str, Tensor]]:
-    for pieces in zip(*(values.split(size) for values in tensors.values()), strict=True):
-        yield dict(zip(tensors, pieces, strict=True))
+def _batches(rows: Mapping[str, Any], size: int) -> Iterator[dict[str, Any]]:
+    for first in range(0, len(rows["reward"]), size):
+        yield {name: values[first : first + size] for name, values in rows.items()}
 
 
 def _one_each(priorities: Tensor, count: int) -> Tensor:

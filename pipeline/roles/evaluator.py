@@ -34,7 +34,12 @@ class Evaluator:
     def __init__(self, run: Run, table: Table, model: Model, player: Player) -> None:
         self._run, self._table, self._model, self._player = run, table, model, player
         self._config = run.config
-        self._due = self._config.eval.every
+        every, learns_at_once = (
+            self._config.eval.every,
+            self._config.from_run or self._config.preload,
+        )
+        # Just after the warm-up there is nothing yet to evaluate.
+        self._due = every * (1 if learns_at_once else self._config.learn.start_rows // every + 1)
         self._version: str | None = None
         self._first_clock, self._played_steps = table.counters().env_steps, 0
         self._looked = time.monotonic()
