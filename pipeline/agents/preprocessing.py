@@ -56,7 +56,7 @@ class OneHot(nn.Module):
 class AsFloat(nn.Module):
     def __init__(self, part: Part) -> None:
         super().__init__()
-        self._brightest = (part.peak or part.brightest) if part.is_image else None
+        self._brightest = part.brightest if part.is_image else None
 
     def forward(self, values: Tensor) -> Tensor:
         return values.float() / self._brightest if self._brightest else values.float()

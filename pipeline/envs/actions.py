@@ -113,6 +113,7 @@ class Actions(BaseModel):
 
     @classmethod
     def of(cls, space: Any) -> Self:
+        _require_text_keys(space)
         parts = tuple(_part_of(path, leaf) for path, leaf in members(space))
         if not parts or not all(part.width for part in parts):
             raise InputError(f"The action space, or a part of it, is empty: {space}.")
@@ -218,6 +219,19 @@ class Actions(BaseModel):
             picks = scores[:, self.slots()].argmax(axis=2) + self.firsts
             vectors = np.concatenate([vectors, picks], axis=1)
         return self.to_env(vectors)
+
+
+def _require_text_keys(space: Any, path: Path = ()) -> None:
+    """In a path, a number stands for a place in a Tuple."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        inner = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, member in inner:
+            if isinstance(space, spaces.Dict) and not isinstance(key, str):
+                raise InputError(
+                    f"{dotted('action', path)} is a Dict with the key {key!r}. Its keys must be "
+                    "text: rename them, or use a Tuple."
+                )
+            _require_text_keys(member, (*path, key))
 
 
 def _part_of(path: Path, space: Any) -> Choices | Amounts:

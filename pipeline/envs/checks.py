@@ -37,6 +37,7 @@ _QUICK_STEPS = 3
 _FULL_STEPS = 1000
 _FULL_SECONDS = 10
 _PATIENCE_SECONDS = 10
+_EVALUATION_INSTANCES = 32
 _KNOWN_APART = ("gymnasium.envs.", "ale_py.", "pipeline.envs.copies", "pipeline.envs.scalar")
 """Modules whose instances share nothing, and some of which take long to make."""
 _PROCESS = "Set env.exclusive=process, which gives each instance a process of its own."
@@ -52,6 +53,8 @@ class Findings(BaseModel):
     reports_outcome: bool = False
     is_vector: bool = False
     is_external: bool = False
+    doubts: list[str] = []
+    """Guesses about `spaces` that the user should confirm."""
 
 
 def validate_env(env: Any, **kwargs: Any) -> None:
@@ -76,13 +79,11 @@ def check_env(
     recipe: Recipe | None = None,
     local: bool = False,
     borrowed: bool = False,
-    accepted: bool = False,
 ) -> Findings:
     """The quick check refuses what training cannot use. The thorough one runs for longer, and
     also holds observations to their space's dtype and bounds.
 
-    A `borrowed` environment is the only one that there is, and is not closed. One that a
-    run has `accepted` already only has to work.
+    A `borrowed` environment is the only one that there is, and is not closed.
     """
     recipe = recipe or Recipe.of(config)
     with own_globals(0), ExitStack() as stack:
@@ -90,10 +91,11 @@ def check_env(
         try:
             stepper, asked = _open(config, recipe, ExitStack() if borrowed else stack, thorough)
         except ExternalError as external:
-            return Findings(spaces=external_spaces(external.env, recipe.settings), is_external=True)
+            found, doubts = external_spaces(external.env, recipe.settings)
+            return Findings(spaces=found, is_external=True, doubts=doubts)
         patience = _PATIENCE_SECONDS + 3 * (time.monotonic() - began)
         findings = _exercise(stepper, recipe, asked, thorough)
-        if recipe.settings.check and not accepted:
+        if recipe.settings.check:
             with blaming("the environment"), _time_limit(config.collect.step_timeout_seconds):
                 _look_inside(stepper, recipe)
             if not borrowed:
@@ -101,9 +103,18 @@ def check_env(
     return findings
 
 
-def spaces_of(config: Config, recipe: Recipe) -> Spaces:
-    with own_globals(0), ExitStack() as stack:
-        return _open(config, recipe, stack, thorough=False)[0].spaces
+def evaluation_instances(config: Config, episodes: int) -> int:
+    # One instance for each collector may mean that the simulator allows no more.
+    is_scarce = config.collect.num_envs == 1 or config.env.exclusive
+    return min(episodes, max(config.collect.num_envs, 1 if is_scarce else _EVALUATION_INSTANCES))
+
+
+def check_for_evaluation(config: Config, recipe: Recipe, episodes: int) -> Spaces:
+    """The quick check, for the instances that play `episodes`."""
+    num_envs = evaluation_instances(config, episodes)
+    collect = config.collect.model_copy(update={"num_envs": num_envs, "collectors": 0})
+    alone = config.model_copy(update={"collect": collect})
+    return check_env(alone, thorough=False, recipe=recipe).spaces
 
 
 @ending_children_at_exit()
@@ -157,6 +168,7 @@ def _exercise(stepper: Stepper, recipe: Recipe, asked: int, thorough: bool) -> F
         episodes=len(episodes),
         reports_outcome=any(episode.outcome is not None for episode in episodes),
         is_vector=is_vector,
+        doubts=list(peaks.doubts().values()),
     )
 
 

@@ -4,6 +4,7 @@ Each role imports that module afresh, and would train on the simulator as its fi
 """
 
 import ast
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,6 +21,9 @@ from pipeline.envs.usercode import is_loaded, load_object, was_imported_here
 from pipeline.errors import InputError
 
 _Definition = ast.ClassDef | ast.FunctionDef
+_READERS = ("len", "sum", "min", "max", "int", "float", "str", "print", "array", "deepcopy")
+_SHALLOW = ("list", "tuple", "dict", "sorted", "enumerate", "zip", "choice")
+"""Functions that hand on their argument's members, but never the argument."""
 _REMEDY = (
     "but each role imports that file afresh and would not see it. Pass such values through "
     "env.kwargs, or do this at the top level of the file, or train with local=True. If it does "
@@ -61,6 +65,7 @@ def _changes(module: ModuleType, target: Any, tree: ast.Module) -> Iterator[str]
     # Whatever the simulator or the file's top level may change is not a constant.
     others = [node for node in top if not isinstance(node, _Definition)]
     written = [word for node in (*code, *others) for word in _written(node)]
+    lent = [pair for node in (*code, *others) for pair in _lent(node)]
     scopes = [("", module, top)] + [
         (f"{node.name}.", getattr(module, node.name, None), node.body)
         for node in code
@@ -73,7 +78,9 @@ def _changes(module: ModuleType, target: Any, tree: ast.Module) -> Iterator[str]
             # A library may add to an empty registry or to `metadata`, and a metaclass may wrap.
             is_plain = isinstance(now, int | float | str | tuple | list | dict | None)
             is_open = literal in ({}, []) or word == "metadata" or hasattr(type(now), "__members__")
-            if is_constant and is_plain and not is_open and repr(now) != repr(literal):
+            depth = min((depth for one, depth in lent if one == word), default=math.inf)
+            is_judged = is_constant and is_plain and not is_open
+            if is_judged and repr(_above(now, depth)) != repr(_above(literal, depth)):
                 yield f"{prefix}{word} was changed from {literal!r:.60} to {now!r:.60}"
     if module.__name__ != "__main__":
         for word, value in getattr(target, "__dict__", {}).items():
@@ -110,6 +117,35 @@ def _written(tree: ast.AST) -> Iterator[str]:
             node = node.value
         if isinstance(node, ast.Name | ast.Attribute):
             yield node.id if isinstance(node, ast.Name) else node.attr
+
+
+def _lent(tree: ast.AST) -> Iterator[tuple[str, int]]:
+    """Each name or attribute that is passed on or aliased, after which anything may change it.
+    With a depth of 1 only its members are, and so on."""
+    parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+    for node, parent in parents.items():
+        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
+            depth = 0
+            while isinstance(parent, ast.Subscript):
+                depth, parent = depth + 1, parents[parent]
+            function = getattr(parent, "func", None)
+            called = getattr(function, "id", getattr(function, "attr", None))
+            if called in _READERS or isinstance(parent, ast.Compare | ast.FormattedValue):
+                continue
+            opening = ast.Attribute | ast.For | ast.comprehension | ast.Starred | ast.BinOp
+            depth += called in _SHALLOW or isinstance(parent, opening)
+            yield node.id if isinstance(node, ast.Name) else node.attr, depth
+
+
+def _above(value: Any, depth: float) -> Any:
+    """`value` without its lists and dicts from `depth` down."""
+    if isinstance(value, list | dict) and depth <= 0:
+        return ...
+    if isinstance(value, dict):
+        return {key: _above(member, depth - 1) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value), [_above(member, depth - 1) for member in value]
+    return value
 
 
 def _literals(body: list[ast.stmt]) -> Iterator[tuple[str, Any]]:

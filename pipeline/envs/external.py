@@ -30,12 +30,15 @@ class ExternalError(InputError):
         self.env = env
 
 
-def external_spaces(env: ExternalEnv, settings: EnvSettings) -> Spaces:
-    """Nobody knows yet whether actors will give masks, so the rows have room for them."""
+def external_spaces(env: ExternalEnv, settings: EnvSettings) -> tuple[Spaces, list[str]]:
+    """The spaces, and the doubts about them. Nobody knows yet whether actors will give masks, so
+    the rows have room for them."""
     for key in ("wrappers", "max_episode_steps"):
         if getattr(settings, key):
             raise InputError(f"env.{key} cannot apply to an ExternalEnv, which you step yourself.")
     spaces = Spaces.of(env.observation_space, env.action_space, settings.aux_keys)
     if spaces.actions.choices and spaces.mask is None:
         spaces = spaces.with_info_mask()
-    return Peaks(spaces, settings.images).judged()
+    peaks = Peaks(spaces, settings.images)
+    cameras = {part.name for part in spaces.parts if part.is_large_image}
+    return peaks.judged(), [text for name, text in peaks.doubts().items() if name not in cameras]

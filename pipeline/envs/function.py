@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 from numpy.typing import NDArray
 
 from pipeline.envs.infos import instance_info, is_tuple_of_batches, reported, select_info
-from pipeline.envs.nesting import dotted, find, members, nest
+from pipeline.envs.nesting import ARRAY_SPACES, dotted, find, members, nest, type_name
 from pipeline.envs.spaces import parts_of
 from pipeline.envs.tensors import as_array
 from pipeline.errors import InputError
@@ -83,6 +83,13 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         max_episode_steps: int | None,
         kwargs: Mapping[str, Any],
     ) -> None:
+        for path, leaf in members(functions.observation_space):
+            if not isinstance(leaf, ARRAY_SPACES):
+                raise InputError(
+                    f"{dotted('obs', path)} is a {type_name(leaf)}, but a FunctionEnv observes "
+                    "only arrays. Take it out of the space, or make it Gymnasium's Box, Discrete, "
+                    "MultiDiscrete or MultiBinary."
+                )
         self.num_envs, self.autoreset_mode = num_envs, autoreset_mode
         self.metadata = {"autoreset_mode": autoreset_mode}
         self.single_observation_space = functions.observation_space
@@ -213,7 +220,7 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
                     )
                 spread[key] = np.zeros((self.num_envs, *array.shape[1:]), array.dtype)
                 spread[key][mask] = array
-            if not key.startswith("_"):
+            if not str(key).startswith("_"):
                 spread.setdefault(f"_{key}", mask.copy())
         return spread
 

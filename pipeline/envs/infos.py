@@ -44,7 +44,8 @@ def is_tuple_of_batches(values: Any) -> bool:
 
 def instance_info(info: Mapping[str, Any], instance: int) -> dict[str, Any]:
     """The info of one instance, as an ordinary environment would give it."""
-    keys = [key for key in info if not (key.startswith("_") and key[1:] in info)]
+    marks = {f"_{key}" for key in info}
+    keys = [key for key in info if key not in marks]
     return {key: value for key in keys if (value := reported(info, key, instance)) is not None}
 
 
@@ -55,7 +56,7 @@ def select_info(info: Mapping[str, Any], mask: NDArray[np.bool_]) -> dict[str, A
         if isinstance(values, Mapping):
             selected[key] = select_info(values, mask)
         else:
-            selected[key] = values & mask if key.startswith("_") else values
+            selected[key] = values & mask if str(key).startswith("_") else values
     return selected
 
 

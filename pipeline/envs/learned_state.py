@@ -3,8 +3,12 @@
 Each instance would learn statistics of its own, and none would be saved with the policy.
 """
 
-from collections.abc import Callable
-from contextlib import ExitStack
+import copy
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +16,7 @@ from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from pipeline.envs.copies import Copies
+from pipeline.envs.generators import fixed_entropy, generators_of, undone
 from pipeline.envs.layers import held_by, layers
 from pipeline.envs.scalar import ScalarEnv
 from pipeline.envs.seeding import own_globals
@@ -20,6 +25,9 @@ from pipeline.envs.tensors import as_array, is_tensor
 from pipeline.errors import InputError
 
 _STEPS = 4
+_REPLAYS, _REPLAYS_IF_SLOW = 64, 2
+_SLOW_SECONDS = 0.01
+"""Of the quickest replay, which a busy machine hardly changes."""
 _PLAIN = (Copies, ScalarEnv, SyncVectorEnv, wrappers.TimeLimit, wrappers.OrderEnforcing)
 _REMEDIES = {
     "observations": "so an exported policy would get other inputs than it was trained on. Remove "
@@ -30,10 +38,17 @@ _REMEDIES = {
 _GYMNASIUMS = {"obs_rms": "observations", "return_rms": "rewards"}
 """The attribute by which its normalizing wrappers, and those modelled on them, are known."""
 
+Seen = dict[tuple[str, int], Any]
+"""By layer: the observations and rewards that it returned, and the numbers held in the end."""
+
 
 def check_wrappers(env: Any, aux_keys: tuple[str, ...]) -> None:
     """Plays one seed twice. A wrapper has learned if it was given the same both times, gave back
-    something else, and holds other numbers."""
+    something else, and holds other numbers.
+
+    In between, the wrappers get a recording of the simulator many times over, since some begin
+    late. If the simulator does not repeat itself, the first and last of those are compared.
+    """
     env = Copies([env], aux_keys) if isinstance(env, ScalarEnv) else env
     chain = list(layers(env))
     for layer in chain:
@@ -41,7 +56,12 @@ def check_wrappers(env: Any, aux_keys: tuple[str, ...]) -> None:
     suspects = [index for index, layer in enumerate(chain[:-1]) if not isinstance(layer, _PLAIN)]
     if not suspects:
         return
-    first, second = (_play(env, chain, aux_keys) for _ in range(2))
+    player = _Player(chain, aux_keys)
+    first = player.watch()
+    replays = player.replays() if any(_has_users_code(chain[i]) for i in suspects) else None
+    second = player.watch()
+    if replays and any(first[w, len(chain) - 1] != second[w, len(chain) - 1] for w in _REMEDIES):
+        first, second = replays
     differing = {key for key in first if first[key] != second[key]}
     for index in suspects:
         was_given_the_same = all((what, index + 1) not in differing for what in _REMEDIES)
@@ -61,33 +81,92 @@ def _refuse_known(layer: Any) -> None:
             raise _learns(layer, what, sure=True)
 
 
-def _play(env: Any, chain: list[Any], aux_keys: tuple[str, ...]) -> dict[tuple[str, int], Any]:
-    """What each layer returned, and the numbers that it held in the end."""
-    seen: dict[tuple[str, int], Any] = {}
+def _has_users_code(wrapper: Any) -> bool:
+    """Gymnasium's own are known, and some would write a video of each replay."""
+    return not type(wrapper).__module__.startswith("gymnasium.") or "func" in vars(wrapper)
 
-    def tap(index: int, name: str) -> Callable[..., Any]:
-        method = getattr(chain[index], name)
 
-        def record(*arguments: Any, **keywords: Any) -> Any:
-            result = method(*arguments, **keywords)
-            obs, *rest = result if isinstance(result, tuple) else [result]
-            seen["observations", index].append(_numbers(obs))
-            seen["rewards", index].append(_numbers(rest[:1]) if name == "step" else [])
-            return result
+class _Player:
+    """Every play has the same seed, actions and random draws."""
 
-        return record
+    def __init__(self, chain: list[Any], aux_keys: tuple[str, ...]) -> None:
+        self._chain, self._aux_keys = chain, aux_keys
+        self._generators = generators_of(chain[0])
+        self._recording: dict[str, list[Any]] = {}
 
-    with ExitStack() as stack, own_globals(0):
-        for index, layer in enumerate(chain):
-            seen["observations", index], seen["rewards", index] = [], []
-            for name in ("reset", "step"):
-                if name not in (own := getattr(layer, "__dict__", {})):
-                    stack.callback(own.pop, name)
-                    own[name] = tap(index, name)
-        stepper, rng = Stepper(env, aux_keys, 0), np.random.default_rng(0)
-        for _ in range(_STEPS):
-            stepper.step(stepper.random_actions(rng))
-    return seen | {("held", index): _numbers(layer) for index, layer in enumerate(chain)}
+    def watch(self) -> Seen:
+        seen: Seen = {(what, i): [] for what in _REMEDIES for i in range(len(self._chain))}
+        recording: dict[str, list[Any]] = {"reset": [], "step": []}
+
+        def tap(index: int, name: str) -> Callable[..., Any]:
+            method = getattr(self._chain[index], name)
+
+            def record(*arguments: Any, **keywords: Any) -> Any:
+                result = method(*arguments, **keywords)
+                obs, *rest = result if isinstance(result, tuple) else [result]
+                seen["observations", index].append(_numbers(obs))
+                seen["rewards", index].append(_numbers(rest[:1]) if name == "step" else [])
+                if index == len(self._chain) - 1:
+                    with suppress(Exception):  # What cannot be copied is not replayed.
+                        recording[name].append(copy.deepcopy(result))
+                return result
+
+            return record
+
+        with ExitStack() as stack:
+            for index, layer in enumerate(self._chain):
+                for name in recording:
+                    stack.enter_context(_replaced(layer, name, tap(index, name)))
+            self._play()
+        self._recording = self._recording or recording
+        return seen | {("held", index): _numbers(one) for index, one in enumerate(self._chain)}
+
+    def replays(self) -> tuple[Seen, Seen] | None:
+        """The first and the last. None if a wrapper cannot work without the real simulator."""
+        if not hasattr(self._chain[-1], "__dict__"):
+            return None
+        with suppress(Exception):
+            with self._recorded():
+                first, quickest = self.watch(), math.inf
+            for count in range(1, _REPLAYS):
+                began = time.monotonic()
+                with self._recorded():
+                    self._play()
+                quickest = min(quickest, time.monotonic() - began)
+                if count >= _REPLAYS_IF_SLOW and quickest > _SLOW_SECONDS:
+                    break
+            with self._recorded():
+                return first, self.watch()
+        return None
+
+    @contextmanager
+    def _recorded(self) -> Iterator[None]:
+        def answering(results: deque[Any]) -> Callable[..., Any]:
+            return lambda *_, **__: results.popleft()
+
+        with ExitStack() as stack:
+            for name, results in copy.deepcopy(self._recording).items():
+                stack.enter_context(_replaced(self._chain[-1], name, answering(deque(results))))
+            yield
+
+    def _play(self) -> None:
+        with own_globals(0), undone(self._generators), fixed_entropy():
+            stepper, rng = Stepper(self._chain[0], self._aux_keys, 0), np.random.default_rng(0)
+            for _ in range(_STEPS):
+                stepper.step(stepper.random_actions(rng))
+
+
+@contextmanager
+def _replaced(layer: Any, name: str, method: Callable[..., Any]) -> Iterator[None]:
+    """A layer with no `__dict__` stays as it is."""
+    own = getattr(layer, "__dict__", {})
+    before = {name: own[name]} if name in own else {}
+    own[name] = method
+    try:
+        yield
+    finally:
+        del own[name]
+        own.update(before)
 
 
 def _numbers(value: Any) -> list[bytes]:

@@ -3,7 +3,7 @@
 from pipeline.envs.spaces import Observations, Part, Spaces
 
 _DIM = 8
-"""No picture stays below its upper bound divided by this."""
+"""Few pictures stay below its upper bound divided by this."""
 _STEPS = 100
 
 
@@ -28,15 +28,32 @@ class Peaks:
         parts = tuple(map(self._judge, self._spaces.parts))
         return Spaces(parts=parts, actions=self._spaces.actions, mask=self._spaces.mask)
 
+    def doubts(self) -> dict[str, str]:
+        """By part, what the user should know of a guess that later values may prove wrong."""
+        dim = filter(self._is_dim, self._parts) if self._are_images is None else ()
+        return {part.name: self._doubt(part) for part in dim if part.brightest > _DIM}
+
     def _is_dim(self, part: Part) -> bool:
         return self._peaks[part.name] * _DIM < part.brightest
 
     def _judge(self, part: Part) -> Part:
         if not part.is_image or self._are_images:
             return part
-        peak = self._peaks[part.name]
-        if self._are_images is None and not (peak and self._is_dim(part)):
-            return part
-        # Flattened, a large map would make a huge first layer. It is only scaled otherwise.
-        keeps_convolutions = self._are_images is None and part.is_large_image
-        return part.model_copy(update={"peak": peak} if keeps_convolutions else {"pixels": False})
+        # Flattened, a large map would make a huge first layer.
+        looks_a_board = self._peaks[part.name] and self._is_dim(part) and not part.is_large_image
+        is_board = self._are_images is False or looks_a_board
+        return part.model_copy(update={"pixels": False}) if is_board else part
+
+    def _doubt(self, part: Part) -> str:
+        if self._judge(part).is_image:
+            return (
+                f"{part.name} is taken for a picture and divided by {part.brightest}, though no "
+                f"value above {self._peaks[part.name]} has been seen. If it is a board of small "
+                "numbers, declare its true upper bound, or set env.images=false. If it is a "
+                "picture, set env.images=true."
+            )
+        return (
+            f"{part.name} is taken for a board, neither scaled nor convolved, since no value above "
+            f"{self._peaks[part.name]} has been seen. If it is a picture that begins dark, set "
+            "env.images=true. If it is a board, set env.images=false."
+        )

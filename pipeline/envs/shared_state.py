@@ -3,32 +3,32 @@
 Sharing a random generator is no fault, so the second instance's draws are undone.
 """
 
-import random
-import sys
+import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
 from pipeline.envs.copies import Copies
-from pipeline.envs.layers import held_by, layers
+from pipeline.envs.generators import generators_of, undone
+from pipeline.envs.layers import layers
 from pipeline.envs.scalar import ScalarEnv
 from pipeline.envs.seeding import own_globals
 from pipeline.envs.stepping import Stepper
 from pipeline.errors import InputError
 
-_LEAST_STEPS = 3
-_QUICK_STEPS, _QUICK_SECONDS = 12, 0.02
+_STEPS, _STEPS_IF_SLOW = 12, 3
+_SLOW_SECONDS = 0.04
+"""Of the quickest step, which a busy machine hardly changes."""
 _KEPT_SUSPECTS = 20
-_CONFIRMATIONS = 10
+_PLAYS = 20
 """A coin that no seed governs passes for shared state once in a million times."""
 
 Trace = dict[tuple[str, int], NDArray[Any]]
+"""Each field's values, by the number of the step."""
 
 
 def check_members(env: Any, aux_keys: tuple[str, ...]) -> None:
@@ -48,16 +48,22 @@ def check_members(env: Any, aux_keys: tuple[str, ...]) -> None:
 
 
 def shared_field(
-    first: Stepper, second: Stepper, steps: int = _QUICK_STEPS, seconds: float = _QUICK_SECONDS
+    first: Stepper, second: Stepper, steps: int = _STEPS, seconds: float = 0
 ) -> str | None:
-    """A field of `first` that has one value whenever it plays alone, and another whenever
-    `second` plays beside it. A play takes `steps`, or as many as fit in `seconds`."""
+    """A field of `first` whose value, or whose change in a step, is the same whenever it plays
+    alone, and another whenever `second` plays beside it. `steps` beyond the usual are played as
+    far as they fit in `seconds`."""
     alone = _play(first, None, steps, time.monotonic() + seconds)
     steps = max(number for _, number in alone)
-    suspects = {key: np.ones(values.shape, bool) for key, values in alone.items()}
-    for beside in [second, None] * _CONFIRMATIONS:
-        for key, values in _play(first, beside, steps).items():
-            suspects[key] &= (values == alone[key]) == (beside is None)
+    suspects = {key: np.ones((2, *values.shape), bool) for key, values in alone.items()}
+    # Twice the coins take one toss more.
+    coins = sum(suspect.size for suspect in suspects.values())
+    for turn in range(2, 2 + _PLAYS + coins.bit_length()):
+        # The Thue-Morse order has no period that a simulator's cycle of scenarios could match.
+        beside = second if turn.bit_count() % 2 else None
+        trace = _play(first, beside, steps)
+        for key in trace:
+            suspects[key] &= _repeats(alone, trace, *key) == (beside is None)
         if not (found := [key for key, suspect in suspects.items() if suspect.any()]):
             return None
         steps = found[:_KEPT_SUSPECTS][-1][1]
@@ -65,46 +71,39 @@ def shared_field(
     return found[0][0]
 
 
-def _play(first: Stepper, second: Stepper | None, steps: int, deadline: float = np.inf) -> Trace:
+def _repeats(one: Trace, other: Trace, name: str, number: int) -> NDArray[np.bool_]:
+    """Whether two plays agree on each value, and on its change since the step before. A clock
+    that no reset zeroes repeats only in the latter, and only up to rounding."""
+    before = max(number - 1, 1)
+    values = np.stack([trace[name, n] for trace in (one, other) for n in (number, before)])
+    is_float = values.dtype.kind == "f"
+    rounding = 2 * np.spacing(np.abs(values).max(axis=0)) if is_float else 0
+    changes = np.subtract(values[::2], values[1::2], dtype=np.result_type(values, np.float32))
+    return np.stack([values[0] == values[2], np.abs(changes[0] - changes[1]) <= rounding])
+
+
+def _play(
+    first: Stepper, second: Stepper | None, steps: int, deadline: float | None = None
+) -> Trace:
+    """With no `deadline`, it takes all its `steps`."""
     trace: Trace = {}
-    rng, other_rng = np.random.default_rng(0), np.random.default_rng(1)
+    rng, other_rng, quickest = np.random.default_rng(0), np.random.default_rng(1), math.inf
     with own_globals(0):
         first.reset(0)
-        generators = [] if second is None else list(_generators(first))
+        generators = [] if second is None else generators_of(first.env)
         for number in range(1, steps + 1):
             if second is not None:
-                with _undone(generators):
+                with undone(generators), own_globals():
                     if number == 2 and second.mode is AutoresetMode.DISABLED:
                         second.obs = second.reset_some(np.ones(second.num_envs, bool), second.obs)
                     second.step(second.random_actions(other_rng))
+            began = time.monotonic()
             step = first.step(first.random_actions(rng))
+            quickest = min(quickest, time.monotonic() - began)
             ended = step.terminated | step.truncated
             fields = {**step.next_obs, "reward": step.reward, "end of episode": ended}
             trace |= {(name, number): values for name, values in fields.items()}
-            if number >= _LEAST_STEPS and time.monotonic() > deadline:
+            least = _STEPS_IF_SLOW if quickest > _SLOW_SECONDS else _STEPS
+            if deadline is not None and number >= least and time.monotonic() > deadline:
                 break
     return trace
-
-
-def _generators(stepper: Stepper) -> Iterator[Any]:
-    """Those that the environment's instances, classes and modules hold."""
-    for layer in layers(stepper.env):
-        classes = type(layer).__mro__[:-1]
-        homes = [layer, *classes, *{sys.modules.get(kind.__module__) for kind in classes}]
-        for home in homes:
-            held = {k: v for k, v in getattr(home, "__dict__", {}).items() if k[:2] != "__"}
-            for value in held_by(held, 2):
-                for one in held_by(value, 6) if isinstance(value, Space) else [value]:
-                    if type(one) in (np.random.Generator, np.random.RandomState, random.Random):
-                        yield one
-
-
-@contextmanager
-def _undone(generators: list[Any]) -> Iterator[None]:
-    """Each of the three kinds pickles as its state."""
-    owners = {id(one): getattr(one, "bit_generator", one) for one in generators}.values()
-    states = [owner.__getstate__() for owner in owners]
-    with own_globals():
-        yield
-    for owner, state in zip(owners, states, strict=True):
-        owner.__setstate__(state)

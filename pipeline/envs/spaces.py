@@ -44,8 +44,6 @@ class Part(BaseModel):
     """The upper bound of a uint8 Box."""
     pixels: bool = True
     """False for a board: it has an image's shape and dtype, but its values are counts or kinds."""
-    peak: int | None = None
-    """What an image is divided by in place of `brightest`, if its values stay far below that."""
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -263,5 +261,5 @@ def _brief(description: BaseModel | None) -> str:
     if description is None:
         return "absent"
     # What was read off the values is no part of the space.
-    left_out = {"name", "path", "pixels", "peak"}
+    left_out = {"name", "path", "pixels"}
     return str(description.model_dump(exclude=left_out, exclude_defaults=True))

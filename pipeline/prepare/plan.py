@@ -2,6 +2,8 @@
 
 import sys
 import time
+import warnings
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from pipeline.agents.formats import check_policy_file
 from pipeline.config import Config, Schedule, changed
 from pipeline.config.objects import MEMORY_PREFIX
 from pipeline.config.references import map_references, references
-from pipeline.envs.checks import Findings, check_env, spaces_of
+from pipeline.envs.checks import Findings, check_env, check_for_evaluation
 from pipeline.envs.constants import check_constants
 from pipeline.envs.folder import WorkingFolder
 from pipeline.envs.recipe import Recipe
@@ -64,6 +66,8 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
             "With no collectors there is nothing to learn from. Give rows with --preload or "
             "--from, or give --steps and add collectors with `replayflow collect`."
         )
+    for doubt in () if config.from_run else findings.doubts:
+        warnings.warn(doubt, stacklevel=1)
     return Record(
         name=name,
         config=config,
@@ -79,15 +83,20 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
 
 def check_again(record: Record, config: Config) -> None:
     """Refuses settings, or an environment, that a stored run cannot go on with."""
+    instances = attrgetter("env", "eval.env_kwargs", "collect.num_envs")
+    accepted = instances(anchor_references(record.config)) == instances(config)
     record = record.model_copy(update={"config": config})
     with WorkingFolder(record.working_folder):
         check_settings(config, record.spaces, record.local)
     if config.env.external:
         return
-    findings = check_env(config, thorough=False, recipe=record.recipe, accepted=True)
+    recipe = record.recipe
+    if accepted:  # The run has begun with these, so they only have to work.
+        recipe = replace(recipe, settings=recipe.settings.model_copy(update={"check": False}))
+    findings = check_env(config, thorough=False, recipe=recipe, local=record.local)
     record.spaces.require(findings.spaces, f"the run {record.name!r}")
     _check_exclusive(config, findings)
-    _check_eval_kwargs(config, record.recipe, record.spaces)
+    _check_eval_kwargs(config, recipe, record.spaces)
 
 
 def revisions(run: Run, config: Config) -> dict[str, Any]:
@@ -179,7 +188,8 @@ def _check_exclusive(config: Config, findings: Findings) -> None:
 def _check_eval_kwargs(config: Config, recipe: Recipe, spaces: Spaces) -> None:
     if config.eval.env_kwargs and config.eval.episodes:
         try:
-            found = spaces_of(config, recipe.with_kwargs(config.eval.env_kwargs))
+            recipe = recipe.with_kwargs(config.eval.env_kwargs)
+            found = check_for_evaluation(config, recipe, config.eval.episodes)
             spaces.require(found, "the one for training")
         except InputError as error:
             raise InputError(f"With eval.env_kwargs: {error}") from None

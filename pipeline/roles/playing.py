@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.config import Config
+from pipeline.envs.checks import evaluation_instances
 from pipeline.envs.copies import Copies
 from pipeline.envs.recipe import Recipe
 from pipeline.envs.seeding import Stream, derive_seed, own_globals
@@ -18,8 +19,6 @@ from pipeline.envs.spaces import Observations
 from pipeline.envs.stepping import Episode, Step, Stepper, Watchdog
 from pipeline.envs.transitions import Rows, join
 from pipeline.runs.record import Record
-
-_INSTANCES = 32
 
 Observer = Callable[[Step, NDArray[np.bool_]], None]
 """Sees each step, and which instances are still in the episode that counts."""
@@ -125,13 +124,9 @@ class Player:
     def _instances(self) -> Stepper:
         if self._stepper is None:
             record, config = self._record, self._record.config
-            # One instance for each collector may mean that the simulator allows no more.
-            is_scarce = config.collect.num_envs == 1 or config.env.exclusive
-            num_envs = max(config.collect.num_envs, 1 if is_scarce else _INSTANCES)
+            num_envs = evaluation_instances(config, self.episodes)
             recipe = record.recipe.with_kwargs(config.eval.env_kwargs)
-            self._stepper = open_env(
-                record, min(self.episodes, num_envs), 0, self._watchdog, recipe
-            )
+            self._stepper = open_env(record, num_envs, 0, self._watchdog, recipe)
         return self._stepper
 
     def _sizes(self, deadline: float) -> Iterator[int]:

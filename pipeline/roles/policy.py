@@ -14,7 +14,7 @@ from pipeline.agents.model import Model
 from pipeline.config import changed
 from pipeline.config.layering import settings_of
 from pipeline.config.references import map_references
-from pipeline.envs.checks import blaming
+from pipeline.envs.checks import blaming, check_for_evaluation
 from pipeline.envs.folder import WorkingFolder
 from pipeline.envs.masks import INFO_MASK, flat_mask
 from pipeline.envs.seeding import Stream, derive_seed, own_globals
@@ -36,7 +36,7 @@ Which = Literal["best", "last"]
 
 _FREE_IN_EVALUATION = (
     *("env.id", "env.kwargs", "env.wrappers", "env.exclusive", "env.max_episode_steps"),
-    "eval.max_episode_steps",
+    *("env.check", "eval.max_episode_steps"),
 )
 
 
@@ -127,6 +127,8 @@ def evaluate(
     making_seed = derive_seed(seed, Stream.EVALUATE)
     with own_globals(making_seed):
         model = load_model(run, which)
+    if record.config.env.check and record.config.env != _for_evaluation(run.record, ()).config.env:
+        check_for_evaluation(record.config, record.recipe, episodes)
     with own_globals(making_seed), blaming("making the environment"):
         player = Player(record, episodes)
     with closing(player):

@@ -199,3 +199,9 @@ def test_a_vector_environments_tuple_of_masks_holds(trainer):
 def test_the_networks_grow_with_the_sum_of_the_parts():
     many, one = (build(dials, {"env.kwargs.choices": sizes}) for sizes in ([5] * 20, [100]))
     assert len(many.dump_weights()) == len(one.dump_weights())
+
+
+def test_a_dict_of_actions_with_numbers_for_keys_is_refused():
+    numbered = spaces.Dict({0: spaces.Discrete(2), 1: spaces.Discrete(3)})
+    with pytest.raises(ValueError, match=r"action\.0 is a Dict with the key 0.*Tuple"):
+        Actions.of(spaces.Tuple([numbered]))

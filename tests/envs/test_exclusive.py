@@ -33,16 +33,26 @@ class SharedGoal(Counting):
         return obs, SharedGoal.goal, *rest
 
 
+class FreeClock(Counting):
+    """No reset zeroes it."""
+
+    now = 0.0
+
+    def step(self, action):
+        FreeClock.now += 0.01
+        return np.float32([FreeClock.now]), *super().step(action)[1:]
+
+
 def test_shared_state_is_refused_with_the_setting_that_mends_it():
     with pytest.raises(ValueError, match=r"(?s)share state.*env.exclusive=process"):
         validate_env(SharedClock)
 
 
 @pytest.mark.parametrize(
-    ("env", "field"), [(HiddenClock, "end of episode"), (SharedGoal, "reward")]
+    ("env", "field"), [(HiddenClock, "end of episode"), (SharedGoal, "reward"), (FreeClock, "obs")]
 )
 def test_shared_state_is_found_wherever_it_shows(env, field):
-    assert shared_field(started(env, num_envs=1), started(env, num_envs=1), seconds=60) == field
+    assert shared_field(started(env, num_envs=1), started(env, num_envs=1)) == field
 
 
 def test_shared_state_is_found_inside_a_vector_environment():
@@ -75,8 +85,19 @@ class SharedGenerators(Counting):
         return self.observation_space.sample(), self.rng.random(), *super().step(action)[2:]
 
 
-@pytest.mark.parametrize("env", [Noise, Unseeded, SharedGenerators])
-def test_randomness_is_not_taken_for_shared_state(env):
+class TakingSides(Counting):
+    games = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.games += seed is not None
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return np.float32([self.games % 2]), *super().step(action)[1:]
+
+
+@pytest.mark.parametrize("env", [Noise, Unseeded, SharedGenerators, TakingSides])
+def test_what_varies_by_itself_is_not_taken_for_shared_state(env):
     assert planned(env).config.collect.num_envs == 16
 
 

@@ -8,6 +8,7 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from pipeline.envs import double_integrator as good
+from pipeline.envs.function import OneInstance
 from pipeline.envs.stepping import Stepper
 from replayflow import FunctionEnv, validate_env
 
@@ -115,7 +116,7 @@ def one_nan(obs):
             "reset: obs is .*4.0 in instance 0.*bounds",
         ),
         ({"observation_space": spaces.Dict(x=spaces.Box(-9, 9, (2,)))}, "obs.x is missing"),
-        ({"observation_space": spaces.Text(5)}, "obs is a Text, which is not supported"),
+        ({"observation_space": spaces.Text(5)}, "obs is a Text, but a FunctionEnv"),
         ({"action_space": spaces.Text(2)}, "action is a Text"),
         ({"action_space": spaces.Box(-np.inf, 1, (1,))}, "must be finite"),
     ],
@@ -159,3 +160,18 @@ def test_a_reset_that_clears_everyones_hidden_clock_is_found_but_scratch_space_p
     validate_env(timed("scratch"))
     with pytest.raises(ValueError, match=r"reset changed data\['clock'\]"):
         validate_env(timed("clock").make(5))
+
+
+def test_text_is_refused_with_a_remedy_that_works_for_functions():
+    space = spaces.Dict(x=spaces.Box(0, 1), mission=spaces.Text(9))
+    with pytest.raises(ValueError, match=r"obs\.mission is a Text.*Take it out of the space"):
+        dataclasses.replace(good.double_integrator, observation_space=space).make()
+
+
+def test_an_info_may_have_numbers_for_keys():
+    def step(data, actions):
+        return *good.double_integrator.step(data, actions)[:4], {"stock": {1: [5], 2: [6]}}
+
+    env = OneInstance(dataclasses.replace(good.double_integrator, step=step))
+    env.reset(seed=0)
+    assert env.step([0.0])[4] == {"stock": {1: 5, 2: 6}}

@@ -119,12 +119,15 @@ def test_a_registration_that_cannot_travel_trains_only_locally(register, monkeyp
         ("sim.PRICES['oil'] = 2", "PRICES was changed"),
         ("sim.Env.drag = 0.0", "Env.drag was changed"),
         ("sim.Env(); sim.UNUSED = 1", None),
+        ("sim.Env().deal()", None),
+        ("sim.HANDS['size'] = 3", "HANDS was changed"),
     ],
 )
 def test_a_constant_that_the_script_changed_is_refused(tmp_path, monkeypatch, change, complaint):
     source = """
         LENGTH, UNUSED, MADE = 3, 0, 0
         PRICES = {"oil": 1}
+        DECK, PILE, HANDS = [2, 1], [1], {"size": 2, "mine": [1]}
 
         class Env(Counting):
             drag = 0.1
@@ -133,6 +136,11 @@ def test_a_constant_that_the_script_changed_is_refused(tmp_path, monkeypatch, ch
                 global MADE
                 MADE += 1
                 super().__init__(LENGTH + PRICES.get("oil") * self.drag)
+
+            def deal(self):
+                list.sort(DECK)
+                pile, hand = PILE, HANDS["mine"]
+                hand.append(pile.pop())
     """
     monkeypatch.syspath_prepend(written(tmp_path / "tunable.py", source).parent)
     monkeypatch.delitem(sys.modules, "tunable", raising=False)

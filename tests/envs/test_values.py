@@ -6,9 +6,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from pipeline.envs.checks import check_env
 from pipeline.errors import RunFailedError
 from pipeline.runs.run import Run
-from replayflow import FunctionEnv, Trainer, load_policy
+from replayflow import Config, ExternalEnv, FunctionEnv, Trainer, load_policy
 from tests.envs.instances import idle, planned, started
 from tests.simulators import Counting
 
@@ -152,19 +153,35 @@ class Board(Counting):
 
 
 @pytest.mark.parametrize(
-    ("kwargs", "images", "is_image", "peak"),
+    ("kwargs", "images", "is_image", "is_doubted"),
     [
-        ({}, None, False, None),
-        ({"stone": 255}, None, True, None),
-        ({"stone": 0}, None, True, None),
-        ({"side": 64, "stone": 3}, None, True, 3),
-        ({}, True, True, None),
-        ({"stone": 255}, False, False, None),
+        ({}, None, False, True),
+        ({"stone": 255}, None, True, False),
+        ({"stone": 0}, None, True, True),
+        ({"side": 64, "stone": 3}, None, True, True),
+        ({}, True, True, False),
+        ({"stone": 255}, False, False, False),
     ],
 )
-def test_a_board_is_told_from_a_picture_by_its_values(kwargs, images, is_image, peak):
+def test_a_board_is_told_from_a_picture_by_its_values(
+    kwargs, images, is_image, is_doubted, recwarn
+):
     (part,) = planned(Board, {"env.kwargs": kwargs, "env.images": images}).spaces.parts
-    assert (part.is_image, part.peak) == (is_image, peak)
+    assert part.is_image == is_image
+    assert any("env.images" in str(one.message) for one in recwarn) == is_doubted
+
+
+def test_a_large_picture_that_begins_dark_is_divided_by_its_bound():
+    with pytest.warns(UserWarning, match="divided by 255"):
+        (part,) = planned(Board, {"env.kwargs.side": 64}).spaces.parts
+    assert (part.is_image, part.brightest) == (True, 255)
+
+
+@pytest.mark.parametrize(("side", "images", "count"), [(8, None, 1), (8, False, 0), (64, None, 0)])
+def test_an_external_board_is_not_taken_for_a_picture_unwarned(side, images, count):
+    env = ExternalEnv(spaces.Box(0, 255, (side, side), np.uint8), spaces.Discrete(2))
+    config = Config.load(env=lambda: env, set={"env.images": images})
+    assert len(check_env(config, thorough=False).doubts) == count
 
 
 def test_a_board_of_bytes_is_learned(trainer):
@@ -175,7 +192,7 @@ def test_a_board_of_bytes_is_learned(trainer):
 def test_a_record_that_does_not_say_keeps_its_board_a_picture(trainer, store, url, name, tmp_path):
     trainer(Board, {"steps": 300, "env.images": True}).train()
     run = Run.open(store, name)
-    unsaid = {"spaces": {"parts": {0: {"pixels", "peak"}}}, "config": {"env": {"images"}}}
+    unsaid = {"spaces": {"parts": {0: {"pixels"}}}, "config": {"env": {"images"}}}
     run.set(record=run.record.model_dump_json(exclude=unsaid))
     Trainer.resume(name, steps=500, url=url, home=tmp_path).result()
     trainer(Board, {"steps": 100, "from_run": name}, run=f"{name}2").train()

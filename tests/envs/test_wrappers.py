@@ -1,9 +1,13 @@
+import random
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from pipeline.config import changed
+from pipeline.prepare.plan import check_again
 from replayflow import Config
 from tests.envs.instances import idle, planned, started, written
 from tests.simulators import Counting, Noise
@@ -64,6 +68,17 @@ class Centred(gymnasium.ObservationWrapper):
         return obs - self.total / self.count
 
 
+class CentredLate(Centred):
+    def observation(self, obs):
+        centred = super().observation(obs)
+        return centred if self.count > 200 else obs
+
+
+class Unrepeatable(Counting):
+    def step(self, action):
+        return np.float32([random.SystemRandom().random()]), *super().step(action)[1:]
+
+
 def with_bonus(env):
     visits = {"count": 0}
 
@@ -84,6 +99,8 @@ def normalized():
         (normalized, "env.normalize_obs"),
         (lambda: wrappers.NormalizeReward(Counting()), "agent.clip_rewards"),
         (lambda: wrappers.FlattenObservation(Centred(Noise())), "Centred.*env.normalize_obs"),
+        (lambda: CentredLate(Counting()), "CentredLate"),
+        (lambda: Centred(Unrepeatable()), "Centred"),
         (lambda: with_bonus(Counting()), "changes rewards"),
         (lambda: SyncVectorEnv([lambda: Centred(Counting())]), "env.normalize_obs"),
         (lambda: AsyncVectorEnv([normalized]), "env.normalize_obs"),
@@ -107,9 +124,38 @@ def noisy(env):
     return wrappers.TransformReward(env, lambda reward: reward + rng.normal())
 
 
+class Biased(gymnasium.ObservationWrapper):
+    """Draws a bias for each episode."""
+
+    def __init__(self, env, rng=None):
+        super().__init__(env)
+        self.rng = rng
+
+    def reset(self, **arguments):
+        self.bias = (self.rng or np.random.default_rng()).random()
+        return super().reset(**arguments)
+
+    def observation(self, obs):
+        return obs * self.bias
+
+
+class Peeking(gymnasium.Wrapper):
+    """Goes by the simulator's own state, which a recording does not move."""
+
+    def reset(self, **arguments):
+        result = super().reset(**arguments)
+        while self.unwrapped.count != 1:
+            self.env.step(0)
+        return result
+
+
 @pytest.mark.parametrize(
     "wrapper",
     [
+        Biased,
+        lambda e: Biased(e, np.random.default_rng(1)),
+        lambda e: Biased(e, random.Random(1)),
+        Peeking,
         frozen,
         noisy,
         wrappers.RecordEpisodeStatistics,
@@ -118,3 +164,20 @@ def noisy(env):
 )
 def test_a_wrapper_that_learns_nothing_passes(wrapper):
     assert planned(Noise, {"env.wrappers": [wrapper]}).config.env.wrappers
+
+
+def test_the_environment_for_evaluations_is_checked_too():
+    def make(centred=False):
+        return Centred(Counting()) if centred else Counting()
+
+    with pytest.raises(ValueError, match=r"eval\.env_kwargs: Centred"):
+        planned(make, {"eval.env_kwargs.centred": True})
+
+
+def test_a_stored_run_is_checked_again_only_if_its_environment_changes():
+    record = planned(normalized, {"env.check": False})
+    record = record.model_copy(update={"config": changed(record.config, {"env.check": True})})
+    check_again(record, changed(record.config, {"learn.lr": 0.1}))
+    for change in ({"env.max_episode_steps": 2}, {"collect.num_envs": 2}):
+        with pytest.raises(ValueError, match="changes observations"):
+            check_again(record, changed(record.config, change))

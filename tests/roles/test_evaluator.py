@@ -129,7 +129,7 @@ class Sluggish(Counting):
 
 def test_a_time_limit_cuts_the_closing_evaluations_short(trainer, monkeypatch):
     monkeypatch.setattr("pipeline.roles.evaluator._GRACE_SECONDS", 2.5)
-    slow = {"eval.env_kwargs.seconds": 0.05, "eval.episodes": 5000}
+    slow = {"eval.env_kwargs.seconds": 0.05, "eval.episodes": 5000, "env.check": False}
     job = trainer(Sluggish, {**slow, "max_time": 0.5, "steps": None}).train_async()
     assert "evaluating the last weights" in {event.doing for event in job}
     (result,) = job.result()

@@ -60,3 +60,15 @@ def test_evaluation_steps_a_simulator_only_for_the_episodes_that_count(trainer, 
     Tallied.steps = 0
     summary = evaluate(Run.open(store, name), "best", 50, 0)
     assert Tallied.steps == round(50 * summary.length_mean)
+
+
+def test_an_evaluation_checks_an_environment_that_it_is_given(trainer, store, name):
+    trainer(Counting, {"steps": 100, "eval.episodes": 0}).train()
+    run, shared = Run.open(store, name), {"env.id": "tests.simulators:SharedClock"}
+    with pytest.raises(ValueError, match="share state"):
+        evaluate(run, "last", 4, 0, changes=shared)
+    assert evaluate(run, "last", 1, 0, changes=shared).length_mean == 20
+    learning = {"env.wrappers": "gymnasium.wrappers:NormalizeReward"}
+    with pytest.raises(ValueError, match="changes rewards"):
+        evaluate(run, "last", 4, 0, changes=learning)
+    assert evaluate(run, "last", 4, 0, changes=learning | {"env.check": False}).episodes == 4
