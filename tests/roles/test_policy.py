@@ -37,7 +37,7 @@ class ShortOrLong(Counting):
 
 
 def test_evaluation_does_not_favour_short_episodes(trainer, store, name, tmp_path):
-    trainer(ShortOrLong, {"steps": 300}).train()
+    trainer(ShortOrLong, {"steps": 100, "eval.episodes": 1}).train()
     run, out = Run.open(store, name), tmp_path / "episodes.npz"
     summary = evaluate(run, "best", 400, 0, out)
     assert summary.episodes == 400 and summary.length_mean == pytest.approx(5, abs=0.6)
@@ -56,7 +56,7 @@ class Tallied(ShortOrLong):
 
 
 def test_evaluation_steps_a_simulator_only_for_the_episodes_that_count(trainer, store, name):
-    trainer(Tallied, {"steps": 300}).train()
+    trainer(Tallied, {"steps": 100, "eval.episodes": 1}).train()
     Tallied.steps = 0
     summary = evaluate(Run.open(store, name), "best", 50, 0)
     assert Tallied.steps == round(50 * summary.length_mean)
