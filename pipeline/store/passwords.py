@@ -7,18 +7,23 @@ from typing import Any
 
 URL_VARIABLE = "REPLAYFLOW_REDIS_URL"
 
-# Greedy up to the last @, since people leave an @ or a / in a password unescaped.
-_USERINFO = re.compile(r"(?i)\b((?:rediss?|unix|https?)://[^\s:/]*:)\S*@")
+# It takes the rest of the word even where no @ follows, so that no text is searched twice.
+_USERINFO = re.compile(r"(://[^\s:/]*:)(\S*@)?(\S*)")
 # Text that is just a URL has no words around it, so there a password may hold spaces too.
-_ALONE = re.compile(r"(?i)\A((?:--redis=)?(?:rediss?|unix|https?)://[^:/]*:).*@")
+_ALONE = re.compile(r"\A((?:--redis=)?[\w+.:-]+://[^:/]*:).*@")
 _BARE = re.compile(r"(?i)\b(rediss?://)[^\s:/@]+@")
 _QUERY = re.compile(r"(?i)([?&]\w*password=)[^\s&]*")
 
 
 def redact(text: str) -> str:
     """`text` with the password of every URL in it starred out."""
-    text = _ALONE.sub(r"\1***@", text)
-    return _QUERY.sub(r"\1***", _BARE.sub(r"\1***@", _USERINFO.sub(r"\1***@", text)))
+    text = _USERINFO.sub(_starred, _ALONE.sub(r"\1***@", text))
+    return _QUERY.sub(r"\1***", _BARE.sub(r"\1***@", text))
+
+
+def _starred(url: re.Match[str]) -> str:
+    """Up to the last @, since people leave an @ or a / in a password unescaped."""
+    return f"{url[1]}***@{url[3]}" if url[2] else url[0]
 
 
 def hide_from_process_list() -> None:

@@ -114,3 +114,11 @@ def test_a_password_shows_in_no_output_log_report_process_list_or_prefect_record
     for place, text in shown.items():
         assert PASSWORD not in text, place
         assert "trainer:***@" in text, place
+
+
+@pytest.mark.parametrize("scheme", ["postgres", "mqtt", "WSS", "jdbc:mysql", "mongodb+srv"])
+def test_a_password_is_starred_out_whatever_the_scheme(scheme):
+    assert redact(f"at {scheme}://me:a@b/c@host:1 now") == f"at {scheme}://me:***@host:1 now"
+    assert redact(f"{scheme}://me:two words@host") == f"{scheme}://me:***@host"
+    harmless = f"at {scheme}://host:1/path" * 3 + f"{scheme}://host:" * 100_000
+    assert redact(harmless) == harmless
