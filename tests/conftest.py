@@ -137,9 +137,9 @@ def new_run(url, name, tmp_path):
     """Stores the run `name`, owned by this process, without starting any role."""
     with Workspace(url, tmp_path) as workspace:
 
-        def make(settings=(), env="CartPole-v1", name=name):
+        def make(settings=(), env="CartPole-v1", name=name, local=True):
             config = Config.load(env=env, set={**QUICK, **dict(settings)})
-            return create(workspace, plan(config, name, local=True))
+            return create(workspace, plan(config, name, local))
 
         yield make
 

@@ -19,7 +19,7 @@ from pipeline.replay.table import Table
 from pipeline.runs import reports
 from pipeline.runs.run import Run, explain
 from pipeline.runs.status import ErrorFile, settled_standing
-from pipeline.runs.workers import LEASE_MS, ProcessId
+from pipeline.runs.workers import LEASE_MS, ProcessId, has_lost_its_collectors
 from pipeline.store.scripts import Script
 
 _TAKE_OVER = Script(__file__, "take_over")
@@ -30,6 +30,8 @@ _FIRST_LEASE_MS = 3 * LEASE_MS
 _BEAT_SECONDS = 0.5
 # The learner publishes more often than this. The owner fills the gaps that it leaves.
 _EVENT_GAP_SECONDS = 0.7
+# More than the longest pause before a joined collector's restart.
+_BEATS_WITHOUT_COLLECTORS = 30
 
 
 def take_over(run: Run) -> Run:
@@ -121,6 +123,7 @@ class Lease(Heartbeat):
         run.store.wait_seconds = run.config.recovery.redis_wait_seconds
         super().__init__(run, home, self._keep_time)
         self._table, self._ending = Table.open(run.store, run.name), threading.Lock()
+        self._idle_beats = 0
         self.last_event: Event | None = None
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -149,4 +152,10 @@ class Lease(Heartbeat):
         limit = self.run.config.max_time
         if limit is not None and seconds >= limit:
             self.run.end("time")
-        reports.publish(self.run, reports.current_event(self.run, self._table), _EVENT_GAP_SECONDS)
+        event = reports.current_event(self.run, self._table)
+        reports.publish(self.run, event, _EVENT_GAP_SECONDS)
+        # Collectors also leave a run that has met a limit, and that one finishes by itself.
+        is_idle = event.progress < 1 and has_lost_its_collectors(self.run)
+        self._idle_beats = self._idle_beats + 1 if is_idle else 0
+        if self._idle_beats > _BEATS_WITHOUT_COLLECTORS and not self.run.signals().over:
+            self.run.stop()

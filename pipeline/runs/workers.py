@@ -90,11 +90,16 @@ def planned(config: Config) -> list[WorkerId]:
 def retire(run: Run, name: str) -> None:
     """Lets a worker go for the rest of this term. The run stops if it cannot do without it."""
     run.set(**{f"retired:{name}": run.term})
-    collectors = {str(each) for each in planned(run.config) if each.role == "collector"}
-    if name in collectors:
-        collectors |= {each.name for each in live_workers(run) if each.role == "collector"}
-    if name == "learner" or (name in collectors and all(is_retired(run, c) for c in collectors)):
+    if name == "learner" or (name.startswith("collector") and has_lost_its_collectors(run)):
         run.stop()
+
+
+def has_lost_its_collectors(run: Run) -> bool:
+    """Whether each planned one is retired, and none that joined is at work."""
+    own = [str(each) for each in planned(run.config) if each.role == "collector"]
+    if not (own and all(is_retired(run, name) for name in own)):
+        return False
+    return all(is_retired(run, each.name) for each in live_workers(run) if each.role == "collector")
 
 
 def is_retired(run: Run, name: str) -> bool:
