@@ -152,6 +152,9 @@ class Evaluator:
         return time.monotonic() + max(left, 0) + _GRACE_SECONDS
 
     def _publish(self, path: Path, deadline: float) -> bool:
+        if not self._run.signals().learner_steps and self._config.from_run is None:
+            log(self._run, "evaluator", ["Nothing was learned, so nothing is published."])
+            return False
         best = checkpoints.best_weights(self._run)
         assert best is not None
         self._model.load_weights(best.data)

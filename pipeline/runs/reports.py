@@ -88,8 +88,11 @@ def last_event(run: Run, table: Table) -> Event:
     is_whole = ending and (not stop or published is not None)
     state: State = "failed" if error else "finished" if is_whole else "stopped"
     best = best_score(run) or summarize([])
+    event = current_event(run, table)
+    if ending == "time" and not (event.env_steps or event.learner_steps):
+        note = "Start-up counts towards max_time and took all of it, so nothing was learned."
     return concluded(
-        current_event(run, table),
+        event,
         state,
         error,
         eval_return=best.return_mean,

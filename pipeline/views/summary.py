@@ -20,8 +20,12 @@ def outcome(result: Result) -> str:
         parts.append(harmless(result.note))
     if result.state == "finished" and result.env_steps and not result.learner_steps:
         parts.append("It ended within the warm-up (learn.start_rows), so nothing was learned.")
-    if result.published is not None:
-        parts.append("It was published." if result.published else "The published policy stays.")
+    if result.published:
+        parts.append("It was published.")
+    elif result.published is not None:
+        parts.append(
+            "The published policy stays." if result.learner_steps else "Nothing was published."
+        )
     return " ".join(parts)
 
 

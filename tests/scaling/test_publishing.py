@@ -12,6 +12,7 @@ from pipeline.agents.model import example_inputs
 from pipeline.replay.table import Table
 from pipeline.runs.run import Run, find
 from pipeline.runs.workers import read_logs
+from pipeline.views.summary import outcome
 from replayflow import RunFailedError
 from tests.scaling.helpers import USERCODE, stored_rows, updates_behind
 from tests.servers import wait_for
@@ -92,6 +93,16 @@ def test_the_gain_is_held_to_min_gain(train, tmp_path):
     for number, (action, min_gain, expected) in enumerate(cases):
         _, result = train(number, action, publish=file, min_gain=min_gain)
         assert result.published is expected, (action, min_gain)
+
+
+@pytest.mark.parametrize(
+    ("limit", "why"), [({"max_time": 1e-6}, "Start-up counts"), ({"steps": 10}, "warm-up")]
+)
+def test_a_run_that_learned_nothing_says_why_and_publishes_nothing(train, tmp_path, limit, why):
+    file = tmp_path / "policy.pt2"
+    _, result = train("untrained", publish=file, **limit)
+    assert (result.state, result.published, file.exists()) == ("finished", False, False)
+    assert why in outcome(result) and "nothing was learned. Nothing was" in outcome(result)
 
 
 def test_both_policies_meet_the_same_luck(train, tmp_path):
