@@ -10,23 +10,30 @@ import mmap
 import os
 import re
 import sys
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 _HEADER = re.compile(rb"[*$](\d+)\r\n")
 _START_OF_HEADER = re.compile(rb"([*$]\d*\r?)?")
+_START_OF_COMMAND = re.compile(rb"\*\d+\r\n\$\d+\r\n[A-Za-z]+\r\n")
 
 
 def cut_torn_write(file: Path) -> bool:
     """Leaves whole commands and whole transactions. A file with other damage is left as it is."""
-    size = file.stat().st_size
     try:
         with file.open("rb") as log, mmap.mmap(log.fileno(), 0, access=mmap.ACCESS_READ) as data:
             whole = _whole_bytes(data)
+            torn = data[whole:]
     except ValueError:
         return False
-    if whole < size:
+    if torn:
+        print(f"Cutting a torn write of {len(torn):,} bytes off {file.name}.")
+        with suppress(OSError):  # A full disk may be what tore it.
+            (kept := file.with_name(f"{file.name}.cut-{whole}")).write_bytes(torn)
+            print(f"They are kept in {kept}.")
         os.truncate(file, whole)
-    return whole < size
+    return bool(torn)
 
 
 def _whole_bytes(data: mmap.mmap) -> int:
@@ -39,7 +46,7 @@ def _whole_bytes(data: mmap.mmap) -> int:
                 length, position = _header(data, position)
                 position += length + 2
             if position > len(data):
-                return whole
+                raise EOFError
             if words == 1:
                 name = data[position - length - 2 : position - 2].upper()
                 if name == b"MULTI":
@@ -50,6 +57,9 @@ def _whole_bytes(data: mmap.mmap) -> int:
             if not in_transaction:
                 whole = position
     except EOFError:
+        # A damaged length also reaches past the end, but over other commands. One may be a value.
+        if len(list(islice(_START_OF_COMMAND.finditer(data, start + 1), 2))) == 2:
+            raise ValueError from None
         return whole
 
 

@@ -92,7 +92,7 @@ class Keeper:
 
     def _mended(self) -> bool:
         mend = self._launch["mend"]
-        return bool(mend) and subprocess.run(mend).returncode == 0
+        return bool(mend) and subprocess.run(mend, stdout=self._log).returncode == 0
 
     def _tell(self, news: str, wait: Callable[[], object]) -> threading.Thread:
         def tell() -> None:

@@ -44,6 +44,7 @@ def test_the_embedded_redis_never_applies_part_of_a_cut_insert(written, tmp_path
         file.write_bytes(after[:cut])
         with Workspace(home=tmp_path) as workspace:
             assert file.read_bytes() == before
+            assert f"of {cut - len(before):,} bytes" in (tmp_path / "redis/log").read_text()
             Table.open(workspace.store, "r").add(numbered(100, 101), 1)
         with Workspace(home=tmp_path) as workspace:
             table = Table.open(workspace.store, "r")
@@ -62,12 +63,22 @@ SET = b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$%d\r\n%s\r\n" % (len(EXEC), EXEC)
         (MULTI + SET + MULTI + SET + EXEC + SET, MULTI + SET),
         (SET + MULTI + SET + EXEC, b""),
         (SET + bytes(9) + SET + MULTI, b""),
+        (SET + SET.replace(b"$1\r", b"$9999\r") + MULTI + SET + EXEC, b""),
         (b"", b""),
     ],
-    ids=["EXEC in a value", "no transaction", "an old open one", "whole", "damaged", "empty"],
+    ids=[
+        "EXEC in a value",
+        "no transaction",
+        "an old open one",
+        "whole",
+        "damaged",
+        "a damaged length",
+        "empty",
+    ],
 )
 def test_only_a_torn_last_write_is_cut(tmp_path, kept, cut):
     file = tmp_path / "file.aof"
     file.write_bytes(kept + cut)
     assert cut_torn_write(file) == bool(cut)
     assert file.read_bytes() == kept
+    assert b"".join(each.read_bytes() for each in tmp_path.glob("file.aof.cut-*")) == cut
