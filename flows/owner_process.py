@@ -70,9 +70,10 @@ class OwnerProcess:
 
     def wait(self) -> None:
         if not self.has_run:
+            # The signal goes first: after the end of its input, it would break into its tidying up.
+            self._process.terminate()
             self._lifeline.close()
             self._output.close()
-            self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
         self.kill()
