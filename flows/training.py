@@ -111,7 +111,7 @@ def _train(owner: Owner, watcher: Watcher) -> None:
     supervisors = [Supervisor(run, worker, owner.starter) for worker in here]
     watching = in_background(watcher.watch)
     try:
-        run.set(page=_page())
+        run.set(page=_page(), flow_run=flow_run.id)
         for supervisor in supervisors:
             if _is_needed(supervisor):
                 subflows.append(in_background(partial(_supervise, supervisor)))

@@ -13,7 +13,7 @@ from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.logging import get_logger
-from prefect.states import Cancelled
+from prefect.states import Cancelled, Crashed
 
 from flows.pools import PooledWorker, pool_of
 from flows.roles import is_users_cancel
@@ -29,6 +29,7 @@ _PAGE_ROWS = 200  # The most that Prefect's API gives at once.
 class Watcher:
     def __init__(self, workspace: Workspace, run: Run, flow_run_id: UUID) -> None:
         self._run, self._id = run, flow_run_id
+        [self._lost_id] = run.get("flow_run")
         self._pooled = [
             PooledWorker(workspace, run, worker)
             for worker in workers.planned(run.config)
@@ -40,16 +41,29 @@ class Watcher:
         """Whether the training flow itself was cancelled."""
 
     def watch(self) -> None:
-        while self._pooled or not self.leave.wait(POLL_SECONDS):
+        with self._despite_prefect():
+            self._mark_lost_flow_runs()
+        pause = 0 if self._pooled else POLL_SECONDS  # The first look places the pooled workers.
+        while not self.leave.wait(pause):
+            pause = POLL_SECONDS
             with self._despite_prefect():
                 self._look()
-            if self._pooled and self.leave.wait(POLL_SECONDS):
-                break
         with self._despite_prefect():
             self._tidy_up()
 
+    def _mark_lost_flow_runs(self) -> None:
+        """Nobody else ends those that ran in an owner that was killed."""
+        if self._lost_id is None or (lost := UUID(self._lost_id)) == self._id:
+            return
+        with get_client(sync_client=True) as client:
+            for flow_run in self._flow_runs(lost).values():
+                was_in_owner = flow_run.id == lost or flow_run.deployment_id is None
+                if was_in_owner and flow_run.state and not flow_run.state.is_final():
+                    why = "Its process was lost, and the run was resumed."
+                    client.set_flow_run_state(flow_run.id, Crashed(message=why), force=True)
+
     def _look(self) -> None:
-        found = self._flow_runs()
+        found = self._flow_runs(self._id)
         replaced = {each for worker in self._pooled for each in worker.replaced}
         for flow_run in found.values():
             if not is_users_cancel(flow_run.state) or flow_run.id in replaced:
@@ -66,16 +80,16 @@ class Watcher:
     def _tidy_up(self) -> None:
         """No flow run is to start after its run, or to stay `Cancelling` with nobody to end it."""
         with get_client(sync_client=True) as client:
-            for flow_run in self._flow_runs().values():
+            for flow_run in self._flow_runs(self._id).values():
                 state, is_here = flow_run.state, flow_run.deployment_id is None
                 if state is None or flow_run.id == self._id:
                     continue
                 if state.is_scheduled() or (is_here and state.is_cancelling()):
                     client.set_flow_run_state(flow_run.id, Cancelled(message="Its run has ended."))
 
-    def _flow_runs(self) -> dict[UUID, FlowRun]:
-        """The training flow's, and those of its subflows, here and on pools."""
-        ours = {"any_": [self._id]}
+    def _flow_runs(self, training: UUID) -> dict[UUID, FlowRun]:
+        """A training flow's, and those of its subflows, here and on pools."""
+        ours = {"any_": [training]}
         wanted = FlowRunFilter.model_validate(
             {"operator": "or_", "id": ours, "parent_flow_run_id": ours}
         )

@@ -14,6 +14,7 @@ from tests.servers import wait_for
 
 ROOT = Path(__file__).resolve().parents[1]
 SIMULATORS = ROOT / "tests" / "simulators.py"
+UNHURRIED = f"{ROOT}/tests/unhurried.py:make"
 
 QUICK = {
     "agent.hidden": [16],

@@ -11,7 +11,7 @@ from pipeline.replay.table import Table
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
-from tests.commands import QUICK_FLAGS, read_until
+from tests.commands import QUICK_FLAGS, UNHURRIED, read_until
 
 FAULTY = f"{Path(__file__).with_name('simulators.py')}:Faulty"
 
@@ -53,5 +53,5 @@ def until_learning(job):
 def start_learning(command, name, *words, steps=ENDLESS):
     """Starts `train`, and returns its process and an event once the learner has made updates."""
     flags = ("--run", name, "--steps", steps, "--json", *QUICK_FLAGS, *words)
-    process = command.start("train", "CartPole-v1", *flags)
+    process = command.start("train", UNHURRIED, *flags)
     return process, read_until(process, lambda event: event["learner_steps"] > 0)

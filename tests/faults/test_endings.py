@@ -10,7 +10,7 @@ import pytest
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from pipeline.runs.workers import live_workers
-from tests.commands import QUICK_FLAGS, read_until
+from tests.commands import QUICK_FLAGS, UNHURRIED, read_until
 from tests.faults.probes import assert_stopped_with_a_checkpoint, start_learning
 from tests.servers import wait_for
 
@@ -41,7 +41,7 @@ def test_a_signal_stops_a_run_whose_prefect_server_is_not_up_yet(commands, url, 
 
 def test_a_local_run_whose_reader_leaves_stops_with_a_checkpoint(cli, store, name):
     process = cli.start(
-        "train", "CartPole-v1", "--local", "--run", name, "--steps", "1e9", *QUICK_FLAGS
+        "train", UNHURRIED, "--local", "--run", name, "--steps", "1e9", *QUICK_FLAGS
     )
     next(line for line in process.stdout if "starting" not in line)
     process.stdout.close()
@@ -49,21 +49,9 @@ def test_a_local_run_whose_reader_leaves_stops_with_a_checkpoint(cli, store, nam
     assert_stopped_with_a_checkpoint(store, name)
 
 
-def test_a_machine_that_sleeps_past_every_limit_loses_no_role(cli, store, name, tmp_path):
-    (tmp_path / "slow.py").write_text(
-        "import time, gymnasium\n"
-        "class Slow(gymnasium.Wrapper):\n"
-        "    def step(self, action):\n"
-        "        time.sleep(0.002)\n"
-        "        return self.env.step(action)\n"
-        "def make():\n"
-        "    return Slow(gymnasium.make('CartPole-v1'))\n"
-    )
+def test_a_machine_that_sleeps_past_every_limit_loses_no_role(cli, store, name):
     limits = ("--set", "recovery.hang_seconds=5", "--set", "collect.step_timeout_seconds=3")
-    process = cli.start(
-        "train", "slow.py:make", "--run", name, "--steps", "1e9", "--json", *QUICK_FLAGS, *limits
-    )
-    read_until(process, lambda event: event["learner_steps"])
+    process, _ = start_learning(cli, name, *limits, "--set", "env.kwargs.seconds=0.002")
     run = Run.open(store, name)
     before = wait_for(lambda: len(found := live_workers(run)) == 4 and found)
     asleep = cli.processes()
@@ -74,21 +62,15 @@ def test_a_machine_that_sleeps_past_every_limit_loses_no_role(cli, store, name, 
     for each in asleep:
         each.resume()
     steps = latest_event(run).env_steps
-    read_until(process, lambda event: event["env_steps"] > steps + 1000)
+    read_until(process, lambda event: event["env_steps"] > steps + 500)
     assert all(psutil.pid_exists(worker.pid) for worker in before)
     assert store.fields(run.keys.restarts) == {}
 
 
-def test_kill_9_of_the_command_stops_the_run(cli, store, name):
+def test_kill_9_of_the_owner_fails_the_run_and_of_the_command_stops_it(cli, api, store, name):
     process, _ = start_learning(cli, name)
-    process.kill()
-    process.communicate()
-    wait_for(lambda: not cli.processes())
-    assert_stopped_with_a_checkpoint(store, name)
-
-
-def test_kill_9_of_the_owner_fails_the_run(cli, name):
-    process, _ = start_learning(cli, name)
+    wait_for(lambda: list(api.states_of(name).values()) == ["RUNNING"] * 5)
+    lost = {"id": {"any_": [each["id"] for each in api.flow_runs_of(name).values()]}}
     [owner] = [each for each in cli.processes() if "flows.owner" in each.cmdline()]
     owner.kill()
     last = json.loads(process.communicate()[0].splitlines()[-1])
@@ -96,6 +78,16 @@ def test_kill_9_of_the_owner_fails_the_run(cli, name):
     assert last["state"] == "failed"
     assert f"replayflow resume {name}" in last["error"]
     wait_for(lambda: not cli.processes())
+
+    process = cli.start("resume", name, "--json")
+    read_until(process, lambda event: event["seq"] > last["seq"] and event["state"] == "running")
+    read_until(process, lambda event: event["learner_steps"])
+    crashed = {**lost, "state": {"type": {"any_": ["CRASHED"]}}}
+    wait_for(lambda: len(api.find("flow_runs", flow_runs=crashed)) == 5)
+    process.kill()
+    process.communicate()
+    wait_for(lambda: not cli.processes())
+    assert_stopped_with_a_checkpoint(store, name)
 
 
 def test_a_run_fails_if_redis_loses_the_learners_end(cli, store, name):

@@ -83,7 +83,7 @@ def test_roles_restart_and_end_while_prefect_is_away(cli, relay, store, name):
     os.kill(worker(run, "learner").pid, signal.SIGKILL)
     assert wait_for(lambda: worker(run, "learner") if worker_restarts(run) else None).restarts == 1
     steps = latest_event(run).env_steps
-    read_until(process, lambda event: event["env_steps"] > steps + 2000)
+    read_until(process, lambda event: event["env_steps"] > steps + 1000)
 
     run.end("time")
     last = json.loads(process.communicate()[0].splitlines()[-1])

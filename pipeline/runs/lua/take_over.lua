@@ -17,6 +17,9 @@ if refused then
   return refused
 end
 
+if redis.call('HEXISTS', run, 'closed') == 1 then
+  redis.call('HDEL', run, 'flow_run')  -- Its owner was not lost, and ends it itself.
+end
 redis.call('HDEL', run, 'closed', 'ending', 'stop', 'error', 'learning', 'learner_done',
   'published', 'page', 'event_steps', 'joined', 'doing')
 redis.call('DEL', KEYS[2])
