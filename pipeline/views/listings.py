@@ -32,9 +32,9 @@ def figures(values: Mapping[str, Any]) -> str:
 
 
 def replay_entry(name: str, size: int) -> dict[str, Any]:
-    """With an event's fields, so that a program can read every line of `runs` alike."""
+    """A valid event, so that a program can read every line of `runs` alike."""
     event = Event(run=name, state="stopped", replay_size=size)
-    return event.model_dump(mode="json") | {"state": "replay"}
+    return event.model_dump(mode="json") | {"kind": "replay"}
 
 
 def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -> str:

@@ -4,6 +4,7 @@ import tomllib
 
 import pytest
 
+from pipeline.progress.events import Event
 from replayflow import Config, Replay
 from tests.commands import QUICK_FLAGS
 from tests.servers import free_port
@@ -61,6 +62,8 @@ def test_a_finished_run_can_be_inspected_reported_and_exported(commands, url, na
         alone.add({"x": [1.0, 2.0]})
     listed = {line.split()[0]: line.split()[1:5] for line in cli("runs").out.splitlines()}
     assert listed[name][0] == "finished" and listed[f"{name}-alone"] == ["replay", "-", "2", "rows"]
+    kinds = {Event.model_validate(line).run: line.get("kind") for line in cli.json("runs")}
+    assert (kinds[name], kinds[f"{name}-alone"]) == (None, "replay")
     cli("report", name, "--out", "new/report.csv")
     assert name in (tmp_path / "new/report.csv").read_text()
     cli("export", name, "--out", "policy.pt2", "--checkpoint", "last")
