@@ -4,13 +4,14 @@ import pytest
 
 from benchmarks.training.tables import outcome
 from benchmarks.training.throughput import steps_per_second
-from benchmarks.training.trials import Journal, Trial, train
+from benchmarks.training.trials import NO_EVALUATIONS, Journal, Trial, train
 from tests.commands import QUICK_FLAGS
 
 
 def test_a_trial_records_a_miss_and_survives_the_journal(tmp_path):
-    limits = ("--steps", 1000, "--target-return", 501)
-    trial = train(Trial("CartPole-v1", "ours", 3), tmp_path, "--local", *limits, *QUICK_FLAGS)
+    # With earlier evaluations, the score would be that of the best weights and not of the last.
+    flags = ("--steps", 1000, "--target-return", 501, *QUICK_FLAGS, *NO_EVALUATIONS)
+    trial = train(Trial("CartPole-v1", "ours", 3), tmp_path, "--local", *flags)
     assert not trial.reached and trial.env_steps >= 1000
     assert all(8 <= score <= 500 for score in (trial.curve[-1][1], trial.score))
     assert 0 < trial.training_seconds < trial.seconds

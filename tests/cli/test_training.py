@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.commands import QUICK_FLAGS, ROOT, SIMULATORS, read_until
+from tests.commands import QUICK_FLAGS, ROOT, SIMULATORS, UNHURRIED, read_until
 from tests.servers import wait_for
 
 ENDLESS = ("--steps", "1e9", *QUICK_FLAGS)
@@ -66,7 +66,7 @@ def test_a_run_shows_in_prefect_and_each_collector_has_one_torch_thread(cli, nam
 
 
 def test_a_detached_run_outlives_its_command_until_it_is_stopped(cli, name, url, store):
-    starter = cli("train", "CartPole-v1", "--run", name, "--detach", *ENDLESS)
+    starter = cli("train", UNHURRIED, "--run", name, "--detach", *ENDLESS)
     assert f"watch {name}" in starter.out
     plain = cli.start(ROOT / "examples/subscriber.py", url, name, program=sys.executable)
     leaver, watcher = (cli.start("watch", name, "--json") for _ in range(2))
@@ -99,23 +99,13 @@ def test_a_detached_run_outlives_its_command_until_it_is_stopped(cli, name, url,
     )
 
 
-def test_four_runs_two_at_a_time(cli, name):
-    events = cli.json(
-        "train",
-        "CartPole-v1",
-        "--run",
-        name,
-        "--runs",
-        4,
-        "--parallel",
-        2,
-        "--steps",
-        600,
-        *QUICK_FLAGS,
-    )
+def test_three_runs_two_at_a_time(cli, name):
+    group = ("--run", name, "--runs", 3, "--parallel", 2)
+    each = ("--steps", 600, *QUICK_FLAGS, "--collectors", 1)
+    events = cli.json("train", "CartPole-v1", *group, *each)
     for before, after in itertools.pairwise(events):
         assert before["seq"] < after["seq"] and before["progress"] <= after["progress"]
     last = events[-1]
-    assert (last["state"], last["progress"], last["runs_done"]) == ("finished", 1, 4)
-    assert sorted(result["run"] for result in last["results"]) == [f"{name}-{i}" for i in range(4)]
+    assert (last["state"], last["progress"], last["runs_done"]) == ("finished", 1, 3)
+    assert sorted(result["run"] for result in last["results"]) == [f"{name}-{i}" for i in range(3)]
     assert cli.processes() == []

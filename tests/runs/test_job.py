@@ -16,6 +16,7 @@ from pipeline.runs.status import latest_event
 from pipeline.runs.workers import live_workers, read_logs
 from pipeline.services.workspace import Workspace
 from replayflow import Config, Job, RunFailedError, Trainer
+from tests.commands import UNHURRIED
 from tests.servers import wait_for
 from tests.simulators import Breaking, Counting
 
@@ -107,7 +108,7 @@ def test_a_run_that_waits_for_its_turn_is_alive_and_can_be_stopped_alone(trainer
 
 
 def test_a_second_local_job_does_not_wait_for_the_first(trainer, name):
-    first = trainer(settings=ENDLESS).train_async()
+    first = trainer(UNHURRIED, ENDLESS).train_async()
     assert trainer(run=f"{name}2").train()[0].learner_steps > 0
     first.cancel()
     first.result()

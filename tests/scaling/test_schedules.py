@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from pipeline.runs.lease import Lease
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from replayflow import Config
-from tests.commands import QUICK
+from tests.commands import QUICK, ROOT
 from tests.scaling.helpers import command_lines, flags, stored_rows, users_folder
 from tests.servers import wait_for
 
@@ -29,15 +30,16 @@ def test_a_served_series(cli, api, workspace, name, tmp_path):
     """One server for the whole story, since starting it is most of the cost."""
     users_folder(tmp_path)
     (tmp_path / "dial.py").write_text(
-        "import gymnasium\ndef make(database):\n    return gymnasium.make('CartPole-v1')\n"
+        "import unhurried\ndef make(database):\n    return unhurried.make()\n"
     )
+    shutil.copy(ROOT / "tests" / "unhurried.py", tmp_path)
     cli.environment["PREFECT_LOGGING_LEVEL"] = "WARNING"  # Nobody reads the pipe.
     database = f"redis://user:{PASSWORD}@127.0.0.1"
     (tmp_path / "run.json").write_text(json.dumps({"env.kwargs.database": database}))
     server = cli.start(
         *("serve", "dial:make", "--config", "run.json", *flags(QUICK), "--run", name),
         *("--interval", 2, "--from", "previous", "--keep", 2),
-        *("--steps", 400, "--collectors", 1),
+        *("--steps", 400, "--collectors", 1, "--publish", "policy.pt2", "--min-gain", 1000),
     )
 
     def eventually(condition):
@@ -63,6 +65,8 @@ def test_a_served_series(cli, api, workspace, name, tmp_path):
     api.patch(schedule, json={"active": False}).raise_for_status()
     before, after = ended(first), ended(second)
     assert before.state == after.state == "finished"
+    assert (before.published, after.published) == (True, False)
+    (tmp_path / "policy.pt2").unlink()  # Each later run would take seconds to load it.
     assert "Skipped" in [each["state_name"] for each in flow_runs("CANCELLED")]
     assert second.config.from_run == first.name
     assert stored_rows(second)[: before.env_steps] == stored_rows(first)

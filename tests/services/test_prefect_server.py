@@ -34,13 +34,13 @@ def test_homes_share_an_empty_database_and_nothing_of_their_runs(tmp_path, monke
     with closing(sqlite3.connect(cached)) as database:
         assert database.execute("SELECT * FROM flow").fetchall() == []
         database.execute("PRAGMA user_version = 7")
-    assert flows_after_adding("second", tmp_path / "two") == ["second"]
 
-    used = tmp_path / "two" / "prefect.db"
-    provide_database(used)
-    with closing(sqlite3.connect(used)) as database:
-        assert database.execute("PRAGMA user_version").fetchall() == [(7,)]
-        assert database.execute("SELECT name FROM flow").fetchall() == [("second",)]
+    (tmp_path / "two").mkdir()
+    for home, mark, flows in (("two", 7, []), ("one", 0, [("first",)])):
+        provide_database(file := tmp_path / home / "prefect.db")
+        with closing(sqlite3.connect(file)) as database:
+            assert database.execute("PRAGMA user_version").fetchall() == [(mark,)]
+            assert database.execute("SELECT name FROM flow").fetchall() == flows
 
 
 def test_the_page_is_served_and_writers_that_come_at_once_are_all_answered(prefect_environment):
