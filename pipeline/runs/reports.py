@@ -90,7 +90,8 @@ def last_event(run: Run, table: Table) -> Event:
     best = best_score(run) or summarize([])
     event = current_event(run, table)
     if ending == "time" and not (event.env_steps or event.learner_steps):
-        note = "Start-up counts towards max_time and took all of it, so nothing was learned."
+        why = "Start-up counts towards max_time and took all of it, so nothing was learned."
+        note = f"{note} {why}" if note else why
     return concluded(
         event,
         state,

@@ -52,7 +52,9 @@ def closing_words(event: Event, flags: str = "") -> str:
     )
     if more or event.state != "finished":
         steps.append(f"resume {event.run}{more}")
-    return "\n".join([*lines, "", "Next:", *(f"  {command_line(step, flags)}" for step in steps)])
+    if steps:
+        lines += ["", "Next:", *(f"  {command_line(step, flags)}" for step in steps)]
+    return "\n".join(lines)
 
 
 def markdown_summary(event: Event) -> str:
