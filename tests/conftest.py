@@ -1,3 +1,4 @@
+import gc
 import importlib
 import json
 import os
@@ -19,6 +20,7 @@ from tests.servers import RedisServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # With torch and Prefect loaded, each full collection is slow.
 
 # Idle OpenMP threads spin, which slows tests that share few cores with servers many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
