@@ -139,6 +139,11 @@ class AgentSettings(_Section):
     clip_rewards: bool | None = None
     """Learns from rewards clipped to [-1, 1]; scores stay unclipped. Unset: on where the
     environment would have clipped them itself, as Atari's does."""
+    memory: Annotated[Integer, Field(ge=0, le=4096)] = 0
+    """The width of a recurrent state, for tasks whose observations hide something. 0: none."""
+    offline: bool | None = None
+    """Keeps the policy near the data. Unset: on for a built-in agent in a run that expects no new
+    rows."""
 
 
 class ReplaySettings(_Section):
@@ -158,6 +163,14 @@ class ReplaySettings(_Section):
     """The most batches drawn in one call to Redis."""
     shards: Annotated[Integer, Field(ge=1, le=limits.SHARDS)] | None = None
     """Parts that the replay is split into. Unset: 1, or one for each primary of a cluster."""
+    hindsight: Annotated[Integer, Field(ge=0, le=64)] | None = None
+    """Relabelled copies of each transition. Unset: 4 for a goal environment, else 0."""
+    sequence: Annotated[Integer, Field(ge=2, le=4096)] | None = None
+    """Steps in a row with `agent.memory`, the burn-in included."""
+    burn_in: Annotated[Integer, Field(ge=0, le=4096)] | None = None
+    """A sequence's first steps, which only warm the state up."""
+    demo_share: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+    """Above 0, preloaded rows are never evicted, and fill this share of each batch."""
 
 
 class CollectSettings(_Section):

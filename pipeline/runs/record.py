@@ -16,7 +16,11 @@ from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import search_in
 
 _PACKAGES = ("replayflow", "torch", "numpy", "gymnasium", "redis", "prefect")
-_BEFORE_THE_SETTING = {"learn": {"backend": "torch"}}
+_BEFORE_THE_SETTING = {
+    "agent": {"offline": False},
+    "replay": {"hindsight": 0},
+    "learn": {"backend": "torch"},
+}
 """How a run behaved that was stored before one of these settings existed."""
 
 
