@@ -78,6 +78,9 @@ class Schedule(_Section):
     end: Scale
     steps: Steps
 
+    def at(self, steps: int) -> float:
+        return self.start + (self.end - self.start) * min(steps / self.steps, 1)
+
 
 class WrapperSettings(_Section):
     id: Reference
@@ -144,6 +147,11 @@ class AgentSettings(_Section):
     offline: bool | None = None
     """Keeps the policy near the data. Unset: on for a built-in agent in a run that expects no new
     rows."""
+    imitation: Annotated[
+        Scale | Schedule, _one_of("a number from 0 up, or {start, end, steps}")
+    ] = Schedule(start=1, end=0, steps=50_000)
+    """The weight of the term that holds the policy near recorded actions: on every row with
+    `agent.offline`, and otherwise on demonstrations."""
 
 
 class ReplaySettings(_Section):
