@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pipeline.envs.tensors import as_array, is_tensor
 
+OUTCOME_KEYS = ("done_reason", "is_success", "success")
 _NOT_DONE = -1
 
 
@@ -71,8 +72,29 @@ def keep_instances(info: Mapping[str, Any], mask: NDArray[np.bool_]) -> dict[str
     return kept
 
 
-def read_outcome(done_reason: Any, is_success: Any, aux: Any, terminated: bool) -> Outcome | None:
-    """The outcome that an episode's last step reports. `aux` comes last: it may be anything."""
+class Outcomes:
+    """Reads the outcomes of some instances' episodes."""
+
+    def __init__(self) -> None:
+        self._reporting: set[int] = set()
+
+    def read(
+        self, instance: int, info: Mapping[str, Any], aux: Any, terminated: bool
+    ) -> Outcome | None:
+        """From the instance's own info at an episode's last step, and its `obs["aux"]`."""
+        outcome = _reported_outcome(info, aux, terminated)
+        if outcome is not None:
+            self._reporting.add(instance)
+        # A simulator is not told of a time limit that is imposed on it, so it cannot report one.
+        elif not terminated and instance in self._reporting:
+            return Outcome.TIMEOUT
+        return outcome
+
+
+def _reported_outcome(info: Mapping[str, Any], aux: Any, terminated: bool) -> Outcome | None:
+    """`aux` comes last: it may be anything."""
+    done_reason, *flags = map(info.get, OUTCOME_KEYS)
+    is_success = next((flag for flag in flags if flag is not None), None)
     outcome = _from_reason(done_reason, terminated)
     if outcome is not None or is_success is None:
         return _from_reason(aux, terminated) if outcome is None else outcome

@@ -65,6 +65,11 @@ def allows_an_action(actions: Actions, legal: NDArray[np.bool_]) -> NDArray[np.b
     return np.asarray(np.logical_or.reduceat(legal, actions.firsts, axis=1).all(axis=1))
 
 
+def allowed_picks(actions: Actions, legal: NDArray[np.bool_], vectors: Any) -> NDArray[np.bool_]:
+    """For each of an agent's `vectors` and each discrete element, whether its pick is legal."""
+    return np.take_along_axis(legal, actions.picks(vectors), axis=1)
+
+
 def _member(given: Any, path: Path, siblings: list[Path], what: str) -> Any:
     """A key that is left out masks nothing, so one that is misspelt has to be refused."""
     if given is None or not path:

@@ -7,11 +7,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from pipeline.envs.infos import OUTCOME_KEYS
 from pipeline.envs.tensors import as_array, is_tensor
 from pipeline.envs.usercode import parameters_of
 from pipeline.errors import InputError
 
-_READ = frozenset(("action_mask", "done_reason", "is_success"))
+_READ = frozenset(("action_mask", *OUTCOME_KEYS))
 _NUMBERS = frozenset((float, int, np.float64, np.float32, np.int64, bool, np.bool_))
 
 

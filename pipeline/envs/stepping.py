@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pipeline.envs.actions import Named
 from pipeline.envs.copies import Copies, Vector
 from pipeline.envs.folder import WorkingFolder
-from pipeline.envs.infos import Outcome, read_outcome, reported
+from pipeline.envs.infos import OUTCOME_KEYS, Outcome, Outcomes, reported
 from pipeline.envs.masks import INFO_MASK, allows_an_action, flat_mask
 from pipeline.envs.spaces import Observations, Spaces, refuse_where
 from pipeline.envs.tensors import as_array
@@ -47,6 +47,10 @@ class Step:
     info: Mapping[str, Any]
     episodes: Mapping[int, Episode]
     """The episodes that this step ended, by instance."""
+    infos: Sequence[Mapping[str, Any]] | None = None
+    """Each instance's own info, whole. Only hindsight reads it."""
+    state: NDArray[np.float32] | None = None
+    """The recurrent state that `obs` was met in. Only sequences read it. None: zeros."""
 
 
 class Stepper:
@@ -63,7 +67,7 @@ class Stepper:
         self.episodes_ended = 0
         self.mode = autoreset_mode(env)
         self.spaces = Spaces.of(env.single_observation_space, env.single_action_space, aux_keys)
-        self._reports_outcomes = np.zeros(self.num_envs, bool)
+        self._outcomes = Outcomes()
         self.reset(seed)
 
     def reset(self, seed: int, wanted: Mask | None = None) -> None:
@@ -244,19 +248,9 @@ class Stepper:
     def _episode(
         self, instance: int, terminated: bool, obs: Observations, info: Mapping[str, Any]
     ) -> Episode:
-        outcome = None
-        if info or "obs.aux" in obs:
-            outcome = read_outcome(
-                reported(info, "done_reason", instance),
-                reported(info, "is_success", instance),
-                obs["obs.aux"][instance] if "obs.aux" in obs else None,
-                terminated,
-            )
-        # A simulator is not told of a time limit that is imposed on it, so it cannot report one.
-        if outcome is not None:
-            self._reports_outcomes[instance] = True
-        elif not terminated and self._reports_outcomes[instance]:
-            outcome = Outcome.TIMEOUT
+        aux = obs["obs.aux"][instance] if "obs.aux" in obs else None
+        own = {key: reported(info, key, instance) for key in OUTCOME_KEYS if key in info}
+        outcome = self._outcomes.read(instance, own, aux, terminated)
         return Episode(self._returns.item(instance), self._lengths.item(instance), outcome)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.adders.kinds import row_schema
 from pipeline.config import Config, changed
 from pipeline.envs.masks import INFO_MASK
 from pipeline.errors import InputError
@@ -121,7 +122,7 @@ def source_of(store: Store, record: Record) -> Run | None:
 def _fill(run: Run, source: Run | None, meter: Meter) -> Run:
     store, replay = run.store, run.config.replay
     alpha = replay.alpha if replay.priority else 0
-    schema = run.record.spaces.row_schema()
+    schema = row_schema(run.config, run.record.spaces)
     layout = Layout.plan(store, run.name, schema, replay.capacity, alpha, replay.shards)
     layout.save(store, run.id)
     table = Table(store, layout)

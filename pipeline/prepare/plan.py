@@ -8,6 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from pipeline.adders.kinds import row_schema
 from pipeline.agents.backends import check_backend
 from pipeline.agents.formats import check_policy_file
 from pipeline.config import Config, Schedule, changed
@@ -130,7 +131,7 @@ def anchor_references(config: Config) -> Config:
 def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
     """The checks that need the environment's spaces, or the user's code."""
     Pace.of(config)
-    check_batch_size(config.learn.batch_size, read_schema(spaces.row_schema()))
+    check_batch_size(config.learn.batch_size, read_schema(row_schema(config, spaces)))
     check_memory(config, spaces)
     _check_agent(config, spaces)
     check_backend(config, spaces)

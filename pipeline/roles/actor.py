@@ -9,18 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from pipeline.adders.kinds import open_adder
 from pipeline.agents.backends import build_model, is_fused
 from pipeline.agents.exploration import exploration
 from pipeline.agents.fused.cache import announce_compilation
 from pipeline.config import changed
 from pipeline.config.references import relocations
 from pipeline.envs.actions import Named
-from pipeline.envs.infos import Outcome, read_outcome
-from pipeline.envs.masks import INFO_MASK, allows_an_action, flat_mask
+from pipeline.envs.infos import Outcomes
+from pipeline.envs.masks import INFO_MASK, allowed_picks, allows_an_action, flat_mask
 from pipeline.envs.seeding import Stream, derive_seed
 from pipeline.envs.spaces import Observations, Part
 from pipeline.envs.stepping import Episode, Step
-from pipeline.envs.transitions import NStep
 from pipeline.errors import InputError
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.roles.blocks import Block
@@ -41,23 +41,25 @@ class Actor:
     that refuses its arguments changes nothing. An actor follows one episode at a time.
     """
 
-    def __init__(self, workspace: Workspace, run: Run) -> None:
+    def __init__(self, run: Run, stack: ExitStack) -> None:
+        """Closing the actor closes `stack`."""
         record, self._spaces = run.record, run.record.spaces
         record.find_users_code()
         config = changed(run.config, relocations(run.config, Path(record.folder), Path.cwd()))
-        agent, self._workspace = config.agent, workspace
-        self._n_step = NStep(agent.gamma, agent.n_step, bool(agent.clip_rewards))
         self._metrics = CustomMetrics(config.metrics.custom, self._spaces)
         seed = derive_seed(config.seed, Stream.COLLECTOR, run.count("starts"))
         self._rng = np.random.default_rng(seed)
+        here = record.model_copy(update={"config": config})
+        self._adder = stack.enter_context(open_adder(here, self._rng))
         if is_fused(config, self._spaces):
             announce_compilation()
         self._uplink = Uplink(run, lambda: build_model(config, self._spaces))
         self._obs: Observations | None = None
         self._action: Named = {}
         self._return, self._length, self._rung = 0.0, 0, 0
-        self._reports_outcomes = self._closed = False
+        self._outcomes, self._closed = Outcomes(), False
         self._env_steps, self._episodes, self._sent = 0, list[Episode](), time.monotonic()
+        self._stack = stack.pop_all()
 
     @classmethod
     def join(cls, run: str, *, url: str | None = None, home: Folder | None = None) -> Self:
@@ -69,9 +71,7 @@ class Actor:
             if found.record.local or not found.record.ready:
                 why = "is local" if found.record.local else "is still loading its first rows"
                 raise InputError(f"The run {run!r} {why}, so no actor can join it.")
-            actor = cls(workspace, found)
-            on_error.pop_all()
-        return actor
+            return cls(found, on_error)
 
     @property
     def over(self) -> bool:
@@ -82,7 +82,7 @@ class Actor:
     def begin(self, obs: Any, *, info: Info = None) -> Any:
         """Starts an episode, and returns its first action. One still under way is truncated."""
         seen = self._read("begin", obs, info, needs_action=True)
-        self._n_step.cut_off()
+        self._adder.cut_off()
         self._return, self._length = 0.0, 0
         self._rung = int(self._rng.integers(self._uplink.run.config.collect.num_envs))
         return self._answer(seen)
@@ -117,9 +117,9 @@ class Actor:
         if self._closed:
             return
         self._closed = True
-        self._n_step.cut_off()
+        self._adder.cut_off()
         self._hand_over()
-        with self._workspace:
+        with self._stack:
             if unsent := self._uplink.close():
                 warnings.warn(f"{unsent:,} rows are lost: Redis did not take them.", stacklevel=2)
         self._uplink.check()
@@ -180,7 +180,7 @@ class Actor:
         action = self._action if taken is None else self._checked_action(call, taken)
         if taken is not None and (legal := self._spaces.legal(self._obs, np)) is not None:
             actions = self._spaces.actions
-            if not legal[0, actions.picks(actions.to_agent(action))].all():
+            if not allowed_picks(actions, legal, actions.to_agent(action)).all():
                 raise InputError(f"{call}: taken is {taken!r}, which the last mask forbids.")
         self._return, self._length = self._return + reward, self._length + 1
         episodes = {} if terminated is None else {0: self._episode(next_obs, terminated, info)}
@@ -197,11 +197,11 @@ class Actor:
             batched_info,
             episodes,
         )
-        self._n_step.push(step)
+        self._adder.push(step)
         self._metrics.see(step)
         self._env_steps += 1
         self._episodes += episodes.values()
-        is_full = len(self._n_step) >= self._uplink.chunk_rows
+        is_full = len(self._adder) >= self._uplink.chunk_rows
         if is_full or episodes or time.monotonic() - self._sent > _BLOCK_SECONDS:
             self._hand_over()
 
@@ -219,14 +219,10 @@ class Actor:
 
     def _episode(self, obs: Observations, terminated: bool, info: Mapping[str, Any]) -> Episode:
         aux = obs["obs.aux"][0] if "obs.aux" in obs else None
-        outcome = read_outcome(info.get("done_reason"), info.get("is_success"), aux, terminated)
-        if outcome is None and not terminated and self._reports_outcomes:
-            outcome = Outcome.TIMEOUT
-        self._reports_outcomes |= outcome is not None
-        return Episode(self._return, self._length, outcome)
+        return Episode(self._return, self._length, self._outcomes.read(0, info, aux, terminated))
 
     def _hand_over(self) -> None:
-        block = Block(self._n_step.take(), self._env_steps, self._episodes, self._metrics.totals())
+        block = Block(self._adder.take(), self._env_steps, self._episodes, self._metrics.totals())
         if block or block.env_steps:
             self._uplink.offer(block)
         self._env_steps, self._episodes, self._sent = 0, [], time.monotonic()

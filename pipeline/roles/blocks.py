@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from pipeline.agents.model import Model
 from pipeline.config import Config
 from pipeline.envs.stepping import Episode
-from pipeline.envs.transitions import Rows
 from pipeline.progress.metrics import Totals
+from pipeline.replay.schema import Rows
 from pipeline.replay.table import Table
 from pipeline.runs.reports import report_episodes
 from pipeline.runs.run import Run
@@ -43,8 +43,8 @@ class Block:
             report_episodes(run, worker, self.episodes, self.metrics, self.dropped_rows)
 
 
-def is_warming_up(config: Config, inserted_rows: int) -> bool:
-    return inserted_rows < config.learn.start_rows and not config.from_run
+def is_warming_up(config: Config, collected: int) -> bool:
+    return collected < config.learn.start_rows and not config.from_run
 
 
 def _priorities(config: Config, model: Model, rows: Rows) -> ArrayLike | None:

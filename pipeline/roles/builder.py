@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pipeline.adders.kinds import open_adder
 from pipeline.agents.backends import build_model
 from pipeline.envs.seeding import Stream, derive_seed, seed_globals
 from pipeline.envs.stepping import Watchdog
@@ -90,5 +91,6 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
         closing(open_env(record, config.collect.num_envs, seed, watchdog))
     )
     rng = np.random.default_rng([seed, Stream.COLLECTOR])
-    collector = Collector(run, worker.number, table, model, stepper, rng, step_seconds)
+    adder = stack.enter_context(open_adder(record, rng, stepper))
+    collector = Collector(run, worker.number, table, model, stepper, adder, rng, step_seconds)
     return with_evaluations(collector, run, worker.number, table, stepper)

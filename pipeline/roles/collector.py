@@ -1,14 +1,14 @@
-"""The collector: acts, builds transitions, gives them priorities and sends them."""
+"""The collector: acts, has its adder build rows, gives them priorities and sends them."""
 
 import math
 import time
 
 import numpy as np
 
+from pipeline.adders.adder import Adder
 from pipeline.agents.exploration import exploration
 from pipeline.agents.model import Model
 from pipeline.envs.stepping import Episode, Stepper
-from pipeline.envs.transitions import NStep
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.replay.table import Table
 from pipeline.roles.blocks import Block, is_warming_up
@@ -27,6 +27,7 @@ class Collector:
         table: Table,
         model: Model,
         stepper: Stepper,
+        adder: Adder,
         rng: np.random.Generator,
         block_seconds: float = math.inf,
     ) -> None:
@@ -41,9 +42,7 @@ class Collector:
         self._worker, self._block_seconds = WorkerId("collector", number), block_seconds
         self._config = config = run.config
         self._pace = Pace.of_run(run.record)
-        self._n_step = NStep(
-            config.agent.gamma, config.agent.n_step, bool(config.agent.clip_rewards)
-        )
+        self._adder = adder
         self._metrics = CustomMetrics(config.metrics.custom, run.record.spaces)
         self._version: str | None = None
         self._refresh_at = 0.0
@@ -54,20 +53,21 @@ class Collector:
         """Collects and sends one block."""
         signals, counters = self._run.signals(), self._table.counters()
         if signals.over or counters.env_steps >= (self._config.steps or math.inf):
-            self._n_step.cut_off()
+            self._adder.cut_off()
             self._send(0, [])
             return Activity.DONE
-        if self._pace.collectors_wait(counters.inserted, signals.learner_steps):
+        collected = self._pace.collected(counters)
+        if self._pace.collectors_wait(collected, signals.learner_steps):
             return Activity.AWAITS_LEARNER
         if signals.weights_version != self._version and time.monotonic() >= self._refresh_at:
             self._refresh()
-        warming_up = is_warming_up(self._config, counters.inserted)
+        warming_up = is_warming_up(self._config, collected)
         self._send(*self._collect(counters.env_steps, warming_up))
         return Activity.WORKED
 
     def start_over(self) -> None:
         """Begins new episodes, after someone else has used the simulator."""
-        self._n_step.cut_off()
+        self._adder.cut_off()
         self._stepper.reset(int(self._rng.integers(2**30)))
 
     def _refresh(self) -> None:
@@ -87,7 +87,7 @@ class Collector:
             else:
                 action = self._model.act(stepper.obs, explore)
             step = stepper.step(action)
-            self._n_step.push(step)
+            self._adder.push(step)
             self._metrics.see(step)
             env_steps += int(step.valid.sum())
             episodes += step.episodes.values()
@@ -96,5 +96,5 @@ class Collector:
         return env_steps, episodes
 
     def _send(self, env_steps: int, episodes: list[Episode]) -> None:
-        block = Block(self._n_step.take(), env_steps, episodes, self._metrics.totals())
+        block = Block(self._adder.take(), env_steps, episodes, self._metrics.totals())
         block.send(self._run, self._worker, self._table, self._model)

@@ -11,6 +11,7 @@ from typing import Self
 
 from pipeline.config import Config
 from pipeline.errors import InputError
+from pipeline.replay.table import Counters
 from pipeline.runs.record import Record
 
 
@@ -55,15 +56,19 @@ class Pace:
             )
         return cls(max(learn.start_rows, preloaded_rows), rows_per_update, window)
 
-    def updates_earned(self, inserted: int) -> float:
-        if inserted < self.free_rows:
+    def collected(self, counters: Counters) -> int:
+        """What the pace and the warm-up count."""
+        return counters.inserted
+
+    def updates_earned(self, collected: int) -> float:
+        if collected < self.free_rows:
             return self.free_updates
         if self.rows_per_update is None:
             return math.inf
-        return self.free_updates + (inserted - self.free_rows) // self.rows_per_update
+        return self.free_updates + (collected - self.free_rows) // self.rows_per_update
 
-    def collectors_wait(self, inserted: int, learner_steps: int) -> bool:
+    def collectors_wait(self, collected: int, learner_steps: int) -> bool:
         if self.rows_per_update is None:
             return False
         paid_rows = (learner_steps - self.free_updates) * self.rows_per_update
-        return inserted - self.free_rows - paid_rows > self.window_rows
+        return collected - self.free_rows - paid_rows > self.window_rows

@@ -17,7 +17,7 @@ from pipeline.envs.seeding import Stream, derive_seed, own_globals
 from pipeline.envs.simulator import start
 from pipeline.envs.spaces import Observations
 from pipeline.envs.stepping import Episode, Step, Stepper, Watchdog
-from pipeline.envs.transitions import Rows, join
+from pipeline.replay.schema import Rows, join
 from pipeline.runs.record import Record
 
 Observer = Callable[[Step, NDArray[np.bool_]], None]

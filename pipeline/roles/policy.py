@@ -20,12 +20,11 @@ from pipeline.envs.masks import INFO_MASK, flat_mask
 from pipeline.envs.seeding import Stream, derive_seed, own_globals
 from pipeline.envs.spaces import Spaces
 from pipeline.envs.stepping import Episode
-from pipeline.envs.transitions import Rows
 from pipeline.envs.usercode import anchored
 from pipeline.errors import InputError
 from pipeline.progress.metrics import Summary, summarize
 from pipeline.replay.npz import write_npz
-from pipeline.replay.schema import read_schema
+from pipeline.replay.schema import Rows, read_schema
 from pipeline.roles.playing import Player, Recorder
 from pipeline.runs import checkpoints
 from pipeline.runs.record import Record

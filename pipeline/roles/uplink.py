@@ -18,6 +18,7 @@ from pipeline.errors import StoreError, SupersededError
 from pipeline.replay.schema import row_bytes
 from pipeline.replay.table import Table
 from pipeline.roles.blocks import Block, is_warming_up
+from pipeline.roles.pace import Pace
 from pipeline.runs import checkpoints, workers
 from pipeline.runs.run import Run, find
 
@@ -105,14 +106,14 @@ class Uplink:
     def _join(self, run: Run) -> None:
         worker, table = workers.new_collector(run), Table.open(run.store, run.name, term=run.term)
         self.run, self.worker, self._table = run, worker, table
-        self._masks_noted = False
+        self._pace, self._masks_noted = Pace.of_run(run.record), False
 
     def _exchange(self) -> None:
         run, config = self.run, self.run.config
         while True:
             signals, counters = run.signals(), self._table.counters()
             self.run_steps = counters.env_steps
-            self.warming_up = is_warming_up(config, counters.inserted)
+            self.warming_up = is_warming_up(config, self._pace.collected(counters))
             self.over = signals.over or counters.env_steps >= (config.steps or math.inf)
             if self.over:
                 workers.leave(run, self.worker, os.getpid())  # The learner waits for that.

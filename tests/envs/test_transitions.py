@@ -5,9 +5,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipeline.adders.n_step import NStep
 from pipeline.envs.infos import Outcome
 from pipeline.envs.stepping import Stepper
-from pipeline.envs.transitions import NStep, join
+from pipeline.replay.schema import join
 from tests.simulators import Counting, Masked
 
 
@@ -101,8 +102,9 @@ def test_an_instance_that_reports_no_outcome_has_none(mode):
     ("success", "terminates", "outcome"),
     [(True, True, Outcome.SUCCESS), (False, True, Outcome.FAILURE), (0.0, False, Outcome.TIMEOUT)],
 )
-def test_is_success_is_read(success, terminates, outcome):
-    stepper = vector("SameStep", lambda: Counting(1, terminates, {"is_success": success}))
+@pytest.mark.parametrize("key", ["is_success", "success"])
+def test_success_is_read(key, success, terminates, outcome):
+    stepper = vector("SameStep", lambda: Counting(1, terminates, {key: success}))
     assert stepper.step(np.zeros(1, int)).episodes[0].outcome is outcome
 
 

@@ -5,8 +5,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from pipeline.envs.transitions import join
 from pipeline.replay.scanning import blocks
+from pipeline.replay.schema import join
 from pipeline.replay.table import Table
 from pipeline.roles.builder import Worker
 from pipeline.roles.policy import load_model

@@ -1,0 +1,1 @@
+"""Adders turn steps into the rows of a replay."""

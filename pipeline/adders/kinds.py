@@ -1,0 +1,27 @@
+"""Which kind of row a run has."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from pipeline.adders.adder import Adder
+from pipeline.adders.n_step import NStep
+from pipeline.config import Config
+from pipeline.envs.spaces import Spaces
+from pipeline.envs.stepping import Stepper
+from pipeline.runs.record import Record
+
+
+def row_schema(config: Config, spaces: Spaces) -> dict[str, tuple[tuple[int, ...], str]]:
+    """The fields of the rows that the run's adder gives."""
+    return spaces.row_schema()
+
+
+@contextmanager
+def open_adder(
+    record: Record, rng: np.random.Generator, stepper: Stepper | None = None
+) -> Iterator[Adder]:
+    """The run's adder. `stepper` is the simulator whose steps it gets, if there is one."""
+    agent = record.config.agent
+    yield NStep(agent.gamma, agent.n_step, bool(agent.clip_rewards))
