@@ -16,7 +16,7 @@ from pipeline.agents.building import BUILT_IN, build_agent
 from pipeline.agents.devices import choose_device
 from pipeline.agents.preprocessing import Preprocessor, RewardUnit
 from pipeline.config import Config
-from pipeline.envs.masks import allows_an_action
+from pipeline.envs.masks import allowed_picks, allows_an_action
 from pipeline.envs.seeding import Stream, derive_seed
 from pipeline.envs.spaces import Observations, Spaces
 from pipeline.errors import InputError
@@ -155,7 +155,7 @@ class Model(nn.Module):
             picks = actions.picks(chosen)
             wrong = (picks < actions.firsts) | (picks - actions.firsts >= actions.choices)
             if not wrong.any() and (legal := self.spaces.legal(obs, np)) is not None:
-                wrong = ~np.take_along_axis(legal, picks, 1)[allows_an_action(actions, legal)]
+                wrong = ~allowed_picks(actions, legal, chosen)[allows_an_action(actions, legal)]
             if wrong.any():
                 raise InputError("The agent chose a forbidden action. Use obs.best_action(values).")
 

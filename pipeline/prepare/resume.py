@@ -28,11 +28,15 @@ _MODEL_SETTINGS = {
     "agent.gamma": _ROWS,
     "agent.n_step": _ROWS,
     "agent.clip_rewards": _ROWS,
+    "agent.memory": _WEIGHTS,
+    "replay.sequence": _ROWS,
+    "replay.burn_in": _ROWS,
     "agent.hidden": _WEIGHTS,
     "env.normalize_obs": _WEIGHTS,
     "env.aux_keys": _WEIGHTS,
 }
 _RUN_SETTINGS = {
+    "replay.hindsight": _ROWS,
     **dict.fromkeys(
         ("replay.capacity", "replay.alpha", "replay.priority", "replay.shards"), _REPLAY
     ),
@@ -123,7 +127,7 @@ def _reconfigured(run: Run, config: Config) -> Run:
         return run.revised(config=config, **revisions(run, config))
     checkpoint = checkpoints.load_checkpoint(run)
     updates = 0 if checkpoint is None else checkpoint.weights.learner_steps
-    rows = Table.open(run.store, run.name).counters().inserted
+    rows = old.collected(Table.open(run.store, run.name).counters())
     return run.revised(config=config, pace_origin=(rows, updates), **revisions(run, config))
 
 

@@ -72,7 +72,8 @@ class Learner:
         ):
             self._publish_weights()  # Redis has restarted.
         every = self._config.learn.publish_every
-        goal = min(self._pace.updates_earned(counters.inserted), limit, self.steps + every)
+        earned = self._pace.updates_earned(self._pace.collected(counters))
+        goal = min(earned, limit, self.steps + every)
         if counters.env_steps >= (self._config.steps or math.inf) and self._has_paid_all():
             return self._finish("steps")
         if self.steps >= goal:
@@ -114,7 +115,7 @@ class Learner:
         """Whether the collectors have sent their last rows, and those have had their updates."""
         if any(worker.role == "collector" for worker in live_workers(self._run)):
             return False
-        earned = self._pace.updates_earned(self._table.counters().inserted)
+        earned = self._pace.updates_earned(self._pace.collected(self._table.counters()))
         return self.steps >= earned or earned == math.inf
 
     def _finish(self, ending: Ending | None) -> Activity:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from pipeline.envs.transitions import join
 from pipeline.replay.scanning import blocks
+from pipeline.replay.schema import join
 from pipeline.replay.table import Table
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.run import Run
