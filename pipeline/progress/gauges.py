@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pipeline.envs.actions import Amounts, Choices, Named
 from pipeline.envs.spaces import Observations, Spaces
 from pipeline.envs.stepping import Step
+from pipeline.replay.layout import chunk_ids, chunk_time
 
 Reading = dict[str, Any]
 """Fields of an event."""
@@ -96,20 +97,17 @@ class UpdateGauges:
     def __init__(self) -> None:
         self._totals: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
         self._means: dict[str, float] = {}
-        self._last: tuple[NDArray[np.float32], NDArray[np.float64]] | None = None
+        self._last: tuple[NDArray[np.float32], NDArray[np.int64]] | None = None
 
     def see(
-        self,
-        metrics: Mapping[str, float],
-        priorities: NDArray[np.float32],
-        stored_at: NDArray[np.float64],
+        self, metrics: Mapping[str, float], priorities: NDArray[np.float32], keys: NDArray[np.int64]
     ) -> None:
-        """`priorities` has a line for each update, and `stored_at` the Unix times of some rows."""
+        """The arrays have a line for each update."""
         for name, value in metrics.items():
             total = self._totals[name]
             total[0] += value * len(priorities)
             total[1] += len(priorities)
-        self._last = priorities[-1], stored_at
+        self._last = priorities[-1], keys[-1]
 
     def reading(self, now: float) -> Reading:
         """Over the updates since the last reading. Without any, the figures stay as they were."""
@@ -117,7 +115,8 @@ class UpdateGauges:
         self._totals.clear()
         if self._last is None:
             return {}
-        priorities, stored_at = self._last
+        priorities, keys = self._last
+        stored_at = chunk_time(chunk_ids(keys))
         quantiles = np.quantile(priorities, [0.1, 0.5, 0.9]).tolist()
         return {
             "loss": self._means.get("loss"),

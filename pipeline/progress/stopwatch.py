@@ -3,7 +3,10 @@
 import time
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
+
+from pipeline.envs.stepping import Watchdog
 
 Use = Literal["simulator", "agent", "replay", "waiting"]
 
@@ -62,3 +65,21 @@ def spending(use: Use) -> AbstractContextManager[None]:
     """Counts a block towards `use`, if it is part of a role's step."""
     stopwatch = _RUNNING.get()
     return _UNTIMED if stopwatch is None else _Spell(stopwatch, use)
+
+
+class _Watched:
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watch, self._spell = watchdog(), spending("simulator")
+
+    def __enter__(self) -> None:
+        self._watch.__enter__()
+        self._spell.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._spell.__exit__(*error)
+        self._watch.__exit__(*error)
+
+
+def timed(watchdog: Watchdog) -> Watchdog:
+    """A watchdog wraps each call into the simulator. This one also counts its time."""
+    return partial(_Watched, watchdog)

@@ -51,7 +51,7 @@ def read_evaluations(run: Run) -> list[Evaluation]:
 
 def evaluation_of(run: Run, version: str) -> Evaluation | None:
     text = run.store.call("HGET", run.keys.evaluations, version)
-    return text and Evaluation.model_validate_json(text)  # type: ignore[no-any-return]
+    return None if text is None else Evaluation.model_validate_json(text)
 
 
 def save_baseline(run: Run, score: Summary) -> None:
