@@ -29,6 +29,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
                 )
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.env, self._whole_info = env, whole_info
+        self.metadata = getattr(env, "metadata", self.metadata)
         self._steps, self._limit = 0, limit or math.inf
         parameters = parameters_of(env.reset)
         any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -61,6 +62,9 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         self._steps += 1
         truncated = truncated or self._steps >= self._limit
         return obs, reward, terminated, truncated, self._passed_on(info) if info else info
+
+    def render(self) -> Any:
+        return self.env.render()
 
     def close(self) -> None:
         if hasattr(self.env, "close"):
