@@ -6,8 +6,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from pipeline.adders.adder import Adder
+from pipeline.adders.hindsight import Hindsight
 from pipeline.adders.n_step import NStep
 from pipeline.config import Config
+from pipeline.envs.goals import GoalRules, open_rules
 from pipeline.envs.spaces import Spaces
 from pipeline.envs.stepping import Stepper
 from pipeline.runs.record import Record
@@ -23,5 +25,13 @@ def open_adder(
     record: Record, rng: np.random.Generator, stepper: Stepper | None = None
 ) -> Iterator[Adder]:
     """The run's adder. `stepper` is the simulator whose steps it gets, if there is one."""
-    agent = record.config.agent
-    yield NStep(agent.gamma, agent.n_step, bool(agent.clip_rewards))
+    agent, copies = record.config.agent, record.config.replay.hindsight
+    real = NStep(agent.gamma, agent.n_step, bool(agent.clip_rewards))
+    if not copies:
+        yield real
+    elif stepper is not None:
+        stepper.keep_infos()
+        yield Hindsight(real, copies, GoalRules(stepper.env, stepper.folder), rng)
+    else:
+        with open_rules(record.recipe) as rules:
+            yield Hindsight(real, copies, rules, rng)

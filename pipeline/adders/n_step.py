@@ -26,7 +26,7 @@ class NStep:
     """
 
     def __init__(self, gamma: float, n_step: int, clip_rewards: bool = False) -> None:
-        self._gamma, self._n_step, self._clip_rewards = gamma, n_step, clip_rewards
+        self.gamma, self.n_step, self.clip_rewards = gamma, n_step, clip_rewards
         self._open: deque[_Open] = deque()
         self._closed: list[Rows] = []
         self._instances: list[NDArray[np.intp]] = []
@@ -36,17 +36,17 @@ class NStep:
         return sum(map(len, self._instances))
 
     def push(self, step: Step) -> None:
-        reward = step.reward.clip(-1, 1) if self._clip_rewards else step.reward
+        reward = step.reward.clip(-1, 1) if self.clip_rewards else step.reward
         self._open.append(_Open(step, step.valid.copy(), np.zeros(len(reward))))
         ended = step.terminated | step.truncated
         for index, begun in enumerate(self._open):
             rewards = len(self._open) - index
-            begun.reward[:] += self._gamma ** (rewards - 1) * reward
-            if rewards == self._n_step:
+            begun.reward[:] += self.gamma ** (rewards - 1) * reward
+            if rewards == self.n_step:
                 self._close(begun, begun.waiting.copy(), rewards)
             elif step.episodes:
                 self._close(begun, begun.waiting & ended, rewards)
-        if len(self._open) == self._n_step:
+        if len(self._open) == self.n_step:
             self._open.popleft()
 
     def cut_off(self) -> None:
@@ -74,6 +74,6 @@ class NStep:
         rows |= {f"next_{name}": values[instances] for name, values in last.next_obs.items()}
         rows |= {name: values[instances] for name, values in begun.step.action.items()}
         rows["reward"] = begun.reward[instances].astype(np.float32)
-        rows["discount"] = ~last.terminated[instances] * np.float32(self._gamma**rewards)
+        rows["discount"] = ~last.terminated[instances] * np.float32(self.gamma**rewards)
         self._closed.append(rows)
         self._instances.append(instances)

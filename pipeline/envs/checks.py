@@ -4,6 +4,7 @@ import dataclasses
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -17,6 +18,8 @@ from pipeline.config import Config
 from pipeline.envs.copies import Copies, Vector
 from pipeline.envs.external import ExternalError, external_spaces
 from pipeline.envs.function import FunctionEnv, FunctionVectorEnv
+from pipeline.envs.goal_checks import GoalFindings, check_external_goals, check_goals
+from pipeline.envs.goals import GoalRules, has_goal_keys
 from pipeline.envs.host import SimulatorError
 from pipeline.envs.hosted import HostedEnv
 from pipeline.envs.layers import layers
@@ -28,7 +31,7 @@ from pipeline.envs.seeding import own_globals
 from pipeline.envs.shared_state import check_members, shared_field
 from pipeline.envs.simulator import ending_children_at_exit, make_vector
 from pipeline.envs.spaces import Observations, Spaces, leaves, parts_of, refuse_where
-from pipeline.envs.stepping import Episode, Stepper
+from pipeline.envs.stepping import Episode, Step, Stepper
 from pipeline.envs.tensors import as_array
 from pipeline.envs.usercode import blame, trace
 from pipeline.errors import InputError
@@ -55,6 +58,7 @@ class Findings(BaseModel):
     is_external: bool = False
     doubts: list[str] = []
     """Guesses about `spaces` that the user should confirm."""
+    goals: GoalFindings | None = None
 
 
 def validate_env(env: Any, **kwargs: Any) -> None:
@@ -92,9 +96,15 @@ def check_env(
             stepper, asked = _open(config, recipe, ExitStack() if borrowed else stack, thorough)
         except ExternalError as external:
             found, doubts = external_spaces(external.env, recipe.settings)
-            return Findings(spaces=found, is_external=True, doubts=doubts)
+            goals = check_external_goals(found, external.env)
+            return Findings(spaces=found, is_external=True, doubts=doubts, goals=goals)
         patience = _PATIENCE_SECONDS + 3 * (time.monotonic() - began)
-        findings = _exercise(stepper, recipe, asked, thorough)
+        findings = _exercise(stepper, recipe, asked, thorough, config.replay.hindsight != 0)
+        if thorough and (goals := findings.goals):
+            for doubt in (
+                [f"Hindsight cannot apply. {goals.obstacle}"] if goals.obstacle else goals.doubts
+            ):
+                warnings.warn(doubt, stacklevel=3)
         if recipe.settings.check:
             with blaming("the environment"), _time_limit(config.collect.step_timeout_seconds):
                 _look_inside(stepper, recipe)
@@ -140,10 +150,15 @@ def _open(config: Config, recipe: Recipe, stack: ExitStack, thorough: bool) -> t
         return Stepper(env, recipe.settings.aux_keys, 0, watchdog, folder), asked
 
 
-def _exercise(stepper: Stepper, recipe: Recipe, asked: int, thorough: bool) -> Findings:
+def _exercise(
+    stepper: Stepper, recipe: Recipe, asked: int, thorough: bool, hindsight: bool
+) -> Findings:
     env, peaks = stepper.env, Peaks(stepper.spaces, recipe.settings.images)
     rng, episodes, steps = np.random.default_rng(0), list[Episode](), 0
     deadline = time.monotonic() + (_FULL_SECONDS if thorough else 1)
+    seen: list[Step] | None = [] if hindsight and has_goal_keys(stepper.spaces) else None
+    if seen is not None:
+        stepper.keep_infos()
     peaks.see(stepper.obs)
     while steps < _QUICK_STEPS or (
         (steps < _FULL_STEPS if thorough else peaks.wants_more(steps))
@@ -157,6 +172,9 @@ def _exercise(stepper: Stepper, recipe: Recipe, asked: int, thorough: bool) -> F
         peaks.see(step.next_obs)
         episodes += step.episodes.values()
         steps += 1
+        if seen is not None:
+            seen.append(step)
+    goals = check_goals(stepper.spaces, GoalRules(env, stepper.folder), seen) if seen else None
     is_vector = not isinstance(env, Copies)
     if is_vector:
         with blaming("reset of some instances"):
@@ -169,6 +187,7 @@ def _exercise(stepper: Stepper, recipe: Recipe, asked: int, thorough: bool) -> F
         reports_outcome=any(episode.outcome is not None for episode in episodes),
         is_vector=is_vector,
         doubts=list(peaks.doubts().values()),
+        goals=goals,
     )
 
 

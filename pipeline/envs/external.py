@@ -1,6 +1,7 @@
 """An environment that replayflow never steps."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import gymnasium
@@ -15,11 +16,15 @@ from pipeline.errors import InputError
 class ExternalEnv:
     """The spaces of a simulator that owns its loop: a robot, a game server, a live system.
 
-    A run of it has no collectors and no evaluator. Its steps come from `Actor`s.
+    A run of it has no collectors and no evaluator. Its steps come from `Actor`s. For hindsight, the
+    two functions take `achieved_goal, desired_goal, info`, and every actor calls them.
     """
 
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
+    _: KW_ONLY
+    compute_reward: Callable[..., Any] | None = None
+    compute_terminated: Callable[..., Any] | None = None
 
 
 class ExternalError(InputError):

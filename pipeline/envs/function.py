@@ -37,7 +37,7 @@ class FunctionEnv:
         step(data, actions) -> obs, rewards, terminated, data
 
     Arrays have the batch axis first. `reset` and `step` may add a last value, `info`: a dict of
-    such arrays.
+    such arrays. For hindsight, the last two functions take `achieved_goal, desired_goal, info`.
     """
 
     observation_space: gymnasium.Space[Any]
@@ -47,6 +47,8 @@ class FunctionEnv:
     reset: Callable[[Any, Mask], tuple[Any, ...]]
     step: Callable[[Any, Any], tuple[Any, ...]]
     max_episode_steps: int | None = None
+    compute_reward: Callable[..., Any] | None = None
+    compute_terminated: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         for name in ("setup", "reset", "step"):
@@ -96,6 +98,8 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         self.single_action_space = functions.action_space
         self.observation_space = batch_space(functions.observation_space, num_envs)
         self.action_space = batch_space(functions.action_space, num_envs)
+        self.compute_reward = functions.compute_reward
+        self.compute_terminated = functions.compute_terminated
         self.data: Any = None
         """What `setup` returned, as `reset` and `step` have left it."""
         self.inspect: Callable[[str, Any], None] | None = None
@@ -233,6 +237,8 @@ class OneInstance(gymnasium.Env[Any, Any]):
             functions.observation_space,
             functions.action_space,
         )
+        self.compute_reward = functions.compute_reward
+        self.compute_terminated = functions.compute_terminated
         self._vector = FunctionVectorEnv(functions, 1, None, AutoresetMode.DISABLED, None, kwargs)
 
     def reset(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from operator import methodcaller
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -11,6 +10,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from pipeline.envs.copies import Copies, Vector
 from pipeline.envs.host import Host
 from pipeline.envs.recipe import Recipe
+from pipeline.envs.scalar import ScalarEnv
 from pipeline.envs.seeding import seed_globals
 from pipeline.envs.stepping import autoreset_mode
 
@@ -29,8 +29,8 @@ class HostedEnv:
     def step(self, actions: Any) -> Any:
         return self.host.call(_step, actions)
 
-    def render(self) -> Any:
-        return self.host.call(methodcaller("render"))
+    def seal_info(self) -> None:
+        self.host.call(ScalarEnv.seal_info)
 
     def close(self, **_: Any) -> None:
         self.host.close()
@@ -77,7 +77,6 @@ def _attributes(env: Any) -> CloudpickleWrapper:
     names = ["observation_space", "action_space"]
     names = ["num_envs", *(f"single_{name}" for name in names)] if is_vector else names
     attributes: Any = {name: getattr(env, name) for name in names}
-    attributes["metadata"] = {"render_fps": env.metadata.get("render_fps")}
     if is_vector:
         attributes["autoreset_mode"] = autoreset_mode(env)
     return CloudpickleWrapper(attributes)

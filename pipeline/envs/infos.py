@@ -4,6 +4,7 @@ Gymnasium pads a key's absent values with 0, and marks the present ones in `_key
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from pipeline.envs.tensors import as_array, is_tensor
 
 OUTCOME_KEYS = ("done_reason", "is_success", "success")
+OWN_INFO = "replayflow_own_info"
+"""The key under which a single environment hands its whole info through a vector's."""
 _NOT_DONE = -1
 
 
@@ -48,6 +51,20 @@ def instance_info(info: Mapping[str, Any], instance: int) -> dict[str, Any]:
     marks = {f"_{key}" for key in info}
     keys = [key for key in info if key not in marks]
     return {key: value for key in keys if (value := reported(info, key, instance)) is not None}
+
+
+@dataclass(slots=True)
+class Sealed:
+    """An info that Gymnasium batches as one object, since it cannot batch every dict."""
+
+    info: Mapping[str, Any]
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of an info's dicts, lists and arrays, which a simulator may fill again."""
+    if isinstance(value, dict):
+        return {key: snapshot(inner) for key, inner in value.items()}
+    return value.copy() if isinstance(value, np.ndarray | list) else value
 
 
 def select_info(info: Mapping[str, Any], mask: NDArray[np.bool_]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from pipeline.envs.infos import OUTCOME_KEYS
+from pipeline.envs.infos import OUTCOME_KEYS, OWN_INFO, Sealed, snapshot
 from pipeline.envs.tensors import as_array, is_tensor
 from pipeline.envs.usercode import parameters_of
 from pipeline.errors import InputError
@@ -29,7 +29,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
                 )
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.env, self._whole_info = env, whole_info
-        self.metadata = getattr(env, "metadata", self.metadata)
+        self._seals_info = False
         self._steps, self._limit = 0, limit or math.inf
         parameters = parameters_of(env.reset)
         any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -61,10 +61,14 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
             terminated, truncated = _one("terminated", terminated), _one("truncated", truncated)
         self._steps += 1
         truncated = truncated or self._steps >= self._limit
-        return obs, reward, terminated, truncated, self._passed_on(info) if info else info
+        passed_on = self._passed_on(info) if info else {}
+        if self._seals_info:
+            passed_on[OWN_INFO] = Sealed(snapshot(info))
+        return obs, reward, terminated, truncated, passed_on
 
-    def render(self) -> Any:
-        return self.env.render()
+    def seal_info(self) -> None:
+        """From now on a step's info also holds the simulator's own, untouched, as `OWN_INFO`."""
+        self._seals_info = True
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

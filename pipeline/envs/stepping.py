@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 from pipeline.envs.actions import Named
 from pipeline.envs.copies import Copies, Vector
 from pipeline.envs.folder import WorkingFolder
-from pipeline.envs.infos import OUTCOME_KEYS, Outcome, Outcomes, reported
+from pipeline.envs.infos import (
+    OUTCOME_KEYS,
+    OWN_INFO,
+    Outcome,
+    Outcomes,
+    instance_info,
+    reported,
+    snapshot,
+)
 from pipeline.envs.masks import INFO_MASK, allows_an_action, flat_mask
 from pipeline.envs.spaces import Observations, Spaces, refuse_where
 from pipeline.envs.tensors import as_array
@@ -52,6 +60,9 @@ class Step:
     state: NDArray[np.float32] | None = None
     """The recurrent state that `obs` was met in. Only sequences read it. None: zeros."""
 
+    def info_of(self, instance: int) -> Mapping[str, Any]:
+        return {} if self.infos is None else self.infos[instance]
+
 
 class Stepper:
     def __init__(
@@ -67,10 +78,14 @@ class Stepper:
         self.episodes_ended = 0
         self.mode = autoreset_mode(env)
         self.spaces = Spaces.of(env.single_observation_space, env.single_action_space, aux_keys)
-        self._outcomes = Outcomes()
-        self.on_move: Callable[[bool], None] = lambda is_reset: None
-        """Called after `reset`, and in `step` before an instance that has ended is reset."""
+        self._outcomes, self._keeps_infos = Outcomes(), False
         self.reset(seed)
+
+    def keep_infos(self) -> None:
+        """From now on each step has its `infos`."""
+        self._keeps_infos = True
+        for env in self.env.envs if isinstance(self.env, Copies) else ():
+            env.seal_info()
 
     def reset(self, seed: int, wanted: Mask | None = None) -> None:
         """Instances that are not `wanted` are paused."""
@@ -86,7 +101,6 @@ class Stepper:
         self._returns = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._act_on(self._read(obs, info, "reset", wanted))
-        self.on_move(True)
 
     def step(self, action: Any) -> Step:
         """`action` is nested as the environment takes it."""
@@ -94,7 +108,6 @@ class Stepper:
         own = self.spaces.actions.nest({name: values.copy() for name, values in named.items()})
         with self._watchdog(), self.folder:
             result = self.env.step(own)
-        self.on_move(False)
         if len(result) != 5:
             raise InputError(
                 f"step returned {len(result)} values; a vector environment returns "
@@ -115,6 +128,7 @@ class Stepper:
         next_obs = following = self._read(raw, info, "step", ~terminated | resets_now)
         self._returns += reward * valid
         self._lengths += valid
+        infos = self._infos(info, ended) if self._keeps_infos else None
         episodes = {}
         if np.count_nonzero(ended):
             last_info: Mapping[str, Any] = info
@@ -138,7 +152,9 @@ class Stepper:
         if self.mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
         self._act_on(following)
-        return Step(before, named, reward, next_obs, terminated, truncated, valid, info, episodes)
+        return Step(
+            before, named, reward, next_obs, terminated, truncated, valid, info, episodes, infos
+        )
 
     def reset_some(self, mask: Mask, obs: Observations) -> Observations:
         """Resets the masked instances, and returns `obs` with theirs replaced."""
@@ -174,6 +190,14 @@ class Stepper:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("reset of a vector environment must return obs and an info dict.")
         return result
+
+    def _infos(self, info: dict[str, Any], ended: Mask) -> list[Mapping[str, Any]]:
+        if OWN_INFO in info:
+            del info[f"_{OWN_INFO}"]
+            return [sealed.info if sealed else {} for sealed in info.pop(OWN_INFO)]
+        resets_now = self.mode is AutoresetMode.SAME_STEP and ended.any()
+        last = _final_info(info, ended) if resets_now else info
+        return [snapshot(instance_info(last if end else info, i)) for i, end in enumerate(ended)]
 
     def _require_only_resets(self, reward: NDArray[np.float64], ended: Mask) -> None:
         """Catches an environment that has another mode than NEXT_STEP, but does not say so."""

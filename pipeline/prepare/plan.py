@@ -22,6 +22,7 @@ from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import anchored, being_loaded, blame
 from pipeline.errors import InputError, suggestion
 from pipeline.prepare.defaults import TAKES_DISCRETE_ACTIONS, open_defaults
+from pipeline.prepare.row_defaults import check_hindsight, row_defaults
 from pipeline.prepare.sizes import check_memory
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.replay.schema import read_schema
@@ -58,7 +59,8 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
         check_constants(recipe)
     findings = check_env(config, thorough=False, recipe=recipe, local=local)
     _check_external(config, findings)
-    config = changed(config, open_defaults(config, recipe, findings))
+    given, config = config, changed(config, open_defaults(config, recipe, findings))
+    config = changed(config, row_defaults(given, config, findings))
     _check_exclusive(config, findings)
     _check_eval_kwargs(config, recipe, findings.spaces)
     check_settings(config, findings.spaces, local)
@@ -96,6 +98,7 @@ def check_again(record: Record, config: Config) -> None:
         recipe = replace(recipe, settings=recipe.settings.model_copy(update={"check": False}))
     findings = check_env(config, thorough=False, recipe=recipe, local=record.local)
     record.spaces.require(findings.spaces, f"the run {record.name!r}")
+    check_hindsight(config, findings)
     _check_exclusive(config, findings)
     _check_eval_kwargs(config, recipe, record.spaces)
 

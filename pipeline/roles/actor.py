@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.adders.kinds import open_adder
 from pipeline.agents.backends import build_model, is_fused
@@ -17,13 +16,12 @@ from pipeline.agents.fused.cache import announce_compilation
 from pipeline.config import changed
 from pipeline.config.references import relocations
 from pipeline.envs.actions import Named
-from pipeline.envs.infos import Outcomes
+from pipeline.envs.infos import Outcomes, snapshot
 from pipeline.envs.masks import INFO_MASK, allowed_picks, allows_an_action, flat_mask
 from pipeline.envs.seeding import Stream, derive_seed
 from pipeline.envs.spaces import Observations, Part
 from pipeline.envs.stepping import Episode, Step
 from pipeline.errors import InputError
-from pipeline.progress.gauges import StepGauges
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.roles.blocks import Block
 from pipeline.roles.uplink import Uplink
@@ -49,8 +47,6 @@ class Actor:
         record.find_users_code()
         config = changed(run.config, relocations(run.config, Path(record.folder), Path.cwd()))
         self._metrics = CustomMetrics(config.metrics.custom, self._spaces)
-        self._gauges = StepGauges(self._spaces, 1)
-        self._exploration: NDArray[np.float32] | None = None
         seed = derive_seed(config.seed, Stream.COLLECTOR, run.count("starts"))
         self._rng = np.random.default_rng(seed)
         here = record.model_copy(update={"config": config})
@@ -163,8 +159,7 @@ class Actor:
             ladder = exploration(
                 settings, actions.discrete, number, settings.num_envs, uplink.run_steps
             )
-            self._exploration = ladder[[self._rung % len(ladder)]]
-            action = uplink.act(obs, self._exploration)
+            action = uplink.act(obs, ladder[[self._rung % len(ladder)]])
         self._obs, self._action = obs, actions.flatten(action)
         return actions.nest({name: values[0].copy() for name, values in self._action.items()})
 
@@ -201,10 +196,10 @@ class Actor:
             flags[2],
             batched_info,
             episodes,
+            [snapshot(dict(info))],
         )
         self._adder.push(step)
         self._metrics.see(step)
-        self._gauges.see(step, self._exploration)
         self._env_steps += 1
         self._episodes += episodes.values()
         is_full = len(self._adder) >= self._uplink.chunk_rows
@@ -229,7 +224,6 @@ class Actor:
 
     def _hand_over(self) -> None:
         block = Block(self._adder.take(), self._env_steps, self._episodes, self._metrics.totals())
-        block.reading = self._gauges.reading()
-        if block or block.env_steps or block.reading:
+        if block or block.env_steps:
             self._uplink.offer(block)
         self._env_steps, self._episodes, self._sent = 0, [], time.monotonic()

@@ -31,11 +31,15 @@ class Pace:
     window_rows: float
     free_updates: int = 0
     """Updates done before this pace was set."""
+    step_origin: int | None = None
+    """Where a step is not one row, steps are counted in place of rows, from this number on."""
 
     @classmethod
     def of_run(cls, record: Record) -> Self:
         rows, updates = record.pace_origin or (record.preloaded_rows, 0)
-        return replace(cls.of(record.config, rows), free_updates=updates)
+        config = record.config
+        origin = record.preloaded_rows if config.replay.hindsight or config.agent.memory else None
+        return replace(cls.of(config, rows), free_updates=updates, step_origin=origin)
 
     @classmethod
     def of(cls, config: Config, preloaded_rows: int = 0) -> Self:
@@ -57,8 +61,10 @@ class Pace:
         return cls(max(learn.start_rows, preloaded_rows), rows_per_update, window)
 
     def collected(self, counters: Counters) -> int:
-        """What the pace and the warm-up count."""
-        return counters.inserted
+        """What the pace and the warm-up count. Steps earn nothing while there is no row to draw."""
+        if self.step_origin is None or not counters.inserted:
+            return counters.inserted
+        return self.step_origin + counters.env_steps
 
     def updates_earned(self, collected: int) -> float:
         if collected < self.free_rows:

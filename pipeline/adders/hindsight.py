@@ -1,0 +1,101 @@
+"""Hindsight replay (Andrychowicz et al. 2017), with goals from later in the same episode."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.adders.n_step import NStep
+from pipeline.adders.trails import Trail, Trails
+from pipeline.envs.goals import ACHIEVED, DESIRED, GoalRules, Goals, Infos, Numbers
+from pipeline.envs.infos import Outcome
+from pipeline.envs.stepping import Step
+from pipeline.replay.schema import Rows, join
+
+# An episode that never ends would otherwise be kept whole, and never be relabelled.
+_LONGEST_TRAIL = 1000
+
+
+class Hindsight:
+    """Gives real transitions as they close, and `copies` of each when its episode has ended.
+
+    A copy holds one goal over its whole window, and ends at the first step that terminates under
+    that goal.
+    """
+
+    def __init__(self, real: NStep, copies: int, rules: GoalRules, rng: np.random.Generator):
+        self._real, self._copies, self._rules, self._rng = real, copies, rules, rng
+        self._trails, self._ready = Trails(), list[Rows]()
+
+    def __len__(self) -> int:
+        return len(self._real) + sum(len(rows["reward"]) for rows in self._ready)
+
+    def push(self, step: Step) -> None:
+        self._real.push(step)
+        self._relabel(self._trails.extend(step, _LONGEST_TRAIL))
+
+    def cut_off(self) -> None:
+        self._real.cut_off()
+        self._relabel(self._trails.cut_off())
+
+    def take(self) -> Rows | None:
+        parts, self._ready = [rows for rows in (self._real.take(), *self._ready) if rows], []
+        return join(parts) if parts else None
+
+    def _relabel(self, trails: Sequence[Trail]) -> None:
+        for trail in trails:
+            self._ready.append(self._copies_of(trail))
+            trail.forget(len(trail))
+
+    def _copies_of(self, trail: Trail) -> Rows:
+        obs, count, gamma = trail.observations(), len(trail), self._real.gamma
+        first = np.arange(count).repeat(self._copies)
+        source = self._rng.integers(first, count)
+        goals = obs[ACHIEVED][1:].astype(obs[DESIRED].dtype)
+        # A row for each copy, and a column for each step of its window.
+        offsets = np.arange(min(self._real.n_step, count))
+        steps = np.minimum(first[:, None] + offsets, count - 1)
+        pairs, places = np.unique(steps * count + source[:, None], return_inverse=True)
+        rewards, endings = (
+            values[places.reshape(steps.shape)]
+            for values in self._judged(trail, obs, pairs // count, goals[pairs % count])
+        )
+        counted = (first[:, None] + offsets < count) & (endings.cumsum(axis=1) == endings)
+        rewards = rewards.clip(-1, 1) if self._real.clip_rewards else rewards
+        lengths = counted.sum(axis=1)
+        return {
+            **{name: values[first] for name, values in (obs | trail.actions()).items()},
+            **{f"next_{name}": values[first + lengths] for name, values in obs.items()},
+            DESIRED: goals[source],
+            f"next_{DESIRED}": goals[source],
+            "reward": ((rewards * counted) @ gamma**offsets).astype(np.float32),
+            "discount": (~endings.any(axis=1) * gamma**lengths).astype(np.float32),
+        }
+
+    def _judged(
+        self, trail: Trail, obs: Rows, steps: NDArray[np.intp], goals: Goals
+    ) -> tuple[Numbers, NDArray[np.bool_]]:
+        """The reward of each of `steps` under its goal, and whether it then terminates."""
+        rules, given, achieved = self._rules, trail.rewards(), obs[ACHIEVED][1:]
+        infos = [step.info_of(trail.instance) for step in trail.steps]
+        own, explained = rules.own_goals(
+            achieved, obs[DESIRED][:-1], obs[DESIRED][1:], infos, given
+        )
+        asked = (achieved[steps], goals, [infos[step] for step in steps.tolist()])
+        # What `compute_reward` leaves out of a real reward, such as a collision's cost, stays in.
+        rewards = rules.rewards(*asked) + (given - explained)[steps]
+        endings = rules.endings(*asked)
+        if endings is None:
+            endings = np.zeros(len(steps), bool)
+        if trail.terminated and not self._met_goal(trail, achieved[-1:], own[-1:], infos[-1:]):
+            endings |= steps == len(trail) - 1
+        return rewards, endings
+
+    def _met_goal(self, trail: Trail, achieved: Goals, goal: Goals, info: Infos) -> bool:
+        """Whether its own goal ended an episode. Any other cause would end it under every goal."""
+        if (ending := self._rules.endings(achieved, goal, info)) is not None:
+            return bool(ending[0])
+        if (outcome := trail.steps[-1].episodes[trail.instance].outcome) is not None:
+            return outcome is Outcome.SUCCESS
+        earned, most = (self._rules.rewards(achieved, one, info)[0] for one in (goal, achieved))
+        return bool(earned >= most)

@@ -1,0 +1,136 @@
+"""A goal environment's `compute_reward` and `compute_terminated`, wherever they are held."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv
+from numpy.typing import NDArray
+
+from pipeline.envs.external import ExternalError
+from pipeline.envs.folder import WorkingFolder
+from pipeline.envs.hosted import HostedEnv
+from pipeline.envs.layers import layers
+from pipeline.envs.recipe import Recipe
+from pipeline.envs.seeding import own_globals
+from pipeline.envs.simulator import start
+from pipeline.envs.spaces import Spaces
+from pipeline.envs.tensors import as_array
+from pipeline.envs.usercode import blame
+from pipeline.errors import InputError
+
+ACHIEVED, DESIRED = "obs.achieved_goal", "obs.desired_goal"
+
+Goals = NDArray[Any]
+Infos = Sequence[Mapping[str, Any]]
+Numbers = NDArray[np.float64]
+
+
+def has_goal_keys(spaces: Spaces) -> bool:
+    keys = {part.path[0] for part in spaces.parts if part.path}
+    return keys >= {"observation", "achieved_goal", "desired_goal"}
+
+
+class GoalRules:
+    """What steps would have given under any goals. Of several instances, the first answers."""
+
+    def __init__(self, env: Any, folder: WorkingFolder | None = None) -> None:
+        self._folder = folder or WorkingFolder()
+        *_, inner = self._holders = [*layers(env)] or [env]
+        self._host = inner.host if isinstance(inner, HostedEnv) else None
+        if isinstance(inner, AsyncVectorEnv):  # An error in a call would end its processes.
+            with self._folder, closing(inner.env_fns[0]()) as one:
+                self._holders += layers(one)
+
+    def rewards(self, achieved: Goals, desired: Goals, infos: Infos) -> Numbers:
+        rewards = self._compute("compute_reward", achieved, desired, infos)
+        if rewards is None:
+            raise InputError("The environment has no compute_reward.")
+        return rewards
+
+    def endings(self, achieved: Goals, desired: Goals, infos: Infos) -> NDArray[np.bool_] | None:
+        """None if the environment cannot tell."""
+        flags = self._compute("compute_terminated", achieved, desired, infos)
+        return None if flags is None else flags != 0
+
+    def own_goals(
+        self, achieved: Goals, before: Goals, after: Goals, infos: Infos, given: Numbers
+    ) -> tuple[Goals, Numbers]:
+        """The goals that real steps were judged by, and what `compute_reward` gives for them.
+
+        Where a step moved the goal, it is the one that better explains the `given` reward.
+        """
+        rewards = self.rewards(achieved, after, infos)
+        if np.array_equal(before, after):
+            return after, rewards
+        earlier, goals = self.rewards(achieved, before, infos), after.copy()
+        is_better = np.abs(earlier - given) < np.abs(rewards - given)
+        goals[is_better] = before[is_better]
+        return goals, np.where(is_better, earlier, rewards)
+
+    def _compute(self, name: str, achieved: Goals, desired: Goals, infos: Infos) -> Numbers | None:
+        if self._host is not None:
+            hosted: Numbers | None = self._host.call(_in_host, name, achieved, desired, infos)
+            return hosted
+        function = next(filter(None, (getattr(one, name, None) for one in self._holders)), None)
+        if function is None:
+            return None
+        try:
+            with self._folder:
+                values = _for_each(function, achieved, desired, infos)
+        except NotImplementedError:  # It is a base class's.
+            return None
+        except Exception as error:
+            raise InputError(f"{name} failed: {blame(error)}") from error
+        if not np.isfinite(values).all():
+            raise InputError(f"{name} gave {values[~np.isfinite(values)][0]}; expected a number.")
+        return values
+
+
+@contextmanager
+def open_rules(recipe: Recipe) -> Iterator[GoalRules]:
+    """For a process that steps no simulator: it makes one, unless that is an `ExternalEnv`."""
+    try:
+        with own_globals(0):
+            stepper = start(recipe, 1, 0)
+    except ExternalError as external:
+        env = external.env
+    else:
+        with closing(stepper):
+            yield GoalRules(stepper.env, stepper.folder)
+        return
+    yield GoalRules(env)
+
+
+def _in_host(env: Any, *arguments: Any) -> Numbers | None:
+    return GoalRules(env)._compute(*arguments)
+
+
+def _for_each(
+    function: Callable[..., Any], achieved: Goals, desired: Goals, infos: Infos
+) -> Numbers:
+    """One number for each step.
+
+    Gymnasium-Robotics asks these functions to take one step, and Stable-Baselines3 a batch with an
+    array of infos. A batch is far quicker, but a function that was not written for one may answer
+    it wrongly, so its largest and smallest answers are asked for again singly.
+    """
+
+    def single(index: Any) -> float:
+        answer = function(achieved[index].copy(), desired[index].copy(), infos[index])
+        return float(as_array(answer).item())
+
+    values = None
+    with suppress(Exception):
+        answers = function(achieved.copy(), desired.copy(), np.array(infos, object))
+        values = as_array(answers).astype(np.float64).reshape(len(infos))
+    if values is not None:
+        extremes = [values.argmin(), values.argmax()]
+        try:
+            singly = [single(index) for index in extremes]
+        except Exception:  # It takes only batches.
+            return values
+        if np.allclose(singly, values[extremes]):
+            return values
+    return np.array([single(index) for index in range(len(infos))])
