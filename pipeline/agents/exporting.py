@@ -3,7 +3,7 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,7 @@ def _output_names(spaces: Spaces) -> list[str]:
     return [f"next_{p.name}" if p.name in taken else p.name for p in spaces.actions.parts]
 
 
-def export_policy(model: Model, path: Path) -> Path:
+def export_policy(model: Model, path: Path, origin: Mapping[str, Any] | None = None) -> Path:
     """Replaces `path` in one step. Returns the JSON file beside it, which describes it."""
     check_policy_file(path)
     example = example_inputs(model.spaces, 2)
@@ -67,16 +67,18 @@ def export_policy(model: Model, path: Path) -> Path:
             torch.export.save(program, draft)
         else:
             names = list(input_names(model.spaces).values())
-            torch.onnx.export(
+            converted: Any = torch.onnx.export(
                 program,
-                f=draft,
                 input_names=names,
                 output_names=_output_names(model.spaces),
-                external_data=False,
                 verbose=False,
             )
+            for operation in converted.model.graph.all_nodes():
+                operation.metadata_props.clear()  # Notes for debugging, with those paths again.
+            converted.save(draft, external_data=False)
         first = {name: values[:1] for name, values in example.items()}
-        description.write_text(json.dumps(_describe(model, first), indent=1) + "\n")
+        about = _describe(model, first) | {"origin": origin}
+        description.write_text(json.dumps(about, indent=1) + "\n")
     return described
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
+from operator import methodcaller
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -31,6 +32,9 @@ class HostedEnv:
 
     def seal_info(self) -> None:
         self.host.call(ScalarEnv.seal_info)
+
+    def render(self) -> Any:
+        return self.host.call(methodcaller("render"))
 
     def close(self, **_: Any) -> None:
         self.host.close()
@@ -77,6 +81,7 @@ def _attributes(env: Any) -> CloudpickleWrapper:
     names = ["observation_space", "action_space"]
     names = ["num_envs", *(f"single_{name}" for name in names)] if is_vector else names
     attributes: Any = {name: getattr(env, name) for name in names}
+    attributes["metadata"] = {"render_fps": env.metadata.get("render_fps")}
     if is_vector:
         attributes["autoreset_mode"] = autoreset_mode(env)
     return CloudpickleWrapper(attributes)

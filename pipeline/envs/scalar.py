@@ -30,6 +30,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.env, self._whole_info = env, whole_info
         self._seals_info = False
+        self.metadata = getattr(env, "metadata", self.metadata)
         self._steps, self._limit = 0, limit or math.inf
         parameters = parameters_of(env.reset)
         any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -69,6 +70,9 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
     def seal_info(self) -> None:
         """From now on a step's info also holds the simulator's own, untouched, as `OWN_INFO`."""
         self._seals_info = True
+
+    def render(self) -> Any:
+        return self.env.render()
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

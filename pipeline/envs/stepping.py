@@ -79,6 +79,8 @@ class Stepper:
         self.mode = autoreset_mode(env)
         self.spaces = Spaces.of(env.single_observation_space, env.single_action_space, aux_keys)
         self._outcomes, self._keeps_infos = Outcomes(), False
+        self.on_move: Callable[[bool], None] = lambda is_reset: None
+        """Called after `reset`, and in `step` before an instance that has ended is reset."""
         self.reset(seed)
 
     def keep_infos(self) -> None:
@@ -101,6 +103,7 @@ class Stepper:
         self._returns = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._act_on(self._read(obs, info, "reset", wanted))
+        self.on_move(True)
 
     def step(self, action: Any) -> Step:
         """`action` is nested as the environment takes it."""
@@ -108,6 +111,7 @@ class Stepper:
         own = self.spaces.actions.nest({name: values.copy() for name, values in named.items()})
         with self._watchdog(), self.folder:
             result = self.env.step(own)
+        self.on_move(False)
         if len(result) != 5:
             raise InputError(
                 f"step returned {len(result)} values; a vector environment returns "

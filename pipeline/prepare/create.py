@@ -2,6 +2,7 @@
 
 import re
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -30,6 +31,7 @@ from pipeline.runs.run import Run, is_taken, name_taken
 from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
 from pipeline.store.keys import check_name
+from pipeline.views.differences import changes_from
 
 Meter = Callable[[str, int, int], None]
 """Is told what is being done, how many rows are done, and of how many."""
@@ -82,6 +84,8 @@ def create(
     record = record.model_copy(update={"name": name})
     if source is not None:
         record = record.started_from(source.record)
+        if changes := changes_from(source.name, source.config, record.config):
+            warnings.warn(changes, stacklevel=1)
     with ExitStack() as on_error:
 
         def begin(record: Record) -> Run:

@@ -8,7 +8,7 @@ State = Literal["starting", "running", "finished", "stopped", "failed"]
 
 SCORES = (
     *("return_mean", "success_rate", "failure_rate", "timeout_rate"),
-    *("eval_return", "eval_success_rate"),
+    *("eval_return", "eval_success_rate", "best_return", "random_return", "length_mean"),
 )
 """The fields of an event that say how well the agent does."""
 
@@ -18,6 +18,15 @@ class _Message(BaseModel):
     model_config = ConfigDict(
         frozen=True, use_attribute_docstrings=True, json_schema_serialization_defaults_required=True
     )
+
+
+class Finding(_Message):
+    """Something that looks wrong with a run."""
+
+    code: str
+    message: str
+    """What was seen, with its figures."""
+    remedy: str
 
 
 class Result(_Message):
@@ -38,12 +47,34 @@ class Result(_Message):
     error: str | None = None
     note: str | None = None
     """What to know before trusting `eval_return`."""
+    findings: list[Finding] = []
+    """What `replayflow diagnose` said as the run ended."""
 
 
 class Spread(_Message):
     p10: float
     median: float
     p90: float
+
+
+class ObservationSpread(_Message):
+    """Of one part's elements, in the environment's own units."""
+
+    offset: float | None = None
+    """The largest distance of a mean from 0."""
+    std_min: float | None = None
+    std_max: float | None = None
+
+
+class ActionSpread(_Message):
+    """Means over one part's elements, exploration included."""
+
+    std: float | None = None
+    """Continuous: in half-widths of the range."""
+    at_bounds: float | None = None
+    """Continuous: the share within 5% of the range from a bound."""
+    commonest: float | None = None
+    """Discrete: the share of the choice that is taken most."""
 
 
 class Event(_Message):
@@ -72,16 +103,39 @@ class Event(_Message):
     """The path that the learner's updates take."""
     beta: float | None = None
     loss: float | None = None
+    learner: dict[str, float | None] = {}
+    """Whatever the agent's `learn` reports, averaged since the learner's last event."""
     priority: Spread | None = None
     """The priorities that the learner last wrote back."""
+    sample_age_seconds: float | None = None
+    """How long ago, on average, the rows of its last batch were stored."""
+    exploration: float | None = None
+    """The mean epsilon, or scale of noise. This and the next four are one collector's, whichever
+    reported last."""
+    reward_min: float | None = None
+    """The least reward of one step since that collector started."""
+    reward_max: float | None = None
+    observations: dict[str, ObservationSpread] = {}
+    """Of recent steps, for each Box that is no image: the 16 largest at most."""
+    actions: dict[str, ActionSpread] = {}
+    """Of recent steps after the warm-up, for the first 16 parts."""
+    time_shares: dict[str, dict[str, float]] = {}
+    """For each role, the shares of `simulator`, `agent`, `replay` and `waiting` in the time since
+    its process started."""
     return_mean: float | None = None
     """Over the last `metrics.window` training episodes, exploration included."""
+    length_mean: float | None = None
+    """The steps of those episodes."""
     success_rate: float | None = None
     """Over those of the same episodes that reported an outcome."""
     failure_rate: float | None = None
     timeout_rate: float | None = None
     eval_return: float | None = None
     """The mean return of the latest greedy evaluation."""
+    best_return: float | None = None
+    """That of the best weights so far. In the last event it is the result's `eval_return`."""
+    random_return: float | None = None
+    """That of uniformly random actions."""
     target_return: float | None = None
     """If it is set, the run may end before `progress` reaches 1."""
     eval_success_rate: float | None = None

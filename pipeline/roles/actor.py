@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.adders.kinds import open_adder
 from pipeline.agents.backends import build_model, is_fused
@@ -22,6 +23,7 @@ from pipeline.envs.seeding import Stream, derive_seed
 from pipeline.envs.spaces import Observations, Part
 from pipeline.envs.stepping import Episode, Step
 from pipeline.errors import InputError
+from pipeline.progress.gauges import StepGauges
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.roles.blocks import Block
 from pipeline.roles.uplink import Uplink
@@ -47,6 +49,8 @@ class Actor:
         record.find_users_code()
         config = changed(run.config, relocations(run.config, Path(record.folder), Path.cwd()))
         self._metrics = CustomMetrics(config.metrics.custom, self._spaces)
+        self._gauges = StepGauges(self._spaces, 1)
+        self._exploration: NDArray[np.float32] | None = None
         seed = derive_seed(config.seed, Stream.COLLECTOR, run.count("starts"))
         self._rng = np.random.default_rng(seed)
         here = record.model_copy(update={"config": config})
@@ -159,7 +163,8 @@ class Actor:
             ladder = exploration(
                 settings, actions.discrete, number, settings.num_envs, uplink.run_steps
             )
-            action = uplink.act(obs, ladder[[self._rung % len(ladder)]])
+            self._exploration = ladder[[self._rung % len(ladder)]]
+            action = uplink.act(obs, self._exploration)
         self._obs, self._action = obs, actions.flatten(action)
         return actions.nest({name: values[0].copy() for name, values in self._action.items()})
 
@@ -200,6 +205,7 @@ class Actor:
         )
         self._adder.push(step)
         self._metrics.see(step)
+        self._gauges.see(step, self._exploration)
         self._env_steps += 1
         self._episodes += episodes.values()
         is_full = len(self._adder) >= self._uplink.chunk_rows
@@ -224,6 +230,7 @@ class Actor:
 
     def _hand_over(self) -> None:
         block = Block(self._adder.take(), self._env_steps, self._episodes, self._metrics.totals())
-        if block or block.env_steps:
+        block.reading = self._gauges.reading()
+        if block or block.env_steps or block.reading:
             self._uplink.offer(block)
         self._env_steps, self._episodes, self._sent = 0, [], time.monotonic()

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from pipeline.agents.model import Model
 from pipeline.config import Config
 from pipeline.envs.stepping import Episode
+from pipeline.progress.gauges import Reading
 from pipeline.progress.metrics import Totals
 from pipeline.replay.schema import Rows
 from pipeline.replay.table import Table
-from pipeline.runs.reports import report_episodes
+from pipeline.runs.reports import report_episodes, report_steps
 from pipeline.runs.run import Run
 from pipeline.runs.workers import WorkerId
 
@@ -26,6 +27,7 @@ class Block:
     episodes: list[Episode]
     metrics: Totals
     dropped_rows: int = 0
+    reading: Reading | None = None
 
     def __len__(self) -> int:
         return 0 if self.rows is None else len(self.rows["reward"])
@@ -39,6 +41,8 @@ class Block:
             no_rows = {name: np.empty((0, *field.shape), field.dtype) for name, field in fields}
             table.add(no_rows, None, self.env_steps)
         self.rows, self.env_steps = None, 0
+        if self.reading is not None:
+            report_steps(run, self.reading)
         if self.episodes or self.metrics or self.dropped_rows:
             report_episodes(run, worker, self.episodes, self.metrics, self.dropped_rows)
 

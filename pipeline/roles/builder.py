@@ -15,6 +15,7 @@ from pipeline.agents.backends import build_model
 from pipeline.envs.seeding import Stream, derive_seed, seed_globals
 from pipeline.envs.stepping import Watchdog
 from pipeline.errors import StoreError, SupersededError
+from pipeline.progress.stopwatch import Stopwatch, timed
 from pipeline.replay.table import Table
 from pipeline.roles.collector import Collector
 from pipeline.roles.evaluator import Evaluator
@@ -22,7 +23,7 @@ from pipeline.roles.learner import Learner
 from pipeline.roles.playing import Player, open_env
 from pipeline.roles.role import Activity, Role
 from pipeline.roles.turns import with_evaluations
-from pipeline.runs import workers
+from pipeline.runs import reports, workers
 from pipeline.runs.run import Run
 from pipeline.runs.workers import WorkerId
 
@@ -35,7 +36,7 @@ class Worker:
 
     def __init__(self, run: Run, worker: WorkerId, watchdog: Watchdog = nullcontext) -> None:
         run = replace(run, worker=str(worker))
-        self.id, self._activity = worker, Activity.WORKED
+        self.id, self._activity, self._stopwatch = worker, Activity.WORKED, Stopwatch()
         with ExitStack() as stack:
             if worker.role == "learner":
                 run = workers.claim_learner(run, workers.LEASE_MS / 1000 + 1)
@@ -44,7 +45,8 @@ class Worker:
             self._stack = stack.pop_all()
 
     def step(self) -> Activity:
-        self._activity = self._role.step()
+        with self._stopwatch:
+            self._activity = self._role.step()
         return self._activity
 
     def close(self) -> None:
@@ -58,6 +60,7 @@ class Worker:
             with suppress(StoreError, SupersededError):  # The role meets the same error itself.
                 while not leaving.wait(_BEAT_SECONDS):
                     workers.beat(run, worker, self._activity.waiting_for)
+                    reports.report_time(run, worker.role, self._stopwatch)
 
         workers.beat(run, worker)
         thread = threading.Thread(target=keep_beating, name="presence", daemon=True)
@@ -68,11 +71,12 @@ class Worker:
             leaving.set()
         thread.join()
         with suppress(StoreError, SupersededError):  # The entry then lapses by itself.
+            reports.report_time(run, worker.role, self._stopwatch)
             workers.leave(run, worker, os.getpid())
 
 
 def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) -> Role:
-    config, record = run.config, run.record
+    config, record, watchdog = run.config, run.record, timed(watchdog)
     seed = derive_seed(config.seed, Stream[worker.role.upper()], worker.number, run.count("starts"))
     seed_globals(seed)  # Forked processes would otherwise share their streams.
     table = Table.open(run.store, run.name, seed, term=run.term)

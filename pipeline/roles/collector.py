@@ -9,7 +9,9 @@ from pipeline.adders.adder import Adder
 from pipeline.agents.exploration import exploration
 from pipeline.agents.model import Model
 from pipeline.envs.stepping import Episode, Stepper
+from pipeline.progress.gauges import StepGauges
 from pipeline.progress.metrics import CustomMetrics
+from pipeline.progress.stopwatch import spending
 from pipeline.replay.table import Table
 from pipeline.roles.blocks import Block, is_warming_up
 from pipeline.roles.pace import Pace
@@ -44,6 +46,7 @@ class Collector:
         self._pace = Pace.of_run(run.record)
         self._adder = adder
         self._metrics = CustomMetrics(config.metrics.custom, run.record.spaces)
+        self._gauges = StepGauges(run.record.spaces, stepper.num_envs)
         self._version: str | None = None
         self._refresh_at = 0.0
         if (weights := newest_weights(run)) is not None:
@@ -85,10 +88,12 @@ class Collector:
             if warming_up:
                 action = stepper.random_actions(self._rng)
             else:
-                action = self._model.act(stepper.obs, explore)
+                with spending("agent"):
+                    action = self._model.act(stepper.obs, explore)
             step = stepper.step(action)
             self._adder.push(step)
             self._metrics.see(step)
+            self._gauges.see(step, None if warming_up else explore)
             env_steps += int(step.valid.sum())
             episodes += step.episodes.values()
             if time.monotonic() > deadline:
@@ -97,4 +102,5 @@ class Collector:
 
     def _send(self, env_steps: int, episodes: list[Episode]) -> None:
         block = Block(self._adder.take(), env_steps, episodes, self._metrics.totals())
+        block.reading = self._gauges.reading()
         block.send(self._run, self._worker, self._table, self._model)

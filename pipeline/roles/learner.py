@@ -3,13 +3,12 @@
 import json
 import math
 import time
-from statistics import fmean
-from typing import Any
 
-import numpy as np
 import torch
 
 from pipeline.agents.model import Model
+from pipeline.progress.gauges import UpdateGauges
+from pipeline.progress.stopwatch import spending
 from pipeline.replay.priorities import annealed_beta, importance_weights
 from pipeline.replay.scanning import blocks
 from pipeline.replay.table import Stack, Table
@@ -47,9 +46,7 @@ class Learner:
         self._stacks = table.stacks(batch_size, None, look_ahead, prefetch)
         self._unused: Stack | None = None
         self._update_seconds = step_seconds
-        self._losses: list[float] = []
-        self._priorities: np.ndarray[Any, Any] | None = None
-        self._stats: dict[str, Any] = {"backend": model.backend}
+        self._gauges = UpdateGauges()
         self._checkpointed = self._announced = time.monotonic()
         self._publish_weights()
         self._announce()
@@ -102,13 +99,12 @@ class Learner:
         data, keys, masses = drawn.part(slice(most))
         weights = importance_weights(masses, self.beta() if replay.priority_is_weight else 0)
         started = time.perf_counter()
-        priorities, metrics = self._model.learn(data, weights)
+        with spending("agent"):
+            priorities, metrics = self._model.learn(data, weights)
         self._update_seconds = (time.perf_counter() - started) / len(keys)
         if replay.priority:
             self._table.update_priorities(keys.ravel(), priorities.ravel() + PRIORITY_FLOOR)
-        if "loss" in metrics:
-            self._losses += [metrics["loss"]] * len(keys)
-        self._priorities = priorities[-1]
+        self._gauges.see(metrics, priorities, keys)
         self.steps += len(keys)
 
     def _has_paid_all(self) -> bool:
@@ -151,12 +147,7 @@ class Learner:
         self._checkpointed = time.monotonic()
 
     def _announce(self) -> None:
-        self._stats["beta"] = self.beta()
-        if self._losses:
-            self._stats["loss"], self._losses = fmean(self._losses), []
-        if self._priorities is not None:
-            quantiles = np.quantile(self._priorities, [0.1, 0.5, 0.9]).tolist()
-            self._stats["priority"] = dict(zip(("p10", "median", "p90"), quantiles, strict=True))
-        self._run.set(learning=json.dumps(self._stats))
+        stats = {"backend": self._model.backend, "beta": self.beta()}
+        self._run.set(learning=json.dumps(stats | self._gauges.reading(self._run.store.now())))
         reports.publish(self._run, reports.current_event(self._run, self._table))
         self._announced = time.monotonic()

@@ -67,7 +67,7 @@ class Player:
         self._record, self._watchdog, self._stepper = record, watchdog, stepper
         self._cut_off = self._played = 0
         if episodes and not shares_simulator(record.config):
-            self._instances()
+            self.instances()
 
     def play(
         self,
@@ -121,7 +121,7 @@ class Player:
         if self._stepper is not None:
             self._stepper.close()
 
-    def _instances(self) -> Stepper:
+    def instances(self) -> Stepper:
         if self._stepper is None:
             record, config = self._record, self._record.config
             num_envs = evaluation_instances(config, self.episodes)
@@ -131,7 +131,7 @@ class Player:
 
     def _sizes(self, deadline: float) -> Iterator[int]:
         """A round counts whole or not at all, so one is sized to take half the time left."""
-        stepper, began = self._instances(), time.monotonic()
+        stepper, began = self.instances(), time.monotonic()
         while self._played < self.episodes:
             count = min(self.episodes - self._played, stepper.num_envs)
             if deadline < math.inf and isinstance(stepper.env, Copies):
@@ -143,7 +143,7 @@ class Player:
     def _round(
         self, policy: Greedy, seed: int, count: int, observe: Observer, deadline: float
     ) -> list[Episode] | None:
-        stepper = self._instances()
+        stepper = self.instances()
         playing = np.arange(stepper.num_envs) < count
         stepper.reset(seed, playing)
         ended: dict[int, Episode] = {}

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from pipeline.agents.exporting import export_policy
 from pipeline.agents.model import Model
 from pipeline.config import changed
 from pipeline.config.layering import settings_of
@@ -18,14 +19,15 @@ from pipeline.envs.checks import blaming, check_for_evaluation
 from pipeline.envs.folder import WorkingFolder
 from pipeline.envs.masks import INFO_MASK, flat_mask
 from pipeline.envs.seeding import Stream, derive_seed, own_globals
-from pipeline.envs.spaces import Spaces
 from pipeline.envs.stepping import Episode
 from pipeline.envs.usercode import anchored
 from pipeline.errors import InputError
 from pipeline.progress.metrics import Summary, summarize
 from pipeline.replay.npz import write_npz
 from pipeline.replay.schema import Rows, read_schema
-from pipeline.roles.playing import Player, Recorder
+from pipeline.roles.origin import origin_of
+from pipeline.roles.playing import Observer, Player, Recorder
+from pipeline.roles.video import filming, with_rendering
 from pipeline.runs import checkpoints
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run
@@ -42,8 +44,12 @@ _FREE_IN_EVALUATION = (
 class Policy:
     """The greedy policy of a run. It needs no connection once it is loaded."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, record: Record, weights: bytes) -> None:
+        self._record, self._model = record, _build_model(record, weights)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is built anew from its settings and weights, as each of a run's roles is."""
+        return Policy, (self._record, self._model.dump_weights())
 
     def act(self, obs: Any, action_mask: Any = None) -> Any:
         """The action for one observation as the environment gives it, or the actions for a batch.
@@ -78,10 +84,22 @@ def load_policy(
 ) -> Policy:
     """The policy of a run: its best evaluated weights, or its last."""
     with Workspace(url, home) as workspace:
-        return Policy(load_model(Run.open(workspace.store, run), checkpoint))
+        found = Run.open(workspace.store, run)
+        return Policy(_record_in_use(found), _weights(found, checkpoint).data)
 
 
 def load_model(run: Run, which: str) -> Model:
+    return _build_model(_record_in_use(run), _weights(run, which).data)
+
+
+def export(run: Run, which: str, path: Path) -> Path:
+    """Returns the file that describes the export."""
+    weights = _weights(run, which)
+    model = _build_model(_record_in_use(run), weights.data)
+    return export_policy(model, path, origin_of(run, weights))
+
+
+def _weights(run: Run, which: str) -> checkpoints.Weights:
     """Until an evaluation on the run's present task, the last weights stand in for the best."""
     if which not in ("best", "last"):
         raise InputError(f"The checkpoint is 'best' or 'last'; got {which!r}.")
@@ -90,17 +108,22 @@ def load_model(run: Run, which: str) -> Model:
     weights = checkpoints.best_weights(run) if has_best else checkpoints.newest_weights(run)
     if weights is None:
         raise InputError(f"The run {run.name!r} has no weights yet.")
-    run.record.find_users_code()
-    with WorkingFolder(run.record.working_folder):  # The agent's file may be the simulator's.
-        model = Model(run.config, _spaces_in_use(run))
-    model.load_weights(weights.data)
+    return weights
+
+
+def _build_model(record: Record, weights: bytes) -> Model:
+    record.find_users_code()
+    with WorkingFolder(record.working_folder):  # The agent's file may be the simulator's.
+        model = Model(record.config, record.spaces)
+    model.load_weights(weights)
     return model
 
 
-def _spaces_in_use(run: Run) -> Spaces:
+def _record_in_use(run: Run) -> Record:
     """The policy of an `ExternalEnv` takes masks only if an actor has given one."""
     is_unmasked = run.config.env.external and run.get("masked") == [None]
-    return run.record.spaces.without_info_mask() if is_unmasked else run.record.spaces
+    spaces = run.record.spaces.without_info_mask() if is_unmasked else run.record.spaces
+    return run.record.model_copy(update={"spaces": spaces})
 
 
 def evaluate(
@@ -110,12 +133,13 @@ def evaluate(
     seed: int,
     out: Path | None = None,
     changes: Mapping[str, Any] | Iterable[str] = (),
+    video: Path | None = None,
 ) -> Summary:
-    """Plays greedy episodes, on seeds apart from training's. `out` gets their steps, and
-    `changes` are laid over the environment's settings."""
+    """Plays greedy episodes, on seeds apart from training's. `out` gets their steps and
+    `video` their frames. `changes` are laid over the environment's settings."""
     if episodes < 1:
         raise InputError(f"An evaluation needs 1 episode or more; got {episodes}.")
-    record = _for_evaluation(run.record.model_copy(update={"spaces": _spaces_in_use(run)}), changes)
+    record = _for_evaluation(_record_in_use(run), changes)
     if run.config.env.external and record.config.env.id == run.config.env.id:
         raise InputError(
             f"The run {run.name!r} has an ExternalEnv, which only an Actor can step. "
@@ -129,9 +153,14 @@ def evaluate(
     if record.config.env.check and record.config.env != _for_evaluation(run.record, ()).config.env:
         check_for_evaluation(record.config, record.recipe, episodes)
     with own_globals(making_seed), blaming("making the environment"):
-        player = Player(record, episodes)
-    with closing(player):
-        played = player.play(model, seed) if out is None else _record(player, model, seed, out)
+        player = Player(record if video is None else with_rendering(record), episodes)
+    with closing(player), ExitStack() as stack:
+        film = stack.enter_context(filming(player.instances(), video)) if video else lambda *_: None
+        played = (
+            player.play(model, seed, film)
+            if out is None
+            else _record(player, model, seed, out, film)
+        )
     if note := player.note():
         warnings.warn(note, stacklevel=2)
     return summarize(played)
@@ -152,11 +181,15 @@ def _for_evaluation(record: Record, changes: Mapping[str, Any] | Iterable[str]) 
     return record.model_copy(update={"config": changed(after, map_references(after, anchored))})
 
 
-def _record(player: Player, model: Model, seed: int, out: Path) -> list[Episode]:
+def _record(player: Player, model: Model, seed: int, out: Path, film: Observer) -> list[Episode]:
     played: list[Episode] = []
 
     def rounds(recorder: Recorder) -> Iterator[Rows]:
-        for batch in player.rounds(model, seed, recorder):
+        def observe(*seen: Any) -> None:
+            recorder(*seen)
+            film(*seen)
+
+        for batch in player.rounds(model, seed, observe):
             played.extend(batch)
             yield recorder.take()
 

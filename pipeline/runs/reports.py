@@ -3,20 +3,24 @@
 import json
 import secrets
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from pipeline.envs.stepping import Episode
 from pipeline.progress import channel
 from pipeline.progress.events import Event, Result, State
+from pipeline.progress.gauges import Reading
 from pipeline.progress.metrics import Summary, Totals, pooled_means, summarize
+from pipeline.progress.stopwatch import Stopwatch
 from pipeline.replay.table import Table
 from pipeline.runs.checkpoints import best_score
+from pipeline.runs.evaluations import baseline
 from pipeline.runs.run import Run
-from pipeline.runs.workers import WorkerId
+from pipeline.runs.workers import RoleName, WorkerId
 from pipeline.store.scripts import Script
 
 _REPORT = Script(__file__, "report")
 _FIELDS = ("seconds", "learner_steps", "episodes", "learning", "evaluation", "page", "doing")
+_ROLES = get_args(RoleName)
 
 
 def report_episodes(
@@ -37,15 +41,26 @@ def report_episodes(
     )
 
 
+def report_steps(run: Run, reading: Reading) -> None:
+    """Each collector spans the ladder of exploration, so the last to report stands for all."""
+    run.set(collecting=json.dumps(reading))
+
+
+def report_time(run: Run, role: RoleName, stopwatch: Stopwatch) -> None:
+    if shares := stopwatch.shares():
+        run.set(**{f"time:{role}": json.dumps(shares)})
+
+
 def publish(run: Run, event: Event, gap_seconds: float = 0) -> None:
     totals = str((run.config.steps, run.config.learner_steps, run.config.max_time))
     channel.publish(run.store, event, run.id, run.term, totals, gap_seconds)
 
 
 def current_event(run: Run, table: Table) -> Event:
-    seconds, learner_steps, episodes, learning, evaluation, page, doing, dropped = run.get(
-        *_FIELDS, "dropped_rows"
+    seconds, learner_steps, episodes, learning, evaluation, page, doing, *rest = run.get(
+        *_FIELDS, "dropped_rows", "collecting", *(f"time:{role}" for role in _ROLES)
     )
+    dropped, collecting, *times = rest
     recent, reported = run.store.calls(
         [("LRANGE", run.keys.episodes, 0, -1), ("HVALS", run.keys.reported)]
     )
@@ -69,10 +84,12 @@ def current_event(run: Run, table: Table) -> Event:
         replay_size=counters.size,
         dropped_rows=int(dropped or 0),
         **json.loads(learning or "{}"),
-        **training.model_dump(
-            include={"return_mean", "success_rate", "failure_rate", "timeout_rate"}
-        ),
+        **json.loads(collecting or "{}"),
+        **training.model_dump(exclude={"episodes", "return_std"}),
+        time_shares={role: json.loads(t) for role, t in zip(_ROLES, times, strict=True) if t},
         eval_return=evaluated.return_mean,
+        best_return=(best_score(run) or summarize([])).return_mean,
+        random_return=(baseline(run) or summarize([])).return_mean,
         target_return=config.target_return,
         eval_success_rate=evaluated.success_rate,
         metrics=pooled_means(json.loads(report)["metrics"] for report in reported),

@@ -48,6 +48,7 @@ class RunKeys:
         self.restarts = prefix + "restarts"
         self.episodes = prefix + "episodes"
         self.reported = prefix + "reported"
+        self.evaluations = prefix + "evaluations"
         self.logs = prefix + "logs"
         self.weights = prefix + "weights"
         self.checkpoint = prefix + "checkpoint"

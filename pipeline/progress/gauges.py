@@ -1,0 +1,150 @@
+"""Measures what passes through a collector and the learner, for the progress events.
+
+Seeing a step or an update only keeps references. The arithmetic is done when a reading is taken.
+"""
+
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.envs.actions import Amounts, Choices, Named
+from pipeline.envs.spaces import Observations, Spaces
+from pipeline.envs.stepping import Step
+from pipeline.replay.layout import chunk_ids, chunk_time
+
+Reading = dict[str, Any]
+"""Fields of an event."""
+
+_READING_SECONDS = 0.5
+# Neighbouring steps look alike, so a spread is taken over every so many.
+_STRIDE = 8
+_KEPT_STEPS = 64
+_KEPT_NUMBERS = 1 << 16
+_SHOWN_PARTS = 16
+_NEAR_BOUND = 0.9
+
+
+class StepGauges:
+    """The range of the rewards, the spread of observations and actions, and exploration."""
+
+    def __init__(self, spaces: Spaces, instances: int) -> None:
+        self._parts = [p for p in spaces.parts if p.kind == "box" and not (p.aux or p.is_image)]
+        self._action_parts = spaces.actions.parts
+        numbers = instances * sum(math.prod(part.shape) for part in self._parts)
+        kept = min(max(_KEPT_NUMBERS // max(numbers, 1), 2), _KEPT_STEPS)
+        self._obs: deque[Observations] = deque(maxlen=kept)
+        self._actions: deque[Named] = deque(maxlen=_KEPT_STEPS)
+        self._rewards: list[tuple[NDArray[np.float64], NDArray[np.bool_]]] = []
+        self._least, self._greatest = math.inf, -math.inf
+        self._exploration: NDArray[np.float32] | None = None
+        self._steps = self._steps_when_asked = 0
+        self._due = 0.0
+
+    def see(self, step: Step, exploration: NDArray[np.float32] | None) -> None:
+        """`exploration` is None for the warm-up's random actions."""
+        self._rewards.append((step.reward, step.valid))
+        self._exploration = exploration
+        if self._steps % _STRIDE == 0:
+            self._obs.append({part.name: step.obs[part.name] for part in self._parts})
+            if exploration is not None:
+                self._actions.append(step.action)
+        self._steps += 1
+
+    def reading(self) -> Reading | None:
+        """None until one is due. A call with no step since the last one closes a run: it is due."""
+        is_closing, self._steps_when_asked = self._steps == self._steps_when_asked, self._steps
+        if not self._rewards or not (is_closing or time.monotonic() >= self._due):
+            return None
+        self._due = time.monotonic() + _READING_SECONDS
+        rewards, valid = map(np.concatenate, zip(*self._rewards, strict=True))
+        self._rewards = []
+        self._least = float(rewards.min(initial=self._least, where=valid))
+        self._greatest = float(rewards.max(initial=self._greatest, where=valid))
+        reading: Reading = {"observations": self._observations()}
+        if self._least <= self._greatest:
+            reading |= {"reward_min": self._least, "reward_max": self._greatest}
+        if self._exploration is not None:
+            reading["exploration"] = _short(self._exploration.mean())
+        if self._actions:
+            reading["actions"] = {
+                part.name: _action_spread(part, _rows(self._actions, part.name))
+                for part in self._action_parts[:_SHOWN_PARTS]
+            }
+        return reading
+
+    def _observations(self) -> dict[str, dict[str, float]]:
+        spreads = {}
+        for part in self._parts:
+            if (values := _rows(self._obs, part.name)).size:
+                std = values.std(axis=0)
+                spreads[part.name] = {
+                    "offset": _short(np.abs(values.mean(axis=0)).max()),
+                    "std_min": _short(std.min()),
+                    "std_max": _short(std.max()),
+                }
+        largest = sorted(spreads, key=lambda name: -max(spreads[name].values()))
+        return {name: spreads[name] for name in sorted(largest[:_SHOWN_PARTS])}
+
+
+class UpdateGauges:
+    """The means of what the agent reports, and the priorities and ages of the last rows drawn."""
+
+    def __init__(self) -> None:
+        self._totals: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+        self._means: dict[str, float] = {}
+        self._last: tuple[NDArray[np.float32], NDArray[np.int64]] | None = None
+
+    def see(
+        self, metrics: Mapping[str, float], priorities: NDArray[np.float32], keys: NDArray[np.int64]
+    ) -> None:
+        """The arrays have a line for each update."""
+        for name, value in metrics.items():
+            total = self._totals[name]
+            total[0] += value * len(priorities)
+            total[1] += len(priorities)
+        self._last = priorities[-1], keys[-1]
+
+    def reading(self, now: float) -> Reading:
+        """Over the updates since the last reading. Without any, the figures stay as they were."""
+        self._means |= {name: total / count for name, (total, count) in self._totals.items()}
+        self._totals.clear()
+        if self._last is None:
+            return {}
+        priorities, keys = self._last
+        stored_at = chunk_time(chunk_ids(keys))
+        quantiles = np.quantile(priorities, [0.1, 0.5, 0.9]).tolist()
+        return {
+            "loss": self._means.get("loss"),
+            "learner": dict(self._means),
+            "priority": dict(zip(("p10", "median", "p90"), quantiles, strict=True)),
+            "sample_age_seconds": _short(max(now - float(stored_at.mean()), 0)),
+        }
+
+
+def _action_spread(part: Amounts | Choices, values: NDArray[np.float64]) -> dict[str, float]:
+    if isinstance(part, Choices):
+        counts = [np.unique(column, return_counts=True)[1].max() for column in values.T]
+        return {"commonest": _short(np.mean(counts) / len(values))}
+    # An element without a range is always at its bound.
+    amounts = part.to_agent(values)[:, np.less(part.low, part.high)]
+    if not amounts.size:
+        return {}
+    return {
+        "std": _short(amounts.std(axis=0).mean()),
+        "at_bounds": _short((np.abs(amounts) >= _NEAR_BOUND).mean()),
+    }
+
+
+def _rows(steps: deque[Named], name: str) -> NDArray[np.float64]:
+    values = np.concatenate([step[name] for step in steps], dtype=np.float64)
+    return values.reshape(len(values), math.prod(values.shape[1:]))
+
+
+def _short(value: Any) -> float:
+    """Four digits, since a run stores 2,000 events."""
+    return float(f"{value:.4g}")

@@ -1,0 +1,85 @@
+"""Where a role's time goes."""
+
+import time
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Literal
+
+from pipeline.envs.stepping import Watchdog
+
+Use = Literal["simulator", "agent", "replay", "waiting"]
+
+_RUNNING: ContextVar["Stopwatch | None"] = ContextVar("stopwatch", default=None)
+
+
+class Stopwatch:
+    """Each moment from the first step on counts towards exactly one use.
+
+    Entering it marks a step of the role. Time within one is the replay's, unless `spending` says
+    otherwise, and time between two is spent waiting.
+    """
+
+    def __init__(self) -> None:
+        self._seconds: dict[Use, float] = {"simulator": 0, "agent": 0, "replay": 0, "waiting": 0}
+        self._use: Use = "waiting"
+        self._since: float | None = None
+
+    def __enter__(self) -> None:
+        self._token = _RUNNING.set(self)
+        self.switch("replay")
+
+    def __exit__(self, *_: object) -> None:
+        self.switch("waiting")
+        _RUNNING.reset(self._token)
+
+    def switch(self, use: Use) -> Use:
+        """Returns the use until now."""
+        now, before = time.perf_counter(), self._use
+        self._seconds[before] += now - (self._since or now)
+        self._use, self._since = use, now
+        return before
+
+    def shares(self) -> dict[Use, float]:
+        total = sum(self._seconds.values())
+        return {use: round(s / total, 4) for use, s in self._seconds.items()} if total else {}
+
+
+class _Spell:
+    """A class, since a generator would cost three times as much at each step of a simulator."""
+
+    def __init__(self, stopwatch: Stopwatch, use: Use) -> None:
+        self._stopwatch, self._use = stopwatch, use
+
+    def __enter__(self) -> None:
+        self._use = self._stopwatch.switch(self._use)
+
+    def __exit__(self, *_: object) -> None:
+        self._stopwatch.switch(self._use)
+
+
+_UNTIMED = nullcontext()
+
+
+def spending(use: Use) -> AbstractContextManager[None]:
+    """Counts a block towards `use`, if it is part of a role's step."""
+    stopwatch = _RUNNING.get()
+    return _UNTIMED if stopwatch is None else _Spell(stopwatch, use)
+
+
+class _Watched:
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watch, self._spell = watchdog(), spending("simulator")
+
+    def __enter__(self) -> None:
+        self._watch.__enter__()
+        self._spell.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._spell.__exit__(*error)
+        self._watch.__exit__(*error)
+
+
+def timed(watchdog: Watchdog) -> Watchdog:
+    """A watchdog wraps each call into the simulator. This one also counts its time."""
+    return partial(_Watched, watchdog)

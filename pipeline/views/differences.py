@@ -1,0 +1,49 @@
+"""Settings as text, and where those of several runs differ."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pipeline.config import Config
+from pipeline.config.layering import settings_of
+from pipeline.store.passwords import redact_within
+from pipeline.views.text import harmless
+
+
+class Row(NamedTuple):
+    key: str
+    cells: list[str]
+    differs: bool
+
+
+def settings_as_text(config: Config) -> dict[str, str]:
+    """By dotted key, without passwords."""
+    tree, flat = redact_within(config.model_dump(mode="json")), {}
+    for key, _ in settings_of(Config):
+        section, _dot, name = key.rpartition(".")
+        value = tree[section][name] if section else tree[name]
+        text = json.dumps(value, ensure_ascii=False, sort_keys=True)
+        flat[key] = harmless(value if isinstance(value, str) else text)
+    return flat
+
+
+def side_by_side(columns: Sequence[Mapping[str, str]]) -> list[Row]:
+    """One row for each key, those that differ first."""
+    cells = {key: [column.get(key, "") for column in columns] for key in columns[0]}
+    rows = [Row(key, own, len(set(own)) > 1) for key, own in cells.items()]
+    return sorted(rows, key=lambda row: not row.differs)
+
+
+def changes_from(name: str, theirs: Config, ours: Config) -> str | None:
+    """Names what a run does otherwise than the one that it starts from.
+
+    The top-level settings, such as the seed and the limits, are each run's own.
+    """
+    rows = side_by_side([settings_as_text(theirs), settings_as_text(ours)])
+    lines = [
+        f"  {row.key}: {row.cells[0]} there, {row.cells[1]} here"
+        for row in rows
+        if row.differs and "." in row.key
+    ]
+    heading = f"These settings differ from those of {name!r}, which this run starts from:"
+    return "\n".join([heading, *lines]) if lines else None
