@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.errors import InputError
-from pipeline.replay.layout import Layout
+from pipeline.replay.layout import DemoLayout, Layout
 from pipeline.store.connection import Store
 from pipeline.store.keys import ShardKeys
 from pipeline.store.scripts import Script
@@ -26,10 +26,8 @@ _TRIES = 3
 
 def mend(store: Store, name: str) -> list[str]:
     """A line for each shard that needed mending. Raises if one is damaged beyond that."""
-    layout = Layout.load(store, name)
-    if layout is None:
-        return []
-    notes = (_mend_shard(store, layout, keys) for keys in layout.shards)
+    layouts = filter(None, (Layout.load(store, name), DemoLayout.load(store, name)))
+    notes = (_mend_shard(store, layout, keys) for layout in layouts for keys in layout.shards)
     return [note for note in notes if note]
 
 

@@ -102,7 +102,7 @@ class Layout:
 
     @classmethod
     def load(cls, store: Store, name: str) -> Self | None:
-        text = store.call("GET", RunKeys(name).replay)
+        text = store.call("GET", cls._key(name))
         if text is None:
             return None
         stored = json.loads(text)
@@ -116,21 +116,32 @@ class Layout:
         """Makes the empty replay."""
         for index, shard in enumerate(self.shards):
             state = dict.fromkeys((*COUNTERS, "head_evicted", "last_id", "fence"), 0)
-            state["capacity"] = len(range(index, self.capacity, len(self.shards)))
+            state["capacity"] = self._shard_capacity(index)
             state["chunk_rows"] = self.chunk_rows
             state["record_bytes"] = self.codec.record.itemsize
             store.call("HSET", shard.state, *itertools.chain(*state.items()))
-        keys = RunKeys(self.name)
-        if not store.run(_CLAIM, [keys.replay, keys.run], json.dumps(asdict(self)), run_id):
+        keys = [self._key(self.name), RunKeys(self.name).run]
+        if not store.run(_CLAIM, keys, json.dumps(asdict(self)), run_id):
             self._delete_shards(store)
             raise InputError(
                 f"The name {self.name!r} is taken. Open that replay, delete it, or choose another."
             )
 
     def delete(self, store: Store) -> None:
+        """Removes the replay, with the demonstrations beside it."""
         self._delete_shards(store)
         if Layout.load(store, self.name) == self:
-            store.call("UNLINK", RunKeys(self.name).replay)
+            if (demos := DemoLayout.load(store, self.name)) is not None:
+                demos._delete_shards(store)
+            keys = RunKeys(self.name)
+            store.call("UNLINK", keys.replay, keys.demos)
+
+    @staticmethod
+    def _key(name: str) -> str:
+        return RunKeys(name).replay
+
+    def _shard_capacity(self, index: int) -> int:
+        return len(range(index, self.capacity, len(self.shards)))
 
     def _delete_shards(self, store: Store) -> None:
         for shard in self.shards:
@@ -170,6 +181,20 @@ class Layout:
                     f"{rows * (each + frame_bytes) / 1e6:,.1f} MB, {remedy}",
                     stacklevel=4,
                 )
+
+
+class DemoLayout(Layout):
+    """Of a run's demonstrations: a second replay, which never evicts.
+
+    Its `capacity` is only the number of rows that were expected.
+    """
+
+    @staticmethod
+    def _key(name: str) -> str:
+        return RunKeys(name).demos
+
+    def _shard_capacity(self, index: int) -> int:
+        return limits.CAPACITY_ROWS
 
 
 def whole_number(name: str, value: Any, most: int) -> int:

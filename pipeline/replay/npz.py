@@ -22,12 +22,22 @@ from pipeline.store.files import check_output, replacing
 
 
 def export_replay(table: Table, path: Path) -> int:
-    """Writes every row, oldest first, with its priority. Returns how many."""
+    """Writes every row, oldest first, with its priority. Returns how many.
+
+    Demonstrations come first, and the array `demo` marks them.
+    """
     name = "priority"
     while name in table.layout.fields:
         name = f"_{name}"
     fields = {**table.layout.fields, name: Field((), "float64")}
-    return write_npz(path, fields, ({**rows, name: p} for rows, p in blocks(table)))
+    if (demos := table.demos()) is not None:
+        fields["demo"] = Field((), "bool")
+    parts = (
+        {"demo": np.full(len(priorities), one is demos), **rows, name: priorities}
+        for one in filter(None, (demos, table))
+        for rows, priorities in blocks(one)
+    )
+    return write_npz(path, fields, parts)
 
 
 def write_npz(path: Path, fields: Mapping[str, Field], parts: Iterable[Rows]) -> int:

@@ -47,9 +47,12 @@ def inspect(table: Table) -> dict[str, Any]:
         priorities.add(to_priorities(masses[masses > 0], layout.alpha))
         begun = chunk_time(np.array([int(chunk_id) for chunk_id in ids]))
         times.add(np.maximum(store.now() - begun, 0).repeat((masses > 0).sum(axis=1)))
-    keys = [key for shard in layout.shards for key in shard.stored()]
+    demos = table.demos()
+    shards = layout.shards + (demos.layout.shards if demos else [])
+    keys = [key for shard in shards for key in shard.stored()]
     return {
         "size": counters.size,
+        **({"demos": demos.counters().size} if demos else {}),
         "capacity": layout.capacity,
         "inserted": counters.inserted,
         "sampled": counters.sampled,

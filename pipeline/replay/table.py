@@ -16,7 +16,7 @@ from pipeline.replay.cache import RecordCache
 from pipeline.replay.drawing import Drawer
 from pipeline.replay.fetching import Picked
 from pipeline.replay.inserting import Inserter
-from pipeline.replay.layout import COUNTERS, Layout, whole_number
+from pipeline.replay.layout import COUNTERS, DemoLayout, Layout, whole_number
 from pipeline.replay.prefetching import prefetched
 from pipeline.replay.priorities import importance_weights, to_masses
 from pipeline.replay.schema import Field, Rows, conform, row_bytes
@@ -93,6 +93,13 @@ class Table:
         if layout is None:
             raise InputError(f"There is no replay named {name!r}.")
         return cls(store, layout, seed, term, cache_bytes)
+
+    def demos(self) -> "Table | None":
+        """The demonstrations that the replay's run keeps, if it has any."""
+        layout = DemoLayout.load(self.store, self.layout.name)
+        if layout is None:
+            return None
+        return Table(self.store, layout, int(self._rng.integers(2**63)))
 
     def add(
         self, rows: Mapping[str, ArrayLike], priorities: ArrayLike | None = None, env_steps: int = 0

@@ -9,11 +9,12 @@ import torch
 from pipeline.agents.model import Model
 from pipeline.progress.gauges import UpdateGauges
 from pipeline.progress.stopwatch import spending
-from pipeline.replay.priorities import annealed_beta, importance_weights
+from pipeline.replay.mixture import Mixture
+from pipeline.replay.priorities import annealed_beta
 from pipeline.replay.scanning import blocks
-from pipeline.replay.table import Stack, Table
+from pipeline.replay.table import Table
 from pipeline.roles.blocks import PRIORITY_FLOOR
-from pipeline.roles.pace import Pace
+from pipeline.roles.pace import Pace, is_offline
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints, reports
 from pipeline.runs.checkpoints import Checkpoint, Weights
@@ -41,10 +42,13 @@ class Learner:
             model.load_weights(checkpoint.weights.data)
             model.load_training(checkpoint.training)
             self.steps = checkpoint.weights.learner_steps
-        table.write_back.claim(run.fence)
-        batch_size, look_ahead = run.config.learn.batch_size, run.config.replay.look_ahead
-        self._stacks = table.stacks(batch_size, None, look_ahead, prefetch)
-        self._unused: Stack | None = None
+        replay = run.config.replay
+        # With nothing else to come, demonstrations fill the whole batch.
+        self._has_only_demos = is_offline(run.config) and not table.counters().size
+        share = 1 if self._has_only_demos else replay.demo_share
+        self._batches = Mixture(
+            table, share, run.config.learn.batch_size, replay.look_ahead, prefetch, run.fence
+        )
         self._update_seconds = step_seconds
         self._gauges = UpdateGauges()
         self._checkpointed = self._announced = time.monotonic()
@@ -69,7 +73,8 @@ class Learner:
         ):
             self._publish_weights()  # Redis has restarted.
         every = self._config.learn.publish_every
-        earned = self._pace.updates_earned(self._pace.collected(counters))
+        collected = self._pace.collected(counters)
+        earned = math.inf if self._has_only_demos else self._pace.updates_earned(collected)
         goal = min(earned, limit, self.steps + every)
         if counters.env_steps >= (self._config.steps or math.inf) and self._has_paid_all():
             return self._finish("steps")
@@ -77,7 +82,7 @@ class Learner:
             self._keep_time()
             return Activity.AWAITS_ROWS
         if not self._model.reward_unit.settled:
-            oldest, _ = next(blocks(self._table))
+            oldest, _ = next(blocks(self._batches.tables[-1]))
             self._model.reward_unit.settle(torch.tensor(oldest["reward"]))
         deadline = time.monotonic() + self._step_seconds
         while self.steps < goal and time.monotonic() < deadline:
@@ -88,22 +93,22 @@ class Learner:
 
     def close(self) -> None:
         """Writes the last priorities back."""
-        self._stacks.close()
+        self._batches.close()
 
     def _update(self, most: int) -> None:
         """Learns from the next batches: no more than `most`, or than fit into a step's time."""
         if self._step_seconds < math.inf:
             most = min(most, math.ceil(self._step_seconds / self._update_seconds))
-        replay, drawn = self._config.replay, self._unused or next(self._stacks)
-        self._unused = drawn.part(slice(most, None)) if most < len(drawn.keys) else None
-        data, keys, masses = drawn.part(slice(most))
-        weights = importance_weights(masses, self.beta() if replay.priority_is_weight else 0)
+        replay = self._config.replay
+        data, keys, weights = self._batches.take(
+            most, self.beta() if replay.priority_is_weight else 0
+        )
         started = time.perf_counter()
         with spending("agent"):
             priorities, metrics = self._model.learn(data, weights)
         self._update_seconds = (time.perf_counter() - started) / len(keys)
         if replay.priority:
-            self._table.update_priorities(keys.ravel(), priorities.ravel() + PRIORITY_FLOOR)
+            self._batches.update_priorities(keys, priorities + PRIORITY_FLOOR)
         self._gauges.see(metrics, priorities, keys)
         self.steps += len(keys)
 

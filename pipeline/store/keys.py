@@ -42,6 +42,7 @@ class RunKeys:
         self.channel = f"replayflow:progress:{name}"
         self.run = prefix + "run"
         self.replay = prefix + "replay"
+        self.demos = prefix + "demos"
         self.latest = prefix + "latest"
         self.history = prefix + "history"
         self.workers = prefix + "workers"

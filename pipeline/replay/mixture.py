@@ -1,0 +1,89 @@
+"""A learner's batches: a set share of demonstrations, and the rest from the replay.
+
+Each table is drawn by its own priorities and has its own importance weights (Ball et al. 2023
+split their batches likewise), so neither kind of row can crowd the other out.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.replay.priorities import importance_weights
+from pipeline.replay.schema import Rows
+from pipeline.replay.table import Stack, Table
+
+
+def demo_rows(share: float, batch_size: int) -> int:
+    """A share between 0 and 1 leaves each side a row, if the batch has two."""
+    if share in (0, 1):
+        return int(share) * batch_size
+    return min(max(round(share * batch_size), 1), batch_size - 1)
+
+
+class _Source:
+    """One table's columns of every batch."""
+
+    def __init__(self, table: Table, columns: slice, look_ahead: int, prefetch: bool) -> None:
+        self.table, self.columns = table, columns
+        self.stacks = table.stacks(columns.stop - columns.start, None, look_ahead, prefetch)
+        self._unused: Stack | None = None
+
+    def available(self) -> int:
+        if self._unused is None or not len(self._unused.keys):
+            self._unused = next(self.stacks)
+        return len(self._unused.keys)
+
+    def take(self, count: int) -> Stack:
+        assert self._unused is not None
+        taken, self._unused = self._unused.part(slice(count)), self._unused.part(slice(count, None))
+        return taken
+
+
+class Mixture:
+    def __init__(
+        self,
+        table: Table,
+        demo_share: float,
+        batch_size: int,
+        look_ahead: int,
+        prefetch: bool,
+        fence: int,
+    ) -> None:
+        demos = table.demos()
+        self.demo_rows = demo_rows(demo_share, batch_size) if demos else 0
+        """Each batch begins with this many demonstrations."""
+        parts = ((demos, slice(0, self.demo_rows)), (table, slice(self.demo_rows, batch_size)))
+        self._sources = [
+            _Source(one, columns, look_ahead, prefetch)
+            for one, columns in parts
+            if one is not None and columns.stop > columns.start
+        ]
+        self.tables = [source.table for source in self._sources]
+        for one in filter(None, (demos, table)):
+            one.write_back.claim(fence)
+
+    def take(self, most: int, beta: float) -> tuple[Rows, NDArray[np.int64], NDArray[np.float32]]:
+        """The data, keys and weights of up to `most` batches. Each is (batches, rows, ...)."""
+        count = min(most, *(source.available() for source in self._sources))
+        stacks = [source.take(count) for source in self._sources]
+        return (
+            {name: _abreast([stack.data[name] for stack in stacks]) for name in stacks[0].data},
+            _abreast([stack.keys for stack in stacks]),
+            _abreast([importance_weights(stack.masses, beta) for stack in stacks]),
+        )
+
+    def update_priorities(self, keys: NDArray[np.int64], priorities: NDArray[np.float32]) -> None:
+        """Both are shaped as `take` gave them, since a key's place says whose it is."""
+        for source in self._sources:
+            own = source.columns
+            source.table.update_priorities(keys[:, own].ravel(), priorities[:, own].ravel())
+
+    def close(self) -> None:
+        """Writes the last priorities back."""
+        for source in self._sources:
+            source.stacks.close()
+
+
+def _abreast(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
