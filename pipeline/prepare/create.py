@@ -3,26 +3,15 @@
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from pipeline.adders.kinds import row_schema
 from pipeline.config import Config, changed
-from pipeline.envs.masks import INFO_MASK
 from pipeline.errors import InputError
-from pipeline.prepare.preload import count_transitions, read_transitions
+from pipeline.prepare.first_rows import store_first_rows, with_row_defaults
+from pipeline.prepare.preload import Meter, Preload
 from pipeline.prepare.resume import require_same_model
 from pipeline.prepare.sizes import check_checkpoint_fits
 from pipeline.progress.events import Event
-from pipeline.replay.layout import Layout
-from pipeline.replay.scanning import blocks
-from pipeline.replay.schema import Rows
-from pipeline.replay.table import Table
 from pipeline.runs import checkpoints, reports
 from pipeline.runs.catalog import remove
 from pipeline.runs.lease import Heartbeat, take_over
@@ -32,11 +21,6 @@ from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
 from pipeline.store.keys import check_name
 from pipeline.views.differences import changes_from
-
-Meter = Callable[[str, int, int], None]
-"""Is told what is being done, how many rows are done, and of how many."""
-
-Blocks = Iterable[tuple[Rows, NDArray[Any] | None]]
 
 
 def no_meter(doing: str, done: int, total: int) -> None:
@@ -61,8 +45,7 @@ def dated_name(store: Store, stem: str) -> str:
 def check_preload(record: Record, meter: Meter = no_meter) -> None:
     """Reads the whole file once, so that a bad row is found before anything is stored."""
     if record.config.preload is not None:
-        for _ in _file_rows(record, "Checking", meter):
-            pass
+        Preload(record).check(meter)
 
 
 def create(
@@ -84,8 +67,9 @@ def create(
     record = record.model_copy(update={"name": name})
     if source is not None:
         record = record.started_from(source.record)
-        if changes := changes_from(source.name, source.config, record.config):
-            warnings.warn(changes, stacklevel=1)
+    record = with_row_defaults(record, source)
+    if source and (changes := changes_from(source.name, source.config, record.config)):
+        warnings.warn(changes, stacklevel=1)
     with ExitStack() as on_error:
 
         def begin(record: Record) -> Run:
@@ -124,27 +108,9 @@ def source_of(store: Store, record: Record) -> Run | None:
 
 
 def _fill(run: Run, source: Run | None, meter: Meter) -> Run:
-    store, replay = run.store, run.config.replay
-    alpha = replay.alpha if replay.priority else 0
-    schema = row_schema(run.config, run.record.spaces)
-    layout = Layout.plan(store, run.name, schema, replay.capacity, alpha, replay.shards)
-    layout.save(store, run.id)
-    table = Table(store, layout)
-
-    def add(rows: Rows, priorities: NDArray[Any] | None) -> None:
-        if run.config.env.external and not np.all(rows.get(INFO_MASK, True)):
-            run.set(masked=1)
-        table.add(run.record.spaces.completed(rows), priorities)
-
     if source is not None:
         _inherit(run, source)
-        old = Table.open(store, source.name)
-        for rows, priorities in _metered(blocks(old), "Copying", old.counters().size, meter):
-            add(rows, priorities)
-    if run.config.preload is not None:
-        for rows, priorities in _file_rows(run.record, "Loading", meter):
-            add(rows, priorities)
-    table.close()
+    table = store_first_rows(run, source, meter)
     run = run.revised(ready=True, preloaded_rows=table.counters().inserted)
     reports.publish(run, reports.current_event(run, table))
     return run
@@ -158,16 +124,3 @@ def _inherit(run: Run, source: Run) -> None:
     # Going on from the source's counts gives new random streams under the same seed.
     starts, evaluations = source.get("starts", "evaluations")
     run.set(starts=starts or 0, evaluations=evaluations or 0)
-
-
-def _file_rows(record: Record, doing: str, meter: Meter) -> Blocks:
-    path = Path(str(record.config.preload))
-    return _metered(read_transitions(path, record), doing, count_transitions(path, record), meter)
-
-
-def _metered(source: Blocks, doing: str, total: int, meter: Meter) -> Iterator[Any]:
-    done = 0
-    for rows, priorities in source:
-        yield rows, priorities
-        done += len(rows["reward"])
-        meter(doing, done, total)

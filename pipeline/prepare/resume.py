@@ -12,6 +12,7 @@ from pipeline.prepare.sizes import check_checkpoint_fits
 from pipeline.progress.events import Event
 from pipeline.replay.audit import mend
 from pipeline.replay.inserting import begin_term
+from pipeline.replay.layout import DemoLayout
 from pipeline.replay.table import Table
 from pipeline.roles.pace import Pace
 from pipeline.runs import checkpoints, reports
@@ -170,6 +171,11 @@ def _check(run: Run, config: Config) -> None:
     check_again(run.record, config)
     check_checkpoint_fits(run.store, config, run.record.spaces)
     require_same_model(run, config)
+    if config.replay.demo_share and DemoLayout.load(run.store, run.name) is None:
+        raise InputError(
+            f"replay.demo_share needs demonstrations, and {run.name!r} began without any. Start a "
+            f"new run with --from {run.name}, and --preload if they are in a file."
+        )
 
 
 def _mend_replay(run: Run) -> None:

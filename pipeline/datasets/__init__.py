@@ -1,0 +1,1 @@
+"""Recorded data: `.npz` files and Minari datasets, checked and turned into rows."""

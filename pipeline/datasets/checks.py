@@ -1,0 +1,81 @@
+"""Holds recorded values to a run's spaces."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.envs.masks import allowed_picks, allows_an_action
+from pipeline.envs.spaces import Spaces
+from pipeline.errors import InputError
+from pipeline.replay.schema import Field, Rows
+
+FLAG = Field((), "bool")
+
+
+def step_fields(spaces: Spaces) -> dict[str, Field]:
+    """Of one step, as it happened."""
+    fields = {name: Field(*field) for name, field in spaces.row_schema().items()}
+    del fields["discount"]
+    return fields | {"terminated": FLAG, "truncated": FLAG}
+
+
+def check_shape(what: str, shape: tuple[int, ...], dtype: np.dtype[Any], field: Field) -> None:
+    """`shape` has the rows first. One number may come with or without an axis of its own."""
+    if dtype.kind not in "biuf":
+        raise InputError(f"{what} has dtype {dtype}; expected numbers.")
+    if not shape or not (shape[1:] == field.shape or {shape[1:], field.shape} == {(), (1,)}):
+        expected = ", ".join(map(str, ("rows", *field.shape)))
+        raise InputError(f"{what} has shape {shape}; expected ({expected}).")
+
+
+class BlockCheck:
+    """Checks one block of `source`. `place` says where in the file one of its rows is."""
+
+    def __init__(self, source: object, place: Callable[[int], str]) -> None:
+        self._source, self._place = source, place
+
+    def cast(self, name: str, values: NDArray[Any], field: Field) -> NDArray[Any]:
+        values = values.reshape(len(values), *field.shape)
+        self.refuse(name, ~np.isfinite(values), values, "a finite number")
+        with np.errstate(over="ignore", invalid="ignore"):
+            cast = values.astype(field.dtype)
+        lost = ~np.isfinite(cast) if cast.dtype.kind == "f" else cast != values
+        self.refuse(name, lost, values, f"a value that fits {field.dtype}")
+        return cast
+
+    def transitions(self, rows: Rows, spaces: Spaces, goes_on: NDArray[np.bool_]) -> None:
+        """`goes_on` marks the rows whose next observation has a value."""
+        for part in spaces.parts:
+            if part.kind == "discrete" and not part.aux:
+                low = np.reshape(part.starts, part.shape)
+                for name in (part.name, f"next_{part.name}"):
+                    self.bound(name, rows, low, low + np.reshape(part.sizes, part.shape) - 1)
+        actions = spaces.actions
+        for action in actions.parts:
+            self.bound(action.name, rows, *action.bounds())
+        if spaces.mask is not None:
+            allowed = allowed_picks(actions, spaces.legal(rows, np), actions.to_agent(rows))
+            for action in actions.choice_parts:
+                own, allowed = np.split(allowed, [action.width], axis=1)
+                values = rows[action.name].reshape(own.shape)
+                self.refuse(action.name, ~own, values, f"one that {spaces.mask} allows")
+            legal = spaces.legal({p.name: rows[f"next_{p.name}"] for p in spaces.mask_parts}, np)
+            stuck = ~allows_an_action(actions, legal) & goes_on
+            self.refuse(f"next_{spaces.mask}", stuck, np.zeros(len(stuck), int), "a legal action")
+
+    def bound(self, name: str, rows: Rows, low: Any, high: Any) -> None:
+        values = rows[name]
+        self.refuse(name, (values < low) | (values > high), values, f"from {low} to {high}")
+
+    def refuse(
+        self, name: str, wrong: NDArray[np.bool_], values: NDArray[Any], expected: str
+    ) -> None:
+        if wrong.any():
+            place = tuple(np.argwhere(wrong)[0])
+            value = "NaN" if np.isnan(values[place]) else values[place]
+            raise InputError(
+                f"{self._source}: {name} is {value} in {self._place(int(place[0]))}; "
+                f"expected {expected}."
+            )

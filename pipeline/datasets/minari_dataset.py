@@ -1,0 +1,151 @@
+"""Reads a Minari dataset, an episode at a time."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.datasets.checks import BlockCheck, check_shape, step_fields
+from pipeline.datasets.dataset import INFO
+from pipeline.datasets.minari_folder import open_dataset, reading
+from pipeline.envs.actions import Actions
+from pipeline.envs.masks import INFO_MASK, flat_mask
+from pipeline.envs.nesting import find
+from pipeline.errors import InputError
+from pipeline.replay.scanning import block_rows
+from pipeline.replay.schema import Field, Rows
+from pipeline.runs.record import Record
+
+_COLUMNS = {"reward": "rewards", "terminated": "terminations", "truncated": "truncations"}
+_BLOCK_EPISODES = 4096
+
+
+class MinariDataset:
+    def __init__(self, source: str, record: Record) -> None:
+        self._source, self._dataset = source, open_dataset(source)
+        self._spaces, self._needs_masks = record.spaces, not record.config.env.external
+        self._reads_infos = bool(record.config.replay.hindsight)
+        self._fields = step_fields(record.spaces)
+        self.count: int = self._dataset.total_steps
+        self.episodes: int | None = self._dataset.total_episodes
+        if not (self.count and self.episodes):
+            raise InputError(f"{source} has no steps.")
+        _require_same_actions(source, Actions.of(self._dataset.action_space), record.spaces.actions)
+
+    def blocks(self) -> Iterator[Rows]:
+        episodes, most = self._dataset.iterate_episodes(), block_rows(self._fields)
+        gathered, first, steps, total = list[Rows](), 0, 0, 0
+        for number in range(len(self._dataset)):
+            with reading(f"episode {number} of {self._source}"):
+                gathered.append(self._steps(next(episodes), f"{self._source}, episode {number}"))
+            steps += len(gathered[-1]["reward"])
+            if steps >= most or len(gathered) == _BLOCK_EPISODES or number + 1 == self.episodes:
+                yield self._checked(gathered, first)
+                gathered, first, steps, total = [], number + 1, 0, total + steps
+        if total != self.count:
+            raise InputError(
+                f"{self._source}: its metadata has {self.count:,} total_steps, "
+                f"but its {self.episodes:,} episodes have {total:,}."
+            )
+
+    def _steps(self, episode: Any, where: str) -> Rows:
+        """One episode's arrays, with their shapes checked."""
+        count, spaces, infos = len(episode.rewards), self._spaces, episode.infos or {}
+        if not count:
+            raise InputError(f"{where} has no steps.")
+
+        def array(name: str, values: Any, length: int) -> NDArray[Any]:
+            given, field = np.asarray(values), self._fields[name]
+            check_shape(f"{where}: {name}", given.shape, given.dtype, field)
+            if len(given) != length:
+                raise InputError(
+                    f"{where}: {name} has {len(given):,} values; expected {length:,}, "
+                    f"since there are {count:,} rewards."
+                )
+            return given.reshape(length, *field.shape)
+
+        seen = {part.name: part.find(episode.observations, where) for part in spaces.observed}
+        if spaces.mask == INFO_MASK:
+            seen[INFO_MASK] = self._masks(infos.get(INFO_MASK), count + 1, where)
+        steps = {name: array(name, getattr(episode, key), count) for name, key in _COLUMNS.items()}
+        for name, values in seen.items():
+            observed = array(name, values, count + 1)
+            steps |= {name: observed[:-1], f"next_{name}": observed[1:]}
+        for part in spaces.actions.parts:
+            values = find(episode.actions, part.path, f"{where}: {part.name}")
+            steps[part.name] = array(part.name, values, count)
+        # The first info is the reset's. A goal's reward may depend on the others.
+        return steps | {
+            INFO + key: values[1:]
+            for key, values in infos.items()
+            if self._reads_infos and getattr(values, "shape", ())[:1] == (count + 1,)
+        }
+
+    def _masks(self, given: Any, count: int, where: str) -> Any:
+        actions = self._spaces.actions
+        shape = (count, sum(actions.choices))
+        if given is None:
+            if self._needs_masks:
+                raise InputError(
+                    f"{where} has no infos[{INFO_MASK!r}], and the environment masks its actions. "
+                    "Record it with DataCollector(env, record_infos=True)."
+                )
+            return np.ones(shape, bool)
+        if isinstance(given, np.ndarray) and given.shape[1:] == shape[1:]:
+            return given
+        what = f"{where}: {INFO_MASK}"
+        return [flat_mask(actions, _at(given, step), what) for step in range(count)]
+
+    def _checked(self, episodes: list[Rows], first: int) -> Rows:
+        ends = np.cumsum([len(episode["reward"]) for episode in episodes])
+        check = BlockCheck(self._source, partial(_place, first, ends))
+
+        def joined(name: str) -> NDArray[Any]:
+            return np.concatenate([episode[name] for episode in episodes])
+
+        steps = {name: check.cast(name, joined(name), f) for name, f in self._fields.items()}
+        is_last = np.isin(np.arange(1, ends[-1] + 1), ends)
+        for name in ("terminated", "truncated"):
+            check.refuse(name, steps[name] & ~is_last, steps[name], "that only in the last step")
+        check.transitions(steps, self._spaces, ~steps["terminated"])
+        steps["truncated"] |= is_last & ~steps["terminated"]
+        for name in episodes[0].keys() - steps.keys():
+            forms = {_form(episode[name]) if name in episode else None for episode in episodes}
+            if len(forms) == 1:
+                steps[name] = joined(name)
+        return steps
+
+
+def _form(values: NDArray[Any]) -> Field:
+    return Field(values.shape[1:], values.dtype.kind)
+
+
+def _at(values: Any, step: int) -> Any:
+    """One step's part of nested infos. Minari stores a tuple there as a dict of its places."""
+    if not isinstance(values, Mapping):
+        return values[step]
+    inner = {key.removeprefix("_index_"): _at(member, step) for key, member in values.items()}
+    places = list(map(str, range(len(inner))))
+    return tuple(inner[place] for place in places) if inner.keys() == set(places) else inner
+
+
+def _place(first: int, ends: NDArray[Any], row: int) -> str:
+    index = int(np.searchsorted(ends, row, "right"))
+    return f"episode {first + index}, step {row - (ends[index - 1] if index else 0)}"
+
+
+def _require_same_actions(source: str, recorded: Actions, expected: Actions) -> None:
+    """A check of values would pass those of a narrower space, where they mean other things."""
+    theirs, ours = ({p.name: p for p in side.parts} for side in (recorded, expected))
+    for name in theirs | ours:
+        bounds = [
+            np.array(side[name].bounds(), np.float32).reshape(2, -1).tolist()
+            if name in side
+            else None
+            for side in (theirs, ours)
+        ]
+        if bounds[0] != bounds[1]:
+            got, wanted = ("absent" if b is None else f"from {b[0]} to {b[1]}" for b in bounds)
+            raise InputError(f"{source}: {name} is {got}, but the environment's is {wanted}.")

@@ -1,0 +1,73 @@
+"""Finds and opens a Minari dataset. Minari is an extra, so it is imported only here, on use."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import InputError, describe
+
+PREFIX = "minari:"
+_METADATA = "metadata.json"
+
+
+def is_minari(source: str | Path) -> bool:
+    return str(source).startswith(PREFIX) or Path(source).is_dir()
+
+
+def anchored_source(source: str) -> str:
+    """`source` in a form that means the same from any folder."""
+    return source if source.startswith(PREFIX) else str(Path(source).expanduser().resolve())
+
+
+def load_minari(module: str = "minari") -> Any:
+    try:
+        importlib.import_module("minari.dataset._storages").get_minari_storage("hdf5")
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"Minari datasets need the minari extra: pip install 'minari[hdf5]' pillow ({error})"
+        ) from None
+
+
+def folder_of(source: str | Path) -> Path:
+    """The dataset's own folder, whether it exists or not."""
+    if not str(source).startswith(PREFIX):
+        return Path(source)
+    dataset_id = str(source).removeprefix(PREFIX)
+    if not is_dataset_id(dataset_id):
+        raise InputError(f"{source}: a Minari id is NAME-v0, or NAMESPACE/NAME-v0.")
+    with reading(source):
+        return Path(load_minari("minari.storage").get_dataset_path(dataset_id))
+
+
+def is_dataset_id(text: str) -> bool:
+    match = load_minari("minari.dataset.minari_dataset").DATASET_ID_RE.fullmatch(text)
+    return bool(match and match["version"])
+
+
+def open_dataset(source: str) -> Any:
+    """A `minari.MinariDataset`. Nothing is downloaded."""
+    folder = folder_of(source)
+    data = folder if (folder / _METADATA).is_file() else folder / "data"
+    if not (data / _METADATA).is_file():
+        raise InputError(
+            f"There is no dataset at {folder}. `minari list local` shows those on this machine, "
+            f"and `minari download {source.removeprefix(PREFIX)}` fetches a published one."
+            if source.startswith(PREFIX)
+            else f"{folder} is a folder, but no Minari dataset: it has no data/{_METADATA}."
+        )
+    with reading(source):
+        return load_minari().MinariDataset(data)
+
+
+@contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Minari and its formats' libraries meet a damaged file with errors of every kind."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Cannot read {what}: {describe(error)}") from error

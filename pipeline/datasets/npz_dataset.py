@@ -1,0 +1,145 @@
+"""Reads an `.npz` file: a replay's rows, or steps, whose episodes an array may mark."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.datasets.checks import FLAG, BlockCheck, check_shape
+from pipeline.envs.masks import INFO_MASK
+from pipeline.errors import InputError
+from pipeline.replay.npz import StoredArray, open_npz
+from pipeline.replay.scanning import block_rows
+from pipeline.replay.schema import Field, Rows, join, read_schema
+from pipeline.runs.record import Record
+
+_OPTIONAL = {"terminated": FLAG, "truncated": FLAG, "priority": Field((), "float64")}
+_EPISODE = Field((), "int64")
+_OTHER_END_FLAGS = {"done", "dones", "terminal", "terminals", "terminations", "is_terminal"}
+
+
+class NpzDataset:
+    def __init__(self, path: Path, record: Record) -> None:
+        self._path, self._agent = path, record.config.agent
+        with open_npz(path) as arrays:
+            # For an `ExternalEnv`, masks are optional.
+            is_unmasked = record.config.env.external and INFO_MASK not in arrays
+            self._spaces = record.spaces.without_info_mask() if is_unmasked else record.spaces
+            self._fields = _fields(read_schema(self._spaces.row_schema()), arrays)
+            self.count = _count_rows(path, arrays, self._fields)
+            is_marked = "episode" in self._fields
+            self.episodes = _count_episodes(arrays["episode"]) if is_marked else None
+
+    def blocks(self) -> Iterator[Rows]:
+        return self._checked() if self.episodes is None else self._whole_episodes()
+
+    def _checked(self) -> Iterator[Rows]:
+        with open_npz(self._path) as arrays:
+            fields = self._fields
+            as_saved = {k: v._replace(dtype=arrays[k].dtype.name) for k, v in fields.items()}
+            step = min(block_rows(fields), block_rows(as_saved))
+            for first in range(0, self.count, step):
+                raw = {name: arrays[name].read(step) for name in fields}
+                check = BlockCheck(self._path, partial(_place, first, raw))
+                rows = {name: check.cast(name, raw[name], field) for name, field in fields.items()}
+                if self.episodes is None:
+                    self._finish(rows, check)
+                goes_on = ~rows["terminated"] if self.episodes else rows["discount"] > 0
+                check.transitions(rows, self._spaces, goes_on)
+                yield rows
+
+    def _finish(self, rows: Rows, check: BlockCheck) -> None:
+        """Steps without episodes become one-step rows, so their order does not matter."""
+        gamma = self._agent.gamma
+        if "discount" not in rows:
+            rows["discount"] = np.full(len(rows["reward"]), gamma, np.float32)
+            if self._agent.clip_rewards:
+                rows["reward"] = rows["reward"].clip(-1, 1)
+        if "terminated" in rows:
+            rows["discount"] *= ~rows["terminated"]
+        check.bound("discount", rows, 0, 1)
+        if "priority" in rows:
+            check.bound("priority", rows, 0, np.inf)
+        if gamma < 1:
+            expected = "gamma^k after k steps. For one-step rows, give `terminated` in its place"
+            check.refuse("discount", rows["discount"] == 1, rows["discount"], expected)
+
+    def _whole_episodes(self) -> Iterator[Rows]:
+        waiting: list[Rows] = []
+        for rows in self._checked():
+            rows.setdefault("truncated", np.zeros(len(rows["reward"]), bool))
+            (ends,) = np.nonzero(_marked_ends(rows))
+            if len(ends):
+                cut = ends[-1] + 1
+                yield self._closed(join([*waiting, {k: v[:cut] for k, v in rows.items()}]))
+                waiting, rows = [], {name: values[cut:] for name, values in rows.items()}
+            if len(rows["reward"]):
+                waiting.append(rows)
+        if waiting:
+            yield self._closed(join(waiting))
+
+    def _closed(self, rows: Rows) -> Rows:
+        """A step that does not lead to the next row is an ending too, whatever the marks say.
+        So a file that was shuffled or thinned out gives shorter returns, never false ones."""
+        ends, gaps = _marked_ends(rows), np.zeros(len(rows["reward"]), bool)
+        ends[-1] = True
+        for part in self._spaces.observed:
+            differs = rows[f"next_{part.name}"][:-1] != rows[part.name][1:]
+            gaps[:-1] |= differs.any(axis=tuple(range(1, differs.ndim)))
+        if (gaps & ~ends).any():
+            warnings.warn(
+                f"In {self._path}, some steps' next_obs is not the obs of the next row of their "
+                "episode, so the episode is cut there. Keep each episode's steps in order.",
+                stacklevel=1,
+            )
+        return rows | {"truncated": (ends | gaps) & ~rows["terminated"]}
+
+
+def _marked_ends(rows: Rows) -> NDArray[np.bool_]:
+    changes = np.diff(rows["episode"], append=rows["episode"][-1]) != 0
+    return np.asarray(rows["terminated"] | rows["truncated"] | changes)
+
+
+def _place(first: int, raw: Rows, row: int) -> str:
+    episode = f" (episode {raw['episode'][row].item()})" if "episode" in raw else ""
+    return f"row {first + row}{episode}"
+
+
+def _fields(schema: Mapping[str, Field], arrays: Mapping[str, StoredArray]) -> dict[str, Field]:
+    fields = dict(schema)
+    if "discount" not in arrays:
+        del fields["discount"]
+    # Beside a `done`, a `discount` is likely to be gamma for every row, the last ones too.
+    if "discount" not in arrays or _OTHER_END_FLAGS & arrays.keys():
+        fields["terminated"] = FLAG
+    # A discount or a priority belongs to a row as it stands.
+    if "episode" in arrays and not {"discount", "priority"} & arrays.keys():
+        fields["episode"] = _EPISODE
+    return fields | {name: field for name, field in _OPTIONAL.items() if name in arrays}
+
+
+def _count_rows(path: Path, arrays: Mapping[str, StoredArray], fields: Mapping[str, Field]) -> int:
+    for name, field in fields.items():
+        if name not in arrays:
+            raise InputError(
+                f"{path} has no array {name!r}. It has: {', '.join(arrays) or 'none'}."
+            )
+        array, first = arrays[name], next(iter(fields))
+        check_shape(f"{path}: {name}", array.shape, array.dtype, field)
+        count = arrays[first].shape[0]
+        if array.shape[0] != count:
+            raise InputError(
+                f"{path}: {name} has {array.shape[0]:,} rows, but {first} has {count:,}."
+            )
+    if count == 0:
+        raise InputError(f"{path} has no rows.")
+    return int(count)
+
+
+def _count_episodes(marks: StoredArray) -> int:
+    step = block_rows({"episode": _EPISODE})
+    parts = (marks.read(step).ravel() for _ in range(0, marks.shape[0], step))
+    return sum(1 + int(np.count_nonzero(part[1:] != part[:-1])) for part in parts)

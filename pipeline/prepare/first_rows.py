@@ -1,0 +1,136 @@
+"""The rows that a new run begins with, and which of them it keeps as demonstrations."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.adders.kinds import row_schema
+from pipeline.config import Config, Schedule, changed
+from pipeline.envs.masks import INFO_MASK
+from pipeline.errors import InputError
+from pipeline.prepare.preload import Blocks, Meter, Preload
+from pipeline.replay.layout import DemoLayout, Layout
+from pipeline.replay.scanning import blocks
+from pipeline.replay.schema import Rows
+from pipeline.replay.table import Table
+from pipeline.roles.pace import is_offline
+from pipeline.runs.record import Record
+from pipeline.runs.run import Run
+
+_DEMO_SHARE = 0.5
+# Shards fill unevenly, and each evicts at its own share of the capacity.
+_SHARD_MARGIN = 1.25
+
+
+class _Supply(NamedTuple):
+    size: int
+    """Its rows, or a bound on them."""
+    is_kept: bool
+    read: Callable[[Meter], Blocks]
+
+
+def with_row_defaults(record: Record, source: Run | None) -> Record:
+    """Settles what depends on the first rows, where the user has left it open."""
+    config, given = record.config, record.config.replay.model_fields_set
+    if source is not None:
+        config = changed(config, _handed_down(source, config))
+    supplies = _supplies(record.model_copy(update={"config": config}), source)
+    if config.replay.demo_share and not any(supply.is_kept for supply in supplies):
+        raise InputError(
+            "replay.demo_share needs demonstrations. Give them with --preload, or start --from a "
+            "run that has some or that learned offline."
+        )
+    if is_offline(config) and "capacity" not in given:
+        count = sum(supply.size for supply in supplies if not supply.is_kept)
+        needed = int(count * _SHARD_MARGIN)
+        config = changed(config, {"replay.capacity": max(config.replay.capacity, needed)})
+    return record.model_copy(update={"config": config})
+
+
+def store_first_rows(run: Run, source: Run | None, meter: Meter) -> Table:
+    """Makes the run's replay, and its table of demonstrations if it keeps any."""
+    supplies = _supplies(run.record, source)
+    table = _new_table(run, Layout, run.config.replay.capacity)
+    kept = sum(supply.size for supply in supplies if supply.is_kept)
+    demos = _new_table(run, DemoLayout, kept) if kept else table
+    for supply in supplies:
+        for rows, priorities in supply.read(meter):
+            if run.config.env.external and not np.all(rows.get(INFO_MASK, True)):
+                run.set(masked=1)
+            (demos if supply.is_kept else table).add(_completed(rows, table.layout), priorities)
+    demos.close()
+    table.close()
+    if (counters := table.counters()).evicted:
+        warnings.warn(
+            f"Of the first {counters.inserted:,} rows, the oldest {counters.evicted:,} did not fit "
+            f"replay.capacity ({run.config.replay.capacity:,}), and were dropped.",
+            stacklevel=1,
+        )
+    return table
+
+
+def _handed_down(source: Run, config: Config) -> dict[str, Any]:
+    """A run goes on with its source's demonstrations, and imitates them no more than that did."""
+    theirs, share = source.config, config.replay.demo_share
+    if "demo_share" not in config.replay.model_fields_set:
+        goes_online = theirs.agent.offline and is_offline(theirs) and not is_offline(config)
+        share = theirs.replay.demo_share or (_DEMO_SHARE if goes_online else 0)
+    settings: dict[str, Any] = {"replay.demo_share": share}
+    is_open = "imitation" not in config.agent.model_fields_set
+    if share and is_open and not (config.preload or is_offline(config)):
+        steps = (
+            0 if is_offline(theirs) else Table.open(source.store, source.name).counters().env_steps
+        )
+        settings["agent.imitation"] = _after(theirs.agent.imitation, steps)
+    return settings
+
+
+def _after(weight: float | Schedule, steps: int) -> Any:
+    """What is left of a schedule."""
+    if not isinstance(weight, Schedule):
+        return weight
+    left = {"start": weight.at(steps), "end": weight.end, "steps": weight.steps - steps}
+    return left if steps < weight.steps else weight.end
+
+
+def _supplies(record: Record, source: Run | None) -> list[_Supply]:
+    keeps, supplies = record.config.replay.demo_share > 0, []
+    if source is not None:
+        table = Table.open(source.store, source.name)
+        was_recorded = is_offline(source.config)
+        for one, is_kept in ((table.demos(), keeps), (table, keeps and was_recorded)):
+            if one is not None and (size := one.counters().size):
+                supplies.append(_Supply(size, is_kept, partial(_copied, one, size)))
+    if record.config.preload is not None:
+        preload = Preload(record)
+        supplies.append(_Supply(preload.most_rows, keeps, preload.rows))
+    return supplies
+
+
+def _copied(table: Table, size: int, meter: Meter) -> Blocks:
+    done = 0
+    for rows, priorities in blocks(table):
+        yield rows, priorities
+        done += len(priorities)
+        meter("Copying", done, size)
+
+
+def _completed(rows: Rows, layout: Layout) -> Rows:
+    """An `ExternalEnv`'s masks are optional. Where rows have none, every choice was legal."""
+    count = len(rows["reward"])
+    return {
+        name: rows[name] if name in rows else np.ones((count, *shape), dtype)
+        for name, (shape, dtype) in layout.fields.items()
+    }
+
+
+def _new_table(run: Run, kind: type[Layout], capacity: int) -> Table:
+    replay, schema = run.config.replay, row_schema(run.config, run.record.spaces)
+    alpha = replay.alpha if replay.priority else 0
+    shards = replay.shards and min(replay.shards, capacity) if kind is DemoLayout else replay.shards
+    layout = kind.plan(run.store, run.name, schema, capacity, alpha, shards)
+    layout.save(run.store, run.id)
+    return Table(run.store, layout)
