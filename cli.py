@@ -55,7 +55,9 @@ Updates = Annotated[Text, _text("--learner-steps", "N", "End at this many update
 MaxTime = Annotated[Text, _text("--max-time", "SPAN", "End after a time such as 90s or 8h.")]
 Target = Annotated[Text, _text("--target-return", "X", "End once evaluation reaches this.")]
 From = Annotated[Text, _text("--from", "RUN", "Start from this run's checkpoint and replay.")]
-Preload = Annotated[Text, _text("--preload", "FILE.npz", "Start with these rows.")]
+Preload = Annotated[
+    Text, _text("--preload", "SOURCE", "Start with recorded data: FILE.npz, minari:ID or a folder.")
+]
 Publish = Annotated[Text, _text("--publish", "FILE", "Export here, if better than what is here.")]
 MinGain = Annotated[Text, _text("--min-gain", "X", "By how much it must be better.")]
 Detach = Annotated[bool, Option("--detach", help="Return at once, and go on in the background.")]
@@ -231,7 +233,10 @@ def evaluate(
     episodes: Annotated[Text, _text("--episodes", "N", "Greedy episodes to play.")] = "20",
     seed: Seed = None,
     checkpoint: Checkpoint = "best",
-    out: Annotated[Path | None, _text("--out", "FILE.npz", "Save the trajectories.")] = None,
+    out: Annotated[
+        Path | None,
+        _text("--out", "PLACE", "Save the episodes: FILE.npz, minari:ID or a new folder."),
+    ] = None,
     changes: Set = None,
     as_json: Json = False,
     home: Home = None,

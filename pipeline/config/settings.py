@@ -292,7 +292,7 @@ class Config(_Section):
     from_run: str | None = None
     """Starts from this run's checkpoint and replay."""
     preload: File | None = None
-    """Starts with the rows of this `.npz` file."""
+    """Starts with recorded data: an `.npz` file, `minari:DATASET_ID`, or a Minari folder."""
     publish: File | None = None
     """Exports the best policy to this file at the end, if it beats the one there."""
     min_gain: Number = 0.0

@@ -135,14 +135,6 @@ class Spaces(BaseModel):
     def without_info_mask(self) -> "Spaces":
         return Spaces(parts=self.observed, actions=self.actions) if self.mask == INFO_MASK else self
 
-    def completed(self, rows: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        """Rows in this schema. Where they have no mask, every choice was legal."""
-        count = len(rows["reward"])
-        return {
-            name: rows[name] if name in rows else np.ones((count, *shape), dtype)
-            for name, (shape, dtype) in self.row_schema().items()
-        }
-
     @cached_property
     def observed(self) -> tuple[Part, ...]:
         """The parts of the observation itself, without a mask that comes in `info`."""

@@ -14,6 +14,8 @@ from pipeline.agents.formats import check_policy_file
 from pipeline.config import Config, Schedule, changed
 from pipeline.config.objects import MEMORY_PREFIX
 from pipeline.config.references import map_references, references
+from pipeline.datasets.minari_env import with_datasets_env
+from pipeline.datasets.minari_folder import anchored_source
 from pipeline.envs.checks import Findings, check_env, check_for_evaluation
 from pipeline.envs.constants import check_constants
 from pipeline.envs.folder import WorkingFolder
@@ -45,7 +47,7 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
             f"{being_loaded()} starts training when it is imported, and every role imports it. "
             'Put that under `if __name__ == "__main__":`.'
         )
-    config = anchor_references(config)
+    config = anchor_references(with_datasets_env(config))
     recipe = Recipe.of(config)
     if recipe.settings.id != config.env.id:
         if not local:
@@ -126,8 +128,8 @@ def check_parallel(config: Config, parallel: int) -> None:
 def anchor_references(config: Config) -> Config:
     """Makes paths absolute, so that the run can be resumed and evaluated from any folder."""
     changes = map_references(config, anchored)
-    for key, path in (("preload", config.preload), ("publish", config.publish)):
-        changes[key] = path and str(Path(path).expanduser().resolve())
+    changes["preload"] = config.preload and anchored_source(config.preload)
+    changes["publish"] = config.publish and str(Path(config.publish).expanduser().resolve())
     return changed(config, changes)
 
 

@@ -15,6 +15,8 @@ from pipeline.agents.model import Model
 from pipeline.config import changed
 from pipeline.config.layering import settings_of
 from pipeline.config.references import map_references
+from pipeline.datasets.checks import step_fields
+from pipeline.datasets.minari_writer import names_a_dataset, write_minari
 from pipeline.envs.checks import blaming, check_for_evaluation
 from pipeline.envs.folder import WorkingFolder
 from pipeline.envs.masks import INFO_MASK, flat_mask
@@ -24,7 +26,7 @@ from pipeline.envs.usercode import anchored
 from pipeline.errors import InputError
 from pipeline.progress.metrics import Summary, summarize
 from pipeline.replay.npz import write_npz
-from pipeline.replay.schema import Rows, read_schema
+from pipeline.replay.schema import Field, Rows
 from pipeline.roles.origin import origin_of
 from pipeline.roles.playing import Observer, Player, Recorder
 from pipeline.roles.video import filming, with_rendering
@@ -159,7 +161,7 @@ def evaluate(
         played = (
             player.play(model, seed, film)
             if out is None
-            else _record(player, model, seed, out, film)
+            else _record(player, model, seed, out, film, record)
         )
     if note := player.note():
         warnings.warn(note, stacklevel=2)
@@ -181,7 +183,9 @@ def _for_evaluation(record: Record, changes: Mapping[str, Any] | Iterable[str]) 
     return record.model_copy(update={"config": changed(after, map_references(after, anchored))})
 
 
-def _record(player: Player, model: Model, seed: int, out: Path, film: Observer) -> list[Episode]:
+def _record(
+    player: Player, model: Model, seed: int, out: Path, film: Observer, record: Record
+) -> list[Episode]:
     played: list[Episode] = []
 
     def rounds(recorder: Recorder) -> Iterator[Rows]:
@@ -193,8 +197,9 @@ def _record(player: Player, model: Model, seed: int, out: Path, film: Observer) 
             played.extend(batch)
             yield recorder.take()
 
-    schema = model.spaces.row_schema()
-    del schema["discount"]
-    schema |= {"terminated": ((), "bool"), "truncated": ((), "bool"), "episode": ((), "int64")}
-    write_npz(out, read_schema(schema), rounds(Recorder()))
+    if names_a_dataset(out):
+        write_minari(out, record, player.instances(), rounds(Recorder()))
+    else:
+        fields = step_fields(model.spaces) | {"episode": Field((), "int64")}
+        write_npz(out, fields, rounds(Recorder()))
     return played
