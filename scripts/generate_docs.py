@@ -14,9 +14,8 @@ MARK = "<!-- scripts/generate_docs.py writes everything below this line. -->\n"
 def settings_page() -> str:
     rows = ["| Key | Default | |", "|---|---|---|"]
     for key, field in settings_of(Config):
-        default = (
-            "" if field.default is None else f"`{json.dumps(field.default).removesuffix('.0')}`"
-        )
+        written = json.dumps(field.default, default=dict).removesuffix(".0")
+        default = "" if field.default is None else f"`{written}`"
         meaning = " ".join(str(field.description).split()).replace("|", "\\|")
         rows.append(f"| `{key}` | {default} | {meaning} |")
     introduction = (DOCS / "settings.md").read_text().partition(MARK)[0]

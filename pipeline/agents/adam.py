@@ -18,8 +18,14 @@ class Adam:
     """
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
-        self.parameters, self.lr = list(parameters), lr
+        self.parameters, self.param_groups = list(parameters), [{"lr": lr}]
+        self.steps = 0
+        """Counted here too, since reading the state's count would wait for a GPU."""
         self._state: dict[int, dict[str, Tensor]] = {}
+
+    @property
+    def lr(self) -> float:
+        return self.param_groups[0]["lr"]
 
     def descend(self, loss: Tensor) -> None:
         """One step down the gradient of `loss`, computed for these parameters alone."""
@@ -28,6 +34,7 @@ class Adam:
         loss.backward(inputs=[p for p in self.parameters if p.requires_grad])
         gradients = {i: p.grad for i, p in enumerate(self.parameters) if p.grad is not None}
         states = [self.state_of(index) for index in gradients]
+        self.steps += 1
         with torch.no_grad():
             adam(
                 params=[self.parameters[index] for index in gradients],
@@ -53,6 +60,7 @@ class Adam:
         for index, stored in saved["state"].items():
             for key, value in self.state_of(index).items():
                 value.copy_(stored[key])
+        self.steps = max((int(stored["step"]) for stored in saved["state"].values()), default=0)
 
     def state_of(self, index: int) -> dict[str, Tensor]:
         """Made on first use: only a learner needs this memory, on the device that it moves to."""

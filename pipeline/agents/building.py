@@ -1,20 +1,19 @@
 """Builds the agent that the settings describe."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import torch
-from pydantic import ConfigDict, TypeAdapter, ValidationError
 from torch import nn
 
 from pipeline.agents.agent import Agent, AgentSpec, Observation
+from pipeline.agents.arguments import read_arguments
 from pipeline.agents.dqn import DQN
 from pipeline.agents.encoders import DefaultEncoder, UserEncoder, by_key
 from pipeline.agents.sac import SAC
 from pipeline.agents.td3 import TD3
 from pipeline.config import Config
 from pipeline.envs.spaces import Spaces
-from pipeline.envs.usercode import check_arguments, load_object, parameters_of
+from pipeline.envs.usercode import check_arguments, load_object
 from pipeline.errors import InputError
 
 BUILT_IN: Mapping[str, type[Agent]] = {"dqn": DQN, "td3": TD3, "sac": SAC}
@@ -24,7 +23,7 @@ def build_agent(config: Config, spaces: Spaces, example: Observation) -> Agent:
     """`example` is any batch of observations: the encoder's sizes are read off it."""
     kind, kwargs = str(config.agent.kind), config.agent.kwargs
     if kind in BUILT_IN:
-        factory, kwargs = BUILT_IN[kind], _validated(BUILT_IN[kind], kwargs)
+        factory, kwargs = BUILT_IN[kind], read_arguments(kind, kwargs)
     else:
         factory = load_object(kind)
         if not (isinstance(factory, type) and issubclass(factory, Agent)):
@@ -35,28 +34,12 @@ def build_agent(config: Config, spaces: Spaces, example: Observation) -> Agent:
         discrete=spaces.actions.discrete,
         action_size=spaces.actions.size,
         hidden=config.agent.hidden,
-        lr=config.learn.lr,
+        lr=config.learn.largest_lr,
         features=_feature_count(encoder(), example),
         encoder=encoder,
         choices=spaces.actions.choices,
     )
     return factory(spec, **kwargs)
-
-
-def _validated(factory: type[Agent], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of a built-in agent, held to its annotations like any other setting."""
-    given = {key.lower(): value for key, value in kwargs.items()}
-    check_arguments(factory, given, "agent.kwargs")
-    parameters, finite = parameters_of(factory), ConfigDict(allow_inf_nan=False)
-    for key, value in given.items():
-        try:
-            given[key] = TypeAdapter(parameters[key].annotation, config=finite).validate_python(
-                value
-            )
-        except ValidationError as error:
-            problem = error.errors()[0]["msg"].removeprefix("Input ")
-            raise InputError(f"agent.kwargs.{key}: {problem}; got {value!r}.") from None
-    return given
 
 
 def _encoder_factory(

@@ -40,7 +40,7 @@ def exploration(
         places = ladder_places(collector, settings.collectors, num_envs)
         return (epsilon_ladder if discrete else noise_ladder)(places).astype(np.float32)
     if isinstance(chosen, Schedule):
-        chosen = chosen.start + (chosen.end - chosen.start) * min(env_steps / chosen.steps, 1)
+        chosen = chosen.at(env_steps)
     elif isinstance(chosen, tuple):
         chosen = chosen[collector % len(chosen)]
     return np.full(num_envs, chosen, np.float32)

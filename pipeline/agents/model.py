@@ -1,7 +1,8 @@
 """An agent with its preprocessing: numpy arrays in and out, and its state as bytes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Real
 from statistics import fmean
 from typing import Any
 
@@ -11,10 +12,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pipeline.agents.agent import Transitions
+from pipeline.agents.agent import Observation, Transitions
 from pipeline.agents.building import BUILT_IN, build_agent
 from pipeline.agents.devices import choose_device
-from pipeline.agents.preprocessing import Preprocessor, RewardUnit
+from pipeline.agents.learning_rate import LearningRate
+from pipeline.agents.preprocessing import Preprocessor
+from pipeline.agents.rewards import RewardUnit, RunningRewardUnit
 from pipeline.config import Config
 from pipeline.envs.masks import allowed_picks, allows_an_action
 from pipeline.envs.seeding import Stream, derive_seed
@@ -47,14 +50,16 @@ class Model(nn.Module):
         self._batch_size = config.learn.batch_size
         seen = [prefix + part.name for part in spaces.inputs for prefix in ("", "next_")]
         self._fields = (*seen, "reward", "discount")
-        self.preprocess = Preprocessor(spaces, config.env.normalize_obs)
+        self.preprocess = Preprocessor(spaces, config)
         self._is_users = config.agent.kind not in BUILT_IN
-        self.reward_unit = RewardUnit(wanted=not self._is_users)
+        is_running = config.agent.unit_free and not self._is_users
+        self.reward_unit = RunningRewardUnit() if is_running else RewardUnit(not self._is_users)
         example = {name: to_tensor(values) for name, values in example_inputs(spaces, 2).items()}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(config.seed, Stream.NETWORK))
             self.agent = build_agent(config, spaces, self.preprocess(example))
         self.to(self._device).eval()
+        self._learning_rate = LearningRate(config.learn, self.agent)
 
     def forward(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The greedy policy, from raw observations to the parts of the environment's actions."""
@@ -73,16 +78,30 @@ class Model(nn.Module):
         parts = [self._priorities(batch) for batch in _batches(rows, self._batch_size)]
         return self._in_env_units(np.concatenate(parts))
 
+    @torch.no_grad()
+    def values(self, obs: Observations) -> NDArray[np.float32] | None:
+        """The discounted returns that a built-in agent expects of its greedy actions."""
+        if self._is_users:
+            return None
+        values = self.agent.greedy_value(self._seen(obs))  # type: ignore[operator]
+        return np.asarray((values * self.reward_unit.size).numpy())
+
     def learn(
-        self, stack: Rows, weights: NDArray[np.float32]
+        self, stack: Rows, weights: NDArray[np.float32], clock: int = 0
     ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
         """One update for each batch of a stack, whose arrays are (batches, rows, ...).
 
-        Returns the new priorities in that shape, and the mean loss if the agent gives one.
+        `clock` is the run's count of steps, for the schedules. Returns the new priorities in that
+        shape, and the mean of each number that the agent reports.
         """
         rows = {name: values.reshape(-1, *values.shape[2:]) for name, values in stack.items()}
+        self._learning_rate.set(clock)
         priorities, metrics = self._learn(rows, weights)
-        return self._in_env_units(priorities), metrics
+        priorities = self._in_env_units(priorities)
+        if not self._is_users:
+            q_mean = metrics["q_mean"] * self.reward_unit.size.item()
+            metrics = {**metrics, "q_mean": q_mean, "td_abs": float(priorities.mean())}
+        return priorities, metrics
 
     def dump_weights(self) -> bytes:
         """All that acting and giving priorities need."""
@@ -108,9 +127,7 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def _choose(self, obs: Observations, exploration: NDArray[np.float32] | None) -> NDArray[Any]:
-        seen = self.preprocess(
-            {part.name: to_tensor(obs[part.name]) for part in self.spaces.inputs}
-        )
+        seen = self._seen(obs)
         if exploration is None:
             return np.asarray(self.agent(seen).numpy())
         return self.agent.act(seen, torch.from_numpy(exploration)).numpy()
@@ -127,22 +144,31 @@ class Model(nn.Module):
         """Nothing is read back from the device before the last update is under way."""
         if not self.training:
             self.train()
-        size, priorities, losses = weights.shape[1], [], []
+        size, priorities, reports = weights.shape[1], [], []
         tensors, on_device = self._tensors(rows), to_tensor(weights).to(self._device)
-        self.preprocess.observe(tensors)
+        self._observe(tensors)
         for batch, own_weights in zip(_batches(tensors, size), on_device, strict=True):
             match self.agent.learn(self._transitions(batch), own_weights):
                 case (given, Mapping() as metrics):
                     priorities.append(_one_each(given, size))
-                    if "loss" in metrics:
-                        loss = torch.as_tensor(metrics["loss"], device=self._device)
-                        losses.append(loss.detach().to(torch.float32, copy=True).reshape(()))
+                    reports.append(_numbers(metrics, self._device))
                 case _:
                     raise InputError(
                         "The agent's learn must return the priorities and a dict of metrics."
                     )
-        mean = {"loss": fmean(torch.stack(losses).tolist())} if losses else {}
-        return torch.stack(priorities).cpu().numpy(), mean
+        means = {name: fmean(torch.stack(some).tolist()) for name, some in by_name(reports).items()}
+        return torch.stack(priorities).cpu().numpy(), means
+
+    def _observe(self, rows: Mapping[str, Tensor]) -> None:
+        """Feeds the running statistics."""
+        self.preprocess.observe(rows)
+        self.reward_unit.observe(rows["reward"], rows["discount"])
+
+    def _seen(self, obs: Observations) -> Observation:
+        seen: Observation = self.preprocess(
+            {part.name: to_tensor(obs[part.name]) for part in self.spaces.inputs}
+        )
+        return seen
 
     def _check_actions(self, chosen: NDArray[Any], obs: Observations) -> None:
         actions = self.spaces.actions
@@ -200,6 +226,26 @@ def example_inputs(spaces: Spaces, count: int) -> Observations:
 def to_tensor(values: NDArray[Any]) -> Tensor:
     # Apple's GPUs have no float64, and no network here uses it.
     return torch.from_numpy(values.astype(np.float32) if values.dtype == np.float64 else values)
+
+
+def by_name(reports: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Each metric's values, from the updates that gave it."""
+    gathered: dict[str, list[Any]] = {}
+    for report in reports:
+        for name, value in report.items():
+            gathered.setdefault(name, []).append(value)
+    return gathered
+
+
+def _numbers(metrics: Mapping[Any, Any], device: torch.device) -> dict[str, Tensor]:
+    """Copies of the metrics that are one number each."""
+    tensors = {
+        str(name): torch.as_tensor(value).detach().to(device, torch.float32, copy=True)
+        for name, value in metrics.items()
+        if isinstance(value, Tensor | Real)
+        or (isinstance(value, np.ndarray) and value.dtype.kind in "fiu")
+    }
+    return {name: value.reshape(()) for name, value in tensors.items() if value.numel() == 1}
 
 
 def _batches(rows: Mapping[str, Any], size: int) -> Iterator[dict[str, Any]]:

@@ -1,15 +1,26 @@
 """Between the environment's arrays and the agent's tensors, in both directions."""
 
 from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pipeline.agents.agent import JointObservation, Observation
+from pipeline.config import Config
 from pipeline.envs.spaces import Part, Spaces
 
 _CLIP_DEVIATIONS = 10.0
-_LARGEST_TYPICAL_REWARD = 5.0
+# Just enough to keep a constant from being divided by 0.
+_NO_VARIANCE = 1e-30
+_SMALL_VARIANCE = 1e-8
+
+
+def standardized(values: Any, mean: Any, variance: Any, least: float, xp: ModuleType) -> Any:
+    """`xp` is numpy or torch."""
+    scaled = (values - mean) / xp.sqrt(variance + least)
+    return scaled.clip(-_CLIP_DEVIATIONS, _CLIP_DEVIATIONS)
 
 
 class Standardize(nn.Module):
@@ -19,21 +30,25 @@ class Standardize(nn.Module):
     variance: Tensor
     count: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], least_variance: float) -> None:
         super().__init__()
+        self.least_variance = least_variance
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("count", torch.tensor(0))
 
     def forward(self, values: Tensor) -> Tensor:
-        scaled = (values.float() - self.mean) * torch.rsqrt(self.variance + 1e-8)
-        return scaled.clamp(-_CLIP_DEVIATIONS, _CLIP_DEVIATIONS)
+        scaled: Tensor = standardized(
+            values.float(), self.mean, self.variance, self.least_variance, torch
+        )
+        return scaled
 
     def observe(self, values: Tensor) -> None:
         variance, mean = torch.var_mean(values.float(), dim=0, correction=0)
         self.count += len(values)
         share, shift = len(values) / self.count, mean - self.mean
-        self.variance += share * (variance - self.variance + (1 - share) * shift.square())
+        # Not as a difference from the old variance, in which a tiny first one would be lost.
+        self.variance.mul_(1 - share).add_(share * (variance + (1 - share) * shift.square()))
         self.mean += share * shift
 
 
@@ -67,13 +82,13 @@ class Preprocessor(nn.Module):
 
     slots: Tensor | None
 
-    def __init__(self, spaces: Spaces, normalize: bool) -> None:
+    def __init__(self, spaces: Spaces, config: Config) -> None:
         super().__init__()
         seen = [part for part in spaces.parts if not part.aux]
         self.names, self._spaces, actions = [part.name for part in seen], spaces, spaces.actions
         is_joint = actions.choices and actions.vector_shape
         self.register_buffer("slots", torch.tensor(actions.slots()) if is_joint else None, False)
-        self.steps = nn.ModuleList(_step_for(part, normalize) for part in seen)
+        self.steps = nn.ModuleList(_step_for(part, config) for part in seen)
 
     def forward(self, raw: Mapping[str, Tensor]) -> Observation:
         parts = {}
@@ -93,31 +108,12 @@ class Preprocessor(nn.Module):
                 step.observe(raw[name])
 
 
-def _step_for(part: Part, normalize: bool) -> nn.Module:
+def _step_for(part: Part, config: Config) -> nn.Module:
     if part.kind == "discrete":
         return OneHot(part)
-    if normalize and part.kind == "box" and not part.is_image:
-        return Standardize(part.shape)
-    return AsFloat(part)
-
-
-class RewardUnit(nn.Module):
-    """What the built-in agents count rewards in. Adam moves a value by about as much in each
-    update whatever its size, so large values would take very many.
-
-    It is fixed before the first update. It is never below 1: small rewards may only be the costs on
-    the way to a large one that has not been seen yet.
-    """
-
-    size: Tensor
-    settled: Tensor
-
-    def __init__(self, wanted: bool) -> None:
-        super().__init__()
-        self.register_buffer("size", torch.tensor(1.0))
-        self.register_buffer("settled", torch.tensor(not wanted))
-
-    def settle(self, rewards: Tensor) -> None:
-        """`rewards` must not be drawn by priority, or rare large ones would pass for typical."""
-        self.size.copy_((rewards.abs().median() / _LARGEST_TYPICAL_REWARD).clamp(min=1))
-        self.settled.fill_(True)
+    if not config.env.normalize_obs or part.kind != "box" or part.is_image:
+        return AsFloat(part)
+    if not config.agent.unit_free:
+        return Standardize(part.shape, _SMALL_VARIANCE)
+    # Truth values have no unit, and standardizing a rare one would make it huge.
+    return AsFloat(part) if part.dtype == "bool" else Standardize(part.shape, _NO_VARIANCE)

@@ -1,15 +1,15 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
 
 import math
-from typing import Annotated
+from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
+from pipeline.agents.arguments import SACArguments
 from pipeline.agents.critics import critics_for
 from pipeline.agents.losses import huber, td_errors, weighted_mean
 from pipeline.agents.networks import Target
@@ -20,19 +20,15 @@ LOG_STD_RANGE = (-5.0, 2.0)
 class SAC(Agent):
     """An n-step return holds only the rewards: entropy enters at the bootstrapped state alone."""
 
-    def __init__(
-        self,
-        spec: AgentSpec,
-        target_rate: Annotated[float, Field(gt=0, le=1)] = 0.02,
-        temperature: Annotated[float, Field(gt=0)] = 0.1,
-        target_entropy: float | None = None,
-    ) -> None:
+    def __init__(self, spec: AgentSpec, **kwargs: Any) -> None:
         super().__init__(spec)
-        self.target_entropy = -spec.action_size if target_entropy is None else target_entropy
+        self.arguments = arguments = SACArguments(**kwargs)
+        wanted = arguments.target_entropy
+        self.target_entropy = -spec.action_size if wanted is None else wanted
         self.actor = spec.network(2 * spec.action_size)
         self.critics = critics_for(spec)
-        self.target_critics = Target(self.critics, target_rate)
-        self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
+        self.target_critics = Target(self.critics, arguments.target_rate)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(arguments.temperature)))
         self.actor_optimizer = Adam([*self.actor.parameters(), self.log_temperature], spec.lr)
         self.critic_optimizer = Adam(self.critics.parameters(), spec.lr)
 
@@ -43,29 +39,39 @@ class SAC(Agent):
         """A draw from the policy, with the instance's own noise on top."""
         return self._perturbed(self._sample(obs)[0], obs, exploration)
 
+    def greedy_value(self, obs: Observation) -> Tensor:
+        return self.critics.first_value(obs, self(obs))
+
     def priorities(self, batch: Transitions) -> Tensor:
-        return self._errors(batch).abs().mean(dim=0)
+        return self._errors(batch)[0].abs().mean(dim=0)
 
     def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
-        errors = self._errors(batch)
+        errors, values = self._errors(batch)
         loss = weighted_mean(huber(errors), weights)
         self.critic_optimizer.descend(loss)
+        metrics = {"loss": loss, "q_mean": values.mean()}
+        if self.critic_optimizer.steps % self.arguments.actor_every == 0:
+            metrics |= self._learn_actor(batch.obs, weights)
+            self.target_critics.follow()
+        return errors.detach().abs().mean(dim=0), metrics
 
-        action, log_prob = self._sample(batch.obs)
-        values = self.critics(batch.obs, action).amin(dim=0)
-        actor_losses = self.log_temperature.detach().exp() * log_prob - values
-        temperature_losses = -self.log_temperature * (log_prob.detach() + self.target_entropy)
-        self.actor_optimizer.descend(weighted_mean(actor_losses + temperature_losses, weights))
-        self.target_critics.follow()
-        return errors.detach().abs().mean(dim=0), {"loss": loss.detach()}
+    def _learn_actor(self, obs: Observation, weights: Tensor) -> dict[str, Tensor]:
+        action, log_prob = self._sample(obs)
+        temperature = self.log_temperature.detach().exp()
+        values = self.critics(obs, action).amin(dim=0)
+        loss = weighted_mean(temperature * log_prob - values, weights)
+        shortfall = weighted_mean(log_prob.detach() + self.target_entropy, weights)
+        self.actor_optimizer.descend(loss - self.log_temperature * shortfall)
+        return {"actor_loss": loss, "entropy": -log_prob.mean(), "temperature": temperature}
 
-    def _errors(self, batch: Transitions) -> Tensor:
+    def _errors(self, batch: Transitions) -> tuple[Tensor, Tensor]:
+        """The TD errors, and the values that have them."""
         with torch.no_grad():
             next_action, log_prob = self._sample(batch.next_obs)
             next_values = self.target_critics(batch.next_obs, next_action).amin(dim=0)
             next_values -= self.log_temperature.exp() * log_prob
         values = self.critics(batch.obs, batch.action)
-        return td_errors(values, batch.reward, batch.discount, next_values)
+        return td_errors(values, batch.reward, batch.discount, next_values), values
 
     def _sample(self, obs: Observation) -> tuple[Tensor, Tensor]:
         mean, log_std = self.actor(obs).chunk(2, dim=1)

@@ -11,9 +11,12 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    TypeAdapter,
     ValidationError,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    field_validator,
     model_validator,
 )
 
@@ -82,6 +85,20 @@ class Schedule(_Section):
         return self.start + (self.end - self.start) * min(steps / self.steps, 1)
 
 
+def _number_or_schedule(bounds: Any) -> BeforeValidator:
+    """A number keeps the complaints that any other gets. A schedule's peak must be such a one."""
+    number: TypeAdapter[float] = TypeAdapter(Annotated[Number, bounds])
+
+    def validate(value: Any) -> float | Schedule:
+        if not isinstance(value, Mapping | Schedule):
+            return number.validate_python(value)
+        schedule = Schedule.model_validate(value)
+        number.validate_python(max(schedule.start, schedule.end))
+        return schedule
+
+    return BeforeValidator(validate)
+
+
 class WrapperSettings(_Section):
     id: Reference
     kwargs: Arguments = {}
@@ -113,7 +130,8 @@ class EnvSettings(_Section):
     max_episode_steps: Steps | None = None
     """Truncates episodes at this length. Unset: the environment's own limit."""
     normalize_obs: bool = False
-    """Standardizes Box observations by running statistics, which are saved with the policy."""
+    """Standardizes Box observations by running statistics, which are saved with the policy.
+    A new run's default is on for a built-in agent with the built-in encoder."""
     aux_keys: Annotated[tuple[str, ...], AS_LIST] = ("aux",)
     """Dict observation keys that no network sees. Arrays are stored; text is dropped."""
     images: bool | None = None
@@ -126,7 +144,8 @@ class EnvSettings(_Section):
 
 class AgentSettings(_Section):
     kind: Reference | None = None
-    """`dqn`, `td3`, `sac` or `file.py:Class`. Unset: `dqn` for Discrete actions, `td3` for Box."""
+    """`dqn`, `td3`, `sac` or `file.py:Class`. Unset: `dqn` for discrete actions, `sac` for
+    continuous ones, and `td3` for both together or for arguments that only it takes."""
     kwargs: Arguments = {}
     """Keyword arguments for the agent, such as `dueling = false`."""
     gamma: Annotated[Number, Field(gt=0, le=1)] = 0.99
@@ -142,6 +161,9 @@ class AgentSettings(_Section):
     clip_rewards: bool | None = None
     """Learns from rewards clipped to [-1, 1]; scores stay unclipped. Unset: on where the
     environment would have clipped them itself, as Atari's does."""
+    unit_free: bool = True
+    """The built-in agents divide rewards by a running measure of returns, and `env.normalize_obs`
+    scales the smallest values too. Off: only large rewards are scaled, by a fixed factor."""
     memory: Annotated[Integer, Field(ge=0, le=4096)] = 0
     """The width of a recurrent state, for tasks whose observations hide something. 0: none."""
     offline: bool | None = None
@@ -152,6 +174,13 @@ class AgentSettings(_Section):
     ] = Schedule(start=1, end=0, steps=50_000)
     """The weight of the term that holds the policy near recorded actions: on every row with
     `agent.offline`, and otherwise on demonstrations."""
+
+    @field_validator("kwargs")
+    @classmethod
+    def _in_one_case(cls, kwargs: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """A built-in agent's arguments are settings like any other. A user's keep their case."""
+        is_built_in = ":" not in (info.data.get("kind") or ":")
+        return {key.lower(): value for key, value in kwargs.items()} if is_built_in else kwargs
 
 
 class ReplaySettings(_Section):
@@ -185,8 +214,7 @@ class CollectSettings(_Section):
     collectors: Annotated[Integer, Field(ge=0, le=limits.COLLECTORS)] = 1
     """Collector processes. More help while the learner waits for rows and cores are idle."""
     num_envs: Annotated[Integer, Field(ge=1, le=limits.INSTANCES)] = 16
-    """Environment instances in each collector. The default is 8 for Box actions, and 1 with
-    `env.exclusive`."""
+    """Environment instances in each collector. The default is 1 with `env.exclusive`."""
     block_rows: Annotated[Integer, Field(ge=1, le=limits.BATCH_ROWS)] | None = None
     """Rows that a collector gathers before it sends them. Unset: 128 for Discrete actions, 64 for
     Box; for images, 64 an instance."""
@@ -201,6 +229,9 @@ class CollectSettings(_Section):
     ] = None
     """Epsilon, or the scale of action noise: one number, a list with one per collector, or
     `{start, end, steps}`. Unset: a ladder over all instances."""
+    search_steps: Annotated[Integer, Field(ge=0, le=limits.STEPS)] = 0
+    """Until rewards are found, or for this many environment steps, some instances hold random
+    actions. A new run's default is 100,000, unless it is given `collect.exploration`."""
     refresh_seconds: Annotated[Number, Field(ge=0)] = 0.0
     """The least time between a collector's reads of new weights. It spares Redis when large
     weights go to many collectors."""
@@ -212,14 +243,13 @@ class CollectSettings(_Section):
 
 class LearnSettings(_Section):
     batch_size: Annotated[Integer, Field(ge=1, le=limits.BATCH_ROWS)] = 256
-    """Rows in each update. The default is 128 for Box actions, and 32 for large images."""
-    lr: Annotated[Number, Field(gt=0, le=10)] = 2e-3
-    """Adam's learning rate. The default is 1e-4 for large images."""
+    """Rows in each update."""
+    lr: Annotated[float | Schedule, _number_or_schedule(Field(gt=0, le=10))] = 2e-3
+    """Adam's learning rate, or `{start, end, steps}`. Offline, `steps` counts updates."""
     samples_per_insert: Annotated[
         Annotated[Literal["off"], ANY_CASE] | Positive, _one_of("a number above 0, or off")
     ] = 16.0
-    """Rows trained on for each row collected. `off` lets both sides run freely. The default
-    is 32 for Box actions, and 2 for large images."""
+    """Rows trained on for each row collected. `off` lets both sides run freely."""
     pace_window_rows: Rows | None = None
     """Rows that collectors may be ahead of the learner. Unset: the least that keeps both busy."""
     start_rows: Rows = 1000
@@ -238,11 +268,14 @@ class LearnSettings(_Section):
     pool: str | None = None
     """The Prefect work pool that runs the learner. Unset: this machine."""
 
+    @property
+    def largest_lr(self) -> float:
+        return max(self.lr.start, self.lr.end) if isinstance(self.lr, Schedule) else self.lr
+
 
 class EvalSettings(_Section):
     every: Steps = 2000
-    """Environment steps between evaluations. With no collectors, it counts updates. The
-    default is 1,000 for Box actions, and 100,000 for large images."""
+    """Environment steps between evaluations. With no collectors, it counts updates."""
     budget: Positive | None = None
     """The most steps that evaluations may take for each step of training, beyond their first
     20,000. While they are past it, the next is put off. `null` lifts it. A new run's default is 2,
@@ -277,6 +310,9 @@ class RecoverySettings(_Section):
 class Config(_Section):
     """All the settings of a run. Build one with `Config.load`."""
 
+    preset: Annotated[Literal["fast", "thrifty"], ANY_CASE] = "fast"
+    """`fast`: the least time on a quick simulator. `thrifty`: the fewest environment steps. It
+    fills in the settings that you leave open."""
     seed: Seed = 0
     """Every random stream of the run derives from it."""
     steps: Steps | None = None
@@ -323,6 +359,11 @@ class Config(_Section):
         """
         layers: list[Layer] = [] if file is None else [(str(file), read_file(Path(file)))]
         return combine(cls, [*layers, *_layers(set), ("", settings)])
+
+    def gives(self, key: str) -> bool:
+        """Whether the setting of this dotted key was given, and not left to its default."""
+        section, _, name = key.rpartition(".")
+        return name in (getattr(self, section) if section else self).model_fields_set
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

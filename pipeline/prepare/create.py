@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pipeline.config import Config, changed
 from pipeline.errors import InputError
 from pipeline.prepare.first_rows import store_first_rows, with_row_defaults
+from pipeline.prepare.plan import check_settings
 from pipeline.prepare.preload import Meter, Preload
 from pipeline.prepare.resume import require_same_model
 from pipeline.prepare.sizes import check_checkpoint_fits
@@ -103,7 +104,9 @@ def source_of(store: Store, record: Record) -> Run | None:
     checkpoint = checkpoints.load_checkpoint(source)
     if checkpoint is None:
         raise InputError(f"The run {name!r} has no checkpoint to start from.")
-    require_same_model(source, record.config)
+    config = record.started_from(source.record).config
+    require_same_model(source, config)
+    check_settings(config, record.spaces, record.local)
     return source
 
 

@@ -2,31 +2,20 @@
 
 from typing import Any
 
+from pipeline.agents.arguments import ARGUMENTS, read_arguments
 from pipeline.config import Config
 from pipeline.envs.checks import Findings
 from pipeline.envs.recipe import Recipe
+from pipeline.envs.spaces import Spaces
+from pipeline.prepare.presets import preset_values
 
 TAKES_DISCRETE_ACTIONS = {"dqn": True, "td3": False, "sac": False}
 """The built-in agents."""
 
-# An actor learns only from its critics, so each row needs more updates.
-_BOX_ACTIONS = {
-    ("collect", "num_envs"): 8,
-    ("learn", "batch_size"): 128,
-    ("learn", "samples_per_insert"): 32,
-    ("eval", "every"): 1000,
-}
-# A sample costs hundreds of times as much through the large convolutions.
-_LARGE_IMAGES = {
-    ("learn", "batch_size"): 32,
-    ("learn", "lr"): 1e-4,
-    ("learn", "samples_per_insert"): 2,
-    ("eval", "every"): 100_000,
-}
-# Small batches give noisy updates, which a fast target would follow.
-_LARGE_IMAGE_TARGET_RATE = 0.02
+_KWARGS = "agent.kwargs."
 # Twenty long episodes can cost ten times the training between two evaluations.
 _EVALUATION_BUDGET = 2
+_SEARCH_STEPS = 100_000
 _STEPS = 100_000
 _STEPS_WITH_TARGET = 1_000_000
 
@@ -34,30 +23,24 @@ _STEPS_WITH_TARGET = 1_000_000
 def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[str, Any]:
     """Values, by dotted key, for what the user has left open."""
     spaces, collect = findings.spaces, config.collect
-    large_images = any(part.is_large_image for part in spaces.inputs)
-    suited = ({} if spaces.actions.discrete else _BOX_ACTIONS) | (
-        _LARGE_IMAGES if large_images else {}
-    )
+    kind = _kind(config, spaces)
+    suited = preset_values(config.preset, kind, spaces)
+    arguments = {key: suited.pop(key) for key in list(suited) if key.startswith(_KWARGS)}
+    # Users' own networks get observations as they are.
+    suited["env.normalize_obs"] = kind in ARGUMENTS and config.agent.network is None
+    has_a_start = config.preload or config.from_run
+    if collect.exploration is None and not (has_a_start or findings.is_external):
+        suited["collect.search_steps"] = _SEARCH_STEPS
     if config.env.exclusive and not findings.is_vector:
-        suited = suited | {("collect", "num_envs"): 1}
+        suited["collect.num_envs"] = 1
     if findings.is_external:
-        suited = suited | {
-            ("env", "external"): True,
-            ("collect", "collectors"): 0,
-            ("eval", "episodes"): 0,
-        }
-    if "every" not in config.eval.model_fields_set:
-        suited = suited | {("eval", "budget"): _EVALUATION_BUDGET}
-    defaults: dict[str, Any] = {
-        f"{section}.{key}": value
-        for (section, key), value in suited.items()
-        if key not in getattr(config, section).model_fields_set
-    }
-    kind = config.agent.kind or ("dqn" if spaces.actions.discrete else "td3")
-    if kind.lower() in TAKES_DISCRETE_ACTIONS:
-        kind = kind.lower()
-        if large_images and "target_rate" not in map(str.lower, config.agent.kwargs):
-            defaults["agent.kwargs.target_rate"] = _LARGE_IMAGE_TARGET_RATE
+        suited |= {"env.external": True, "collect.collectors": 0, "eval.episodes": 0}
+    if not config.gives("eval.every"):
+        suited["eval.budget"] = _EVALUATION_BUDGET
+    defaults = {key: value for key, value in suited.items() if not config.gives(key)}
+    if kind in ARGUMENTS:
+        preset = {key.removeprefix(_KWARGS): value for key, value in arguments.items()}
+        defaults["agent.kwargs"] = read_arguments(kind, preset | config.agent.kwargs)
     num_envs = findings.fixed_num_envs or defaults.get("collect.num_envs", collect.num_envs)
     defaults |= {
         "agent.kind": kind,
@@ -67,10 +50,20 @@ def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[st
     if config.agent.clip_rewards is None:
         defaults["agent.clip_rewards"] = recipe.clips_rewards()
     has_limit = config.steps or config.learner_steps is not None or config.max_time
-    has_only_rows = collect.collectors == 0 and (config.preload or config.from_run)
+    has_only_rows = collect.collectors == 0 and has_a_start
     if not (has_limit or has_only_rows):
         defaults["steps"] = _STEPS if config.target_return is None else _STEPS_WITH_TARGET
     return defaults
+
+
+def _kind(config: Config, spaces: Spaces) -> str:
+    if (kind := config.agent.kind) is not None:
+        return kind.lower() if kind.lower() in ARGUMENTS else kind
+    if spaces.actions.discrete:
+        return "dqn"
+    only_td3s = ARGUMENTS["td3"].model_fields.keys() - ARGUMENTS["sac"].model_fields.keys()
+    wants_td3 = not only_td3s.isdisjoint(map(str.lower, config.agent.kwargs))
+    return "td3" if wants_td3 or spaces.actions.choices else "sac"
 
 
 def _block_rows(findings: Findings, num_envs: int) -> int:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.adders.kinds import row_schema
+from pipeline.agents.arguments import read_arguments
 from pipeline.agents.backends import check_backend
 from pipeline.agents.formats import check_policy_file
 from pipeline.config import Config, Schedule, changed
@@ -76,6 +77,7 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
     return Record(
         name=name,
         config=config,
+        asked=given,
         spaces=findings.spaces,
         created=time.time(),
         versions=installed_versions(),
@@ -220,10 +222,10 @@ def _check_agent(config: Config, spaces: Spaces) -> None:
         raise InputError(
             f"agent.kind {kind} cannot take this environment's {actions} actions. Use {fitting}."
         )
+    if built_in:
+        read_arguments(kind, config.agent.kwargs)
     # Loading torch takes seconds, so it is left to the roles unless there is something to try.
-    if built_in and not (
-        config.agent.kwargs or config.agent.network or config.learn.device != "cpu"
-    ):
+    if built_in and not (config.agent.network or config.learn.device != "cpu"):
         return
     from pipeline.agents.devices import choose_device
     from pipeline.agents.model import Model, example_inputs

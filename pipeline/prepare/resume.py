@@ -33,6 +33,7 @@ _MODEL_SETTINGS = {
     "replay.sequence": _ROWS,
     "replay.burn_in": _ROWS,
     "agent.hidden": _WEIGHTS,
+    "agent.unit_free": _WEIGHTS,
     "env.normalize_obs": _WEIGHTS,
     "env.aux_keys": _WEIGHTS,
 }
@@ -41,7 +42,7 @@ _RUN_SETTINGS = {
     **dict.fromkeys(
         ("replay.capacity", "replay.alpha", "replay.priority", "replay.shards"), _REPLAY
     ),
-    **dict.fromkeys(("seed", "from_run", "preload", "env.external"), _START),
+    **dict.fromkeys(("preset", "seed", "from_run", "preload", "env.external"), _START),
 }
 
 

@@ -14,6 +14,7 @@ from pipeline.adders.kinds import open_adder
 from pipeline.agents.backends import build_model, is_fused
 from pipeline.agents.exploration import exploration
 from pipeline.agents.fused.cache import announce_compilation
+from pipeline.agents.search import Search
 from pipeline.config import changed
 from pipeline.config.references import relocations
 from pipeline.envs.actions import Named
@@ -53,6 +54,7 @@ class Actor:
         self._exploration: NDArray[np.float32] | None = None
         seed = derive_seed(config.seed, Stream.COLLECTOR, run.count("starts"))
         self._rng = np.random.default_rng(seed)
+        self._search = Search(self._spaces, 1, config.collect.search_steps, self._rng)
         here = record.model_copy(update={"config": config})
         self._adder = stack.enter_context(open_adder(here, self._rng))
         if is_fused(config, self._spaces):
@@ -165,6 +167,7 @@ class Actor:
             )
             self._exploration = ladder[[self._rung % len(ladder)]]
             action = uplink.act(obs, self._exploration)
+        action = self._search.steer(action, obs, uplink.run_steps)
         self._obs, self._action = obs, actions.flatten(action)
         return actions.nest({name: values[0].copy() for name, values in self._action.items()})
 
@@ -204,6 +207,7 @@ class Actor:
             [snapshot(dict(info))],
         )
         self._adder.push(step)
+        self._search.see(step)
         self._metrics.see(step)
         self._gauges.see(step, self._exploration)
         self._env_steps += 1

@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.adders.adder import Adder
 from pipeline.agents.exploration import exploration
 from pipeline.agents.model import Model
+from pipeline.agents.search import Search
 from pipeline.envs.stepping import Episode, Stepper
 from pipeline.progress.gauges import StepGauges
 from pipeline.progress.metrics import CustomMetrics
@@ -47,6 +48,7 @@ class Collector:
         self._adder = adder
         self._metrics = CustomMetrics(config.metrics.custom, run.record.spaces)
         self._gauges = StepGauges(run.record.spaces, stepper.num_envs)
+        self._search = Search(stepper.spaces, stepper.num_envs, config.collect.search_steps, rng)
         self._version: str | None = None
         self._refresh_at = 0.0
         if (weights := newest_weights(run)) is not None:
@@ -90,7 +92,8 @@ class Collector:
             else:
                 with spending("agent"):
                     action = self._model.act(stepper.obs, explore)
-            step = stepper.step(action)
+            step = stepper.step(self._search.steer(action, stepper.obs, run_steps))
+            self._search.see(step)
             self._adder.push(step)
             self._metrics.see(step)
             self._gauges.see(step, None if warming_up else explore)

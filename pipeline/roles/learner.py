@@ -86,7 +86,8 @@ class Learner:
             self._model.reward_unit.settle(torch.tensor(oldest["reward"]))
         deadline = time.monotonic() + self._step_seconds
         while self.steps < goal and time.monotonic() < deadline:
-            self._update(int(goal) - self.steps)
+            clock = self.steps if is_offline(self._config) else counters.env_steps
+            self._update(int(goal) - self.steps, clock)
         self._publish_weights()
         self._keep_time()
         return Activity.WORKED
@@ -95,7 +96,7 @@ class Learner:
         """Writes the last priorities back."""
         self._batches.close()
 
-    def _update(self, most: int) -> None:
+    def _update(self, most: int, clock: int) -> None:
         """Learns from the next batches: no more than `most`, or than fit into a step's time."""
         if self._step_seconds < math.inf:
             most = min(most, math.ceil(self._step_seconds / self._update_seconds))
@@ -105,7 +106,7 @@ class Learner:
         )
         started = time.perf_counter()
         with spending("agent"):
-            priorities, metrics = self._model.learn(data, weights)
+            priorities, metrics = self._model.learn(data, weights, clock)
         self._update_seconds = (time.perf_counter() - started) / len(keys)
         if replay.priority:
             self._batches.update_priorities(keys, priorities + PRIORITY_FLOOR)

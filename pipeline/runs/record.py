@@ -6,7 +6,7 @@ import platform
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from pipeline.config import Config
 from pipeline.envs.masks import INFO_MASK
@@ -14,10 +14,11 @@ from pipeline.envs.recipe import Recipe
 from pipeline.envs.registry import Registration
 from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import search_in
+from pipeline.runs.inheritance import inherited
 
 _PACKAGES = ("replayflow", "torch", "numpy", "gymnasium", "redis", "prefect")
 _BEFORE_THE_SETTING = {
-    "agent": {"offline": False},
+    "agent": {"offline": False, "unit_free": False},
     "replay": {"hindsight": 0},
     "learn": {"backend": "torch"},
 }
@@ -40,6 +41,8 @@ class Record(BaseModel):
     name: str
     config: Config
     """With every open default filled in, so that a later release resumes it unchanged."""
+    asked: Config | None = Field(None, exclude=True)
+    """The settings as they were given. Only a record that has yet to be stored has them."""
     spaces: Spaces
     created: float
     versions: dict[str, str]
@@ -81,10 +84,12 @@ class Record(BaseModel):
         return Recipe(self.config.env, whole_info, self.registration, self.working_folder)
 
     def started_from(self, source: "Record") -> Self:
-        """The weights of `source` fit only its own view of which parts are images."""
+        """The weights of `source` fit only its own settings, and its view of which parts are
+        images."""
         spaces = source.spaces.without_info_mask()
         spaces = spaces.with_info_mask() if self.spaces.mask == INFO_MASK else spaces
-        return self.model_copy(update={"spaces": spaces})
+        config = inherited(self.config, self.asked or self.config, source.config)
+        return self.model_copy(update={"spaces": spaces, "config": config})
 
     def find_users_code(self) -> None:
         """Lets this process import the modules that the run's first process could."""

@@ -67,7 +67,7 @@ def test_the_squashed_gaussians_density_is_torchs():
 
 def test_running_statistics_equal_those_of_all_batches():
     values = torch.randn(100, 3, generator=torch.Generator().manual_seed(0)) * 7 + 20
-    standardize = Standardize((3,))
+    standardize = Standardize((3,), 0)
     for batch in values.split(13):
         standardize.observe(batch)
     assert torch.allclose(standardize.mean, values.mean(dim=0))

@@ -27,7 +27,9 @@ KINDS = ["dqn", "td3", "sac"]
 AGENT_KWARGS = {
     "dqn": st.fixed_dictionaries({"dueling": st.booleans()}),
     "td3": st.fixed_dictionaries({"policy_delay": st.integers(1, 3)}),
-    "sac": st.fixed_dictionaries({"temperature": st.sampled_from([0.01, 1.0])}),
+    "sac": st.fixed_dictionaries(
+        {"temperature": st.sampled_from([0.01, 1.0]), "actor_every": st.integers(1, 3)}
+    ),
 }
 
 
@@ -51,6 +53,7 @@ def problems(draw, kind):
         agent={
             "kind": kind,
             "kwargs": draw(AGENT_KWARGS[kind]),
+            "unit_free": draw(st.booleans()),
             "hidden": draw(st.lists(st.sampled_from([3, 7, 17, 33]), max_size=3)),
         },
         env={"normalize_obs": draw(st.booleans())},
@@ -161,7 +164,7 @@ def test_a_nan_or_an_overflow_is_a_clear_failure(kind, field, value):
 
 
 def test_an_overflow_in_acting_or_an_action_outside_the_space_is_an_error():
-    model = build_kind("dqn", "fused")
+    model = build("CartPole-v1", {"learn.backend": "fused", "env.normalize_obs": False})
     rows = batch_for(model)
     with pytest.raises(ValueError, match="Learning diverged"):
         model.act({"obs": rows["obs"] * 1e25})

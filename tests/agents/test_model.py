@@ -41,6 +41,7 @@ def test_a_restored_agent_goes_on_exactly_like_the_original(env, settings):
 
 @pytest.mark.parametrize(("env", "settings"), AGENTS)
 def test_a_sample_of_weight_0_teaches_nothing(env, settings):
+    settings = settings | {"agent.unit_free": False}  # Every row drawn counts towards the unit.
     rows, weights = batch_for(build(env, settings)), np.float32([0, 1, 1, 1, 1, 1, 1, 1])
 
     def after(changed_row):
@@ -51,9 +52,9 @@ def test_a_sample_of_weight_0_teaches_nothing(env, settings):
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
-def test_large_rewards_teach_the_same_whatever_their_size_and_priorities_keep_it(env):
+def test_a_fixed_unit_scales_large_rewards_down_and_priorities_keep_their_size(env):
     def priorities(factor):
-        learner, collector = build(env), build(env)
+        learner, collector = (build(env, {"agent.unit_free": False}) for _ in range(2))
         rows = batch_for(learner)
         rows["reward"] *= factor
         learner.reward_unit.settle(torch.from_numpy(rows["reward"]))
@@ -64,8 +65,8 @@ def test_large_rewards_teach_the_same_whatever_their_size_and_priorities_keep_it
     assert priorities(1024) == pytest.approx(priorities(4) * 256, rel=1e-4)
 
 
-def test_small_rewards_and_a_users_agent_get_no_unit():
-    unit = build("CartPole-v1").reward_unit
+def test_a_fixed_unit_leaves_small_rewards_and_a_users_agent_has_none():
+    unit = build("CartPole-v1", {"agent.unit_free": False}).reward_unit
     unit.settle(torch.full((8,), 0.01))
     assert unit.size == 1
     unit = build("CartPole-v1", {"agent.kind": QUANTILES}).reward_unit
@@ -131,7 +132,8 @@ def moody(shape):
 
 
 def test_buffers_reach_the_target_and_collectors_which_act_in_evaluation_mode():
-    learner, collector = (build("Pendulum-v1", {"agent.network": moody}) for _ in range(2))
+    settings = {"agent.network": moody, "agent.kind": "td3"}
+    learner, collector = (build("Pendulum-v1", settings) for _ in range(2))
     rows = batch_for(learner)
     collector.load_weights(learn(learner, rows))
     means = [

@@ -118,8 +118,8 @@ def test_refresh_seconds_keeps_a_collector_on_the_weights_that_it_has(new_run, w
 
 
 @pytest.mark.parametrize(("usual", "unit"), [(1, 1), (50, 10)])
-def test_the_reward_unit_comes_from_typical_rows_and_stays(new_run, worker, usual, unit):
-    run = new_run()
+def test_a_fixed_reward_unit_comes_from_typical_rows_and_stays(new_run, worker, usual, unit):
+    run = new_run({"agent.unit_free": False})
     until_it_waits(worker(run, "collector"))
     rows = {name: values[:100] for name, values in stored(run).items() if name != "priority"}
     table = Table.open(run.store, run.name)

@@ -10,7 +10,7 @@ from pipeline.runs.catalog import delete
 from pipeline.runs.run import Run
 from pipeline.services.workspace import Workspace
 from pipeline.store.keys import FORMAT, RunKeys
-from replayflow import Job, Trainer, load_policy
+from replayflow import Config, Job, Trainer, load_policy
 from tests.faults.probes import stored_rows
 from tests.store import snapshots
 from tests.store.snapshots import NAME
@@ -63,3 +63,18 @@ def test_a_newer_format_is_refused_and_left_alone(workspace):
         with pytest.raises(InputError, match=f"format {FORMAT + 1}.*Upgrade replayflow"):
             use(NAME, **place)
     assert snapshots.dump(workspace.store) == before
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_run_from_a_stored_one_goes_on_with_its_settings(workspace, format):
+    restore(workspace, format)
+    config = Config.load(env="CartPole-v1", from_run=NAME, steps=64, eval={"episodes": 1})
+    place = {"url": workspace.own_url, "home": workspace.home}
+    with pytest.warns(UserWarning, match="These settings differ"):
+        (result,) = Trainer(config, run="next", local=True, **place).train()
+    old, new = (Run.open(workspace.store, name).config for name in (NAME, "next"))
+    assert result.state == "finished"
+    assert not (new.agent.unit_free or new.env.normalize_obs or new.collect.search_steps)
+    assert new.agent.kwargs == {"dueling": True, "target_rate": 0.15}
+    assert (new.agent.hidden, new.learn.batch_size) == ((8,), 32)
+    assert (new.replay.alpha, new.learn.lr) == (old.replay.alpha, old.learn.lr) == (0.6, 2e-3)

@@ -35,8 +35,8 @@ class FusedAgent(ABC):
         """The TD errors, with a row for each estimate."""
 
     @abstractmethod
-    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> float:
-        """One update. It fills `priorities`, and returns the loss."""
+    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> dict[str, float]:
+        """One update. It fills `priorities`, and returns the metrics."""
 
 
 def normal_like(action: Floats) -> Floats:

@@ -27,10 +27,13 @@ class FusedCritics:
         inputs, (first, second) = np.concatenate((obs, action)), self._targets
         return np.minimum(first(inputs), second(inputs)).ravel()
 
-    def learn(self, batch: Columns, targets: Floats, weights: Floats, priorities: Floats) -> float:
+    def learn(
+        self, batch: Columns, targets: Floats, weights: Floats, priorities: Floats
+    ) -> dict[str, float]:
         slopes = self(batch.obs, batch.action)
+        q_mean = float(slopes.sum()) / slopes.size
         loss = kernels.huber_slopes(slopes, targets, weights, priorities)
         self.first.backward(slopes[:1])
         self.second.backward(slopes[1:])
         self._learned.descend()
-        return loss
+        return {"loss": loss, "q_mean": q_mean}

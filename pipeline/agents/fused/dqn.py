@@ -20,8 +20,8 @@ class FusedDQN(FusedAgent):
         self._follower = Follower(agent.target, self._learned)
         self._q, self._target = self._learned.network(agent.q), self._follower.network(agent.target)
         self._choices = np.array(agent.spec.choices)
-        factors = Dueling(agent.spec.choices).factors if agent.dueling else torch.zeros(0)
-        self._factors, self._first_choice = factors.numpy(), int(agent.dueling)
+        factors = Dueling(agent.spec.choices).factors if agent.arguments.dueling else torch.zeros(0)
+        self._factors, self._first_choice = factors.numpy(), int(agent.arguments.dueling)
 
     def greedy(self, obs: Floats, legal: Legal) -> Integers:
         values = self._q(obs)[self._first_choice :]
@@ -38,16 +38,17 @@ class FusedDQN(FusedAgent):
         values = kernels.action_value(self._q(batch.obs), batch.action, self._factors)
         return self._targets(batch) - values
 
-    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> float:
+    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> dict[str, float]:
         targets, outputs = self._targets(batch), self._q(batch.obs)
         slopes = kernels.action_value(outputs, batch.action, self._factors)
+        q_mean = float(slopes.sum()) / slopes.size
         loss = kernels.huber_slopes(slopes, targets, weights, priorities)
         self._q.backward(
             kernels.action_value_backward(slopes, batch.action, self._factors, len(outputs))
         )
         self._learned.descend()
         self._follower.follow()
-        return loss
+        return {"loss": loss, "q_mean": q_mean}
 
     def _targets(self, batch: Columns) -> Floats:
         best = self.greedy(batch.next_obs, batch.next_legal)

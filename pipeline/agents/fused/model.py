@@ -1,10 +1,12 @@
 """A `Model` whose agent's arithmetic is done by its fused twin."""
 
 from collections.abc import Callable, Mapping
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
 from pipeline.agents.fused.agent import Columns, FusedAgent
 from pipeline.agents.fused.dqn import FusedDQN
@@ -12,8 +14,8 @@ from pipeline.agents.fused.kernels import Floats
 from pipeline.agents.fused.sac import FusedSAC
 from pipeline.agents.fused.td3 import FusedTD3
 from pipeline.agents.fused.weights import WeightsFile
-from pipeline.agents.model import Model, Rows, diverged, in_float32, to_tensor
-from pipeline.agents.preprocessing import AsFloat
+from pipeline.agents.model import Model, Rows, by_name, diverged, in_float32, to_tensor
+from pipeline.agents.preprocessing import AsFloat, Standardize, standardized
 from pipeline.config import Config
 from pipeline.envs.spaces import Observations, Spaces
 from pipeline.errors import InputError
@@ -32,9 +34,10 @@ class FusedModel(Model):
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self._twin = _TWINS[str(config.agent.kind)](self.agent)
-        # For a part that only becomes floats, a call into torch would cost more than the network.
-        steps = zip(self.preprocess.names, self.preprocess.steps, strict=True)
-        self._steps = [(name, None if isinstance(step, AsFloat) else step) for name, step in steps]
+        steps = dict(zip(self.preprocess.names, self.preprocess.steps, strict=True))
+        self._steps = {name: _in_numpy(step) for name, step in steps.items()}
+        scaled = [name for name, step in steps.items() if isinstance(step, Standardize)]
+        self._observed = (*scaled, "reward", "discount")
         # A built-in agent changes its tensors only in place, so these views stay true.
         self._file = WeightsFile(
             {name: tensor.numpy() for name, tensor in self.state_dict().items()}
@@ -67,14 +70,14 @@ class FusedModel(Model):
     def _learn(
         self, rows: Rows, weights: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
-        self.preprocess.observe({name: to_tensor(rows[name]) for name, step in self._steps if step})
+        self._observe({name: to_tensor(rows[name]) for name in self._observed})
         priorities, batches = np.empty_like(weights), self._columns(rows, len(weights))
-        losses = list(map(self._twin.learn, batches, weights, priorities))
-        return priorities, {"loss": sum(losses) / len(losses)}
+        reports = list(map(self._twin.learn, batches, weights, priorities))
+        return priorities, {name: fmean(values) for name, values in by_name(reports).items()}
 
     def _features(self, obs: Rows) -> Floats:
         """What the default encoder gives for parts that are no images."""
-        parts = [step(to_tensor(obs[k])).numpy() if step else obs[k] for k, step in self._steps]
+        parts = [step(obs[name]) for name, step in self._steps.items()]
         flat = [values.reshape(len(values), -1) for values in parts]
         return np.concatenate(flat, axis=1, dtype=np.float32)
 
@@ -97,3 +100,13 @@ class FusedModel(Model):
             turned(rows["discount"]),
         )
         return list(map(Columns, *fields))
+
+
+def _in_numpy(step: nn.Module) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    """For one step of a few instances, a call into torch would cost more than the network."""
+    if isinstance(step, AsFloat):
+        return np.asarray
+    if isinstance(step, Standardize):
+        statistics = step.mean.numpy(), step.variance.numpy(), step.least_variance
+        return lambda values: standardized(np.asarray(values, np.float32), *statistics, np)
+    return lambda values: step(to_tensor(values)).numpy()

@@ -71,6 +71,7 @@ class Learned(_Buffer):
 
     def descend(self) -> None:
         means, squares, steps = self._state
+        self._optimizer.steps += 1
         kernels.adam(self.values, self.gradient, means, squares, steps, self._optimizer.lr)
 
     @cached_property

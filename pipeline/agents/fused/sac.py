@@ -25,7 +25,7 @@ class _Sample(NamedTuple):
 
 class FusedSAC(FusedAgent):
     def __init__(self, agent: SAC) -> None:
-        self._critics = FusedCritics(agent)
+        self._agent, self._critics = agent, FusedCritics(agent)
         self._learned = Learned(agent.actor_optimizer)  # The log temperature comes last.
         self._actor = self._learned.network(agent.actor)
         self._size, self._target_entropy = agent.spec.action_size, agent.target_entropy
@@ -39,29 +39,36 @@ class FusedSAC(FusedAgent):
     def errors(self, batch: Columns) -> Floats:
         return self._targets(batch) - self._critics(batch.obs, batch.action)
 
-    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> float:
-        loss = self._critics.learn(batch, self._targets(batch), weights, priorities)
-        self._learn_actor(batch.obs, weights / len(weights))
-        self._critics.follower.follow()
-        return loss
+    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> dict[str, float]:
+        metrics = self._critics.learn(batch, self._targets(batch), weights, priorities)
+        if self._agent.critic_optimizer.steps % self._agent.arguments.actor_every == 0:
+            metrics |= self._learn_actor(batch.obs, weights / len(weights))
+            self._critics.follower.follow()
+        return metrics
 
     @property
     def _temperature(self) -> float:
         return float(np.exp(self._learned.values[-1]))
 
-    def _learn_actor(self, obs: Floats, shares: Floats) -> None:
+    def _learn_actor(self, obs: Floats, shares: Floats) -> dict[str, float]:
         critics, (action, log_prob, deviation, unclamped) = self._critics, self._sample(obs)
         first, second = critics(obs, action)
         of_first = np.where(first <= second, -shares, 0)[None]
         of_action = critics.first.input_slopes(of_first, self._size)
         of_action += critics.second.input_slopes(-shares - of_first, self._size)
-        of_log_prob = self._temperature * shares
+        temperature = self._temperature
+        of_log_prob = temperature * shares
         # The slope of -log(1 - tanh^2) is 2 tanh.
         of_mean = of_action * (1 - action * action) + 2 * of_log_prob * action
         of_log_std = (of_mean * deviation - of_log_prob) * unclamped
         self._actor.backward(np.concatenate((of_mean, of_log_std)))
         self._learned.gradient[-1] = -shares @ (log_prob + self._target_entropy)
         self._learned.descend()
+        return {
+            "actor_loss": float(shares @ (temperature * log_prob - np.minimum(first, second))),
+            "entropy": -float(log_prob.sum()) / len(shares),
+            "temperature": temperature,
+        }
 
     def _targets(self, batch: Columns) -> Floats:
         next_action, log_prob, *_ = self._sample(batch.next_obs)

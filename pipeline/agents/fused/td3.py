@@ -27,26 +27,28 @@ class FusedTD3(FusedAgent):
     def errors(self, batch: Columns) -> Floats:
         return self._targets(batch) - self._critics(batch.obs, batch.action)
 
-    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> float:
-        loss = self._critics.learn(batch, self._targets(batch), weights, priorities)
-        self._updates[0] += 1
-        if self._updates[0] % self._agent.policy_delay == 0:
-            self._learn_actor(batch.obs, weights / len(weights))
+    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> dict[str, float]:
+        metrics = self._critics.learn(batch, self._targets(batch), weights, priorities)
+        self._updates[0] = steps = self._agent.critic_optimizer.steps
+        if steps % self._agent.arguments.policy_delay == 0:
+            metrics["actor_loss"] = self._learn_actor(batch.obs, weights / len(weights))
             self._follower.follow()
             self._critics.follower.follow()
-        return loss
+        return metrics
 
-    def _learn_actor(self, obs: Floats, shares: Floats) -> None:
+    def _learn_actor(self, obs: Floats, shares: Floats) -> float:
         unbounded, critic = self._actor(obs), self._critics.first
         action = np.tanh(unbounded)
-        critic(np.concatenate((obs, action)))
+        (values,) = critic(np.concatenate((obs, action)))
         of_value = critic.input_slopes(-shares[None], len(action)) * (1 - action * action)
         excess = unbounded - clip(unbounded, FREE_RANGE)
         self._actor.backward(of_value + 2 * SATURATION_COST / len(action) * shares * excess)
         self._learned.descend()
+        return float(shares @ (SATURATION_COST * (excess * excess).mean(axis=0) - values))
 
     def _targets(self, batch: Columns) -> Floats:
-        noise = clip(normal_like(batch.action) * self._agent.target_noise, self._agent.noise_clip)
+        arguments = self._agent.arguments
+        noise = clip(normal_like(batch.action) * arguments.target_noise, arguments.noise_clip)
         next_action = clip(np.tanh(self._target_actor(batch.next_obs)) + noise, 1)
         next_values = self._critics.target_value(batch.next_obs, next_action)
         return batch.reward + batch.discount * next_values
