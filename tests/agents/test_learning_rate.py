@@ -39,9 +39,7 @@ class Tabular(Agent):
 def test_a_schedule_is_refused_where_it_could_do_nothing():
     falling = {"start": 1, "end": 0, "steps": 9}
     with pytest.raises(ValueError, match="no optimizer"):
-        build(
-            "CartPole-v1", {"agent.kind": Tabular, "learn.lr": {"start": 1, "end": 0, "steps": 9}}
-        )
+        build("CartPole-v1", {"agent.kind": Tabular, "learn.lr": falling})
     for schedule in ({"start": 0, "end": 0, "steps": 9}, {"start": 1, "end": 0}):
         with pytest.raises(ValueError, match=r"learn\.lr"):
             Config.load(learn={"lr": schedule})
