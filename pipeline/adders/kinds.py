@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.adders.adder import Adder
 from pipeline.adders.hindsight import Hindsight
 from pipeline.adders.n_step import NStep
+from pipeline.adders.sequences import Schema, Sequences, sequence_schema
 from pipeline.config import Config
 from pipeline.envs.goals import GoalRules, open_rules
 from pipeline.envs.spaces import Spaces
@@ -15,9 +16,9 @@ from pipeline.envs.stepping import Stepper
 from pipeline.runs.record import Record
 
 
-def row_schema(config: Config, spaces: Spaces) -> dict[str, tuple[tuple[int, ...], str]]:
+def row_schema(config: Config, spaces: Spaces) -> Schema:
     """The fields of the rows that the run's adder gives."""
-    return spaces.row_schema()
+    return sequence_schema(config, spaces) if config.agent.memory else spaces.row_schema()
 
 
 @contextmanager
@@ -25,9 +26,13 @@ def open_adder(
     record: Record, rng: np.random.Generator, stepper: Stepper | None = None
 ) -> Iterator[Adder]:
     """The run's adder. `stepper` is the simulator whose steps it gets, if there is one."""
-    agent, copies = record.config.agent, record.config.replay.hindsight
+    config = record.config
+    agent, copies = config.agent, config.replay.hindsight
     real = NStep(agent.gamma, agent.n_step, bool(agent.clip_rewards))
-    if not copies:
+    if agent.memory:
+        schema = sequence_schema(config, record.spaces)
+        yield Sequences(schema, config.replay.burn_in or 0, real.clip_rewards)
+    elif not copies:
         yield real
     elif stepper is not None:
         stepper.keep_infos()

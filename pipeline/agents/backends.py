@@ -13,14 +13,20 @@ if TYPE_CHECKING:
 def build_model(config: Config, spaces: Spaces, device: str = "cpu") -> "Model":
     """A role's model. Collectors and the evaluator are fused beside a learner on a GPU, too."""
     from pipeline.agents.devices import choose_device
-    from pipeline.agents.model import Model
 
     device = str(choose_device(device))
     if device != "cpu" or not is_fused(config, spaces):
-        return Model(config, spaces, device)
+        return torch_model(config, spaces, device)
     from pipeline.agents.fused.model import FusedModel
 
     return FusedModel(config, spaces)
+
+
+def torch_model(config: Config, spaces: Spaces, device: str = "cpu") -> "Model":
+    from pipeline.agents.model import Model
+    from pipeline.agents.recurrent.model import RecurrentModel
+
+    return (RecurrentModel if config.agent.memory else Model)(config, spaces, device)
 
 
 def is_fused(config: Config, spaces: Spaces) -> bool:
@@ -45,6 +51,8 @@ def _obstacle(config: Config, spaces: Spaces) -> str | None:
         return "your own agent.kind"
     if config.agent.network is not None:
         return "your own agent.network"
+    if config.agent.memory:
+        return "agent.memory"
     if spaces.actions.amounts and spaces.actions.choices:
         return "an action with both discrete and continuous parts"
     return next((f"the image {p.name}" for p in spaces.parts if p.is_image and not p.aux), None)

@@ -19,7 +19,12 @@ from pipeline.errors import InputError
 BUILT_IN: Mapping[str, type[Agent]] = {"dqn": DQN, "td3": TD3, "sac": SAC}
 
 
-def build_agent(config: Config, spaces: Spaces, example: Observation) -> Agent:
+def build_agent(
+    config: Config,
+    spaces: Spaces,
+    example: Observation,
+    encoder: Callable[[], nn.Module] | None = None,
+) -> Agent:
     """`example` is any batch of observations: the encoder's sizes are read off it."""
     kind, kwargs = str(config.agent.kind), config.agent.kwargs
     if kind in BUILT_IN:
@@ -29,20 +34,20 @@ def build_agent(config: Config, spaces: Spaces, example: Observation) -> Agent:
         if not (isinstance(factory, type) and issubclass(factory, Agent)):
             raise InputError(f"agent.kind: {kind} is not a subclass of replayflow.Agent.")
         check_arguments(factory, kwargs, "agent.kwargs")
-    encoder = _encoder_factory(config.agent.network, spaces, example)
+    encoder = encoder or encoder_factory(config.agent.network, spaces, example)
     spec = AgentSpec(
         discrete=spaces.actions.discrete,
         action_size=spaces.actions.size,
         hidden=config.agent.hidden,
         lr=config.learn.largest_lr,
-        features=_feature_count(encoder(), example),
+        features=feature_count(encoder(), example),
         encoder=encoder,
         choices=spaces.actions.choices,
     )
     return factory(spec, **kwargs)
 
 
-def _encoder_factory(
+def encoder_factory(
     reference: str | None, spaces: Spaces, example: Observation
 ) -> Callable[[], nn.Module]:
     if reference is None:
@@ -63,7 +68,7 @@ def _encoder_factory(
     return make
 
 
-def _feature_count(encoder: nn.Module, example: Observation) -> int:
+def feature_count(encoder: nn.Module, example: Observation) -> int:
     with torch.no_grad():
         features = encoder.eval()(example)
     count = len(next(iter(example.parts.values())))

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pipeline.agents.agent import Observation, Transitions
+from pipeline.agents.agent import Agent, Observation, Transitions
 from pipeline.agents.building import BUILT_IN, build_agent
 from pipeline.agents.devices import choose_device
 from pipeline.agents.learning_rate import LearningRate
@@ -57,15 +57,13 @@ class Model(nn.Module):
         example = {name: to_tensor(values) for name, values in example_inputs(spaces, 2).items()}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(config.seed, Stream.NETWORK))
-            self.agent = build_agent(config, spaces, self.preprocess(example))
+            self.agent = self._build_agent(config, self.preprocess(example))
         self.to(self._device).eval()
         self._learning_rate = LearningRate(config.learn, self.agent)
 
     def forward(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The greedy policy, from raw observations to the parts of the environment's actions."""
-        actions = self.spaces.actions
-        named = actions.scale(self.agent(self.preprocess(obs)), torch)
-        return {p.name: named[p.name].to(getattr(torch, p.export_dtype)) for p in actions.parts}
+        return self._exported(self.agent(self.preprocess(obs)))
 
     def act(self, obs: Observations, exploration: NDArray[np.float32] | None = None) -> Any:
         """Actions for the environment: greedy, unless each instance's `exploration` is given."""
@@ -125,6 +123,14 @@ class Model(nn.Module):
     def load_training(self, training: bytes) -> None:
         self.agent.load(safetensors.torch.load(training))
 
+    def _build_agent(self, config: Config, example: Observation) -> Agent:
+        return build_agent(config, self.spaces, example)
+
+    def _exported(self, vectors: Tensor) -> dict[str, Tensor]:
+        actions = self.spaces.actions
+        named = actions.scale(vectors, torch)
+        return {p.name: named[p.name].to(getattr(torch, p.export_dtype)) for p in actions.parts}
+
     @torch.no_grad()
     def _choose(self, obs: Observations, exploration: NDArray[np.float32] | None) -> NDArray[Any]:
         seen = self._seen(obs)
@@ -151,7 +157,7 @@ class Model(nn.Module):
             match self.agent.learn(self._transitions(batch), own_weights):
                 case (given, Mapping() as metrics):
                     priorities.append(_one_each(given, size))
-                    reports.append(_numbers(metrics, self._device))
+                    reports.append(numbers(metrics, self._device))
                 case _:
                     raise InputError(
                         "The agent's learn must return the priorities and a dict of metrics."
@@ -237,7 +243,7 @@ def by_name(reports: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return gathered
 
 
-def _numbers(metrics: Mapping[Any, Any], device: torch.device) -> dict[str, Tensor]:
+def numbers(metrics: Mapping[Any, Any], device: torch.device) -> dict[str, Tensor]:
     """Copies of the metrics that are one number each."""
     tensors = {
         str(name): torch.as_tensor(value).detach().to(device, torch.float32, copy=True)

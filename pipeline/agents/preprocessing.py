@@ -95,7 +95,9 @@ class Preprocessor(nn.Module):
         for name, step in zip(self.names, self.steps, strict=True):
             values = step(raw[name])
             parts[name] = values.unsqueeze(1) if values.ndim == 1 else values
-        legal = self._spaces.legal(raw, torch)
+        return self.observation(parts, self._spaces.legal(raw, torch))
+
+    def observation(self, parts: dict[str, Tensor], legal: Tensor | None) -> Observation:
         if self.slots is None:
             return Observation(parts, legal)
         joint = JointObservation(parts, legal)

@@ -368,7 +368,7 @@ class Config(_Section):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         collects = self.collect.collectors > 0 or self.steps is not None
-        if collects and self.learn.start_rows > self.replay.capacity:
+        if collects and not self.agent.memory and self.learn.start_rows > self.replay.capacity:
             raise ValueError(
                 f"learn.start_rows ({self.learn.start_rows:,}) is above replay.capacity "
                 f"({self.replay.capacity:,}), so learning could never start."

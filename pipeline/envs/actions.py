@@ -100,10 +100,13 @@ class Amounts(_Part):
         return xp.minimum(xp.maximum(scaled.round() if self.rounded else scaled, low), high)
 
     def to_agent(self, values: NDArray[Any]) -> NDArray[Any]:
-        low, high = np.array(self.low), np.array(self.high)
-        width = np.maximum(high - low + int(self.rounded), 1e-12)
+        return np.asarray(self.to_unit(values, np), np.float32)
+
+    def to_unit(self, values: Any, xp: ModuleType) -> Any:
+        low, high = xp.asarray(self.low), xp.asarray(self.high)
+        width = (high - low + int(self.rounded)).clip(min=1e-12)
         # An element without a range is -1, as stored weights have learned it.
-        return np.asarray((2 * (values - low) + int(self.rounded)) / width - 1, np.float32)
+        return (2 * (values - low) + int(self.rounded)) / width - 1
 
 
 class Actions(BaseModel):

@@ -10,8 +10,9 @@ from typing import Any
 
 from pipeline.adders.kinds import row_schema
 from pipeline.agents.arguments import read_arguments
-from pipeline.agents.backends import check_backend
+from pipeline.agents.backends import check_backend, torch_model
 from pipeline.agents.formats import check_policy_file
+from pipeline.agents.recurrent.state import recall
 from pipeline.config import Config, Schedule, changed
 from pipeline.config.objects import MEMORY_PREFIX
 from pipeline.config.references import map_references, references
@@ -25,7 +26,7 @@ from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import anchored, being_loaded, blame
 from pipeline.errors import InputError, suggestion
 from pipeline.prepare.defaults import TAKES_DISCRETE_ACTIONS, open_defaults
-from pipeline.prepare.row_defaults import check_hindsight, row_defaults
+from pipeline.prepare.row_defaults import check_hindsight, check_sequences, row_defaults
 from pipeline.prepare.sizes import check_memory
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.replay.schema import read_schema
@@ -137,6 +138,7 @@ def anchor_references(config: Config) -> Config:
 
 def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
     """The checks that need the environment's spaces, or the user's code."""
+    check_sequences(config)
     Pace.of(config)
     check_batch_size(config.learn.batch_size, read_schema(row_schema(config, spaces)))
     check_memory(config, spaces)
@@ -228,12 +230,13 @@ def _check_agent(config: Config, spaces: Spaces) -> None:
     if built_in and not (config.agent.network or config.learn.device != "cpu"):
         return
     from pipeline.agents.devices import choose_device
-    from pipeline.agents.model import Model, example_inputs
+    from pipeline.agents.model import example_inputs
 
     if config.learn.pool is None:
         choose_device(config.learn.device)
     try:
-        Model(config, spaces).act(example_inputs(spaces, 2))
+        model = torch_model(config, spaces)
+        model.act(recall(model, example_inputs(spaces, 2), None)[0])
     except InputError:
         raise
     except Exception as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any
 
+from pipeline.agents.backends import torch_model
 from pipeline.config import Config, changed
 from pipeline.errors import InputError
 from pipeline.prepare.plan import anchor_references, check_again, revisions
@@ -112,10 +113,8 @@ def require_same_model(run: Run, config: Config) -> None:
     _require_same(run, config, _MODEL_SETTINGS)
     checkpoint = checkpoints.load_checkpoint(run)
     if checkpoint is not None and config.agent != run.config.agent:
-        from pipeline.agents.model import Model
-
         try:
-            Model(config, run.record.spaces).load_weights(checkpoint.weights.data)
+            torch_model(config, run.record.spaces).load_weights(checkpoint.weights.data)
         except InputError as error:
             raise InputError(
                 f"The agent settings differ from those of {run.name!r}. {error}"

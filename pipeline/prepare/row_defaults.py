@@ -8,6 +8,8 @@ from pipeline.envs.checks import Findings
 from pipeline.errors import InputError
 
 _COPIES = 4
+_SEQUENCE_STEPS = 16
+_WITH_MEMORY = "With agent.memory, a row's stored state would belong to its real goal."
 
 
 def row_defaults(given: Config, config: Config, findings: Findings) -> dict[str, Any]:
@@ -15,9 +17,27 @@ def row_defaults(given: Config, config: Config, findings: Findings) -> dict[str,
     copies = _copies(config, findings)
     defaults: dict[str, Any] = {"replay.hindsight": copies}
     has_images = any(part.is_image for part in findings.spaces.parts)
-    if copies and not has_images and "capacity" not in given.replay.model_fields_set:
+    if copies and not has_images and not given.gives("replay.capacity"):
         defaults["replay.capacity"] = config.replay.capacity * (1 + copies)
-    return defaults
+    return defaults | (_sequence_defaults(given, config) if config.agent.memory else {})
+
+
+def check_sequences(config: Config) -> None:
+    sequence, burn_in = config.replay.sequence, config.replay.burn_in
+    if not config.agent.memory:
+        if (sequence, burn_in) != (None, None):
+            raise InputError("replay.sequence and replay.burn_in apply only with agent.memory.")
+    elif config.replay.hindsight:
+        raise _refusal(config, _WITH_MEMORY)
+    elif ":" in str(config.agent.kind):
+        raise InputError(
+            "agent.memory cannot take your own agent.kind. It works with dqn, td3 and sac."
+        )
+    elif 2 * (burn_in or 0) > (sequence or 0):
+        raise InputError(
+            f"replay.burn_in ({burn_in}) is more than half of replay.sequence ({sequence}). "
+            "Sequences overlap by half, so some steps would never be learned from."
+        )
 
 
 def hindsight_obstacle(config: Config, findings: Findings) -> str | None:
@@ -27,13 +47,31 @@ def hindsight_obstacle(config: Config, findings: Findings) -> str | None:
             "so there is no goal to relabel."
         )
     if config.agent.memory:
-        return "With agent.memory, a row's stored state would belong to its real goal."
+        return _WITH_MEMORY
     return findings.goals.obstacle
 
 
 def check_hindsight(config: Config, findings: Findings) -> None:
     if config.replay.hindsight and (obstacle := hindsight_obstacle(config, findings)):
-        raise InputError(f"replay.hindsight={config.replay.hindsight} cannot apply. {obstacle}")
+        raise _refusal(config, obstacle)
+
+
+def _refusal(config: Config, obstacle: str) -> InputError:
+    return InputError(f"replay.hindsight={config.replay.hindsight} cannot apply. {obstacle}")
+
+
+def _sequence_defaults(given: Config, config: Config) -> dict[str, Any]:
+    """A batch and the replay hold about as many steps as they would without memory."""
+    replay = config.replay
+    sequence = replay.sequence or max(_SEQUENCE_STEPS, 2 * (replay.burn_in or 0))
+    defaults = {
+        "replay.sequence": sequence,
+        "replay.burn_in": sequence // 4,
+        "replay.capacity": max(2 * replay.capacity // sequence, config.learn.start_rows),
+        "learn.batch_size": max(config.learn.batch_size // sequence, 8),
+    }
+    is_open = {"replay.burn_in": replay.burn_in is None, "replay.sequence": True}
+    return {k: v for k, v in defaults.items() if is_open.get(k, not given.gives(k))}
 
 
 def _copies(config: Config, findings: Findings) -> int:

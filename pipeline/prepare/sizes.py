@@ -33,6 +33,9 @@ def network_sizes(config: Config, spaces: Spaces) -> NetworkSizes:
     """Of the dense layers. An image's or a user's encoder is left out, and a user's agent is 0."""
     parts = [] if config.agent.network else [p for p in spaces.parts if not (p.aux or p.is_image)]
     features, actions = sum(sum(p.sizes) or math.prod(p.shape) for p in parts), spaces.actions.size
+    memory = config.agent.memory
+    recurrent = _FLOAT_BYTES * 4 * memory * (features + memory)
+    features += memory
 
     def dense(inputs: int, outputs: int) -> int:
         widths = (inputs, *config.agent.hidden, outputs)
@@ -44,7 +47,7 @@ def network_sizes(config: Config, spaces: Spaces) -> NetworkSizes:
         "td3": (policy + critics, policy + critics),
         "sac": (policy + critics, critics),
     }.get(str(config.agent.kind), (0, 0))
-    return NetworkSizes(trained, trained + targets)
+    return NetworkSizes(trained + recurrent, trained + recurrent + targets)
 
 
 def check_memory(config: Config, spaces: Spaces) -> None:

@@ -14,6 +14,7 @@ from pipeline.adders.kinds import open_adder
 from pipeline.agents.backends import build_model, is_fused
 from pipeline.agents.exploration import exploration
 from pipeline.agents.fused.cache import announce_compilation
+from pipeline.agents.recurrent.state import Recollection
 from pipeline.agents.search import Search
 from pipeline.config import changed
 from pipeline.config.references import relocations
@@ -62,6 +63,7 @@ class Actor:
         self._uplink = Uplink(run, lambda: build_model(config, self._spaces))
         self._obs: Observations | None = None
         self._action: Named = {}
+        self._states = Recollection(self._spaces.actions)
         self._return, self._length, self._rung = 0.0, 0, 0
         self._outcomes, self._closed = Outcomes(), False
         self._env_steps, self._episodes, self._sent = 0, list[Episode](), time.monotonic()
@@ -89,6 +91,7 @@ class Actor:
         """Starts an episode, and returns its first action. One still under way is truncated."""
         seen = self._read("begin", obs, info, needs_action=True)
         self._adder.cut_off()
+        self._states.forget()
         self._return, self._length = 0.0, 0
         self._rung = int(self._rng.integers(self._uplink.run.config.collect.num_envs))
         return self._answer(seen)
@@ -157,6 +160,7 @@ class Actor:
 
     def _answer(self, obs: Observations) -> Any:
         uplink, actions = self._uplink, self._spaces.actions
+        recalled = self._states.see(uplink, obs)
         if uplink.warming_up:
             action = actions.random(1, self._spaces.legal(obs, np), self._rng)
         else:
@@ -166,7 +170,7 @@ class Actor:
                 settings, actions.discrete, number, settings.num_envs, uplink.run_steps
             )
             self._exploration = ladder[[self._rung % len(ladder)]]
-            action = uplink.act(obs, self._exploration)
+            action = uplink.act(recalled, self._exploration)
         action = self._search.steer(action, obs, uplink.run_steps)
         self._obs, self._action = obs, actions.flatten(action)
         return actions.nest({name: values[0].copy() for name, values in self._action.items()})
@@ -206,6 +210,7 @@ class Actor:
             episodes,
             [snapshot(dict(info))],
         )
+        self._states.follow(step)
         self._adder.push(step)
         self._search.see(step)
         self._metrics.see(step)

@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.adders.adder import Adder
 from pipeline.agents.exploration import exploration
 from pipeline.agents.model import Model
+from pipeline.agents.recurrent.state import Recollection
 from pipeline.agents.search import Search
 from pipeline.envs.stepping import Episode, Stepper
 from pipeline.progress.gauges import StepGauges
@@ -45,7 +46,7 @@ class Collector:
         self._worker, self._block_seconds = WorkerId("collector", number), block_seconds
         self._config = config = run.config
         self._pace = Pace.of_run(run.record)
-        self._adder = adder
+        self._adder, self._states = adder, Recollection(stepper.spaces.actions)
         self._metrics = CustomMetrics(config.metrics.custom, run.record.spaces)
         self._gauges = StepGauges(run.record.spaces, stepper.num_envs)
         self._search = Search(stepper.spaces, stepper.num_envs, config.collect.search_steps, rng)
@@ -73,6 +74,7 @@ class Collector:
     def start_over(self) -> None:
         """Begins new episodes, after someone else has used the simulator."""
         self._adder.cut_off()
+        self._states.forget()
         self._stepper.reset(int(self._rng.integers(2**30)))
 
     def _refresh(self) -> None:
@@ -87,13 +89,15 @@ class Collector:
         explore = exploration(settings, discrete, self._worker.number, stepper.num_envs, run_steps)
         env_steps, episodes, deadline = 0, list[Episode](), time.monotonic() + self._block_seconds
         for _ in range(math.ceil((settings.block_rows or 1) / stepper.num_envs)):
-            if warming_up:
-                action = stepper.random_actions(self._rng)
-            else:
-                with spending("agent"):
-                    action = self._model.act(stepper.obs, explore)
+            with spending("agent"):
+                obs = self._states.see(self._model, stepper.obs)
+                if warming_up:
+                    action = stepper.random_actions(self._rng)
+                else:
+                    action = self._model.act(obs, explore)
             step = stepper.step(self._search.steer(action, stepper.obs, run_steps))
             self._search.see(step)
+            self._states.follow(step)
             self._adder.push(step)
             self._metrics.see(step)
             self._gauges.see(step, None if warming_up else explore)

@@ -22,6 +22,11 @@ def is_offline(config: Config) -> bool:
     return config.collect.collectors == 0 and config.steps is None and not awaits_actors
 
 
+def steps_in_a_row(config: Config) -> int:
+    """Those that are learned from."""
+    return (config.replay.sequence or 1) - (config.replay.burn_in or 0)
+
+
 @dataclass(frozen=True)
 class Pace:
     free_rows: int
@@ -48,7 +53,7 @@ class Pace:
             return cls(1, None, math.inf)
         if learn.samples_per_insert == "off":
             return cls(learn.start_rows, None, math.inf)
-        rows_per_update = learn.batch_size / learn.samples_per_insert
+        rows_per_update = learn.batch_size * steps_in_a_row(config) / learn.samples_per_insert
         insert = max(collect.block_rows or 0, collect.num_envs)
         look_ahead = math.ceil(max(config.replay.look_ahead, learn.publish_every) * rows_per_update)
         window = learn.pace_window_rows or max(collect.collectors, 1) * insert + 2 * look_ahead

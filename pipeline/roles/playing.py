@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.agents.recurrent.state import Recollection
 from pipeline.config import Config
 from pipeline.envs.checks import evaluation_instances
 from pipeline.envs.copies import Copies
@@ -146,11 +147,12 @@ class Player:
         stepper = self.instances()
         playing = np.arange(stepper.num_envs) < count
         stepper.reset(seed, playing)
-        ended: dict[int, Episode] = {}
+        ended, states = dict[int, Episode](), Recollection(stepper.spaces.actions)
         for _ in range(self._most_steps):
             if time.monotonic() > deadline:
                 return None
-            step = stepper.step(policy.act(stepper.obs))
+            step = stepper.step(policy.act(states.see(policy, stepper.obs)))
+            states.follow(step)
             observe(step, playing)
             if step.episodes:
                 ended |= {index: one for index, one in step.episodes.items() if playing[index]}

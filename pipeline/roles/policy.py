@@ -10,8 +10,10 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from pipeline.agents.backends import torch_model
 from pipeline.agents.exporting import export_policy
 from pipeline.agents.model import Model
+from pipeline.agents.recurrent.state import State, after_action, recall, state_width
 from pipeline.config import changed
 from pipeline.config.layering import settings_of
 from pipeline.config.references import map_references
@@ -21,6 +23,7 @@ from pipeline.envs.checks import blaming, check_for_evaluation
 from pipeline.envs.folder import WorkingFolder
 from pipeline.envs.masks import INFO_MASK, flat_mask
 from pipeline.envs.seeding import Stream, derive_seed, own_globals
+from pipeline.envs.spaces import Observations, Part
 from pipeline.envs.stepping import Episode
 from pipeline.envs.usercode import anchored
 from pipeline.errors import InputError
@@ -59,26 +62,55 @@ class Policy:
         `action_mask` is `info["action_mask"]`, for an environment that has one there. For a
         batch, it has one of those for each observation.
         """
+        if self._record.config.agent.memory:
+            raise InputError(
+                "act: this policy has memory, so call `action, state = policy.step(obs, state)`, "
+                "with a state of None at an episode's start."
+            )
+        return self._answer("act", obs, None, action_mask)[0]
+
+    def step(self, obs: Any, state: Any = None, action_mask: Any = None) -> tuple[Any, Any]:
+        """As `act`, with the state to pass in at the next step. It is None at an episode's start,
+        and stays None without memory. In a batch, a row of zeros starts that instance anew."""
+        return self._answer("step", obs, state, action_mask)
+
+    def _answer(self, call: str, obs: Any, state: Any, action_mask: Any) -> tuple[Any, Any]:
+        model, actions = self._model, self._model.spaces.actions
+        parts, count = self._read(call, obs, action_mask)
+        recalled, state = recall(model, parts, self._read_state(state, count))
+        named = actions.flatten(model.act(recalled))
+        state = None if state is None else after_action(state, actions, named)
+        if count is not None:
+            return actions.nest(named), state
+        action = actions.nest({name: values[0] for name, values in named.items()})
+        return action, None if state is None else state[0]
+
+    def _read(self, call: str, obs: Any, action_mask: Any) -> tuple[Observations, int | None]:
+        """A batch, and its size. That is None if `obs` was one observation."""
         spaces = self._model.spaces
-        given = {part.name: part.find(obs, "act") for part in spaces.inputs}
+        given = {part.name: part.find(obs, call) for part in spaces.inputs}
         first = next(part for part in spaces.inputs if part.name != INFO_MASK)
         shape = np.shape(given[first.name])
         count = shape[0] if len(shape) > len(first.shape) else None
         if spaces.mask == INFO_MASK:
             if action_mask is None:
                 raise InputError(
-                    "act: this environment masks actions, so pass info['action_mask']."
+                    f"{call}: this environment masks actions, so pass info['action_mask']."
                 )
-            each = [action_mask] if count is None else action_mask
-            flags = np.array([flat_mask(spaces.actions, one, "act: action_mask") for one in each])
+            each, what = [action_mask] if count is None else action_mask, f"{call}: action_mask"
+            flags = np.array([flat_mask(spaces.actions, one, what) for one in each])
             given[INFO_MASK] = flags[0] if count is None else flags
         elif action_mask is not None:
-            raise InputError("act: this run's environment gives no info['action_mask'].")
-        parts = {part.name: part.batch(given[part.name], count, "act") for part in spaces.inputs}
-        if count is not None:
-            return self._model.act(parts)
-        action = self._model.act({name: values[None] for name, values in parts.items()})
-        return spaces.actions.nest({k: v[0] for k, v in spaces.actions.flatten(action).items()})
+            raise InputError(f"{call}: this run's environment gives no info['action_mask'].")
+        parts = {part.name: part.batch(given[part.name], count, call) for part in spaces.inputs}
+        return parts if count is not None else {k: v[None] for k, v in parts.items()}, count
+
+    def _read_state(self, state: Any, count: int | None) -> State | None:
+        if state is None or not (memory := self._record.config.agent.memory):
+            return None
+        shape = (state_width(memory, self._model.spaces.actions),)
+        form = Part(name="state", path=(), kind="box", shape=shape, dtype="float32")
+        return form.batch(state, count, "step").reshape(-1, *shape)
 
 
 def load_policy(
@@ -116,7 +148,7 @@ def _weights(run: Run, which: str) -> checkpoints.Weights:
 def _build_model(record: Record, weights: bytes) -> Model:
     record.find_users_code()
     with WorkingFolder(record.working_folder):  # The agent's file may be the simulator's.
-        model = Model(record.config, record.spaces)
+        model = torch_model(record.config, record.spaces)
     model.load_weights(weights)
     return model
 

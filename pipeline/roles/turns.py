@@ -1,6 +1,6 @@
 """Collecting and evaluating by turns, on a simulator that exists once on a machine."""
 
-from pipeline.agents.model import Model
+from pipeline.agents.backends import torch_model
 from pipeline.envs.stepping import Stepper
 from pipeline.replay.table import Table
 from pipeline.roles.collector import Collector
@@ -36,5 +36,5 @@ def with_evaluations(
         return collector
     player = Player(run.record, config.eval.episodes, stepper=stepper)
     return Turns(
-        collector, Evaluator(run, table, Model(config, run.record.spaces), player), stepper
+        collector, Evaluator(run, table, torch_model(config, run.record.spaces), player), stepper
     )

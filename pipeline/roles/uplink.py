@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.agents.model import Model
+from pipeline.agents.recurrent.state import State, recall
 from pipeline.envs.spaces import Observations
 from pipeline.errors import StoreError, SupersededError
 from pipeline.replay.schema import row_bytes
@@ -52,6 +53,10 @@ class Uplink:
         run.store.wait_seconds = math.inf
         self._thread = threading.Thread(target=self._work, name="replayflow-uplink", daemon=True)
         self._thread.start()
+
+    def recall(self, obs: Observations, state: State | None) -> tuple[Observations, State | None]:
+        with self._swapping:
+            return recall(self._acting, obs, state)
 
     def act(self, obs: Observations, exploration: NDArray[np.float32]) -> Any:
         with self._swapping:

@@ -7,7 +7,7 @@ from pipeline.config import Config, changed
 
 _OF_WEIGHTS_AND_ROWS = (
     *("agent.gamma", "agent.n_step", "agent.hidden", "agent.clip_rewards", "agent.unit_free"),
-    *("agent.memory", "replay.sequence", "replay.burn_in", "replay.hindsight", "env.normalize_obs"),
+    *("agent.memory", "replay.sequence", "replay.burn_in", "env.normalize_obs"),
 )
 _OF_A_PRESET = (
     *("preset", "replay.alpha", "replay.beta", "replay.priority_is_weight"),
@@ -23,6 +23,10 @@ def inherited(planned: Config, asked: Config, source: Config) -> Config:
     keys = [*_OF_WEIGHTS_AND_ROWS, *(() if asked.gives("preset") else _OF_A_PRESET)]
     if not isinstance(source.collect.exploration, tuple):  # A list is for that run's collectors.
         keys.append("collect.exploration")
+    if planned.replay.hindsight:  # Else the new environment may have no compute_reward.
+        keys.append("replay.hindsight")
+    if source.agent.memory:  # These count sequences.
+        keys += ["learn.batch_size", "replay.capacity"]
     values = {key: attrgetter(key)(source) for key in keys if not asked.gives(key)}
     kind = str(source.agent.kind)
     if kind in ARGUMENTS and (asked.agent.kind or kind).lower() == kind:

@@ -1,0 +1,1 @@
+"""Hindsight and memory, each against the same run without it."""

@@ -1,0 +1,45 @@
+"""Hindsight on three goal tasks, and its time on PointMaze against Stable-Baselines3's.
+
+Needs gymnasium-robotics, highway-env and stable-baselines3.
+"""
+
+import json
+import sys
+from functools import partial
+from statistics import median
+
+from benchmarks.rows.scores import EXAMPLES, Task, command, last_line, print_scores, results, train
+
+BITS = Task(f"{EXAMPLES}/bit_flipping.py:BitFlipping", 100_000, 0.95, "success_rate")
+MAZE = Task("gymnasium_robotics:PointMaze_UMaze-v3", 30_000, 0.9, "success_rate")
+PARKING = Task("highway_env:parking-v0", 30_000, 0.9, "success_rate")
+RACE_EVERY = 2000
+
+
+def peer(seed: int) -> dict:
+    flags = ("--set", f"seed={seed}", "--set", "steps=100000", "--json")
+    config = json.dumps(last_line(command("config", MAZE.env, *flags)))
+    module = (sys.executable, "-m", "benchmarks.rows.peer")
+    return last_line([*module, config, str(MAZE.target), str(RACE_EVERY)])
+
+
+TRIALS = {
+    "bits": partial(train, BITS),
+    "bits-without": partial(train, BITS, flags=("--set", "replay.hindsight=0")),
+    "maze": partial(train, MAZE, flags=("--set", f"eval.every={RACE_EVERY}")),
+    "maze-peer": peer,
+    "parking": partial(train, PARKING),
+}
+
+
+def main() -> None:
+    found = results(__doc__, TRIALS)
+    print_scores(found)
+    passes = [[one["passed"] for one in found.get(name, ())] for name in ("maze", "maze-peer")]
+    if all(side and all(side) for side in passes):
+        ours, theirs = (median(one["cpu_seconds"] for one in side) for side in passes)
+        print(f"On PointMaze, {theirs / ours:.1f} times as soon as Stable-Baselines3.")
+
+
+if __name__ == "__main__":
+    main()

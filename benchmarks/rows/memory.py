@@ -1,0 +1,71 @@
+"""Three tasks that hide something, with memory and without. Needs popgym and the onnx extra.
+
+Each policy with memory is also exported, and played by onnxruntime on `evaluate`'s episodes.
+"""
+
+from functools import partial
+from statistics import fmean
+
+import gymnasium
+import numpy as np
+import onnxruntime
+
+from benchmarks.rows.scores import (
+    EPISODES,
+    EXAMPLES,
+    Task,
+    command,
+    last_line,
+    print_scores,
+    results,
+    train,
+)
+from pipeline.envs.seeding import Stream, derive_seed
+from pipeline.envs.usercode import load_object
+
+TASKS = {
+    "repeat": Task("popgym.envs.repeat_previous:RepeatPreviousEasy", 60_000, 0.9),
+    "cartpole": Task(f"{EXAMPLES}/hidden_velocity.py:cartpole", 100_000, 475),
+    "pendulum": Task(f"{EXAMPLES}/hidden_velocity.py:pendulum", 30_000, -200),
+}
+ROUND = 32
+"""How many episodes `evaluate` plays side by side."""
+
+
+def play(session: onnxruntime.InferenceSession, env: gymnasium.Env, seed: int) -> float:
+    (obs, _), total, ended = env.reset(seed=seed), 0.0, False
+    state = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)
+    while not ended:
+        feed = {"obs": np.array([obs], env.observation_space.dtype), "state": state}
+        action, state = session.run(["action", "next_state"], feed)
+        obs, reward, terminated, truncated, _ = env.step(action[0])
+        total, ended = total + float(reward), terminated or truncated
+    return total
+
+
+def exported_score(task: Task, home: str) -> dict:
+    last_line(command("export", "run", "--out", f"{home}/policy.onnx", "--home", home, "--json"))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(f"{home}/policy.onnx", options)
+    seeds = (derive_seed(0, Stream.EVALUATE, n - n % ROUND) + n % ROUND for n in range(EPISODES))
+    env = load_object(task.env)()
+    return {"exported": fmean(play(session, env, seed) for seed in seeds)}
+
+
+def with_memory(task: Task, seed: int) -> dict:
+    return train(task, seed, ("--set", "agent.memory=64"), partial(exported_score, task))
+
+
+def main() -> None:
+    trials = {name: partial(with_memory, task) for name, task in TASKS.items()}
+    without = {f"{name}-without": partial(train, task) for name, task in TASKS.items()}
+    found = results(__doc__, trials | without)
+    print_scores(found)
+    for name in trials.keys() & found.keys():
+        gap = max(abs(one["exported"] - one["score"]) for one in found[name])
+        print(f"{name}: the export's score differs from evaluate's by {gap:.2g} at most.")
+
+
+if __name__ == "__main__":
+    main()
