@@ -13,11 +13,11 @@ from flows.owner_process import OwnerProcess, OwnerSpec
 from pipeline.agents.backends import is_fused
 from pipeline.agents.fused.cache import announce_compilation
 from pipeline.errors import InputError, StoreError, SupersededError
+from pipeline.job import Job
 from pipeline.prepare.resume import announce_start, has_work_left
 from pipeline.processes.local import drive
 from pipeline.processes.starters import Starter
 from pipeline.runs.group import conduct
-from pipeline.runs.job import Job
 from pipeline.runs.lease import Lease, take_over
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, explain

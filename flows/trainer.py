@@ -11,12 +11,12 @@ from flows.owner_process import OwnerProcess, warm_owner
 from flows.server import connected_to, embedded_unless_configured
 from pipeline.config import Config, limits
 from pipeline.errors import InputError
+from pipeline.job import Job
 from pipeline.prepare.create import check_preload, create
 from pipeline.prepare.plan import check_parallel, plan, require_importable
 from pipeline.prepare.resume import resume
 from pipeline.progress.events import Result
 from pipeline.replay.layout import whole_number
-from pipeline.runs.job import Job
 from pipeline.runs.run import Run
 from pipeline.services.home import home_folder
 from pipeline.services.prefect_server import check_users_prefect
@@ -63,11 +63,14 @@ class Trainer:
                 f"are over the limit of {limits.COLLECTORS:,} collectors."
             )
 
-    def train(self) -> list[Result]:
-        """Trains to the end, and returns one result for each run. Ctrl-C stops it cleanly."""
+    def train(self, *, progress: bool = False) -> list[Result]:
+        """Trains to the end, and returns one result for each run. Ctrl-C stops it cleanly.
+
+        `progress` shows a bar, in a terminal or a notebook.
+        """
         job = self.train_async()
         try:
-            return job.result()
+            return job.watch() if progress else job.result()
         except KeyboardInterrupt:
             job.cancel()
             job.result()

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from pipeline.envs.external import ExternalEnv
     from pipeline.envs.function import FunctionEnv
     from pipeline.errors import RunFailedError
+    from pipeline.job import Job
     from pipeline.replay.standalone import Replay
     from pipeline.roles.actor import Actor
     from pipeline.roles.policy import load_policy
-    from pipeline.runs.job import Job
 
 __all__ = [
     "Actor",
@@ -44,7 +44,7 @@ _MODULES = {
     "Config": "pipeline.config",
     "ExternalEnv": "pipeline.envs.external",
     "FunctionEnv": "pipeline.envs.function",
-    "Job": "pipeline.runs.job",
+    "Job": "pipeline.job",
     "Replay": "pipeline.replay.standalone",
     "RunFailedError": "pipeline.errors",
     "Trainer": "flows.trainer",

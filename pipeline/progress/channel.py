@@ -40,18 +40,18 @@ def history(store: Store, name: str, after: int = 0) -> list[Event]:
 
 
 class Subscription:
-    """A run's channel. It reconnects by itself, and misses what is published meanwhile."""
+    """Some runs' channels. It reconnects by itself, and misses what is published meanwhile."""
 
-    def __init__(self, store: Store, name: str) -> None:
-        self._store, self._channel = store, RunKeys(name).channel
-        self._pubsub: Any = store.subscribe(self._channel)
+    def __init__(self, store: Store, *names: str) -> None:
+        self._store, self._channels = store, [RunKeys(name).channel for name in names]
+        self._pubsub: Any = self._subscribe()
 
     def receive(self, timeout_seconds: float) -> Event | None:
         try:
             message = self._pubsub.get_message(True, timeout_seconds)
         except (exceptions.RedisError, exceptions.RedisClusterException):
             self.close()
-            self._pubsub = self._store.subscribe(self._channel)
+            self._pubsub = self._subscribe()
             return None
         with suppress(ValidationError):  # Anyone may publish on a channel.
             return Event.model_validate_json(message["data"]) if message else None
@@ -59,3 +59,11 @@ class Subscription:
 
     def close(self) -> None:
         self._pubsub.close()
+
+    def _subscribe(self) -> Any:
+        # By name, since an ACL allows a pattern only if it is, letter for letter, its own.
+        first, *others = self._channels
+        pubsub = self._store.subscribe(first)
+        if others:
+            pubsub.subscribe(*others)
+        return pubsub

@@ -1,6 +1,8 @@
 """The progress event. `docs/events.schema.json` is generated from it."""
 
-from typing import Literal
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -11,6 +13,7 @@ SCORES = (
     *("eval_return", "eval_success_rate", "best_return", "random_return", "length_mean"),
 )
 """The fields of an event that say how well the agent does."""
+_NESTED = ("priority", "result", "results")
 
 
 class _Message(BaseModel):
@@ -132,6 +135,9 @@ class Event(_Message):
     timeout_rate: float | None = None
     eval_return: float | None = None
     """The mean return of the latest greedy evaluation."""
+    eval_env_steps: int | None = None
+    """The step of the weights that it scored."""
+    eval_learner_steps: int | None = None
     best_return: float | None = None
     """That of the best weights so far. In the last event it is the result's `eval_return`."""
     random_return: float | None = None
@@ -155,5 +161,30 @@ class Event(_Message):
     """The results of a group's runs that have ended, in the order that they did."""
 
     @property
+    def all_results(self) -> list[Result]:
+        """A run's one result, or a group's so far."""
+        return [self.result] if self.result else list(self.results or [])
+
+    @property
+    def best(self) -> float | None:
+        """`best_return`, also of an event that an earlier release stored."""
+        scores = [
+            result.eval_return for result in self.all_results if result.eval_return is not None
+        ]
+        return fmean(scores) if self.best_return is None and scores else self.best_return
+
+    def flat(self) -> dict[str, Any]:
+        """Each single value, under a dotted key such as `learner.q_mean`."""
+        return dict(_leaves(self.model_dump(), ""))
+
+    @property
     def ended(self) -> bool:
         return self.state not in ("starting", "running")
+
+
+def _leaves(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}.")
+        elif prefix + name not in _NESTED and not isinstance(value, list):
+            yield prefix + name, value

@@ -11,19 +11,27 @@ from pathlib import Path
 from pipeline.agents.exporting import ExportedPolicy, export_policy
 from pipeline.agents.model import Model
 from pipeline.envs.seeding import Stream, derive_seed
+from pipeline.envs.stepping import Mask, Step
 from pipeline.progress.metrics import Summary, summarize
+from pipeline.progress.stopwatch import spending
 from pipeline.replay.table import Table
+from pipeline.roles.chance import score_chance
+from pipeline.roles.forecast import Forecast
+from pipeline.roles.origin import origin_of
 from pipeline.roles.pace import is_offline
-from pipeline.roles.playing import Greedy, Player, shares_simulator
+from pipeline.roles.playing import Player, shares_simulator
 from pipeline.roles.role import Activity
-from pipeline.runs import checkpoints
+from pipeline.runs import checkpoints, evaluations
 from pipeline.runs.checkpoints import Weights
+from pipeline.runs.evaluations import Evaluation
 from pipeline.runs.run import Run
 from pipeline.runs.workers import WorkerId, live_workers, log
 
 # Past `max_time`, closing evaluations get this share of it, and these seconds.
 _GRACE_SHARE, _GRACE_SECONDS = 0.05, 3
 _FREE_STEPS = 20_000
+# A random episode may take this many steps, or twice as many as a greedy one.
+_CHANCE_STEPS = 1000
 
 
 class _CalledOffError(Exception):
@@ -44,6 +52,7 @@ class Evaluator:
         self._first_clock, self._played_steps = table.counters().env_steps, 0
         self._looked = time.monotonic()
         self._closing = False
+        self._lacks_baseline = evaluations.baseline(run) is None
         self._best_is_stale = checkpoints.best_is_from_earlier_term(run)
         run.set(doing="", **({} if checkpoints.best_score(run) else {"note": ""}))
         if self._config.publish is not None and Path(self._config.publish).exists():
@@ -75,11 +84,13 @@ class Evaluator:
         if self._is_over_budget(clock):
             return False
         every = self._config.eval.every
-        self._due = (clock // every + 1) * every
+        due = clock // every * every
+        self._due = due + every
         with suppress(_CalledOffError):
             if self._best_is_stale:
                 self._score_best_again()
-            if (weights := checkpoints.published_weights(self._run)) and self._evaluate(weights):
+            weights = checkpoints.published_weights(self._run)
+            if weights and self._evaluate(weights, due):
                 self._run.end("target")
         return True
 
@@ -88,29 +99,55 @@ class Evaluator:
         earned = math.inf if budget is None else budget * (env_steps - self._first_clock)
         return self._played_steps > _FREE_STEPS + earned
 
-    def _evaluate(self, weights: Weights, deadline: float = math.inf) -> bool:
+    def _evaluate(self, weights: Weights, due: int | None, deadline: float = math.inf) -> bool:
         """Returns whether `weights` reach the target."""
         target = math.inf if self._config.target_return is None else self._config.target_return
         self._model.load_weights(weights.data)
         self._version = weights.version
-        score, reached = self._score(self._model, self._fresh_seed(), deadline), False
+        # Training goes on during the episodes, so the weights' place in it is noted first.
+        moment = {
+            "version": weights.version,
+            "term": self._run.term,
+            "time": self._run.store.now(),
+            "seconds": self._run.get("seconds")[0] or 0,
+            "env_steps": self._table.counters().env_steps,
+            "learner_steps": weights.learner_steps,
+            "due": due,
+        }
+        forecast = Forecast(self._model, self._config.agent)
+        score, reached = self._score(deadline, forecast), False
         if _mean(score) >= target and score.episodes == self._player.episodes:
             # Of many noisy evaluations one will be lucky, so a second has to agree.
-            second = self._score(self._model, self._fresh_seed(), deadline)
+            second = self._score(deadline)
             if second.episodes == score.episodes:
                 score, reached = second, _mean(second) >= target
         if score.episodes:
-            self._run.set(evaluation=score.model_dump_json())
+            evaluations.save_evaluation(
+                self._run, Evaluation(**score.model_dump(), **moment, **forecast.means())
+            )
         if reached or _mean(score) >= _mean(checkpoints.best_score(self._run)):
             self._keep(weights, score)
+        if self._lacks_baseline and not reached and deadline == math.inf:
+            self._score_chance(score.length_mean or 0)
         return reached
+
+    def _score_chance(self, greedy_length: float) -> None:
+        """Once for each task, unless even greedy episodes do not end."""
+        if greedy_length < self._config.eval.max_episode_steps:
+            seed = derive_seed(self._seed(), Stream.EVALUATOR)
+            most_steps = max(2 * greedy_length, _CHANCE_STEPS)
+            with spending("agent"):
+                score = score_chance(self._player, seed, most_steps, self._leave_if_called_off)
+            if score is not None:
+                evaluations.save_baseline(self._run, score)
+        self._lacks_baseline = False
 
     def _score_best_again(self, deadline: float = math.inf) -> None:
         """A resumed run's simulator may have changed, by its settings, its code or its files."""
         best = checkpoints.best_weights(self._run)
         assert best is not None
         self._model.load_weights(best.data)
-        if (score := self._score(self._model, self._fresh_seed(), deadline)).episodes:
+        if (score := self._score(deadline)).episodes:
             self._keep(best, score)
         else:
             self._run.set(note=self._player.note())
@@ -136,7 +173,7 @@ class Evaluator:
         if ending != "target" and is_stale:
             self._score_best_again(begin("scoring the earlier best weights", 2))
         if ending != "target" and last is not None:
-            if self._evaluate(last, begin("evaluating the last weights", has_choice)):
+            if self._evaluate(last, None, begin("evaluating the last weights", has_choice)):
                 self._run.set(ending="target")
             elif has_choice:
                 # The score that made weights the best is biased upwards by that choice.
@@ -161,7 +198,7 @@ class Evaluator:
         with _one_publisher(path):
             if path.exists() and not self._beats(path, deadline):
                 return False
-            export_policy(self._model, path)
+            export_policy(self._model, path, origin_of(self._run, best))
         return True
 
     def _beats(self, path: Path, deadline: float) -> bool:
@@ -182,12 +219,24 @@ class Evaluator:
         log(self._run, "evaluator", [f"On the same seeds: {ours:g}, against {theirs:g} in {path}."])
         return ours - theirs >= self._config.min_gain if self._config.min_gain else ours > theirs
 
-    def _fresh_seed(self) -> int:
-        seed = self._config.seed if self._config.eval.seed is None else self._config.eval.seed
-        return derive_seed(seed, Stream.EVALUATOR, self._run.count("evaluations"))
+    def _seed(self) -> int:
+        return self._config.seed if self._config.eval.seed is None else self._config.eval.seed
 
-    def _score(self, policy: Greedy, seed: int, deadline: float) -> Summary:
-        episodes = self._player.play(policy, seed, self._leave_if_called_off, deadline)
+    def _fresh_seed(self) -> int:
+        return derive_seed(self._seed(), Stream.EVALUATOR, self._run.count("evaluations"))
+
+    def _score(self, deadline: float, forecast: Forecast | None = None) -> Summary:
+        def observe(step: Step, playing: Mask) -> None:
+            self._leave_if_called_off()
+            if forecast:
+                forecast.see(step, playing)
+
+        seed, episodes = self._fresh_seed(), []
+        with spending("agent"):
+            for played in self._player.rounds(self._model, seed, observe, deadline):
+                episodes += played
+                if forecast:
+                    forecast.end_round()
         self._played_steps += sum(episode.length for episode in episodes)
         return summarize(episodes)
 

@@ -34,12 +34,6 @@ _HOW = (
 )
 
 
-def check_video_file(path: Path) -> None:
-    check_output(path, ".mp4", ".gif")
-    if importlib.util.find_spec("av") is None:
-        raise InputError("A video needs the `video` extra: pip install 'replayflow[video]'.")
-
-
 def with_rendering(record: Record) -> Record:
     """Asks for `render_mode="rgb_array"`, if the environment takes such an argument."""
     with WorkingFolder(record.working_folder):
@@ -59,6 +53,9 @@ def with_rendering(record: Record) -> Record:
 @contextmanager
 def filming(stepper: Stepper, path: Path) -> Iterator["Camera"]:
     """The file appears only if the block ends without an error."""
+    check_output(path, ".mp4", ".gif")
+    if importlib.util.find_spec("av") is None:
+        raise InputError("A video needs PyAV. Install replayflow with its `video` extra.")
     with (
         replacing(path) as draft,
         closing(_Encoder(draft, _frames_per_second(stepper))) as encoder,

@@ -26,6 +26,11 @@ def all_runs(store: Store) -> list[Run]:
     return sorted(runs, key=lambda run: run.record.created)
 
 
+def singles(run: Run) -> list[Run]:
+    """A group's runs, or the run itself."""
+    return run.members() if run.record.members else [run]
+
+
 def latest_events(store: Store) -> list[tuple[Record, Event]]:
     found = []
     for run in all_runs(store):

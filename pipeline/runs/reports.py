@@ -3,16 +3,18 @@
 import json
 import secrets
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, get_args
 
 from pipeline.envs.stepping import Episode
 from pipeline.progress import channel
 from pipeline.progress.events import Event, Result, State
 from pipeline.progress.gauges import Reading
-from pipeline.progress.metrics import Summary, Totals, pooled_means, summarize
+from pipeline.progress.metrics import Totals, pooled_means, summarize
 from pipeline.progress.stopwatch import Stopwatch
 from pipeline.replay.table import Table
 from pipeline.runs.checkpoints import best_score
+from pipeline.runs.diagnosis import diagnose
 from pipeline.runs.evaluations import baseline
 from pipeline.runs.run import Run
 from pipeline.runs.workers import RoleName, WorkerId
@@ -65,7 +67,7 @@ def current_event(run: Run, table: Table) -> Event:
         [("LRANGE", run.keys.episodes, 0, -1), ("HVALS", run.keys.reported)]
     )
     training = summarize([Episode(*entry) for entry in json.loads(b"[%s]" % b",".join(recent))])
-    evaluated = Summary.model_validate_json(evaluation) if evaluation else summarize([])
+    evaluated = json.loads(evaluation or "{}")
     counters, config = table.counters(), run.config
     used = (
         (counters.env_steps, config.steps),
@@ -87,11 +89,13 @@ def current_event(run: Run, table: Table) -> Event:
         **json.loads(collecting or "{}"),
         **training.model_dump(exclude={"episodes", "return_std"}),
         time_shares={role: json.loads(t) for role, t in zip(_ROLES, times, strict=True) if t},
-        eval_return=evaluated.return_mean,
+        eval_return=evaluated.get("return_mean"),
+        eval_env_steps=evaluated.get("env_steps"),
+        eval_learner_steps=evaluated.get("learner_steps"),
         best_return=(best_score(run) or summarize([])).return_mean,
         random_return=(baseline(run) or summarize([])).return_mean,
         target_return=config.target_return,
-        eval_success_rate=evaluated.success_rate,
+        eval_success_rate=evaluated.get("success_rate"),
         metrics=pooled_means(json.loads(report)["metrics"] for report in reported),
         page=page,
         doing=doing or None,
@@ -109,7 +113,8 @@ def last_event(run: Run, table: Table) -> Event:
     if ending == "time" and not (event.env_steps or event.learner_steps):
         why = "Start-up counts towards max_time and took all of it, so nothing was learned."
         note = f"{note} {why}" if note else why
-    return concluded(
+    conclude = partial(
+        concluded,
         event,
         state,
         error,
@@ -119,6 +124,7 @@ def last_event(run: Run, table: Table) -> Event:
         published=None if published is None else published == "1",
         note=note or None,
     )
+    return conclude(findings=diagnose(run, conclude()))
 
 
 def concluded(event: Event, state: State, error: str | None = None, **known: Any) -> Event:

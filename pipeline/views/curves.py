@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,16 +11,31 @@ from numpy.typing import NDArray
 
 from pipeline.progress.channel import history
 from pipeline.progress.events import SCORES, Event
+from pipeline.runs.catalog import singles
+from pipeline.runs.evaluations import Evaluation, read_evaluations
 from pipeline.runs.record import TaskChange
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 
 Column = NDArray[np.float64]
+Columns = dict[str, Column]
+
+AXES = {"env_steps": "environment steps", "learner_steps": "updates", "seconds": "seconds"}
 
 _FIELDS = (
     *("seconds", "env_steps", "learner_steps", "episodes", "replay_size", "beta", "loss"),
     *SCORES,
+    *("eval_env_steps", "eval_learner_steps", "exploration", "reward_min", "reward_max"),
+    "sample_age_seconds",
 )
+_FAMILIES = ("metrics.", "learner.", "observations.", "actions.", "time_shares.")
+_OF_EVALUATIONS = {
+    "eval_return": "return_mean",
+    "eval_success_rate": "success_rate",
+    "eval_length_mean": "length_mean",
+    "eval_value": "value",
+    "eval_discounted_return": "discounted_return",
+}
 _SPEED_SECONDS = 1.0
 _GRID_POINTS = 200
 
@@ -38,14 +53,19 @@ class Subject:
 
     run: Run
     event: Event
-    columns: dict[str, dict[str, Column]]
-    """By run, then by figure. NaN stands where a figure had no value."""
+    columns: dict[str, Columns]
+    """By run, then by figure, with a place for each event. NaN stands where there was no value."""
+    evaluations: dict[str, Columns] = field(default_factory=dict)
+    """Likewise, with a place for each evaluation."""
 
     @classmethod
     def read(cls, run: Run) -> "Subject":
-        singles = run.members() if run.record.members else [run]
-        columns = {one.name: columns_of(history(run.store, one.name)) for one in singles}
-        return cls(run, latest_event(run), columns)
+        runs = singles(run)
+        columns = {one.name: columns_of(history(run.store, one.name)) for one in runs}
+        evaluations = {
+            one.name: evaluation_columns(read_evaluations(one), columns[one.name]) for one in runs
+        }
+        return cls(run, latest_event(run), columns, evaluations)
 
     @cached_property
     def task_changes(self) -> list[TaskChange]:
@@ -53,13 +73,14 @@ class Subject:
 
     def best_returns(self) -> list[float]:
         """The least, the median and the greatest over its runs, if any has a result."""
-        results = [self.event.result] if self.event.result else self.event.results or []
+        results = self.event.all_results
         scores = [result.eval_return for result in results if result.eval_return is not None]
         return np.quantile(scores, [0, 0.5, 1]).tolist() if scores else []
 
     def band(self, x: str, y: str) -> Band | None:
         """The median and quartiles over the runs, for as long as at least half of them last."""
-        lines = [line for run in self.columns.values() if (line := _line(run, x, y)) is not None]
+        runs = self.evaluations if y in _OF_EVALUATIONS else self.columns
+        lines = [line for run in runs.values() if (line := _line(run, x, y)) is not None]
         if not lines:
             return None
         if len(lines) == 1:
@@ -75,17 +96,21 @@ class Subject:
         return Band(grid[kept], *np.nanquantile(values[:, kept], [0.25, 0.5, 0.75], axis=0))
 
 
-def columns_of(events: Sequence[Event]) -> dict[str, Column]:
+def figures_of(event: Event) -> dict[str, float | None]:
+    """The numbers of an event that are worth a curve."""
+    flat = event.flat()
+    return (
+        {name: flat[name] for name in _FIELDS}
+        | {f"priority_{part}": flat.get(f"priority.{part}") for part in ("p10", "median", "p90")}
+        | {k: v for k, v in flat.items() if v is not None and k.startswith(_FAMILIES)}
+    )
+
+
+def columns_of(events: Sequence[Event]) -> Columns:
     events = [event for event in events if event.state != "starting"]
-    columns = {
-        name: np.array([getattr(event, name) for event in events], float) for name in _FIELDS
-    }
-    for part in ("p10", "median", "p90"):
-        columns[f"priority_{part}"] = np.array(
-            [getattr(e.priority, part, None) for e in events], float
-        )
-    for name in sorted({name for event in events for name in event.metrics}):
-        columns[f"metrics.{name}"] = np.array([event.metrics.get(name) for event in events], float)
+    rows, always = list(map(figures_of, events)), figures_of(Event(run="", state="running"))
+    names = [*always, *sorted(set().union(*rows).difference(always))]
+    columns = {name: np.array([row.get(name) for row in rows], float) for name in names}
     times = np.array([event.time for event in events])
     earlier = (np.searchsorted(times, times - _SPEED_SECONDS, "right") - 1).clip(0)
     with warnings.catch_warnings(action="ignore"):  # The first event has no speed: 0 / 0.
@@ -95,9 +120,37 @@ def columns_of(events: Sequence[Event]) -> dict[str, Column]:
     return columns
 
 
-def _line(columns: dict[str, Column], x: str, y: str) -> tuple[Column, Column] | None:
+def evaluation_columns(evaluations: Sequence[Evaluation], events: Columns) -> Columns:
+    """Each evaluation at the step of its weights.
+
+    An earlier release kept no such record, so there it stands where an event first showed it.
+    """
+    scores = events["eval_return"]
+    is_news = np.isfinite(scores) & (np.diff(scores, prepend=np.nan) != 0)
+    places = np.flatnonzero(is_news & np.isnan(events["eval_learner_steps"]))
+    # After its last update, such a run also showed the score of its best weights.
+    places = places[np.diff(events["learner_steps"][places], prepend=-1) != 0]
+    unknown = np.full(len(scores), np.nan)
+    return {
+        name: np.append(
+            events.get(name, unknown)[places],
+            np.array([getattr(one, source) for one in evaluations], float),
+        )
+        for name, source in ({axis: axis for axis in AXES} | _OF_EVALUATIONS).items()
+    }
+
+
+def axes_of(subjects: Sequence[Subject]) -> list[str]:
+    """What they can be charted against, the most telling first. An offline run takes no steps."""
+    are_offline = [s.event.learner_steps > 0 and not s.event.env_steps for s in subjects]
+    if not any(are_offline):
+        return list(AXES)
+    return ["learner_steps", "seconds", *([] if all(are_offline) else ["env_steps"])]
+
+
+def _line(columns: Columns, x: str, y: str) -> tuple[Column, Column] | None:
     known = np.isfinite(columns[y]) if y in columns else np.zeros(0, bool)
-    if not known.any():
+    if not (known.any() and columns[x].any()):
         return None
     # Updates are counted again after a restart, and interpolation needs an x that never falls.
     return np.maximum.accumulate(columns[x][known]), columns[y][known]

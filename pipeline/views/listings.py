@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import tomli_w
 
 from pipeline.config import Config
 from pipeline.envs.checks import Findings
 from pipeline.progress.events import Event
+from pipeline.progress.numbers import duration, number
+from pipeline.progress.stopwatch import Use
 from pipeline.runs.record import Record
 from pipeline.runs.workers import WorkerStatus
 from pipeline.views.live import Trend
-from pipeline.views.text import duration, harmless, number
+from pipeline.views.text import harmless
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
@@ -40,9 +42,8 @@ def replay_entry(name: str, size: int) -> dict[str, Any]:
 def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -> str:
     if not (runs or replays):
         return "There are no runs yet. Start one with `replayflow train CartPole-v1`."
-    rows = [("run", "state", "progress", "steps", "eval", "time", "started", "environment")]
+    rows = [("run", "state", "progress", "steps", "eval", "best", "time", "started", "environment")]
     for record, event in runs:
-        score = event.result.eval_return if event.result else event.eval_return
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
         rows.append(
             (
@@ -50,14 +51,15 @@ def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -
                 event.state,
                 f"{event.progress:.0%}",
                 number(event.env_steps),
-                number(score),
+                number(event.eval_return),
+                number(event.best),
                 duration(event.seconds),
                 started,
                 str(record.config.env.id),
             )
         )
     for name, size in replays.items():
-        rows.append((name, "replay", "-", f"{size:,} rows", "-", "-", "-", "-"))
+        rows.append((name, "replay", "-", f"{size:,} rows", "-", "-", "-", "-", "-"))
     return table(rows)
 
 
@@ -69,6 +71,10 @@ def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
         f"{event.learner_steps:,} updates{path}, {event.episodes:,} episodes, "
         f"{event.replay_size:,} rows in the replay, {duration(event.seconds)} so far",
     ]
+    if event.best is not None:
+        chance = event.random_return
+        against = "" if chance is None else f", against {number(chance)} for random actions"
+        lines.append(f"best {number(event.best)}{against}")
     if event.dropped_rows:
         lines.append(f"Actors have dropped {event.dropped_rows:,} rows.")
     if workers:
@@ -84,6 +90,13 @@ def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
             for w in workers
         ]
         lines += ["", table([header, *rows])]
+    if event.time_shares:
+        uses = get_args(Use)
+        shares = [
+            (role, *(f"{own.get(use, 0):.0%}" for use in uses))
+            for role, own in event.time_shares.items()
+        ]
+        lines += ["", table([("time of", *uses), *shares])]
     if event.error:
         lines += ["", harmless(event.error)]
     return "\n".join(lines)

@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from pipeline.progress.events import Event
-from pipeline.views.text import duration, harmless, scores, sparkline
+from pipeline.progress.numbers import duration
+from pipeline.views.text import harmless, scores, sparkline
 
 _SPEED_SECONDS = 5
 _LINE_SECONDS = 5
@@ -80,6 +81,9 @@ class Trend:
         event = self.latest
         return "  ".join([f"{event.run} {event.progress:4.0%}", *self.pace(), *scores(event)])
 
+    def course(self) -> str:
+        return sparkline(self._returns)
+
     def panel(self) -> Group:
         event, grid = self.latest, Table.grid(padding=(0, 1))
         for _ in range(4):
@@ -88,7 +92,7 @@ class Trend:
             total=1, completed=event.progress, width=20, pulse=event.state == "starting"
         )
         grid.add_row(bar, f"{event.progress:4.0%}", Text("  ".join(self.pace())))
-        title = Text.assemble((event.run, "bold"), "  ", sparkline(self._returns))
+        title = Text.assemble((event.run, "bold"), "  ", self.course())
         return Group(title, grid, *filter(None, [Text("  ".join(scores(event)))]))
 
 

@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 
-from pipeline.progress.events import Event, Result
-from pipeline.views.text import duration, harmless, number
+from pipeline.progress.events import Event, Finding, Result
+from pipeline.progress.numbers import duration, number
+from pipeline.views.text import harmless
 
 
 def outcome(result: Result) -> str:
@@ -18,8 +20,6 @@ def outcome(result: Result) -> str:
         parts.append(f"Best policy: return {number(result.eval_return)}{success}.")
     if result.note:
         parts.append(harmless(result.note))
-    if result.state == "finished" and result.env_steps and not result.learner_steps:
-        parts.append("It ended within the warm-up (learn.start_rows), so nothing was learned.")
     if result.published:
         parts.append("It was published.")
     elif result.published is not None:
@@ -29,6 +29,28 @@ def outcome(result: Result) -> str:
     return " ".join(parts)
 
 
+def outcomes(event: Event) -> str:
+    """Of each run in a last event, and what looks wrong with them."""
+    results = event.all_results
+    lines = [outcome(result) for result in results] or [f"{event.run} {event.state}."]
+    if findings := {result.run: result.findings for result in results if result.findings}:
+        lines += ["", diagnosis(findings)]
+    return "\n".join(lines)
+
+
+def diagnosis(findings: Mapping[str, Sequence[Finding]]) -> str:
+    """By run. A group's runs tend to share a fault, so each is told once, by its first run."""
+    by_code: dict[str, list[tuple[str, Finding]]] = {}
+    for run, own in findings.items():
+        for finding in own:
+            by_code.setdefault(finding.code, []).append((run, finding))
+    paragraphs = []
+    for code, ((run, finding), *others) in by_code.items():
+        also = f" (also {', '.join(name for name, _ in others)})" if others else ""
+        paragraphs.append(f"{run}: {code}{also}\n  {finding.message}\n  Try: {finding.remedy}")
+    return harmless("\n\n".join(paragraphs))
+
+
 def command_line(arguments: str, flags: str) -> str:
     """A command that the user can paste. `scripts/replayflow` says how it was called."""
     return f"{os.environ.get('REPLAYFLOW_COMMAND', 'replayflow')} {arguments}{flags}"
@@ -36,8 +58,8 @@ def command_line(arguments: str, flags: str) -> str:
 
 def closing_words(event: Event, flags: str = "") -> str:
     """`flags` are those that the next commands need to find the same run."""
-    results = [event.result] if event.result else event.results or []
-    lines = [outcome(result) for result in results] or [f"{event.run} {event.state}."]
+    results = event.all_results
+    lines = [outcomes(event)]
     trained = next((result.run for result in results if result.learner_steps), None)
     steps = []
     if event.state == "failed":

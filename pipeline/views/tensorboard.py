@@ -8,23 +8,34 @@ from pathlib import Path
 from pipeline.errors import StoreError
 from pipeline.progress.channel import history
 from pipeline.progress.events import Event
+from pipeline.runs.evaluations import Evaluation, read_evaluations
 from pipeline.runs.run import Run, files_of
+from pipeline.views.curves import figures_of
 
 _UPDATE_SECONDS = 5
-_SCALARS = {
-    "train/return_mean": "return_mean",
-    "train/success_rate": "success_rate",
-    "train/loss": "loss",
-    "train/learner_steps": "learner_steps",
-    "eval/return": "eval_return",
-    "eval/success_rate": "eval_success_rate",
-    "replay/size": "replay_size",
-    "replay/beta": "beta",
+_OF_EVENTS = {
+    **{
+        name: f"train/{name}"
+        for name in ("return_mean", "length_mean", "success_rate", "loss", "learner_steps")
+    },
+    "exploration": "train/exploration",
+    "random_return": "eval/random_return",
+    "replay_size": "replay/size",
+    "beta": "replay/beta",
+    "priority_median": "replay/priority_median",
+    "sample_age_seconds": "replay/sample_age_seconds",
+}
+_OF_EVALUATIONS = {
+    "return_mean": "eval/return",
+    **{
+        name: f"eval/{name}"
+        for name in ("success_rate", "length_mean", "value", "discounted_return")
+    },
 }
 
 
 class TensorBoardFiles:
-    """Each event of the history is written once, however late this starts, and across resumes."""
+    """Each event and evaluation is written once, however late this starts, and across resumes."""
 
     def __init__(self, run: Run, home: Path) -> None:
         self._run, self._folder = run, files_of(home, run.name) / "tensorboard"
@@ -44,22 +55,24 @@ class TensorBoardFiles:
     def _catch_up(self) -> None:
         if not self._wanted:
             return
-        mark = self._folder / "seq"
+        mark, evaluated = self._folder / "seq", self._folder / "evaluated"
         with suppress(OSError, StoreError):  # A full disk is for Redis to report.
             written = int(mark.read_text() or 0) if mark.exists() else 0
             events = history(self._run.store, self._run.name, after=written)
             if events := [event for event in events if event.state != "starting"]:
-                self._write(events)
+                self._write([(event, _scalars(event)) for event in events])
                 mark.write_text(str(events[-1].seq))
+                since = float(evaluated.read_text() or 0) if evaluated.exists() else 0
+                if news := [one for one in read_evaluations(self._run) if one.time > since]:
+                    self._write([(one, _scores(one)) for one in news])
+                    evaluated.write_text(str(news[-1].time))
 
-    def _write(self, events: list[Event]) -> None:
+    def _write(self, points: list[tuple[Event | Evaluation, dict[str, float | None]]]) -> None:
         from tensorboard.compat.proto import event_pb2, summary_pb2
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         records = []
-        for event in events:
-            values = {tag: getattr(event, name) for tag, name in _SCALARS.items()}
-            values |= {f"metrics/{name}": value for name, value in event.metrics.items()}
+        for event, values in points:
             summary = summary_pb2.Summary(
                 value=[{"tag": k, "simple_value": v} for k, v in values.items() if v is not None]
             )
@@ -69,3 +82,15 @@ class TensorBoardFiles:
         with self._file.open("ab") as file:
             for record in records:
                 RecordWriter(file).write(record.SerializeToString())
+
+
+def _scalars(event: Event) -> dict[str, float | None]:
+    return {
+        _OF_EVENTS.get(name) or name.replace(".", "/", 1): value
+        for name, value in figures_of(event).items()
+        if name in _OF_EVENTS or "." in name
+    }
+
+
+def _scores(evaluation: Evaluation) -> dict[str, float | None]:
+    return {tag: getattr(evaluation, name) for name, tag in _OF_EVALUATIONS.items()}

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from pipeline.errors import RunFailedError, StoreError, SupersededError
 from pipeline.progress.channel import history
 from pipeline.progress.events import Event
-from pipeline.runs.job import Job
+from pipeline.runs.follower import Follower
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
 from pipeline.services.prefect_server import login_note
@@ -21,10 +22,13 @@ from pipeline.views.signals import ENDING_SIGNALS
 from pipeline.views.summary import closing_words
 from pipeline.views.text import harmless
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 INTERRUPTED = 130
 
 
-def attend(job: Job, output: Output, flags: str, *, owned: bool) -> int:
+def attend(job: Follower, output: Output, flags: str, *, owned: bool) -> int:
     """Returns the exit status. A signal stops an `owned` job, and merely leaves any other."""
     with _stopping_on_signal(job) if owned else nullcontext(threading.Event()) as interrupted:
         try:
@@ -45,21 +49,26 @@ def attend(job: Job, output: Output, flags: str, *, owned: bool) -> int:
     return INTERRUPTED if interrupted.is_set() else int(last.state == "failed")
 
 
-def _show(job: Job, output: Output) -> Event:
+def _show(job: Follower, output: Output) -> Event:
     if output.as_json:
         for event in job:
             output.result(event, None)
         return event
-    from pipeline.views.live import PipedConsole, show_progress  # Rich is slow to load.
+    from pipeline.views.live import PipedConsole  # Rich is slow to load.
+
+    return show_job(job, PipedConsole(file=output.stream))
+
+
+def show_job(job: Follower, console: "Console") -> Event:
+    """Shows its progress to its end, and returns the last event."""
+    from pipeline.views.live import show_progress
 
     run, past, members = job._run, [], []
     with suppress(StoreError, SupersededError):
         if not job.done():
             past, members = history(run.store, run.name)[:-1], run.members()
     note = partial(login_note, job._workspace.home / "prefect")
-    return show_progress(
-        job, PipedConsole(file=output.stream), lambda: _active(members), past, note
-    )
+    return show_progress(job, console, lambda: _active(members), past, note)
 
 
 def _active(members: list[Run]) -> list[Event]:
@@ -70,7 +79,7 @@ def _active(members: list[Run]) -> list[Event]:
 
 
 @contextmanager
-def _stopping_on_signal(job: Job) -> Iterator[threading.Event]:
+def _stopping_on_signal(job: Follower) -> Iterator[threading.Event]:
     interrupted = threading.Event()
 
     def stop(number: int, frame: FrameType | None) -> None:

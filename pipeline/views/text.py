@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pipeline.progress.events import Event
+from pipeline.progress.numbers import number
 from pipeline.store.passwords import redact
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -13,19 +14,6 @@ _BLOCKS = "▁▂▃▄▅▆▇█"
 def harmless(text: object) -> str:
     """Without passwords, and with the characters that command a terminal spelled out."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], redact(str(text)))
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, int) or abs(value) >= 10_000:
-        return f"{value:,.0f}"
-    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
 def sparkline(values: Sequence[float], width: int = 16) -> str:

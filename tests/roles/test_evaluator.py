@@ -45,7 +45,7 @@ def test_evaluations_may_have_arguments_of_their_own(trainer, store, name):
     assert evaluate(run, "best", 1, 0).return_mean == 15
     assert evaluate(run, "best", 1, 0, None, ["env.kwargs.length=5"]).return_mean == 31
     with pytest.raises(ValueError, match=r"cannot change env\.normalize_obs"):
-        evaluate(run, "best", 1, 0, None, ["env.normalize_obs=true"])
+        evaluate(run, "best", 1, 0, None, ["env.normalize_obs=false"])
     with pytest.raises(ValueError, match=r"obs is .*but the run"):
         evaluate(run, "best", 1, 0, None, {"env.id": Noise})
     with pytest.raises(ValueError, match=r"With eval\.env_kwargs: .*lenght"):

@@ -9,10 +9,11 @@ import pytest
 
 from pipeline.agents.exporting import ExportedPolicy
 from pipeline.agents.model import example_inputs
+from pipeline.progress.events import Event
 from pipeline.replay.table import Table
 from pipeline.runs.run import Run, find
 from pipeline.runs.workers import read_logs
-from pipeline.views.summary import outcome
+from pipeline.views.summary import outcomes
 from replayflow import RunFailedError
 from tests.scaling.helpers import USERCODE, stored_rows, updates_behind
 from tests.servers import wait_for
@@ -102,7 +103,8 @@ def test_a_run_that_learned_nothing_says_why_and_publishes_nothing(train, tmp_pa
     file = tmp_path / "policy.pt2"
     _, result = train("untrained", publish=file, **limit)
     assert (result.state, result.published, file.exists()) == ("finished", False, False)
-    assert why in outcome(result) and "nothing was learned. Nothing was" in outcome(result)
+    told = outcomes(Event(run=result.run, state=result.state, result=result))
+    assert why in told and "nothing was learned." in told and "Nothing was published." in told
 
 
 def test_both_policies_meet_the_same_luck(train, tmp_path):

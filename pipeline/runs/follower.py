@@ -1,4 +1,4 @@
-"""`Job`: a handle on a run or a group, in any process that reaches its Redis."""
+"""Follows a run or a group to its end, from any process that reaches its Redis."""
 
 import asyncio
 import concurrent.futures
@@ -22,12 +22,8 @@ _log = logging.getLogger("replayflow")
 _CALLBACK_WAIT_SECONDS = 30
 
 
-class Job:
-    """Get one from `Trainer.train_async` or `Job.attach`.
-
-    Whoever follows a job gets the latest event at once, skips ahead when slow, and always gets
-    the last one.
-    """
+class Follower:
+    """Each listener gets the latest event at once, skips ahead when slow, and gets the last one."""
 
     def __init__(
         self, workspace: Workspace, run: Run, owner_exit: Callable[[], object] = lambda: None
@@ -35,6 +31,7 @@ class Job:
         """The job closes `workspace`. `owner_exit` waits until the owner has left."""
         self.name = run.name
         self._workspace, self._run, self._owner_exit = workspace, run, owner_exit
+        self._url = workspace.own_url
         self._latest: Event | None = None
         self._changed = threading.Condition()
         self._subscribers: set[threading.Thread] = set()
@@ -150,7 +147,7 @@ class Job:
             self._announce(last)
             self._owner_exit()
         order = self._run.record.members or (self.name,)
-        results = [last.result] if last.result else list(last.results or [])
+        results = last.all_results
         results.sort(key=lambda result: order.index(result.run))
         if last.state == "failed":
             self._outcome.set_exception(

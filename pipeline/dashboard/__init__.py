@@ -1,0 +1,1 @@
+"""The live page: one more subscriber, and a web server on loopback."""

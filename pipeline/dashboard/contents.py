@@ -1,0 +1,152 @@
+"""What a page is sent: a row for each run, and the view of the runs that it has chosen."""
+
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from pipeline.dashboard.feed import Entry
+from pipeline.runs.diagnosis import blind_spot, findings_in
+from pipeline.runs.evidence import Evidence
+from pipeline.runs.workers import live_workers, read_logs
+from pipeline.services.prefect_server import login_note
+from pipeline.views.charts import Line, drawn_charts
+from pipeline.views.curves import AXES, Subject, axes_of
+from pipeline.views.differences import settings_as_text, side_by_side
+from pipeline.views.text import harmless
+
+_ROW_FIELDS = {
+    *("state", "progress", "seconds", "env_steps", "steps_total", "learner_steps", "episodes"),
+    *("return_mean", "eval_return", "random_return", "target_return", "runs_done", "runs_total"),
+}
+_LOG_LINES = 500
+_KEPT_VIEWS = 32
+_REFRESH_SECONDS = 1.0
+# A live view is made no more often than keeps its cost at this share of one core.
+_CORE_SHARE = 0.02
+
+
+def as_json(tree: Any) -> str:
+    return to_json(tree, inf_nan_mode="null").decode()
+
+
+def row_of(entry: Entry) -> dict[str, Any]:
+    record, event = entry.run.record, entry.event
+    return event.model_dump(include=_ROW_FIELDS) | {
+        "name": record.name,
+        "id": entry.run.id,
+        "env": harmless(record.config.env.id),
+        "created": record.created,
+        "group": record.group,
+        "series": record.series,
+        "best": event.best,
+        "doing": event.doing and harmless(event.doing),
+        "findings": sorted({one.code for result in event.all_results for one in result.findings}),
+    }
+
+
+class _Made(NamedTuple):
+    stamp: list[tuple[str, int | None]]
+    fresh_until: float
+    text: str
+
+
+class Views:
+    """Makes each view once for all the pages that show it."""
+
+    def __init__(self, home: Path) -> None:
+        self._home, self._lock = home, threading.Lock()
+        self._made: dict[tuple[str | None, ...], _Made] = {}
+
+    def get(self, entries: Sequence[Entry], axis: str | None) -> str:
+        """The same text, not only an equal one, for as long as nothing needs to be sent again."""
+        key = (axis, *(entry.run.name for entry in entries))
+        stamp = [(one.run.id, one.event.seq if one.event.ended else None) for one in entries]
+        is_live = not all(entry.event.ended for entry in entries)
+        with self._lock:
+            made = self._made.pop(key, None)
+            if not made or made.stamp != stamp or (is_live and time.monotonic() > made.fresh_until):
+                began = time.thread_time()
+                text = as_json(self._view(entries, axis))
+                pause = max((time.thread_time() - began) / _CORE_SHARE, _REFRESH_SECONDS)
+                made = _Made(stamp, time.monotonic() + pause, text)
+            self._made[key] = made
+            if len(self._made) > _KEPT_VIEWS:
+                del self._made[next(iter(self._made))]
+            return made.text
+
+    def _view(self, entries: Sequence[Entry], asked: str | None) -> dict[str, Any]:
+        subjects = [Subject.read(entry.run) for entry in entries]
+        axes = axes_of(subjects)
+        axis = asked if asked in axes else axes[0]
+        settings = side_by_side([settings_as_text(entry.run.config) for entry in entries])
+        return {
+            "type": "view",
+            "runs": [entry.run.name for entry in entries],
+            "axis": axis,
+            "axes": {name: AXES[name] for name in AXES if name in axes},
+            "charts": [
+                {
+                    "section": chart.section,
+                    "title": harmless(chart.title),
+                    "logarithmic": chart.logarithmic,
+                    "lines": list(map(_line, lines)),
+                }
+                for chart, lines in drawn_charts(subjects, axis)
+            ],
+            "changes": [getattr(change, axis) for s in subjects for change in s.task_changes],
+            "settings": [row._asdict() for row in settings],
+            **_diagnosis(entries),
+            "details": self._details(entries[0]) if len(entries) == 1 else None,
+        }
+
+    def _details(self, entry: Entry) -> dict[str, Any]:
+        run, event = entry.run, entry.event
+        page = event.page if (event.page or "").startswith(("http://", "https://")) else None
+        return {
+            "prefect": page,
+            "prefect_note": page and harmless(login_note(self._home / "prefect", page)).strip(),
+            "error": event.error and harmless(event.error),
+            "note": event.result and event.result.note and harmless(event.result.note),
+            "workers": [
+                worker.model_dump() for one in (run, *run.members()) for worker in live_workers(one)
+            ],
+            "time_shares": event.time_shares,
+            "logs": [
+                (line.time, harmless(line.source), harmless(line.line))
+                for line in read_logs(run)[-_LOG_LINES:]
+            ],
+        }
+
+
+def _line(line: Line) -> dict[str, Any]:
+    band = line.band
+    has_band = line.column == 0 and (band.low < band.high).any()
+    return {
+        "run": line.subject,
+        "dash": line.column,
+        "label": line.label,
+        "x": band.x.tolist(),
+        "y": band.middle.tolist(),
+        "band": [band.low.tolist(), band.high.tolist()] if has_band else None,
+    }
+
+
+def _diagnosis(entries: Sequence[Entry]) -> dict[str, Any]:
+    """A group shows what its runs found as they ended."""
+    found, caveat = [], None
+    for entry in entries:
+        if entry.run.record.members:
+            found += [(one.run, f) for one in entry.event.all_results for f in one.findings]
+            caveat = None if entry.event.ended else "A group's runs are judged as they end."
+        else:
+            evidence = Evidence.read(entry.run, entry.event)
+            found += [(entry.run.name, finding) for finding in findings_in(evidence)]
+            caveat = blind_spot(evidence)
+    findings = [
+        {"run": name, **{key: harmless(text) for key, text in finding}} for name, finding in found
+    ]
+    return {"findings": findings, "caveat": caveat if len(entries) == 1 else None}

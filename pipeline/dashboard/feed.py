@@ -1,0 +1,100 @@
+"""The latest event of every run, kept current by one thread for all open pages."""
+
+import threading
+import time
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+from redis.exceptions import RedisClusterException, RedisError
+
+from pipeline.errors import InputError, StoreError, SupersededError
+from pipeline.progress.channel import Subscription
+from pipeline.progress.events import Event
+from pipeline.runs.run import Run, names
+from pipeline.runs.status import Poller, latest_event
+from pipeline.store.connection import Store
+from pipeline.store.keys import RunKeys
+
+REDIS_ERRORS = (StoreError, RedisError, RedisClusterException)
+
+_LOOK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Entry:
+    run: Run
+    event: Event
+    stamp: list[bytes | None]
+    """Its id, term and `seq` when it was read."""
+    poller: Poller
+
+
+class Feed:
+    """Events come by the live runs' channels. What no channel announces is found by a look each
+    second: a run that is new, resumed or deleted, or whose owner has died."""
+
+    def __init__(self, store: Store) -> None:
+        self.entries: dict[str, Entry] = {}
+        """Replaced and never changed, so that other threads can read it."""
+        self.is_cut_off = False
+        self._store, self._leaving = store, threading.Event()
+        self._thread = threading.Thread(target=self._work, name="feed", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._look()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving.set()
+        self._thread.join()
+
+    def _work(self) -> None:
+        while not self._leaving.is_set():
+            try:
+                self._follow()
+            except REDIS_ERRORS:
+                self.is_cut_off = True
+                self._leaving.wait(_LOOK_SECONDS)
+
+    def _follow(self) -> None:
+        """Returns once other runs are live than at its start."""
+        with ExitStack() as stack:
+            channels = None
+            if live := self._live():
+                channels = stack.enter_context(closing(Subscription(self._store, *live)))
+            while live == self._live() and not self._leaving.is_set():
+                deadline = time.monotonic() + _LOOK_SECONDS
+                while channels and (left := deadline - time.monotonic()) > 0:
+                    if event := channels.receive(left):
+                        self._take(event)
+                self._leaving.wait(deadline - time.monotonic())
+                self._look()
+
+    def _live(self) -> list[str]:
+        return [name for name, entry in self.entries.items() if not entry.event.ended]
+
+    def _take(self, event: Event) -> None:
+        entry = self.entries.get(event.run)
+        if entry is not None and event.seq > entry.event.seq:
+            self.entries = self.entries | {event.run: replace(entry, event=event)}
+
+    def _look(self) -> None:
+        found, entries = names(self._store), {}
+        asked = [("HMGET", RunKeys(name).run, "id", "term", "seq") for name in found]
+        for name, stamp in zip(found, self._store.calls(asked) if asked else [], strict=True):
+            known = self.entries.get(name)
+            if known is not None and known.stamp == stamp and known.event.ended:
+                entries[name] = known
+                continue
+            with suppress(InputError, SupersededError):  # Of a newer format, or just deleted.
+                entries[name] = self._read(name, stamp, known)
+        self.entries, self.is_cut_off = entries, False
+
+    def _read(self, name: str, stamp: list[bytes | None], known: Entry | None) -> Entry:
+        run = Run.open(self._store, name)
+        if known is None or known.run.id != run.id:
+            return Entry(run, latest_event(run), stamp, Poller(run))
+        # After Redis has been away every lease has run out, and the poller lets owners renew.
+        return Entry(run, known.poller.read() or known.event, stamp, known.poller)

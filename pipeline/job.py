@@ -1,0 +1,122 @@
+"""`Job`: a handle on a run or a group, with what the commands can do to one.
+
+Imports are inside the methods, so that following a run loads neither torch nor matplotlib.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pipeline.config import Config
+from pipeline.errors import InputError, RunFailedError
+from pipeline.progress.channel import history
+from pipeline.progress.events import Finding, Result
+from pipeline.progress.metrics import Summary
+from pipeline.runs import catalog
+from pipeline.runs.catalog import singles
+from pipeline.runs.diagnosis import diagnose
+from pipeline.runs.follower import Follower
+from pipeline.runs.run import Run
+from pipeline.runs.status import latest_event
+from pipeline.services.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pipeline.roles.policy import Which
+
+File = str | os.PathLike[str]
+
+
+class Job(Follower):
+    """Get one from `Trainer.train_async` or `Job.attach`.
+
+    Whoever follows a job gets the latest event at once, skips ahead when slow, and always gets
+    the last one.
+    """
+
+    def watch(self) -> list[Result]:
+        """`result`, with a progress bar in a terminal or a notebook, and then what looks wrong."""
+        from rich.console import Console
+
+        from pipeline.views.notebook import show_in_notebook
+        from pipeline.views.summary import outcomes
+        from pipeline.views.terminal import show_job
+
+        console = Console()
+        print(outcomes(show_in_notebook(self) if console.is_jupyter else show_job(self, console)))
+        return self.result()
+
+    def history(self) -> list[dict[str, Any]]:
+        """A flat dict for each stored event: the run's, or those of each of a group's runs."""
+        with self._reopened() as (_, run):
+            return [event.flat() for one in singles(run) for event in history(run.store, one.name)]
+
+    def diagnose(self) -> list[Finding]:
+        """What looks wrong with the run so far. A healthy one has no finding."""
+        with self._reopened() as (_, run):
+            run.require_single()
+            return diagnose(run, latest_event(run))
+
+    def evaluate(
+        self,
+        episodes: int = 20,
+        *,
+        seed: int = 0,
+        checkpoint: "Which" = "best",
+        env: Any = None,
+        set: Mapping[str, Any] | Iterable[str] = (),
+        out: File | None = None,
+        video: File | None = None,
+    ) -> Summary:
+        """Scores the greedy policy, on seeds apart from training's.
+
+        `env` takes the place of the run's environment, and `set` changes other `env.*` settings.
+        `out` gets the steps, as with the command, and `video` is an `.mp4` or `.gif`.
+        """
+        from pipeline.roles.policy import evaluate
+
+        asked = Config.load(seed=seed, set={"eval.episodes": episodes})
+        steps, frames = (None if file is None else Path(file) for file in (out, video))
+        if env is not None:
+            named = Config.load(env=env).env.id
+            if isinstance(set, Mapping):
+                set = {**set, "env.id": named}
+            else:
+                set = [*([set] if isinstance(set, str) else set), f"env.id={named}"]
+        with self._reopened() as (_, run):
+            return evaluate(run, checkpoint, asked.eval.episodes, asked.seed, steps, set, frames)
+
+    def export(self, path: File, checkpoint: "Which" = "best") -> Path:
+        """Writes the policy as `.pt2` or `.onnx`, with its description beside it as `.json`."""
+        from pipeline.roles.policy import export
+
+        with self._reopened() as (_, run):
+            export(run, checkpoint, Path(path))
+        return Path(path)
+
+    def report(self, path: File, *others: "Job | str") -> Path:
+        """Writes an `.html` page or a `.csv`. `others` are runs of the same Redis to compare."""
+        from pipeline.views.report import write_report
+
+        names = [self.name, *(other if isinstance(other, str) else other.name for other in others)]
+        with self._reopened() as (_, run):
+            write_report([Run.open(run.store, name) for name in dict.fromkeys(names)], Path(path))
+        return Path(path)
+
+    def delete(self) -> None:
+        """Removes the run or group with all its keys and files. It must have ended."""
+        with self._reopened() as (workspace, run):
+            if latest_event(run).ended:
+                with suppress(RunFailedError):
+                    self.result()  # Its owner may still be writing files.
+            catalog.delete(workspace, run.name)
+
+    @contextmanager
+    def _reopened(self) -> Iterator[tuple[Workspace, Run]]:
+        """The job's own connection closes with the run, so that the embedded Redis can stop."""
+        with Workspace(self._url, self._workspace.home) as workspace:
+            run = Run.open(workspace.store, self.name)
+            if run.id != self._run.id:
+                raise InputError(f"The run {self.name!r} was deleted, and another has its name.")
+            yield workspace, run

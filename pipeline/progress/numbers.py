@@ -1,0 +1,14 @@
+"""Figures as they are shown to people."""
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, int) or 10_000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:,.1f}" if 100 <= abs(value) < 10_000 else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"

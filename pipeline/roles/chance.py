@@ -1,0 +1,52 @@
+"""Scores uniformly random actions: what a policy has to beat."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pipeline.envs.spaces import Observations, Spaces
+from pipeline.envs.stepping import Episode
+from pipeline.progress.metrics import Summary, summarize
+from pipeline.roles.playing import Player
+
+# Short episodes are cheap, so more of them are played, up to as many as in an evaluation.
+_LEAST_EPISODES, _ENOUGH_STEPS = 5, 500
+
+
+class _TooLongError(Exception):
+    pass
+
+
+class _RandomPolicy:
+    def __init__(self, spaces: Spaces, seed: int) -> None:
+        self._spaces, self._rng, self.steps_left = spaces, np.random.default_rng(seed), 0.0
+
+    def act(self, obs: Observations) -> Any:
+        self.steps_left -= 1
+        if self.steps_left < 0:
+            raise _TooLongError
+        count = len(next(iter(obs.values())))
+        return self._spaces.actions.random(count, self._spaces.legal(obs, np), self._rng)
+
+
+def score_chance(
+    player: Player, seed: int, most_steps: float, observe: Callable[..., None]
+) -> Summary | None:
+    """None if an episode takes over `most_steps`: random actions may never end one."""
+    stepper, episodes = player.instances(), list[Episode]()
+    policy = _RandomPolicy(stepper.spaces, seed)
+
+    def sizes() -> Iterator[int]:
+        while (left := player.episodes - len(episodes)) and (
+            len(episodes) < _LEAST_EPISODES or sum(one.length for one in episodes) < _ENOUGH_STEPS
+        ):
+            policy.steps_left = most_steps
+            yield min(left, stepper.num_envs, max(len(episodes), _LEAST_EPISODES))
+
+    with suppress(_TooLongError):
+        for played in player.rounds(policy, seed, observe, sizes=sizes()):
+            episodes += played
+        return summarize(episodes)
+    return None

@@ -1,0 +1,83 @@
+"""The flags that commands share, and what they make of them."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from pipeline.config import Config
+    from pipeline.services.workspace import Workspace
+    from pipeline.views.output import Output
+
+
+def text(flag: str, metavar: str, help: str) -> Any:
+    """Numbers are taken as text too, so that flags read `1e6` and `100_000` as settings do."""
+    return Option(flag, metavar=metavar, help=help)
+
+
+Text = str | None
+RunName = Annotated[str, Argument(metavar="RUN")]
+Env = Annotated[
+    Text, Argument(metavar="[ENV]", help="A Gymnasium id, module:name or file.py:name.")
+]
+Home = Annotated[Text, text("--home", "DIR", "Or REPLAYFLOW_HOME. Default: ./.replayflow")]
+Redis = Annotated[Text, text("--redis", "URL", "Or REPLAYFLOW_REDIS_URL. Default: embedded.")]
+Json = Annotated[bool, Option("--json", help="Print JSON only, one object a line.")]
+File = Annotated[Text, text("--config", "FILE", "Settings in TOML, YAML or JSON.")]
+Set = Annotated[list[str] | None, text("--set", "KEY=VALUE", "Change a setting. Repeats.")]
+Name = Annotated[Text, text("--run", "NAME", "Default: the environment's name and the date.")]
+Seed = Annotated[Text, text("--seed", "N", "Default: 0.")]
+Collectors = Annotated[Text, text("--collectors", "N", "Collector processes.")]
+Steps = Annotated[Text, text("--steps", "N", "End at this many environment steps in all.")]
+Updates = Annotated[Text, text("--learner-steps", "N", "End at this many updates.")]
+MaxTime = Annotated[Text, text("--max-time", "SPAN", "End after a time such as 90s or 8h.")]
+Target = Annotated[Text, text("--target-return", "X", "End once evaluation reaches this.")]
+From = Annotated[Text, text("--from", "RUN", "Start from this run's checkpoint and replay.")]
+Preload = Annotated[
+    Text, text("--preload", "SOURCE", "Start with recorded data: FILE.npz, minari:ID or a folder.")
+]
+Publish = Annotated[Text, text("--publish", "FILE", "Export here, if better than what is here.")]
+MinGain = Annotated[Text, text("--min-gain", "X", "By how much it must be better.")]
+Detach = Annotated[bool, Option("--detach", help="Return at once, and go on in the background.")]
+Checkpoint = Annotated[str, text("--checkpoint", "best|last", "Which weights.")]
+
+_SETTING_FLAGS = (
+    *("env", "seed", "steps", "learner_steps", "max_time", "target_return"),
+    *("from_run", "preload", "publish", "min_gain"),
+)
+
+
+def config_of(context: typer.Context) -> "Config":
+    from pipeline.config import Config
+
+    given = {name: value for name, value in context.params.items() if value is not None}
+    flags = {name: given[name] for name in _SETTING_FLAGS if name in given}
+    if "collectors" in given:
+        flags["collect.collectors"] = given["collectors"]
+    return Config.load(given.get("file"), set=given.get("changes", ()), **flags)
+
+
+def open_workspace(url: str | None, home: str | None, create: bool = False) -> "Workspace":
+    from pipeline.services.workspace import Workspace
+
+    return Workspace(url, home, create=create)
+
+
+def open_output(as_json: bool) -> "Output":
+    from pipeline.views.output import Output
+
+    return Output(as_json)
+
+
+def wrote(output: "Output", *paths: Path) -> None:
+    output.result({"files": [str(path) for path in paths]}, None)
+    output.say(f"Wrote {' and '.join(map(str, paths))}.")
+
+
+def place_flags(context: typer.Context) -> str:
+    """The flags that another command needs to find the same run."""
+    given = {flag: context.params[flag] for flag in ("home", "redis") if context.params[flag]}
+    return "".join(f" --{flag} {shlex.quote(value)}" for flag, value in given.items())

@@ -1,0 +1,111 @@
+"""Commands that turn a run into scores and files."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from replayflow_cli.options import (
+    Checkpoint,
+    Home,
+    Json,
+    Redis,
+    RunName,
+    Seed,
+    Set,
+    Text,
+    open_output,
+    open_workspace,
+    text,
+    wrote,
+)
+
+
+def evaluate(
+    run: RunName,
+    episodes: Annotated[Text, text("--episodes", "N", "Greedy episodes to play.")] = "20",
+    seed: Seed = None,
+    checkpoint: Checkpoint = "best",
+    out: Annotated[
+        Path | None,
+        text("--out", "PLACE", "Save the episodes: FILE.npz, minari:ID or a new folder."),
+    ] = None,
+    video: Annotated[Path | None, text("--video", "FILE", "Record them as .mp4 or .gif.")] = None,
+    changes: Set = None,
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Score a run's greedy policy, on seeds apart from training's."""
+    from pipeline.config import Config
+    from pipeline.runs.run import Run
+    from pipeline.views import listings
+
+    output, asked = (
+        open_output(as_json),
+        Config.load(seed=seed or 0, set={"eval.episodes": episodes}),
+    )
+    with open_workspace(redis, home) as workspace:
+        found = Run.open(workspace.store, run)
+        from pipeline.roles import policy
+
+        summary = policy.evaluate(
+            found, checkpoint, asked.eval.episodes, asked.seed, out, changes or (), video
+        )
+    output.result(summary, listings.figures(summary.model_dump(exclude_none=True)))
+    if video is not None:
+        output.say(f"Wrote {video}.")
+
+
+def report(
+    runs: Annotated[list[str], Argument(metavar="RUN...")],
+    out: Annotated[Path, text("--out", "FILE", "An .html page, or a .csv.")] = Path("report.html"),
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Chart and compare runs and groups."""
+    from pipeline.runs.run import Run
+    from pipeline.views.report import write_report
+
+    with open_workspace(redis, home) as workspace:
+        write_report([Run.open(workspace.store, name) for name in dict.fromkeys(runs)], out)
+    wrote(open_output(as_json), out)
+
+
+def export(
+    run: RunName,
+    out: Annotated[Path, text("--out", "FILE", "A .pt2 or .onnx file.")],
+    checkpoint: Checkpoint = "best",
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Write a run's policy to a file that works without replayflow."""
+    from pipeline.agents.formats import check_policy_file
+    from pipeline.runs.run import Run
+
+    output = open_output(as_json)
+    check_policy_file(out)
+    with open_workspace(redis, home) as workspace:
+        found = Run.open(workspace.store, run)
+        from pipeline.roles import policy
+
+        description = policy.export(found, checkpoint, out)
+    wrote(output, out, description)
+
+
+def export_replay(
+    run: RunName,
+    out: Annotated[Path, text("--out", "FILE.npz", "Where to write.")],
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Write every row and its priority, oldest first."""
+    from pipeline.replay import npz
+    from pipeline.replay.table import Table
+
+    with open_workspace(redis, home) as workspace:
+        npz.export_replay(Table.open(workspace.store, run), out)
+    wrote(open_output(as_json), out)

@@ -1,0 +1,133 @@
+"""Commands that look into stored runs, or remove them."""
+
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from replayflow_cli.options import (
+    Home,
+    Json,
+    Redis,
+    RunName,
+    open_output,
+    open_workspace,
+    place_flags,
+)
+
+
+def watch(
+    context: typer.Context,
+    run: RunName,
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Follow a run or group. Ctrl-C leaves it running."""
+    from pipeline.job import Job
+    from pipeline.views.terminal import attend
+
+    output, job = open_output(as_json), Job.attach(run, url=redis, home=home)
+    raise typer.Exit(attend(job, output, place_flags(context), owned=False))
+
+
+def status(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
+    """Show a run's latest event and its workers."""
+    from pipeline.runs.run import Run
+    from pipeline.runs.status import latest_event
+    from pipeline.runs.workers import live_workers
+    from pipeline.views import listings
+
+    with open_workspace(redis, home) as workspace:
+        found = Run.open(workspace.store, run)
+        event = latest_event(found)
+        workers = [worker for one in (found, *found.members()) for worker in live_workers(one)]
+    data = {**event.model_dump(mode="json"), "workers": [worker.model_dump() for worker in workers]}
+    open_output(as_json).result(data, listings.status(event, workers))
+
+
+def list_runs(as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
+    """List the runs, the groups and the replays that stand alone."""
+    from pipeline.runs.catalog import latest_events, standalone_replays
+    from pipeline.services.workspace import NoHomeError
+    from pipeline.views import listings
+
+    output, found, replays = open_output(as_json), [], {}
+    with suppress(NoHomeError), open_workspace(redis, home) as workspace:
+        found, replays = latest_events(workspace.store), standalone_replays(workspace.store)
+    for _, event in found:
+        output.result(event, None)
+    for name, size in replays.items():
+        output.result(listings.replay_entry(name, size), None)
+    output.result(None, listings.run_list(found, replays))
+
+
+def logs(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
+    """Show what a run's roles have printed, and why they were restarted."""
+    from pipeline.runs.run import Run
+    from pipeline.runs.workers import read_logs
+    from pipeline.views import listings
+
+    output = open_output(as_json)
+    with open_workspace(redis, home) as workspace:
+        for line in read_logs(Run.open(workspace.store, run)):
+            output.result(line._asdict(), listings.log_line(*line))
+
+
+def diagnose(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
+    """Say what looks wrong with a run or group, with the evidence and what to try."""
+    from pipeline.runs.catalog import singles
+    from pipeline.runs.diagnosis import blind_spot, findings_in
+    from pipeline.runs.evidence import Evidence
+    from pipeline.runs.run import Run
+    from pipeline.runs.status import latest_event
+    from pipeline.views.summary import diagnosis
+
+    output, findings, caveats = open_output(as_json), {}, {}
+    with open_workspace(redis, home) as workspace:
+        for one in singles(Run.open(workspace.store, run)):
+            evidence = Evidence.read(one, latest_event(one))
+            findings[one.name] = findings_in(evidence)
+            caveats[blind_spot(evidence)] = None
+    for name, own in findings.items():
+        for finding in own:
+            output.result({"run": name, **finding.model_dump()}, None)
+    output.result(None, diagnosis(findings) or f"Found nothing wrong with {run}.")
+    for caveat in filter(None, caveats):
+        output.say(caveat)
+
+
+def delete(
+    run: RunName,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Remove a run, a group or a replay, with all its keys and files."""
+    from pipeline.runs import catalog
+
+    def confirm() -> None:
+        if not (yes or sys.stdin.isatty()):
+            raise typer.BadParameter("there is no terminal to ask at, so give --yes.")
+        if not yes:
+            typer.confirm(f"Delete {run} for good?", abort=True, err=True)
+
+    with open_workspace(redis, home) as workspace:
+        catalog.delete(workspace, run, confirm)
+    open_output(as_json).result({"deleted": run}, f"Deleted {run}.")
+
+
+def inspect_replay(
+    run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None
+) -> None:
+    """Show size, memory, counters, and the spread of priorities and ages."""
+    from pipeline.replay.scanning import inspect
+    from pipeline.replay.table import Table
+    from pipeline.views import listings
+
+    with open_workspace(redis, home) as workspace:
+        figures = inspect(Table.open(workspace.store, run))
+    open_output(as_json).result(figures, listings.figures(figures))

@@ -1,0 +1,179 @@
+"""Commands that check, start, stop and join runs."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from replayflow_cli.options import (
+    Collectors,
+    Detach,
+    Env,
+    File,
+    From,
+    Home,
+    Json,
+    MaxTime,
+    MinGain,
+    Name,
+    Preload,
+    Publish,
+    Redis,
+    RunName,
+    Seed,
+    Set,
+    Steps,
+    Target,
+    Text,
+    Updates,
+    config_of,
+    open_output,
+    open_workspace,
+    place_flags,
+    text,
+)
+
+if TYPE_CHECKING:
+    from pipeline.job import Job
+    from pipeline.views.output import Output
+
+
+def train(
+    context: typer.Context,
+    env: Env = None,
+    run: Name = None,
+    file: File = None,
+    changes: Set = None,
+    seed: Seed = None,
+    collectors: Collectors = None,
+    steps: Steps = None,
+    learner_steps: Updates = None,
+    max_time: MaxTime = None,
+    target_return: Target = None,
+    runs: Annotated[int | None, text("--runs", "K", "Train a group of K seeds.")] = None,
+    parallel: Annotated[int, text("--parallel", "P", "How many of them at a time.")] = 1,
+    from_run: From = None,
+    preload: Preload = None,
+    publish: Publish = None,
+    min_gain: MinGain = None,
+    local: Annotated[
+        bool, Option("--local", help="One process, no Prefect, reproducible.")
+    ] = False,
+    detach: Detach = False,
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Train an agent. The first limit met ends the run."""
+    from flows.owner_process import warm_owner
+
+    output = open_output(as_json)
+    with warm_owner(home, local, runs is not None) as owner:
+        from flows.trainer import Trainer
+
+        options: dict[str, Any] = {"run": run, "url": redis, "home": home, "local": local}
+        trainer = Trainer(config_of(context), runs=runs, parallel=parallel, **options)
+        job = trainer._start(owner, detach)
+    _attend(job, output, context, detach)
+
+
+def resume(
+    context: typer.Context,
+    run: RunName,
+    steps: Annotated[Text, text("--steps", "N", "A new total of environment steps.")] = None,
+    changes: Set = None,
+    detach: Detach = False,
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Go on with a run or group from what is stored."""
+    from flows.trainer import Trainer
+    from pipeline.config import Config
+
+    output, total = open_output(as_json), Config.load(steps=steps).steps
+    job = Trainer.resume(run, steps=total, set=changes or (), url=redis, home=home, detach=detach)
+    _attend(job, output, context, detach)
+
+
+def stop(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
+    """Stop a run or group cleanly, with a checkpoint."""
+    from pipeline.errors import RunFailedError
+    from pipeline.job import Job
+
+    output, job = open_output(as_json), Job.attach(run, url=redis, home=home)
+    job.cancel()
+    *_, last = job
+    with suppress(RunFailedError):
+        job.result()
+    output.result(last, f"{run} has {last.state}, at {last.env_steps:,} steps.")
+
+
+def collect(
+    run: RunName,
+    collectors: Annotated[int, Option(min=1, max=1024, metavar="N", help="Processes to add.")] = 1,
+    env: Annotated[Text, text("--env", "ENV", "Where the environment is on this machine.")] = None,
+    changes: Set = None,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Add collectors to a live run, from any machine. Ctrl-C takes them away again."""
+    from pipeline.processes.guests import Guests
+    from pipeline.runs.run import Run
+
+    output = open_output(False)
+    with open_workspace(redis, home) as workspace:
+        guests = Guests(Run.open(workspace.store, run), env, changes or ())
+        output.say(f"Joining {run} with {collectors} collector(s).")
+        guests.collect(collectors)
+    output.say(f"{run} needs no more steps.")
+
+
+def check_env(
+    context: typer.Context,
+    env: Env = None,
+    file: File = None,
+    changes: Set = None,
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Exercise an environment, and name what is wrong with it."""
+    from pipeline.envs import checks
+    from pipeline.views import listings
+
+    output = open_output(as_json)
+    findings = checks.check_env(config_of(context), thorough=True)
+    output.result(findings, listings.findings(findings))
+
+
+def show_config(
+    context: typer.Context,
+    env: Env = None,
+    file: File = None,
+    changes: Set = None,
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Print the settings that train would use, as TOML."""
+    from pipeline.prepare.plan import plan
+    from pipeline.views import listings
+
+    output, config = open_output(as_json), config_of(context)
+    if config.env.id is not None:
+        config = plan(config).config
+    output.result(config, listings.settings(config))
+
+
+def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) -> None:
+    from pipeline.views.summary import command_line
+    from pipeline.views.terminal import attend
+
+    flags = place_flags(context)
+    if not detach or (first := next(iter(job))).ended:
+        raise typer.Exit(attend(job, output, flags, owned=True))
+    output.result(first, None)
+    output.say(f"{job.name} runs in the background. Follow it with:")
+    output.say(f"  {command_line(f'watch {job.name}', flags)}")
