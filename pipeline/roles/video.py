@@ -126,7 +126,8 @@ class _Encoder:
         rate = Fraction(min(fps, _MOST_GIF_FPS) if self._is_gif else fps).limit_denominator(1000)
         self._stream: Any = self._file.add_stream("gif" if self._is_gif else "h264", rate)
         self._stream.pix_fmt = "pal8" if self._is_gif else "yuv420p"
-        self._stream.options = {} if self._is_gif else {"preset": "veryfast"}
+        # A GIF's frames are written whole: with a palette each, FFmpeg's differences go wrong.
+        self._stream.options = {"gifflags": "0"} if self._is_gif else {"preset": "veryfast"}
         self._is_empty = True
 
     def add(self, frame: Frame) -> None:

@@ -153,4 +153,7 @@ def _line(columns: Columns, x: str, y: str) -> tuple[Column, Column] | None:
     if not (known.any() and columns[x].any()):
         return None
     # Updates are counted again after a restart, and interpolation needs an x that never falls.
-    return np.maximum.accumulate(columns[x][known]), columns[y][known]
+    xs = np.maximum.accumulate(columns[x][known])
+    # The learner works on after the last step, which would end each curve in a vertical line.
+    is_last_there = np.diff(xs, append=np.inf) > 0
+    return xs[is_last_there], columns[y][known][is_last_there]

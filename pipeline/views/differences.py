@@ -37,13 +37,14 @@ def side_by_side(columns: Sequence[Mapping[str, str]]) -> list[Row]:
 def changes_from(name: str, theirs: Config, ours: Config) -> str | None:
     """Names what a run does otherwise than the one that it starts from.
 
-    The top-level settings, such as the seed and the limits, are each run's own.
+    The top-level settings, such as the seed and the limits, are each run's own, and only a run
+    that starts from nothing has to search.
     """
     rows = side_by_side([settings_as_text(theirs), settings_as_text(ours)])
     lines = [
         f"  {row.key}: {row.cells[0]} there, {row.cells[1]} here"
         for row in rows
-        if row.differs and "." in row.key
+        if row.differs and "." in row.key and row.key != "collect.search_steps"
     ]
     heading = f"These settings differ from those of {name!r}, which this run starts from:"
     return "\n".join([heading, *lines]) if lines else None

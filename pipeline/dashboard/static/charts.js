@@ -92,7 +92,7 @@ class Chart {
     const { lines, logarithmic } = this.#spec;
     // A log scale has no place for a band's edge at 0.
     const edge = (values, y) => (logarithmic ? values.map((value, i) => (value > 0 ? value : y[i])) : values);
-    const data = uPlot.join(lines.map(({ x, y, band }) => distinct([x, y, ...(band ?? []).map((values) => edge(values, y))])));
+    const data = uPlot.join(lines.map(({ x, y, band }) => [x, y, ...(band ?? []).map((values) => edge(values, y))]));
     const shape = JSON.stringify([theme.matches, logarithmic, lines.map(({ run, dash, band, x }) => [run, dash, !band, x.length < 30])]);
     if (shape === this.#shape) return this.#plot.setData(data);
     this.#shape = shape;
@@ -159,9 +159,6 @@ class Chart {
     ctx.restore();
   }
 }
-
-// Of the points that share an x, the last.
-const distinct = (columns) => columns.map((values) => values.filter((_, i) => columns[0][i] !== columns[0][i + 1]));
 
 // A log axis keeps its powers of ten, or 1, 2 and 5 where it spans little.
 function labelled(plot, values) {

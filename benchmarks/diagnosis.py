@@ -1,0 +1,111 @@
+"""What `diagnose` says of healthy runs, and what gathering its signals costs."""
+
+import argparse
+import tempfile
+import time
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any
+from unittest import mock
+
+from pipeline.progress import gauges, stopwatch
+from pipeline.roles import evaluator, forecast
+from pipeline.runs import reports
+from pipeline.services.workspace import Workspace
+from replayflow import Config, Trainer
+
+TARGETS = {
+    "CartPole-v1": 475,
+    "Acrobot-v1": -100,
+    "Pendulum-v1": -200,
+    "LunarLander-v3": 200,
+    "InvertedPendulum-v5": 950,
+}
+
+# All that exists only for the signals. A stopwatch's few calls at each step are too short to time.
+_SIGNALS = [
+    (gauges.StepGauges, "see"),
+    (gauges.StepGauges, "reading"),
+    (gauges.UpdateGauges, "see"),
+    (gauges.UpdateGauges, "reading"),
+    (forecast.Forecast, "see"),
+    (forecast.Forecast, "end_round"),
+    (evaluator, "score_chance"),
+    (evaluator.evaluations, "save_evaluation"),
+    (reports, "report_time"),
+    (reports, "baseline"),
+    (reports, "diagnose"),
+]
+
+
+class Bill:
+    """The CPU seconds of the functions that it wraps, and how often a stopwatch is switched."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.seconds, self.switches = 0.0, 0
+        for owner, name in _SIGNALS:
+            stack.enter_context(mock.patch.object(owner, name, self._timed(getattr(owner, name))))
+        switch = stopwatch.Stopwatch.switch
+
+        def counted(*arguments: Any) -> Any:
+            self.switches += 1
+            return switch(*arguments)
+
+        stack.enter_context(mock.patch.object(stopwatch.Stopwatch, "switch", counted))
+
+    def _timed(self, function: Any) -> Any:
+        @wraps(function)
+        def timed(*arguments: Any) -> Any:
+            began = time.thread_time()
+            try:
+                return function(*arguments)
+            finally:
+                self.seconds += time.thread_time() - began
+
+        return timed
+
+
+def seconds_of_a_switch(count: int = 100_000) -> float:
+    watchdog, began = stopwatch.timed(stopwatch.nullcontext), time.thread_time()
+    with stopwatch.Stopwatch():
+        for _ in range(count):
+            with watchdog():
+                pass
+    return (time.thread_time() - began) / count / 2
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=list(TARGETS))
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--home", help="Keeps the runs there.")
+    options, switch = parser.parse_args(), seconds_of_a_switch()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Workspace(home=options.home or folder, create=True) as workspace,
+    ):
+        place = {"home": workspace.home, "local": True}
+        Trainer(Config.load(env="CartPole-v1", steps=1200), **place).train()  # Loads everything.
+        for task in options.tasks:
+            for seed in range(options.seeds):
+                [first] = Trainer(
+                    Config.load(env=task, seed=seed, target_return=TARGETS[task]), **place
+                ).train()
+                # Reaching a target excuses a run from some checks, so this one has none.
+                config = Config.load(env=task, seed=seed, steps=first.env_steps)
+                with ExitStack() as stack:
+                    bill, began = Bill(stack), time.process_time()
+                    [result] = Trainer(config, **place).train()
+                    seconds = time.process_time() - began
+                share = (bill.seconds + bill.switches * switch) / seconds
+                codes = [finding.code for finding in (*first.findings, *result.findings)]
+                print(
+                    f"{task} seed {seed}: return {result.eval_return:.0f} after "
+                    f"{result.env_steps:,} steps, findings {codes or 'none'}, "
+                    f"signals {share:.1%} of {seconds:.1f} CPU seconds",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
