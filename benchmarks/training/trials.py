@@ -38,6 +38,11 @@ class Trial:
     curve: list[tuple[float, float]] = field(default_factory=list)
     """Seconds and greedy return, at each report of another return."""
 
+    cpu_seconds: float = 0.0
+    """The command's, with the processes that it waited for."""
+    evaluations: list[tuple[int, float]] = field(default_factory=list)
+    """The environment steps of each evaluation's weights, and its return."""
+
     @property
     def env_steps(self) -> int:
         return self.progress[-1][1]
@@ -51,7 +56,9 @@ class Trial:
             ) as process:
                 for line in process.stdout:
                     self._note(started, json.loads(line))
-            self.seconds = self._since(started)
+                _, status, usage = os.wait4(process.pid, 0)
+                process.returncode = os.waitstatus_to_exitcode(status)
+            self.seconds, self.cpu_seconds = self._since(started), usage.ru_utime + usage.ru_stime
             if process.returncode:
                 errors.seek(0)
                 raise RuntimeError(f"{' '.join(words)} failed:\n{errors.read()}")
@@ -91,7 +98,7 @@ class Journal:
     def add(self, trial: Trial) -> None:
         self.trials.append(trial)
         with self._file.open("a") as file:
-            print(json.dumps(asdict(trial)), file=file)
+            file.write(json.dumps(asdict(trial)) + "\n")
         outcome = f"{trial.seconds} s, {trial.env_steps:,} steps, return {trial.score}"
         print(f"{trial.task}, {trial.contender}, seed {trial.seed}: {outcome}", file=sys.stderr)
 

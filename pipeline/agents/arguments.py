@@ -19,6 +19,8 @@ _Size = Annotated[float, Field(ge=0)]
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    huber_width: Annotated[float, Field(gt=0, le=1e9)] = 1.0
+
 
 class DQNArguments(Arguments):
     dueling: bool = True
@@ -37,6 +39,7 @@ class SACArguments(Arguments):
     temperature: Annotated[float, Field(gt=0)] = 0.1
     target_entropy: float | None = None
     actor_every: _Count = 1
+    pessimism: _Size = 1.0
 
 
 ARGUMENTS: Mapping[str, type[Arguments]] = {

@@ -34,7 +34,7 @@ class DQN(Agent):
 
     def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
         errors, values = self._errors(batch)
-        loss = weighted_mean(huber(errors), weights)
+        loss = weighted_mean(huber(errors, self.arguments.huber_width), weights)
         self.optimizer.descend(loss)
         self.target.follow()
         return errors.detach().abs(), {"loss": loss, "q_mean": values.mean()}

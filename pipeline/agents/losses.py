@@ -1,5 +1,7 @@
 """The arithmetic of value learning, as pure functions."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,9 +15,14 @@ def td_errors(values: Tensor, reward: Tensor, discount: Tensor, next_values: Ten
     return torch.addcmul(reward, discount, next_values.detach()) - values
 
 
-def huber(errors: Tensor) -> Tensor:
-    """Squared within 1 and linear beyond, which bounds a sample's gradient (Mnih et al. 2015)."""
-    return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+def huber(errors: Tensor, width: float) -> Tensor:
+    """Squared within `width` and linear beyond, which bounds a gradient (Mnih et al. 2015)."""
+    return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=width)
+
+
+def cautious(first: Any, second: Any, pessimism: float) -> Any:
+    """Two estimates' mean at 0, and their minimum at 1 (Moskovitz et al. 2021). numpy or torch."""
+    return (first + second - pessimism * abs(first - second)) / 2
 
 
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:

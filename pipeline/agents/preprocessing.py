@@ -1,7 +1,7 @@
 """Between the environment's arrays and the agent's tensors, in both directions."""
 
-from collections.abc import Mapping
-from types import ModuleType
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,12 +15,7 @@ _CLIP_DEVIATIONS = 10.0
 # Just enough to keep a constant from being divided by 0.
 _NO_VARIANCE = 1e-30
 _SMALL_VARIANCE = 1e-8
-
-
-def standardized(values: Any, mean: Any, variance: Any, least: float, xp: ModuleType) -> Any:
-    """`xp` is numpy or torch."""
-    scaled = (values - mean) / xp.sqrt(variance + least)
-    return scaled.clip(-_CLIP_DEVIATIONS, _CLIP_DEVIATIONS)
+_SQUARED_LENGTH = 3
 
 
 class Standardize(nn.Module):
@@ -30,18 +25,22 @@ class Standardize(nn.Module):
     variance: Tensor
     count: Tensor
 
-    def __init__(self, shape: tuple[int, ...], least_variance: float) -> None:
+    def __init__(self, shape: tuple[int, ...], least_variance: float, spread: float = 1) -> None:
+        """`spread` is the standard deviation that each element is given."""
         super().__init__()
-        self.least_variance = least_variance
+        self._least_variance, self._spread = least_variance, spread
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("count", torch.tensor(0))
 
     def forward(self, values: Tensor) -> Tensor:
-        scaled: Tensor = standardized(
-            values.float(), self.mean, self.variance, self.least_variance, torch
-        )
+        scaled: Tensor = self.scaled(values.float(), self.mean, self.variance)
         return scaled
+
+    def scaled(self, values: Any, mean: Any, variance: Any) -> Any:
+        """For numpy's arrays as for torch's."""
+        deviations = (values - mean) / (variance + self._least_variance) ** 0.5
+        return deviations.clip(-_CLIP_DEVIATIONS, _CLIP_DEVIATIONS) * self._spread
 
     def observe(self, values: Tensor) -> None:
         variance, mean = torch.var_mean(values.float(), dim=0, correction=0)
@@ -88,7 +87,7 @@ class Preprocessor(nn.Module):
         self.names, self._spaces, actions = [part.name for part in seen], spaces, spaces.actions
         is_joint = actions.choices and actions.vector_shape
         self.register_buffer("slots", torch.tensor(actions.slots()) if is_joint else None, False)
-        self.steps = nn.ModuleList(_step_for(part, config) for part in seen)
+        self.steps = nn.ModuleList(_step_for(part, config, _spread(seen)) for part in seen)
 
     def forward(self, raw: Mapping[str, Tensor]) -> Observation:
         parts = {}
@@ -110,12 +109,22 @@ class Preprocessor(nn.Module):
                 step.observe(raw[name])
 
 
-def _step_for(part: Part, config: Config) -> nn.Module:
+def _spread(parts: Sequence[Part]) -> float:
+    """Keeps many inputs from drowning out the action, beside which they enter a critic."""
+    count = sum(math.prod(part.shape) for part in parts if _has_unit(part))
+    return min(1, math.sqrt(_SQUARED_LENGTH / max(count, 1)))
+
+
+def _has_unit(part: Part) -> bool:
+    """A truth value has none, and standardizing a rare one would make it huge."""
+    return part.kind == "box" and not part.is_image and part.dtype != "bool"
+
+
+def _step_for(part: Part, config: Config, spread: float) -> nn.Module:
     if part.kind == "discrete":
         return OneHot(part)
     if not config.env.normalize_obs or part.kind != "box" or part.is_image:
         return AsFloat(part)
     if not config.agent.unit_free:
         return Standardize(part.shape, _SMALL_VARIANCE)
-    # Truth values have no unit, and standardizing a rare one would make it huge.
-    return AsFloat(part) if part.dtype == "bool" else Standardize(part.shape, _NO_VARIANCE)
+    return Standardize(part.shape, _NO_VARIANCE, spread) if _has_unit(part) else AsFloat(part)

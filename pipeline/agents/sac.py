@@ -11,7 +11,7 @@ from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
 from pipeline.agents.arguments import SACArguments
 from pipeline.agents.critics import critics_for
-from pipeline.agents.losses import huber, td_errors, weighted_mean
+from pipeline.agents.losses import cautious, huber, td_errors, weighted_mean
 from pipeline.agents.networks import Target
 
 LOG_STD_RANGE = (-5.0, 2.0)
@@ -47,7 +47,7 @@ class SAC(Agent):
 
     def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
         errors, values = self._errors(batch)
-        loss = weighted_mean(huber(errors), weights)
+        loss = weighted_mean(huber(errors, self.arguments.huber_width), weights)
         self.critic_optimizer.descend(loss)
         metrics = {"loss": loss, "q_mean": values.mean()}
         if self.critic_optimizer.steps % self.arguments.actor_every == 0:
@@ -68,7 +68,8 @@ class SAC(Agent):
         """The TD errors, and the values that have them."""
         with torch.no_grad():
             next_action, log_prob = self._sample(batch.next_obs)
-            next_values = self.target_critics(batch.next_obs, next_action).amin(dim=0)
+            first, second = self.target_critics(batch.next_obs, next_action)
+            next_values = cautious(first, second, self.arguments.pessimism)
             next_values -= self.log_temperature.exp() * log_prob
         values = self.critics(batch.obs, batch.action)
         return td_errors(values, batch.reward, batch.discount, next_values), values

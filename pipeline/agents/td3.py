@@ -43,7 +43,7 @@ class TD3(Agent):
 
     def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
         errors, values = self._errors(batch)
-        loss = weighted_mean(huber(errors), weights)
+        loss = weighted_mean(huber(errors, self.arguments.huber_width), weights)
         self.critic_optimizer.descend(loss)
         metrics = {"loss": loss, "q_mean": values.mean()}
         self.updates.fill_(self.critic_optimizer.steps)

@@ -28,7 +28,11 @@ AGENT_KWARGS = {
     "dqn": st.fixed_dictionaries({"dueling": st.booleans()}),
     "td3": st.fixed_dictionaries({"policy_delay": st.integers(1, 3)}),
     "sac": st.fixed_dictionaries(
-        {"temperature": st.sampled_from([0.01, 1.0]), "actor_every": st.integers(1, 3)}
+        {
+            "temperature": st.sampled_from([0.01, 1.0]),
+            "actor_every": st.integers(1, 3),
+            "pessimism": st.sampled_from([0, 0.5, 1]),
+        }
     ),
 }
 
@@ -52,7 +56,7 @@ def problems(draw, kind):
     config = Config.load(
         agent={
             "kind": kind,
-            "kwargs": draw(AGENT_KWARGS[kind]),
+            "kwargs": draw(AGENT_KWARGS[kind]) | {"huber_width": draw(st.sampled_from([1, 2.5]))},
             "unit_free": draw(st.booleans()),
             "hidden": draw(st.lists(st.sampled_from([3, 7, 17, 33]), max_size=3)),
         },

@@ -6,6 +6,7 @@ from pipeline.agents.fused import kernels
 from pipeline.agents.fused.agent import Columns
 from pipeline.agents.fused.kernels import Floats
 from pipeline.agents.fused.network import Follower, Learned
+from pipeline.agents.losses import cautious
 from pipeline.agents.sac import SAC
 from pipeline.agents.td3 import TD3
 
@@ -14,6 +15,7 @@ class FusedCritics:
     def __init__(self, agent: TD3 | SAC) -> None:
         self._learned = learned = Learned(agent.critic_optimizer)
         self.follower = follower = Follower(agent.target_critics, learned)
+        self._huber_width = agent.arguments.huber_width
         online, target = agent.critics, agent.target_critics.network
         self.first, self.second = learned.network(online.first), learned.network(online.second)
         self._targets = [follower.network(target.get_submodule(n)) for n in ("first", "second")]
@@ -23,16 +25,16 @@ class FusedCritics:
         inputs = np.concatenate((obs, action))
         return np.concatenate((self.first(inputs), self.second(inputs)))
 
-    def target_value(self, obs: Floats, action: Floats) -> Floats:
+    def target_value(self, obs: Floats, action: Floats, pessimism: float = 1) -> Floats:
         inputs, (first, second) = np.concatenate((obs, action)), self._targets
-        return np.minimum(first(inputs), second(inputs)).ravel()
+        return np.ravel(cautious(first(inputs), second(inputs), pessimism))
 
     def learn(
         self, batch: Columns, targets: Floats, weights: Floats, priorities: Floats
     ) -> dict[str, float]:
         slopes = self(batch.obs, batch.action)
         q_mean = float(slopes.sum()) / slopes.size
-        loss = kernels.huber_slopes(slopes, targets, weights, priorities)
+        loss = kernels.huber_slopes(slopes, targets, weights, priorities, self._huber_width)
         self.first.backward(slopes[:1])
         self.second.backward(slopes[1:])
         self._learned.descend()

@@ -19,6 +19,7 @@ class FusedDQN(FusedAgent):
         self._learned = Learned(agent.optimizer)
         self._follower = Follower(agent.target, self._learned)
         self._q, self._target = self._learned.network(agent.q), self._follower.network(agent.target)
+        self._huber_width = agent.arguments.huber_width
         self._choices = np.array(agent.spec.choices)
         factors = Dueling(agent.spec.choices).factors if agent.arguments.dueling else torch.zeros(0)
         self._factors, self._first_choice = factors.numpy(), int(agent.arguments.dueling)
@@ -42,7 +43,7 @@ class FusedDQN(FusedAgent):
         targets, outputs = self._targets(batch), self._q(batch.obs)
         slopes = kernels.action_value(outputs, batch.action, self._factors)
         q_mean = float(slopes.sum()) / slopes.size
-        loss = kernels.huber_slopes(slopes, targets, weights, priorities)
+        loss = kernels.huber_slopes(slopes, targets, weights, priorities, self._huber_width)
         self._q.backward(
             kernels.action_value_backward(slopes, batch.action, self._factors, len(outputs))
         )

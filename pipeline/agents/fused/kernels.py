@@ -207,8 +207,10 @@ def follow(target: Floats, online: Floats, rate: float) -> None:
         target[i] += rate * (online[i] - target[i])
 
 
-@_kernel(_MATRIX, _VECTOR, _VECTOR, _VECTOR)
-def huber_slopes(values: Floats, targets: Floats, weights: Floats, priorities: Floats) -> float:
+@_kernel(_MATRIX, _VECTOR, _VECTOR, _VECTOR, "f4")
+def huber_slopes(
+    values: Floats, targets: Floats, weights: Floats, priorities: Floats, width: float
+) -> float:
     """The weighted mean Huber loss of one or more rows of estimates.
 
     `values` becomes that loss's slopes, and `priorities` gets each sample's mean |error|.
@@ -219,7 +221,7 @@ def huber_slopes(values: Floats, targets: Floats, weights: Floats, priorities: F
         share, total = weights[i] / float32(values.size), _ZERO
         for row in range(estimates):
             error = values[row, i] - targets[i]
-            slope = min(max(error, -_ONE), _ONE)
+            slope = min(max(error, -width), width)
             values[row, i] = share * slope
             loss += share * slope * (error - _HALF * slope)
             total += abs(error)

@@ -15,7 +15,7 @@ from pipeline.agents.fused.sac import FusedSAC
 from pipeline.agents.fused.td3 import FusedTD3
 from pipeline.agents.fused.weights import WeightsFile
 from pipeline.agents.model import Model, Rows, by_name, diverged, in_float32, to_tensor
-from pipeline.agents.preprocessing import AsFloat, Standardize, standardized
+from pipeline.agents.preprocessing import AsFloat, Standardize
 from pipeline.config import Config
 from pipeline.envs.spaces import Observations, Spaces
 from pipeline.errors import InputError
@@ -107,6 +107,6 @@ def _in_numpy(step: nn.Module) -> Callable[[NDArray[Any]], NDArray[Any]]:
     if isinstance(step, AsFloat):
         return np.asarray
     if isinstance(step, Standardize):
-        statistics = step.mean.numpy(), step.variance.numpy(), step.least_variance
-        return lambda values: standardized(np.asarray(values, np.float32), *statistics, np)
+        mean, variance = step.mean.numpy(), step.variance.numpy()
+        return lambda values: step.scaled(np.asarray(values, np.float32), mean, variance)
     return lambda values: step(to_tensor(values)).numpy()

@@ -72,7 +72,8 @@ class FusedSAC(FusedAgent):
 
     def _targets(self, batch: Columns) -> Floats:
         next_action, log_prob, *_ = self._sample(batch.next_obs)
-        next_values = self._critics.target_value(batch.next_obs, next_action)
+        pessimism = self._agent.arguments.pessimism
+        next_values = self._critics.target_value(batch.next_obs, next_action, pessimism)
         return batch.reward + batch.discount * (next_values - self._temperature * log_prob)
 
     def _sample(self, obs: Floats) -> _Sample:

@@ -1,0 +1,77 @@
+"""Trials whose outcome is counted in steps, so that several can share a machine.
+
+They are `--local`, where the steps depend on the seed alone.
+"""
+
+import argparse
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from benchmarks.training.trials import Journal, Trial, train
+from pipeline.runs.evaluations import read_evaluations
+from pipeline.runs.run import Run
+from pipeline.services.workspace import Workspace
+
+
+class Case(NamedTuple):
+    env: str
+    steps: int
+    target: float | None = None
+    settings: tuple[str, ...] = ()
+    title: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.title or self.env
+
+    @property
+    def variant(self) -> str:
+        """Tells this case from others of the same name in a journal."""
+        return " ".join(map(str, self.arguments()))
+
+    def arguments(self) -> tuple[object, ...]:
+        target = () if self.target is None else ("--target-return", self.target)
+        settings = (word for setting in self.settings for word in ("--set", setting))
+        return ("--steps", self.steps, *target, *settings)
+
+    def but(self, *settings: str) -> "Case":
+        return self._replace(settings=(*self.settings, *settings))
+
+    def trials(self, journal: Journal) -> list[Trial]:
+        return journal.of(self.name, self.variant)
+
+    def run(self, seed: int) -> Trial:
+        with TemporaryDirectory() as home, Workspace(None, home, create=True) as workspace:
+            trial = Trial(self.env, self.variant, seed)
+            train(trial, home, "--local", "--run", "trial", *self.arguments())
+            evaluations = read_evaluations(Run.open(workspace.store, "trial"))
+            redis = workspace.store.call("INFO", "cpu")
+        trial.task = self.name
+        trial.evaluations = sorted((one.env_steps, one.return_mean) for one in evaluations)
+        trial.cpu_seconds += redis["used_cpu_sys"] + redis["used_cpu_user"]
+        return trial
+
+
+def parser_for(description: str, seeds: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("journal", type=Path, help="A .jsonl file. Trials in it are not repeated.")
+    parser.add_argument("--seeds", type=int, default=seeds)
+    parser.add_argument("--jobs", type=int, default=1, help="Trials at a time: one for each core.")
+    return parser
+
+
+def run_cases(arguments: argparse.Namespace, cases: Iterable[Case]) -> Journal:
+    journal, cases = Journal(arguments.journal), list(cases)
+
+    def run(case: Case, seed: int) -> None:
+        if journal.lacks(Trial(case.name, case.variant, seed)):
+            journal.add(case.run(seed))
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        seeds = range(1, arguments.seeds + 1)
+        for future in [pool.submit(run, case, seed) for seed in seeds for case in cases]:
+            future.result()
+    return journal
