@@ -24,7 +24,7 @@ def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[st
     """Values, by dotted key, for what the user has left open."""
     spaces, collect = findings.spaces, config.collect
     kind = _kind(config, spaces)
-    suited = preset_values(config.preset, kind, spaces)
+    suited = preset_values(config, kind, spaces)
     arguments = {key: suited.pop(key) for key in list(suited) if key.startswith(_KWARGS)}
     # Users' own networks get observations as they are.
     suited["env.normalize_obs"] = kind in ARGUMENTS and config.agent.network is None

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pipeline.agents.arguments import ARGUMENTS
+from pipeline.config import Config, limits
 from pipeline.envs.spaces import Spaces
 
 Values = Mapping[str, Any]
-
-_ENTROPY_OF_AN_AMOUNT = -0.5
 
 
 class _Layer(NamedTuple):
@@ -47,11 +46,10 @@ _SAC = _Layer(
         "agent.n_step": 1,
         "agent.kwargs.target_rate": 0.1,
         "agent.kwargs.actor_every": 2,
-        "agent.kwargs.temperature": 0.2,
         "agent.kwargs.pessimism": 0.7,
         "replay.alpha": 0.3,
     },
-    thrifty={"agent.kwargs.target_rate": 0.05, "agent.kwargs.temperature": 0.4},
+    thrifty={"agent.kwargs.target_rate": 0.05},
 )
 # A sample costs hundreds of times as much through the large convolutions.
 _LARGE_IMAGES = _Layer(
@@ -67,7 +65,7 @@ _LARGE_IMAGES = _Layer(
 )
 
 
-def preset_values(preset: str, kind: str, spaces: Spaces) -> dict[str, Any]:
+def preset_values(config: Config, kind: str, spaces: Spaces) -> dict[str, Any]:
     """By dotted key. The rest keep the defaults that `Config` states."""
     actions, values = spaces.actions, dict[str, Any]()
     for layer, applies in (
@@ -78,9 +76,21 @@ def preset_values(preset: str, kind: str, spaces: Spaces) -> dict[str, Any]:
         (_LARGE_IMAGES, any(part.is_large_image for part in spaces.inputs)),
     ):
         if applies:
-            values |= {**layer.fast, **(layer.thrifty if preset == "thrifty" else {})}
+            values |= {**layer.fast, **(layer.thrifty if config.preset == "thrifty" else {})}
     if kind == "sac":
-        values["agent.kwargs.target_entropy"] = _ENTROPY_OF_AN_AMOUNT * actions.amounts
-        if not actions.choices:  # Its policy is noise enough, but only on the amounts.
-            values["collect.exploration"] = 0
+        values |= _sac_exploration(config, spaces)
     return values
+
+
+def _sac_exploration(config: Config, spaces: Spaces) -> dict[str, Any]:
+    """The more amounts an action has, the more poor gaits there are to settle on too soon."""
+    amounts = spaces.actions.amounts
+    # A short run, or a small replay, keeps room to learn.
+    room = min(config.replay.capacity, max((config.steps or limits.STEPS) // 4, 1000))
+    values = {
+        "agent.kwargs.target_entropy": -amounts / 2,
+        "agent.kwargs.temperature": min(amounts, 6) / 20,
+        "learn.start_rows": min(500 * min(amounts, 6), room),
+    }
+    # Its policy is noise enough, but only on the amounts.
+    return values if spaces.actions.choices else values | {"collect.exploration": 0}
