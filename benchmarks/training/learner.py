@@ -26,6 +26,8 @@ def measure(home: str, kind: str, width: int, rows: int, variables: Mapping[str,
     """Collector, learner and Prefect at work under the default pace. Stopped once it is timed."""
     sizes = {"agent.hidden": [width, width], "learn.batch_size": rows}
     settings = {"agent.kind": kind, "learn.start_rows": START_ROWS, "steps": 10**9, **sizes}
+    if kind == "sac" and not variables:  # The release updates the actor each time.
+        settings["agent.kwargs.actor_every"] = 1
     flags = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
     place, environment = ("--home", home, "--json"), {**ENVIRONMENT, **variables}
     command = [REPLAYFLOW, "train", TASKS[kind], *flags, *NO_EVALUATIONS, *place]

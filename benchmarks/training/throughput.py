@@ -21,9 +21,13 @@ def steps_per_second(trial: Trial) -> float:
 
 def against_peer(home: str, task: str, seed: int) -> tuple[float, float]:
     steps = PEER_STEPS[task]
-    given = [task, "--set", f"steps={steps}", "--set", f"seed={seed}"]
+    # The peer's SAC cannot leave out updates of its actor, so both sides take TD3.
+    kind = "dqn" if task == "CartPole-v1" else "td3"
+    same = ["--set", f"agent.kind={kind}", "--set", "learn.lr=0.002"]
+    given = [task, *same, "--set", f"steps={steps}", "--set", f"seed={seed}"]
     config = json.loads(subprocess.check_output([REPLAYFLOW, "config", *given, "--json"]))
-    ours = train(Trial(task, "", seed), home, "--steps", OUR_FACTOR * steps, *NO_EVALUATIONS)
+    limit = ("--steps", OUR_FACTOR * steps)
+    ours = train(Trial(task, "", seed), home, *same, *limit, *NO_EVALUATIONS)
     peer = Trial(task, "", seed).run([*PEER, "matched", json.dumps(config)])
     return steps_per_second(ours), steps_per_second(peer)
 

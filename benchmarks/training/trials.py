@@ -47,6 +47,11 @@ class Trial:
     def env_steps(self) -> int:
         return self.progress[-1][1]
 
+    @property
+    def last_score(self) -> float:
+        """That of the last weights, where `score` is the best ones'."""
+        return self.evaluations[-1][1]
+
     def run(self, command: Sequence[object], **variables: str) -> "Trial":
         words, started = list(map(str, command)), time.monotonic()
         self._first_step: float | None = None

@@ -1,83 +1,81 @@
-"""The defaults on tasks that they were not tuned on. Runs are `--local`, so seeds repeat them."""
+"""The steps that the defaults take on sparse and hard tasks, and on two tasks in other units."""
 
-import argparse
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from statistics import median
 
-import gymnasium
-from gymnasium.wrappers import TransformReward
-
+from benchmarks.training.cases import Case, parser_for, run_cases
+from benchmarks.training.curves import plot
 from benchmarks.training.tables import print_table, spread
-from benchmarks.training.trials import Journal, Trial, train
+from benchmarks.training.trials import Journal
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def rescaled(env_id: str, factor: float) -> gymnasium.Env:
-    return TransformReward(gymnasium.make(env_id), lambda reward: reward * factor)
-
-
-class Task(NamedTuple):
-    env: str
-    target: float
-    most_steps: int
-    settings: tuple[str, ...] = ()
-
-
-def _rescaled(env_id: str, factor: float, target: float, most_steps: int) -> Task:
-    settings = (f"env.kwargs.env_id={env_id}", f"env.kwargs.factor={factor}")
-    return Task("benchmarks.training.untuned:rescaled", target * factor, most_steps, settings)
-
-
-TASKS = {
-    "FrozenLake-v1: sparse, discrete": Task("FrozenLake-v1", 0.7, 100_000),
-    "Taxi-v4: discrete, masked": Task("Taxi-v4", 7, 100_000),
-    "MountainCar-v0: sparse": Task("MountainCar-v0", -110, 150_000),
-    "MountainCarContinuous-v0: sparse": Task("MountainCarContinuous-v0", 90, 30_000),
-    "CartPole-v1, rewards x 0.01": _rescaled("CartPole-v1", 0.01, 475, 100_000),
-    "CartPole-v1, rewards x 100": _rescaled("CartPole-v1", 100, 475, 100_000),
-    "Pendulum-v1, rewards x 0.01": _rescaled("Pendulum-v1", 0.01, -200, 30_000),
-    "Pendulum-v1, rewards x 100": _rescaled("Pendulum-v1", 100, -200, 30_000),
-    "InvertedPendulum-v5: MuJoCo": Task("InvertedPendulum-v5", 950, 50_000),
-    "Hopper-v5: MuJoCo": Task("Hopper-v5", 1000, 100_000),
+ENVIRONMENTS = "benchmarks.training.environments"
+HARD = [
+    Case("MountainCarContinuous-v0", 50_000, 90),
+    Case("MountainCar-v0", 120_000, -110),
+    Case("LunarLanderContinuous-v3", 200_000, 250),
+    Case("BipedalWalker-v3", 400_000, 280),
+]
+OTHERS = [
+    Case("FrozenLake-v1", 100_000, 0.7),
+    Case("Taxi-v4", 100_000, 7),
+    # Within a tenth of the 2.65 million that ordering up to the best fixed level earns.
+    Case(f"{ENVIRONMENTS}:Warehouse", 50_000, 2.4e6, title="A warehouse in raw units"),
+]
+PLAIN = [Case("CartPole-v1", 200_000, 475), Case("Pendulum-v1", 30_000, -200)]
+UNITS = {
+    "Observations and rewards x 1,000": {"obs_factor": 1000, "reward_factor": 1000},
+    "Observations and rewards x 0.001": {"obs_factor": 0.001, "reward_factor": 0.001},
+    "Observations + 1,000": {"obs_shift": 1000},
 }
 
 
-def run_trial(name: str, seed: int) -> Trial:
-    task = TASKS[name]
-    limits = ("--target-return", task.target, "--steps", task.most_steps)
-    settings = (word for setting in task.settings for word in ("--set", setting))
-    with TemporaryDirectory() as home:
-        trial = train(Trial(task.env, "defaults", seed), home, "--local", *limits, *settings)
-    trial.task = name
-    return trial
+def in_units(case: Case, kwargs: dict[str, float]) -> Case:
+    settings = (
+        f"env.kwargs.{key}={value}" for key, value in {"env_id": case.env, **kwargs}.items()
+    )
+    target = case.target * kwargs.get("reward_factor", 1)
+    return Case(f"{ENVIRONMENTS}:in_other_units", case.steps, target, tuple(settings), case.env)
 
 
-def row(name: str, trials: list[Trial]) -> tuple[str, ...]:
+def outcome(journal: Journal, case: Case) -> tuple[str, str]:
+    trials = case.trials(journal)
     return (
-        name,
-        f"{TASKS[name].target:g}",
         f"{sum(trial.reached for trial in trials)} of {len(trials)}",
         spread((trial.env_steps / 1000 for trial in trials), ".0f"),
-        spread((trial.score for trial in trials), ".5g"),
     )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("journal", type=Path, help="A .jsonl file. Trials in it are not repeated.")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser = parser_for(__doc__, seeds=3)
+    parser.add_argument("--plot", type=Path, metavar="FILE.png")
     arguments = parser.parse_args()
-    journal = Journal(arguments.journal)
-    for seed in range(1, arguments.seeds + 1):
-        for name in TASKS:
-            if journal.lacks(Trial(name, "defaults", seed)):
-                journal.add(run_trial(name, seed))
+    changed = {(case, name): in_units(case, UNITS[name]) for case in PLAIN for name in UNITS}
+    journal = run_cases(arguments, [*HARD, *OTHERS, *PLAIN, *changed.values()])
     print_table(
-        ("Task", "Target", "Reached", "Thousand steps", "Return"),
-        (row(name, journal.of(name, "defaults")) for name in TASKS),
+        ("Task", "Target", "Reached", "Thousand steps", "CPU seconds"),
+        (
+            (
+                case.name,
+                f"{case.target:,.10g}",
+                *outcome(journal, case),
+                spread((trial.cpu_seconds for trial in case.trials(journal)), ".0f"),
+            )
+            for case in (*HARD, *OTHERS, *PLAIN)
+        ),
     )
+
+    def steps(case: Case) -> float:
+        return median(trial.env_steps for trial in case.trials(journal))
+
+    print_table(
+        ("Task", "Units", "Reached", "Thousand steps", "Against its own units"),
+        (
+            (plain.name, name, *outcome(journal, case), f"{steps(case) / steps(plain):.2f}")
+            for (plain, name), case in changed.items()
+        ),
+    )
+    if arguments.plot:
+        plot(journal, {"fast": HARD}, {case.name: case.target for case in HARD}, arguments.plot)
 
 
 if __name__ == "__main__":
