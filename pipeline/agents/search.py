@@ -26,8 +26,10 @@ class Search:
     alone: there, held actions only topple a robot.
     """
 
-    def __init__(self, spaces: Spaces, count: int, steps: int, rng: np.random.Generator) -> None:
-        self._spaces, self._steps, self._rng = spaces, steps, rng
+    def __init__(
+        self, spaces: Spaces, count: int, steps: int | None, rng: np.random.Generator
+    ) -> None:
+        self._spaces, self._steps, self._rng = spaces, steps or 0, rng
         self._shares = np.linspace(1, 0, count + 2)[1:-1] ** 2
         self._steps_left, self._finds = np.zeros(count), 0
         self._held = np.zeros((count, *spaces.actions.vector_shape), np.float32)

@@ -84,6 +84,10 @@ class Schedule(_Section):
     def at(self, steps: int) -> float:
         return self.start + (self.end - self.start) * min(steps / self.steps, 1)
 
+    def after(self, steps: int) -> "Schedule":
+        """What is left of it."""
+        return Schedule(start=self.at(steps), end=self.end, steps=max(self.steps - steps, 1))
+
 
 def _number_or_schedule(bounds: Any) -> BeforeValidator:
     """A number keeps the complaints that any other gets. A schedule's peak must be such a one."""
@@ -129,9 +133,9 @@ class EnvSettings(_Section):
     """Steps come from `Actor`s, so no role makes the environment. An `ExternalEnv` turns it on."""
     max_episode_steps: Steps | None = None
     """Truncates episodes at this length. Unset: the environment's own limit."""
-    normalize_obs: bool = False
+    normalize_obs: bool | None = None
     """Standardizes Box observations by running statistics, which are saved with the policy.
-    A new run's default is on for a built-in agent with the built-in encoder."""
+    Unset: on for a built-in agent with the built-in encoder."""
     aux_keys: Annotated[tuple[str, ...], AS_LIST] = ("aux",)
     """Dict observation keys that no network sees. Arrays are stored; text is dropped."""
     images: bool | None = None
@@ -229,9 +233,9 @@ class CollectSettings(_Section):
     ] = None
     """Epsilon, or the scale of action noise: one number, a list with one per collector, or
     `{start, end, steps}`. Unset: a ladder over all instances."""
-    search_steps: Annotated[Integer, Field(ge=0, le=limits.STEPS)] = 0
+    search_steps: Annotated[Integer, Field(ge=0, le=limits.STEPS)] | None = None
     """Until rewards are found, or for this many environment steps, some instances hold random
-    actions. A new run's default is 100,000, unless it is given `collect.exploration`."""
+    actions. Unset: 100,000, or 0 with `collect.exploration`, actors or rows to start from."""
     refresh_seconds: Annotated[Number, Field(ge=0)] = 0.0
     """The least time between a collector's reads of new weights. It spares Redis when large
     weights go to many collectors."""

@@ -13,11 +13,14 @@ from pipeline.prepare.preload import Meter, Preload
 from pipeline.prepare.resume import require_same_model
 from pipeline.prepare.sizes import check_checkpoint_fits
 from pipeline.progress.events import Event
+from pipeline.roles.pace import is_offline
 from pipeline.runs import checkpoints, reports
 from pipeline.runs.catalog import remove
+from pipeline.runs.inheritance import further_on
 from pipeline.runs.lease import Heartbeat, take_over
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, is_taken, name_taken
+from pipeline.runs.status import latest_event
 from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
 from pipeline.store.keys import check_name
@@ -71,6 +74,11 @@ def create(
     record = with_row_defaults(record, source)
     if source and (changes := changes_from(source.name, source.config, record.config)):
         warnings.warn(changes, stacklevel=1)
+    if source and record.asked:
+        so_far = latest_event(source)
+        steps = so_far.learner_steps if is_offline(source.config) else so_far.env_steps
+        config = further_on(record.config, record.asked, source.config, steps)
+        record = record.model_copy(update={"config": config})
     with ExitStack() as on_error:
 
         def begin(record: Record) -> Run:

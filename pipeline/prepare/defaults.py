@@ -26,11 +26,6 @@ def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[st
     kind = _kind(config, spaces)
     suited = preset_values(config, kind, spaces)
     arguments = {key: suited.pop(key) for key in list(suited) if key.startswith(_KWARGS)}
-    # Users' own networks get observations as they are.
-    suited["env.normalize_obs"] = kind in ARGUMENTS and config.agent.network is None
-    has_a_start = config.preload or config.from_run
-    if collect.exploration is None and not (has_a_start or findings.is_external):
-        suited["collect.search_steps"] = _SEARCH_STEPS
     if config.env.exclusive and not findings.is_vector:
         suited["collect.num_envs"] = 1
     if findings.is_external:
@@ -38,6 +33,12 @@ def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[st
     if not config.gives("eval.every"):
         suited["eval.budget"] = _EVALUATION_BUDGET
     defaults = {key: value for key, value in suited.items() if not config.gives(key)}
+    if config.env.normalize_obs is None:  # Users' own networks get observations as they are.
+        defaults["env.normalize_obs"] = kind in ARGUMENTS and config.agent.network is None
+    has_a_start = config.preload or config.from_run
+    if collect.search_steps is None:
+        searches = collect.exploration is None and not (has_a_start or findings.is_external)
+        defaults["collect.search_steps"] = _SEARCH_STEPS if searches else 0
     if kind in ARGUMENTS:
         preset = {key.removeprefix(_KWARGS): value for key, value in arguments.items()}
         defaults["agent.kwargs"] = read_arguments(kind, preset | config.agent.kwargs)

@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 from pipeline.agents.arguments import ARGUMENTS, read_arguments
-from pipeline.config import Config, changed
+from pipeline.config import Config, Schedule, changed
 
 _OF_WEIGHTS_AND_ROWS = (
     *("agent.gamma", "agent.n_step", "agent.hidden", "agent.clip_rewards", "agent.unit_free"),
@@ -35,3 +35,11 @@ def inherited(planned: Config, asked: Config, source: Config) -> Config:
         agent = {"kind": kind, "kwargs": read_arguments(kind, kwargs)}
         planned = planned.model_copy(update={"agent": planned.agent.model_copy(update=agent)})
     return changed(planned, values)
+
+
+def further_on(config: Config, asked: Config, source: Config, steps: int) -> Config:
+    """An inherited schedule goes on from the source's `steps`. Its start would undo fine work."""
+    rate = config.learn.lr
+    if asked.gives("learn.lr") or rate != source.learn.lr or not isinstance(rate, Schedule):
+        return config
+    return changed(config, {"learn.lr": rate.after(steps)})

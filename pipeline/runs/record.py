@@ -20,6 +20,7 @@ _PACKAGES = ("replayflow", "torch", "numpy", "gymnasium", "redis", "prefect")
 _BEFORE_THE_SETTING = {
     "agent": {"offline": False, "unit_free": False},
     "replay": {"hindsight": 0},
+    "collect": {"search_steps": 0},
     "learn": {"backend": "torch"},
 }
 """How a run behaved that was stored before one of these settings existed."""

@@ -32,6 +32,16 @@ def test_a_schedule_goes_on_from_where_it_was_after_a_resume(trainer, store, nam
     assert all(torch.equal(before[key], values) for key, values in weights().items())
 
 
+def test_a_run_from_another_goes_on_with_its_schedule_unless_given_one(trainer, new_run, name):
+    falling = {"start": 0.01, "end": 0.002, "steps": 4000}
+    (first,) = trainer(settings={"learn.lr": falling}).train()
+    inherited = new_run({"from_run": name}, name=f"{name}-next").config.learn.lr
+    assert inherited.start == pytest.approx(0.01 - 0.008 * first.env_steps / 4000)
+    assert (inherited.end, inherited.steps) == (0.002, 4000 - first.env_steps)
+    given = new_run({"from_run": name, "learn.lr": falling}, name=f"{name}-own").config.learn.lr
+    assert dict(given) == falling
+
+
 class Tabular(Agent):
     forward = priorities = learn = None
 

@@ -52,6 +52,7 @@ class FusedModel(Model):
         if not self._file.load(weights):
             super().load_weights(weights)
 
+    @np.errstate(all="ignore")  # A divergence gets an error of its own.
     def _choose(self, obs: Observations, exploration: Floats | None) -> NDArray[Any]:
         features = np.ascontiguousarray(self._features(obs).T)
         legal = None if self.spaces.mask is None else self.spaces.legal(obs, np).T
@@ -61,7 +62,7 @@ class FusedModel(Model):
             columns = self._twin.act(features, legal, exploration)
         return columns.T.reshape(-1, *self.spaces.actions.vector_shape)
 
-    @np.errstate(all="ignore")  # A divergence gets its own error, from the priorities.
+    @np.errstate(all="ignore")
     def _priorities(self, rows: Rows) -> NDArray[np.float32]:
         (batch,) = self._columns(rows, 1)
         return np.asarray(np.abs(self._twin.errors(batch)).mean(axis=0))
