@@ -16,6 +16,7 @@ from pipeline.services.prefect_server import login_note
 from pipeline.views.charts import Line, drawn_charts
 from pipeline.views.curves import AXES, Subject, axes_of
 from pipeline.views.differences import settings_as_text, side_by_side
+from pipeline.views.summary import findings_of, told_once
 from pipeline.views.text import harmless
 
 _ROW_FIELDS = {
@@ -140,13 +141,14 @@ def _diagnosis(entries: Sequence[Entry]) -> dict[str, Any]:
     found, caveat = [], None
     for entry in entries:
         if entry.run.record.members:
-            found += [(one.run, f) for one in entry.event.all_results for f in one.findings]
+            found += told_once(findings_of(entry.event))
             caveat = None if entry.event.ended else "A group's runs are judged as they end."
         else:
             evidence = Evidence.read(entry.run, entry.event)
-            found += [(entry.run.name, finding) for finding in findings_in(evidence)]
+            found += [([entry.run.name], finding) for finding in findings_in(evidence)]
             caveat = blind_spot(evidence)
     findings = [
-        {"run": name, **{key: harmless(text) for key, text in finding}} for name, finding in found
+        {"run": name, "also": len(others), **{key: harmless(text) for key, text in finding}}
+        for (name, *others), finding in found
     ]
     return {"findings": findings, "caveat": caveat if len(entries) == 1 else None}

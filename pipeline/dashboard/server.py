@@ -8,7 +8,7 @@ import asyncio
 import secrets
 import socket
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import uvicorn
@@ -31,6 +31,7 @@ from pipeline.views.summary import command_line
 from pipeline.views.text import harmless
 
 _HOSTS = ("127.0.0.1", "localhost")
+# For each page in sight. They are drawn on the machine that trains, so they share one budget.
 _PUSH_SECONDS = 0.5
 _REDIS_WAIT_SECONDS = 1
 _HEADERS = [
@@ -45,6 +46,7 @@ class _Choice(BaseModel):
 
     runs: list[str] = []
     axis: str | None = None
+    hidden: bool = False
 
 
 def listen(port: int) -> socket.socket:
@@ -106,6 +108,7 @@ def _guarded(app: ASGIApp, token: str) -> ASGIApp:
 class _Pages:
     def __init__(self, workspace: Workspace, feed: Feed, flags: str) -> None:
         self._feed, self._views = feed, Views(workspace.home)
+        self._in_sight: set[_Page] = set()
         self._greeting = {
             "type": "hello",
             "place": harmless(workspace.shown_url if workspace.own_url else workspace.home),
@@ -124,35 +127,50 @@ class _Pages:
             return PlainTextResponse(harmless(error), 503)
         return Response(status_code=204)
 
-    async def keep_current(self, page: WebSocket) -> None:
-        """Sends what has changed, twice a second and whenever the page chooses anew."""
-        await page.accept()
-        choice, view = _Choice(), None
-        shown: dict[str, Entry] | None = None
-        was_cut_off = False
+    async def keep_current(self, socket: WebSocket) -> None:
+        """Sends what has changed, at intervals and whenever the page chooses anew."""
+        await socket.accept()
+        page, choice = _Page(socket, self._feed, self._views), _Choice()
         # A page that closes while it is being written to raises RuntimeError.
-        with suppress(WebSocketDisconnect, RuntimeError, ValidationError):
-            await page.send_text(as_json(self._greeting))
+        with suppress(WebSocketDisconnect, RuntimeError, ValidationError), ExitStack() as stack:
+            stack.callback(self._in_sight.discard, page)
+            await socket.send_text(as_json(self._greeting))
             while True:
-                entries, is_cut_off = self._feed.entries, self._feed.is_cut_off
-                news = _news(shown or {}, entries)
-                if shown is None or any(news.values()) or is_cut_off != was_cut_off:
-                    await page.send_text(as_json({"type": "runs", "cut_off": is_cut_off, **news}))
-                shown, was_cut_off = entries, is_cut_off
-                chosen = [entries[name] for name in choice.runs if name in entries]
-                if chosen and not is_cut_off:
-                    # The feed reports a Redis that is away, and a run that was deleted.
-                    with suppress(InputError, SupersededError, *REDIS_ERRORS):
-                        text = await asyncio.to_thread(self._views.get, chosen, choice.axis)
-                        if text is not view:
-                            await page.send_text(view := text)
+                await page.send_rows()
+                await page.send_view(choice)
+                (self._in_sight.discard if choice.hidden else self._in_sight.add)(page)
+                pause = None if choice.hidden else _PUSH_SECONDS * len(self._in_sight)
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_PUSH_SECONDS):
-                        choice, view = _Choice.model_validate_json(await page.receive_text()), None
+                    async with asyncio.timeout(pause):
+                        choice = _Choice.model_validate_json(await socket.receive_text())
+                        page.view = None
 
 
-def _news(shown: dict[str, Entry], entries: dict[str, Entry]) -> dict[str, list[object]]:
-    return {
-        "changed": [row_of(one) for name, one in entries.items() if shown.get(name) is not one],
-        "gone": [name for name in shown if name not in entries],
-    }
+class _Page:
+    """Remembers what one page has been sent."""
+
+    def __init__(self, socket: WebSocket, feed: Feed, views: Views) -> None:
+        self._socket, self._feed, self._views = socket, feed, views
+        self._entries: dict[str, Entry] = {}
+        self._is_cut_off: bool | None = None
+        self.view: str | None = None
+
+    async def send_rows(self) -> None:
+        entries, is_cut_off = self._feed.entries, self._feed.is_cut_off
+        changed = [row_of(e) for name, e in entries.items() if self._entries.get(name) is not e]
+        gone = [name for name in self._entries if name not in entries]
+        if changed or gone or is_cut_off != self._is_cut_off:
+            news = {"type": "runs", "changed": changed, "gone": gone, "cut_off": is_cut_off}
+            await self._socket.send_text(as_json(news))
+        self._entries, self._is_cut_off = entries, is_cut_off
+
+    async def send_view(self, choice: _Choice) -> None:
+        chosen = [self._entries[name] for name in choice.runs if name in self._entries]
+        if not chosen or self._is_cut_off:
+            return
+        # The rows tell of a Redis that is away, and of a run that was deleted.
+        with suppress(InputError, SupersededError, *REDIS_ERRORS):
+            view = await asyncio.to_thread(self._views.get, chosen, choice.axis)
+            if view is not self.view:
+                self.view = view
+                await self._socket.send_text(view)

@@ -129,7 +129,7 @@ def _values_diverged(run: Evidence) -> Finding | None:
 
 def _action_saturated(run: Evidence) -> Finding | None:
     # Many good policies push as hard as they can.
-    if not run.has_learned_a_while or (run.is_learning and not run.missed_target):
+    if not run.can_be_judged or (run.is_learning and not run.missed_target):
         return None
     for name, part in run.last.actions.items():
         if (part.at_bounds or 0) >= _SATURATED_SHARE:
@@ -148,10 +148,10 @@ def _against_chance(run: Evidence) -> Finding | None:
     if not (run.best and run.chance and run.can_be_judged) or run.reached_target:
         return None
     lead = run.lead(run.best)
-    if run.is_learning or (lead >= -2 and run.has_one_reward):
+    if run.is_learning or (lead == 0 and run.has_one_reward):
         return None
     return Finding(
-        code="worse_than_random" if lead < -2 else "no_better_than_random",
+        code="worse_than_random" if lead < 0 else "no_better_than_random",
         message=f"After {run.last.learner_steps:,} updates the best policy returns "
         f"{number(run.best.return_mean)} over {run.best.episodes} episodes, and random actions "
         f"{number(run.chance.return_mean)} over {run.chance.episodes}.",

@@ -16,7 +16,7 @@ from pipeline.runs.run import Run
 
 # A healthy run starts out as badly as a sick one, so a live run gets this long.
 _SETTLING_UPDATES = 1000
-_SETTLING_EVALUATIONS = 20
+_SETTLING_EVALUATIONS = 50
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Evidence:
         assert self.chance is not None
         gap = (score.return_mean or 0) - (self.chance.return_mean or 0)
         error = math.hypot(_standard_error(score), _standard_error(self.chance))
-        return gap / max(error, 1e-9 * abs(score.return_mean or 0), 1e-300)
+        return round(gap / max(error, 1e-9 * abs(score.return_mean or 0), 1e-300), 3)
 
     def _rewards(self) -> set[float]:
         ends = (end for event in self.events for end in (event.reward_min, event.reward_max))

@@ -17,19 +17,24 @@ class Row(NamedTuple):
 
 
 def settings_as_text(config: Config) -> dict[str, str]:
-    """By dotted key, without passwords."""
+    """By dotted key, each of the user's arguments too, and without passwords."""
     tree, flat = redact_within(config.model_dump(mode="json")), {}
     for key, _ in settings_of(Config):
         section, _dot, name = key.rpartition(".")
         value = tree[section][name] if section else tree[name]
-        text = json.dumps(value, ensure_ascii=False, sort_keys=True)
-        flat[key] = harmless(value if isinstance(value, str) else text)
+        own = (
+            {f"{key}.{k}": v for k, v in value.items()} if key.endswith("kwargs") else {key: value}
+        )
+        for label, one in own.items():
+            text = one if isinstance(one, str) else json.dumps(one, ensure_ascii=False)
+            flat[harmless(label)] = harmless(text)
     return flat
 
 
 def side_by_side(columns: Sequence[Mapping[str, str]]) -> list[Row]:
     """One row for each key, those that differ first."""
-    cells = {key: [column.get(key, "") for column in columns] for key in columns[0]}
+    keys = dict.fromkeys(key for column in columns for key in column)
+    cells = {key: [column.get(key, "unset") for column in columns] for key in keys}
     rows = [Row(key, own, len(set(own)) > 1) for key, own in cells.items()]
     return sorted(rows, key=lambda row: not row.differs)
 

@@ -14,6 +14,7 @@ from pipeline.progress.numbers import duration, number
 from pipeline.views.charts import COLOURS, Chart, Line, drawn_charts
 from pipeline.views.curves import AXES, Subject, axes_of
 from pipeline.views.differences import settings_as_text, side_by_side
+from pipeline.views.summary import findings_of, told_once
 from pipeline.views.text import harmless
 
 _STYLE: Any = {
@@ -44,7 +45,7 @@ def write_page(subjects: Sequence[Subject], path: Path) -> None:
     environment.filters.update(number=number, duration=duration, harmless=harmless)
     page = environment.get_template("page.html").render(
         subjects=list(zip(subjects, colours, strict=True)),
-        diagnoses={result.run: result.findings for s in subjects for result in s.event.all_results},
+        findings=[told for s in subjects for told in told_once(findings_of(s.event))],
         views=views,
         settings=side_by_side([settings_as_text(subject.run.config) for subject in subjects]),
         versions=side_by_side([subject.run.record.versions for subject in subjects]),

@@ -33,21 +33,30 @@ def outcomes(event: Event) -> str:
     """Of each run in a last event, and what looks wrong with them."""
     results = event.all_results
     lines = [outcome(result) for result in results] or [f"{event.run} {event.state}."]
-    if findings := {result.run: result.findings for result in results if result.findings}:
+    if findings := findings_of(event):
         lines += ["", diagnosis(findings)]
     return "\n".join(lines)
 
 
-def diagnosis(findings: Mapping[str, Sequence[Finding]]) -> str:
-    """By run. A group's runs tend to share a fault, so each is told once, by its first run."""
+def told_once(findings: Mapping[str, Sequence[Finding]]) -> list[tuple[list[str], Finding]]:
+    """A group's runs tend to share a fault. Each comes with its runs, and the first's evidence."""
     by_code: dict[str, list[tuple[str, Finding]]] = {}
     for run, own in findings.items():
         for finding in own:
             by_code.setdefault(finding.code, []).append((run, finding))
+    return [([run for run, _ in cases], cases[0][1]) for cases in by_code.values()]
+
+
+def findings_of(event: Event) -> dict[str, list[Finding]]:
+    """By run, for those that have ended."""
+    return {result.run: result.findings for result in event.all_results if result.findings}
+
+
+def diagnosis(findings: Mapping[str, Sequence[Finding]]) -> str:
     paragraphs = []
-    for code, ((run, finding), *others) in by_code.items():
-        also = f" (also {', '.join(name for name, _ in others)})" if others else ""
-        paragraphs.append(f"{run}: {code}{also}\n  {finding.message}\n  Try: {finding.remedy}")
+    for (run, *others), one in told_once(findings):
+        also = f" (also {', '.join(others)})" if others else ""
+        paragraphs.append(f"{run}: {one.code}{also}\n  {one.message}\n  Try: {one.remedy}")
     return harmless("\n\n".join(paragraphs))
 
 

@@ -57,9 +57,9 @@ class Guess(gymnasium.Env):
         return np.float32([self.centre + self.width * self.level])
 
 
-class Blind(Guess):
-    def _show(self):
-        return super()._show() * 0
+class Indifferent(Guess):
+    def _reward(self, action):
+        return self.count
 
 
 class Steer(Guess):
@@ -127,7 +127,7 @@ def codes(findings):
             "-",
         ),
         ("collapsed", Guess, LEARNS | {"agent.kind": Unlearning, "steps": 2500}, "last 5"),
-        ("no_better_than_random", Blind, {"eval.episodes": 20}, "over 20 episodes"),
+        ("no_better_than_random", Indifferent, {}, "returns 55 over 2 episodes"),
         (
             "waits_for_simulator",
             Guess,

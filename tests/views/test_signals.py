@@ -191,7 +191,7 @@ def test_starting_from_a_run_names_the_arguments_that_were_left_behind(trainer, 
     trainer(Counting, {"env.kwargs.length": 4, "steps": 300}, run=f"{name}-first").train()
     with pytest.warns(UserWarning, match="differ") as caught:
         trainer(Counting, {"from_run": f"{name}-first", "steps": 100, "seed": 5}).train()
-    assert str(caught[0].message).splitlines()[1:] == ['  env.kwargs: {"length": 4} there, {} here']
+    assert str(caught[0].message).splitlines()[1:] == ["  env.kwargs.length: 4 there, unset here"]
 
 
 @pytest.mark.parametrize("format", [1, 2])

@@ -10,8 +10,8 @@ const list = new RunList(rows);
 let screen, socket, hasRows = false;
 
 function choose() {
-  // A hidden tab asks for no charts, which spares the machine that trains.
-  const choice = document.hidden || screen === list ? {} : screen.choice();
+  // A hidden tab is sent nothing, which spares the machine that trains.
+  const choice = document.hidden ? { hidden: true } : screen === list ? {} : screen.choice();
   if (socket?.readyState === WebSocket.OPEN) socket.send(JSON.stringify(choice));
 }
 

@@ -143,7 +143,7 @@ class Chart {
         h("b", {}, number(y[i])), muted(band && `${number(band[0][i])} to ${number(band[1][i])}, `, `at ${number(x[i])}`));
     });
     this.tip.replaceChildren(muted(axes[axis]), ...rows);
-    this.tip.classList.toggle("left", plot.cursor.left > plot.over.clientWidth / 2);
+    this.tip.classList.toggle("above", this.element.getBoundingClientRect().bottom + this.tip.offsetHeight > innerHeight);
   }
 
   // A resume under other settings of the environment: scores across it do not compare.

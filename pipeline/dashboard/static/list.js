@@ -31,7 +31,7 @@ export class RunList {
 
   constructor(rows) {
     this.#rows = rows;
-    this.filter = h("input", { type: "search", placeholder: "Filter by name, state or environment", ariaLabel: "Filter", oninput: () => this.showRows() });
+    this.filter = h("input", { type: "search", placeholder: "Filter runs", ariaLabel: "Filter", oninput: () => this.showRows() });
     this.compare = h("button", { className: "primary", onclick: () => (location.hash = addressOf([...this.#chosen])) });
     this.headings = COLUMNS.map(({ key, label, kind = "", hint = "" }) =>
       h("th", { className: kind }, h("button", { title: hint, onclick: () => this.#sortBy(key) }, label)));

@@ -38,7 +38,7 @@ export class RunView {
     const { prefect, prefect_note } = (row && this.#view?.details) || {};
     const heading = row && { name: row.name, id: row.id, state: row.state, env: row.env, group: row.group, created: row.created };
     fill(this.parts.title, [heading, missing, rows.length, prefect], () => [
-      h("h1", {}, row?.name ?? (rows.length ? `Comparing ${rows.length}` : "Not found")),
+      h("h1", {}, row?.name ?? (rows.length ? `Comparing ${rows.length} runs` : "Not found")),
       row && [badge(row.state), muted(row.env, " · started ", date(row.created), row.group && [" · in ", link(row.group)])],
       missing.length > 0 && muted(`There is no run named ${missing.join(", ")}.`),
       h("span", { className: "gap" }),
@@ -114,8 +114,8 @@ function findings({ findings, caveat, details, runs }) {
   const isOwn = (run) => runs.length === 1 && run === runs[0];
   return [
     details?.error && h("div", { className: "card error" }, h("h2", {}, "It failed"), h("pre", {}, details.error)),
-    findings.map(({ run, code, message, remedy }) => h("div", { className: "card finding" },
-      h("h2", {}, !isOwn(run) && [link(run), ": "], h("code", {}, code)), h("p", {}, message), h("p", {}, h("b", {}, "Try: "), remedy))),
+    findings.map(({ run, also, code, message, remedy }) => h("div", { className: "card finding" },
+      h("h2", {}, !isOwn(run) && [link(run), ": "], h("code", {}, code), also > 0 && muted(` and in ${also} more of its group`)), h("p", {}, message), h("p", {}, h("b", {}, "Try: "), remedy))),
     details && !details.error && !findings.length && h("p", { className: caveat ? "muted" : "healthy" }, "No findings. ", caveat),
     details?.note && h("p", { className: "muted" }, details.note),
   ];
