@@ -4,6 +4,8 @@ import { fill, h, muted, number, swatch, tick } from "./dom.js";
 
 const HEIGHT = 190;
 const DASHES = [[], [6, 4], [1.5, 3]];
+// uPlot's own end at 1e32, which a run that diverges passes.
+const ROUND_NUMBERS = Array.from({ length: 90 }, (_, i) => [1, 2, 5].map((digit) => Number(`${digit}e${i - 45}`))).flat();
 const theme = matchMedia("(prefers-color-scheme: dark)");
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
@@ -118,8 +120,8 @@ class Chart {
       ...this.#size(), series, bands,
       legend: { show: false },
       padding: [8, 16, 0, 0],
-      scales: { x: { time: false, range: () => this.#group.zoom ?? [0, this.#end] }, y: { distr: isLog ? 3 : 1 } },
-      axes: [{ ...axis, size: 26, space: 60 }, { ...axis, size: 50, space: 28, ...(isLog && { grid: { ...axis.grid, filter: labelled }, filter: labelled }) }],
+      scales: { x: { time: false, range: () => this.#group.zoom ?? [0, this.#end] }, y: isLog ? { distr: 3 } : { range: (_, least, greatest) => (least || greatest ? uPlot.rangeNum(least, greatest, 0.1, true) : [0, 1]) } },
+      axes: [{ ...axis, size: 26, space: 60 }, { ...axis, size: 50, space: 28, incrs: ROUND_NUMBERS, ...(isLog && { splits: logTicks, filter: (_, values) => values }) }],
       cursor: { y: false, points: { show: false }, sync: { key: "x", filters: { pub: (type) => ["mousemove", "mouseleave"].includes(type) } },
         drag: { x: true, y: false, setScale: false, dist: 4 } },
       hooks: { setSelect: [(plot) => this.#zoomIn(plot)], setCursor: [(plot) => this.#showValues(plot)], draw: [(plot) => this.#markChanges(plot)] },
@@ -160,11 +162,8 @@ class Chart {
   }
 }
 
-// A log axis keeps its powers of ten, or 1, 2 and 5 where it spans little.
-function labelled(plot, values) {
-  const decades = Math.log10(plot.scales.y.max / plot.scales.y.min), every = Math.ceil(decades / 5);
-  return values.map((value) => {
-    const [digit, power] = value.toExponential(0).split("e");
-    return (decades > 2 ? digit === "1" && power % every === 0 : decades < 1 || "125".includes(digit)) ? value : null;
-  });
+// A log axis shows five powers of ten or so, or also 2 and 5 where it spans little.
+function logTicks(plot, axis, least, greatest) {
+  const decades = Math.log10(greatest / least), every = Math.ceil(decades / 5);
+  return ROUND_NUMBERS.filter((value) => value >= least && value <= greatest && (decades <= 2 || Math.log10(value).toFixed(2) % every === 0));
 }
