@@ -85,17 +85,17 @@ def diagnose(run: RunName, as_json: Json = False, home: Home = None, redis: Redi
     from pipeline.runs.status import latest_event
     from pipeline.views.summary import diagnosis
 
-    output, findings, caveats = open_output(as_json), {}, {}
+    output, findings, caveats = open_output(as_json), {}, []
     with open_workspace(redis, home) as workspace:
         for one in singles(Run.open(workspace.store, run)):
             evidence = Evidence.read(one, latest_event(one))
             findings[one.name] = findings_in(evidence)
-            caveats[blind_spot(evidence)] = None
+            caveats.append(blind_spot(evidence))
     for name, own in findings.items():
         for finding in own:
             output.result({"run": name, **finding.model_dump()}, None)
     output.result(None, diagnosis(findings) or f"Found nothing wrong with {run}.")
-    for caveat in filter(None, caveats):
+    for caveat in filter(None, dict.fromkeys(caveats)):
         output.say(caveat)
 
 
