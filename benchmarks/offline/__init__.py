@@ -1,0 +1,1 @@
+"""Learning from recorded data. `docs/offline.md` has the method and the figures."""

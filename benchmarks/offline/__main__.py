@@ -1,0 +1,178 @@
+"""Offline scores beside d3rlpy's, going online, demonstrations, and the cost of loading."""
+
+import argparse
+import json
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import minari
+import numpy as np
+import torch
+from minari.data_collector import EpisodeBuffer
+
+from benchmarks.offline.bench import Bench, score
+from benchmarks.offline.datasets import RECORDINGS, as_arrays, dataset, recorded_return
+from benchmarks.training.tables import print_table, spread
+from pipeline.replay.scanning import inspect
+from pipeline.replay.table import Table
+from pipeline.runs.evaluations import read_evaluations
+from pipeline.runs.run import Run
+from pipeline.services.workspace import Workspace
+from replayflow import load_policy
+
+UPDATES = {"hopper": 15_000, "lander": 20_000}
+ONLINE_STEPS = 60_000
+EQUAL = ("agent.hidden=[128,128]", "learn.batch_size=256")
+Figures = dict[str, Any]
+
+
+def offline_run(bench: Bench, name: str, seed: int, corrected: bool = True) -> Figures:
+    """No simulator has a say in training, so the last weights are scored."""
+    run = f"{name}-{'offline' if corrected else 'uncorrected'}-{seed}"
+
+    def measure() -> Figures:
+        words = ("--preload", f"minari:{dataset(name).id}", "--collectors", 0, "--seed", seed)
+        settings = (*EQUAL, "eval.episodes=0", *(() if corrected else ["agent.offline=false"]))
+        cost = bench.train(run, *words, "--learner-steps", UPDATES[name], settings=settings)
+        policy = load_policy(run, "last", home=bench.workspace.home)
+        return {"score": score(RECORDINGS[name].env, policy.act), "seconds": cost.cpu_seconds}
+
+    return bench.once(run, measure)
+
+
+def peer_run(bench: Bench, python: str, name: str, seed: int) -> Figures:
+    def measure() -> Figures:
+        arrays, file = as_arrays(name, bench.folder / "arrays.npz"), bench.folder / "policy.pt"
+        script = Path(__file__).with_name("d3rlpy_peer.py")
+        cost = bench.run(python, script, arrays, file, UPDATES[name], seed)
+        policy = torch.jit.load(file)
+        act = torch.no_grad()(lambda obs: policy(torch.from_numpy(obs).float()).numpy())
+        return {"score": score(RECORDINGS[name].env, act), "seconds": cost.cpu_seconds}
+
+    return bench.once(f"{name}-d3rlpy-{seed}", measure)
+
+
+def offline(bench: Bench, seeds: list[int], names: list[str], python: str | None) -> None:
+    rows = []
+    for name in names:
+        contenders = {
+            "replayflow": partial(offline_run, bench, name),
+            "`agent.offline=false`": partial(offline_run, bench, name, corrected=False),
+            **({"d3rlpy": partial(peer_run, bench, python, name)} if python else {}),
+        }
+        rows.append((name, "The recorded episodes", f"{recorded_return(name):.0f}", ""))
+        for contender, run in contenders.items():
+            rows.append((name, contender, *_spreads(list(map(run, seeds)), "score", "seconds")))
+    print_table(("Dataset", "Policy", "Return", "CPU seconds"), rows)
+
+
+def online(bench: Bench, seeds: list[int], names: list[str]) -> None:
+    def measure(name: str, seed: int) -> Figures:
+        run, env = f"{name}-online-{seed}", RECORDINGS[name].env
+        before = offline_run(bench, name, seed)["score"]
+        words = ("--from", f"{name}-offline-{seed}", "--steps", ONLINE_STEPS, "--seed", seed)
+        bench.train(run, env, *words, settings=("eval.every=3000", "eval.episodes=10"))
+        curve = [one.return_mean for one in read_evaluations(Run.open(bench.workspace.store, run))]
+        return {
+            "before": before,
+            "lowest": 100 * min(curve) / before,
+            "after": score(env, load_policy(run, "last", home=bench.workspace.home).act),
+            "curve": list(map(round, curve)),
+        }
+
+    rows = []
+    for name in names:
+        runs = [bench.once(f"{name}-online-{s}", partial(measure, name, s)) for s in seeds]
+        rows.append((name, *_spreads(runs, "before", "lowest", "after")))
+    print_table(("Dataset", "Offline", "Lowest evaluation, % of it", "Last weights"), rows)
+
+
+def demos(bench: Bench, seeds: list[int]) -> None:
+    def given(name: str) -> tuple[str, ...]:
+        return ("--preload", f"minari:{dataset(name).id}", "--set", "replay.demo_share=0.25")
+
+    def measure(name: str | None, seed: int) -> Figures:
+        words = ("--target-return", -110, "--steps", 200_000, "--seed", seed)
+        words += given(name) if name else ()
+        cost = bench.train(f"{name or 'car'}-{bool(name)}-{seed}", "MountainCar-v0", *words)
+        result = json.loads(cost.output.splitlines()[-1])["result"]
+        return {"steps": result["env_steps"], "reached": result["reached_target"]}
+
+    def turn_over() -> Figures:
+        settings = ("replay.capacity=5000", "eval.episodes=0")
+        bench.train("turned", "MountainCar-v0", "--steps", 16_000, *given("car"), settings=settings)
+        figures = inspect(Table.open(bench.workspace.store, "turned"))
+        kept = {key: figures[key] for key in ("capacity", "evicted", "demos")}
+        return kept | {"recorded": dataset("car").total_steps}
+
+    rows = []
+    for name in (None, "car-expert", "car"):
+        runs = [bench.once(f"demos-{name}-{s}", partial(measure, name, s)) for s in seeds]
+        reached = f"{sum(run['reached'] for run in runs)} of {len(runs)}"
+        theirs = f"{recorded_return(name):.0f}" if name else ""
+        rows.append((name or "none", theirs, reached, *_spreads(runs, "steps")))
+    print_table(("Demonstrations", "Their return", "Reached -110", "Steps"), rows)
+    print(bench.once("turned", turn_over))
+
+
+def loading(bench: Bench) -> None:
+    def measure(steps: int) -> Figures:
+        dataset_id, rng = f"noise-{steps}-v0", np.random.default_rng(0)
+        if dataset_id not in minari.list_local_datasets():
+            episodes = [_noise(rng, 500) for _ in range(steps // 500)]
+            minari.create_dataset_from_buffers(dataset_id, episodes, gymnasium.spec("Hopper-v5"))
+        words = ("--preload", f"minari:{dataset_id}", "--collectors", 0, "--learner-steps", 0)
+        cost = bench.train(f"loaded-{steps}", *words, settings=["eval.episodes=0"])
+        stored = inspect(Table.open(bench.workspace.store, f"loaded-{steps}"))
+        return {
+            "Rows": stored["size"],
+            "File, MB": minari.load_dataset(dataset_id).storage.get_size(),
+            "CPU seconds": cost.cpu_seconds,
+            "The command's peak memory, MB": cost.peak_megabytes,
+            "Redis, MB": round(stored["bytes"] / 1e6, 1),
+        }
+
+    runs = [bench.once(f"loaded-{n}", partial(measure, n)) for n in (500, 100_000, 1_000_000)]
+    print_table(list(runs[0]), (run.values() for run in runs))
+
+
+def _noise(rng: np.random.Generator, steps: int) -> EpisodeBuffer:
+    return EpisodeBuffer(
+        observations=rng.normal(size=(steps + 1, 11)),
+        actions=rng.uniform(-1, 1, (steps, 3)).astype(np.float32),
+        rewards=rng.normal(size=steps),
+        terminations=np.arange(steps) == steps - 1,
+        truncations=np.zeros(steps, bool),
+    )
+
+
+def _spreads(runs: list[Figures], *keys: str) -> list[str]:
+    return [spread((run[key] for run in runs), ",.0f") for key in keys]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="What is in it is not recorded or run again.")
+    parser.add_argument("part", choices=("offline", "online", "demos", "loading"))
+    parser.add_argument("--d3rlpy-python", help="The Python of an environment that has d3rlpy.")
+    parser.add_argument("--datasets", nargs="+", default=["hopper", "lander"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    arguments = parser.parse_args()
+    folder, seeds, names = arguments.folder.resolve(), arguments.seeds, arguments.datasets
+    os.environ["MINARI_DATASETS_PATH"] = str(folder / "datasets")
+    torch.set_num_threads(1)
+    with Workspace(home=folder / "home", create=True) as workspace:
+        bench = Bench(folder, workspace)
+        {
+            "offline": lambda: offline(bench, seeds, names, arguments.d3rlpy_python),
+            "online": lambda: online(bench, seeds, names),
+            "demos": lambda: demos(bench, seeds),
+            "loading": lambda: loading(bench),
+        }[arguments.part]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""A folder in which commands are run and timed once each, so that a benchmark can go on later."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW
+from pipeline.runs.catalog import delete
+from pipeline.runs.run import is_taken
+from pipeline.services.workspace import Workspace
+
+_EPISODES = 30
+_EVALUATION_SEED = 5000
+
+
+class Cost(NamedTuple):
+    cpu_seconds: float
+    """Of the command from start to exit, and of Redis meanwhile."""
+    peak_megabytes: float
+    output: str
+
+
+class Bench:
+    def __init__(self, folder: Path, workspace: Workspace) -> None:
+        self.folder, self.workspace = folder, workspace
+        self._file = folder / "results.json"
+        self._results = json.loads(self._file.read_text()) if self._file.exists() else {}
+
+    def once(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        if name not in self._results:
+            self._results[name] = measure()
+            self._file.write_text(json.dumps(self._results, indent=1))
+            print(name, self._results[name], file=sys.stderr)
+        return self._results[name]
+
+    def train(self, run: str, *words: object, settings: Sequence[str] = ()) -> Cost:
+        if is_taken(self.workspace.store, run):  # It was interrupted.
+            delete(self.workspace, run)
+        flags = (word for setting in settings for word in ("--set", setting))
+        return self.replayflow("train", *words, *flags, "--run", run, "--local")
+
+    def replayflow(self, *words: object) -> Cost:
+        return self.run(REPLAYFLOW, *words, "--home", self.workspace.home, "--json")
+
+    def run(self, *command: object) -> Cost:
+        words, before = list(map(str, command)), self._redis_seconds()
+        variables = {"MINARI_DATASETS_PATH": os.environ["MINARI_DATASETS_PATH"]}
+        variables |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        with TemporaryFile("w+") as output, TemporaryFile("w+") as errors:
+            child = subprocess.Popen(
+                words, env=ENVIRONMENT | variables, stdout=output, stderr=errors
+            )
+            _, child.returncode, usage = os.wait4(child.pid, 0)
+            output.seek(0), errors.seek(0)
+            if child.returncode:
+                raise RuntimeError(f"{' '.join(words)} failed:\n{errors.read()}")
+            seconds = usage.ru_utime + usage.ru_stime + self._redis_seconds() - before
+            return Cost(round(seconds, 1), round(usage.ru_maxrss / 1000), output.read())
+
+    def _redis_seconds(self) -> float:
+        used = self.workspace.store.call("INFO", "cpu")
+        return used["used_cpu_user"] + used["used_cpu_sys"]
+
+
+def score(env_id: str, act: Callable[[np.ndarray], np.ndarray]) -> float:
+    """The mean return of a policy for batches, over the same episodes for every policy."""
+    envs = [gymnasium.make(env_id) for _ in range(_EPISODES)]
+    playing = {env: env.reset(seed=_EVALUATION_SEED + i)[0] for i, env in enumerate(envs)}
+    total = 0.0
+    while playing:
+        for env, action in zip(list(playing), act(np.stack(list(playing.values()))), strict=True):
+            playing[env], reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                del playing[env]
+    return round(total / _EPISODES, 1)
