@@ -16,6 +16,7 @@ from pipeline.prepare.plan import plan
 from pipeline.roles.policy import evaluate, load_model
 from pipeline.runs.run import Run, is_taken
 from replayflow import Config, load_policy
+from tests.adders.goal_envs import Walk
 from tests.faults.probes import stored_rows
 from tests.simulators import Counting, Masked, Sampled
 
@@ -78,6 +79,20 @@ def test_every_space_goes_in_and_comes_out(trainer, new_run, store, name, tmp_pa
         recorded.observation_space,
         recorded.action_space,
     )
+
+
+def test_episodes_with_goals_are_relabelled_under_their_own_infos(new_run, store, name):
+    env = Walk()
+    env.reset = lambda **_: (Walk.reset(env)[0], {"prize": 0})  # Minari wants the same keys.
+    collect(env, 1, record_infos=True)
+    new_run({"preload": SOURCE, "agent.n_step": 1, "replay.hindsight": 4}, Walk)
+    rows = stored_rows(store, name)
+    goal, place, time = (
+        rows[key].ravel()
+        for key in ("obs.desired_goal", "next_obs.achieved_goal", "obs.observation")
+    )
+    assert (len(goal), np.count_nonzero(goal == 9)) == (15, 3)
+    assert rows["reward"].tolist() == ((goal == place) * 2**time).tolist()
 
 
 def test_a_written_dataset_opens_in_minari_with_its_environment(trainer, store, name):
