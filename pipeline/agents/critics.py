@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from pipeline.agents.agent import AgentSpec, Observation
+from pipeline.agents.agent import AgentSpec, Observation, Transitions
+from pipeline.agents.imitation import conservative_losses
+from pipeline.agents.losses import weighted_mean
 from pipeline.agents.networks import Dueling, mlp, value_of
 
 
@@ -30,6 +32,10 @@ class TwinCritics(nn.Module):
         """The whole action, given its continuous part."""
         return amounts
 
+    def conservative_loss(self, batch: Transitions, imitation: Tensor | None) -> dict[str, Tensor]:
+        """By its name among the metrics. Only an action's discrete parts have one."""
+        return {}
+
     def _value(self, critic: nn.Module, features: Tensor, action: Tensor) -> Tensor:
         values: Tensor = critic(torch.cat([features, action], dim=1))
         return values.squeeze(1)
@@ -45,6 +51,15 @@ class MixedCritics(TwinCritics):
     def complete(self, obs: Observation, amounts: Tensor) -> Tensor:
         values = self._of_choices(self.first, self.encoder(obs), amounts)
         return torch.cat([amounts, obs.best_action(values).float()], dim=1)
+
+    def conservative_loss(self, batch: Transitions, imitation: Tensor | None) -> dict[str, Tensor]:
+        """Of the first critic, which makes the picks."""
+        if imitation is None:
+            return {}
+        amounts, picks = batch.action[:, : self._amounts], batch.action[:, self._amounts :]
+        values = self._of_choices(self.first, self.encoder(batch.obs), amounts)
+        losses = conservative_losses(values, batch.obs, picks)
+        return {"conservative_loss": weighted_mean(losses, imitation)}
 
     def _value(self, critic: nn.Module, features: Tensor, action: Tensor) -> Tensor:
         amounts, picks = action[:, : self._amounts], action[:, self._amounts :]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
 from pipeline.agents.arguments import DQNArguments
+from pipeline.agents.imitation import conservative_losses
 from pipeline.agents.losses import huber, td_errors, weighted_mean
 from pipeline.agents.networks import Dueling, Target, value_of
 
@@ -32,16 +33,22 @@ class DQN(Agent):
     def priorities(self, batch: Transitions) -> Tensor:
         return self._errors(batch)[0].abs()
 
-    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
-        errors, values = self._errors(batch)
+    def learn(
+        self, batch: Transitions, weights: Tensor, imitation: Tensor | None = None
+    ) -> tuple[Tensor, Metrics]:
+        errors, values, choices = self._errors(batch)
         loss = weighted_mean(huber(errors, self.arguments.huber_width), weights)
-        self.optimizer.descend(loss)
+        metrics = {"loss": loss, "q_mean": values.mean()}
+        if imitation is not None:
+            losses = conservative_losses(choices, batch.obs, batch.action)
+            metrics["conservative_loss"] = weighted_mean(losses, imitation)
+        self.optimizer.descend(loss + metrics.get("conservative_loss", 0))
         self.target.follow()
-        return errors.detach().abs(), {"loss": loss, "q_mean": values.mean()}
+        return errors.detach().abs(), metrics
 
-    def _errors(self, batch: Transitions) -> tuple[Tensor, Tensor]:
-        """The TD errors, and the values that have them."""
+    def _errors(self, batch: Transitions) -> tuple[Tensor, Tensor, Tensor]:
+        """The TD errors, the values that have them, and the values of all choices."""
         with torch.no_grad():
             next_values = value_of(self.target(batch.next_obs), self.forward(batch.next_obs))
-        values = value_of(self.q(batch.obs), batch.action)
-        return td_errors(values, batch.reward, batch.discount, next_values), values
+        values = value_of(choices := self.q(batch.obs), batch.action)
+        return td_errors(values, batch.reward, batch.discount, next_values), values, choices

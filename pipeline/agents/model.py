@@ -85,16 +85,22 @@ class Model(nn.Module):
         return np.asarray((values * self.reward_unit.size).numpy())
 
     def learn(
-        self, stack: Rows, weights: NDArray[np.float32], clock: int = 0
+        self,
+        stack: Rows,
+        weights: NDArray[np.float32],
+        clock: int = 0,
+        imitation: NDArray[np.float32] | None = None,
     ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
         """One update for each batch of a stack, whose arrays are (batches, rows, ...).
 
-        `clock` is the run's count of steps, for the schedules. Returns the new priorities in that
-        shape, and the mean of each number that the agent reports.
+        `clock` is the run's count of steps, for the schedules. `imitation` has, for each row of a
+        batch, how firmly a built-in agent is held to its action. Returns the new priorities in the
+        stack's shape, and the mean of each number that the agent reports.
         """
         rows = {name: values.reshape(-1, *values.shape[2:]) for name, values in stack.items()}
         self._learning_rate.set(clock)
-        priorities, metrics = self._learn(rows, weights)
+        holds = [] if imitation is None or self._is_users else [weights * imitation]
+        priorities, metrics = self._learn(rows, np.stack([weights, *holds], axis=1))
         priorities = self._in_env_units(priorities)
         if not self._is_users:
             q_mean = metrics["q_mean"] * self.reward_unit.size.item()
@@ -147,14 +153,17 @@ class Model(nn.Module):
     def _learn(
         self, rows: Rows, weights: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
-        """Nothing is read back from the device before the last update is under way."""
+        """`weights` is (batches, 1, rows), or with the imitation's weights (batches, 2, rows).
+
+        Nothing is read back from the device before the last update is under way.
+        """
         if not self.training:
             self.train()
-        size, priorities, reports = weights.shape[1], [], []
+        size, priorities, reports = weights.shape[-1], [], []
         tensors, on_device = self._tensors(rows), to_tensor(weights).to(self._device)
         self._observe(tensors)
         for batch, own_weights in zip(_batches(tensors, size), on_device, strict=True):
-            match self.agent.learn(self._transitions(batch), own_weights):
+            match self.agent.learn(self._transitions(batch), *own_weights):
                 case (given, Mapping() as metrics):
                     priorities.append(_one_each(given, size))
                     reports.append(numbers(metrics, self._device))

@@ -11,6 +11,7 @@ from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
 from pipeline.agents.arguments import SACArguments
 from pipeline.agents.critics import critics_for
+from pipeline.agents.imitation import cloning_loss
 from pipeline.agents.losses import cautious, huber, td_errors, weighted_mean
 from pipeline.agents.networks import Target
 
@@ -45,40 +46,53 @@ class SAC(Agent):
     def priorities(self, batch: Transitions) -> Tensor:
         return self._errors(batch)[0].abs().mean(dim=0)
 
-    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
+    def learn(
+        self, batch: Transitions, weights: Tensor, imitation: Tensor | None = None
+    ) -> tuple[Tensor, Metrics]:
         errors, values = self._errors(batch)
         loss = weighted_mean(huber(errors, self.arguments.huber_width), weights)
-        self.critic_optimizer.descend(loss)
-        metrics = {"loss": loss, "q_mean": values.mean()}
+        metrics = self.critics.conservative_loss(batch, imitation)
+        self.critic_optimizer.descend(sum(metrics.values(), loss))
+        metrics |= {"loss": loss, "q_mean": values.mean()}
         if self.critic_optimizer.steps % self.arguments.actor_every == 0:
-            metrics |= self._learn_actor(batch.obs, weights)
+            metrics |= self._learn_actor(batch, (values + errors)[0], weights, imitation)
             self.target_critics.follow()
         return errors.detach().abs().mean(dim=0), metrics
 
-    def _learn_actor(self, obs: Observation, weights: Tensor) -> dict[str, Tensor]:
-        action, log_prob = self._sample(obs)
+    def _learn_actor(
+        self, batch: Transitions, targets: Tensor, weights: Tensor, imitation: Tensor | None
+    ) -> dict[str, Tensor]:
+        action, log_prob, mean = self._sample(batch.obs)
         temperature = self.log_temperature.detach().exp()
-        values = self.critics(obs, action).amin(dim=0)
+        values = self.critics(batch.obs, action).amin(dim=0)
         loss = weighted_mean(temperature * log_prob - values, weights)
         shortfall = weighted_mean(log_prob.detach() + self.target_entropy, weights)
-        self.actor_optimizer.descend(loss - self.log_temperature * shortfall)
-        return {"actor_loss": loss, "entropy": -log_prob.mean(), "temperature": temperature}
+        # On a draw, it would shrink the noise, and the temperature would rise against it.
+        cloning = cloning_loss(mean.tanh(), batch.action, targets, imitation)
+        self.actor_optimizer.descend(sum(cloning.values(), loss) - self.log_temperature * shortfall)
+        return {
+            "actor_loss": loss,
+            "entropy": -log_prob.mean(),
+            "temperature": temperature,
+            **cloning,
+        }
 
     def _errors(self, batch: Transitions) -> tuple[Tensor, Tensor]:
         """The TD errors, and the values that have them."""
         with torch.no_grad():
-            next_action, log_prob = self._sample(batch.next_obs)
+            next_action, log_prob, _ = self._sample(batch.next_obs)
             first, second = self.target_critics(batch.next_obs, next_action)
             next_values = cautious(first, second, self.arguments.pessimism)
             next_values -= self.log_temperature.exp() * log_prob
         values = self.critics(batch.obs, batch.action)
         return td_errors(values, batch.reward, batch.discount, next_values), values
 
-    def _sample(self, obs: Observation) -> tuple[Tensor, Tensor]:
+    def _sample(self, obs: Observation) -> tuple[Tensor, Tensor, Tensor]:
+        """An action, its log density, and the mean that it was drawn around."""
         mean, log_std = self.actor(obs).chunk(2, dim=1)
         log_std, noise = log_std.clamp(*LOG_STD_RANGE), torch.randn_like(mean)
         amounts, log_prob = squashed_gaussian(mean, log_std, noise)
-        return self.critics.complete(obs, amounts), log_prob
+        return self.critics.complete(obs, amounts), log_prob, mean
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from pipeline.agents.adam import Adam
 from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
 from pipeline.agents.arguments import TD3Arguments
 from pipeline.agents.critics import critics_for
+from pipeline.agents.imitation import cloning_loss
 from pipeline.agents.losses import huber, td_errors, weighted_mean
 from pipeline.agents.networks import Target
 
@@ -41,25 +42,33 @@ class TD3(Agent):
     def priorities(self, batch: Transitions) -> Tensor:
         return self._errors(batch)[0].abs().mean(dim=0)
 
-    def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
+    def learn(
+        self, batch: Transitions, weights: Tensor, imitation: Tensor | None = None
+    ) -> tuple[Tensor, Metrics]:
         errors, values = self._errors(batch)
         loss = weighted_mean(huber(errors, self.arguments.huber_width), weights)
-        self.critic_optimizer.descend(loss)
-        metrics = {"loss": loss, "q_mean": values.mean()}
+        metrics = self.critics.conservative_loss(batch, imitation)
+        self.critic_optimizer.descend(sum(metrics.values(), loss))
+        metrics |= {"loss": loss, "q_mean": values.mean()}
         self.updates.fill_(self.critic_optimizer.steps)
         if self.critic_optimizer.steps % self.arguments.policy_delay == 0:
-            metrics["actor_loss"] = weighted_mean(self._actor_losses(batch.obs), weights)
-            self.actor_optimizer.descend(metrics["actor_loss"])
+            metrics |= self._learn_actor(batch, (values + errors)[0], weights, imitation)
             self.target_actor.follow()
             self.target_critics.follow()
         return errors.detach().abs().mean(dim=0), metrics
 
-    def _actor_losses(self, obs: Observation) -> Tensor:
+    def _learn_actor(
+        self, batch: Transitions, targets: Tensor, weights: Tensor, imitation: Tensor | None
+    ) -> dict[str, Tensor]:
         network, squash = self.actor
-        unbounded: Tensor = network(obs)
+        unbounded: Tensor = network(batch.obs)
         excess = (unbounded.abs() - FREE_RANGE).relu().square().mean(dim=1)
-        action = self.critics.complete(obs, squash(unbounded))
-        return SATURATION_COST * excess - self.critics.first_value(obs, action)
+        amounts = squash(unbounded)
+        values = self.critics.first_value(batch.obs, self.critics.complete(batch.obs, amounts))
+        loss = weighted_mean(SATURATION_COST * excess - values, weights)
+        cloning = cloning_loss(amounts, batch.action, targets, imitation)
+        self.actor_optimizer.descend(sum(cloning.values(), loss))
+        return {"actor_loss": loss, **cloning}
 
     def _errors(self, batch: Transitions) -> tuple[Tensor, Tensor]:
         """The TD errors, and the values that have them."""

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.adders.kinds import row_schema
 from pipeline.config import Config, Schedule, changed
@@ -34,16 +35,16 @@ class _Supply(NamedTuple):
 
 def with_row_defaults(record: Record, source: Run | None) -> Record:
     """Settles what depends on the first rows, where the user has left it open."""
-    config, given = record.config, record.config.replay.model_fields_set
+    config, asked = record.config, record.asked or record.config
     if source is not None:
-        config = changed(config, _handed_down(source, config))
+        config = changed(config, _handed_down(source, config, asked))
     supplies = _supplies(record.model_copy(update={"config": config}), source)
     if config.replay.demo_share and not any(supply.is_kept for supply in supplies):
         raise InputError(
             "replay.demo_share needs demonstrations. Give them with --preload, or start --from a "
             "run that has some or that learned offline."
         )
-    if is_offline(config) and "capacity" not in given:
+    if is_offline(config) and not asked.gives("replay.capacity"):
         count = sum(supply.size for supply in supplies if not supply.is_kept)
         needed = int(count * _SHARD_MARGIN)
         config = changed(config, {"replay.capacity": max(config.replay.capacity, needed)})
@@ -58,7 +59,7 @@ def store_first_rows(run: Run, source: Run | None, meter: Meter) -> Table:
     demos = _new_table(run, DemoLayout, kept) if kept else table
     for supply in supplies:
         for rows, priorities in supply.read(meter):
-            if run.config.env.external and not np.all(rows.get(INFO_MASK, True)):
+            if run.config.env.external and INFO_MASK in rows and _forbids(rows[INFO_MASK]):
                 run.set(masked=1)
             (demos if supply.is_kept else table).add(_completed(rows, table.layout), priorities)
     demos.close()
@@ -72,15 +73,14 @@ def store_first_rows(run: Run, source: Run | None, meter: Meter) -> Table:
     return table
 
 
-def _handed_down(source: Run, config: Config) -> dict[str, Any]:
+def _handed_down(source: Run, config: Config, asked: Config) -> dict[str, Any]:
     """A run goes on with its source's demonstrations, and imitates them no more than that did."""
     theirs, share = source.config, config.replay.demo_share
-    if "demo_share" not in config.replay.model_fields_set:
+    if not asked.gives("replay.demo_share"):
         goes_online = theirs.agent.offline and is_offline(theirs) and not is_offline(config)
         share = theirs.replay.demo_share or (_DEMO_SHARE if goes_online else 0)
     settings: dict[str, Any] = {"replay.demo_share": share}
-    is_open = "imitation" not in config.agent.model_fields_set
-    if share and is_open and not (config.preload or is_offline(config)):
+    if share and not (asked.gives("agent.imitation") or config.preload or is_offline(config)):
         steps = (
             0 if is_offline(theirs) else Table.open(source.store, source.name).counters().env_steps
         )
@@ -116,6 +116,11 @@ def _copied(table: Table, size: int, meter: Meter) -> Blocks:
         yield rows, priorities
         done += len(priorities)
         meter("Copying", done, size)
+
+
+def _forbids(masks: NDArray[np.bool_]) -> bool:
+    """A mask that allows nothing is a sequence's padding."""
+    return bool((masks.any(axis=-1) & ~masks.all(axis=-1)).any())
 
 
 def _completed(rows: Rows, layout: Layout) -> Rows:

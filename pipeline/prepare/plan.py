@@ -26,6 +26,7 @@ from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import anchored, being_loaded, blame
 from pipeline.errors import InputError, suggestion
 from pipeline.prepare.defaults import TAKES_DISCRETE_ACTIONS, open_defaults
+from pipeline.prepare.offline import check_offline, offline_defaults
 from pipeline.prepare.row_defaults import check_hindsight, check_sequences, row_defaults
 from pipeline.prepare.sizes import check_memory
 from pipeline.progress.metrics import CustomMetrics
@@ -65,6 +66,7 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
     _check_external(config, findings)
     given, config = config, changed(config, open_defaults(config, recipe, findings))
     config = changed(config, row_defaults(given, config, findings))
+    config = changed(config, offline_defaults(given, config))
     _check_exclusive(config, findings)
     _check_eval_kwargs(config, recipe, findings.spaces)
     check_settings(config, findings.spaces, local)
@@ -144,6 +146,7 @@ def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
     check_memory(config, spaces)
     _check_agent(config, spaces)
     check_backend(config, spaces)
+    check_offline(config)
     _check_exploration(config, spaces)
     CustomMetrics(config.metrics.custom, spaces)
     if config.publish is not None:

@@ -48,9 +48,8 @@ class Preload:
         )
         if episodes is None:
             return steps
-        if replay.sequence is not None and self._record.config.agent.memory:
-            stride = min(replay.sequence // 2, replay.sequence - (replay.burn_in or 0))
-            return min(steps // stride + episodes, steps)
+        if replay.sequence is not None:  # Sequences overlap by half.
+            return min(steps // (replay.sequence // 2) + episodes, steps)
         return steps * (1 + (replay.hindsight or 0))
 
     def check(self, meter: Meter) -> None:

@@ -4,9 +4,12 @@ import json
 import math
 import time
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from pipeline.agents.model import Model
+from pipeline.config import Schedule
 from pipeline.progress.gauges import UpdateGauges
 from pipeline.progress.stopwatch import spending
 from pipeline.replay.mixture import Mixture
@@ -87,7 +90,7 @@ class Learner:
         deadline = time.monotonic() + self._step_seconds
         while self.steps < goal and time.monotonic() < deadline:
             clock = self.steps if is_offline(self._config) else counters.env_steps
-            self._update(int(goal) - self.steps, clock)
+            self._update(int(goal) - self.steps, clock, self._imitation(counters.env_steps))
         self._publish_weights()
         self._keep_time()
         return Activity.WORKED
@@ -96,7 +99,16 @@ class Learner:
         """Writes the last priorities back."""
         self._batches.close()
 
-    def _update(self, most: int, clock: int) -> None:
+    def _imitation(self, env_steps: int) -> NDArray[np.float32] | None:
+        """How firmly each row of a batch holds the policy to its action. None: no row does."""
+        config, weight = self._config, self._config.agent.imitation
+        if isinstance(weight, Schedule):
+            weight = weight.at(0 if is_offline(config) else env_steps)
+        size = config.learn.batch_size
+        rows = size if config.agent.offline else self._batches.demo_rows
+        return (np.arange(size) < rows) * np.float32(weight) if rows and weight else None
+
+    def _update(self, most: int, clock: int, imitation: NDArray[np.float32] | None) -> None:
         """Learns from the next batches: no more than `most`, or than fit into a step's time."""
         if self._step_seconds < math.inf:
             most = min(most, math.ceil(self._step_seconds / self._update_seconds))
@@ -106,7 +118,7 @@ class Learner:
         )
         started = time.perf_counter()
         with spending("agent"):
-            priorities, metrics = self._model.learn(data, weights, clock)
+            priorities, metrics = self._model.learn(data, weights, clock, imitation)
         self._update_seconds = (time.perf_counter() - started) / len(keys)
         if replay.priority:
             self._batches.update_priorities(keys, priorities + PRIORITY_FLOOR)

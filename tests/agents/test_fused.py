@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from operator import methodcaller
 
 import numpy as np
 import pytest
@@ -80,8 +81,9 @@ def random_batch(spaces, count, rng):
         if name.endswith("mode"):
             rows[name] = rng.integers(2, 5, count)
         if name.endswith("mask"):
-            rows[name][:, spaces.actions.firsts] |= ~rows[name].any(axis=1, keepdims=True)
-    rows |= spaces.actions.flatten(spaces.actions.random(count, None, rng))
+            firsts = spaces.actions.firsts
+            rows[name][:, firsts] |= ~np.logical_or.reduceat(rows[name], firsts, axis=1)
+    rows |= spaces.actions.flatten(spaces.actions.random(count, spaces.legal(rows, np), rng))
     return rows | {"discount": rng.choice(np.float32([0, 0.9, 0.99]), count)}
 
 
@@ -103,14 +105,15 @@ def assert_close(ours, theirs, share=2e-4):
 @given(data=st.data())
 def test_updates_match_torchs(kind, data):
     *models, new_batch = data.draw(problems(kind))
+    imitates = data.draw(st.booleans())
     for height in (1, 2, 3):
         stack = stacked(*(new_batch() for _ in range(height)))
         weights = np.random.default_rng(0).random(stack["reward"].shape, np.float32)
-        (expected, metrics), (priorities, ours) = on_both(
-            models, lambda model, stack=stack, weights=weights: model.learn(stack, weights)
-        )
+        imitation = np.arange(weights.shape[1], dtype=np.float32) % 3 if imitates else None
+        learn = methodcaller("learn", stack, weights, 0, imitation)
+        (expected, metrics), (priorities, ours) = on_both(models, learn)
         assert_close(priorities, expected, 2e-3)
-        assert ours == pytest.approx(metrics, rel=2e-3)
+        assert ours == pytest.approx(metrics, rel=2e-3, abs=1e-3)
         # Adam's first moments are the gradients, averaged over the updates so far.
         oracle, fused = (safetensors.numpy.load(model.dump_training()) for model in models)
         assert fused.keys() == oracle.keys()

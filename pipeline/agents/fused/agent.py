@@ -16,6 +16,7 @@ class Columns(NamedTuple):
     """`Transitions`, with one sample in each column."""
 
     obs: Floats
+    legal: Legal
     action: NDArray[Any]
     reward: Floats
     next_obs: Floats
@@ -35,7 +36,9 @@ class FusedAgent(ABC):
         """The TD errors, with a row for each estimate."""
 
     @abstractmethod
-    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> dict[str, float]:
+    def learn(
+        self, batch: Columns, priorities: Floats, weights: Floats, imitation: Floats | None = None
+    ) -> dict[str, float]:
         """One update. It fills `priorities`, and returns the metrics."""
 
 

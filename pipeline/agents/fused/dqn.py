@@ -8,6 +8,7 @@ import torch
 from pipeline.agents.dqn import DQN
 from pipeline.agents.fused import kernels
 from pipeline.agents.fused.agent import Columns, FusedAgent, Legal
+from pipeline.agents.fused.imitation import conservative
 from pipeline.agents.fused.kernels import Floats, Integers
 from pipeline.agents.fused.network import Follower, Learned
 from pipeline.agents.model import diverged
@@ -39,17 +40,27 @@ class FusedDQN(FusedAgent):
         values = kernels.action_value(self._q(batch.obs), batch.action, self._factors)
         return self._targets(batch) - values
 
-    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> dict[str, float]:
+    def learn(
+        self, batch: Columns, priorities: Floats, weights: Floats, imitation: Floats | None = None
+    ) -> dict[str, float]:
         targets, outputs = self._targets(batch), self._q(batch.obs)
         slopes = kernels.action_value(outputs, batch.action, self._factors)
         q_mean = float(slopes.sum()) / slopes.size
         loss = kernels.huber_slopes(slopes, targets, weights, priorities, self._huber_width)
-        self._q.backward(
-            kernels.action_value_backward(slopes, batch.action, self._factors, len(outputs))
+        metrics = {"loss": loss, "q_mean": q_mean}
+        of_outputs = kernels.action_value_backward(
+            slopes, batch.action, self._factors, len(outputs)
         )
+        if imitation is not None:
+            own = slice(self._first_choice, None)
+            metrics["conservative_loss"], of_choices = conservative(
+                outputs[own], batch.legal, batch.action, self._choices, imitation
+            )
+            of_outputs[own] += of_choices
+        self._q.backward(of_outputs)
         self._learned.descend()
         self._follower.follow()
-        return {"loss": loss, "q_mean": q_mean}
+        return metrics
 
     def _targets(self, batch: Columns) -> Floats:
         best = self.greedy(batch.next_obs, batch.next_legal)

@@ -72,8 +72,8 @@ class FusedModel(Model):
         self, rows: Rows, weights: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
         self._observe({name: to_tensor(rows[name]) for name in self._observed})
-        priorities, batches = np.empty_like(weights), self._columns(rows, len(weights))
-        reports = list(map(self._twin.learn, batches, weights, priorities))
+        priorities, batches = np.empty_like(weights[:, 0]), self._columns(rows, len(weights))
+        reports = list(map(self._twin.learn, batches, priorities, *weights.swapaxes(0, 1)))
         return priorities, {name: fmean(values) for name, values in by_name(reports).items()}
 
     def _features(self, obs: Rows) -> Floats:
@@ -94,6 +94,7 @@ class FusedModel(Model):
         following = {part.name: rows[f"next_{part.name}"] for part in spaces.inputs}
         fields = (
             turned(self._features(rows)),
+            [None] * batches if spaces.mask is None else turned(spaces.legal(rows, np)),
             turned(vectors.reshape(len(vectors), -1)),
             turned(np.divide(rows["reward"], self.reward_unit.size.item(), dtype=np.float32)),
             turned(self._features(following)),

@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.agents.fused.agent import Columns, FusedAgent, Legal, normal_like, with_noise
 from pipeline.agents.fused.critics import FusedCritics
+from pipeline.agents.fused.imitation import cloning
 from pipeline.agents.fused.kernels import Floats
 from pipeline.agents.fused.network import Learned
 from pipeline.agents.sac import LOG_STD_RANGE, SAC
@@ -17,6 +18,7 @@ _LOG_DENSITY_OFFSET = -0.5 * math.log(2 * math.pi) - 2 * math.log(2)
 class _Sample(NamedTuple):
     action: Floats
     log_prob: Floats
+    mean: Floats
     deviation: Floats
     """std * noise, before the tanh."""
     unclamped: Legal
@@ -39,10 +41,13 @@ class FusedSAC(FusedAgent):
     def errors(self, batch: Columns) -> Floats:
         return self._targets(batch) - self._critics(batch.obs, batch.action)
 
-    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> dict[str, float]:
-        metrics = self._critics.learn(batch, self._targets(batch), weights, priorities)
+    def learn(
+        self, batch: Columns, priorities: Floats, weights: Floats, imitation: Floats | None = None
+    ) -> dict[str, float]:
+        targets = self._targets(batch)
+        metrics = self._critics.learn(batch, targets, weights, priorities)
         if self._agent.critic_optimizer.steps % self._agent.arguments.actor_every == 0:
-            metrics |= self._learn_actor(batch.obs, weights / len(weights))
+            metrics |= self._learn_actor(batch, targets, weights / len(weights), imitation)
             self._critics.follower.follow()
         return metrics
 
@@ -50,9 +55,11 @@ class FusedSAC(FusedAgent):
     def _temperature(self) -> float:
         return float(np.exp(self._learned.values[-1]))
 
-    def _learn_actor(self, obs: Floats, shares: Floats) -> dict[str, float]:
-        critics, (action, log_prob, deviation, unclamped) = self._critics, self._sample(obs)
-        first, second = critics(obs, action)
+    def _learn_actor(
+        self, batch: Columns, targets: Floats, shares: Floats, imitation: Floats | None
+    ) -> dict[str, float]:
+        action, log_prob, mean, deviation, unclamped = self._sample(batch.obs)
+        first, second = (critics := self._critics)(batch.obs, action)
         of_first = np.where(first <= second, -shares, 0)[None]
         of_action = critics.first.input_slopes(of_first, self._size)
         of_action += critics.second.input_slopes(-shares - of_first, self._size)
@@ -61,11 +68,16 @@ class FusedSAC(FusedAgent):
         # The slope of -log(1 - tanh^2) is 2 tanh.
         of_mean = of_action * (1 - action * action) + 2 * of_log_prob * action
         of_log_std = (of_mean * deviation - of_log_prob) * unclamped
+        values, metrics = np.minimum(first, second), {}
+        if imitation is not None:
+            greedy = np.tanh(mean)
+            metrics["cloning_loss"], pull = cloning(greedy, batch.action, targets, imitation)
+            of_mean += pull * (1 - greedy * greedy)
         self._actor.backward(np.concatenate((of_mean, of_log_std)))
         self._learned.gradient[-1] = -shares @ (log_prob + self._target_entropy)
         self._learned.descend()
-        return {
-            "actor_loss": float(shares @ (temperature * log_prob - np.minimum(first, second))),
+        return metrics | {
+            "actor_loss": float(shares @ (temperature * log_prob - values)),
             "entropy": -float(log_prob.sum()) / len(shares),
             "temperature": temperature,
         }
@@ -85,4 +97,4 @@ class FusedSAC(FusedAgent):
         twice = 2 * np.abs(raw)
         densities = twice + 2 * np.log1p(np.exp(-twice)) - 0.5 * noise * noise - log_std
         log_prob = densities.sum(axis=0) + self._size * _LOG_DENSITY_OFFSET
-        return _Sample(np.tanh(raw), log_prob, deviation, log_std == free_log_std)
+        return _Sample(np.tanh(raw), log_prob, mean, deviation, log_std == free_log_std)

@@ -4,6 +4,7 @@ import numpy as np
 
 from pipeline.agents.fused.agent import Columns, FusedAgent, Legal, clip, normal_like, with_noise
 from pipeline.agents.fused.critics import FusedCritics
+from pipeline.agents.fused.imitation import cloning
 from pipeline.agents.fused.kernels import Floats
 from pipeline.agents.fused.network import Follower, Learned
 from pipeline.agents.td3 import FREE_RANGE, SATURATION_COST, TD3
@@ -27,24 +28,35 @@ class FusedTD3(FusedAgent):
     def errors(self, batch: Columns) -> Floats:
         return self._targets(batch) - self._critics(batch.obs, batch.action)
 
-    def learn(self, batch: Columns, weights: Floats, priorities: Floats) -> dict[str, float]:
-        metrics = self._critics.learn(batch, self._targets(batch), weights, priorities)
+    def learn(
+        self, batch: Columns, priorities: Floats, weights: Floats, imitation: Floats | None = None
+    ) -> dict[str, float]:
+        targets = self._targets(batch)
+        metrics = self._critics.learn(batch, targets, weights, priorities)
         self._updates[0] = steps = self._agent.critic_optimizer.steps
         if steps % self._agent.arguments.policy_delay == 0:
-            metrics["actor_loss"] = self._learn_actor(batch.obs, weights / len(weights))
+            metrics |= self._learn_actor(batch, targets, weights / len(weights), imitation)
             self._follower.follow()
             self._critics.follower.follow()
         return metrics
 
-    def _learn_actor(self, obs: Floats, shares: Floats) -> float:
-        unbounded, critic = self._actor(obs), self._critics.first
+    def _learn_actor(
+        self, batch: Columns, targets: Floats, shares: Floats, imitation: Floats | None
+    ) -> dict[str, float]:
+        unbounded, critic = self._actor(batch.obs), self._critics.first
         action = np.tanh(unbounded)
-        (values,) = critic(np.concatenate((obs, action)))
-        of_value = critic.input_slopes(-shares[None], len(action)) * (1 - action * action)
+        (values,) = critic(np.concatenate((batch.obs, action)))
+        of_action = critic.input_slopes(-shares[None], len(action))
         excess = unbounded - clip(unbounded, FREE_RANGE)
-        self._actor.backward(of_value + 2 * SATURATION_COST / len(action) * shares * excess)
+        losses = SATURATION_COST * (excess * excess).mean(axis=0) - values
+        metrics = {"actor_loss": float(shares @ losses)}
+        if imitation is not None:
+            metrics["cloning_loss"], pull = cloning(action, batch.action, targets, imitation)
+            of_action += pull
+        of_excess = 2 * SATURATION_COST / len(action) * shares * excess
+        self._actor.backward(of_action * (1 - action * action) + of_excess)
         self._learned.descend()
-        return float(shares @ (SATURATION_COST * (excess * excess).mean(axis=0) - values))
+        return metrics
 
     def _targets(self, batch: Columns) -> Floats:
         arguments = self._agent.arguments

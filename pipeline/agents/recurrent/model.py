@@ -109,13 +109,13 @@ class RecurrentModel(Model):
     ) -> tuple[NDArray[np.float32], Mapping[str, float]]:
         if not self.training:
             self.train()
-        size, errors, reports = weights.shape[1], [], []
+        size, errors, reports = weights.shape[-1], [], []
         for number, own_weights in enumerate(weights):
             own = slice(number * size, (number + 1) * size)
             batch = self._sequences({name: values[own] for name, values in rows.items()})
             self._observe(batch.obs | {"reward": batch.reward, "discount": batch.discount})
-            by_step = self._on_device(own_weights[batch.windows.row])
-            given, metrics = self.agent.learn(self._unrolled(batch), by_step)
+            by_step = self._on_device(own_weights[:, batch.windows.row])
+            given, metrics = self.agent.learn(self._unrolled(batch), *by_step)
             errors.append((batch.windows, given))
             reports.append(numbers(metrics, self._device))
         means = {name: fmean(torch.stack(some).tolist()) for name, some in by_name(reports).items()}
