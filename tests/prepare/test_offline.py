@@ -37,7 +37,7 @@ def recorded(folder, actions, reward=-1.0):
     ("space", "settings"),
     [
         (CHOICE, {}),
-        (CHOICE, {"agent.memory": 4, "learner_steps": 100}),
+        (CHOICE, {"agent.memory": 4}),
         (AMOUNT, {"agent.kind": "sac"}),
         (AMOUNT, {"agent.kind": "td3"}),
         (spaces.Tuple([CHOICE, AMOUNT]), {}),
