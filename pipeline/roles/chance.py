@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.envs.copies import Copies
 from pipeline.envs.spaces import Observations, Spaces
 from pipeline.envs.stepping import Episode
 from pipeline.progress.metrics import Summary, summarize
 from pipeline.roles.playing import Player
 
 # Short episodes are cheap, so more of them are played, up to as many as in an evaluation.
-_LEAST_EPISODES, _ENOUGH_STEPS = 5, 500
+_LEAST_EPISODES, _ENOUGH_STEPS = 3, 500
 
 
 class _TooLongError(Exception):
@@ -43,7 +44,11 @@ def score_chance(
             len(episodes) < _LEAST_EPISODES or sum(one.length for one in episodes) < _ENOUGH_STEPS
         ):
             policy.steps_left = most_steps
-            yield min(left, stepper.num_envs, max(len(episodes), _LEAST_EPISODES))
+            # Instances that step as one array cost the same, however few of them count.
+            wanted = (
+                max(len(episodes), _LEAST_EPISODES) if isinstance(stepper.env, Copies) else left
+            )
+            yield min(left, stepper.num_envs, wanted)
 
     with suppress(_TooLongError):
         for played in player.rounds(policy, seed, observe, sizes=sizes()):
