@@ -3,6 +3,7 @@
 import argparse
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack
 from functools import wraps
 from typing import Any
@@ -42,7 +43,7 @@ class Bill:
     """The CPU seconds of the functions that it wraps, and how often a stopwatch is switched."""
 
     def __init__(self, stack: ExitStack) -> None:
-        self.seconds, self.switches = 0.0, 0
+        self.seconds, self.switches = Counter[str](), 0
         for owner, name in _SIGNALS:
             stack.enter_context(mock.patch.object(owner, name, self._timed(getattr(owner, name))))
         switch = stopwatch.Stopwatch.switch
@@ -60,7 +61,7 @@ class Bill:
             try:
                 return function(*arguments)
             finally:
-                self.seconds += time.thread_time() - began
+                self.seconds[function.__name__] += time.thread_time() - began
 
         return timed
 
@@ -97,12 +98,14 @@ def main() -> None:
                     bill, began = Bill(stack), time.process_time()
                     [result] = Trainer(config, **place).train()
                     seconds = time.process_time() - began
-                share = (bill.seconds + bill.switches * switch) / seconds
+                once = bill.seconds.pop("score_chance", 0)
+                share = (bill.seconds.total() + bill.switches * switch) / seconds
                 codes = [finding.code for finding in (*first.findings, *result.findings)]
                 print(
                     f"{task} seed {seed}: return {result.eval_return:.0f} after "
                     f"{result.env_steps:,} steps, findings {codes or 'none'}, "
-                    f"signals {share:.1%} of {seconds:.1f} CPU seconds",
+                    f"signals {share:.1%} of {seconds:.1f} CPU seconds, "
+                    f"and {once:.2f} s ({once / seconds:.1%}) for the random episodes",
                     flush=True,
                 )
 
