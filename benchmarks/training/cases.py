@@ -50,7 +50,7 @@ class Case(NamedTuple):
             evaluations = read_evaluations(Run.open(workspace.store, "trial"))
             redis = workspace.store.call("INFO", "cpu")
         trial.task = self.name
-        trial.evaluations = sorted((one.env_steps, one.return_mean) for one in evaluations)
+        trial.evaluations = [(one.env_steps, one.return_mean) for one in evaluations]
         trial.cpu_seconds += redis["used_cpu_sys"] + redis["used_cpu_user"]
         return trial
 

@@ -4,6 +4,7 @@ Stable-Baselines3's time for 100,000 steps is worked out from its rate in a shor
 """
 
 import json
+import math
 import subprocess
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -73,7 +74,7 @@ def print_times(journal: Journal) -> None:
             spread((trial.env_steps / 1000 for trial in trials), ".0f"),
             spread(seconds, ".0f"),
             f"{peer:,.0f}",
-            f"{peer / median(seconds):.1f}",
+            f"{peer / median(t.cpu_seconds if t.reached else math.inf for t in trials):.1f}",
         )
 
     headings = ("Task", "Reached", "Thousand steps", "CPU seconds", "The peer's", "Times sooner")

@@ -50,7 +50,7 @@ class Trial:
     @property
     def last_score(self) -> float:
         """That of the last weights, where `score` is the best ones'."""
-        return self.evaluations[-1][1]
+        return self.curve[-1][1]
 
     def run(self, command: Sequence[object], **variables: str) -> "Trial":
         words, started = list(map(str, command)), time.monotonic()

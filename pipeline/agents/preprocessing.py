@@ -12,8 +12,6 @@ from pipeline.config import Config
 from pipeline.envs.spaces import Part, Spaces
 
 _CLIP_DEVIATIONS = 10.0
-# Just enough to keep a constant from being divided by 0.
-_NO_VARIANCE = 1e-30
 _SMALL_VARIANCE = 1e-8
 _SQUARED_LENGTH = 3
 
@@ -38,9 +36,10 @@ class Standardize(nn.Module):
         return scaled
 
     def scaled(self, values: Any, mean: Any, variance: Any) -> Any:
-        """For numpy's arrays as for torch's."""
-        deviations = (values - mean) / (variance + self._least_variance) ** 0.5
-        return deviations.clip(-_CLIP_DEVIATIONS, _CLIP_DEVIATIONS) * self._spread
+        """For numpy's arrays as for torch's. An element that has never varied gives 0."""
+        variance = variance + self._least_variance
+        deviations = (values - mean) / (variance + (variance == 0)) ** 0.5
+        return deviations.clip(-_CLIP_DEVIATIONS, _CLIP_DEVIATIONS) * (variance != 0) * self._spread
 
     def observe(self, values: Tensor) -> None:
         variance, mean = torch.var_mean(values.float(), dim=0, correction=0)
@@ -127,4 +126,4 @@ def _step_for(part: Part, config: Config, spread: float) -> nn.Module:
         return AsFloat(part)
     if not config.agent.unit_free:
         return Standardize(part.shape, _SMALL_VARIANCE)
-    return Standardize(part.shape, _NO_VARIANCE, spread) if _has_unit(part) else AsFloat(part)
+    return Standardize(part.shape, 0, spread) if _has_unit(part) else AsFloat(part)

@@ -22,8 +22,9 @@ class Search:
     """The first instance holds actions nearly all the time, and the last nearly never.
 
     The search fades out over `steps` steps of the run. It ends sooner once it has made enough
-    finds, which are rewards above 0 and terminations. So a task that gives those freely is left
-    alone: there, held actions only topple a robot.
+    finds: a reward above 0, a termination, or a reward that changes while an action is held, and so
+    tells states apart. A task that gives those freely is left alone, since held actions would only
+    topple a robot.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Search:
         self._spaces, self._steps, self._rng = spaces, steps or 0, rng
         self._shares = np.linspace(1, 0, count + 2)[1:-1] ** 2
         self._steps_left, self._finds = np.zeros(count), 0
+        self._repeating, self._last_reward = np.zeros(count, bool), np.zeros(count)
         self._held = np.zeros((count, *spaces.actions.vector_shape), np.float32)
 
     def steer(self, action: Any, obs: Observations, run_steps: int) -> Any:
@@ -39,11 +41,13 @@ class Search:
         if run_steps >= self._steps or self._finds >= _ENOUGH_FINDS:
             return action
         actions, legal = self._spaces.actions, self._spaces.legal(obs, np)
+        going_on = self._steps_left > 0
         self._begin_holds(self._shares * (1 - run_steps / self._steps), legal)
         if legal is not None:
             self._steps_left *= allowed_picks(actions, legal, self._held).all(axis=1)
         holding = self._steps_left > 0
         self._steps_left -= holding
+        self._repeating = holding & going_on
         if not holding.any():
             return action
         own, held = actions.flatten(action), actions.flatten(actions.to_env(self._held))
@@ -53,7 +57,9 @@ class Search:
 
     def see(self, step: Step) -> None:
         if self._finds < _ENOUGH_FINDS:
-            self._finds += int((step.valid & (step.terminated | (step.reward > 0))).sum())
+            differs = self._repeating & (step.reward != self._last_reward)
+            self._finds += int((step.valid & (step.terminated | (step.reward > 0) | differs)).sum())
+            self._last_reward = np.where(step.valid, step.reward, self._last_reward)
 
     def _begin_holds(self, shares: Any, legal: Any) -> None:
         """At the rate that has each instance spend its share of the steps holding."""

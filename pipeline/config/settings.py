@@ -84,9 +84,11 @@ class Schedule(_Section):
     def at(self, steps: int) -> float:
         return self.start + (self.end - self.start) * min(steps / self.steps, 1)
 
-    def after(self, steps: int) -> "Schedule":
+    def after(self, steps: int) -> "Schedule | float":
         """What is left of it."""
-        return Schedule(start=self.at(steps), end=self.end, steps=max(self.steps - steps, 1))
+        if steps >= self.steps:
+            return self.end
+        return Schedule(start=self.at(steps), end=self.end, steps=self.steps - steps)
 
 
 def _number_or_schedule(bounds: Any) -> BeforeValidator:
@@ -96,6 +98,8 @@ def _number_or_schedule(bounds: Any) -> BeforeValidator:
     def validate(value: Any) -> float | Schedule:
         if not isinstance(value, Mapping | Schedule):
             return number.validate_python(value)
+        if dict(value).keys() != Schedule.model_fields.keys():
+            raise ValueError("should be a number, or all of {start, end, steps}")
         schedule = Schedule.model_validate(value)
         number.validate_python(max(schedule.start, schedule.end))
         return schedule
@@ -232,7 +236,7 @@ class CollectSettings(_Section):
         _one_of("a number from 0 up, a list with one per collector, or {start, end, steps}"),
     ] = None
     """Epsilon, or the scale of action noise: one number, a list with one per collector, or
-    `{start, end, steps}`. Unset: a ladder over all instances."""
+    `{start, end, steps}`. Unset: a ladder over all instances, or 0 for SAC on amounts alone."""
     search_steps: Annotated[Integer, Field(ge=0, le=limits.STEPS)] | None = None
     """Until rewards are found, or for this many environment steps, some instances hold random
     actions. Unset: 100,000, or 0 with `collect.exploration`, actors or rows to start from."""

@@ -8,19 +8,16 @@ from contextlib import ExitStack
 from pipeline.config import Config, changed
 from pipeline.errors import InputError
 from pipeline.prepare.first_rows import store_first_rows, with_row_defaults
-from pipeline.prepare.plan import check_settings
+from pipeline.prepare.inheritance import as_it_stands, started_from
 from pipeline.prepare.preload import Meter, Preload
 from pipeline.prepare.resume import require_same_model
 from pipeline.prepare.sizes import check_checkpoint_fits
 from pipeline.progress.events import Event
-from pipeline.roles.pace import is_offline
 from pipeline.runs import checkpoints, reports
 from pipeline.runs.catalog import remove
-from pipeline.runs.inheritance import further_on
 from pipeline.runs.lease import Heartbeat, take_over
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, is_taken, name_taken
-from pipeline.runs.status import latest_event
 from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
 from pipeline.store.keys import check_name
@@ -67,18 +64,13 @@ def create(
         if is_taken(store, wanted):
             raise name_taken(wanted)
     source = source_of(store, record)
-    check_checkpoint_fits(store, record.config, record.spaces)
     record = record.model_copy(update={"name": name})
     if source is not None:
-        record = record.started_from(source.record)
+        record = started_from(record, source)
+    check_checkpoint_fits(store, record.config, record.spaces)
     record = with_row_defaults(record, source)
-    if source and (changes := changes_from(source.name, source.config, record.config)):
+    if source and (changes := changes_from(source.name, as_it_stands(source), record.config)):
         warnings.warn(changes, stacklevel=1)
-    if source and record.asked:
-        so_far = latest_event(source)
-        steps = so_far.learner_steps if is_offline(source.config) else so_far.env_steps
-        config = further_on(record.config, record.asked, source.config, steps)
-        record = record.model_copy(update={"config": config})
     with ExitStack() as on_error:
 
         def begin(record: Record) -> Run:
@@ -112,9 +104,7 @@ def source_of(store: Store, record: Record) -> Run | None:
     checkpoint = checkpoints.load_checkpoint(source)
     if checkpoint is None:
         raise InputError(f"The run {name!r} has no checkpoint to start from.")
-    config = record.started_from(source.record).config
-    require_same_model(source, config)
-    check_settings(config, record.spaces, record.local)
+    require_same_model(source, started_from(record, source).config)
     return source
 
 

@@ -9,9 +9,6 @@ from pipeline.envs.recipe import Recipe
 from pipeline.envs.spaces import Spaces
 from pipeline.prepare.presets import preset_values
 
-TAKES_DISCRETE_ACTIONS = {"dqn": True, "td3": False, "sac": False}
-"""The built-in agents."""
-
 _KWARGS = "agent.kwargs."
 # Twenty long episodes can cost ten times the training between two evaluations.
 _EVALUATION_BUDGET = 2

@@ -84,16 +84,11 @@ def _handed_down(source: Run, config: Config, asked: Config) -> dict[str, Any]:
         steps = (
             0 if is_offline(theirs) else Table.open(source.store, source.name).counters().env_steps
         )
-        settings["agent.imitation"] = _after(theirs.agent.imitation, steps)
+        weight = theirs.agent.imitation
+        settings["agent.imitation"] = (
+            weight.after(steps) if isinstance(weight, Schedule) else weight
+        )
     return settings
-
-
-def _after(weight: float | Schedule, steps: int) -> Any:
-    """What is left of a schedule."""
-    if not isinstance(weight, Schedule):
-        return weight
-    left = {"start": weight.at(steps), "end": weight.end, "steps": weight.steps - steps}
-    return left if steps < weight.steps else weight.end
 
 
 def _supplies(record: Record, source: Run | None) -> list[_Supply]:

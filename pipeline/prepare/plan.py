@@ -1,5 +1,6 @@
 """Settles a run's settings, and refuses one that could not work before anything is stored."""
 
+import math
 import sys
 import time
 import warnings
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.adders.kinds import row_schema
-from pipeline.agents.arguments import read_arguments
+from pipeline.agents.arguments import ARGUMENTS, read_arguments
 from pipeline.agents.backends import check_backend, torch_model
 from pipeline.agents.formats import check_policy_file
 from pipeline.agents.recurrent.state import recall
@@ -25,7 +26,7 @@ from pipeline.envs.recipe import Recipe
 from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import anchored, being_loaded, blame
 from pipeline.errors import InputError, suggestion
-from pipeline.prepare.defaults import TAKES_DISCRETE_ACTIONS, open_defaults
+from pipeline.prepare.defaults import open_defaults
 from pipeline.prepare.offline import check_offline, offline_defaults
 from pipeline.prepare.row_defaults import check_hindsight, check_sequences, row_defaults
 from pipeline.prepare.sizes import check_memory
@@ -64,12 +65,8 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
         check_constants(recipe)
     findings = check_env(config, thorough=False, recipe=recipe, local=local)
     _check_external(config, findings)
-    given, config = config, changed(config, open_defaults(config, recipe, findings))
-    config = changed(config, row_defaults(given, config, findings))
-    config = changed(config, offline_defaults(given, config))
-    _check_exclusive(config, findings)
+    given, config = config, settle(config, recipe, findings, local)
     _check_eval_kwargs(config, recipe, findings.spaces)
-    check_settings(config, findings.spaces, local)
     if is_offline(config) and not (config.preload or config.from_run):
         raise InputError(
             "With no collectors there is nothing to learn from. Give rows with --preload or "
@@ -81,6 +78,7 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
         name=name,
         config=config,
         asked=given,
+        findings=findings,
         spaces=findings.spaces,
         created=time.time(),
         versions=installed_versions(),
@@ -89,6 +87,16 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
         search_path=tuple(_users_search_path()),
         local=local,
     )
+
+
+def settle(given: Config, recipe: Recipe, findings: Findings, local: bool) -> Config:
+    """`given`, checked, with all that it leaves open filled in."""
+    config = changed(given, open_defaults(given, recipe, findings))
+    config = changed(config, row_defaults(given, config, findings))
+    config = changed(config, offline_defaults(given, config))
+    _check_exclusive(config, findings)
+    check_settings(config, findings.spaces, local)
+    return config
 
 
 def check_again(record: Record, config: Config) -> None:
@@ -148,6 +156,7 @@ def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
     check_backend(config, spaces)
     check_offline(config)
     _check_exploration(config, spaces)
+    _check_schedule(config)
     CustomMetrics(config.metrics.custom, spaces)
     if config.publish is not None:
         check_policy_file(Path(config.publish))
@@ -216,13 +225,13 @@ def _users_search_path() -> list[str]:
 
 def _check_agent(config: Config, spaces: Spaces) -> None:
     kind, discrete = str(config.agent.kind), spaces.actions.discrete
-    built_in = kind in TAKES_DISCRETE_ACTIONS
+    built_in = kind in ARGUMENTS
     if not built_in and ":" not in kind:
         raise InputError(
             f"agent.kind is dqn, td3, sac or file.py:Class; got {kind!r}."
-            f"{suggestion(kind.lower(), TAKES_DISCRETE_ACTIONS)}"
+            f"{suggestion(kind.lower(), ARGUMENTS)}"
         )
-    if built_in and TAKES_DISCRETE_ACTIONS[kind] != discrete:
+    if built_in and (kind == "dqn") != discrete:
         actions, fitting = ("Discrete", "dqn") if discrete else ("continuous", "td3 or sac")
         raise InputError(
             f"agent.kind {kind} cannot take this environment's {actions} actions. Use {fitting}."
@@ -244,6 +253,15 @@ def _check_agent(config: Config, spaces: Spaces) -> None:
         raise
     except Exception as error:
         raise InputError(f"The agent failed on a first observation: {blame(error)}") from error
+
+
+def _check_schedule(config: Config) -> None:
+    rate, limit = config.learn.lr, config.learner_steps if is_offline(config) else config.steps
+    if isinstance(rate, Schedule) and rate.end == 0 and (limit or math.inf) > rate.steps:
+        warnings.warn(
+            f"learn.lr comes down to 0 at step {rate.steps:,}, and nothing is learned after that.",
+            stacklevel=1,
+        )
 
 
 def _check_exploration(config: Config, spaces: Spaces) -> None:

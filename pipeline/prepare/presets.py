@@ -90,7 +90,8 @@ def _sac_exploration(config: Config, spaces: Spaces) -> dict[str, Any]:
     values = {
         "agent.kwargs.target_entropy": -amounts / 2,
         "agent.kwargs.temperature": min(amounts, 6) / 20,
-        "learn.start_rows": min(500 * min(amounts, 6), room),
     }
+    if config.from_run is None:
+        values["learn.start_rows"] = min(500 * min(amounts, 6), room)
     # Its policy is noise enough, but only on the amounts.
     return values if spaces.actions.choices else values | {"collect.exploration": 0}

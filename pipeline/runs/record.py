@@ -4,17 +4,17 @@ import importlib.metadata
 import os
 import platform
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from pipeline.agents.arguments import ARGUMENTS, read_arguments
 from pipeline.config import Config
-from pipeline.envs.masks import INFO_MASK
+from pipeline.envs.checks import Findings
 from pipeline.envs.recipe import Recipe
 from pipeline.envs.registry import Registration
 from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import search_in
-from pipeline.runs.inheritance import inherited
 
 _PACKAGES = ("replayflow", "torch", "numpy", "gymnasium", "redis", "prefect")
 _BEFORE_THE_SETTING = {
@@ -44,6 +44,8 @@ class Record(BaseModel):
     """With every open default filled in, so that a later release resumes it unchanged."""
     asked: Config | None = Field(None, exclude=True)
     """The settings as they were given. Only a record that has yet to be stored has them."""
+    findings: Findings | None = Field(None, exclude=True)
+    """What a try of the environment showed, likewise."""
     spaces: Spaces
     created: float
     versions: dict[str, str]
@@ -72,7 +74,10 @@ class Record(BaseModel):
     def _keep_its_defaults(cls, config: Any) -> Any:
         if not isinstance(config, dict):
             return config
-        return config | {key: old | config[key] for key, old in _BEFORE_THE_SETTING.items()}
+        config = config | {key: old | config[key] for key, old in _BEFORE_THE_SETTING.items()}
+        if (agent := config["agent"])["kind"] in ARGUMENTS:
+            agent["kwargs"] = read_arguments(agent["kind"], agent["kwargs"])
+        return config
 
     @property
     def working_folder(self) -> str | None:
@@ -83,14 +88,6 @@ class Record(BaseModel):
     def recipe(self) -> Recipe:
         whole_info = bool(self.config.metrics.custom)
         return Recipe(self.config.env, whole_info, self.registration, self.working_folder)
-
-    def started_from(self, source: "Record") -> Self:
-        """The weights of `source` fit only its own settings, and its view of which parts are
-        images."""
-        spaces = source.spaces.without_info_mask()
-        spaces = spaces.with_info_mask() if self.spaces.mask == INFO_MASK else spaces
-        config = inherited(self.config, self.asked or self.config, source.config)
-        return self.model_copy(update={"spaces": spaces, "config": config})
 
     def find_users_code(self) -> None:
         """Lets this process import the modules that the run's first process could."""

@@ -43,6 +43,15 @@ def test_it_ends_once_rewards_or_terminations_have_been_found(reward, terminated
     assert steered(search, times=100).any() == goes_on
 
 
+@pytest.mark.parametrize(("tells_states_apart", "goes_on"), [(False, True), (True, False)])
+def test_it_ends_on_dense_costs_but_not_on_the_cost_of_an_action(tells_states_apart, goes_on):
+    search, ones = search_in(BOX), np.ones(COUNT, bool)
+    for state in range(200):
+        reward = -(steered(search, times=1)[0] ** 2) - state * tells_states_apart
+        search.see(SimpleNamespace(valid=ones, terminated=~ones, reward=reward))
+    assert steered(search, times=100).any() == goes_on
+
+
 def test_a_held_action_is_dropped_when_it_becomes_illegal():
     action = gym_spaces.Dict(pick=gym_spaces.Discrete(3, start=5), force=BOX)
     search = search_in(action, gym_spaces.Dict(x=BOX, action_mask=gym_spaces.MultiBinary(3)))

@@ -1,11 +1,23 @@
 """The units of observations and rewards drop out."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 
+from pipeline.agents.exporting import ExportedPolicy, export_policy
 from pipeline.agents.rewards import RunningRewardUnit
 from tests.agents.models import batch_for, build, stacked
+
+
+class Wide(gymnasium.Env):
+    observation_space, action_space = (gymnasium.spaces.Box(-1, 1, (size,)) for size in (9000, 2))
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(9000, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(9000, np.float32), 0.0, False, True, {}
 
 
 @pytest.mark.parametrize("backend", ["torch", "fused"])
@@ -25,6 +37,21 @@ def test_the_same_is_learned_in_any_units(env, backend, obs_factor, shift, rewar
         return [*np.divide(in_env_units, reward_factor), metrics["loss"]]
 
     assert learned(obs_factor, shift, reward_factor) == pytest.approx(learned(), abs=2e-3, rel=1e-3)
+
+
+@pytest.mark.parametrize("backend", ["torch", "fused"])
+def test_an_element_that_never_varied_is_ignored_also_by_a_large_export(backend, tmp_path):
+    model = build(Wide, {"learn.backend": backend, "agent.hidden": [4]})
+    rows = batch_for(model)
+    rows["obs"][:, 0] = 0.1
+    model.learn(stacked(rows), np.ones((1, 8), np.float32))
+    expected = model.act(rows)
+    rows["obs"][:, 0] = 0.1000001
+    assert model.act(rows) == pytest.approx(expected)
+    if backend == "torch":  # Above 8,192 elements, the exporter simplifies otherwise.
+        export_policy(model.eval(), tmp_path / "policy.onnx")
+        exported = ExportedPolicy(tmp_path / "policy.onnx", model.spaces)
+        assert exported.act({"obs": rows["obs"]}) == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_unit_follows_the_mean_return_or_a_rare_large_reward():

@@ -1,8 +1,11 @@
+import json
+import warnings
+
 import pytest
 
 from pipeline.agents.arguments import ARGUMENTS
-from pipeline.config import changed
 from pipeline.prepare.plan import plan
+from pipeline.store.keys import RunKeys
 from replayflow import Config
 from tests.agents.test_model import QUANTILES, moody
 
@@ -49,29 +52,50 @@ def test_exploration_that_is_given_is_all_there_is():
     assert not planned(settings={"collect.exploration": 0}).config.collect.search_steps
 
 
-def released_td3():
-    """A record as it was stored before there were presets."""
-    record = planned(settings={"agent.kind": "td3", "agent.n_step": 3, "learn.lr": 2e-3})
-    stored = record.model_dump(mode="json")
-    del stored["config"]["agent"]["unit_free"], stored["config"]["preset"]
-    stored["config"]["agent"]["kwargs"] = {}
-    stored["config"]["env"]["normalize_obs"] = False
-    return type(record).model_validate(stored)
+@pytest.fixture
+def follow(trainer, new_run, store, name):
+    """Trains a run with `first`, and returns the settings of one that starts from it."""
+
+    def settings(first, then, as_released=False):
+        trainer("Pendulum-v1", {"steps": 300, "eval.episodes": 0, **first}).train()
+        if as_released:
+            record = json.loads(store.call("HGET", RunKeys(name).run, "record"))
+            del record["config"]["agent"]["unit_free"], record["config"]["preset"]
+            record["config"]["agent"]["kwargs"] = {}
+            store.call("HSET", RunKeys(name).run, "record", json.dumps(record))
+        return new_run({"from_run": name, **then}, "Pendulum-v1", f"{name}-next").config
+
+    return settings
 
 
-def test_a_run_from_another_takes_its_algorithm_under_the_settings_that_are_given():
-    given = {"from_run": "old", "learn.batch_size": 7, "agent.kwargs.target_rate": 0.5}
-    config = planned(settings=given).started_from(released_td3()).config
+RELEASED = {"agent.kind": "td3", "agent.unit_free": False, "env.normalize_obs": False}
+
+
+def test_a_run_from_another_takes_its_algorithm_under_the_settings_that_are_given(follow):
+    config = follow(RELEASED | {"learn.lr": 0.002}, {"agent.kwargs.Target_Rate": 0.5}, True)
     assert (config.agent.kind, config.agent.n_step, config.agent.unit_free) == ("td3", 3, False)
     assert config.agent.kwargs == {**dict(ARGUMENTS["td3"]()), "target_rate": 0.5}
-    assert (config.learn.batch_size, config.collect.exploration) == (7, None)
+    assert (config.learn.lr, config.collect.exploration, config.replay.alpha) == (0.002, None, 0.6)
     assert not config.env.normalize_obs
 
 
-def test_a_preset_that_is_asked_for_holds_as_far_as_the_weights_and_rows_allow():
-    source = released_td3()
-    source = source.model_copy(update={"config": changed(source.config, {"agent.hidden": [5]})})
-    config = planned(settings={"from_run": "old", "preset": "thrifty"}).started_from(source).config
-    assert (config.agent.kind, config.agent.hidden, config.agent.n_step) == ("td3", (5,), 3)
-    assert config.learn.samples_per_insert > source.config.learn.samples_per_insert
-    assert config.collect.exploration is None
+def test_another_preset_holds_as_far_as_the_weights_and_rows_allow(follow):
+    config = follow(RELEASED | {"agent.n_step": 2}, {"preset": "thrifty"}, as_released=True)
+    assert (config.agent.kind, config.agent.n_step, config.replay.alpha) == ("td3", 2, 0.6)
+    assert (config.agent.kwargs["target_rate"], config.learn.lr.steps) == (0.05, 100_000)
+
+
+@pytest.mark.parametrize("then", [{}, {"preset": "thrifty"}])
+def test_the_same_preset_goes_on_along_its_schedule_and_nothing_is_said_to_differ(follow, then):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "These settings differ")
+        config = follow({"preset": "thrifty"}, then | {"eval.episodes": 0})
+    assert config.preset == "thrifty" and 99_500 < config.learn.lr.steps <= 99_700
+
+
+def test_a_rate_that_has_come_down_to_0_is_named(follow):
+    with (
+        pytest.warns(UserWarning, match="comes down to 0 at step 100"),
+        pytest.raises(ValueError, match=r"has come down to 0.*Give a learn\.lr"),
+    ):
+        follow({"learn.lr": {"start": 0.01, "end": 0, "steps": 100}}, {})

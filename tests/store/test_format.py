@@ -75,6 +75,6 @@ def test_a_run_from_a_stored_one_goes_on_with_its_settings(workspace, format):
     old, new = (Run.open(workspace.store, name).config for name in (NAME, "next"))
     assert result.state == "finished"
     assert not (new.agent.unit_free or new.env.normalize_obs or new.collect.search_steps)
-    assert new.agent.kwargs == {"dueling": True, "target_rate": 0.15}
+    assert new.agent.kwargs == {"huber_width": 1, "dueling": True, "target_rate": 0.15}
     assert (new.agent.hidden, new.learn.batch_size) == ((8,), 32)
     assert (new.replay.alpha, new.learn.lr) == (old.replay.alpha, old.learn.lr) == (0.6, 2e-3)
