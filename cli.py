@@ -19,6 +19,7 @@ replay_app = typer.Typer(help="Look into a replay.", no_args_is_help=True, rich_
 app.add_typer(replay_app, name="replay")
 
 app.command()(training.train)
+app.command()(training.sweep)
 app.command()(training.resume)
 app.command()(training.stop)
 app.command()(runs.watch)

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from flows.owner_process import OwnerProcess, OwnerSpec
 from pipeline.agents.backends import is_fused
 from pipeline.agents.fused.cache import announce_compilation
-from pipeline.errors import InputError, StoreError, SupersededError
+from pipeline.errors import StoreError, SupersededError
 from pipeline.job import Job
-from pipeline.prepare.resume import announce_start, has_work_left
+from pipeline.prepare.resume import enlist
 from pipeline.processes.local import drive
 from pipeline.processes.starters import Starter
 from pipeline.runs.group import conduct
-from pipeline.runs.lease import Lease, take_over
+from pipeline.runs.lease import Heartbeat, Lease
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, explain
 from pipeline.runs.status import ErrorFile
@@ -81,35 +81,68 @@ def start_job(workspace: Workspace, run: Run, detached: bool, warm: OwnerProcess
 
 
 def own_without_prefect(workspace: Workspace, run: Run) -> None:
-    """Takes a group or a local run to its end."""
+    """Takes a group, or a local run or sweep, to its end."""
 
     def start(member: Run) -> OwnerProcess | OwnerThread:
         if run.record.local and run.record.parallel == 1:
             return OwnerThread(workspace, member)
         return start_process(workspace, member)
 
-    if run.record.members:
-        conduct(run, workspace.home, _enlist, start)
+    if run.record.sweep:
+        from pipeline.sweeps.conductor import conduct_sweep  # Optuna is an extra.
+
+        conduct_sweep(workspace, run, start)
+    elif run.record.members:
+        conduct(run, workspace.home, enlist, start)
     else:
         drive(run, workspace.home)
 
 
 def train_in_flow(owner: Owner, server: EmbeddedPrefect | None) -> None:
-    """The flow runs on a thread, so that a Prefect which stalls cannot keep this process."""
-    from prefect.context import refresh_global_settings_context
-
     from flows.training import flush_records, training_flow
+
+    lease, run = owner.lease, owner.lease.run
+
+    def train() -> None:
+        if server is None or server.wait(give_up=lambda: lease.last_event is not None):
+            training_flow(run.config, run.name, owner=owner, return_state=True)
+            flush_records()
+
+    _settle_in()
+    run_flow(owner, train)
+
+
+def sweep_in_flow(
+    workspace: Workspace, sweep: Run, starter: Starter, server: EmbeddedPrefect | None
+) -> None:
+    try:
+        with Heartbeat(sweep):
+            from flows.sweeps import sweep_flow
+
+            _settle_in()
+            if server is not None:
+                server.wait()
+        sweep_flow(workspace, sweep, starter)
+    except Exception as error:
+        ErrorFile.reserve(sweep, workspace.home).write(explain(error))
+
+
+def _settle_in() -> None:
+    """Once an owner's imports are done."""
+    from prefect.context import refresh_global_settings_context
 
     refresh_global_settings_context()  # For those of Prefect's threads that have no context.
     gc.freeze()
     gc.enable()
+
+
+def run_flow(owner: Owner, call: Callable[[], object]) -> None:
+    """The flow runs on a thread, so that a Prefect which stalls cannot keep its owner."""
     lease, run = owner.lease, owner.lease.run
 
     def train() -> None:
         try:
-            if server is None or server.wait(give_up=lambda: lease.last_event is not None):
-                training_flow(run.config, run.name, owner=owner, return_state=True)
-                flush_records()
+            call()
         except BaseException as error:
             print(explain(error), file=sys.stderr)
             if lease.last_event is None:
@@ -135,7 +168,7 @@ def in_background(work: Callable[[], object]) -> threading.Thread:
 def start_process(
     workspace: Workspace, run: Run, detached: bool = False, warm: OwnerProcess | None = None
 ) -> OwnerProcess:
-    process = warm or OwnerProcess(workspace.home, run.record.local, bool(run.record.members))
+    process = warm or OwnerProcess(workspace.home, run.record.local, run.record.has_owners)
     process.hand(OwnerSpec(workspace.own_url, run.name, run.term, detached))
 
     def see_started() -> None:
@@ -147,9 +180,3 @@ def start_process(
     if detached:  # It has to hold the embedded servers itself before this process lets go.
         starting.join()
     return process
-
-
-def _enlist(member: Run) -> Run | None:
-    with suppress(InputError):  # Someone has resumed it alone.
-        return announce_start(take_over(member)) if has_work_left(member) else None
-    return None

@@ -29,7 +29,7 @@ def main(home: Path, flags: list[str]) -> None:
         server = None
         if WITH_PREFECT in flags:
             server = stack.enter_context(embedded_unless_configured(home))
-        from flows.launch import Owner, own_without_prefect, train_in_flow
+        from flows.launch import Owner, own_without_prefect, sweep_in_flow, train_in_flow
         from pipeline.runs.lease import Heartbeat, Lease
         from pipeline.runs.run import Run
         from pipeline.services.workspace import Workspace
@@ -51,6 +51,10 @@ def main(home: Path, flags: list[str]) -> None:
         if starter is None:
             gc.enable()
             own_without_prefect(workspace, run)
+            return
+        if run.record.sweep:
+            with connected_to(server):
+                sweep_in_flow(workspace, run, starter, server)
             return
         with Lease(run, home) as lease, closing(starter), connected_to(server):
             train_in_flow(Owner(workspace, lease, starter), server)

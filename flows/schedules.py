@@ -177,7 +177,7 @@ def with_previous(config: Config, earlier: list[Run]) -> Config:
         if run.record.ready and run.store.call("EXISTS", run.keys.checkpoint):
             # The file's rows went into the first run, and have been handed down since.
             return changed(config, {"from_run": run.name, "preload": None})
-    return changed(config, {"from_run": None})
+    return changed(config, {"from_run": None, "fresh_replay": False})
 
 
 def prune(workspace: Workspace, series: str, keep: int, source: str | None = None) -> None:

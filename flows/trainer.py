@@ -15,8 +15,10 @@ from pipeline.job import Job
 from pipeline.prepare.create import check_preload, create
 from pipeline.prepare.plan import check_parallel, plan, require_importable
 from pipeline.prepare.resume import resume
+from pipeline.prepare.sweeps import plan_sweep, require_optuna
 from pipeline.progress.events import Result
 from pipeline.replay.layout import whole_number
+from pipeline.runs.record import Record
 from pipeline.runs.run import Run
 from pipeline.services.home import home_folder
 from pipeline.services.prefect_server import check_users_prefect
@@ -57,11 +59,7 @@ class Trainer:
                 "parallel is the number of a group's runs at a time, so give runs too."
             )
         check_parallel(config, self._parallel)
-        if self._parallel * config.collect.collectors > limits.COLLECTORS:
-            raise InputError(
-                f"{self._parallel} runs at a time with {config.collect.collectors} collectors each "
-                f"are over the limit of {limits.COLLECTORS:,} collectors."
-            )
+        _check_collectors(config, self._parallel)
 
     def train(self, *, progress: bool = False) -> list[Result]:
         """Trains to the end, and returns one result for each run. Ctrl-C stops it cleanly.
@@ -81,10 +79,39 @@ class Trainer:
         with warm_owner(self._home, self._local, self._runs is not None) as owner:
             return self._start(owner, detach)
 
+    def sweep(
+        self,
+        over: Mapping[str, Any] | Iterable[str],
+        *,
+        trials: int | None = None,
+        parallel: int = 1,
+        seeds: int = 1,
+        prune: bool = True,
+        detach: bool = False,
+    ) -> Job:
+        """Starts a search over settings, and returns. `job.best()` waits for its winner.
+
+        `over` has, by dotted key, a list or a range: "uniform(a, b)", "log(a, b)" or "int(a, b)".
+        """
+        if self._runs is not None:
+            raise InputError("A sweep takes no runs. Give it seeds, to score each trial over.")
+        parallel = whole_number("parallel", parallel, limits.GROUP_RUNS)
+        _check_collectors(self._config, parallel)
+        with warm_owner(self._home, self._local, group=False) as owner:
+            record = plan_sweep(
+                self._config, over, trials, seeds, prune, parallel, self._name, self._local
+            )
+            return self._launch(record, parallel, owner, detach)
+
     def _start(self, owner: OwnerProcess | None, detach: bool) -> Job:
-        home = home_folder(self._home)
         record = plan(self._config, self._name, self._local)
-        if needs_process(record.model_copy(update={"parallel": self._parallel}), detach):
+        return self._launch(record, self._parallel, owner, detach)
+
+    def _launch(
+        self, record: Record, parallel: int, owner: OwnerProcess | None, detach: bool
+    ) -> Job:
+        home = home_folder(self._home)
+        if needs_process(record.model_copy(update={"parallel": parallel}), detach):
             require_importable(record.config, _NEEDS_A_FILE)
         if not self._local:
             _check_prefect(home, record.config)
@@ -92,7 +119,7 @@ class Trainer:
             check_preload(record, meter)
             create_home = record.config.from_run is None
             workspace = on_error.enter_context(Workspace(self._url, home, create=create_home))
-            run = create(workspace, record, self._runs, self._parallel, meter)
+            run = create(workspace, record, self._runs, parallel, meter)
             job = start_job(workspace, run, detach, owner)
             on_error.pop_all()
         return job
@@ -115,9 +142,11 @@ class Trainer:
             workspace = on_error.enter_context(Workspace(url, home))
             stored = Run.open(workspace.store, run)
             record = stored.record
+            if record.sweep:
+                require_optuna()
             if needs_process(record, detach):
                 require_importable(stored.config, _NEEDS_A_FILE)
-            with warm_owner(workspace.home, record.local, bool(record.members)) as owner:
+            with warm_owner(workspace.home, record.local, record.has_owners) as owner:
                 check = None if record.local else partial(_check_prefect, workspace.home)
                 taken = resume(stored, steps, set, check)
                 job = (
@@ -125,6 +154,14 @@ class Trainer:
                 )
             on_error.pop_all()
         return job
+
+
+def _check_collectors(config: Config, parallel: int) -> None:
+    if parallel * config.collect.collectors > limits.COLLECTORS:
+        raise InputError(
+            f"{parallel} runs at a time with {config.collect.collectors} collectors each "
+            f"are over the limit of {limits.COLLECTORS:,} collectors."
+        )
 
 
 def _check_prefect(home: Path, config: Config) -> None:

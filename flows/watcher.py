@@ -42,7 +42,8 @@ class Watcher:
 
     def watch(self) -> None:
         with self._despite_prefect():
-            self._mark_lost_flow_runs()
+            if self._lost_id is not None and UUID(self._lost_id) != self._id:
+                mark_lost_flow_runs(UUID(self._lost_id))
         pause = 0 if self._pooled else POLL_SECONDS  # The first look places the pooled workers.
         while not self.leave.wait(pause):
             pause = POLL_SECONDS
@@ -51,19 +52,8 @@ class Watcher:
         with self._despite_prefect():
             self._tidy_up()
 
-    def _mark_lost_flow_runs(self) -> None:
-        """Nobody else ends those that ran in an owner that was killed."""
-        if self._lost_id is None or (lost := UUID(self._lost_id)) == self._id:
-            return
-        with get_client(sync_client=True) as client:
-            for flow_run in self._flow_runs(lost).values():
-                was_in_owner = flow_run.id == lost or flow_run.deployment_id is None
-                if was_in_owner and flow_run.state and not flow_run.state.is_final():
-                    why = "Its process was lost, and the run was resumed."
-                    client.set_flow_run_state(flow_run.id, Crashed(message=why), force=True)
-
     def _look(self) -> None:
-        found = self._flow_runs(self._id)
+        found = self._flow_runs()
         replaced = {each for worker in self._pooled for each in worker.replaced}
         for flow_run in found.values():
             if not is_users_cancel(flow_run.state) or flow_run.id in replaced:
@@ -80,25 +70,15 @@ class Watcher:
     def _tidy_up(self) -> None:
         """No flow run is to start after its run, or to stay `Cancelling` with nobody to end it."""
         with get_client(sync_client=True) as client:
-            for flow_run in self._flow_runs(self._id).values():
+            for flow_run in self._flow_runs().values():
                 state, is_here = flow_run.state, flow_run.deployment_id is None
                 if state is None or flow_run.id == self._id:
                     continue
                 if state.is_scheduled() or (is_here and state.is_cancelling()):
                     client.set_flow_run_state(flow_run.id, Cancelled(message="Its run has ended."))
 
-    def _flow_runs(self, training: UUID) -> dict[UUID, FlowRun]:
-        """A training flow's, and those of its subflows, here and on pools."""
-        ours = {"any_": [training]}
-        wanted = FlowRunFilter.model_validate(
-            {"operator": "or_", "id": ours, "parent_flow_run_id": ours}
-        )
-        found: list[FlowRun] = []
-        with get_client(sync_client=True) as client:
-            while page := client.read_flow_runs(flow_run_filter=wanted, offset=len(found)):
-                found += page
-                if len(page) < _PAGE_ROWS:
-                    break
+    def _flow_runs(self) -> dict[UUID, FlowRun]:
+        found = _with_subflows(self._id)
         self.cancelled |= any(each.id == self._id and is_users_cancel(each.state) for each in found)
         return {each.id: each for each in found}
 
@@ -111,3 +91,28 @@ class Watcher:
             self._run.fail(str(error))
         except Exception as error:
             get_logger("replayflow").warning("Could not look at the flow runs: %r", error)
+
+
+def mark_lost_flow_runs(lost: UUID) -> None:
+    """Nobody else ends those that ran in an owner that was killed."""
+    with get_client(sync_client=True) as client:
+        for flow_run in _with_subflows(lost):
+            was_in_owner = flow_run.id == lost or flow_run.deployment_id is None
+            if was_in_owner and flow_run.state and not flow_run.state.is_final():
+                why = "Its process was lost, and the run was resumed."
+                client.set_flow_run_state(flow_run.id, Crashed(message=why), force=True)
+
+
+def _with_subflows(parent: UUID) -> list[FlowRun]:
+    """A flow run, and its subflows here and on pools."""
+    ours = {"any_": [parent]}
+    wanted = FlowRunFilter.model_validate(
+        {"operator": "or_", "id": ours, "parent_flow_run_id": ours}
+    )
+    found: list[FlowRun] = []
+    with get_client(sync_client=True) as client:
+        while page := client.read_flow_runs(flow_run_filter=wanted, offset=len(found)):
+            found += page
+            if len(page) < _PAGE_ROWS:
+                break
+    return found

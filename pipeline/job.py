@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING, Any
 from pipeline.config import Config
 from pipeline.errors import InputError, RunFailedError
 from pipeline.progress.channel import history
-from pipeline.progress.events import Finding, Result
+from pipeline.progress.events import Finding, Result, Trial, Winner
 from pipeline.progress.metrics import Summary
 from pipeline.runs import catalog
 from pipeline.runs.catalog import singles
 from pipeline.runs.diagnosis import diagnose
+from pipeline.runs.evaluations import Evaluation, EvaluationReader
 from pipeline.runs.follower import Follower
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
+from pipeline.runs.trials import ranked, read_trials
 from pipeline.services.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -51,6 +53,27 @@ class Job(Follower):
         """A flat dict for each stored event: the run's, or those of each of a group's runs."""
         with self._reopened() as (_, run):
             return [event.flat() for one in singles(run) for event in history(run.store, one.name)]
+
+    def evaluations(self) -> Iterator[Evaluation]:
+        """Each that was due at a multiple of `eval.every`, once: the stored ones, then the new
+        ones until the run ends."""
+        with self._reopened() as (_, run):
+            run.require_single()
+            reader = EvaluationReader(run)
+            for _event in self:
+                yield from (one for one in reader.news() if one.due is not None)
+
+    def trials(self) -> list[Trial]:
+        """A sweep's trials so far, the best first."""
+        with self._reopened() as (_, run):
+            return ranked(read_trials(_sweep(run)))
+
+    def best(self) -> Winner | None:
+        """Waits for a sweep to end. None if it was stopped before it had a winner."""
+        _sweep(self._run)
+        self.result()
+        *_, last = self
+        return last.best
 
     def diagnose(self) -> list[Finding]:
         """What looks wrong with the run so far. A healthy one has no finding."""
@@ -120,3 +143,9 @@ class Job(Follower):
             if run.id != self._run.id:
                 raise InputError(f"The run {self.name!r} was deleted, and another has its name.")
             yield workspace, run
+
+
+def _sweep(run: Run) -> Run:
+    if run.record.sweep is None:
+        raise InputError(f"{run.name!r} is no sweep, so it has no trials.")
+    return run

@@ -42,7 +42,11 @@ Preload = Annotated[
 Publish = Annotated[Text, text("--publish", "FILE", "Export here, if better than what is here.")]
 MinGain = Annotated[Text, text("--min-gain", "X", "By how much it must be better.")]
 Detach = Annotated[bool, Option("--detach", help="Return at once, and go on in the background.")]
-Checkpoint = Annotated[str, text("--checkpoint", "best|last", "Which weights.")]
+Checkpoint = Annotated[
+    str, text("--checkpoint", "best|last|N", "Or the snapshot nearest to N steps.")
+]
+Fresh = Annotated[bool, Option("--fresh-replay", help="With --from: leave its rows behind.")]
+Local = Annotated[bool, Option("--local", help="One process, no Prefect, reproducible.")]
 
 _SETTING_FLAGS = (
     *("env", "seed", "steps", "learner_steps", "max_time", "target_return"),
@@ -55,6 +59,8 @@ def config_of(context: typer.Context) -> "Config":
 
     given = {name: value for name, value in context.params.items() if value is not None}
     flags = {name: given[name] for name in _SETTING_FLAGS if name in given}
+    if given.get("fresh_replay"):
+        flags["fresh_replay"] = True
     if "collectors" in given:
         flags["collect.collectors"] = given["collectors"]
     return Config.load(given.get("file"), set=given.get("changes", ()), **flags)

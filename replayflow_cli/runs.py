@@ -94,7 +94,8 @@ def diagnose(run: RunName, as_json: Json = False, home: Home = None, redis: Redi
     for name, own in findings.items():
         for finding in own:
             output.result({"run": name, **finding.model_dump()}, None)
-    output.result(None, diagnosis(findings) or f"Found nothing wrong with {run}.")
+    verdict = f"No findings for {run}." if any(caveats) else f"Found nothing wrong with {run}."
+    output.result(None, diagnosis(findings) or verdict)
     for caveat in filter(None, dict.fromkeys(caveats)):
         output.say(caveat)
 

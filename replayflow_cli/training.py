@@ -11,9 +11,11 @@ from replayflow_cli.options import (
     Detach,
     Env,
     File,
+    Fresh,
     From,
     Home,
     Json,
+    Local,
     MaxTime,
     MinGain,
     Name,
@@ -54,12 +56,11 @@ def train(
     runs: Annotated[int | None, text("--runs", "K", "Train a group of K seeds.")] = None,
     parallel: Annotated[int, text("--parallel", "P", "How many of them at a time.")] = 1,
     from_run: From = None,
+    fresh_replay: Fresh = False,
     preload: Preload = None,
     publish: Publish = None,
     min_gain: MinGain = None,
-    local: Annotated[
-        bool, Option("--local", help="One process, no Prefect, reproducible.")
-    ] = False,
+    local: Local = False,
     detach: Detach = False,
     as_json: Json = False,
     home: Home = None,
@@ -78,6 +79,47 @@ def train(
     _attend(job, output, context, detach)
 
 
+def sweep(
+    context: typer.Context,
+    env: Env = None,
+    over: Annotated[
+        list[str] | None,
+        text("--over", "KEY=SPEC", "[1, 3, 5], uniform(a, b), log(a, b) or int(a, b). Repeats."),
+    ] = None,
+    trials: Annotated[int | None, text("--trials", "N", "Default: the grid's size, or 20.")] = None,
+    parallel: Annotated[int, text("--parallel", "P", "Runs at a time.")] = 1,
+    seeds: Annotated[int, text("--seeds", "K", "Score each trial over K seeds.")] = 1,
+    prune: Annotated[bool, Option(help="End hopeless trials early.")] = True,
+    run: Name = None,
+    file: File = None,
+    changes: Set = None,
+    seed: Seed = None,
+    collectors: Collectors = None,
+    steps: Steps = None,
+    learner_steps: Updates = None,
+    max_time: MaxTime = None,
+    target_return: Target = None,
+    from_run: From = None,
+    fresh_replay: Fresh = False,
+    preload: Preload = None,
+    publish: Publish = None,
+    min_gain: MinGain = None,
+    local: Local = False,
+    detach: Detach = False,
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Search for the best settings. The limits are each trial's."""
+    from flows.trainer import Trainer
+
+    output = open_output(as_json)
+    job = Trainer(config_of(context), run=run, url=redis, home=home, local=local).sweep(
+        over or (), trials=trials, parallel=parallel, seeds=seeds, prune=prune, detach=detach
+    )
+    _attend(job, output, context, detach)
+
+
 def resume(
     context: typer.Context,
     run: RunName,
@@ -88,7 +130,7 @@ def resume(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Go on with a run or group from what is stored."""
+    """Go on with a run, group or sweep from what is stored."""
     from flows.trainer import Trainer
     from pipeline.config import Config
 

@@ -273,6 +273,9 @@ class LearnSettings(_Section):
     """Updates between publications of the weights."""
     checkpoint_seconds: Seconds = 30.0
     """Time between checkpoints."""
+    snapshot_every: Steps | None = None
+    """Keeps the weights every so many environment steps, for `--checkpoint N`. Offline, it counts
+    updates."""
     pool: str | None = None
     """The Prefect work pool that runs the learner. Unset: this machine."""
 
@@ -335,6 +338,8 @@ class Config(_Section):
     """Ends the run once two evaluations of the same weights, on different seeds, reach it."""
     from_run: str | None = None
     """Starts from this run's checkpoint and replay."""
+    fresh_replay: bool = False
+    """Takes the weights of `from_run` without its rows."""
     preload: File | None = None
     """Starts with recorded data: an `.npz` file, `minari:DATASET_ID`, or a Minari folder."""
     publish: File | None = None
@@ -367,6 +372,10 @@ class Config(_Section):
         """
         layers: list[Layer] = [] if file is None else [(str(file), read_file(Path(file)))]
         return combine(cls, [*layers, *_layers(set), ("", settings)])
+
+    @property
+    def copies_rows(self) -> bool:
+        return self.from_run is not None and not self.fresh_replay
 
     def gives(self, key: str) -> bool:
         """Whether the setting of this dotted key was given, and not left to its default."""

@@ -16,6 +16,7 @@ from pipeline.services.prefect_server import login_note
 from pipeline.views.charts import Line, drawn_charts
 from pipeline.views.curves import AXES, Subject, axes_of
 from pipeline.views.differences import settings_as_text, side_by_side
+from pipeline.views.ranking import Ranking
 from pipeline.views.summary import findings_of, told_once
 from pipeline.views.text import harmless
 
@@ -43,9 +44,10 @@ def row_of(entry: Entry) -> dict[str, Any]:
         "created": record.created,
         "group": record.group,
         "series": record.series,
-        "best": event.best,
+        "sweep": record.sweep is not None,
+        "best": event.best_score,
         "doing": event.doing and harmless(event.doing),
-        "findings": sorted({one.code for result in event.all_results for one in result.findings}),
+        "findings": sorted({one.code for own in findings_of(event).values() for one in own}),
     }
 
 
@@ -105,7 +107,7 @@ class Views:
         }
 
     def _details(self, entry: Entry) -> dict[str, Any]:
-        run, event = entry.run, entry.event
+        run, event, ranking = entry.run, entry.event, Ranking.read(entry.run)
         page = event.page if (event.page or "").startswith(("http://", "https://")) else None
         return {
             "prefect": page,
@@ -116,6 +118,7 @@ class Views:
                 worker.model_dump() for one in (run, *run.members()) for worker in live_workers(one)
             ],
             "time_shares": event.time_shares,
+            "ranking": ranking and ranking._asdict(),
             "logs": [
                 (line.time, harmless(line.source), harmless(line.line))
                 for line in read_logs(run)[-_LOG_LINES:]
@@ -140,7 +143,9 @@ def _diagnosis(entries: Sequence[Entry]) -> dict[str, Any]:
     """A group shows what its runs found as they ended."""
     found, caveat = [], None
     for entry in entries:
-        if entry.run.record.members:
+        if entry.run.record.sweep:
+            caveat = "Each trial has its own."
+        elif entry.run.record.members:
             found += told_once(findings_of(entry.event))
             caveat = None if entry.event.ended else "A group's runs are judged as they end."
         else:

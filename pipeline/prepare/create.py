@@ -13,6 +13,7 @@ from pipeline.prepare.preload import Meter, Preload
 from pipeline.prepare.resume import require_same_model
 from pipeline.prepare.sizes import check_checkpoint_fits
 from pipeline.progress.events import Event
+from pipeline.replay.table import Table
 from pipeline.runs import checkpoints, reports
 from pipeline.runs.catalog import remove
 from pipeline.runs.lease import Heartbeat, take_over
@@ -56,20 +57,25 @@ def create(
     parallel: int = 1,
     meter: Meter = no_meter,
 ) -> Run:
-    """The run, or the group of `runs`, owned by this process. An error leaves nothing stored."""
+    """The run, or the group of `runs`, owned by this process. An error leaves nothing stored.
+
+    A sweep's runs are only named here. Each is made when its turn comes.
+    """
     store = workspace.store
     name = record.name or dated_name(store, default_name(record.config))
-    members = tuple(check_name(f"{name}-{index}") for index in range(runs or 0))
+    seeded = tuple(f"{name}-{index}" for index in range(runs or 0))
+    members = record.sweep.run_names(name) if record.sweep else seeded
     for wanted in (name, *members):
-        if is_taken(store, wanted):
+        if is_taken(store, check_name(wanted)):
             raise name_taken(wanted)
     source = source_of(store, record)
     record = record.model_copy(update={"name": name})
     if source is not None:
         record = started_from(record, source)
     check_checkpoint_fits(store, record.config, record.spaces)
-    record = with_row_defaults(record, source)
-    if source and (changes := changes_from(source.name, as_it_stands(source), record.config)):
+    record = with_row_defaults(record, source if record.config.copies_rows else None)
+    changes = source and changes_from(source.name, as_it_stands(source), record.config)
+    if changes and not record.is_trial:
         warnings.warn(changes, stacklevel=1)
     with ExitStack() as on_error:
 
@@ -79,9 +85,10 @@ def create(
             return run
 
         run = take_over(begin(record.model_copy(update={"members": members, "parallel": parallel})))
-        first = Event(run=name, state="starting", runs_total=runs, runs_done=runs and 0)
+        counts = {"runs_total": len(members), "runs_done": 0} if members else {}
+        first = Event(run=name, state="starting", **counts)
         with Heartbeat(run, on_beat=lambda _: reports.publish(run, first)):
-            for index, member in enumerate(members):
+            for index, member in enumerate(seeded):
                 config = changed(record.config, {"seed": record.config.seed + index})
                 own = record.model_copy(update={"name": member, "config": config, "group": name})
                 _fill(begin(own), source, meter)
@@ -104,14 +111,16 @@ def source_of(store: Store, record: Record) -> Run | None:
     checkpoint = checkpoints.load_checkpoint(source)
     if checkpoint is None:
         raise InputError(f"The run {name!r} has no checkpoint to start from.")
-    require_same_model(source, started_from(record, source).config)
+    if record.config.copies_rows:
+        Table.open(store, name)  # A sweep's loser has none.
+    require_same_model(source, started_from(record, source).config, record.config.copies_rows)
     return source
 
 
 def _fill(run: Run, source: Run | None, meter: Meter) -> Run:
     if source is not None:
         _inherit(run, source)
-    table = store_first_rows(run, source, meter)
+    table = store_first_rows(run, source if run.config.copies_rows else None, meter)
     run = run.revised(ready=True, preloaded_rows=table.counters().inserted)
     reports.publish(run, reports.current_event(run, table))
     return run

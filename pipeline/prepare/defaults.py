@@ -8,6 +8,7 @@ from pipeline.envs.checks import Findings
 from pipeline.envs.recipe import Recipe
 from pipeline.envs.spaces import Spaces
 from pipeline.prepare.presets import preset_values
+from pipeline.prepare.row_defaults import hindsight_obstacle
 
 _KWARGS = "agent.kwargs."
 # Twenty long episodes can cost ten times the training between two evaluations.
@@ -21,7 +22,8 @@ def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[st
     """Values, by dotted key, for what the user has left open."""
     spaces, collect = findings.spaces, config.collect
     kind = _kind(config, spaces)
-    suited = preset_values(config, kind, spaces)
+    relabels = config.replay.hindsight != 0 and not hindsight_obstacle(config, findings)
+    suited = preset_values(config, kind, spaces, relabels)
     arguments = {key: suited.pop(key) for key in list(suited) if key.startswith(_KWARGS)}
     if config.env.exclusive and not findings.is_vector:
         suited["collect.num_envs"] = 1

@@ -14,7 +14,7 @@ from pipeline.agents.arguments import ARGUMENTS, read_arguments
 from pipeline.agents.backends import check_backend, torch_model
 from pipeline.agents.formats import check_policy_file
 from pipeline.agents.recurrent.state import recall
-from pipeline.config import Config, Schedule, changed
+from pipeline.config import Config, Schedule, changed, limits
 from pipeline.config.objects import MEMORY_PREFIX
 from pipeline.config.references import map_references, references
 from pipeline.datasets.minari_env import with_datasets_env
@@ -33,7 +33,7 @@ from pipeline.prepare.sizes import check_memory
 from pipeline.progress.metrics import CustomMetrics
 from pipeline.replay.schema import read_schema
 from pipeline.replay.table import check_batch_size
-from pipeline.roles.pace import Pace, is_offline
+from pipeline.roles.pace import Pace, is_offline, step_limit
 from pipeline.runs.record import Record, TaskChange, installed_versions
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
@@ -67,7 +67,9 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
     _check_external(config, findings)
     given, config = config, settle(config, recipe, findings, local)
     _check_eval_kwargs(config, recipe, findings.spaces)
-    if is_offline(config) and not (config.preload or config.from_run):
+    if config.fresh_replay and config.from_run is None:
+        raise InputError("--fresh-replay leaves another run's rows behind, so give --from too.")
+    if is_offline(config) and not (config.preload or config.copies_rows):
         raise InputError(
             "With no collectors there is nothing to learn from. Give rows with --preload or "
             "--from, or give --steps and add collectors with `replayflow collect`."
@@ -157,6 +159,7 @@ def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
     check_offline(config)
     _check_exploration(config, spaces)
     _check_schedule(config)
+    _check_snapshots(config)
     CustomMetrics(config.metrics.custom, spaces)
     if config.publish is not None:
         check_policy_file(Path(config.publish))
@@ -256,11 +259,20 @@ def _check_agent(config: Config, spaces: Spaces) -> None:
 
 
 def _check_schedule(config: Config) -> None:
-    rate, limit = config.learn.lr, config.learner_steps if is_offline(config) else config.steps
+    rate, limit = config.learn.lr, step_limit(config)
     if isinstance(rate, Schedule) and rate.end == 0 and (limit or math.inf) > rate.steps:
         warnings.warn(
             f"learn.lr comes down to 0 at step {rate.steps:,}, and nothing is learned after that.",
             stacklevel=1,
+        )
+
+
+def _check_snapshots(config: Config) -> None:
+    every = config.learn.snapshot_every
+    if every and (count := (step_limit(config) or 0) // every) > limits.SNAPSHOTS:
+        raise InputError(
+            f"learn.snapshot_every={every:,} would make {count:,} snapshots, and a run keeps "
+            f"{limits.SNAPSHOTS:,} at most."
         )
 
 

@@ -51,6 +51,12 @@ _SAC = _Layer(
     },
     thrifty={"agent.kwargs.target_rate": 0.05},
 )
+# A relabelled goal is near, and a return of several steps would hold detours that ignored it.
+_HINDSIGHT = _Layer(fast={"agent.gamma": 0.95, "agent.n_step": 1}, thrifty={})
+# Copies give each step several rows to learn from. An actor's pace has room for them already.
+_HINDSIGHT_CHOICES = _Layer(
+    fast={"learn.samples_per_insert": 64}, thrifty={"learn.samples_per_insert": 256}
+)
 # A sample costs hundreds of times as much through the large convolutions.
 _LARGE_IMAGES = _Layer(
     fast={
@@ -65,7 +71,7 @@ _LARGE_IMAGES = _Layer(
 )
 
 
-def preset_values(config: Config, kind: str, spaces: Spaces) -> dict[str, Any]:
+def preset_values(config: Config, kind: str, spaces: Spaces, relabels: bool) -> dict[str, Any]:
     """By dotted key. The rest keep the defaults that `Config` states."""
     actions, values = spaces.actions, dict[str, Any]()
     for layer, applies in (
@@ -73,6 +79,8 @@ def preset_values(config: Config, kind: str, spaces: Spaces) -> dict[str, Any]:
         (_AMOUNTS, not actions.discrete),
         (_BUILT_IN, kind in ARGUMENTS),
         (_SAC, kind == "sac"),
+        (_HINDSIGHT, relabels),
+        (_HINDSIGHT_CHOICES, relabels and actions.discrete),
         (_LARGE_IMAGES, any(part.is_large_image for part in spaces.inputs)),
     ):
         if applies:
@@ -91,7 +99,7 @@ def _sac_exploration(config: Config, spaces: Spaces) -> dict[str, Any]:
         "agent.kwargs.target_entropy": -amounts / 2,
         "agent.kwargs.temperature": min(amounts, 6) / 20,
     }
-    if config.from_run is None:
+    if not config.copies_rows:
         values["learn.start_rows"] = min(500 * min(amounts, 6), room)
     # Its policy is noise enough, but only on the amounts.
     return values if spaces.actions.choices else values | {"collect.exploration": 0}

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -24,26 +25,25 @@ from pipeline.runs.status import latest_event, settled_standing
 _ROWS = "the stored rows were made with it"
 _WEIGHTS = "the stored weights were made with it"
 _REPLAY = "it is fixed when the replay is made"
+_NO_VERDICT = dict.fromkeys(("best", "trials"))
 _START = "it applies only when a run starts"
 
-_MODEL_SETTINGS = {
-    "agent.gamma": _ROWS,
-    "agent.n_step": _ROWS,
-    "agent.clip_rewards": _ROWS,
-    "agent.memory": _WEIGHTS,
-    "replay.sequence": _ROWS,
-    "replay.burn_in": _ROWS,
-    "agent.hidden": _WEIGHTS,
-    "agent.unit_free": _WEIGHTS,
-    "env.normalize_obs": _WEIGHTS,
-    "env.aux_keys": _WEIGHTS,
-}
+_ROW_SETTINGS = dict.fromkeys(
+    ("agent.gamma", "agent.n_step", "agent.clip_rewards", "replay.sequence", "replay.burn_in"),
+    _ROWS,
+)
+_MODEL_SETTINGS = dict.fromkeys(
+    ("agent.memory", "agent.hidden", "agent.unit_free", "env.normalize_obs", "env.aux_keys"),
+    _WEIGHTS,
+)
 _RUN_SETTINGS = {
     "replay.hindsight": _ROWS,
     **dict.fromkeys(
         ("replay.capacity", "replay.alpha", "replay.priority", "replay.shards"), _REPLAY
     ),
-    **dict.fromkeys(("preset", "seed", "from_run", "preload", "env.external"), _START),
+    **dict.fromkeys(
+        ("preset", "seed", "from_run", "fresh_replay", "preload", "env.external"), _START
+    ),
 }
 
 
@@ -66,7 +66,11 @@ def resume(
         )
     run.record.find_users_code()
     changes = changes if isinstance(changes, Mapping | str) else list(changes)
+    if run.record.sweep:
+        return _resume_sweep(run, steps is not None or bool(changes), check)
     singles = run.members() if run.record.members else [run]
+    for single in singles:
+        Table.open(single.store, single.name)  # A sweep's loser has no rows to go on with.
     configs = [_new_config(single, steps, changes) for single in singles]
     # A group whose runs were each resumed alone has still to say that it has finished.
     is_finished = latest_event(run).state == "finished"
@@ -91,11 +95,28 @@ def resume(
     return announce_start(run.revised(config=changed(configs[0], {"seed": run.config.seed})))
 
 
+def _resume_sweep(
+    sweep: Run, is_changed: bool, check: Callable[[Config], None] | None
+) -> Run | None:
+    if is_changed:
+        raise InputError(
+            f"{sweep.name!r} is a sweep, whose trials would not compare after a change. "
+            "Resume it as it is, or resume one of its runs."
+        )
+    if latest_event(sweep).state == "finished":
+        return None
+    if check is not None:
+        check(sweep.config)
+    for member in sweep.members():
+        _mend_replay(member)
+    return announce_start(take_over(sweep))
+
+
 def announce_start(run: Run) -> Run:
     """Replaces the event that ended the last term, before anyone follows the new one."""
     if run.record.members:
         event = latest_event(run).model_copy(
-            update={"state": "starting", "error": None, "progress": 0.0}
+            update={"state": "starting", "error": None, "progress": 0.0, **_NO_VERDICT}
         )
     else:
         event = reports.current_event(run, Table.open(run.store, run.name))
@@ -103,14 +124,21 @@ def announce_start(run: Run) -> Run:
     return run
 
 
+def enlist(member: Run) -> Run | None:
+    """Takes a group's run over, unless it has no work left or someone has resumed it alone."""
+    with suppress(InputError):
+        return announce_start(take_over(member)) if has_work_left(member) else None
+    return None
+
+
 def has_work_left(run: Run, config: Config | None = None) -> bool:
     event = latest_event(run)
     return event.state != "finished" or not _limits_met(event, config or run.config)
 
 
-def require_same_model(run: Run, config: Config) -> None:
-    """Refuses settings that the rows and weights of `run` cannot follow."""
-    _require_same(run, config, _MODEL_SETTINGS)
+def require_same_model(run: Run, config: Config, with_rows: bool = True) -> None:
+    """Refuses settings that the weights of `run`, or its rows, cannot follow."""
+    _require_same(run, config, _MODEL_SETTINGS | (_ROW_SETTINGS if with_rows else {}))
     checkpoint = checkpoints.load_checkpoint(run)
     if checkpoint is not None and config.agent != run.config.agent:
         try:
@@ -147,7 +175,7 @@ def _new_config(run: Run, steps: int | None, changes: Mapping[str, Any] | Iterab
         spent = _limits_met(event, old) & kept - ({"steps"} if steps else set())
         config = changed(config, dict.fromkeys(spent))
     config = anchor_references(config)
-    _require_same(run, config, _RUN_SETTINGS | _MODEL_SETTINGS)
+    _require_same(run, config, _RUN_SETTINGS | _MODEL_SETTINGS | _ROW_SETTINGS)
     return config
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 State = Literal["starting", "running", "finished", "stopped", "failed"]
 
@@ -13,7 +13,7 @@ SCORES = (
     *("eval_return", "eval_success_rate", "best_return", "random_return", "length_mean"),
 )
 """The fields of an event that say how well the agent does."""
-_NESTED = ("priority", "result", "results")
+_NESTED = ("priority", "result", "results", "best", "trials")
 
 
 class _Message(BaseModel):
@@ -52,6 +52,28 @@ class Result(_Message):
     """What to know before trusting `eval_return`."""
     findings: list[Finding] = []
     """What `replayflow diagnose` said as the run ended."""
+
+
+class Trial(_Message):
+    """One point of a sweep."""
+
+    run: str
+    """Of its first seed."""
+    settings: dict[str, JsonValue]
+    """By dotted key."""
+    state: State | Literal["pruned"]
+    eval_return: float | None = None
+    """The mean over `runs`. Of a trial that did not finish, its best evaluation."""
+    runs: list[str]
+    """One for each seed."""
+    error: str | None = None
+
+
+class Winner(Trial):
+    """The best trial. Its `runs` trained anew on fresh seeds, and the score is theirs."""
+
+    config: str | None = None
+    """A file of its settings, for `--config`."""
 
 
 class Spread(_Message):
@@ -112,6 +134,8 @@ class Event(_Message):
     """The priorities that the learner last wrote back."""
     sample_age_seconds: float | None = None
     """How long ago, on average, the rows of its last batch were stored."""
+    reward_drawn: float | None = None
+    """The largest size of a reward in the rows that the learner has drawn since it started."""
     exploration: float | None = None
     """The mean epsilon, or scale of noise. This and the next four are one collector's, whichever
     reported last."""
@@ -159,6 +183,10 @@ class Event(_Message):
     runs_total: int | None = None
     results: list[Result] | None = None
     """The results of a group's runs that have ended, in the order that they did."""
+    best: Winner | None = None
+    """In a sweep's last event."""
+    trials: list[Trial] | None = None
+    """In a sweep's last event, in the order that they began."""
 
     @property
     def all_results(self) -> list[Result]:
@@ -166,7 +194,7 @@ class Event(_Message):
         return [self.result] if self.result else list(self.results or [])
 
     @property
-    def best(self) -> float | None:
+    def best_score(self) -> float | None:
         """`best_return`, also of an event that an earlier release stored."""
         scores = [
             result.eval_return for result in self.all_results if result.eval_return is not None

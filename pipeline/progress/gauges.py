@@ -97,10 +97,15 @@ class UpdateGauges:
     def __init__(self) -> None:
         self._totals: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
         self._means: dict[str, float] = {}
+        self._reward = 0.0
         self._last: tuple[NDArray[np.float32], NDArray[np.int64]] | None = None
 
     def see(
-        self, metrics: Mapping[str, float], priorities: NDArray[np.float32], keys: NDArray[np.int64]
+        self,
+        metrics: Mapping[str, float],
+        priorities: NDArray[np.float32],
+        keys: NDArray[np.int64],
+        rewards: NDArray[np.float32],
     ) -> None:
         """The arrays have a line for each update."""
         for name, value in metrics.items():
@@ -108,6 +113,7 @@ class UpdateGauges:
             total[0] += value * len(priorities)
             total[1] += len(priorities)
         self._last = priorities[-1], keys[-1]
+        self._reward = max(self._reward, float(np.abs(rewards).max()))
 
     def reading(self, now: float) -> Reading:
         """Over the updates since the last reading. Without any, the figures stay as they were."""
@@ -122,6 +128,7 @@ class UpdateGauges:
             "loss": self._means.get("loss"),
             "learner": dict(self._means),
             "priority": dict(zip(("p10", "median", "p90"), quantiles, strict=True)),
+            "reward_drawn": _short(self._reward),
             "sample_age_seconds": _short(max(now - float(stored_at.mean()), 0)),
         }
 

@@ -22,6 +22,7 @@ from pipeline.replay.priorities import importance_weights, to_masses
 from pipeline.replay.schema import Field, Rows, conform, row_bytes
 from pipeline.replay.updating import WriteBack
 from pipeline.store.connection import Store
+from pipeline.store.keys import RunKeys
 
 MOST_LOOK_AHEAD = 16
 _LOOK_AHEAD_BYTES = 1 << 29
@@ -90,6 +91,11 @@ class Table:
         cache_bytes: int = CACHE_BYTES,
     ) -> Self:
         layout = Layout.load(store, name)
+        if layout is None and store.call("HEXISTS", RunKeys(name).run, "rows_freed"):
+            raise InputError(
+                f"{name!r} lost in its sweep, so its rows were deleted. Its weights are kept: "
+                f"go on from them with `train --from {name} --fresh-replay`."
+            )
         if layout is None:
             raise InputError(f"There is no replay named {name!r}.")
         return cls(store, layout, seed, term, cache_bytes)

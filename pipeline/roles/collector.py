@@ -16,7 +16,7 @@ from pipeline.progress.metrics import CustomMetrics
 from pipeline.progress.stopwatch import spending
 from pipeline.replay.table import Table
 from pipeline.roles.blocks import Block, is_warming_up
-from pipeline.roles.pace import Pace
+from pipeline.roles.pace import Pace, awaits_evaluations
 from pipeline.roles.role import Activity
 from pipeline.runs.checkpoints import newest_weights, published_weights
 from pipeline.runs.run import Run
@@ -62,6 +62,8 @@ class Collector:
             self._adder.cut_off()
             self._send(0, [])
             return Activity.DONE
+        if awaits_evaluations(self._run.record) and counters.env_steps >= signals.due:
+            return Activity.AWAITS_EVALUATOR
         collected = self._pace.collected(counters)
         if self._pace.collectors_wait(collected, signals.learner_steps):
             return Activity.AWAITS_LEARNER

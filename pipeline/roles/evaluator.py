@@ -18,13 +18,13 @@ from pipeline.replay.table import Table
 from pipeline.roles.chance import score_chance
 from pipeline.roles.forecast import Forecast
 from pipeline.roles.origin import origin_of
-from pipeline.roles.pace import is_offline
-from pipeline.roles.playing import Player, shares_simulator
+from pipeline.roles.pace import awaits_evaluations, is_offline, shares_simulator, step_limit
+from pipeline.roles.playing import Player
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints, evaluations
 from pipeline.runs.checkpoints import Weights
 from pipeline.runs.evaluations import Evaluation
-from pipeline.runs.run import Run
+from pipeline.runs.run import Run, Signals
 from pipeline.runs.workers import WorkerId, live_workers, log
 
 # Past `max_time`, closing evaluations get this share of it, and these seconds.
@@ -42,12 +42,8 @@ class Evaluator:
     def __init__(self, run: Run, table: Table, model: Model, player: Player) -> None:
         self._run, self._table, self._model, self._player = run, table, model, player
         self._config = run.config
-        every, learns_at_once = (
-            self._config.eval.every,
-            self._config.from_run or self._config.preload,
-        )
-        # Just after the warm-up there is nothing yet to evaluate.
-        self._due = every * (1 if learns_at_once else self._config.learn.start_rows // every + 1)
+        self._is_awaited = awaits_evaluations(run.record)
+        self._put_off_until(evaluations.next_due(run))
         self._version: str | None = None
         self._first_clock, self._played_steps = table.counters().env_steps, 0
         self._looked = time.monotonic()
@@ -75,31 +71,49 @@ class Evaluator:
     def watch(self) -> bool:
         """Evaluates the published weights if that is due. Returns whether it played."""
         signals = self._run.signals()
-        clock = (
-            signals.learner_steps if is_offline(self._config) else self._table.counters().env_steps
-        )
-        news = signals.learner_steps > 0 and signals.weights_version != self._version
-        if signals.over or clock < self._due or not news or not self._player.episodes:
+        if signals.over or not self._player.episodes or not self._is_due(signals):
             return False
-        if self._is_over_budget(clock):
-            return False
-        every = self._config.eval.every
-        due = clock // every * every
-        self._due = due + every
         with suppress(_CalledOffError):
             if self._best_is_stale:
                 self._score_best_again()
             weights = checkpoints.published_weights(self._run)
-            if weights and self._evaluate(weights, due):
+            if weights and self._evaluate(weights):
                 self._run.end("target")
         return True
+
+    def _clock(self, learner_steps: int) -> int:
+        return learner_steps if is_offline(self._config) else self._table.counters().env_steps
+
+    def _is_due(self, signals: Signals) -> bool:
+        clock = self._clock(signals.learner_steps)
+        # At the run's limit, it is the closing evaluation that is due.
+        if clock < self._due or self._due >= (step_limit(self._config) or math.inf):
+            return False
+        if self._is_awaited:
+            return signals.weights_version is not None
+        has_news = signals.learner_steps > 0 and signals.weights_version != self._version
+        return has_news and not self._is_over_budget(clock)
+
+    def _take_due(self, clock: int) -> int | None:
+        """The multiple of `eval.every` that an evaluation at `clock` stands for."""
+        if clock < self._due:
+            return None
+        every = self._config.eval.every
+        due = self._due if self._is_awaited else clock // every * every
+        self._put_off_until(due + every)
+        return due
+
+    def _put_off_until(self, due: int) -> None:
+        self._due = due
+        if self._is_awaited:
+            self._run.set(due=due)
 
     def _is_over_budget(self, env_steps: int) -> bool:
         budget = None if is_offline(self._config) else self._config.eval.budget
         earned = math.inf if budget is None else budget * (env_steps - self._first_clock)
         return self._played_steps > _FREE_STEPS + earned
 
-    def _evaluate(self, weights: Weights, due: int | None, deadline: float = math.inf) -> bool:
+    def _evaluate(self, weights: Weights, deadline: float = math.inf) -> bool:
         """Returns whether `weights` reach the target."""
         target = math.inf if self._config.target_return is None else self._config.target_return
         self._model.load_weights(weights.data)
@@ -112,7 +126,7 @@ class Evaluator:
             "seconds": self._run.get("seconds")[0] or 0,
             "env_steps": self._table.counters().env_steps,
             "learner_steps": weights.learner_steps,
-            "due": due,
+            "due": self._take_due(self._clock(self._run.signals().learner_steps)),
         }
         forecast = Forecast(self._model, self._config.agent)
         score, reached = self._score(deadline, forecast), False
@@ -173,7 +187,7 @@ class Evaluator:
         if ending != "target" and is_stale:
             self._score_best_again(begin("scoring the earlier best weights", 2))
         if ending != "target" and last is not None:
-            if self._evaluate(last, None, begin("evaluating the last weights", has_choice)):
+            if self._evaluate(last, begin("evaluating the last weights", has_choice)):
                 self._run.set(ending="target")
             elif has_choice:
                 # The score that made weights the best is biased upwards by that choice.
@@ -241,10 +255,11 @@ class Evaluator:
         return summarize(episodes)
 
     def _leave_if_called_off(self, *_: object) -> None:
-        """The end of training calls off all but the closing evaluations."""
+        """The end of training calls off all but the closing evaluations, and a trial's."""
         if time.monotonic() - self._looked > 0.5:
             self._looked, signals = time.monotonic(), self._run.signals()
-            if signals.halted if self._closing else signals.over:
+            is_wanted = self._closing or (self._is_awaited and signals.ending != "time")
+            if signals.halted if is_wanted else signals.over:
                 raise _CalledOffError
 
 

@@ -15,11 +15,11 @@ from pipeline.progress.stopwatch import spending
 from pipeline.replay.mixture import Mixture
 from pipeline.replay.priorities import annealed_beta
 from pipeline.replay.scanning import blocks
-from pipeline.replay.table import Table
+from pipeline.replay.table import Counters, Table
 from pipeline.roles.blocks import PRIORITY_FLOOR
-from pipeline.roles.pace import Pace, is_offline
+from pipeline.roles.pace import Pace, awaits_evaluations, is_offline
 from pipeline.roles.role import Activity
-from pipeline.runs import checkpoints, reports
+from pipeline.runs import checkpoints, reports, snapshots
 from pipeline.runs.checkpoints import Checkpoint, Weights
 from pipeline.runs.run import Ending, Run
 from pipeline.runs.workers import live_workers
@@ -54,6 +54,7 @@ class Learner:
         )
         self._update_seconds = step_seconds
         self._gauges = UpdateGauges()
+        self._snapshot_clock = max(snapshots.snapshot_versions(run), default=0)
         self._checkpointed = self._announced = time.monotonic()
         self._publish_weights()
         self._announce()
@@ -65,6 +66,7 @@ class Learner:
     def step(self) -> Activity:
         """Does the updates that are owed, up to the next publication of the weights."""
         signals, counters = self._run.signals(), self._table.counters()
+        self._snapshot(self._clock(counters))
         limit = math.inf if self._config.learner_steps is None else self._config.learner_steps
         if self.steps >= limit:
             return self._finish("learner_steps")
@@ -81,15 +83,18 @@ class Learner:
         goal = min(earned, limit, self.steps + every)
         if counters.env_steps >= (self._config.steps or math.inf) and self._has_paid_all():
             return self._finish("steps")
+        is_held = is_offline(self._config) and awaits_evaluations(self._run.record)
+        if is_held:
+            goal = min(goal, signals.due)
         if self.steps >= goal:
             self._keep_time()
-            return Activity.AWAITS_ROWS
+            return Activity.AWAITS_EVALUATOR if is_held else Activity.AWAITS_ROWS
         if not self._model.reward_unit.settled:
             oldest, _ = next(blocks(self._batches.tables[-1]))
             self._model.reward_unit.settle(torch.tensor(oldest["reward"]))
         deadline = time.monotonic() + self._step_seconds
         while self.steps < goal and time.monotonic() < deadline:
-            clock = self.steps if is_offline(self._config) else counters.env_steps
+            clock = self._clock(counters)
             self._update(int(goal) - self.steps, clock, self._imitation(counters.env_steps))
         self._publish_weights()
         self._keep_time()
@@ -98,6 +103,15 @@ class Learner:
     def close(self) -> None:
         """Writes the last priorities back."""
         self._batches.close()
+
+    def _clock(self, counters: Counters) -> int:
+        return self.steps if is_offline(self._config) else counters.env_steps
+
+    def _snapshot(self, clock: int) -> None:
+        every = self._config.learn.snapshot_every
+        if every and clock // every > self._snapshot_clock // every:
+            snapshots.save_snapshot(self._run, clock, self._weights())
+            self._snapshot_clock = clock
 
     def _imitation(self, env_steps: int) -> NDArray[np.float32] | None:
         """How firmly each row of a batch holds the policy to its action. None: no row does."""
@@ -122,7 +136,7 @@ class Learner:
         self._update_seconds = (time.perf_counter() - started) / len(keys)
         if replay.priority:
             self._batches.update_priorities(keys, priorities + PRIORITY_FLOOR)
-        self._gauges.see(metrics, priorities, keys)
+        self._gauges.see(metrics, priorities, keys, data["reward"])
         self.steps += len(keys)
 
     def _has_paid_all(self) -> bool:

@@ -17,9 +17,27 @@ from pipeline.runs.record import Record
 
 def is_offline(config: Config) -> bool:
     """Nobody is expected to collect: the run learns from the rows that it has."""
-    is_given_rows = (config.preload or config.from_run) and config.learner_steps is not None
+    is_given_rows = (config.preload or config.copies_rows) and config.learner_steps is not None
     awaits_actors = config.env.external and not is_given_rows
     return config.collect.collectors == 0 and config.steps is None and not awaits_actors
+
+
+def step_limit(config: Config) -> int | None:
+    """On the clock that schedules and evaluations go by: an offline run's counts updates."""
+    return config.learner_steps if is_offline(config) else config.steps
+
+
+def shares_simulator(config: Config) -> bool:
+    """Whether evaluations must use the first collector's simulator for as long as that exists."""
+    return config.env.exclusive == "machine" and config.collect.collectors > 0
+
+
+def awaits_evaluations(record: Record) -> bool:
+    """Whether training stands still at each multiple of `eval.every` until its evaluation begins.
+
+    A sweep compares its trials there. On a shared simulator, the two take turns in any case.
+    """
+    return record.is_trial and not shares_simulator(record.config)
 
 
 def steps_in_a_row(config: Config) -> int:

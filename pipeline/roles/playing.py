@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.agents.recurrent.state import Recollection
-from pipeline.config import Config
 from pipeline.envs.checks import evaluation_instances
 from pipeline.envs.copies import Copies
 from pipeline.envs.recipe import Recipe
@@ -19,6 +18,7 @@ from pipeline.envs.simulator import start
 from pipeline.envs.spaces import Observations
 from pipeline.envs.stepping import Episode, Step, Stepper, Watchdog
 from pipeline.replay.schema import Rows, join
+from pipeline.roles.pace import shares_simulator
 from pipeline.runs.record import Record
 
 Observer = Callable[[Step, NDArray[np.bool_]], None]
@@ -43,11 +43,6 @@ def open_env(
         record.spaces.require(stepper.spaces, f"the run {record.name!r}")
         on_error.pop_all()
     return stepper
-
-
-def shares_simulator(config: Config) -> bool:
-    """Whether evaluations must use the first collector's simulator for as long as that exists."""
-    return config.env.exclusive == "machine" and config.collect.collectors > 0
 
 
 class Player:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import TypeAdapter, ValidationError
 
 from pipeline.agents.backends import torch_model
 from pipeline.agents.exporting import export_policy
@@ -17,6 +18,7 @@ from pipeline.agents.recurrent.state import State, after_action, recall, state_w
 from pipeline.config import changed
 from pipeline.config.layering import settings_of
 from pipeline.config.references import map_references
+from pipeline.config.values import Count
 from pipeline.datasets.checks import step_fields
 from pipeline.datasets.minari_writer import names_a_dataset, write_minari
 from pipeline.envs.checks import blaming, check_for_evaluation
@@ -36,9 +38,12 @@ from pipeline.roles.video import filming, with_rendering
 from pipeline.runs import checkpoints
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run
+from pipeline.runs.snapshots import nearest_snapshot
 from pipeline.services.workspace import Folder, Workspace
 
-Which = Literal["best", "last"]
+Which = Literal["best", "last"] | int
+"""A number asks for the snapshot nearest to that step."""
+_WHICH: TypeAdapter[Which] = TypeAdapter(Literal["best", "last"] | Count)
 
 _FREE_IN_EVALUATION = (
     *("env.id", "env.kwargs", "env.wrappers", "env.exclusive", "env.max_episode_steps"),
@@ -116,28 +121,34 @@ class Policy:
 def load_policy(
     run: str, checkpoint: Which = "best", *, url: str | None = None, home: Folder | None = None
 ) -> Policy:
-    """The policy of a run: its best evaluated weights, or its last."""
+    """The policy of a run: its best evaluated weights, its last, or a snapshot."""
     with Workspace(url, home) as workspace:
         found = Run.open(workspace.store, run)
         return Policy(_record_in_use(found), _weights(found, checkpoint).data)
 
 
-def load_model(run: Run, which: str) -> Model:
+def load_model(run: Run, which: str | int) -> Model:
     return _build_model(_record_in_use(run), _weights(run, which).data)
 
 
-def export(run: Run, which: str, path: Path) -> Path:
+def export(run: Run, which: str | int, path: Path) -> Path:
     """Returns the file that describes the export."""
     weights = _weights(run, which)
     model = _build_model(_record_in_use(run), weights.data)
     return export_policy(model, path, origin_of(run, weights))
 
 
-def _weights(run: Run, which: str) -> checkpoints.Weights:
+def _weights(run: Run, which: str | int) -> checkpoints.Weights:
     """Until an evaluation on the run's present task, the last weights stand in for the best."""
-    if which not in ("best", "last"):
-        raise InputError(f"The checkpoint is 'best' or 'last'; got {which!r}.")
+    try:
+        which = _WHICH.validate_python(which)
+    except ValidationError:
+        raise InputError(
+            f"The checkpoint is 'best', 'last' or a number of steps; got {which!r}."
+        ) from None
     run.require_single()
+    if isinstance(which, int):
+        return nearest_snapshot(run, which)
     has_best = which == "best" and checkpoints.best_score(run) is not None
     weights = checkpoints.best_weights(run) if has_best else checkpoints.newest_weights(run)
     if weights is None:
@@ -162,7 +173,7 @@ def _record_in_use(run: Run) -> Record:
 
 def evaluate(
     run: Run,
-    which: str,
+    which: str | int,
     episodes: int,
     seed: int,
     out: Path | None = None,

@@ -12,6 +12,7 @@ class Activity(Enum):
     AWAITS_LEARNER = "learner"
     AWAITS_ROWS = "rows"
     AWAITS_WEIGHTS = "weights"
+    AWAITS_EVALUATOR = "evaluator"
 
     @property
     def waiting_for(self) -> str | None:

@@ -5,7 +5,8 @@ from pipeline.envs.stepping import Stepper
 from pipeline.replay.table import Table
 from pipeline.roles.collector import Collector
 from pipeline.roles.evaluator import Evaluator
-from pipeline.roles.playing import Player, shares_simulator
+from pipeline.roles.pace import shares_simulator
+from pipeline.roles.playing import Player
 from pipeline.roles.role import Activity, Role
 from pipeline.runs.run import Run
 

@@ -122,7 +122,9 @@ class _Encoder:
         import av
 
         self._is_gif = path.suffix.lower() == ".gif"
-        self._file = av.open(path, "w", options={} if self._is_gif else {"movflags": "faststart"})
+        options = {} if self._is_gif else {"movflags": "faststart"}
+        # FFmpeg would take what comes before a colon in a relative path for a protocol.
+        self._file = av.open(path.absolute(), "w", options=options)
         rate = Fraction(min(fps, _MOST_GIF_FPS) if self._is_gif else fps).limit_denominator(1000)
         self._stream: Any = self._file.add_stream("gif" if self._is_gif else "h264", rate)
         self._stream.pix_fmt = "pal8" if self._is_gif else "yuv420p"

@@ -1,6 +1,6 @@
 """Weights as published, the last checkpoint, and the best weights. Each is replaced in one step."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pipeline.progress.metrics import Summary
 from pipeline.runs.run import Run
@@ -11,6 +11,11 @@ class Weights(NamedTuple):
     learner_steps: int
     """With `fence`, the version: a restarted learner goes over the same steps again."""
     data: bytes
+
+    @classmethod
+    def of(cls, version: bytes, data: bytes) -> Self:
+        fence, learner_steps = map(int, version.split(b":"))
+        return cls(fence, learner_steps, data)
 
     @property
     def version(self) -> str:
@@ -45,7 +50,7 @@ def save_checkpoint(run: Run, checkpoint: Checkpoint) -> None:
 def load_checkpoint(run: Run) -> Checkpoint | None:
     stored = run.store.fields(run.keys.checkpoint)
     return (
-        Checkpoint(_weights(stored["version"], stored["data"]), stored["training"])
+        Checkpoint(Weights.of(stored["version"], stored["data"]), stored["training"])
         if stored
         else None
     )
@@ -80,9 +85,4 @@ def _fields(weights: Weights) -> tuple[str | bytes, ...]:
 
 def _read(run: Run, key: str) -> Weights | None:
     version, data = run.store.call("HMGET", key, "version", "data")
-    return None if version is None else _weights(version, data)
-
-
-def _weights(version: bytes, data: bytes) -> Weights:
-    fence, learner_steps = map(int, version.split(b":"))
-    return Weights(fence, learner_steps, data)
+    return None if version is None else Weights.of(version, data)

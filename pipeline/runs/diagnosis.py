@@ -36,8 +36,8 @@ def blind_spot(run: Evidence) -> str | None:
         return None
     if not run.can_be_judged:
         return "It is too early to judge its return."
-    if run.chance is None:
-        return "Random actions were not scored, so its return was not judged."
+    if run.chance is None or run.best is None:
+        return "Its return was not judged, which takes two greedy episodes and two random ones."
     return None
 
 
@@ -100,16 +100,16 @@ def _no_episode_ends(run: Evidence) -> Finding | None:
 def _values_diverged(run: Evidence) -> Finding | None:
     gamma, reward = run.config.agent.gamma, run.largest_reward
     slack = _VALUE_SLACK * max(run.record.spaces.actions.amounts, 1)
-    q_mean = abs(run.last.learner.get("q_mean") or 0)
+    # Values that have swung far out may be back within bounds, with the policy still in ruins.
+    events = [run.last] if run.is_learning and run.best and run.chance else run.events
+    q_mean = max((event.learner.get("q_mean") or 0 for event in events), key=abs)
     latest = run.evaluations[-1] if run.evaluations else None
     followed = max((abs(one.discounted_return or 0) for one in run.evaluations), default=0)
-    # Rows that came from elsewhere may hold larger rewards than the collectors have seen.
-    is_bounded = reward and gamma < 1 and not run.record.preloaded_rows
     if "Learning diverged" in (run.last.error or ""):
         message = "The agent's values grew until they were no longer finite."
-    elif is_bounded and q_mean > max(3 * reward / (1 - gamma), slack):
+    elif reward and gamma < 1 and abs(q_mean) > max(3 * reward / (1 - gamma), slack):
         message = (
-            f"The agent predicts values of {number(run.last.learner['q_mean'])}, but rewards of "
+            f"The agent has predicted values of {number(q_mean)}, but rewards of "
             f"at most {number(reward)} in size can sum to no more than "
             f"{number(reward / (1 - gamma))}."
         )

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
+from pipeline.config import Config
 from pipeline.progress.metrics import Summary
 from pipeline.runs.run import Run
 
@@ -17,7 +18,8 @@ class Evaluation(Summary):
     env_steps: int
     learner_steps: int
     due: int | None = None
-    """The multiple of `eval.every` that called for it. A closing evaluation has none."""
+    """The multiple of `eval.every` that called for it. No two share one, so a closing evaluation
+    may have none."""
     value: float | None = None
     """What the agent expected of the episodes' first states."""
     discounted_return: float | None = None
@@ -35,23 +37,41 @@ class Baseline(BaseModel):
 
 def save_evaluation(run: Run, evaluation: Evaluation) -> None:
     text = evaluation.model_dump_json()
-    run.write("HSET", run.keys.evaluations, evaluation.version, text)
+    run.write("HSET", run.keys.evaluations, repr(evaluation.time), text)
     run.set(evaluation=text)
     if run.store.call("HLEN", run.keys.evaluations) > KEPT_EVALUATIONS:
         # Only the older half is thinned, so the nearer the present, the more there are.
         older = read_evaluations(run)[1 : KEPT_EVALUATIONS // 2 : 2]
-        run.write("HDEL", run.keys.evaluations, *(one.version for one in older))
+        run.write("HDEL", run.keys.evaluations, *(repr(one.time) for one in older))
 
 
 def read_evaluations(run: Run) -> list[Evaluation]:
     """Oldest first."""
-    stored = map(Evaluation.model_validate_json, run.store.call("HVALS", run.keys.evaluations))
-    return sorted(stored, key=lambda one: (one.term, one.time))
+    return EvaluationReader(run).news()
 
 
-def evaluation_of(run: Run, version: str) -> Evaluation | None:
-    text = run.store.call("HGET", run.keys.evaluations, version)
-    return None if text is None else Evaluation.model_validate_json(text)
+class EvaluationReader:
+    def __init__(self, run: Run) -> None:
+        self._run, self._seen = run, set[bytes]()
+
+    def news(self) -> list[Evaluation]:
+        """Those that it has not given before, oldest first."""
+        store, key = self._run.store, self._run.keys.evaluations
+        fields = set(store.call("HKEYS", key)) - self._seen
+        self._seen |= fields
+        texts = filter(None, store.call("HMGET", key, *fields) if fields else ())
+        return sorted(map(Evaluation.model_validate_json, texts), key=lambda e: (e.term, e.time))
+
+
+def next_due(run: Run) -> int:
+    """The first multiple of `eval.every` that is past the warm-up and has no evaluation."""
+    passed = max((one.due or 0 for one in read_evaluations(run)), default=0)
+    every = run.config.eval.every
+    return (max(passed, _warm_up(run.config)) // every + 1) * every
+
+
+def _warm_up(config: Config) -> int:
+    return 0 if config.copies_rows or config.preload else config.learn.start_rows
 
 
 def save_baseline(run: Run, score: Summary) -> None:

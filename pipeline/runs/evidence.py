@@ -35,7 +35,11 @@ class Evidence:
         for change in run.record.task_changes[-1:]:
             events = [event for event in events if event.env_steps > change.env_steps]
             evaluations = [one for one in evaluations if one.term >= change.term]
-        return cls(run.record, last, [*events, last], evaluations, best_score(run), baseline(run))
+        # One episode says nothing of how returns vary.
+        best, chance = (
+            one if one and one.episodes > 1 else None for one in (best_score(run), baseline(run))
+        )
+        return cls(run.record, last, [*events, last], evaluations, best, chance)
 
     @property
     def config(self) -> Config:
@@ -80,15 +84,21 @@ class Evidence:
         is_flat = len(set(returns)) <= 1 and (
             self._rewards() == {0} or len(scores) + len(counts) > 1
         )
-        # Demonstrations may hold the rewards that the collectors have yet to find.
+        # Demonstrations, like relabelled rows, may hold rewards that collectors have yet to find.
         is_alone = not self.record.preloaded_rows or self.last.ended
-        return len(self._rewards()) == 1 and is_flat and is_alone
+        return (
+            len(self._rewards()) == 1 and is_flat and is_alone and not self.config.replay.hindsight
+        )
 
     @property
     def largest_reward(self) -> float:
         """In size, as the agent learns from it. 0 if none is known."""
-        largest = max(map(abs, self._rewards()), default=0.0)
-        return min(largest, 1.0) if self.config.agent.clip_rewards else largest
+        seen = max(map(abs, self._rewards()), default=0.0)
+        seen = min(seen, 1.0) if self.config.agent.clip_rewards else seen
+        if not (self.record.preloaded_rows or self.config.replay.hindsight):
+            return seen
+        # Recorded and relabelled rows hold rewards that no collector has seen.
+        return max(seen, *(event.reward_drawn or 0 for event in self.events))
 
     def lead(self, score: Summary) -> float:
         """How far `score` is above chance, in standard errors of the difference."""

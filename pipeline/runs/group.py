@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Protocol
 
 from pipeline.errors import SupersededError
-from pipeline.progress.events import SCORES, Event, Result, State
+from pipeline.progress.events import SCORES, Event, State
 from pipeline.replay.table import Table
 from pipeline.runs.catalog import request_stop
 from pipeline.runs.lease import Heartbeat, hold
@@ -17,7 +17,7 @@ from pipeline.runs.reports import concluded, last_event, publish
 from pipeline.runs.run import Run
 from pipeline.runs.status import OWNER_LOST, Poller, latest_event
 
-_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 _HOLD_SECONDS = 1
 _SUMMED = ("env_steps", "learner_steps", "episodes", "replay_size", "dropped_rows")
 
@@ -59,71 +59,93 @@ class _Member:
             self.refresh()
 
 
+class Members:
+    """Runs a group's members `parallel` at a time. One failure leaves the rest running."""
+
+    def __init__(self, group: Run, start: Callable[[Run], Owner]) -> None:
+        group.store.wait_seconds = group.config.recovery.redis_wait_seconds
+        self._group, self._start = group, start
+        self._all: dict[str, _Member] = {}
+        self._waiting: list[_Member] = []
+        self._ended: list[_Member] = []
+        self._owners: dict[_Member, Owner] = {}
+
+    def add(self, run: Run, is_ours: bool) -> None:
+        """One that this process has taken over is started in its turn. Any other is watched."""
+        self._all[run.name] = member = _Member(run, latest_event(run))
+        self._waiting += [member] if is_ours else []
+
+    def event_of(self, name: str) -> Event | None:
+        return self._all[name].event if name in self._all else None
+
+    @property
+    def unended(self) -> int:
+        return len(self._all) - len(self._ended)
+
+    def refresh(self, halted: bool) -> None:
+        self._owners = {member: one for member, one in self._owners.items() if one.is_alive()}
+        for member in [member for member in self._all.values() if member not in self._ended]:
+            if member in self._waiting:
+                member.keep_waiting(halted)
+            else:
+                if halted:
+                    request_stop(member.run)
+                member.refresh()
+                if member in self._owners and (member.event.error or "").startswith(OWNER_LOST):
+                    self._owners[member].kill()  # It is frozen, and its roles would go on.
+            self._ended += [member] if member.event.ended else []
+        self._waiting = [member for member in self._waiting if member not in self._ended]
+
+    def start_those_due(self) -> None:
+        while self._waiting and self.unended - len(self._waiting) < self._group.record.parallel:
+            member = self._waiting.pop(0)
+            self._owners[member] = self._start(member.run)
+
+    def wait_for_owners(self) -> None:
+        while any(owner.is_alive() for owner in self._owners.values()):
+            time.sleep(0.05)
+
+    def joint_event(self) -> Event:
+        group, members = self._group, self._all.values()
+        events = [member.event for member in members]
+        means = {}
+        for name in SCORES:
+            values = [value for event in events if (value := getattr(event, name)) is not None]
+            means[name] = fmean(values) if values else None
+        return Event(
+            run=group.name,
+            state="running" if any(event.state != "starting" for event in events) else "starting",
+            progress=fmean([event.progress for event in events] or [1]),
+            seconds=round(float(group.get("seconds")[0] or 0), 3),
+            steps_total=sum(member.run.config.steps or 0 for member in members) or None,
+            target_return=group.config.target_return,
+            runs_done=len(self._ended),
+            runs_total=len(members),
+            results=[member.event.result for member in self._ended if member.event.result],
+            **{name: sum(getattr(event, name) for event in events) for name in _SUMMED},
+            **means,
+        )
+
+
 def conduct(
     group: Run, home: Path, enlist: Callable[[Run], Run | None], start: Callable[[Run], Owner]
 ) -> None:
-    """Runs the members `parallel` at a time. One failure leaves the rest running.
-
-    `enlist` takes a member over, or gives None if that one is not to be started.
-    """
-    group.store.wait_seconds = group.config.recovery.redis_wait_seconds
-    members: list[_Member] = []
-    waiting: list[_Member] = []
-    ended: list[_Member] = []
-    owners: dict[_Member, Owner] = {}
+    """`enlist` takes a member over, or gives None if that one is not to be started."""
+    members = Members(group, start)
     with Heartbeat(group, home) as heartbeat:
         for run in group.members():
             taken = enlist(run)
-            members.append(_Member(taken or run, latest_event(run)))
-            waiting += members[-1:] if taken else []
+            members.add(taken or run, is_ours=taken is not None)
         while True:
             heartbeat.check()
-            owners = {member: owner for member, owner in owners.items() if owner.is_alive()}
-            halted = group.signals().halted
-            for member in [member for member in members if member not in ended]:
-                if member in waiting:
-                    member.keep_waiting(halted)
-                else:
-                    if halted:
-                        request_stop(member.run)
-                    member.refresh()
-                    if member in owners and (member.event.error or "").startswith(OWNER_LOST):
-                        owners[member].kill()  # It is frozen, and its roles would go on.
-                ended += [member] if member.event.ended else []
-            waiting = [member for member in waiting if member not in ended]
-            if len(ended) == len(members):
+            members.refresh(group.signals().halted)
+            if not members.unended:
                 break
-            while waiting and len(members) - len(ended) - len(waiting) < group.record.parallel:
-                member = waiting.pop(0)
-                owners[member] = start(member.run)
-            publish(group, _joint(group, members, ended))
-            time.sleep(_POLL_SECONDS)
-        publish(group, _last(_joint(group, members, ended)))
-    while any(owner.is_alive() for owner in owners.values()):
-        time.sleep(0.05)
-
-
-def _joint(group: Run, members: list[_Member], ended: list[_Member]) -> Event:
-    events = [member.event for member in members]
-    results: list[Result] = [member.event.result for member in ended if member.event.result]
-    totals = [member.run.config.steps for member in members]
-    means = {}
-    for name in SCORES:
-        values = [value for event in events if (value := getattr(event, name)) is not None]
-        means[name] = fmean(values) if values else None
-    return Event(
-        run=group.name,
-        state="running" if any(event.state != "starting" for event in events) else "starting",
-        progress=fmean([event.progress for event in events] or [1]),
-        seconds=round(float(group.get("seconds")[0] or 0), 3),
-        steps_total=sum(filter(None, totals)) or None,
-        target_return=group.config.target_return,
-        runs_done=len(ended),
-        runs_total=len(members),
-        results=results,
-        **{name: sum(getattr(event, name) for event in events) for name in _SUMMED},
-        **means,
-    )
+            members.start_those_due()
+            publish(group, members.joint_event())
+            time.sleep(POLL_SECONDS)
+        publish(group, _last(members.joint_event()))
+    members.wait_for_owners()
 
 
 def _last(event: Event) -> Event:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from pipeline.agents.arguments import ARGUMENTS, read_arguments
 from pipeline.config import Config
+from pipeline.config.sweeps import SweepPlan
 from pipeline.envs.checks import Findings
 from pipeline.envs.recipe import Recipe
 from pipeline.envs.registry import Registration
@@ -68,6 +69,9 @@ class Record(BaseModel):
     members: tuple[str, ...] = ()
     """A group's runs. A run has none."""
     parallel: int = 1
+    sweep: SweepPlan | None = None
+    is_trial: bool = False
+    """Whether its group is a sweep."""
 
     @field_validator("config", mode="before")
     @classmethod
@@ -78,6 +82,11 @@ class Record(BaseModel):
         if (agent := config["agent"])["kind"] in ARGUMENTS:
             agent["kwargs"] = read_arguments(agent["kind"], agent["kwargs"])
         return config
+
+    @property
+    def has_owners(self) -> bool:
+        """Whether each of its runs gets an owner of its own. A sweep's share their sweep's."""
+        return bool(self.members) and self.sweep is None
 
     @property
     def working_folder(self) -> str | None:

@@ -38,6 +38,8 @@ class Signals(NamedTuple):
     learner_done: bool
     """The last checkpoint is written."""
     weights_version: str | None
+    due: int
+    """Where a trial's next evaluation is due. 0 until its evaluator has started."""
 
     @property
     def over(self) -> bool:
@@ -92,9 +94,10 @@ class Run:
         return [run for run in found if run is not None and run.record.group == self.name]
 
     def require_single(self) -> None:
-        if self.record.members:
+        if members := self.record.members:
+            kind = "sweep" if self.record.sweep else "group"
             raise InputError(
-                f"{self.name!r} is a group. Name one of its runs, such as {self.record.members[0]}."
+                f"{self.name!r} is a {kind}. Name one of its runs, such as {members[0]}."
             )
 
     def call(self, script: Script, keys: list[str], *args: Any) -> Any:
@@ -123,8 +126,8 @@ class Run:
         return replace(self, record=record)
 
     def signals(self) -> Signals:
-        fields = ("id", "term", "ending", "stop", "error", "learner_steps", "learner_done")
-        (run_id, term, ending, stop, error, steps, done, retired), version = self.store.calls(
+        fields = ("id", "term", "ending", "stop", "error", "learner_steps", "learner_done", "due")
+        (run_id, term, ending, stop, error, steps, done, due, retired), version = self.store.calls(
             [
                 ("HMGET", self.keys.run, *fields, f"retired:{self.worker}"),
                 ("HGET", self.keys.weights, "version"),
@@ -138,6 +141,7 @@ class Run:
             int(steps or 0),
             bool(done),
             version and version.decode(),
+            int(due or 0),
         )
 
     def end(self, ending: Ending) -> None:

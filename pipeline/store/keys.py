@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pipeline.config import limits
 from pipeline.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 """Of a run."""
 REPLAY_FORMAT = 1
 
@@ -54,6 +54,8 @@ class RunKeys:
         self.weights = prefix + "weights"
         self.checkpoint = prefix + "checkpoint"
         self.best = prefix + "best"
+        self.snapshots = prefix + "snapshots"
+        self.trials = prefix + "trials"
 
     def stored(self) -> list[str]:
         """All of them but the channel, which is no key."""

@@ -16,6 +16,7 @@ from pipeline.runs.evaluations import Evaluation, read_evaluations
 from pipeline.runs.record import TaskChange
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
+from pipeline.runs.trials import ranked, read_trials
 
 Column = NDArray[np.float64]
 Columns = dict[str, Column]
@@ -59,8 +60,12 @@ class Subject:
     """Likewise, with a place for each evaluation."""
 
     @classmethod
-    def read(cls, run: Run) -> "Subject":
+    def read(cls, run: Run, whole: bool = False) -> "Subject":
+        """Of a sweep, only the runs of its best trial so far, unless it is wanted `whole`."""
         runs = singles(run)
+        if run.record.sweep and not whole:
+            charted = [name for trial in ranked(read_trials(run))[:1] for name in trial.runs]
+            runs = [one for one in runs if one.name in charted]
         columns = {one.name: columns_of(history(run.store, one.name)) for one in runs}
         evaluations = {
             one.name: evaluation_columns(read_evaluations(one), columns[one.name]) for one in runs
@@ -75,6 +80,8 @@ class Subject:
         """The least, the median and the greatest over its runs, if any has a result."""
         results = self.event.all_results
         scores = [result.eval_return for result in results if result.eval_return is not None]
+        if self.run.record.sweep:
+            scores = [] if self.event.best_return is None else [self.event.best_return]
         return np.quantile(scores, [0, 0.5, 1]).tolist() if scores else []
 
     def band(self, x: str, y: str) -> Band | None:

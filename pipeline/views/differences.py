@@ -18,17 +18,19 @@ class Row(NamedTuple):
 
 def settings_as_text(config: Config) -> dict[str, str]:
     """By dotted key, each of the user's arguments too, and without passwords."""
-    tree, flat = redact_within(config.model_dump(mode="json")), {}
+    tree, flat = redact_within(config.model_dump(mode="json")), dict[str, str]()
     for key, _ in settings_of(Config):
         section, _dot, name = key.rpartition(".")
         value = tree[section][name] if section else tree[name]
         own = (
             {f"{key}.{k}": v for k, v in value.items()} if key.endswith("kwargs") else {key: value}
         )
-        for label, one in own.items():
-            text = one if isinstance(one, str) else json.dumps(one, ensure_ascii=False)
-            flat[harmless(label)] = harmless(text)
+        flat |= {harmless(label): value_as_text(one) for label, one in own.items()}
     return flat
+
+
+def value_as_text(value: object) -> str:
+    return harmless(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
 def side_by_side(columns: Sequence[Mapping[str, str]]) -> list[Row]:

@@ -1,7 +1,7 @@
 """Tables for the terminal."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 import tomli_w
@@ -14,14 +14,7 @@ from pipeline.progress.stopwatch import Use
 from pipeline.runs.record import Record
 from pipeline.runs.workers import WorkerStatus
 from pipeline.views.live import Trend
-from pipeline.views.text import harmless
-
-
-def table(rows: Iterable[Sequence[object]]) -> str:
-    """Plain columns, which neither wrap nor cut a name short."""
-    cells = [[harmless(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+from pipeline.views.text import harmless, table
 
 
 def figures(values: Mapping[str, Any]) -> str:
@@ -52,7 +45,7 @@ def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -
                 f"{event.progress:.0%}",
                 number(event.env_steps),
                 number(event.eval_return),
-                number(event.best),
+                number(event.best_score),
                 duration(event.seconds),
                 started,
                 str(record.config.env.id),
@@ -71,10 +64,10 @@ def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
         f"{event.learner_steps:,} updates{path}, {event.episodes:,} episodes, "
         f"{event.replay_size:,} rows in the replay, {duration(event.seconds)} so far",
     ]
-    if event.best is not None:
+    if event.best_score is not None:
         chance = event.random_return
         against = "" if chance is None else f", against {number(chance)} for random actions"
-        lines.append(f"best {number(event.best)}{against}")
+        lines.append(f"best {number(event.best_score)}{against}")
     if event.dropped_rows:
         lines.append(f"Actors have dropped {event.dropped_rows:,} rows.")
     if workers:

@@ -14,6 +14,7 @@ from pipeline.progress.numbers import duration, number
 from pipeline.views.charts import COLOURS, Chart, Line, drawn_charts
 from pipeline.views.curves import AXES, Subject, axes_of
 from pipeline.views.differences import settings_as_text, side_by_side
+from pipeline.views.ranking import Ranking, Scatter
 from pipeline.views.summary import findings_of, told_once
 from pipeline.views.text import harmless
 
@@ -23,6 +24,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+_LABEL_CHARACTERS = 16
 _DASHES = ("solid", "dashed", "dotted")
 # Fixed margins, since fitting them takes as long as the drawing.
 _MARGINS = {"left": 0.14, "right": 0.97, "bottom": 0.17, "top": 0.94}
@@ -46,6 +48,11 @@ def write_page(subjects: Sequence[Subject], path: Path) -> None:
     page = environment.get_template("page.html").render(
         subjects=list(zip(subjects, colours, strict=True)),
         findings=[told for s in subjects for told in told_once(findings_of(s.event))],
+        rankings=[
+            (s.run.name, ranking, [(one.key, _draw_scatter(one)) for one in ranking.scatters])
+            for s in subjects
+            if (ranking := Ranking.read(s.run))
+        ],
         views=views,
         settings=side_by_side([settings_as_text(subject.run.config) for subject in subjects]),
         versions=side_by_side([subject.run.record.versions for subject in subjects]),
@@ -80,8 +87,28 @@ def _draw(
         axes.set_xlabel(AXES[x])
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if x != "seconds" else "{x:g}")
         axes.grid(alpha=0.25)
-        svg = io.StringIO()
-        figure.savefig(
-            svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        )
+        return _as_svg(figure)
+
+
+def _draw_scatter(scatter: Scatter) -> str:
+    """Its labels are the user's text, which matplotlib escapes, and must not take for TeX."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(4.8, 2.7))
+        axes = figure.subplots(gridspec_kw=_MARGINS)
+        for x, score, _, is_finished in scatter.points:
+            axes.plot(x, score, "o", color=COLOURS[0], fillstyle="full" if is_finished else "none")
+        if scatter.labels is not None:
+            labels = [label[:_LABEL_CHARACTERS] for label in scatter.labels]
+            axes.set_xticks(range(len(labels)), labels, parse_math=False)
+            axes.set_xlim(-0.5, len(labels) - 0.5)
+        elif scatter.logarithmic and scatter.points:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:g}")
+        axes.grid(alpha=0.25)
+        return _as_svg(figure)
+
+
+def _as_svg(figure: Figure) -> str:
+    svg = io.StringIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return svg.getvalue()[svg.getvalue().index("<svg") :]

@@ -11,9 +11,10 @@ from pipeline.views.spreadsheet import write_csv
 
 def write_report(runs: Sequence[Run], path: Path) -> None:
     check_output(path, ".html", ".csv")
-    subjects = [Subject.read(run) for run in runs]
+    is_csv = path.suffix.lower() == ".csv"
+    subjects = [Subject.read(run, whole=is_csv) for run in runs]
     with replacing(path) as draft:
-        if path.suffix.lower() == ".csv":
+        if is_csv:
             write_csv(subjects, draft)
         else:
             from pipeline.views.page import write_page  # matplotlib is slow to load.

@@ -2,11 +2,13 @@
 
 import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 
 from pipeline.progress.events import Event, Finding, Result
 from pipeline.progress.numbers import duration, number
-from pipeline.views.text import harmless
+from pipeline.views.ranking import trial_table, verdict
+from pipeline.views.text import harmless, table
 
 
 def outcome(result: Result) -> str:
@@ -31,6 +33,8 @@ def outcome(result: Result) -> str:
 
 def outcomes(event: Event) -> str:
     """Of each run in a last event, and what looks wrong with them."""
+    if event.trials is not None:
+        return f"{table(trial_table(event.trials))}\n\n{verdict(event.best)}".strip()
     results = event.all_results
     lines = [outcome(result) for result in results] or [f"{event.run} {event.state}."]
     if findings := findings_of(event):
@@ -48,8 +52,9 @@ def told_once(findings: Mapping[str, Sequence[Finding]]) -> list[tuple[list[str]
 
 
 def findings_of(event: Event) -> dict[str, list[Finding]]:
-    """By run, for those that have ended."""
-    return {result.run: result.findings for result in event.all_results if result.findings}
+    """By run, for those that have ended. A sweep is meant to have bad trials."""
+    results = event.all_results if event.trials is None else []
+    return {result.run: result.findings for result in results if result.findings}
 
 
 def diagnosis(findings: Mapping[str, Sequence[Finding]]) -> str:
@@ -67,8 +72,22 @@ def command_line(arguments: str, flags: str) -> str:
 
 def closing_words(event: Event, flags: str = "") -> str:
     """`flags` are those that the next commands need to find the same run."""
+    steps = _after_training(event) if event.trials is None else _after_sweep(event)
+    commands = [f"  {command_line(step, flags)}" for step in steps]
+    return "\n".join([outcomes(event), *(["", "Next:", *commands] if commands else [])])
+
+
+def _after_sweep(event: Event) -> list[str]:
+    steps = [f"report {event.run} --out report.html"]
+    if event.best is not None:
+        steps.append(f"evaluate {event.best.run}")
+        if event.best.config is not None:
+            steps.append(f"train --config {shlex.quote(event.best.config)}")
+    return steps if event.state == "finished" else [*steps, f"resume {event.run}"]
+
+
+def _after_training(event: Event) -> list[str]:
     results = event.all_results
-    lines = [outcomes(event)]
     trained = next((result.run for result in results if result.learner_steps), None)
     steps = []
     if event.state == "failed":
@@ -83,9 +102,7 @@ def closing_words(event: Event, flags: str = "") -> str:
     )
     if more or event.state != "finished":
         steps.append(f"resume {event.run}{more}")
-    if steps:
-        lines += ["", "Next:", *(f"  {command_line(step, flags)}" for step in steps)]
-    return "\n".join(lines)
+    return steps
 
 
 def markdown_summary(event: Event) -> str:

@@ -63,17 +63,17 @@ def show_job(job: Follower, console: "Console") -> Event:
     """Shows its progress to its end, and returns the last event."""
     from pipeline.views.live import show_progress
 
-    run, past, members = job._run, [], []
+    run, past = job._run, []
     with suppress(StoreError, SupersededError):
         if not job.done():
-            past, members = history(run.store, run.name)[:-1], run.members()
+            past = history(run.store, run.name)[:-1]
     note = partial(login_note, job._workspace.home / "prefect")
-    return show_progress(job, console, lambda: _active(members), past, note)
+    return show_progress(job, console, partial(_active, run), past, note)
 
 
-def _active(members: list[Run]) -> list[Event]:
+def _active(group: Run) -> list[Event]:
     with suppress(StoreError, SupersededError):
-        events = map(latest_event, members)
+        events = map(latest_event, group.members())
         return [event for event in events if not event.ended and event.seconds]
     return []
 

@@ -1,7 +1,7 @@
 """Numbers and users' text, as they are shown to people."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pipeline.progress.events import Event
 from pipeline.progress.numbers import number
@@ -38,3 +38,10 @@ def scores(event: Event) -> list[str]:
             f"failure {event.failure_rate or 0:.0%}  timeout {event.timeout_rate or 0:.0%}"
         )
     return parts + [f"{harmless(name)} {number(value)}" for name, value in event.metrics.items()]
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
+    """Plain columns, which neither wrap nor cut a name short."""
+    cells = [[harmless(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -13,6 +13,7 @@ from pipeline.progress.events import Event
 from pipeline.runs import reports, workers
 from replayflow import RunFailedError
 from tests.simulators import Breaking
+from tests.sweeps.simulators import Dial
 
 MARKUP = "</pre><script>document.title='ran'</script><img src=x>"
 
@@ -91,6 +92,18 @@ def test_two_runs_are_compared_and_zoomed(page, trainer):
     expect(values_at(page, chart(page, "Greedy return"), 0.5)).to_contain_text("seconds")
     page.set_viewport_size({"width": 380, "height": 700})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 380")
+
+
+def test_a_sweep_ranks_its_trials_against_each_setting(page, trainer, name):
+    over = {"env.kwargs.pay": [1, 2], "env.kwargs.fault": [MARKUP]}
+    trainer(Dial, {"steps": 300}).sweep(over).result()
+    expect(page.get_by_role("button", name="sweep of 3")).to_be_visible()
+    page.get_by_role("link", name=name, exact=True).click()
+    expect(page.locator("#ranking tbody a")).to_have_text([f"{name}-1", f"{name}-0"])
+    expect(page.locator("#ranking")).to_contain_text(f"{name}-1 wins")
+    expect(page.locator("#ranking tbody")).to_contain_text(MARKUP)
+    values_at(page, chart(page, "Return against env.kwargs.pay"), 0.25)
+    expect(page.locator("#ranking figcaption").first).to_contain_text(f"{name}-0: 1")
 
 
 def test_a_run_is_stopped_after_redis_has_restarted(page, trainer, name, shared_redis):

@@ -14,7 +14,7 @@ from pipeline.runs.diagnosis import blind_spot, findings_in
 from pipeline.runs.evidence import Evidence
 from pipeline.views.summary import closing_words
 from replayflow import RunFailedError, Trainer
-from tests.commands import QUICK_FLAGS
+from tests.commands import QUICK_FLAGS, ROOT
 
 LEARNS = {
     "agent.gamma": 0.5,
@@ -157,6 +157,24 @@ def test_a_healthy_run_has_no_finding(trainer, env, settings):
     job = trainer(env, LEARNS | settings).train_async()
     *_, last = job
     assert last.best_return > last.random_return and job.diagnose() == []
+
+
+def test_values_that_diverge_on_recorded_rows_are_found(trainer, name):
+    trainer(Guess, LEARNS | {"steps": 300}).train()
+    offline = {"from_run": name, "collect.collectors": 0, "steps": None, "learner_steps": 300}
+    settings = LEARNS | offline | {"agent.kind": Undiscounted, "learn.lr": 0.05}
+    [result] = trainer(Guess, settings, run=f"{name}-offline").train()
+    assert "can sum to no more than 2" in result.findings[0].message
+
+
+def test_relabelled_rows_have_rewards_where_real_ones_have_none(trainer):
+    [result] = trainer(f"{ROOT}/examples/bit_flipping.py:BitFlipping", {"steps": 400}).train()
+    assert codes(result.findings) == ["no_better_than_random"]
+
+
+def test_one_episode_is_not_set_against_chance(trainer):
+    settings = LEARNS | {"eval.env_kwargs.pay": -1, "eval.episodes": 1}
+    assert trainer(Guess, settings).train()[0].findings == []
 
 
 def test_a_run_that_fails_by_diverging_says_so(trainer):

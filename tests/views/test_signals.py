@@ -26,7 +26,7 @@ from pipeline.runs.run import Run
 from pipeline.services.workspace import Workspace
 from pipeline.views import listings
 from pipeline.views.curves import Subject, axes_of, columns_of, evaluation_columns
-from replayflow import Job
+from replayflow import Job, Trainer
 from tests.servers import wait_for
 from tests.simulators import Counting, Levers
 from tests.store import snapshots
@@ -144,6 +144,16 @@ def test_each_evaluation_stands_once_at_the_step_of_its_weights(trainer, store, 
     curve = Subject.read(run).band("env_steps", "eval_return")
     assert curve.x.tolist() == sorted({one.env_steps for one in stored})
     assert curve.middle.tolist() == [one.return_mean for one in stored]
+
+
+def test_a_job_gives_each_due_evaluation_once_across_a_resume(trainer, url, name, tmp_path):
+    live = trainer(settings={"eval.every": 320, "steps": 960}).train_async()
+    first = list(live.evaluations())
+    assert [one.due for one in first] == [320, 640, 960]
+    live.result()
+    resumed = list(Trainer.resume(name, steps=1700, url=url, home=tmp_path).evaluations())
+    assert resumed[:3] == first
+    assert [one.due for one in resumed[3:]] == [1280, 1600]
 
 
 def test_stored_evaluations_stay_bounded_and_span_the_run(new_run, monkeypatch):

@@ -6,8 +6,10 @@ const HEIGHT = 190;
 const DASHES = [[], [6, 4], [1.5, 3]];
 // uPlot's own end at 1e32, which a run that diverges passes.
 const ROUND_NUMBERS = Array.from({ length: 90 }, (_, i) => [1, 2, 5].map((digit) => Number(`${digit}e${i - 45}`))).flat();
-const theme = matchMedia("(prefers-color-scheme: dark)");
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+export const theme = matchMedia("(prefers-color-scheme: dark)");
+export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+export const axisStyle = () => ({ stroke: colour("muted"), font: "11px system-ui, sans-serif", ticks: { show: false },
+  grid: { stroke: colour("line"), width: 1 }, values: (_, values) => values.map(tick) });
 
 export class Charts {
   #charts = new Map();
@@ -113,9 +115,7 @@ class Chart {
         series.push(...band.map(() => ({ stroke: "transparent", width: 0, spanGaps: true, points: { show: false } })));
       }
     }
-    const axis = { stroke: colour("muted"), font: "11px system-ui, sans-serif", ticks: { show: false },
-      grid: { stroke: colour("line"), width: 1 }, values: (_, values) => values.map(tick) };
-    const isLog = this.#spec.logarithmic;
+    const axis = axisStyle(), isLog = this.#spec.logarithmic;
     return {
       ...this.#size(), series, bands,
       legend: { show: false },
@@ -163,7 +163,7 @@ class Chart {
 }
 
 // A log axis shows five powers of ten or so, or also 2 and 5 where it spans little.
-function logTicks(plot, axis, least, greatest) {
+export function logTicks(plot, axis, least, greatest) {
   const decades = Math.log10(greatest / least), every = Math.ceil(decades / 5);
   return ROUND_NUMBERS.filter((value) => value >= least && value <= greatest && (decades <= 2 || Math.log10(value).toFixed(2) % every === 0));
 }

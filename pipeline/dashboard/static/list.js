@@ -122,7 +122,7 @@ export class RunList {
     fill(nameCell, [names, this.#unfolded.has(key)], ([, isOpen]) => [
       isSeries ? h("a", { href: addressOf(names) }, row.name) : link(key),
       names.length > 0 && h("button", { className: "fold", ariaExpanded: String(isOpen), onclick: () => this.#toggle(this.#unfolded, key, !isOpen) },
-        `${isSeries ? "series" : "group"} of ${names.length}`),
+        `${isSeries ? "series" : row.sweep ? "sweep" : "group"} of ${names.length}`),
     ]);
     COLUMNS.slice(1).forEach(({ key: field, show = (row) => number(row[field]) }, index) =>
       fill(cells[index], [row[field], field === "state" ? row.findings : field === "env_steps" && row.learner_steps], () => show(row)));

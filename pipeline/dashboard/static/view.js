@@ -2,9 +2,10 @@
 
 import { Charts } from "./charts.js";
 import { addressOf, badge, clock, date, duration, fill, h, isLive, link, muted, number, percent, swatch, table } from "./dom.js";
+import { RankingView } from "./ranking.js";
 
 const USES = ["simulator", "agent", "replay", "waiting"];
-const WAITS = { learner: "the learner", rows: "rows", weights: "new weights" };
+const WAITS = { learner: "the learner", rows: "rows", weights: "new weights", evaluator: "the evaluator" };
 
 const part = (id, properties = {}) => h("section", { id, ...properties });
 const card = (title, ...children) => h("div", { className: "card" }, h("h2", {}, title), children);
@@ -14,13 +15,13 @@ export class RunView {
 
   constructor(rows, names, choose) {
     [this.#rows, this.#names, this.#choose] = [rows, names, choose];
-    this.charts = new Charts();
+    [this.charts, this.ranking] = [new Charts(), new RankingView()];
     const ids = ["title", "summary", "members", "findings", "differences", "axes", "work", "logs", "settings"];
     const parts = (this.parts = Object.fromEntries(ids.map((id) => [id, part(id)])));
     parts.title.className = "bar";
     parts.axes.className = "switch";
     this.body = h("div", { hidden: true },
-      parts.findings, parts.differences, parts.members, parts.work,
+      parts.findings, parts.differences, parts.members, this.ranking.element, parts.work,
       h("div", { className: "bar sticky" }, parts.axes, this.charts.resetButton, h("span", { className: "gap" }),
         h("span", { className: "muted wide" }, "Drag across a chart to zoom them all")),
       this.charts.element, parts.logs, parts.settings);
@@ -28,7 +29,7 @@ export class RunView {
   }
 
   choice = () => ({ runs: this.#names, axis: this.#axis });
-  close = () => this.charts.close();
+  close = () => [this.charts, this.ranking].forEach((part) => part.close());
   #found = () => this.#names.filter((name) => this.#rows.has(name));
 
   showRows() {
@@ -46,7 +47,7 @@ export class RunView {
       row && isLive(row) && h("button", { className: "danger", onclick: ({ target }) => stop(row, target) }, "Stop"),
     ]);
     fill(this.parts.summary, rows, () => (row ? tiles(row) : rows.length > 0 && overview(rows, true)));
-    const members = row?.runs_total ? [...this.#rows.values()].filter(({ group }) => group === row.name) : [];
+    const members = row?.runs_total && !row.sweep ? [...this.#rows.values()].filter(({ group }) => group === row.name) : [];
     members.sort((a, b) => (b.best ?? -Infinity) - (a.best ?? -Infinity) || 0);
     fill(this.parts.members, members, () => members.length > 0 && [overview(members, false),
       h("p", { className: "muted" }, "A line is the median of these runs, in a band between their quartiles. ",
@@ -69,6 +70,7 @@ export class RunView {
     fill(parts.settings, view.settings, (rows) => h("details", { className: "card" }, h("summary", {}, "All settings"), settings(rows)));
     fill(parts.work, details && [details.workers, details.time_shares], () => details && work(details, runs[0]));
     this.#showLogs(details?.logs ?? null);
+    this.ranking.show(details?.ranking ?? null);
     this.charts.show(view);
   }
 
@@ -112,8 +114,9 @@ function overview(rows, isColoured) {
 
 function findings({ findings, caveat, details, runs }) {
   const isOwn = (run) => runs.length === 1 && run === runs[0];
+  const cause = details?.error?.trimEnd().split("\n").at(-1); // A traceback has it last.
   return [
-    details?.error && h("div", { className: "card error" }, h("h2", {}, "It failed"), h("pre", {}, details.error)),
+    details?.error && h("div", { className: "card error" }, h("h2", {}, "It failed"), h("p", {}, cause), details.error !== cause && h("pre", {}, details.error)),
     findings.map(({ run, also, code, message, remedy }) => h("div", { className: "card finding" },
       h("h2", {}, !isOwn(run) && [link(run), ": "], h("code", {}, code), also > 0 && muted(` and in ${also} more of its group`)), h("p", {}, message), h("p", {}, h("b", {}, "Try: "), remedy))),
     details && !details.error && !findings.length && h("p", { className: caveat ? "muted" : "healthy" }, "No findings. ", caveat),

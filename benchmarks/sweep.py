@@ -1,0 +1,91 @@
+"""A sweep of LunarLander with pruning and without, and what a trial costs beyond its training.
+
+The two sweeps are `--local`, and are counted in CPU seconds. The one that prunes is killed half
+way through, and resumed. `overhead` runs under Prefect, and needs a quiet machine.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import time
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW
+from pipeline.progress.channel import history
+from pipeline.services.workspace import Workspace
+
+TRIALS = 30
+SEARCH = (
+    *("sweep", "LunarLander-v3", "--steps", 100_000, "--trials", TRIALS, "--local"),
+    *("--over", "learn.lr=log(1e-6, 1e-1)"),
+    *("--over", "agent.gamma=[0.8, 0.95, 0.99, 0.995]"),
+    *("--over", "agent.n_step=int(1, 10)"),
+)
+
+
+def follow(workspace: Workspace, *words: object, kill_at: int | None = None) -> tuple[dict, float]:
+    """A command's last event, and its CPU seconds. It is killed once `kill_at` runs have ended."""
+    command = [REPLAYFLOW, *map(str, words), "--home", str(workspace.home), "--json"]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE) as process:
+        for event in map(json.loads, process.stdout):
+            if event["runs_done"] == kill_at:
+                time.sleep(2)  # Into the next trial.
+                process.kill()
+                break
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+    return event, usage.ru_utime + usage.ru_stime
+
+
+def search(workspace: Workspace, seed: int, prunes: bool) -> dict:
+    words = (*SEARCH, "--seed", seed, "--run", "search")
+    if prunes:
+        _, before = follow(workspace, *words, kill_at=TRIALS // 2)
+        last, after = follow(workspace, "resume", "search")
+    else:
+        before, (last, after) = 0, follow(workspace, *words, "--no-prune")
+    redis = workspace.store.call("INFO", "cpu")
+    return {
+        "cpu_seconds": round(before + after + redis["used_cpu_sys"] + redis["used_cpu_user"]),
+        "env_steps": last["env_steps"],
+        "states": Counter(trial["state"] for trial in last["trials"]),
+        "best": {key: last["best"][key] for key in ("run", "settings", "eval_return")},
+    }
+
+
+def overhead(workspace: Workspace, seed: int) -> dict:
+    """From one trial's last event to the next one's, where each has next to nothing to do."""
+    words = ("sweep", "CartPole-v1", "--steps", 128, "--set", "eval.every=128", "--seed", seed)
+    last, _ = follow(workspace, *words, "--over", "learn.lr=log(1e-4, 1e-2)", "--trials", 8)
+    ends = [history(workspace.store, trial["run"])[-1].time for trial in last["trials"]]
+    seconds = [round(later - earlier, 2) for earlier, later in pairwise(ends)]
+    return {"median_seconds": median(seconds), "most_seconds": max(seconds)}
+
+
+PARTS = {
+    "pruned": lambda workspace, seed: search(workspace, seed, prunes=True),
+    "whole": lambda workspace, seed: search(workspace, seed, prunes=False),
+    "overhead": overhead,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="A part whose result is in it is not run again.")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for part in arguments.only:
+        if not (file := arguments.folder / f"{part}-{arguments.seed}.json").exists():
+            with TemporaryDirectory() as home, Workspace(home=home, create=True) as workspace:
+                file.write_text(json.dumps(PARTS[part](workspace, arguments.seed)))
+        print(part, file.read_text())
+
+
+if __name__ == "__main__":
+    main()

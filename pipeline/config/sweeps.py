@@ -1,0 +1,99 @@
+"""What a sweep searches, and the names of its runs."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationError
+
+from pipeline.config.reading import read_assignment
+from pipeline.config.settings import Config, changed
+from pipeline.config.values import Integer, Number
+from pipeline.errors import InputError
+
+Settings = dict[str, JsonValue]
+"""By dotted key."""
+
+_FORMS = "[1, 3, 5], uniform(a, b), log(a, b) or int(a, b)"
+_RANGE = re.compile(r"(uniform|log|int)\s*\((.*),(.*)\)", re.IGNORECASE)
+
+
+class Axis(BaseModel):
+    """The values that one setting may take."""
+
+    kind: Literal["list", "uniform", "log", "int"]
+    values: list[JsonValue]
+    """A range has its two ends, which are both in it."""
+
+
+class SweepPlan(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    over: dict[str, Axis]
+    trials: int
+    seeds: int
+    prunes: bool
+    given: dict[str, Any]
+    """The user's settings. What they leave open may depend on a trial's own."""
+    eval_every: int
+    """A trial's, unless it is given."""
+
+    def config(self, settings: Settings) -> Config:
+        """The user's settings, under a trial's."""
+        return changed(Config.load(set=self.given), settings)
+
+    def runs_of(self, sweep: str, trial: int | Literal["best"]) -> list[str]:
+        """One for each seed. Those of `best` score the winner again."""
+        return [f"{sweep}-{trial}" + (f".{seed}" if seed else "") for seed in range(self.seeds)]
+
+    def run_names(self, sweep: str) -> tuple[str, ...]:
+        trials = (name for trial in range(self.trials) for name in self.runs_of(sweep, trial))
+        return (*trials, *self.runs_of(sweep, "best"))
+
+
+def grid_size(over: Mapping[str, Axis]) -> int | None:
+    """None if a setting has a range."""
+    is_grid = all(axis.kind == "list" for axis in over.values())
+    return math.prod(len(axis.values) for axis in over.values()) if is_grid else None
+
+
+def read_axes(over: Mapping[str, Any] | Iterable[str]) -> dict[str, Axis]:
+    """From `KEY=SPEC` words, or from a mapping whose specs are text or lists."""
+    words = [over] if isinstance(over, str) else over
+    pairs = words.items() if isinstance(words, Mapping) else (w.partition("=")[::2] for w in words)
+    axes: dict[str, Axis] = {}
+    for written, spec in pairs:
+        # The names of a user's own arguments keep their case.
+        section, kwargs, argument = re.split(r"(?i)(kwargs\.|$)", written.strip(), maxsplit=1)
+        if (key := (section + kwargs).lower().replace("-", "_") + argument) in axes:
+            raise InputError(f"--over {key} is given twice.")
+        axes[key] = _read_axis(key, spec)
+    if not axes:
+        raise InputError(f"Say what to search with --over KEY=SPEC, where SPEC is {_FORMS}.")
+    return axes
+
+
+def _read_axis(key: str, spec: Any) -> Axis:
+    refusal = InputError(f"--over takes KEY=SPEC, where SPEC is {_FORMS}; got {key}={spec}.")
+    try:
+        if isinstance(spec, str) and (call := _RANGE.fullmatch(spec.strip())):
+            return _range(key, call[1].lower(), call[2], call[3])
+        if isinstance(spec, str) and key:
+            spec = read_assignment(f"{key}={spec}")[key]
+        if not (isinstance(spec, list | tuple | range) and spec):
+            raise refusal
+        values = [list(value) if isinstance(value, tuple) else value for value in spec]
+        return Axis(kind="list", values=values)
+    except ValidationError:
+        raise refusal from None
+
+
+def _range(key: str, kind: Any, *ends: str) -> Axis:
+    number: TypeAdapter[float] = TypeAdapter(Integer if kind == "int" else Number)
+    low, high = map(number.validate_python, ends)
+    if not low < high:
+        raise InputError(f"--over {key}: a range goes from less to more; got {low:g} to {high:g}.")
+    if kind == "log" and low <= 0:
+        raise InputError(f"--over {key}: log(a, b) needs an a above 0; got {low:g}.")
+    return Axis(kind=kind, values=[low, high])

@@ -1,0 +1,118 @@
+"""Settles a sweep, and refuses a bad key or range before any trial starts."""
+
+import importlib.util
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from pipeline.config import Config, changed, limits
+from pipeline.config.sweeps import Axis, Settings, SweepPlan, grid_size, read_axes
+from pipeline.errors import InputError
+from pipeline.prepare.plan import anchor_references, check_parallel, plan, settle
+from pipeline.replay.layout import whole_number
+from pipeline.roles.pace import step_limit
+from pipeline.runs.record import Record
+
+_TRIALS = 20
+_EVALUATIONS = 10
+_NOT_SEARCHED = {
+    "seed": "Score each trial over several with --seeds.",
+    "publish": "Only the winner is published.",
+}
+
+
+def plan_sweep(
+    config: Config,
+    over: Mapping[str, Any] | Iterable[str],
+    trials: int | None,
+    seeds: int,
+    prunes: bool,
+    parallel: int,
+    name: str,
+    local: bool,
+) -> Record:
+    """The sweep's record. Its own `config` is that of one point of the search."""
+    require_optuna()
+    axes, seeds = read_axes(over), whole_number("seeds", seeds, limits.GROUP_RUNS)
+    for key in axes.keys() & _NOT_SEARCHED.keys():
+        raise InputError(f"--over cannot search {key}. {_NOT_SEARCHED[key]}")
+    count = _count(axes, trials, seeds)
+    record, point = _plan_one(config, axes, name, local)
+    for key, axis in axes.items():
+        for value in _probes(axis):
+            with _blaming(key, value):
+                _check(record, changed(config, point | {key: value}), key, parallel)
+    # Training waits for each of a trial's evaluations, so there are few.
+    spaced = _EVALUATIONS * record.config.eval.every
+    every = min(spaced, max((step_limit(record.config) or limits.STEPS) // _EVALUATIONS, 1))
+    sweep = SweepPlan(
+        over=axes,
+        trials=count,
+        seeds=seeds,
+        prunes=prunes,
+        given=_given(config),
+        eval_every=record.config.eval.every if config.gives("eval.every") else every,
+    )
+    return record.model_copy(update={"sweep": sweep})
+
+
+def require_optuna() -> None:
+    if importlib.util.find_spec("optuna") is None:
+        raise InputError("A sweep needs Optuna. Install replayflow with its `sweep` extra.")
+
+
+def _count(axes: Mapping[str, Axis], trials: int | None, seeds: int) -> int:
+    size = grid_size(axes)
+    count = size or _TRIALS if trials is None else whole_number("trials", trials, limits.GROUP_RUNS)
+    if size and count > size:
+        warnings.warn(f"The grid has {size} points, so there are {size} trials.", stacklevel=1)
+    if ((count := min(count, size or count)) + 1) * seeds > limits.GROUP_RUNS:
+        raise InputError(
+            f"{count:,} trials and the winner, with {seeds:,} seed(s) each, are over the limit of "
+            f"{limits.GROUP_RUNS:,} runs. Give fewer --trials."
+        )
+    return count
+
+
+def _probes(axis: Axis) -> list[Any]:
+    """A range's ends may be whole numbers where what lies between them is not."""
+    if axis.kind in ("list", "int"):
+        return axis.values
+    low, high = (float(str(end)) for end in axis.values)
+    return [low, high, low + (high - low) / 2**0.5]
+
+
+def _plan_one(
+    config: Config, axes: Mapping[str, Axis], name: str, local: bool
+) -> tuple[Record, Settings]:
+    """The first point that works. A simulator may refuse some values, which fails their trials."""
+    refusals = []
+    for index in range(max(len(axis.values) for axis in axes.values())):
+        point = {key: axis.values[index % len(axis.values)] for key, axis in axes.items()}
+        try:
+            return plan(changed(config, point), name, local), point
+        except InputError as error:
+            refusals.append(error)
+    raise refusals[0]
+
+
+def _check(record: Record, config: Config, key: str, parallel: int) -> None:
+    if config.eval.episodes == 0 or record.config.env.external:
+        raise InputError("A sweep goes by evaluations, and these runs would have none.")
+    check_parallel(config, parallel)
+    if not key.startswith("env.") and record.findings:  # Else the spaces may differ.
+        config = changed(config, {"env.id": record.config.env.id})
+        settle(anchor_references(config), record.recipe, record.findings, record.local)
+
+
+@contextmanager
+def _blaming(key: str, value: Any) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"With {key}={value}: {error}") from None
+
+
+def _given(config: Config) -> dict[str, Any]:
+    return anchor_references(config).model_dump(mode="json", exclude_unset=True)

@@ -1,0 +1,53 @@
+"""A sweep's trials as they are stored, and their ranking."""
+
+import math
+from collections.abc import Iterable
+
+from pipeline.progress.events import Trial, Winner
+from pipeline.replay.layout import Layout
+from pipeline.runs.run import Run
+
+_WINNER = "best"
+_RANKS = {"finished": 0, "failed": 2}
+
+
+def save_trial(sweep: Run, number: int, trial: Trial) -> None:
+    sweep.write("HSET", sweep.keys.trials, number, trial.model_dump_json())
+
+
+def save_winner(sweep: Run, winner: Winner) -> None:
+    sweep.write("HSET", sweep.keys.trials, _WINNER, winner.model_dump_json())
+
+
+def read_trials(sweep: Run) -> list[Trial]:
+    """In the order that they began."""
+    stored = sweep.store.fields(sweep.keys.trials)
+    stored.pop(_WINNER, None)
+    return [Trial.model_validate_json(stored[number]) for number in sorted(stored, key=int)]
+
+
+def read_winner(sweep: Run) -> Winner | None:
+    text = sweep.store.call("HGET", sweep.keys.trials, _WINNER)
+    return None if text is None else Winner.model_validate_json(text)
+
+
+def ranked(trials: Iterable[Trial]) -> list[Trial]:
+    """By score, those that finished first. Of equals, the earlier leads."""
+
+    def rank(trial: Trial) -> tuple[int, float]:
+        score = -math.inf if trial.eval_return is None else trial.eval_return
+        return _RANKS.get(trial.state, 1), -score
+
+    return sorted(trials, key=rank)
+
+
+def leader(trials: Iterable[Trial]) -> Trial | None:
+    scored = (one for one in trials if one.state == "finished" and one.eval_return is not None)
+    return next(iter(ranked(scored)), None)
+
+
+def free_rows(run: Run) -> None:
+    """Deletes the replay of a run that has ended. All else of it stays."""
+    if (layout := Layout.load(run.store, run.name)) is not None:
+        run.set(rows_freed=1)
+        layout.delete(run.store)

@@ -1,0 +1,89 @@
+"""A sweep's trials as a table, and their scores against each setting."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from pydantic import JsonValue
+
+from pipeline.config.sweeps import Axis
+from pipeline.progress.events import Trial, Winner
+from pipeline.progress.numbers import number
+from pipeline.runs.run import Run
+from pipeline.runs.status import latest_event
+from pipeline.runs.trials import ranked, read_trials, read_winner
+from pipeline.store.passwords import redact_within
+from pipeline.views.differences import value_as_text
+from pipeline.views.text import harmless
+
+
+class Point(NamedTuple):
+    x: float
+    score: float
+    run: str
+    is_finished: bool
+
+
+class Scatter(NamedTuple):
+    key: str
+    points: list[Point]
+    logarithmic: bool
+    labels: list[str] | None
+    """Of a list's values, which stand at 0, 1, and so on."""
+
+
+class Ranking(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+    """The best first. Each begins with its run."""
+    scatters: list[Scatter]
+    verdict: str
+
+    @classmethod
+    def read(cls, run: Run) -> Self | None:
+        """None unless `run` is a sweep."""
+        if run.record.sweep is None:
+            return None
+        trials = latest_event(run).trials or read_trials(run)
+        scatters = [_scatter(key, axis, trials) for key, axis in run.record.sweep.over.items()]
+        headings, *rows = trial_table(trials)
+        return cls(headings, rows, scatters, verdict(read_winner(run)))
+
+
+def trial_table(trials: Sequence[Trial]) -> list[list[str]]:
+    keys = list(trials[0].settings) if trials else []
+    rows = [
+        [
+            *(trial.run, trial.state, number(trial.eval_return)),
+            *(_shown(trial.settings[key]) for key in keys),
+            harmless(trial.error or "").strip().rpartition("\n")[2][:200],
+        ]
+        for trial in ranked(trials)
+    ]
+    errors = "error" if any(trial.error for trial in trials) else ""
+    return [["trial", "state", "return", *map(harmless, keys), errors], *rows]
+
+
+def verdict(winner: Winner | None) -> str:
+    if winner is None:
+        return ""
+    if winner.state != "finished":
+        return f"{winner.run} wins, and has yet to be scored on fresh seeds."
+    seeds = "a fresh seed" if len(winner.runs) == 1 else f"{len(winner.runs)} fresh seeds"
+    return f"{winner.run} wins. Trained anew on {seeds}, it returns {number(winner.eval_return)}."
+
+
+def _scatter(key: str, axis: Axis, trials: Sequence[Trial]) -> Scatter:
+    def place(value: JsonValue) -> float:
+        return axis.values.index(value) if axis.kind == "list" else float(str(value))
+
+    points = [
+        Point(place(one.settings[key]), one.eval_return, one.run, one.state == "finished")
+        for one in trials
+        if one.eval_return is not None
+    ]
+    labels = [_shown(value) for value in axis.values] if axis.kind == "list" else None
+    return Scatter(harmless(key), sorted(points), axis.kind == "log", labels)
+
+
+def _shown(value: JsonValue) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else value_as_text(redact_within(value))
