@@ -10,6 +10,7 @@ import os
 import subprocess
 import time
 from collections import Counter
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -20,8 +21,9 @@ from pipeline.progress.channel import history
 from pipeline.services.workspace import Workspace
 
 TRIALS = 30
+TASK = ("LunarLander-v3", "--steps", 100_000, "--local")
 SEARCH = (
-    *("sweep", "LunarLander-v3", "--steps", 100_000, "--trials", TRIALS, "--local"),
+    *("sweep", *TASK, "--trials", TRIALS),
     *("--over", "learn.lr=log(1e-6, 1e-1)"),
     *("--over", "agent.gamma=[0.8, 0.95, 0.99, 0.995]"),
     *("--over", "agent.n_step=int(1, 10)"),
@@ -57,6 +59,13 @@ def search(workspace: Workspace, seed: int, prunes: bool) -> dict:
     }
 
 
+def fresh(workspace: Workspace, seed: int, settings: dict) -> dict:
+    """A winner's settings on three more seeds, since the sweep tries only one."""
+    flags = (word for pair in settings.items() for word in ("--set", "{}={}".format(*pair)))
+    last, _ = follow(workspace, "train", *TASK, "--runs", 3, "--seed", seed + 2, *flags)
+    return {"eval_returns": [round(result["eval_return"]) for result in last["results"]]}
+
+
 def overhead(workspace: Workspace, seed: int) -> dict:
     """From one trial's last event to the next one's, where each has next to nothing to do."""
     words = ("sweep", "CartPole-v1", "--steps", 128, "--set", "eval.every=128", "--seed", seed)
@@ -66,25 +75,28 @@ def overhead(workspace: Workspace, seed: int) -> dict:
     return {"median_seconds": median(seconds), "most_seconds": max(seconds)}
 
 
-PARTS = {
-    "pruned": lambda workspace, seed: search(workspace, seed, prunes=True),
-    "whole": lambda workspace, seed: search(workspace, seed, prunes=False),
-    "overhead": overhead,
-}
-
-
 def main() -> None:
+    parts = {
+        "pruned": partial(search, prunes=True),
+        "fresh": lambda *given: fresh(*given, measured("pruned")["best"]["settings"]),
+        "whole": partial(search, prunes=False),
+        "overhead": overhead,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="A part whose result is in it is not run again.")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    for part in arguments.only:
+
+    def measured(part: str) -> dict:
         if not (file := arguments.folder / f"{part}-{arguments.seed}.json").exists():
             with TemporaryDirectory() as home, Workspace(home=home, create=True) as workspace:
-                file.write_text(json.dumps(PARTS[part](workspace, arguments.seed)))
-        print(part, file.read_text())
+                file.write_text(json.dumps(parts[part](workspace, arguments.seed)))
+        return json.loads(file.read_text())
+
+    for part in arguments.only:
+        print(part, measured(part))
 
 
 if __name__ == "__main__":

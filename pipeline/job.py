@@ -21,7 +21,7 @@ from pipeline.runs.evaluations import Evaluation, EvaluationReader
 from pipeline.runs.follower import Follower
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
-from pipeline.runs.trials import ranked, read_trials
+from pipeline.runs.trials import as_they_stand, ranked
 from pipeline.services.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -66,10 +66,10 @@ class Job(Follower):
     def trials(self) -> list[Trial]:
         """A sweep's trials so far, the best first."""
         with self._reopened() as (_, run):
-            return ranked(read_trials(_sweep(run)))
+            return ranked(as_they_stand(_sweep(run))[0])
 
     def best(self) -> Winner | None:
-        """Waits for a sweep to end. None if it was stopped before it had a winner."""
+        """Waits for a sweep to end. If it was stopped, there is no winner or a `stopped` one."""
         _sweep(self._run)
         self.result()
         *_, last = self

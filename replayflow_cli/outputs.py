@@ -64,7 +64,7 @@ def report(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Chart and compare runs and groups."""
+    """Chart and compare runs and groups, and rank a sweep's trials."""
     from pipeline.runs.run import Run
     from pipeline.views.report import write_report
 

@@ -25,7 +25,7 @@ def watch(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Follow a run or group. Ctrl-C leaves it running."""
+    """Follow a run, group or sweep. Ctrl-C leaves it running."""
     from pipeline.job import Job
     from pipeline.views.terminal import attend
 
@@ -49,7 +49,7 @@ def status(run: RunName, as_json: Json = False, home: Home = None, redis: Redis 
 
 
 def list_runs(as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
-    """List the runs, the groups and the replays that stand alone."""
+    """List the runs, groups and sweeps, and the replays that stand alone."""
     from pipeline.runs.catalog import latest_events, standalone_replays
     from pipeline.services.workspace import NoHomeError
     from pipeline.views import listings
@@ -77,8 +77,8 @@ def logs(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = 
 
 
 def diagnose(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
-    """Say what looks wrong with a run or group, with the evidence and what to try."""
-    from pipeline.runs.catalog import singles
+    """Say what looks wrong with a run, a group or a sweep's best trial, and what to try."""
+    from pipeline.runs.catalog import representatives
     from pipeline.runs.diagnosis import blind_spot, findings_in
     from pipeline.runs.evidence import Evidence
     from pipeline.runs.run import Run
@@ -87,7 +87,7 @@ def diagnose(run: RunName, as_json: Json = False, home: Home = None, redis: Redi
 
     output, findings, caveats = open_output(as_json), {}, []
     with open_workspace(redis, home) as workspace:
-        for one in singles(Run.open(workspace.store, run)):
+        for one in representatives(Run.open(workspace.store, run)):
             evidence = Evidence.read(one, latest_event(one))
             findings[one.name] = findings_in(evidence)
             caveats.append(blind_spot(evidence))
@@ -107,7 +107,7 @@ def delete(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Remove a run, a group or a replay, with all its keys and files."""
+    """Remove a run, group, sweep or replay, with all its keys and files."""
     from pipeline.runs import catalog
 
     def confirm() -> None:

@@ -140,7 +140,7 @@ def resume(
 
 
 def stop(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
-    """Stop a run or group cleanly, with a checkpoint."""
+    """Stop a run, group or sweep cleanly, with a checkpoint."""
     from pipeline.errors import RunFailedError
     from pipeline.job import Job
 

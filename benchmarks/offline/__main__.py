@@ -23,8 +23,8 @@ from pipeline.runs.run import Run
 from pipeline.services.workspace import Workspace
 from replayflow import load_policy
 
-UPDATES = {"hopper": 15_000, "lander": 20_000}
-ONLINE_STEPS = 60_000
+UPDATES = 10_000
+ONLINE_STEPS = 40_000
 EQUAL = ("agent.hidden=[128,128]", "learn.batch_size=256")
 Figures = dict[str, Any]
 
@@ -36,7 +36,7 @@ def offline_run(bench: Bench, name: str, seed: int, corrected: bool = True) -> F
     def measure() -> Figures:
         words = ("--preload", f"minari:{dataset(name).id}", "--collectors", 0, "--seed", seed)
         settings = (*EQUAL, "eval.episodes=0", *(() if corrected else ["agent.offline=false"]))
-        cost = bench.train(run, *words, "--learner-steps", UPDATES[name], settings=settings)
+        cost = bench.train(run, *words, "--learner-steps", UPDATES, settings=settings)
         policy = load_policy(run, "last", home=bench.workspace.home)
         return {"score": score(RECORDINGS[name].env, policy.act), "seconds": cost.cpu_seconds}
 
@@ -47,7 +47,7 @@ def peer_run(bench: Bench, python: str, name: str, seed: int) -> Figures:
     def measure() -> Figures:
         arrays, file = as_arrays(name, bench.folder / "arrays.npz"), bench.folder / "policy.pt"
         script = Path(__file__).with_name("d3rlpy_peer.py")
-        cost = bench.run(python, script, arrays, file, UPDATES[name], seed)
+        cost = bench.run(python, script, arrays, file, UPDATES, seed)
         policy = torch.jit.load(file)
         act = torch.no_grad()(lambda obs: policy(torch.from_numpy(obs).float()).numpy())
         return {"score": score(RECORDINGS[name].env, act), "seconds": cost.cpu_seconds}

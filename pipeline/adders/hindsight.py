@@ -44,8 +44,10 @@ class Hindsight:
 
     def _relabel(self, trails: Sequence[Trail]) -> None:
         for trail in trails:
-            self._ready.append(self._copies_of(trail))
-            trail.forget(len(trail))
+            try:
+                self._ready.append(self._copies_of(trail))
+            finally:  # An actor outlives an error in the environment's functions.
+                trail.forget(len(trail))
 
     def _copies_of(self, trail: Trail) -> Rows:
         obs, count, gamma = trail.observations(), len(trail), self._real.gamma

@@ -91,6 +91,9 @@ class Schedule(_Section):
         return Schedule(start=self.at(steps), end=self.end, steps=self.steps - steps)
 
 
+IMITATION = Schedule(start=1, end=0, steps=50_000)
+
+
 def _number_or_schedule(bounds: Any) -> BeforeValidator:
     """A number keeps the complaints that any other gets. A schedule's peak must be such a one."""
     number: TypeAdapter[float] = TypeAdapter(Annotated[Number, bounds])
@@ -179,7 +182,7 @@ class AgentSettings(_Section):
     rows."""
     imitation: Annotated[
         Scale | Schedule, _one_of("a number from 0 up, or {start, end, steps}")
-    ] = Schedule(start=1, end=0, steps=50_000)
+    ] = IMITATION
     """The weight of the term that holds the policy near recorded actions: on every row with
     `agent.offline`, and otherwise on demonstrations."""
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationError
 
 from pipeline.config.reading import read_assignment
@@ -16,6 +17,7 @@ Settings = dict[str, JsonValue]
 """By dotted key."""
 
 _FORMS = "[1, 3, 5], uniform(a, b), log(a, b) or int(a, b)"
+_OVER: TypeAdapter[dict[str, Any] | list[str]] = TypeAdapter(dict[str, Any] | list[str])
 _RANGE = re.compile(r"(uniform|log|int)\s*\((.*),(.*)\)", re.IGNORECASE)
 
 
@@ -60,7 +62,12 @@ def grid_size(over: Mapping[str, Axis]) -> int | None:
 
 def read_axes(over: Mapping[str, Any] | Iterable[str]) -> dict[str, Axis]:
     """From `KEY=SPEC` words, or from a mapping whose specs are text or lists."""
-    words = [over] if isinstance(over, str) else over
+    try:
+        words = _OVER.validate_python([over] if isinstance(over, str) else over)
+    except ValidationError:
+        raise InputError(
+            f"over takes specs by dotted key, or KEY=SPEC words; got {over!r}."
+        ) from None
     pairs = words.items() if isinstance(words, Mapping) else (w.partition("=")[::2] for w in words)
     axes: dict[str, Axis] = {}
     for written, spec in pairs:
@@ -81,6 +88,7 @@ def _read_axis(key: str, spec: Any) -> Axis:
             return _range(key, call[1].lower(), call[2], call[3])
         if isinstance(spec, str) and key:
             spec = read_assignment(f"{key}={spec}")[key]
+        spec = spec.tolist() if isinstance(spec, np.ndarray) else spec
         if not (isinstance(spec, list | tuple | range) and spec):
             raise refusal
         values = [list(value) if isinstance(value, tuple) else value for value in spec]

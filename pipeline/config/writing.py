@@ -8,9 +8,9 @@ from pipeline.config.settings import Config
 from pipeline.errors import InputError
 
 
-def write_file(path: Path, config: Config) -> None:
+def write_file(path: Path, config: Config, without: set[str]) -> None:
     """Those that were given, as YAML, since TOML has no null."""
     try:
-        YAML().dump(config.model_dump(mode="json", exclude_unset=True), path)
+        YAML().dump(config.model_dump(mode="json", exclude_unset=True, exclude=without), path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None

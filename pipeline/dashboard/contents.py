@@ -37,6 +37,7 @@ def as_json(tree: Any) -> str:
 
 def row_of(entry: Entry) -> dict[str, Any]:
     record, event = entry.run.record, entry.event
+    judged = {} if record.sweep and not event.ended else findings_of(event)
     return event.model_dump(include=_ROW_FIELDS) | {
         "name": record.name,
         "id": entry.run.id,
@@ -47,7 +48,7 @@ def row_of(entry: Entry) -> dict[str, Any]:
         "sweep": record.sweep is not None,
         "best": event.best_score,
         "doing": event.doing and harmless(event.doing),
-        "findings": sorted({one.code for own in findings_of(event).values() for one in own}),
+        "findings": sorted({one.code for own in judged.values() for one in own}),
     }
 
 
@@ -144,6 +145,7 @@ def _diagnosis(entries: Sequence[Entry]) -> dict[str, Any]:
     found, caveat = [], None
     for entry in entries:
         if entry.run.record.sweep:
+            found += told_once(findings_of(entry.event) if entry.event.ended else {})
             caveat = "Each trial has its own."
         elif entry.run.record.members:
             found += told_once(findings_of(entry.event))

@@ -1,5 +1,6 @@
 """Plays recorded episodes to an adder, as a vector environment would have."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,13 +13,33 @@ from pipeline.envs.spaces import Spaces
 from pipeline.envs.stepping import Episode, Step
 from pipeline.replay.schema import Rows
 
+KEEP_INFOS = (
+    "Record them with Minari's DataCollector(env, record_infos=True), as numbers or arrays at the "
+    "top of `info`, or set replay.hindsight=0."
+)
 _MOST_LANES = 256
 _STEPS_BETWEEN_TAKES = 4096
 
 
-def rows_of(steps: Rows, spaces: Spaces, adder: Adder) -> Iterator[Rows]:
+class _RecordedInfo(dict[str, Any]):
+    """A goal's function that falls back on a default would give other rewards than it does live."""
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __contains__(self, key: object) -> bool:
+        if not (is_there := super().__contains__(key)):
+            warnings.warn(
+                f"The environment's goal functions look for info[{key!r}], which the recorded "
+                f"steps lack, so their relabelled rewards may be wrong. {KEEP_INFOS}",
+                stacklevel=1,
+            )
+        return is_there
+
+
+def rows_of(steps: Rows, spaces: Spaces, adder: Adder, with_infos: bool) -> Iterator[Rows]:
     """The rows that `adder` makes of a block of whole episodes."""
-    for count, step in enumerate(_side_by_side(steps, spaces), 1):
+    for count, step in enumerate(_side_by_side(steps, spaces, with_infos), 1):
         adder.push(step)
         if count % _STEPS_BETWEEN_TAKES == 0 and (rows := adder.take()) is not None:
             yield rows
@@ -27,7 +48,7 @@ def rows_of(steps: Rows, spaces: Spaces, adder: Adder) -> Iterator[Rows]:
         yield rows
 
 
-def _side_by_side(steps: Rows, spaces: Spaces) -> Iterator[Step]:
+def _side_by_side(steps: Rows, spaces: Spaces, with_infos: bool) -> Iterator[Step]:
     """A push costs about as much for many instances as for one. So the block is cut, between
     episodes, into lanes of like length, and each lane is an instance."""
     count, reward = len(steps["reward"]), steps["reward"].astype(np.float64)
@@ -59,7 +80,7 @@ def _side_by_side(steps: Rows, spaces: Spaces) -> Iterator[Step]:
             truncated=truncated,
             valid=valid,
             info={},
-            infos=[_info(infos, row) for row in rows] if infos else None,
+            infos=[_RecordedInfo(_info(infos, row)) for row in rows] if with_infos else None,
             episodes={int(i): episodes[rows[i]] for i in np.flatnonzero(terminated | truncated)},
         )
 

@@ -25,6 +25,17 @@ class NpzDataset:
     def __init__(self, path: Path, record: Record) -> None:
         self._path, self._agent = path, record.config.agent
         with open_npz(path) as arrays:
+            if arrays.keys() >= {"length", "burn_in"}:
+                raise InputError(
+                    f"{path} holds the sequences of a run with agent.memory, which cannot be "
+                    "preloaded. Start --from that run, or record episodes with `evaluate --out`."
+                )
+            if "demo" in arrays and record.config.replay.demo_share:
+                warnings.warn(
+                    f"All of {path} becomes demonstrations, whatever its array `demo` says. "
+                    "--from its run keeps the two kinds apart.",
+                    stacklevel=1,
+                )
             # For an `ExternalEnv`, masks are optional.
             is_unmasked = record.config.env.external and INFO_MASK not in arrays
             self._spaces = record.spaces.without_info_mask() if is_unmasked else record.spaces

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from pipeline.config import Config, changed
 from pipeline.errors import InputError
-from pipeline.prepare.first_rows import store_first_rows, with_row_defaults
+from pipeline.prepare.first_rows import store_first_rows, with_first_rows_settled
 from pipeline.prepare.inheritance import as_it_stands, started_from
 from pipeline.prepare.preload import Meter, Preload
 from pipeline.prepare.resume import require_same_model
@@ -73,7 +73,7 @@ def create(
     if source is not None:
         record = started_from(record, source)
     check_checkpoint_fits(store, record.config, record.spaces)
-    record = with_row_defaults(record, source if record.config.copies_rows else None)
+    record = with_first_rows_settled(record, source if record.config.copies_rows else None)
     changes = source and changes_from(source.name, as_it_stands(source), record.config)
     if changes and not record.is_trial:
         warnings.warn(changes, stacklevel=1)

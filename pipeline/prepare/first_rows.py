@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.adders.kinds import row_schema
 from pipeline.config import Config, Schedule, changed
+from pipeline.config.settings import IMITATION
 from pipeline.envs.masks import INFO_MASK
 from pipeline.errors import InputError
 from pipeline.prepare.preload import Blocks, Meter, Preload
@@ -33,7 +34,7 @@ class _Supply(NamedTuple):
     read: Callable[[Meter], Blocks]
 
 
-def with_row_defaults(record: Record, source: Run | None) -> Record:
+def with_first_rows_settled(record: Record, source: Run | None) -> Record:
     """Settles what depends on the first rows, where the user has left it open."""
     config, asked = record.config, record.asked or record.config
     if source is not None:
@@ -43,6 +44,12 @@ def with_row_defaults(record: Record, source: Run | None) -> Record:
         raise InputError(
             "replay.demo_share needs demonstrations. Give them with --preload, or start --from a "
             "run that has some or that learned offline."
+        )
+    if config.agent.imitation not in (IMITATION, 0) and not (
+        config.replay.demo_share or config.agent.offline
+    ):
+        warnings.warn(
+            "agent.imitation does nothing without replay.demo_share or agent.offline.", stacklevel=1
         )
     if is_offline(config) and not asked.gives("replay.capacity"):
         count = sum(supply.size for supply in supplies if not supply.is_kept)
@@ -81,14 +88,16 @@ def _handed_down(source: Run, config: Config, asked: Config) -> dict[str, Any]:
         share = theirs.replay.demo_share or (_DEMO_SHARE if goes_online else 0)
     settings: dict[str, Any] = {"replay.demo_share": share}
     if share and not (asked.gives("agent.imitation") or config.preload or is_offline(config)):
-        steps = (
-            0 if is_offline(theirs) else Table.open(source.store, source.name).counters().env_steps
-        )
-        weight = theirs.agent.imitation
-        settings["agent.imitation"] = (
-            weight.after(steps) if isinstance(weight, Schedule) else weight
-        )
+        settings["agent.imitation"] = _imitation_left(source)
     return settings
+
+
+def _imitation_left(source: Run) -> Schedule | float:
+    weight = source.config.agent.imitation
+    if isinstance(weight, Schedule):
+        return weight.after(Table.open(source.store, source.name).counters().env_steps)
+    # Offline, any weight is constant. Kept so, it would hold the policy to the data for good.
+    return IMITATION.model_copy(update={"start": weight}) if is_offline(source.config) else weight
 
 
 def _supplies(record: Record, source: Run | None) -> list[_Supply]:

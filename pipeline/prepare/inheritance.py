@@ -55,7 +55,8 @@ def _handed_down(asked: Config, planned: Config, source: Config) -> dict[str, An
     keys = [*_OF_WEIGHTS_AND_ROWS, *(_OF_A_PRESET if is_same_preset else ())]
     if not isinstance(source.collect.exploration, tuple):  # A list is for that run's collectors.
         keys.append("collect.exploration")
-    if planned.replay.hindsight:  # Else the new environment may have no compute_reward.
+    # Else the new environment may have no compute_reward, or the old one may have had none.
+    if planned.replay.hindsight and (source.replay.hindsight or not source.env.external):
         keys.append("replay.hindsight")
     if source.agent.memory:  # These count sequences.
         keys += ["learn.batch_size", "replay.capacity"]

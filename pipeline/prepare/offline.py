@@ -3,18 +3,29 @@
 from typing import Any
 
 from pipeline.agents.arguments import ARGUMENTS
-from pipeline.config import Config
+from pipeline.config import Config, Schedule
+from pipeline.config.settings import IMITATION
 from pipeline.errors import InputError
 from pipeline.roles.pace import is_offline
 
 
 def offline_defaults(given: Config, config: Config) -> dict[str, Any]:
     """`config` is `given` with its other defaults filled in."""
-    if given.gives("agent.imitation") and given.agent.imitation != Config().agent.imitation:
+    if given.gives("agent.imitation") and given.agent.imitation != IMITATION:
         _require_built_in(config, "agent.imitation")
-    if given.agent.offline is not None:
-        return {}
-    return {"agent.offline": is_offline(config) and config.agent.kind in ARGUMENTS}
+    defaults: dict[str, Any] = {}
+    if given.agent.offline is None:
+        defaults["agent.offline"] = is_offline(config) and config.agent.kind in ARGUMENTS
+    rate, updates = config.learn.lr, config.learner_steps
+    if (
+        is_offline(config)
+        and updates
+        and isinstance(rate, Schedule)
+        and not given.gives("learn.lr")
+    ):
+        # Without a simulator, nothing picks the best weights, so the last ones must have settled.
+        defaults["learn.lr"] = rate.model_copy(update={"steps": updates})
+    return defaults
 
 
 def check_offline(config: Config) -> None:

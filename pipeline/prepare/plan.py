@@ -145,7 +145,7 @@ def anchor_references(config: Config) -> Config:
     changes = map_references(config, anchored)
     changes["preload"] = config.preload and anchored_source(config.preload)
     changes["publish"] = config.publish and str(Path(config.publish).expanduser().resolve())
-    return changed(config, changes)
+    return changed(config, {key: value for key, value in changes.items() if value})
 
 
 def check_settings(config: Config, spaces: Spaces, local: bool) -> None:

@@ -1,5 +1,6 @@
 """The rows that a run makes of the recorded data in `preload`."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.adders.kinds import open_adder
 from pipeline.datasets.dataset import Dataset
-from pipeline.datasets.lanes import rows_of
+from pipeline.datasets.lanes import KEEP_INFOS, rows_of
 from pipeline.datasets.minari_dataset import MinariDataset
 from pipeline.datasets.minari_folder import is_minari
 from pipeline.datasets.npz_dataset import NpzDataset
@@ -17,6 +18,7 @@ from pipeline.envs.masks import INFO_MASK
 from pipeline.envs.seeding import Stream, derive_seed
 from pipeline.errors import InputError
 from pipeline.replay.schema import Rows
+from pipeline.roles.pace import is_offline
 from pipeline.runs.record import Record
 
 Meter = Callable[[str, int, int], None]
@@ -54,23 +56,35 @@ class Preload:
 
     def check(self, meter: Meter) -> None:
         """Reads it all once, so that a bad value is found before anything is stored."""
+        config, asked = self._record.config, self._record.asked
+        if config.replay.hindsight and self._dataset.episodes is None:
+            lack = f"{config.preload} marks no episodes, so its rows get no relabelled copies."
+            if is_offline(config) and asked and asked.replay.hindsight:
+                raise InputError(f"replay.hindsight={config.replay.hindsight} cannot apply. {lack}")
+            warnings.warn(lack, stacklevel=1)
         for _ in self._metered("Checking", meter):
             pass
 
     def rows(self, meter: Meter) -> Blocks:
-        spaces = self._record.spaces
+        config, spaces = self._record.config, self._record.spaces
         if self._dataset.episodes is None:
             for rows in self._metered("Loading", meter):
                 yield rows, rows.get("priority")
             return
-        seed = derive_seed(self._record.config.seed, Stream.COLLECTOR)
+        seed = derive_seed(config.seed, Stream.COLLECTOR)
         with open_adder(self._record, np.random.default_rng(seed)) as adder:
             for steps in self._metered("Loading", meter):
                 if spaces.mask == INFO_MASK and INFO_MASK not in steps:
                     legal = np.ones((len(steps["reward"]), sum(spaces.actions.choices)), bool)
                     steps |= {INFO_MASK: legal, f"next_{INFO_MASK}": legal}
-                for rows in rows_of(steps, spaces, adder):
-                    yield rows, None
+                try:
+                    for rows in rows_of(steps, spaces, adder, bool(config.replay.hindsight)):
+                        yield rows, None
+                except InputError as error:
+                    raise InputError(
+                        f"Cannot relabel the steps of {config.preload}, which may lack an `info`. "
+                        f"{KEEP_INFOS}\n{error}"
+                    ) from None
 
     def _metered(self, doing: str, meter: Meter) -> Iterator[Rows]:
         done = 0

@@ -1,5 +1,6 @@
 """Takes a stored run or group over, with changes that its data can follow."""
 
+import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -16,15 +17,17 @@ from pipeline.replay.audit import mend
 from pipeline.replay.inserting import begin_term
 from pipeline.replay.layout import DemoLayout
 from pipeline.replay.table import Table
-from pipeline.roles.pace import Pace
+from pipeline.roles.pace import Pace, is_offline
 from pipeline.runs import checkpoints, reports
 from pipeline.runs.lease import still_live, take_over
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event, settled_standing
+from pipeline.runs.trials import awaits_verdict
 
 _ROWS = "the stored rows were made with it"
 _WEIGHTS = "the stored weights were made with it"
 _REPLAY = "it is fixed when the replay is made"
+_STOPPING_SECONDS = 60
 _NO_VERDICT = dict.fromkeys(("best", "trials"))
 _START = "it applies only when a run starts"
 
@@ -68,6 +71,11 @@ def resume(
     changes = changes if isinstance(changes, Mapping | str) else list(changes)
     if run.record.sweep:
         return _resume_sweep(run, steps is not None or bool(changes), check)
+    if (steps is not None or changes) and awaits_verdict(run):
+        raise InputError(
+            f"The sweep {run.record.group!r} has yet to score {run.name!r}, so its settings cannot "
+            "change. Train --from it instead."
+        )
     singles = run.members() if run.record.members else [run]
     for single in singles:
         Table.open(single.store, single.name)  # A sweep's loser has no rows to go on with.
@@ -101,13 +109,19 @@ def _resume_sweep(
     if is_changed:
         raise InputError(
             f"{sweep.name!r} is a sweep, whose trials would not compare after a change. "
-            "Resume it as it is, or resume one of its runs."
+            "Resume it as it is, or train --from one of its runs."
         )
     if latest_event(sweep).state == "finished":
         return None
     if check is not None:
         check(sweep.config)
+    deadline = time.monotonic() + _STOPPING_SECONDS
     for member in sweep.members():
+        # Runs with owners of their own outlive a killed sweep, while they write a checkpoint.
+        while not settled_standing(member).event.ended:
+            if time.monotonic() > deadline:
+                raise still_live(member)
+            time.sleep(0.2)
         _mend_replay(member)
     return announce_start(take_over(sweep))
 
@@ -156,7 +170,7 @@ def _reconfigured(run: Run, config: Config) -> Run:
         return run.revised(config=config, **revisions(run, config))
     checkpoint = checkpoints.load_checkpoint(run)
     updates = 0 if checkpoint is None else checkpoint.weights.learner_steps
-    rows = old.collected(Table.open(run.store, run.name).counters())
+    rows = Pace.of_run(run.record).collected(Table.open(run.store, run.name).counters())
     return run.revised(config=config, pace_origin=(rows, updates), **revisions(run, config))
 
 
@@ -199,6 +213,12 @@ def _check(run: Run, config: Config) -> None:
     check_again(run.record, config)
     check_checkpoint_fits(run.store, config, run.record.spaces)
     require_same_model(run, config)
+    if config.agent.offline and is_offline(run.config) and not is_offline(config):
+        warnings.warn(
+            f"Resumed with new rows, {run.name!r} imitates those too, and can evict its data. "
+            f"`train --from {run.name}` would keep the data apart, as demonstrations.",
+            stacklevel=1,
+        )
     if config.replay.demo_share and DemoLayout.load(run.store, run.name) is None:
         raise InputError(
             f"replay.demo_share needs demonstrations, and {run.name!r} began without any. Start a "

@@ -1,6 +1,7 @@
 """Settles a sweep, and refuses a bad key or range before any trial starts."""
 
 import importlib.util
+import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,9 +14,11 @@ from pipeline.prepare.plan import anchor_references, check_parallel, plan, settl
 from pipeline.replay.layout import whole_number
 from pipeline.roles.pace import step_limit
 from pipeline.runs.record import Record
+from pipeline.store.passwords import redact_within
 
 _TRIALS = 20
 _EVALUATIONS = 10
+_POINTS_TRIED = 16
 _NOT_SEARCHED = {
     "seed": "Score each trial over several with --seeds.",
     "publish": "Only the winner is published.",
@@ -41,7 +44,7 @@ def plan_sweep(
     record, point = _plan_one(config, axes, name, local)
     for key, axis in axes.items():
         for value in _probes(axis):
-            with _blaming(key, value):
+            with _blaming({key: value}):
                 _check(record, changed(config, point | {key: value}), key, parallel)
     # Training waits for each of a trial's evaluations, so there are few.
     spaced = _EVALUATIONS * record.config.eval.every
@@ -88,10 +91,14 @@ def _plan_one(
 ) -> tuple[Record, Settings]:
     """The first point that works. A simulator may refuse some values, which fails their trials."""
     refusals = []
-    for index in range(max(len(axis.values) for axis in axes.values())):
-        point = {key: axis.values[index % len(axis.values)] for key, axis in axes.items()}
+    choices = [
+        axis.values if key.startswith("env.") else axis.values[:1] for key, axis in axes.items()
+    ]
+    for values in itertools.islice(itertools.product(*choices), _POINTS_TRIED):
+        point = dict(zip(axes, values, strict=True))
         try:
-            return plan(changed(config, point), name, local), point
+            with _blaming(point):
+                return plan(changed(config, point), name, local), point
         except InputError as error:
             refusals.append(error)
     raise refusals[0]
@@ -107,11 +114,12 @@ def _check(record: Record, config: Config, key: str, parallel: int) -> None:
 
 
 @contextmanager
-def _blaming(key: str, value: Any) -> Iterator[None]:
+def _blaming(point: Settings) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"With {key}={value}: {error}") from None
+        values = ", ".join(f"{key}={value}" for key, value in redact_within(point).items())
+        raise InputError(f"With {values}: {error}") from None
 
 
 def _given(config: Config) -> dict[str, Any]:

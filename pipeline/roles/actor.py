@@ -211,12 +211,19 @@ class Actor:
             [snapshot(dict(info))],
         )
         self._states.follow(step)
-        self._adder.push(step)
         self._search.see(step)
         self._metrics.see(step)
         self._gauges.see(step, self._exploration)
         self._env_steps += 1
         self._episodes += episodes.values()
+        try:
+            self._adder.push(step)
+        except InputError as error:
+            self._obs = None
+            raise InputError(
+                f"{call}: {error}\nThe episode's steps are kept without relabelled copies, and it "
+                "is over. Call begin."
+            ) from error
         is_full = len(self._adder) >= self._uplink.chunk_rows
         if is_full or episodes or time.monotonic() - self._sent > _BLOCK_SECONDS:
             self._hand_over()

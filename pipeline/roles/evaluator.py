@@ -173,6 +173,7 @@ class Evaluator:
 
     def _conclude(self, ending: str | None) -> None:
         self._closing, end = True, self._closing_deadline()
+        self._due = evaluations.next_due(self._run)  # A collector may have played the others.
         publishes = self._config.publish is not None and self._run.get("published") != ["1"]
         last = checkpoints.newest_weights(self._run)
         has_choice = checkpoints.best_weights(self._run) is not None

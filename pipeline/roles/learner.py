@@ -17,7 +17,7 @@ from pipeline.replay.priorities import annealed_beta
 from pipeline.replay.scanning import blocks
 from pipeline.replay.table import Counters, Table
 from pipeline.roles.blocks import PRIORITY_FLOOR
-from pipeline.roles.pace import Pace, awaits_evaluations, is_offline
+from pipeline.roles.pace import Pace, awaits_evaluations, is_offline, step_limit
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints, reports, snapshots
 from pipeline.runs.checkpoints import Checkpoint, Weights
@@ -66,7 +66,8 @@ class Learner:
     def step(self) -> Activity:
         """Does the updates that are owed, up to the next publication of the weights."""
         signals, counters = self._run.signals(), self._table.counters()
-        self._snapshot(self._clock(counters))
+        if self._clock(counters) < (step_limit(self._config) or math.inf):
+            self._snapshot(self._clock(counters))
         limit = math.inf if self._config.learner_steps is None else self._config.learner_steps
         if self.steps >= limit:
             return self._finish("learner_steps")
@@ -91,7 +92,10 @@ class Learner:
             return Activity.AWAITS_EVALUATOR if is_held else Activity.AWAITS_ROWS
         if not self._model.reward_unit.settled:
             oldest, _ = next(blocks(self._batches.tables[-1]))
-            self._model.reward_unit.settle(torch.tensor(oldest["reward"]))
+            rewards = oldest["reward"]
+            if self._config.agent.memory:  # Without the padding.
+                rewards = rewards[np.arange(rewards.shape[1]) < oldest["length"][:, None]]
+            self._model.reward_unit.settle(torch.tensor(rewards))
         deadline = time.monotonic() + self._step_seconds
         while self.steps < goal and time.monotonic() < deadline:
             clock = self._clock(counters)
@@ -148,6 +152,7 @@ class Learner:
 
     def _finish(self, ending: Ending | None) -> Activity:
         self.close()
+        self._snapshot(self._clock(self._table.counters()))
         self._checkpoint()
         self._announce()
         if ending is not None:

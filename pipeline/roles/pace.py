@@ -59,9 +59,15 @@ class Pace:
 
     @classmethod
     def of_run(cls, record: Record) -> Self:
-        rows, updates = record.pace_origin or (record.preloaded_rows, 0)
-        config = record.config
-        origin = record.preloaded_rows if config.replay.hindsight or config.agent.memory else None
+        config, origin = record.config, None
+        if config.replay.sequence:  # Sequences overlap by half.
+            origin = record.preloaded_rows * (config.replay.sequence // 2)
+        elif config.replay.hindsight:
+            origin = record.preloaded_rows // (1 + config.replay.hindsight)
+        rows, updates = record.pace_origin or (
+            record.preloaded_rows if origin is None else origin,
+            0,
+        )
         return replace(cls.of(config, rows), free_updates=updates, step_origin=origin)
 
     @classmethod

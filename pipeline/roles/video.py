@@ -168,7 +168,7 @@ def _render(stepper: Stepper, instances: list[int]) -> dict[int, Frame]:
                 else env.render()
             )
     except Exception as error:
-        raise InputError(f"This environment cannot render: {blame(error)}. {_HOW}") from None
+        raise InputError(f"This environment cannot render. {_HOW}\n{blame(error)}") from None
     if pictures is None or len(pictures) not in (len(instances), stepper.num_envs):
         raise InputError(f"This vector environment renders no frame for each instance. {_HOW}")
     return {instance: _checked(pictures[instance]) for instance in instances}

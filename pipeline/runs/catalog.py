@@ -12,6 +12,7 @@ from pipeline.runs.lease import still_live, take_over
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run, files_of, find, names
 from pipeline.runs.status import latest_event, settled_standing
+from pipeline.runs.trials import ranked, read_trials
 from pipeline.services.workspace import Workspace
 from pipeline.store.connection import Store
 from pipeline.store.keys import NAMES
@@ -29,6 +30,14 @@ def all_runs(store: Store) -> list[Run]:
 def singles(run: Run) -> list[Run]:
     """A group's runs, or the run itself."""
     return run.members() if run.record.members else [run]
+
+
+def representatives(run: Run) -> list[Run]:
+    """`singles`, but of a sweep only the runs of its best trial so far."""
+    if run.record.sweep is None:
+        return singles(run)
+    best = [name for trial in ranked(read_trials(run))[:1] for name in trial.runs]
+    return [one for one in run.members() if one.name in best]
 
 
 def latest_events(store: Store) -> list[tuple[Record, Event]]:

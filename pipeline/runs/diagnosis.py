@@ -32,7 +32,7 @@ def blind_spot(run: Evidence) -> str | None:
         return "It failed: `replayflow logs` has the error."
     if run.last.learner_steps and not run.last.time_shares:
         return "An earlier release stored it without most signals. A resume gathers them."
-    if run.reached_target:
+    if run.reached_target or _no_updates(run):
         return None
     if not run.can_be_judged:
         return "It is too early to judge its return."

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from typing import TypeVar
 
 from pipeline.progress.events import Trial, Winner
 from pipeline.replay.layout import Layout
-from pipeline.runs.run import Run
+from pipeline.runs.run import Run, find
+from pipeline.runs.status import latest_event
+
+AnyTrial = TypeVar("AnyTrial", bound=Trial)
 
 _WINNER = "best"
 _RANKS = {"finished": 0, "failed": 2}
@@ -19,6 +23,10 @@ def save_winner(sweep: Run, winner: Winner) -> None:
     sweep.write("HSET", sweep.keys.trials, _WINNER, winner.model_dump_json())
 
 
+def forget_winner(sweep: Run) -> None:
+    sweep.write("HDEL", sweep.keys.trials, _WINNER)
+
+
 def read_trials(sweep: Run) -> list[Trial]:
     """In the order that they began."""
     stored = sweep.store.fields(sweep.keys.trials)
@@ -29,6 +37,25 @@ def read_trials(sweep: Run) -> list[Trial]:
 def read_winner(sweep: Run) -> Winner | None:
     text = sweep.store.call("HGET", sweep.keys.trials, _WINNER)
     return None if text is None else Winner.model_validate_json(text)
+
+
+def as_they_stand(sweep: Run) -> tuple[list[Trial], Winner | None]:
+    """For those who watch: what a sweep has left open when it ended is `stopped`."""
+    trials, winner = read_trials(sweep), read_winner(sweep)
+    if not latest_event(sweep).ended:
+        return trials, winner
+    return list(map(as_left, trials)), winner and as_left(winner)
+
+
+def as_left(trial: AnyTrial) -> AnyTrial:
+    return trial.model_copy(update={"state": "stopped"}) if trial.state == "running" else trial
+
+
+def awaits_verdict(run: Run) -> bool:
+    """Whether it is a run of a trial, or of a winner, that its sweep has yet to score."""
+    sweep = find(run.store, str(run.record.group)) if run.record.is_trial else None
+    every = [*read_trials(sweep), read_winner(sweep)] if sweep else []
+    return any(one and one.state == "running" and run.name in one.runs for one in every)
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:

@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 from pipeline.config import changed
 from pipeline.config.writing import write_file
 from pipeline.envs.folder import WorkingFolder
 from pipeline.errors import InputError, SupersededError
 from pipeline.prepare.create import create
-from pipeline.prepare.plan import plan
+from pipeline.prepare.plan import anchor_references, plan
 from pipeline.prepare.resume import enlist
 from pipeline.progress.events import Event, Trial, Winner
 from pipeline.runs import trials
@@ -26,10 +26,10 @@ from pipeline.runs.lease import Heartbeat
 from pipeline.runs.reports import concluded, publish
 from pipeline.runs.run import Run, files_of, find
 from pipeline.runs.status import latest_event
+from pipeline.runs.trials import AnyTrial
 from pipeline.services.workspace import Workspace
+from pipeline.sweeps.planning import plan_apart
 from pipeline.sweeps.study import Study
-
-AnyTrial = TypeVar("AnyTrial", bound=Trial)
 
 
 def conduct_sweep(workspace: Workspace, sweep: Run, start: Callable[[Run], Owner]) -> None:
@@ -58,6 +58,7 @@ class _Conductor:
         self._plan = sweep.record.sweep
         self._study = Study(self._plan, sweep.config.seed)
         self._trials, self._winner = trials.read_trials(sweep), trials.read_winner(sweep)
+        self._reopen_after_failure()
         self._readers: dict[int, EvaluationReader] = {}
         """Of the first seed of each trial that is open."""
         self._freed: set[str] = set()
@@ -92,7 +93,9 @@ class _Conductor:
             hopeless = self._study.is_hopeless(number, reader.news())
             trial = self._scored(self._trials[number], halted)
             if trial.state == "running" and hopeless:
-                trial = trial.model_copy(update={"state": "pruned"})
+                trial = trial.model_copy(
+                    update={"state": "pruned", "eval_return": self._study.best_so_far[number]}
+                )
             self._update(number, trial)
         if self._winner and self._winner.state == "running":
             self._update_winner(self._scored(self._winner, halted))
@@ -120,8 +123,8 @@ class _Conductor:
         return self._members.joint_event().model_copy(update=own)
 
     def last_event(self) -> Event:
-        winner = self._winner and _as_left(self._winner)
-        listed = list(map(_as_left, self._trials))
+        winner = self._winner and trials.as_left(self._winner)
+        listed = list(map(trials.as_left, self._trials))
         event = self.event().model_copy(update={"best": winner, "trials": listed})
         if winner and winner.state == "failed":
             return concluded(event, "failed", f"The winner failed on fresh seeds. {winner.error}")
@@ -131,6 +134,25 @@ class _Conductor:
         if winner or self._sweep.signals().halted or not errors:
             return concluded(event, "stopped")
         return concluded(event, "failed", f"No trial finished. {errors[0]}")
+
+    def _reopen_after_failure(self) -> None:
+        """An outage fails every trial that it meets, and the sweep. A resume begins those anew."""
+        has_all = len(self._trials) == self._plan.trials
+        is_judged = has_all and all(trial.state != "running" for trial in self._trials)
+        has_failed = (
+            self._winner.state == "failed" if self._winner else not trials.leader(self._trials)
+        )
+        failed = [number for number, trial in enumerate(self._trials) if trial.state == "failed"]
+        if not (is_judged and has_failed and failed):
+            return
+        for trial in filter(None, [self._winner, *(self._trials[number] for number in failed)]):
+            for run in self._runs(trial):
+                remove(self._workspace, run)
+        trials.forget_winner(self._sweep)
+        self._winner = None
+        for number in failed:
+            self._trials[number] = _reopened(self._trials[number])
+            trials.save_trial(self._sweep, number, self._trials[number])
 
     def _open(self, number: int) -> None:
         trial = self._with_runs(self._trials[number], first_seed=0)
@@ -155,10 +177,11 @@ class _Conductor:
 
     def _score_again(self, winner: Winner) -> None:
         file = files_of(self._workspace.home, self._sweep.name) / "best.yaml"
-        with suppress(InputError):  # With a Redis of the user's, a run needs no home.
-            write_file(file, self._plan.config(winner.settings))
+        # With a Redis of the user's, a run needs no home.
+        with suppress(InputError), WorkingFolder(self._sweep.record.working_folder):
+            write_file(file, anchor_references(self._plan.config(winner.settings)), {"publish"})
             winner = winner.model_copy(update={"config": str(file)})
-        anew = winner.model_copy(update={"state": "running", "eval_return": None, "error": None})
+        anew = _reopened(winner)
         self._update_winner(anew)
         self._update_winner(self._with_runs(anew, first_seed=self._plan.seeds))
 
@@ -191,7 +214,10 @@ class _Conductor:
         if not config.gives("eval.every"):
             own["eval.every"] = self._plan.eval_every
         with WorkingFolder(record.working_folder):
-            planned = plan(changed(config, own), name, record.local)
+            # A searched value may crash the simulator. A local sweep has no other process for it.
+            is_risky = not record.local and any(key.startswith("env.") for key in trial.settings)
+            config = changed(config, own)
+            planned = plan_apart(config, name) if is_risky else plan(config, name, record.local)
         place = {"group": record.name, "is_trial": True, "folder": record.folder}
         return create(self._workspace, planned.model_copy(update=place))
 
@@ -232,5 +258,5 @@ class _Conductor:
         return run if run is not None and run.record.group == self._sweep.name else None
 
 
-def _as_left(trial: AnyTrial) -> AnyTrial:
-    return trial.model_copy(update={"state": "stopped"}) if trial.state == "running" else trial
+def _reopened(trial: AnyTrial) -> AnyTrial:
+    return trial.model_copy(update={"state": "running", "eval_return": None, "error": None})

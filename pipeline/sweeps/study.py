@@ -32,7 +32,7 @@ class Study:
         self._plan, self._seed = plan, seed
         self._space = {key: _distribution(axis) for key, axis in plan.over.items()}
         self._trials: list[optuna.Trial] = []
-        self._best_so_far: dict[int, float] = {}
+        self.best_so_far: dict[int, float] = {}
 
     def propose(self) -> Settings:
         """Begins the next trial. Its settings follow from the seed and from the trials so far."""
@@ -60,8 +60,8 @@ class Study:
         for one in evaluations:
             if one.due is None or one.return_mean is None:
                 continue
-            best = max(self._best_so_far.get(number, one.return_mean), one.return_mean)
-            self._best_so_far[number] = best
+            best = max(self.best_so_far.get(number, one.return_mean), one.return_mean)
+            self.best_so_far[number] = best
             trial.report(best, one.due)
             hopeless |= trial.should_prune()
         return hopeless and self._plan.prunes and number >= _SPARED_TRIALS

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from pipeline.progress.channel import history
 from pipeline.progress.events import SCORES, Event
-from pipeline.runs.catalog import singles
+from pipeline.runs.catalog import representatives, singles
 from pipeline.runs.evaluations import Evaluation, read_evaluations
 from pipeline.runs.record import TaskChange
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
-from pipeline.runs.trials import ranked, read_trials
 
 Column = NDArray[np.float64]
 Columns = dict[str, Column]
@@ -62,10 +61,7 @@ class Subject:
     @classmethod
     def read(cls, run: Run, whole: bool = False) -> "Subject":
         """Of a sweep, only the runs of its best trial so far, unless it is wanted `whole`."""
-        runs = singles(run)
-        if run.record.sweep and not whole:
-            charted = [name for trial in ranked(read_trials(run))[:1] for name in trial.runs]
-            runs = [one for one in runs if one.name in charted]
+        runs = singles(run) if whole else representatives(run)
         columns = {one.name: columns_of(history(run.store, one.name)) for one in runs}
         evaluations = {
             one.name: evaluation_columns(read_evaluations(one), columns[one.name]) for one in runs

@@ -9,8 +9,7 @@ from pipeline.config.sweeps import Axis
 from pipeline.progress.events import Trial, Winner
 from pipeline.progress.numbers import number
 from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
-from pipeline.runs.trials import ranked, read_trials, read_winner
+from pipeline.runs.trials import as_they_stand, ranked
 from pipeline.store.passwords import redact_within
 from pipeline.views.differences import value_as_text
 from pipeline.views.text import harmless
@@ -43,10 +42,10 @@ class Ranking(NamedTuple):
         """None unless `run` is a sweep."""
         if run.record.sweep is None:
             return None
-        trials = latest_event(run).trials or read_trials(run)
+        trials, winner = as_they_stand(run)
         scatters = [_scatter(key, axis, trials) for key, axis in run.record.sweep.over.items()]
         headings, *rows = trial_table(trials)
-        return cls(headings, rows, scatters, verdict(read_winner(run)))
+        return cls(headings, rows, scatters, verdict(winner))
 
 
 def trial_table(trials: Sequence[Trial]) -> list[list[str]]:
@@ -66,6 +65,8 @@ def trial_table(trials: Sequence[Trial]) -> list[list[str]]:
 def verdict(winner: Winner | None) -> str:
     if winner is None:
         return ""
+    if winner.state == "failed":
+        return f"{winner.run} wins, but failed on a fresh seed."
     if winner.state != "finished":
         return f"{winner.run} wins, and has yet to be scored on fresh seeds."
     seeds = "a fresh seed" if len(winner.runs) == 1 else f"{len(winner.runs)} fresh seeds"

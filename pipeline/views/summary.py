@@ -33,10 +33,9 @@ def outcome(result: Result) -> str:
 
 def outcomes(event: Event) -> str:
     """Of each run in a last event, and what looks wrong with them."""
-    if event.trials is not None:
-        return f"{table(trial_table(event.trials))}\n\n{verdict(event.best)}".strip()
-    results = event.all_results
-    lines = [outcome(result) for result in results] or [f"{event.run} {event.state}."]
+    lines = [outcome(result) for result in event.all_results] or [f"{event.run} {event.state}."]
+    if event.trials:
+        lines = [f"{table(trial_table(event.trials))}\n\n{verdict(event.best)}".strip()]
     if findings := findings_of(event):
         lines += ["", diagnosis(findings)]
     return "\n".join(lines)
@@ -52,8 +51,10 @@ def told_once(findings: Mapping[str, Sequence[Finding]]) -> list[tuple[list[str]
 
 
 def findings_of(event: Event) -> dict[str, list[Finding]]:
-    """By run, for those that have ended. A sweep is meant to have bad trials."""
-    results = event.all_results if event.trials is None else []
+    """By run, for those that have ended. Of a sweep, the winner's: its trials may well be bad."""
+    results = event.all_results
+    if event.trials is not None:
+        results = [one for one in results if event.best and one.run in event.best.runs]
     return {result.run: result.findings for result in results if result.findings}
 
 

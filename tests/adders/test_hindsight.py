@@ -185,6 +185,29 @@ def test_an_actor_relabels_too(new_run, env):
     assert set(listed(stored_rows(run.store, run.name))) == REAL | COPIES
 
 
+def test_an_actor_whose_goal_function_fails_stores_each_step_once(new_run):
+    run = new_run(
+        SHORT | {"collect.collectors": 0, "eval.episodes": 0},
+        f"{goal_envs.__name__}:external",
+        local=False,
+    )
+    with Actor.join(run.name, url=run.store.url) as actor:
+        actor.begin(observed(0, 0, 9))
+        actor.step(observed(1, 1, 9), 0, info={"prize": 1})
+        with pytest.raises(ValueError, match=r"(?s)KeyError.*Call begin"):
+            actor.end(observed(2, 2, 9), 0)
+        with pytest.raises(ValueError, match="no episode is under way"):
+            actor.end(observed(2, 2, 9), 0, info={"prize": 2})
+    assert stored_rows(run.store, run.name)["obs.observation"].ravel().tolist() == [0, 1]
+
+
+def test_a_new_pace_counts_steps_from_the_resume_on(trainer, store, name, tmp_path):
+    (first,) = trainer(Walk, {"steps": 400}).train()
+    faster = {"steps": 600, "set": {"learn.samples_per_insert": 8}}
+    (result,) = Trainer.resume(name, url=store.url, home=tmp_path, **faster).result()
+    assert result.learner_steps - first.learner_steps == (result.env_steps - first.env_steps) // 4
+
+
 def test_copies_earn_no_updates_and_no_returns_across_a_resume(trainer, store, name, tmp_path):
     (first,) = trainer(Walk, {"steps": 400}).train()
     (result,) = Trainer.resume(name, steps=600, url=store.url, home=tmp_path).result()
@@ -201,6 +224,8 @@ def planned(env, **changes):
 def test_only_a_new_run_of_a_goal_environment_has_hindsight_by_default():
     record = planned(Walk)
     assert (record.config.replay.hindsight, record.config.replay.capacity) == (4, 500_000)
+    assert (record.config.agent.gamma, record.config.agent.n_step) == (0.95, 1)
+    assert planned(Walk, **{"replay.hindsight": 0}).config.agent.gamma == 0.99
     assert planned("CartPole-v1").config.replay.hindsight == 0
     stored = record.model_dump()
     del stored["config"]["replay"]["hindsight"]

@@ -38,7 +38,7 @@ def listed(rows):
     return list(zip(*(rows[name].tolist() for name in COLUMNS), strict=True))
 
 
-@pytest.mark.parametrize("flush_every", range(1, 9))
+@pytest.mark.parametrize("flush_every", range(1, 15))
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("terminates", [False, True])
 def test_rows_on_paper(terminates, mode, flush_every):

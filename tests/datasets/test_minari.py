@@ -185,3 +185,25 @@ def test_metadata_that_hides_episodes_is_refused(trainer, datasets):
     edit_metadata(datasets, total_episodes=2)
     with pytest.raises(ValueError, match="9 total_steps, but its 2 episodes have 6"):
         trainer(Counting, OFFLINE).train()
+
+
+class Lenient(Walk):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return info.get("prize", 0) * bool(achieved_goal == desired_goal)
+
+
+def test_a_goal_function_that_misses_an_info_is_told_how_to_record_it(new_run, store, name):
+    collect(Walk())
+    with pytest.raises(ValueError, match=f"(?s){SOURCE}.*record_infos=True.*KeyError"):
+        new_run(OFFLINE, Walk)
+    assert not is_taken(store, name)
+    with pytest.warns(UserWarning, match=r"look for info\['prize'\]"):
+        new_run(OFFLINE, Lenient)
+
+
+def test_recorded_sequences_count_towards_the_warm_up_as_steps(trainer):
+    collect(Counting(length=20), 15)
+    (result,) = trainer(
+        Counting, {"preload": SOURCE, "agent.memory": 4, "steps": 64, "learn.batch_size": 2}
+    ).train()
+    assert result.learner_steps > 0

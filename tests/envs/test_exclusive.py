@@ -149,3 +149,9 @@ def test_what_would_need_a_second_simulator_is_refused_by_name(trainer):
         pytest.raises(ValueError, match=r"process \d+ has"),
     ):
         planned(Counting, machine)
+
+
+def test_no_multiple_is_evaluated_twice_on_a_shared_simulator(trainer):
+    alone = {"env.exclusive": "machine", "collect.collectors": 1, "collect.num_envs": 1}
+    job = trainer(settings=alone | {"eval.every": 300}).train_async()
+    assert [one.due for one in job.evaluations()] == [300, 600, 900]

@@ -54,7 +54,7 @@ def test_a_vector_environments_video_is_of_the_episodes_that_are_scored(trainer,
 @pytest.mark.parametrize(
     ("env", "file", "message"),
     [
-        (Counting, "a.mp4", "cannot render: NotImplementedError"),
+        (Counting, "a.mp4", "(?s)cannot render.*NotImplementedError"),
         (Texting, "a.gif", "gave 'count'"),
         ("replayflow/DoubleIntegrator-v0", "a.mp4", "render.*RGB array"),
         (Lamp, "a.avi", r"\.mp4 or \.gif"),

@@ -24,6 +24,10 @@ def test_the_nearest_snapshot_is_evaluated_exported_and_loaded(trainer, store, u
     steps = sorted(snapshots.snapshot_versions(Run.open(store, name)))
     assert [step // 500 for step in steps] == list(range(1, 9))
 
+    assert snapshots.nearest_snapshot(
+        run := Run.open(store, name), 4000
+    ) == checkpoints.newest_weights(run)
+
     picks = [load_policy(name, which, **place).act([0.0]) for which in (900, "9e2", 10**6)]
     assert picks == [0, 0, 1]
     assert [job.evaluate(1, checkpoint=n).return_mean for n in (900, 4000)] == [0, 50]

@@ -34,6 +34,7 @@ def test_specs_read_as_people_type_them():
     ("over", "options", "cause"),
     [
         ([], {}, "Say what to search"),
+        (None, {}, "by dotted key"),
         (["learn.lr"], {}, "KEY=SPEC"),
         (["learn.lr=0.1"], {}, "KEY=SPEC"),
         (["learn.lr=[]"], {}, "KEY=SPEC"),

@@ -7,6 +7,8 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.runs.run import Run
 from pipeline.runs.workers import ProcessId
+from pipeline.sweeps.planning import plan_apart
+from pipeline.views.summary import closing_words
 from replayflow import Config, Job, Replay, RunFailedError, Trainer
 from tests.commands import QUICK_FLAGS, ROOT, read_until
 from tests.servers import wait_for
@@ -77,6 +79,31 @@ def test_a_sweep_in_which_no_trial_finishes_fails(trainer):
         job.best()
 
 
+def test_a_sweep_that_an_outage_has_failed_begins_those_trials_anew(
+    trainer, url, name, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("DIAL_IS_AWAY", "1")
+    job = trainer(Dial, SHORT | {"steps": 600}).sweep({"env.kwargs.pay": [0, 1]})
+    with pytest.raises(RunFailedError, match="No trial finished"):
+        job.best()
+    monkeypatch.undo()
+    assert Trainer.resume(name, url=url, home=tmp_path).best().eval_return == 1
+
+
+def test_an_open_trial_keeps_its_settings(trainer, url, name, tmp_path):
+    job = trainer(Dial, SHORT | {"steps": 10**9}).sweep("learn.lr=[0.1]")
+    next(event for event in job if event.env_steps)
+    job.cancel()
+    assert job.best() is None and states(job.trials()) == ["stopped"]
+    with pytest.raises(InputError, match="has yet to score"):
+        Trainer.resume(f"{name}-0", set={"env.kwargs.pay": 9}, url=url, home=tmp_path)
+
+
+def test_a_winner_that_learned_nothing_says_so(trainer):
+    *_, last = trainer(Dial, {"steps": 100, "eval.every": 100}).sweep("learn.lr=[0.1]")
+    assert "-best: no_updates" in closing_words(last)
+
+
 def test_offline_trials_wait_for_their_evaluations_too(trainer, url, name, tmp_path):
     trainer(Dial, SHORT, run=f"{name}x").train()
     offline = {"from_run": f"{name}x", "steps": None, "collect.collectors": 0, "learner_steps": 30}
@@ -113,6 +140,11 @@ def test_a_killed_sweep_resumes_without_repeating_a_trial(cli, api, store, url, 
     wait_for(lambda: {one["state_type"] for one in flow_runs(name)} == {"CRASHED", "COMPLETED"})
     assert all(one["parent_task_run_id"] for one in flow_runs(f"{name}-best"))
     assert f"{last['best']['run']} wins" in cli("watch", name).out
+
+
+def test_a_simulator_that_crashes_while_a_trial_is_planned_fails_that_trial():
+    with pytest.raises(InputError, match="with status 7"):
+        plan_apart(Config.load(env=DIAL, set={"env.kwargs.fault": "crashes"}), "a")
 
 
 def test_a_sweep_that_is_cancelled_in_prefect_keeps_its_open_trial(cli, api, name):
