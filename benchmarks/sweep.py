@@ -21,7 +21,7 @@ from pipeline.progress.channel import history
 from pipeline.services.workspace import Workspace
 
 TRIALS = 30
-TASK = ("LunarLander-v3", "--steps", 100_000, "--local")
+TASK = ("LunarLander-v3", "--steps", 100_000, "--set", "eval.episodes=10", "--local")
 SEARCH = (
     *("sweep", *TASK, "--trials", TRIALS),
     *("--over", "learn.lr=log(1e-6, 1e-1)"),

@@ -24,7 +24,7 @@ from pipeline.services.workspace import Workspace
 from replayflow import load_policy
 
 UPDATES = 10_000
-ONLINE_STEPS = 40_000
+ONLINE_STEPS = 32_000
 EQUAL = ("agent.hidden=[128,128]", "learn.batch_size=256")
 Figures = dict[str, Any]
 
@@ -74,7 +74,7 @@ def online(bench: Bench, seeds: list[int], names: list[str]) -> None:
         run, env = f"{name}-online-{seed}", RECORDINGS[name].env
         before = offline_run(bench, name, seed)["score"]
         words = ("--from", f"{name}-offline-{seed}", "--steps", ONLINE_STEPS, "--seed", seed)
-        bench.train(run, env, *words, settings=("eval.every=3000", "eval.episodes=10"))
+        bench.train(run, env, *words, settings=("eval.every=4000", "eval.episodes=30"))
         curve = [one.return_mean for one in read_evaluations(Run.open(bench.workspace.store, run))]
         return {
             "before": before,

@@ -10,17 +10,32 @@ from statistics import median
 
 from benchmarks.rows.scores import EXAMPLES, Task, command, last_line, print_scores, results, train
 
-BITS = Task(f"{EXAMPLES}/bit_flipping.py:BitFlipping", 100_000, 0.95, "success_rate")
-MAZE = Task("gymnasium_robotics:PointMaze_UMaze-v3", 30_000, 0.9, "success_rate")
-PARKING = Task("highway_env:parking-v0", 30_000, 0.9, "success_rate")
+BITS = Task(f"{EXAMPLES}/bit_flipping.py:BitFlipping", 50_000, 0.95, "success_rate")
+MAZE = Task("gymnasium_robotics:PointMaze_UMaze-v3", 16_000, 0.9, "success_rate")
+PARKING = Task(
+    "benchmarks.rows.parking:QuickParking",
+    100_000,
+    0.9,
+    "success_rate",
+    # A car that is stuck would fill the replay with 500 steps of that.
+    settings=("--set", "env.max_episode_steps=100", "--set", "eval.every=10000"),
+    in_scoring=("--set", "env.id=highway_env:parking-v0"),
+)
 RACE_EVERY = 2000
 
 
 def peer(seed: int) -> dict:
-    flags = ("--set", f"seed={seed}", "--set", "steps=100000", "--json")
+    flags = ("--set", f"seed={seed}", "--set", "steps=30000", "--json")
     config = json.dumps(last_line(command("config", MAZE.env, *flags)))
     module = (sys.executable, "-m", "benchmarks.rows.peer")
     return last_line([*module, config, str(MAZE.target), str(RACE_EVERY)])
+
+
+def parking(seed: int) -> dict:
+    from benchmarks.rows.parking import check
+
+    check()
+    return train(PARKING, seed)
 
 
 TRIALS = {
@@ -28,7 +43,7 @@ TRIALS = {
     "bits-without": partial(train, BITS, flags=("--set", "replay.hindsight=0")),
     "maze": partial(train, MAZE, flags=("--set", f"eval.every={RACE_EVERY}")),
     "maze-peer": peer,
-    "parking": partial(train, PARKING),
+    "parking": parking,
 }
 
 

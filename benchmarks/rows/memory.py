@@ -23,10 +23,11 @@ from benchmarks.rows.scores import (
 from pipeline.envs.seeding import Stream, derive_seed
 from pipeline.envs.usercode import load_object
 
+REPEAT = ("--config", EXAMPLES / "repeat_previous.toml")
 TASKS = {
-    "repeat": Task("popgym.envs.repeat_previous:RepeatPreviousEasy", 60_000, 0.9),
-    "cartpole": Task(f"{EXAMPLES}/hidden_velocity.py:cartpole", 100_000, 475),
-    "pendulum": Task(f"{EXAMPLES}/hidden_velocity.py:pendulum", 30_000, -200),
+    "repeat": Task("popgym.envs.repeat_previous:RepeatPreviousEasy", 16_000, 0.9, settings=REPEAT),
+    "cartpole": Task(f"{EXAMPLES}/hidden_velocity.py:cartpole", 60_000, 475),
+    "pendulum": Task(f"{EXAMPLES}/hidden_velocity.py:pendulum", 12_000, -200),
 }
 ROUND = 32
 """How many episodes `evaluate` plays side by side."""
@@ -59,7 +60,10 @@ def with_memory(task: Task, seed: int) -> dict:
 
 def main() -> None:
     trials = {name: partial(with_memory, task) for name, task in TASKS.items()}
-    without = {f"{name}-without": partial(train, task) for name, task in TASKS.items()}
+    without = {
+        f"{name}-without": partial(train, task, flags=("--set", "agent.memory=0"))
+        for name, task in TASKS.items()
+    }
     found = results(__doc__, trials | without)
     print_scores(found)
     for name in trials.keys() & found.keys():

@@ -25,6 +25,9 @@ class Task(NamedTuple):
     target: float
     measure: str = "return_mean"
     """Or `success_rate`."""
+    settings: Sequence[object] = ()
+    in_scoring: Sequence[object] = ()
+    """Flags for `evaluate`."""
 
 
 def command(*words: object) -> list[str]:
@@ -61,19 +64,17 @@ def train(
     with TemporaryDirectory() as home:
         place, passed = ("--home", home, "--json"), None
         limits = ("--run", "run", "--local", "--seed", seed, "--steps", task.steps)
-        words = command("train", task.env, *limits, *place, *flags)
+        words = command("train", task.env, *limits, *place, *task.settings, *flags)
         with subprocess.Popen(words, env=ENVIRONMENT, stdout=subprocess.PIPE) as process:
             for event in map(json.loads, process.stdout):
                 if passed is None and event[watched] is not None and event[watched] >= task.target:
                     passed = {"env_steps": event["env_steps"], "cpu_seconds": cpu_seconds(home)}
         if process.returncode:
             raise RuntimeError(f"{' '.join(words)} failed.")
-        score = last_line(command("evaluate", "run", "--episodes", EPISODES, "--seed", 0, *place))[
-            task.measure
-        ]
-        return {"score": score, "env_steps": event["env_steps"], "passed": passed} | afterwards(
-            home
-        )
+        scoring = ("evaluate", "run", "--episodes", EPISODES, "--seed", 0, *task.in_scoring)
+        score = last_line(command(*scoring, *place))[task.measure]
+        figures = {"score": score, "env_steps": event["env_steps"], "passed": passed}
+        return figures | afterwards(home)
 
 
 def results(

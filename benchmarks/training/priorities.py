@@ -1,17 +1,21 @@
 """The steps that six tasks take to a target, with priorities and without."""
 
-from benchmarks.training.cases import parser_for, run_cases
+from benchmarks.training.cases import Case, parser_for, run_cases
 from benchmarks.training.minatar import game
-from benchmarks.training.mujoco import FAST
 from benchmarks.training.scores import ratio
 from benchmarks.training.tables import print_table, spread
 from benchmarks.training.untuned import HARD
 
-_NAMES = ("MountainCarContinuous-v0", "MountainCar-v0", "Hopper-v5", "Walker2d-v5")
-_GAMES = (game("Breakout", 7), game("SpaceInvaders", 20))
+_SPARSE = ("MountainCarContinuous-v0", "MountainCar-v0")
+_MUJOCO = (
+    Case("InvertedPendulum-v5", 50_000, 950),
+    Case("InvertedDoublePendulum-v5", 60_000, 9000),
+)
+_GAMES = (game("Breakout", 5), game("SpaceInvaders", 15))
 ON = [
-    *(case for case in (*HARD, *FAST) if case.name in _NAMES),
-    *(case._replace(steps=300_000).but("eval.every=8000") for case in _GAMES),
+    *(case for case in HARD if case.name in _SPARSE),
+    *(case.but("eval.episodes=3") for case in _MUJOCO),
+    *(case._replace(steps=200_000).but("eval.every=4000") for case in _GAMES),
 ]
 OFF = [case.but("replay.priority=false") for case in ON]
 

@@ -8,6 +8,8 @@ from pipeline.agents.losses import weighted_mean
 
 CLONING = 0.4
 """1 / alpha of TD3+BC."""
+CONSERVATISM = 8.0
+"""The alpha of CQL."""
 TEMPERATURE = 0.3
 """In the agent's unit of reward. A choice that the data lacks ends up a few of these below the
 recorded one. At 1, the gap would dwarf the true advantages, and inflate the recorded values."""
@@ -41,4 +43,4 @@ def conservative_losses(values: Tensor, obs: Observation, picks: Tensor) -> Tens
         by_element = scores[:, None]
     recorded = values.gather(1, picks.long().reshape(len(values), -1))
     gaps = (by_element - recorded[:, :, None]) / TEMPERATURE
-    return TEMPERATURE * gaps.logsumexp(dim=2).sum(dim=1)
+    return CONSERVATISM * TEMPERATURE * gaps.logsumexp(dim=2).sum(dim=1)

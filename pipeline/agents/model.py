@@ -53,7 +53,11 @@ class Model(nn.Module):
         self.preprocess = Preprocessor(spaces, config)
         self._is_users = config.agent.kind not in BUILT_IN
         is_running = config.agent.unit_free and not self._is_users
-        self.reward_unit = RunningRewardUnit() if is_running else RewardUnit(not self._is_users)
+        self.reward_unit = (
+            RunningRewardUnit(spaces.actions.discrete)
+            if is_running
+            else RewardUnit(not self._is_users)
+        )
         example = {name: to_tensor(values) for name, values in example_inputs(spaces, 2).items()}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(config.seed, Stream.NETWORK))

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 _LARGEST_TYPICAL_REWARD = 5.0
-_UNITS_IN_A_RETURN = 30.0
 
 
 class RewardUnit(nn.Module):
@@ -45,8 +44,10 @@ class RunningRewardUnit(RewardUnit):
     largest: Tensor
     count: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, discrete: bool) -> None:
         super().__init__(wanted=False)
+        # A greedy choice turns on small gaps between values, which Adam's steps would blur.
+        self._units_in_a_return = 60.0 if discrete else 30.0
         self.register_buffer("means", torch.zeros(2))
         self.register_buffer("largest", torch.tensor(0.0))
         self.register_buffer("count", torch.tensor(0))
@@ -59,4 +60,4 @@ class RunningRewardUnit(RewardUnit):
         reward, ending = self.means
         # Without a discount, no ending may have been seen yet.
         returns = torch.maximum(reward / ending.clamp(min=1e-3), self.largest)
-        self.size.copy_(torch.where(returns > 0, returns / _UNITS_IN_A_RETURN, 1))
+        self.size.copy_(torch.where(returns > 0, returns / self._units_in_a_return, 1))

@@ -156,7 +156,7 @@ class EnvSettings(_Section):
 class AgentSettings(_Section):
     kind: Reference | None = None
     """`dqn`, `td3`, `sac` or `file.py:Class`. Unset: `dqn` for discrete actions, `sac` for
-    continuous ones, and `td3` for both together or for arguments that only it takes."""
+    continuous ones, and `td3` for both together or offline; or the one whose arguments you give."""
     kwargs: Arguments = {}
     """Keyword arguments for the agent, such as `dueling = false`."""
     gamma: Annotated[Number, Field(gt=0, le=1)] = 0.99

@@ -3,13 +3,15 @@
 from typing import Any
 
 from pipeline.agents.arguments import ARGUMENTS, read_arguments
-from pipeline.config import Config
+from pipeline.config import Config, changed
 from pipeline.envs.checks import Findings
 from pipeline.envs.recipe import Recipe
 from pipeline.envs.spaces import Spaces
 from pipeline.prepare.presets import preset_values
 from pipeline.prepare.row_defaults import hindsight_obstacle
+from pipeline.roles.pace import is_offline
 
+_EXTERNAL: dict[str, Any] = {"env.external": True, "collect.collectors": 0}
 _KWARGS = "agent.kwargs."
 # Twenty long episodes can cost ten times the training between two evaluations.
 _EVALUATION_BUDGET = 2
@@ -21,14 +23,15 @@ _STEPS_WITH_TARGET = 1_000_000
 def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[str, Any]:
     """Values, by dotted key, for what the user has left open."""
     spaces, collect = findings.spaces, config.collect
-    kind = _kind(config, spaces)
+    external = _EXTERNAL if findings.is_external else {}
+    kind = _kind(config, spaces, is_offline(changed(config, external)))
     relabels = config.replay.hindsight != 0 and not hindsight_obstacle(config, findings)
     suited = preset_values(config, kind, spaces, relabels)
     arguments = {key: suited.pop(key) for key in list(suited) if key.startswith(_KWARGS)}
     if config.env.exclusive and not findings.is_vector:
         suited["collect.num_envs"] = 1
     if findings.is_external:
-        suited |= {"env.external": True, "collect.collectors": 0, "eval.episodes": 0}
+        suited |= _EXTERNAL | {"eval.episodes": 0}
     if not config.gives("eval.every"):
         suited["eval.budget"] = _EVALUATION_BUDGET
     defaults = {key: value for key, value in suited.items() if not config.gives(key)}
@@ -56,14 +59,15 @@ def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[st
     return defaults
 
 
-def _kind(config: Config, spaces: Spaces) -> str:
+def _kind(config: Config, spaces: Spaces, offline: bool) -> str:
     if (kind := config.agent.kind) is not None:
         return kind.lower() if kind.lower() in ARGUMENTS else kind
     if spaces.actions.discrete:
         return "dqn"
-    only_td3s = ARGUMENTS["td3"].model_fields.keys() - ARGUMENTS["sac"].model_fields.keys()
-    wants_td3 = not only_td3s.isdisjoint(map(str.lower, config.agent.kwargs))
-    return "td3" if wants_td3 or spaces.actions.choices else "sac"
+    # SAC's entropy is for exploring, and offline would only pull the policy away from the data.
+    usual, other = ("td3", "sac") if offline or spaces.actions.choices else ("sac", "td3")
+    only_others = ARGUMENTS[other].model_fields.keys() - ARGUMENTS[usual].model_fields.keys()
+    return usual if only_others.isdisjoint(map(str.lower, config.agent.kwargs)) else other
 
 
 def _block_rows(findings: Findings, num_envs: int) -> int:

@@ -41,6 +41,7 @@ _BUILT_IN = _Layer(
         "agent.kwargs.target_rate": 0.05,
     },
 )
+_DQN = _Layer(fast={"learn.lr": {"start": 2e-3, "end": 5e-4, "steps": 60_000}}, thrifty={})
 _SAC = _Layer(
     fast={
         "agent.n_step": 1,
@@ -78,6 +79,7 @@ def preset_values(config: Config, kind: str, spaces: Spaces, relabels: bool) -> 
         (_CHOICES, actions.discrete),
         (_AMOUNTS, not actions.discrete),
         (_BUILT_IN, kind in ARGUMENTS),
+        (_DQN, kind == "dqn"),
         (_SAC, kind == "sac"),
         (_HINDSIGHT, relabels),
         (_HINDSIGHT_CHOICES, relabels and actions.discrete),

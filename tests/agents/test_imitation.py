@@ -6,7 +6,13 @@ import pytest
 import torch
 
 from pipeline.agents.agent import JointObservation, Observation
-from pipeline.agents.imitation import CLONING, TEMPERATURE, cloning_loss, conservative_losses
+from pipeline.agents.imitation import (
+    CLONING,
+    CONSERVATISM,
+    TEMPERATURE,
+    cloning_loss,
+    conservative_losses,
+)
 
 
 def test_cloning_grows_with_the_values_and_skips_rows_of_weight_0():
@@ -19,11 +25,11 @@ def test_only_legal_choices_are_held_down():
     values = torch.tensor([[1.0, 1, 99]] * 2)
     obs = Observation({}, torch.tensor([[True, True, False], [True, True, True]]))
     losses = conservative_losses(values, obs, torch.tensor([0, 0]))
-    assert losses.tolist() == pytest.approx([TEMPERATURE * math.log(2), 98])
+    assert (losses / CONSERVATISM).tolist() == pytest.approx([TEMPERATURE * math.log(2), 98])
 
 
 def test_each_element_of_a_joint_action_has_its_own_maximum():
     obs = JointObservation({}, None)
     obs.slots = torch.tensor([[0, 1, 2], [3, 4, 3]])
     losses = conservative_losses(torch.tensor([[5.0, 5, 5, 0, 0]]), obs, torch.tensor([[1, 4]]))
-    assert losses.item() == pytest.approx(TEMPERATURE * (math.log(3) + math.log(2)))
+    assert losses.item() / CONSERVATISM == pytest.approx(TEMPERATURE * (math.log(3) + math.log(2)))

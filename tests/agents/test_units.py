@@ -56,7 +56,7 @@ def test_an_element_that_never_varied_is_ignored_also_by_a_large_export(backend,
 
 def test_the_unit_follows_the_mean_return_or_a_rare_large_reward():
     def unit_after(*batches):
-        unit = RunningRewardUnit()
+        unit = RunningRewardUnit(discrete=False)
         for rewards, discounts in batches:
             unit.observe(torch.tensor(rewards), torch.tensor(discounts))
         return unit.size.item()

@@ -30,7 +30,13 @@ def restore(workspace, format):
 
 @pytest.mark.parametrize(
     ("format", "asked", "backend"),
-    [(1, None, "torch"), (1, "fused", "fused"), (2, None, "fused"), (2, "torch", "torch")],
+    [
+        (1, None, "torch"),
+        (1, "fused", "fused"),
+        (2, None, "fused"),
+        (3, None, "fused"),
+        (3, "torch", "torch"),
+    ],
 )
 def test_a_stored_run_opens_evaluates_and_resumes(workspace, format, asked, backend):
     expected, place = restore(workspace, format), {"url": workspace.own_url, "home": workspace.home}

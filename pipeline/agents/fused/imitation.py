@@ -25,7 +25,7 @@ def conservative(
     """What all of an element's values have in common cancels, so they may be advantages."""
     samples, temperature = np.arange(len(weights)), imitation.TEMPERATURE
     slopes = (values if legal is None else np.where(legal, values, -np.inf)) / temperature
-    loss, first, shares = 0.0, 0, weights / len(weights)
+    loss, first, shares = 0.0, 0, imitation.CONSERVATISM * weights / len(weights)
     for size, own_picks in zip(choices, picks, strict=True):
         own, first = slopes[first : first + size], first + size
         own -= own.max(axis=0)
