@@ -21,7 +21,7 @@ from pipeline.progress.channel import history
 from pipeline.services.workspace import Workspace
 
 TRIALS = 30
-TASK = ("LunarLander-v3", "--steps", 100_000, "--set", "eval.episodes=10", "--local")
+TASK = ("LunarLander-v3", "--steps", 150_000, "--set", "eval.episodes=10", "--local")
 SEARCH = (
     *("sweep", *TASK, "--trials", TRIALS),
     *("--over", "learn.lr=log(1e-6, 1e-1)"),
@@ -85,7 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="A part whose result is in it is not run again.")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -123,7 +124,10 @@ def loading(bench: Bench) -> None:
         dataset_id, rng = f"noise-{steps}-v0", np.random.default_rng(0)
         if dataset_id not in minari.list_local_datasets():
             episodes = [_noise(rng, 500) for _ in range(steps // 500)]
-            minari.create_dataset_from_buffers(dataset_id, episodes, gymnasium.spec("Hopper-v5"))
+            with warnings.catch_warnings(action="ignore"):  # It asks for an author and the like.
+                minari.create_dataset_from_buffers(
+                    dataset_id, episodes, gymnasium.spec("Hopper-v5")
+                )
         words = ("--preload", f"minari:{dataset_id}", "--collectors", 0, "--learner-steps", 0)
         cost = bench.train(f"loaded-{steps}", *words, settings=["eval.episodes=0"])
         stored = inspect(Table.open(bench.workspace.store, f"loaded-{steps}"))

@@ -10,15 +10,18 @@ from statistics import median
 
 from benchmarks.rows.scores import EXAMPLES, Task, command, last_line, print_scores, results, train
 
-BITS = Task(f"{EXAMPLES}/bit_flipping.py:BitFlipping", 50_000, 0.95, "success_rate")
-MAZE = Task("gymnasium_robotics:PointMaze_UMaze-v3", 16_000, 0.9, "success_rate")
+BITS = Task(f"{EXAMPLES}/bit_flipping.py:BitFlipping", 80_000, 0.95, "success_rate")
+MAZE = Task("gymnasium_robotics:PointMaze_UMaze-v3", 24_000, 0.9, "success_rate")
 PARKING = Task(
     "benchmarks.rows.parking:QuickParking",
     100_000,
     0.9,
     "success_rate",
-    # A car that is stuck would fill the replay with 500 steps of that.
-    settings=("--set", "env.max_episode_steps=100", "--set", "eval.every=10000"),
+    # A stuck car would fill the replay with 500 steps of that. At gamma 0.99, a crash would pay.
+    settings=(
+        *("--set", "env.max_episode_steps=100", "--set", "agent.gamma=0.95"),
+        *("--set", "eval.every=10000"),
+    ),
     in_scoring=("--set", "env.id=highway_env:parking-v0"),
 )
 RACE_EVERY = 2000

@@ -10,9 +10,9 @@ CLONING = 0.4
 """1 / alpha of TD3+BC."""
 CONSERVATISM = 8.0
 """The alpha of CQL."""
-TEMPERATURE = 0.3
+TEMPERATURE = 0.6
 """In the agent's unit of reward. A choice that the data lacks ends up a few of these below the
-recorded one. At 1, the gap would dwarf the true advantages, and inflate the recorded values."""
+recorded one. A much wider gap would dwarf the true advantages, and inflate the recorded values."""
 
 
 def cloning_loss(

@@ -52,11 +52,11 @@ _SAC = _Layer(
     },
     thrifty={"agent.kwargs.target_rate": 0.05},
 )
-# A relabelled goal is near, and a return of several steps would hold detours that ignored it.
-_HINDSIGHT = _Layer(fast={"agent.gamma": 0.95, "agent.n_step": 1}, thrifty={})
-# Copies give each step several rows to learn from. An actor's pace has room for them already.
+# A return of several steps would hold detours that ignored a relabelled goal, and each step gives
+# several rows. SAC has one step, and more updates, already.
 _HINDSIGHT_CHOICES = _Layer(
-    fast={"learn.samples_per_insert": 64}, thrifty={"learn.samples_per_insert": 256}
+    fast={"agent.gamma": 0.95, "agent.n_step": 1, "learn.samples_per_insert": 64},
+    thrifty={"learn.samples_per_insert": 256},
 )
 # A sample costs hundreds of times as much through the large convolutions.
 _LARGE_IMAGES = _Layer(
@@ -81,7 +81,6 @@ def preset_values(config: Config, kind: str, spaces: Spaces, relabels: bool) -> 
         (_BUILT_IN, kind in ARGUMENTS),
         (_DQN, kind == "dqn"),
         (_SAC, kind == "sac"),
-        (_HINDSIGHT, relabels),
         (_HINDSIGHT_CHOICES, relabels and actions.discrete),
         (_LARGE_IMAGES, any(part.is_large_image for part in spaces.inputs)),
     ):

@@ -17,9 +17,9 @@ from pipeline.config.sweeps import Axis, Settings, SweepPlan, grid_size
 from pipeline.progress.events import Trial
 from pipeline.runs.evaluations import Evaluation
 
-# Successive halving (Li et al. 2020) compares trials at their 2nd evaluation, their 6th, and so
+# Successive halving (Li et al. 2020) compares trials at their 1st evaluation, their 3rd, and so
 # on, and lets the best third go on each time.
-_FIRST_RUNG, _REDUCTION = 2, 3
+_REDUCTION = 3
 # Beside so few others, a trial cannot be called hopeless.
 _SPARED_TRIALS = 3
 
@@ -27,7 +27,7 @@ _SPARED_TRIALS = 3
 class Study:
     def __init__(self, plan: SweepPlan, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        pruner = optuna.pruners.SuccessiveHalvingPruner(_FIRST_RUNG * plan.eval_every, _REDUCTION)
+        pruner = optuna.pruners.SuccessiveHalvingPruner(plan.eval_every, _REDUCTION)
         self._study = optuna.create_study(direction="maximize", pruner=pruner)
         self._plan, self._seed = plan, seed
         self._space = {key: _distribution(axis) for key, axis in plan.over.items()}
