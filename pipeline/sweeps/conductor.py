@@ -89,6 +89,9 @@ class _Conductor:
 
     def judge(self, halted: bool) -> None:
         """Gives each open trial its verdict, if it has earned one."""
+        for trial in self._trials:
+            if event := self._members.event_of(trial.run):
+                self._study.see_chance(event.random_return)
         for number, reader in list(self._readers.items()):
             hopeless = self._study.is_hopeless(number, reader.news())
             trial = self._scored(self._trials[number], halted)

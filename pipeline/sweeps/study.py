@@ -33,6 +33,9 @@ class Study:
         self._space = {key: _distribution(axis) for key, axis in plan.over.items()}
         self._trials: list[optuna.Trial] = []
         self.best_so_far: dict[int, float] = {}
+        self._best_at: dict[int, float] = {}
+        """Of any trial, by step."""
+        self._chance: float | None = None
 
     def propose(self) -> Settings:
         """Begins the next trial. Its settings follow from the seed and from the trials so far."""
@@ -54,6 +57,11 @@ class Study:
         )
         self._trials.append(self._study.ask(self._space))
 
+    def see_chance(self, score: float | None) -> None:
+        """Takes the return of random actions in a trial. The lowest counts."""
+        if score is not None and (self._chance is None or score < self._chance):
+            self._chance = score
+
     def is_hopeless(self, number: int, evaluations: Iterable[Evaluation]) -> bool:
         """Takes a trial's new evaluations. It goes by the best so far, as its final score does."""
         trial, hopeless = self._trials[number], False
@@ -63,7 +71,10 @@ class Study:
             best = max(self.best_so_far.get(number, one.return_mean), one.return_mean)
             self.best_so_far[number] = best
             trial.report(best, one.due)
-            hopeless |= trial.should_prune()
+            self._best_at[one.due] = max(self._best_at.get(one.due, best), best)
+            # Where no trial has learned anything yet, their order is noise.
+            is_telling = self._chance is None or self._best_at[one.due] > self._chance
+            hopeless |= trial.should_prune() and is_telling
         return hopeless and self._plan.prunes and number >= _SPARED_TRIALS
 
     def end(self, number: int, trial: Trial) -> None:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pipeline.config.sweeps import Axis, SweepPlan, read_axes
 from pipeline.errors import InputError
 from pipeline.progress.events import Trial
+from pipeline.runs.evaluations import Evaluation
 from pipeline.runs.run import find
 from pipeline.sweeps.study import Study
 from tests.sweeps.simulators import Dial
@@ -85,3 +86,14 @@ def test_a_study_that_is_rebuilt_proposes_what_the_first_would_have():
         for study in (first, rebuilt):
             study.end(number, trial)
     assert rebuilt.propose() == first.propose()
+
+
+@pytest.mark.parametrize(("chance", "is_pruned"), [(20, False), (10, True)])
+def test_no_trial_is_hopeless_before_one_has_beaten_chance(chance, is_pruned):
+    study, verdicts = study_of(read_axes("x=uniform(0, 1)"), 4), []
+    study.see_chance(chance)
+    for number, score in enumerate([13, 9, 9, 9]):
+        study.propose()
+        first = Evaluation.model_construct(due=1, return_mean=score)
+        verdicts.append(study.is_hopeless(number, [first]))
+    assert verdicts == [False, False, False, is_pruned]
