@@ -32,6 +32,8 @@ class _Supply(NamedTuple):
     """Its rows, or a bound on them."""
     is_kept: bool
     read: Callable[[Meter], Blocks]
+    has_priorities: bool = True
+    """Whether its rows may come with their own."""
 
 
 def with_first_rows_settled(record: Record, source: Run | None) -> Record:
@@ -45,6 +47,11 @@ def with_first_rows_settled(record: Record, source: Run | None) -> Record:
             "replay.demo_share needs demonstrations. Give them with --preload, or start --from a "
             "run that has some or that learned offline."
         )
+    has_priorities = any(supply.has_priorities for supply in supplies)
+    is_cloning_choices = config.agent.offline and is_offline(config) and config.agent.kind == "dqn"
+    if is_cloning_choices and not (has_priorities or asked.gives("replay.priority")):
+        # Priorities favour a controller's slips, which would then be imitated the most.
+        config = changed(config, {"replay.priority": False})
     if config.agent.imitation not in (IMITATION, 0) and not (
         config.replay.demo_share or config.agent.offline
     ):
@@ -110,7 +117,7 @@ def _supplies(record: Record, source: Run | None) -> list[_Supply]:
                 supplies.append(_Supply(size, is_kept, partial(_copied, one, size)))
     if record.config.preload is not None:
         preload = Preload(record)
-        supplies.append(_Supply(preload.most_rows, keeps, preload.rows))
+        supplies.append(_Supply(preload.most_rows, keeps, preload.rows, not preload.has_episodes))
     return supplies
 
 

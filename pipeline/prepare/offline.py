@@ -16,10 +16,6 @@ def offline_defaults(given: Config, config: Config) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
     if given.agent.offline is None:
         defaults["agent.offline"] = is_offline(config) and config.agent.kind in ARGUMENTS
-    is_held = defaults.get("agent.offline", given.agent.offline) and is_offline(config)
-    if is_held and config.agent.kind == "dqn" and not given.gives("replay.priority"):
-        # Priorities favour a controller's slips, which would then be imitated the most.
-        defaults["replay.priority"] = False
     rate, updates = config.learn.lr, config.learner_steps
     if (
         is_offline(config)

@@ -41,6 +41,10 @@ class Preload:
             )
 
     @property
+    def has_episodes(self) -> bool:
+        return self._dataset.episodes is not None
+
+    @property
     def most_rows(self) -> int:
         """A bound that is near the number of rows, without reading them."""
         steps, episodes, replay = (

@@ -86,7 +86,7 @@ def preset_values(config: Config, kind: str, spaces: Spaces, relabels: bool) -> 
     ):
         if applies:
             values |= {**layer.fast, **(layer.thrifty if config.preset == "thrifty" else {})}
-    if kind == "sac":
+    if kind == "sac" and actions.amounts:
         values |= _sac_exploration(config, spaces)
     return values
 

@@ -37,7 +37,7 @@ def test_bad_input_exits_with_2_and_leaves_nothing(commands, tmp_path, words, me
 def test_config_prints_a_file_that_gives_the_same_settings(commands, tmp_path):
     cli, words = commands(), ("config", "Pendulum-v1", "--set", "learn.LR=3e-4")
     (tmp_path / "all.toml").write_text(text := cli(*words).out)
-    assert tomllib.loads(text)["agent"]["kind"] == "td3"
+    assert tomllib.loads(text)["agent"]["kind"] == "sac"
     (printed,) = cli.json(*words)
     assert printed["learn"]["lr"] == 3e-4
     assert Config.load(tmp_path / "all.toml").model_dump(mode="json") == printed

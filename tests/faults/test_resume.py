@@ -97,7 +97,7 @@ def test_set_refuses_what_the_stored_data_cannot_follow(trainer, resume, store, 
         "agent.gamma=0.5": "stored rows",
         "agent.n_step=1": "stored rows",
         "agent.hidden=[8]": "stored weights",
-        "env.normalize_obs=true": "stored weights",
+        "env.normalize_obs=false": "stored weights",
         "agent.kwargs.dueling=false": "agent settings differ",
         "replay.capacity=5000": "replay is made",
         "replay.alpha=1": "replay is made",
@@ -115,9 +115,11 @@ def test_set_changes_the_learning_rate_that_the_optimizer_uses(trainer, resume, 
     before = checkpoint_tensors(store, name)
     [second] = resume(steps=2000, set=["learn.lr=1e-12"]).result()
     assert second.learner_steps > first.learner_steps
-    for key, values in checkpoint_tensors(store, name).items():
-        if key.startswith("weights.") and "target" not in key:
-            np.testing.assert_allclose(values, before[key], atol=1e-8)
+    after = checkpoint_tensors(store, name)
+    learned = [key for key in after if key.startswith("weights.agent.") and "target" not in key]
+    assert learned
+    for key in learned:
+        np.testing.assert_allclose(after[key], before[key], atol=1e-8)
 
 
 def test_a_second_resume_of_a_live_run_is_refused(trainer, resume):
@@ -146,7 +148,7 @@ def test_a_changed_pace_holds_from_the_resume_on(trainer, url, name, before, aft
 def test_a_stop_in_the_closing_evaluation_leaves_the_publishing_to_a_resume(
     trainer, resume, store, name, tmp_path, monkeypatch
 ):
-    file, play = tmp_path / "policy.pt2", Player.play
+    file, play = tmp_path / "policy.pt2", Player.rounds
 
     def stopped_meanwhile(*args, **options):
         if (run := Run.open(store, name)).signals().learner_done:
@@ -155,7 +157,7 @@ def test_a_stop_in_the_closing_evaluation_leaves_the_publishing_to_a_resume(
         return play(*args, **options)
 
     with monkeypatch.context() as patched:
-        patched.setattr(Player, "play", stopped_meanwhile)
+        patched.setattr(Player, "rounds", stopped_meanwhile)
         [first] = trainer(settings={"steps": 400, "publish": str(file)}).train()
     assert (first.state, file.exists()) == ("stopped", False)
     [second] = resume().result()

@@ -82,7 +82,7 @@ def test_online_it_keeps_the_data_and_passes_it_once_the_weight_has_faded(
 def test_a_weight_that_was_constant_offline_fades_online(trainer, new_run, name, tmp_path):
     offline = recorded(tmp_path, {"action": np.zeros(200)})
     trainer(Costly, offline | {"agent.imitation": 2, "learner_steps": 1}).train()
-    with pytest.warns(UserWarning, match="agent.imitation"):
+    with pytest.warns(UserWarning, match="replay.priority: false there, true here"):
         weight = new_run({"from_run": name}, Costly, f"{name}2").config.agent.imitation
     assert (weight.at(0), weight.at(50_000)) == (2, 0)
 

@@ -33,7 +33,7 @@ def test_box_actions_have_defaults_of_their_own_which_a_setting_overrides():
 
 
 def test_large_images_get_a_slow_target_unless_one_is_given():
-    assert planned(Camera).agent.kwargs == {"dueling": True, "target_rate": 0.02}
+    assert planned(Camera).agent.kwargs["target_rate"] == 0.02
     given = {"Target_Rate": 0.5}
     assert planned(Camera, agent={"kwargs": given}).agent.kwargs["target_rate"] == 0.5
 

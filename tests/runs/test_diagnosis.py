@@ -160,7 +160,7 @@ def test_a_healthy_run_has_no_finding(trainer, env, settings):
 
 
 def test_values_that_diverge_on_recorded_rows_are_found(trainer, name):
-    trainer(Guess, LEARNS | {"steps": 300}).train()
+    trainer(Guess, LEARNS | {"steps": 300, "agent.kind": Undiscounted}).train()
     offline = {"from_run": name, "collect.collectors": 0, "steps": None, "learner_steps": 300}
     settings = LEARNS | offline | {"agent.kind": Undiscounted, "learn.lr": 0.05}
     [result] = trainer(Guess, settings, run=f"{name}-offline").train()

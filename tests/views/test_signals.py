@@ -93,7 +93,9 @@ def test_the_spread_of_observations_and_actions_and_the_range_of_rewards():
 def test_an_agents_figures_are_means_over_updates_not_over_stacks():
     gauges = UpdateGauges()
     for loss, updates in ((1.0, 3), (5.0, 1)):
-        gauges.see({"loss": loss}, np.ones((updates, 2)), np.zeros((updates, 2), np.int64))
+        gauges.see(
+            {"loss": loss}, np.ones((updates, 2)), np.zeros((updates, 2), np.int64), np.ones(2)
+        )
     assert gauges.reading(0)["loss"] == 2 == gauges.reading(0)["learner"]["loss"]
 
 
