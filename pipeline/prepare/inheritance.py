@@ -8,7 +8,7 @@ from pipeline.config import Config, Schedule, changed
 from pipeline.envs.masks import INFO_MASK
 from pipeline.errors import InputError
 from pipeline.prepare.plan import settle
-from pipeline.roles.pace import is_offline
+from pipeline.roles.pace import step_clock
 from pipeline.runs.record import Record
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event
@@ -28,7 +28,7 @@ def as_it_stands(source: Run) -> Config:
     config, so_far = source.config, latest_event(source)
     if not isinstance(config.learn.lr, Schedule):
         return config
-    left = config.learn.lr.after(so_far.learner_steps if is_offline(config) else so_far.env_steps)
+    left = config.learn.lr.after(step_clock(config, so_far.env_steps, so_far.learner_steps))
     return config.model_copy(update={"learn": config.learn.model_copy(update={"lr": left})})
 
 

@@ -18,7 +18,7 @@ from pipeline.replay.inserting import begin_term
 from pipeline.replay.layout import DemoLayout
 from pipeline.replay.table import Table
 from pipeline.roles.pace import Pace, is_offline
-from pipeline.runs import checkpoints, reports
+from pipeline.runs import catalog, checkpoints, reports
 from pipeline.runs.lease import still_live, take_over
 from pipeline.runs.run import Run
 from pipeline.runs.status import latest_event, settled_standing
@@ -76,7 +76,7 @@ def resume(
             f"The sweep {run.record.group!r} has yet to score {run.name!r}, so its settings cannot "
             "change. Train --from it instead."
         )
-    singles = run.members() if run.record.members else [run]
+    singles = catalog.singles(run)
     for single in singles:
         Table.open(single.store, single.name)  # A sweep's loser has no rows to go on with.
     configs = [_new_config(single, steps, changes) for single in singles]

@@ -18,7 +18,13 @@ from pipeline.replay.table import Table
 from pipeline.roles.chance import score_chance
 from pipeline.roles.forecast import Forecast
 from pipeline.roles.origin import origin_of
-from pipeline.roles.pace import awaits_evaluations, is_offline, shares_simulator, step_limit
+from pipeline.roles.pace import (
+    awaits_evaluations,
+    is_offline,
+    shares_simulator,
+    step_clock,
+    step_limit,
+)
 from pipeline.roles.playing import Player
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints, evaluations
@@ -81,11 +87,8 @@ class Evaluator:
                 self._run.end("target")
         return True
 
-    def _clock(self, learner_steps: int) -> int:
-        return learner_steps if is_offline(self._config) else self._table.counters().env_steps
-
     def _is_due(self, signals: Signals) -> bool:
-        clock = self._clock(signals.learner_steps)
+        clock = step_clock(self._config, self._table.counters().env_steps, signals.learner_steps)
         # At the run's limit, it is the closing evaluation that is due.
         if clock < self._due or self._due >= (step_limit(self._config) or math.inf):
             return False
@@ -119,14 +122,15 @@ class Evaluator:
         self._model.load_weights(weights.data)
         self._version = weights.version
         # Training goes on during the episodes, so the weights' place in it is noted first.
+        env_steps, updates = self._table.counters().env_steps, self._run.signals().learner_steps
         moment = {
             "version": weights.version,
             "term": self._run.term,
             "time": self._run.store.now(),
             "seconds": self._run.get("seconds")[0] or 0,
-            "env_steps": self._table.counters().env_steps,
+            "env_steps": env_steps,
             "learner_steps": weights.learner_steps,
-            "due": self._take_due(self._clock(self._run.signals().learner_steps)),
+            "due": self._take_due(step_clock(self._config, env_steps, updates)),
         }
         forecast = Forecast(self._model, self._config.agent)
         score, reached = self._score(deadline, forecast), False

@@ -17,7 +17,7 @@ from pipeline.replay.priorities import annealed_beta
 from pipeline.replay.scanning import blocks
 from pipeline.replay.table import Counters, Table
 from pipeline.roles.blocks import PRIORITY_FLOOR
-from pipeline.roles.pace import Pace, awaits_evaluations, is_offline, step_limit
+from pipeline.roles.pace import Pace, awaits_evaluations, is_offline, step_clock, step_limit
 from pipeline.roles.role import Activity
 from pipeline.runs import checkpoints, reports, snapshots
 from pipeline.runs.checkpoints import Checkpoint, Weights
@@ -109,7 +109,7 @@ class Learner:
         self._batches.close()
 
     def _clock(self, counters: Counters) -> int:
-        return self.steps if is_offline(self._config) else counters.env_steps
+        return step_clock(self._config, counters.env_steps, self.steps)
 
     def _snapshot(self, clock: int) -> None:
         every = self._config.learn.snapshot_every

@@ -22,8 +22,13 @@ def is_offline(config: Config) -> bool:
     return config.collect.collectors == 0 and config.steps is None and not awaits_actors
 
 
+def step_clock(config: Config, env_steps: int, learner_steps: int) -> int:
+    """What schedules, snapshots and evaluations go by. An offline run counts updates."""
+    return learner_steps if is_offline(config) else env_steps
+
+
 def step_limit(config: Config) -> int | None:
-    """On the clock that schedules and evaluations go by: an offline run's counts updates."""
+    """Where `step_clock` ends the run."""
     return config.learner_steps if is_offline(config) else config.steps
 
 

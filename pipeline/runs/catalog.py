@@ -37,7 +37,7 @@ def representatives(run: Run) -> list[Run]:
     if run.record.sweep is None:
         return singles(run)
     best = [name for trial in ranked(read_trials(run))[:1] for name in trial.runs]
-    return [one for one in run.members() if one.name in best]
+    return list(filter(None, map(run.member, best)))
 
 
 def latest_events(store: Store) -> list[tuple[Record, Event]]:

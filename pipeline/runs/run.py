@@ -90,8 +90,11 @@ class Run:
 
     def members(self) -> list["Run"]:
         """A group's runs, less any that were deleted, whose names others may have taken since."""
-        found = (find(self.store, name) for name in self.record.members)
-        return [run for run in found if run is not None and run.record.group == self.name]
+        return list(filter(None, map(self.member, self.record.members)))
+
+    def member(self, name: str) -> "Run | None":
+        run = find(self.store, name)
+        return run if run is not None and run.record.group == self.name else None
 
     def require_single(self) -> None:
         if members := self.record.members:

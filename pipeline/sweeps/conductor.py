@@ -24,7 +24,7 @@ from pipeline.runs.evaluations import EvaluationReader, read_evaluations
 from pipeline.runs.group import POLL_SECONDS, Members, Owner
 from pipeline.runs.lease import Heartbeat
 from pipeline.runs.reports import concluded, publish
-from pipeline.runs.run import Run, files_of, find
+from pipeline.runs.run import Run, files_of
 from pipeline.runs.status import latest_event
 from pipeline.runs.trials import AnyTrial
 from pipeline.services.workspace import Workspace
@@ -70,7 +70,6 @@ class _Conductor:
                 self._recall(number, trial)
         if self._winner is not None:
             self._score_again(self._winner)
-        self._free_losers()
 
     def begin_next(self) -> bool:
         """Returns whether there was room for a trial, or the time had come for the winner."""
@@ -197,7 +196,7 @@ class _Conductor:
         """Makes its runs, or takes over those that exist. It fails if its settings cannot work."""
         try:
             for seed, name in enumerate(trial.runs, self._sweep.config.seed + first_seed):
-                stored = self._member(name)
+                stored = self._sweep.member(name)
                 if stored is not None and not stored.record.ready:
                     remove(self._workspace, stored)
                 if stored is not None and stored.record.ready:
@@ -254,11 +253,7 @@ class _Conductor:
         return any(event and not event.ended for event in map(self._members.event_of, trial.runs))
 
     def _runs(self, trial: Trial) -> list[Run]:
-        return list(filter(None, map(self._member, trial.runs)))
-
-    def _member(self, name: str) -> Run | None:
-        run = find(self._sweep.store, name)
-        return run if run is not None and run.record.group == self._sweep.name else None
+        return list(filter(None, map(self._sweep.member, trial.runs)))
 
 
 def _reopened(trial: AnyTrial) -> AnyTrial:
