@@ -7,18 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.agents.actor_critic import ActorCritic
 from pipeline.agents.adam import Adam
-from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
+from pipeline.agents.agent import AgentSpec, Metrics, Observation, Transitions
 from pipeline.agents.arguments import SACArguments
 from pipeline.agents.critics import critics_for
 from pipeline.agents.imitation import cloning_loss
-from pipeline.agents.losses import cautious, huber, td_errors, weighted_mean
+from pipeline.agents.losses import cautious, td_errors, weighted_mean
 from pipeline.agents.networks import Target
 
 LOG_STD_RANGE = (-5.0, 2.0)
 
 
-class SAC(Agent):
+class SAC(ActorCritic):
     """An n-step return holds only the rewards: entropy enters at the bootstrapped state alone."""
 
     def __init__(self, spec: AgentSpec, **kwargs: Any) -> None:
@@ -40,24 +41,15 @@ class SAC(Agent):
         """A draw from the policy, with the instance's own noise on top."""
         return self._perturbed(self._sample(obs)[0], obs, exploration)
 
-    def greedy_value(self, obs: Observation) -> Tensor:
-        return self.critics.first_value(obs, self(obs))
-
-    def priorities(self, batch: Transitions) -> Tensor:
-        return self._errors(batch)[0].abs().mean(dim=0)
-
     def learn(
         self, batch: Transitions, weights: Tensor, imitation: Tensor | None = None
     ) -> tuple[Tensor, Metrics]:
-        errors, values = self._errors(batch)
-        loss = weighted_mean(huber(errors, self.arguments.huber_width), weights)
-        metrics = self.critics.conservative_loss(batch, imitation)
-        self.critic_optimizer.descend(sum(metrics.values(), loss))
-        metrics |= {"loss": loss, "q_mean": values.mean()}
+        width = self.arguments.huber_width
+        priorities, targets, metrics = self._learn_critics(batch, weights, imitation, width)
         if self.critic_optimizer.steps % self.arguments.actor_every == 0:
-            metrics |= self._learn_actor(batch, (values + errors)[0], weights, imitation)
+            metrics |= self._learn_actor(batch, targets, weights, imitation)
             self.target_critics.follow()
-        return errors.detach().abs().mean(dim=0), metrics
+        return priorities, metrics
 
     def _learn_actor(
         self, batch: Transitions, targets: Tensor, weights: Tensor, imitation: Tensor | None

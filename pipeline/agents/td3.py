@@ -5,12 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pipeline.agents.actor_critic import ActorCritic
 from pipeline.agents.adam import Adam
-from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
+from pipeline.agents.agent import AgentSpec, Metrics, Observation, Transitions
 from pipeline.agents.arguments import TD3Arguments
 from pipeline.agents.critics import critics_for
 from pipeline.agents.imitation import cloning_loss
-from pipeline.agents.losses import huber, td_errors, weighted_mean
+from pipeline.agents.losses import td_errors, weighted_mean
 from pipeline.agents.networks import Target
 
 # Far out, tanh passes no gradient, so an actor that early critics drive there never returns.
@@ -18,7 +19,7 @@ FREE_RANGE = 2.0
 SATURATION_COST = 0.1
 
 
-class TD3(Agent):
+class TD3(ActorCritic):
     updates: Tensor
     """Stored weights have this count."""
 
@@ -36,26 +37,17 @@ class TD3(Agent):
     def forward(self, obs: Observation) -> Tensor:
         return self.critics.complete(obs, self.actor(obs))
 
-    def greedy_value(self, obs: Observation) -> Tensor:
-        return self.critics.first_value(obs, self(obs))
-
-    def priorities(self, batch: Transitions) -> Tensor:
-        return self._errors(batch)[0].abs().mean(dim=0)
-
     def learn(
         self, batch: Transitions, weights: Tensor, imitation: Tensor | None = None
     ) -> tuple[Tensor, Metrics]:
-        errors, values = self._errors(batch)
-        loss = weighted_mean(huber(errors, self.arguments.huber_width), weights)
-        metrics = self.critics.conservative_loss(batch, imitation)
-        self.critic_optimizer.descend(sum(metrics.values(), loss))
-        metrics |= {"loss": loss, "q_mean": values.mean()}
+        width = self.arguments.huber_width
+        priorities, targets, metrics = self._learn_critics(batch, weights, imitation, width)
         self.updates.fill_(self.critic_optimizer.steps)
         if self.critic_optimizer.steps % self.arguments.policy_delay == 0:
-            metrics |= self._learn_actor(batch, (values + errors)[0], weights, imitation)
+            metrics |= self._learn_actor(batch, targets, weights, imitation)
             self.target_actor.follow()
             self.target_critics.follow()
-        return errors.detach().abs().mean(dim=0), metrics
+        return priorities, metrics
 
     def _learn_actor(
         self, batch: Transitions, targets: Tensor, weights: Tensor, imitation: Tensor | None
