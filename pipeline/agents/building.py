@@ -34,7 +34,7 @@ def build_agent(
         if not (isinstance(factory, type) and issubclass(factory, Agent)):
             raise InputError(f"agent.kind: {kind} is not a subclass of replayflow.Agent.")
         check_arguments(factory, kwargs, "agent.kwargs")
-    encoder = encoder or encoder_factory(config.agent.network, spaces, example)
+    encoder = encoder or encoder_factory(config, spaces, example)
     spec = AgentSpec(
         discrete=spaces.actions.discrete,
         action_size=spaces.actions.size,
@@ -48,11 +48,11 @@ def build_agent(
 
 
 def encoder_factory(
-    reference: str | None, spaces: Spaces, example: Observation
+    config: Config, spaces: Spaces, example: Observation
 ) -> Callable[[], nn.Module]:
-    if reference is None:
-        return lambda: DefaultEncoder([part for part in spaces.parts if not part.aux])
-    factory = load_object(reference)
+    if config.agent.network is None:
+        return lambda: DefaultEncoder(spaces.seen, config.agent.filters)
+    factory = load_object(config.agent.network)
     shapes = by_key({name: tuple(values.shape[1:]) for name, values in example.parts.items()})
 
     def make() -> nn.Module:

@@ -1,6 +1,5 @@
 """From an `Observation` to one flat vector of features."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from pipeline.agents.agent import Observation
 from pipeline.envs.images import plane_axis
-from pipeline.envs.spaces import LARGE_IMAGE_SIDE, Part
+from pipeline.envs.spaces import FILTER_SIDE, LARGE_IMAGE_SIDE, Part
 
 _IMAGE_FEATURES = 256
 _LARGEST_MAP_SIDE = 8
@@ -20,17 +19,33 @@ class ImageEncoder(nn.Module):
 
     def __init__(self, part: Part) -> None:
         super().__init__()
-        self._height_axis, (height, width) = 1 + plane_axis(part.shape), part.sides
-        self._shape = (math.prod(part.shape) // (height * width), height, width)
-        layers = nn.Sequential(*_convolutions(self._shape[0], min(height, width)), nn.Flatten())
-        flat = layers(torch.zeros(1, *self._shape)).shape[1]
+        self._part = part
+        layers = nn.Sequential(*_convolutions(part.planes, min(part.sides)), nn.Flatten())
+        flat = layers(torch.zeros(1, part.planes, *part.sides)).shape[1]
         output = (nn.Linear(flat, _IMAGE_FEATURES), nn.LayerNorm(_IMAGE_FEATURES), nn.ReLU())
         self.layers = layers.extend(nn.Sequential(*output))
 
     def forward(self, images: Tensor) -> Tensor:
-        images = images.movedim((self._height_axis, self._height_axis + 1), (-2, -1))
-        features: Tensor = self.layers(images.reshape(-1, *self._shape))
+        features: Tensor = self.layers(planes_first(images, self._part))
         return features
+
+
+class GridEncoder(nn.Module):
+    """One convolution (Young and Tian 2019), so that what is learned in one place holds in all."""
+
+    def __init__(self, part: Part, filters: int) -> None:
+        super().__init__()
+        self.part, self.filters = part, nn.Conv2d(part.planes, filters, FILTER_SIDE)
+
+    def forward(self, grids: Tensor) -> Tensor:
+        maps: Tensor = self.filters(planes_first(grids, self.part))
+        return maps.relu().movedim(1, -1).flatten(1)
+
+
+def planes_first(values: Tensor, part: Part) -> Tensor:
+    """A batch of `part`, as (batch, planes, height, width)."""
+    height = 1 + plane_axis(part.shape)
+    return values.movedim((height, height + 1), (-2, -1)).reshape(-1, part.planes, *part.sides)
 
 
 def _convolutions(channels: int, side: int) -> list[nn.Module]:
@@ -49,17 +64,23 @@ def _convolutions(channels: int, side: int) -> list[nn.Module]:
 
 
 class DefaultEncoder(nn.Module):
-    """Images through convolutions, everything else flattened, all side by side."""
+    """Images, and with `filters` grids, through convolutions; the rest flattened beside them."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], filters: int) -> None:
         super().__init__()
-        self.parts = nn.ModuleList(ImageEncoder(p) if p.is_image else nn.Flatten() for p in parts)
+        self.parts = nn.ModuleList(_encoder_of(part, filters) for part in parts)
 
     def forward(self, obs: Observation) -> Tensor:
         features: list[Tensor] = [
             encode(values) for encode, values in zip(self.parts, obs.parts.values(), strict=True)
         ]
         return features[0] if len(features) == 1 else torch.cat(features, dim=1)
+
+
+def _encoder_of(part: Part, filters: int) -> nn.Module:
+    if part.is_image:
+        return ImageEncoder(part)
+    return GridEncoder(part, filters) if filters and part.is_grid else nn.Flatten()
 
 
 class UserEncoder(nn.Module):

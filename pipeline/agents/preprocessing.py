@@ -82,7 +82,7 @@ class Preprocessor(nn.Module):
 
     def __init__(self, spaces: Spaces, config: Config) -> None:
         super().__init__()
-        seen = [part for part in spaces.parts if not part.aux]
+        seen = spaces.seen
         self.names, self._spaces, actions = [part.name for part in seen], spaces, spaces.actions
         is_joint = actions.choices and actions.vector_shape
         self.register_buffer("slots", torch.tensor(actions.slots()) if is_joint else None, False)

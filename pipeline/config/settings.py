@@ -167,6 +167,8 @@ class AgentSettings(_Section):
         tuple[Annotated[Integer, Field(ge=1, le=16_384)], ...], Field(max_length=64), AS_LIST
     ] = (128, 128)
     """Widths of the hidden layers."""
+    filters: Annotated[Integer, Field(ge=0, le=4096)] = 0
+    """Filters of 3 x 3 cells through which a grid of truth values is read. 0: it is flattened."""
     network: Reference | None = None
     """`file.py:Class` of your own observation encoder."""
     clip_rewards: bool | None = None

@@ -23,6 +23,9 @@ Observations = dict[str, NDArray[Any]]
 
 _SMALLEST_IMAGE_SIDE = 8
 LARGE_IMAGE_SIDE = 64
+GRID_SIDES = range(_SMALLEST_IMAGE_SIDE, 21)
+FILTER_SIDE = 3
+"""Of the patches in which a grid is read."""
 
 
 class Part(BaseModel):
@@ -47,7 +50,7 @@ class Part(BaseModel):
 
     @property
     def sides(self) -> tuple[int, ...]:
-        """Height and width, if this is an image."""
+        """Height and width, if this is an image or a grid."""
         return self.shape[plane_axis(self.shape) :][:2]
 
     @property
@@ -58,6 +61,18 @@ class Part(BaseModel):
     @property
     def is_large_image(self) -> bool:
         return self.is_image and min(self.sides) >= LARGE_IMAGE_SIDE
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether it is a small map with a plane of truth values for each kind of thing on it."""
+        if len(self.shape) != 3 or not (self.kind == "binary" or self.dtype == "bool"):
+            return False
+        return all(side in GRID_SIDES for side in self.sides)
+
+    @property
+    def planes(self) -> int:
+        """Of an image or a grid: its channels, times its stacked frames."""
+        return math.prod(self.shape) // math.prod(self.sides)
 
     def find(self, observation: Any, where: str) -> Any:
         """This part of an observation that is nested as the environment gives it."""
@@ -144,6 +159,16 @@ class Spaces(BaseModel):
     def inputs(self) -> tuple[Part, ...]:
         """The parts that a policy needs."""
         return tuple(part for part in self.parts if not part.aux or part in self.mask_parts)
+
+    @cached_property
+    def seen(self) -> tuple[Part, ...]:
+        """The parts that go into a network."""
+        return tuple(part for part in self.parts if not part.aux)
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether a network sees one grid, and nothing else."""
+        return len(self.seen) == 1 and self.seen[0].is_grid
 
     @cached_property
     def mask_parts(self) -> tuple[Part, ...]:

@@ -15,7 +15,7 @@ from pipeline.runs.status import latest_event
 
 _OF_WEIGHTS_AND_ROWS = (
     *("agent.gamma", "agent.n_step", "agent.hidden", "agent.clip_rewards", "agent.unit_free"),
-    *("agent.memory", "replay.sequence", "replay.burn_in", "env.normalize_obs"),
+    *("agent.filters", "agent.memory", "replay.sequence", "replay.burn_in", "env.normalize_obs"),
 )
 _OF_A_PRESET = (
     *("preset", "replay.alpha", "replay.beta", "replay.priority_is_weight"),

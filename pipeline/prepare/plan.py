@@ -23,7 +23,7 @@ from pipeline.envs.checks import Findings, check_env, check_for_evaluation
 from pipeline.envs.constants import check_constants
 from pipeline.envs.folder import WorkingFolder
 from pipeline.envs.recipe import Recipe
-from pipeline.envs.spaces import Spaces
+from pipeline.envs.spaces import GRID_SIDES, Spaces
 from pipeline.envs.usercode import anchored, being_loaded, blame
 from pipeline.errors import InputError, suggestion
 from pipeline.prepare.defaults import open_defaults
@@ -154,6 +154,7 @@ def check_settings(config: Config, spaces: Spaces, local: bool) -> None:
     Pace.of(config)
     check_batch_size(config.learn.batch_size, read_schema(row_schema(config, spaces)))
     check_memory(config, spaces)
+    _check_filters(config, spaces)
     _check_agent(config, spaces)
     check_backend(config, spaces)
     check_offline(config)
@@ -224,6 +225,18 @@ def _users_search_path() -> list[str]:
     folders = (Path(entry).resolve() for entry in sys.path)
     pythons = [Path(prefix).resolve() / "lib" for prefix in (sys.prefix, sys.base_prefix)]
     return [str(folder) for folder in folders if not any(map(folder.is_relative_to, pythons))]
+
+
+def _check_filters(config: Config, spaces: Spaces) -> None:
+    if not config.agent.filters:
+        return
+    if config.agent.network:
+        raise InputError("agent.filters belongs to the encoder that your agent.network replaces.")
+    if not any(part.is_grid for part in spaces.seen):
+        raise InputError(
+            "agent.filters needs a grid in the observation: a MultiBinary, or a Box of bool, with "
+            f"three axes and {GRID_SIDES[0]} to {GRID_SIDES[-1]} cells a side."
+        )
 
 
 def _check_agent(config: Config, spaces: Spaces) -> None:

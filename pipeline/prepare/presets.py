@@ -28,7 +28,7 @@ _AMOUNTS = _Layer(
         "learn.samples_per_insert": 32,
         "eval.every": 1000,
     },
-    thrifty={"collect.num_envs": 4, "learn.samples_per_insert": 128},
+    thrifty={"learn.samples_per_insert": 128},
 )
 _BUILT_IN = _Layer(
     fast={
@@ -50,14 +50,33 @@ _SAC = _Layer(
         "agent.kwargs.pessimism": 0.7,
         "replay.alpha": 0.3,
     },
-    thrifty={"agent.kwargs.target_rate": 0.05},
+    # With an update at every step, quick targets and a high rate undo what has been learned.
+    thrifty={
+        "agent.n_step": 2,
+        "agent.kwargs.target_rate": 0.02,
+        "learn.lr": {"start": 1e-3, "end": 3e-4, "steps": 200_000},
+    },
 )
-# A return of several steps would hold detours that ignored a relabelled goal, and each step gives
-# several rows. SAC has one step, and more updates, already.
+# A return of several steps would hold detours that ignored a relabelled goal.
+_HINDSIGHT = _Layer(fast={"agent.n_step": 1}, thrifty={})
+# Each step also gives several rows, for which DQN has too few updates.
 _HINDSIGHT_CHOICES = _Layer(
-    fast={"agent.gamma": 0.95, "agent.n_step": 1, "learn.samples_per_insert": 64},
+    fast={"agent.gamma": 0.95, "learn.samples_per_insert": 64},
     thrifty={"learn.samples_per_insert": 256},
 )
+# Filters learn from every place in a grid at once, so that fewer samples do.
+_GRID = _Layer(
+    fast={
+        "agent.hidden": (128,),
+        "agent.n_step": 5,
+        "learn.batch_size": 128,
+        "learn.lr": {"start": 1e-3, "end": 1e-4, "steps": 1_000_000},
+        "learn.samples_per_insert": 8,
+        "replay.alpha": 0.2,
+    },
+    thrifty={"learn.samples_per_insert": 32},
+)
+_LEAST_FILTERS = 8
 # A sample costs hundreds of times as much through the large convolutions.
 _LARGE_IMAGES = _Layer(
     fast={
@@ -75,12 +94,15 @@ _LARGE_IMAGES = _Layer(
 def preset_values(config: Config, kind: str, spaces: Spaces, relabels: bool) -> dict[str, Any]:
     """By dotted key. The rest keep the defaults that `Config` states."""
     actions, values = spaces.actions, dict[str, Any]()
+    has_filters = kind == "dqn" and _suits_filters(config, spaces)
     for layer, applies in (
         (_CHOICES, actions.discrete),
         (_AMOUNTS, not actions.discrete),
         (_BUILT_IN, kind in ARGUMENTS),
         (_DQN, kind == "dqn"),
+        (_GRID, has_filters),
         (_SAC, kind == "sac"),
+        (_HINDSIGHT, relabels),
         (_HINDSIGHT_CHOICES, relabels and actions.discrete),
         (_LARGE_IMAGES, any(part.is_large_image for part in spaces.inputs)),
     ):
@@ -88,7 +110,15 @@ def preset_values(config: Config, kind: str, spaces: Spaces, relabels: bool) -> 
             values |= {**layer.fast, **(layer.thrifty if config.preset == "thrifty" else {})}
     if kind == "sac" and actions.amounts:
         values |= _sac_exploration(config, spaces)
+    if has_filters:
+        values["agent.filters"] = max(spaces.seen[0].planes, _LEAST_FILTERS)
     return values
+
+
+def _suits_filters(config: Config, spaces: Spaces) -> bool:
+    agent = config.agent
+    is_declined = config.gives("agent.filters") and not agent.filters
+    return spaces.is_grid and not (agent.network or agent.memory or is_declined)
 
 
 def _sac_exploration(config: Config, spaces: Spaces) -> dict[str, Any]:

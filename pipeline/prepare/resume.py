@@ -36,7 +36,10 @@ _ROW_SETTINGS = dict.fromkeys(
     _ROWS,
 )
 _MODEL_SETTINGS = dict.fromkeys(
-    ("agent.memory", "agent.hidden", "agent.unit_free", "env.normalize_obs", "env.aux_keys"),
+    (
+        *("agent.memory", "agent.hidden", "agent.filters", "agent.unit_free"),
+        *("env.normalize_obs", "env.aux_keys"),
+    ),
     _WEIGHTS,
 )
 _RUN_SETTINGS = {

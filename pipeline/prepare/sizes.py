@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from pipeline.config import Config
-from pipeline.envs.spaces import Spaces
+from pipeline.envs.spaces import FILTER_SIDE, Part, Spaces
 from pipeline.errors import InputError
 from pipeline.services.memory import machine_bytes, process_bytes
 from pipeline.store.connection import Store
@@ -31,8 +31,9 @@ class NetworkSizes(NamedTuple):
 
 def network_sizes(config: Config, spaces: Spaces) -> NetworkSizes:
     """Of the dense layers. An image's or a user's encoder is left out, and a user's agent is 0."""
-    parts = [] if config.agent.network else [p for p in spaces.parts if not (p.aux or p.is_image)]
-    features, actions = sum(sum(p.sizes) or math.prod(p.shape) for p in parts), spaces.actions.size
+    parts = [] if config.agent.network else [part for part in spaces.seen if not part.is_image]
+    features = sum(_features(part, config.agent.filters) for part in parts)
+    actions = spaces.actions.size
     memory = config.agent.memory
     recurrent = _FLOAT_BYTES * 4 * memory * (features + memory)
     features += memory
@@ -48,6 +49,12 @@ def network_sizes(config: Config, spaces: Spaces) -> NetworkSizes:
         "sac": (policy + critics, critics),
     }.get(str(config.agent.kind), (0, 0))
     return NetworkSizes(trained + recurrent, trained + recurrent + targets)
+
+
+def _features(part: Part, filters: int) -> int:
+    if filters and part.is_grid:
+        return filters * math.prod(side - FILTER_SIDE + 1 for side in part.sides)
+    return sum(part.sizes) or math.prod(part.shape)
 
 
 def check_memory(config: Config, spaces: Spaces) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pipeline.config import limits
 from pipeline.errors import InputError
 
-FORMAT = 3
+FORMAT = 4
 """Of a run."""
 REPLAY_FORMAT = 1
 

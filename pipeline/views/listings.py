@@ -8,6 +8,7 @@ import tomli_w
 
 from pipeline.config import Config
 from pipeline.envs.checks import Findings
+from pipeline.envs.spaces import Part, Spaces
 from pipeline.progress.events import Event
 from pipeline.progress.numbers import duration, number
 from pipeline.progress.stopwatch import Use
@@ -101,22 +102,17 @@ def log_line(moment: float, source: str, line: str) -> str:
     )
 
 
+def _use_of(part: Part, spaces: Spaces) -> str:
+    if part in spaces.mask_parts:
+        return "masks actions"
+    if part.aux:
+        return "seen by no network"
+    return "image" if part.is_image else "grid" if part.is_grid else part.kind
+
+
 def findings(found: Findings) -> str:
     spaces, actions = found.spaces, found.spaces.actions
-    rows: list[tuple[str, str, str]] = [
-        (
-            part.name,
-            f"{part.dtype} {part.shape}",
-            "masks actions"
-            if part in spaces.mask_parts
-            else "seen by no network"
-            if part.aux
-            else "image"
-            if part.is_image
-            else part.kind,
-        )
-        for part in spaces.parts
-    ]
+    rows = [(p.name, f"{p.dtype} {p.shape}", _use_of(p, spaces)) for p in spaces.parts]
     rows += [(part.name, f"{part.dtype} {part.shape}", part.describe()) for part in actions.parts]
     outcomes = "Outcomes are reported." if found.reports_outcome else "None reported an outcome."
     return (

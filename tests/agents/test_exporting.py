@@ -12,7 +12,7 @@ from pipeline.roles.playing import open_env
 from pipeline.roles.policy import load_model
 from pipeline.runs.run import Run
 from tests.commands import ROOT
-from tests.simulators import Masked, Sampled
+from tests.simulators import Masked, Pairs, Sampled
 
 CONSUMER = """
 import json, sys
@@ -41,6 +41,7 @@ print(json.dumps([actions, act(example), loaded]))
     [
         (Sampled, {"env.normalize_obs": True, "agent.kind": "sac"}, ["pt2", "onnx"]),
         (Masked, {}, ["onnx"]),
+        (Pairs, {}, ["onnx"]),
         (f"{ROOT}/examples/catch.py:env", {}, ["pt2"]),
     ],
 )

@@ -25,6 +25,7 @@ from tests.commands import ROOT
 from tests.faults.probes import checkpoint_tensors, same_arrays
 
 KINDS = ["dqn", "td3", "sac"]
+NETWORKS = [*((kind, 0) for kind in KINDS), ("dqn", 3)]
 AGENT_KWARGS = {
     "dqn": st.fixed_dictionaries({"dueling": st.booleans()}),
     "td3": st.fixed_dictionaries({"policy_delay": st.integers(1, 3)}),
@@ -39,7 +40,7 @@ AGENT_KWARGS = {
 
 
 @st.composite
-def problems(draw, kind):
+def problems(draw, kind, filters):
     """A torch model and a fused one, at weights that are no longer the initial ones."""
     size = draw(st.integers(1, 5))
     observation = {"state": gym_spaces.Box(-9, 9, draw(st.sampled_from([(), (3,), (2, 5)])))}
@@ -53,11 +54,15 @@ def problems(draw, kind):
         )
         if draw(st.booleans()):
             observation["action_mask"] = gym_spaces.MultiBinary(size)
+    if filters:
+        shape = draw(st.sampled_from([(8, 10, 3), (2, 9, 8)]))
+        observation = {"on": gym_spaces.MultiBinary(shape)}
     spaces = Spaces.of(gym_spaces.Dict(observation), action)
     config = Config.load(
         agent={
             "kind": kind,
             "kwargs": draw(AGENT_KWARGS[kind]) | {"huber_width": draw(st.sampled_from([1, 2.5]))},
+            "filters": filters,
             "unit_free": draw(st.booleans()),
             "hidden": draw(st.lists(st.sampled_from([3, 7, 17, 33]), max_size=3)),
         },
@@ -100,11 +105,11 @@ def assert_close(ours, theirs, share=2e-4):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(theirs).max() + 1e-6)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "filters"), NETWORKS)
 @settings(max_examples=25, phases=[Phase.generate])
 @given(data=st.data())
-def test_updates_match_torchs(kind, data):
-    *models, new_batch = data.draw(problems(kind))
+def test_updates_match_torchs(kind, filters, data):
+    *models, new_batch = data.draw(problems(kind, filters))
     imitates = data.draw(st.booleans())
     for height in (1, 2, 3):
         stack = stacked(*(new_batch() for _ in range(height)))
@@ -125,11 +130,11 @@ def test_updates_match_torchs(kind, data):
     assert np.quantile(gaps, 0.9) < 2e-5 and gaps.max() < 0.02
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "filters"), NETWORKS)
 @settings(max_examples=15, phases=[Phase.generate])
 @given(data=st.data())
-def test_actions_and_initial_priorities_match_torchs(kind, data):
-    *models, new_batch = data.draw(problems(kind))
+def test_actions_and_initial_priorities_match_torchs(kind, filters, data):
+    *models, new_batch = data.draw(problems(kind, filters))
     rows, actions = new_batch(), models[0].spaces.actions
     exploration = np.linspace(0, 1, len(rows["reward"]), dtype=np.float32)
     for call in (

@@ -90,7 +90,7 @@ def test_the_same_preset_goes_on_along_its_schedule_and_nothing_is_said_to_diffe
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "These settings differ")
         config = follow({"preset": "thrifty"}, then | {"eval.episodes": 0})
-    assert config.preset == "thrifty" and 99_500 < config.learn.lr.steps <= 99_700
+    assert config.preset == "thrifty" and 199_500 < config.learn.lr.steps <= 199_700
 
 
 def test_a_rate_that_has_come_down_to_0_is_named(follow):

@@ -35,7 +35,7 @@ def restore(workspace, format):
         (1, "fused", "fused"),
         (2, None, "fused"),
         (3, None, "fused"),
-        (3, "torch", "torch"),
+        (4, "torch", "torch"),
     ],
 )
 def test_a_stored_run_opens_evaluates_and_resumes(workspace, format, asked, backend):

@@ -184,6 +184,53 @@ def backward(
     return slopes
 
 
+@_inner
+def _gather(inputs: Floats, rows: Integers, patch: Floats) -> None:
+    for cell in range(len(rows)):
+        row = rows[cell]
+        for i in range(inputs.shape[1]):
+            patch[cell, i] = inputs[row, i]
+
+
+@_kernel(_VECTOR, _PICKS, _MATRIX, _MATRIX)
+def convolve(parameters: Floats, patches: Integers, inputs: Floats, maps: Floats) -> None:
+    """With bias and ReLU. `patches` has, for each place, the rows of `inputs` around it."""
+    (places, cells), samples = patches.shape, inputs.shape[1]
+    width, patch = len(maps) // places, np.empty((cells, samples), float32)
+    matrix, biases = _layer(parameters, 0, cells, width)
+    for place in range(places):
+        _gather(inputs, patches[place], patch)
+        values = maps[place * width :][:width]
+        np.dot(matrix, patch, values)
+        for unit in range(width):
+            bias = biases[unit]
+            for i in range(samples):
+                output = values[unit, i] + bias
+                values[unit, i] = _ZERO if output < _ZERO else output
+
+
+@_kernel(_PICKS, _MATRIX, _MATRIX, _MATRIX, _VECTOR)
+def convolve_backward(
+    patches: Integers, inputs: Floats, maps: Floats, slopes: Floats, gradient: Floats
+) -> None:
+    """Fills the filters' `gradient`, given the slopes at `maps`. It uses those up."""
+    (places, cells), samples = patches.shape, inputs.shape[1]
+    width, patch = len(maps) // places, np.empty((cells, samples), float32)
+    gradient[:] = _ZERO
+    of_matrix, of_biases = _layer(gradient, 0, cells, width)
+    for place in range(places):
+        own, values = slopes[place * width :][:width], maps[place * width :][:width]
+        for unit in range(width):
+            of_bias = _ZERO
+            for i in range(samples):
+                slope = own[unit, i] if values[unit, i] > _ZERO else _ZERO
+                own[unit, i] = slope
+                of_bias += slope
+            of_biases[unit] += of_bias
+        _gather(inputs, patches[place], patch)
+        of_matrix += np.dot(own, patch.T)
+
+
 @_kernel(_VECTOR, _VECTOR, _VECTOR, _VECTOR, _VECTOR, "f8")
 def adam(
     parameters: Floats, gradient: Floats, means: Floats, squares: Floats, steps: Floats, lr: float

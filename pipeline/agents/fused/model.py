@@ -77,7 +77,7 @@ class FusedModel(Model):
         return priorities, {name: fmean(values) for name, values in by_name(reports).items()}
 
     def _features(self, obs: Rows) -> Floats:
-        """What the default encoder gives for parts that are no images."""
+        """Every part, flattened, side by side."""
         parts = [step(obs[name]) for name, step in self._steps.items()]
         flat = [values.reshape(len(values), -1) for values in parts]
         return np.concatenate(flat, axis=1, dtype=np.float32)

@@ -1,5 +1,6 @@
 """Networks, Adam and targets over flat buffers, of which the torch parameters become views."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -8,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.agents.adam import Adam
+from pipeline.agents.encoders import GridEncoder, planes_first
 from pipeline.agents.fused import kernels
 from pipeline.agents.fused.kernels import Floats
 from pipeline.agents.networks import Target
+from pipeline.envs.spaces import FILTER_SIDE
 
 
 class Network:
@@ -27,9 +30,7 @@ class Network:
     def __call__(self, inputs: Floats) -> Floats:
         samples = inputs.shape[1]
         if samples != self._tape.shape[1]:
-            rows = int((1 + 2 * self._widths[:-1]).sum())
-            # Unlike numpy, torch aligns an array to the cache's lines.
-            self._tape = torch.empty(rows, samples, dtype=torch.float32).numpy()
+            self._tape = _aligned(int((1 + 2 * self._widths[:-1]).sum()), samples)
         self._inputs, outputs = inputs, np.empty((self._output_size, samples), np.float32)
         kernels.forward(self._parameters, self._widths, inputs, self._tape, outputs)
         return outputs
@@ -48,6 +49,34 @@ class Network:
         )
 
 
+class GridNetwork(Network):
+    """The twin of a module in which a `GridEncoder` comes before the `mlp`."""
+
+    def __init__(
+        self, module: nn.Module, encoder: GridEncoder, parameters: Floats, gradient: Floats
+    ) -> None:
+        size, part = sum(tensor.numel() for tensor in encoder.parameters()), encoder.part
+        super().__init__(module, parameters[size:], gradient[size:])
+        self._filters, self._of_filters = parameters[:size], gradient[:size]
+        rows = torch.arange(math.prod(part.shape), dtype=torch.float32).view(1, *part.shape)
+        patches = nn.functional.unfold(planes_first(rows, part), FILTER_SIDE)
+        self._patches = patches[0].T.long().contiguous().numpy()
+        self._grids = self._inputs
+
+    def __call__(self, inputs: Floats) -> Floats:
+        self._grids, maps = inputs, self._inputs
+        if inputs.shape[1] != maps.shape[1]:
+            maps = _aligned(self._first_matrix.shape[1], inputs.shape[1])
+        kernels.convolve(self._filters, self._patches, inputs, maps)
+        return super().__call__(maps)
+
+    def backward(self, slopes: Floats) -> None:
+        of_maps = self._first_matrix.T @ self._backward(slopes, True)
+        kernels.convolve_backward(
+            self._patches, self._grids, self._inputs, of_maps, self._of_filters
+        )
+
+
 class _Buffer:
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self._parameters = list(parameters)
@@ -59,7 +88,11 @@ class _Buffer:
         own = list(module.parameters())
         before = self._parameters[: list(map(id, self._parameters)).index(id(own[0]))]
         start, size = (sum(tensor.numel() for tensor in some) for some in (before, own))
-        return Network(module, self.values[start:][:size], self.gradient[start:][:size])
+        stretches = self.values[start:][:size], self.gradient[start:][:size]
+        grid = next((one for one in module.modules() if isinstance(one, GridEncoder)), None)
+        return (
+            Network(module, *stretches) if grid is None else GridNetwork(module, grid, *stretches)
+        )
 
 
 class Learned(_Buffer):
@@ -90,6 +123,11 @@ class Follower(_Buffer):
 
     def follow(self) -> None:
         kernels.follow(self.values, self._online, self._rate)
+
+
+def _aligned(rows: int, samples: int) -> Floats:
+    """Unlike numpy, torch aligns an array to the cache's lines."""
+    return torch.empty(rows, samples, dtype=torch.float32).numpy()
 
 
 def _flatten(tensors: Sequence[Tensor]) -> Floats:

@@ -56,7 +56,7 @@ class RecurrentModel(Model):
         actions, width = self.spaces.actions, config.agent.memory
         self._gamma, self._n_step = config.agent.gamma, config.agent.n_step
         self.state_width = state_width(width, actions)
-        encoder = encoder_factory(config.agent.network, self.spaces, example)()
+        encoder = encoder_factory(config, self.spaces, example)()
         features = feature_count(encoder, example)
         self.memory = Memory(encoder, features, code_width(actions), width)
         recalled = Observation({"obs": torch.zeros(2, features + width)}, None)
