@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.agents.agent import Observation
-from pipeline.envs.images import plane_axis
 from pipeline.envs.spaces import FILTER_SIDE, LARGE_IMAGE_SIDE, Part
 
 _IMAGE_FEATURES = 256
@@ -35,16 +34,16 @@ class GridEncoder(nn.Module):
 
     def __init__(self, part: Part, filters: int) -> None:
         super().__init__()
-        self.part, self.filters = part, nn.Conv2d(part.planes, filters, FILTER_SIDE)
+        self._part, self.filters = part, nn.Conv2d(part.planes, filters, FILTER_SIDE)
 
     def forward(self, grids: Tensor) -> Tensor:
-        maps: Tensor = self.filters(planes_first(grids, self.part))
+        maps: Tensor = self.filters(planes_first(grids, self._part))
         return maps.relu().movedim(1, -1).flatten(1)
 
 
 def planes_first(values: Tensor, part: Part) -> Tensor:
     """A batch of `part`, as (batch, planes, height, width)."""
-    height = 1 + plane_axis(part.shape)
+    height = 1 + part.height_axis
     return values.movedim((height, height + 1), (-2, -1)).reshape(-1, part.planes, *part.sides)
 
 
@@ -68,6 +67,7 @@ class DefaultEncoder(nn.Module):
 
     def __init__(self, parts: Sequence[Part], filters: int) -> None:
         super().__init__()
+        self.seen, self.filters = parts, filters
         self.parts = nn.ModuleList(_encoder_of(part, filters) for part in parts)
 
     def forward(self, obs: Observation) -> Tensor:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from pipeline.envs.actions import Actions
-from pipeline.envs.images import plane_axis
+from pipeline.envs.images import grid_axis, plane_axis
 from pipeline.envs.masks import INFO_MASK, OBS_MASK, mask_columns
 from pipeline.envs.nesting import ARRAY_SPACES, dotted, find, members, nest, type_name
 from pipeline.envs.tensors import as_array
@@ -23,7 +23,6 @@ Observations = dict[str, NDArray[Any]]
 
 _SMALLEST_IMAGE_SIDE = 8
 LARGE_IMAGE_SIDE = 64
-GRID_SIDES = range(_SMALLEST_IMAGE_SIDE, 21)
 FILTER_SIDE = 3
 """Of the patches in which a grid is read."""
 
@@ -49,9 +48,13 @@ class Part(BaseModel):
     """False for a board: it has an image's shape and dtype, but its values are counts or kinds."""
 
     @property
+    def height_axis(self) -> int:
+        return (grid_axis if self.is_grid else plane_axis)(self.shape) or 0
+
+    @property
     def sides(self) -> tuple[int, ...]:
         """Height and width, if this is an image or a grid."""
-        return self.shape[plane_axis(self.shape) :][:2]
+        return self.shape[self.height_axis :][:2]
 
     @property
     def is_image(self) -> bool:
@@ -65,14 +68,19 @@ class Part(BaseModel):
     @property
     def is_grid(self) -> bool:
         """Whether it is a small map with a plane of truth values for each kind of thing on it."""
-        if len(self.shape) != 3 or not (self.kind == "binary" or self.dtype == "bool"):
-            return False
-        return all(side in GRID_SIDES for side in self.sides)
+        is_binary = self.kind == "binary" or self.dtype == "bool"
+        return is_binary and grid_axis(self.shape) is not None
 
     @property
     def planes(self) -> int:
         """Of an image or a grid: its channels, times its stacked frames."""
         return math.prod(self.shape) // math.prod(self.sides)
+
+    def features(self, filters: int = 0) -> int:
+        """How many numbers the default encoder makes of it, if it is no image."""
+        if filters and self.is_grid:
+            return filters * math.prod(side - FILTER_SIDE + 1 for side in self.sides)
+        return sum(self.sizes) or math.prod(self.shape)
 
     def find(self, observation: Any, where: str) -> Any:
         """This part of an observation that is nested as the environment gives it."""
@@ -166,9 +174,8 @@ class Spaces(BaseModel):
         return tuple(part for part in self.parts if not part.aux)
 
     @property
-    def is_grid(self) -> bool:
-        """Whether a network sees one grid, and nothing else."""
-        return len(self.seen) == 1 and self.seen[0].is_grid
+    def grids(self) -> list[Part]:
+        return [part for part in self.seen if part.is_grid]
 
     @cached_property
     def mask_parts(self) -> tuple[Part, ...]:

@@ -22,8 +22,9 @@ from pipeline.datasets.minari_folder import anchored_source
 from pipeline.envs.checks import Findings, check_env, check_for_evaluation
 from pipeline.envs.constants import check_constants
 from pipeline.envs.folder import WorkingFolder
+from pipeline.envs.images import GRID_SIDES
 from pipeline.envs.recipe import Recipe
-from pipeline.envs.spaces import GRID_SIDES, Spaces
+from pipeline.envs.spaces import Spaces
 from pipeline.envs.usercode import anchored, being_loaded, blame
 from pipeline.errors import InputError, suggestion
 from pipeline.prepare.defaults import open_defaults
@@ -232,7 +233,7 @@ def _check_filters(config: Config, spaces: Spaces) -> None:
         return
     if config.agent.network:
         raise InputError("agent.filters belongs to the encoder that your agent.network replaces.")
-    if not any(part.is_grid for part in spaces.seen):
+    if not spaces.grids:
         raise InputError(
             "agent.filters needs a grid in the observation: a MultiBinary, or a Box of bool, with "
             f"three axes and {GRID_SIDES[0]} to {GRID_SIDES[-1]} cells a side."

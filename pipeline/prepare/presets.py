@@ -111,14 +111,14 @@ def preset_values(config: Config, kind: str, spaces: Spaces, relabels: bool) -> 
     if kind == "sac" and actions.amounts:
         values |= _sac_exploration(config, spaces)
     if has_filters:
-        values["agent.filters"] = max(spaces.seen[0].planes, _LEAST_FILTERS)
+        values["agent.filters"] = max(_LEAST_FILTERS, *(grid.planes for grid in spaces.grids))
     return values
 
 
 def _suits_filters(config: Config, spaces: Spaces) -> bool:
     agent = config.agent
     is_declined = config.gives("agent.filters") and not agent.filters
-    return spaces.is_grid and not (agent.network or agent.memory or is_declined)
+    return bool(spaces.grids) and not (agent.network or agent.memory or is_declined)
 
 
 def _sac_exploration(config: Config, spaces: Spaces) -> dict[str, Any]:

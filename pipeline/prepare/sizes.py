@@ -4,11 +4,10 @@ Each size is a lower bound, so no run that would have worked is refused.
 """
 
 import itertools
-import math
 from typing import NamedTuple
 
 from pipeline.config import Config
-from pipeline.envs.spaces import FILTER_SIDE, Part, Spaces
+from pipeline.envs.spaces import Spaces
 from pipeline.errors import InputError
 from pipeline.services.memory import machine_bytes, process_bytes
 from pipeline.store.connection import Store
@@ -32,7 +31,7 @@ class NetworkSizes(NamedTuple):
 def network_sizes(config: Config, spaces: Spaces) -> NetworkSizes:
     """Of the dense layers. An image's or a user's encoder is left out, and a user's agent is 0."""
     parts = [] if config.agent.network else [part for part in spaces.seen if not part.is_image]
-    features = sum(_features(part, config.agent.filters) for part in parts)
+    features = sum(part.features(config.agent.filters) for part in parts)
     actions = spaces.actions.size
     memory = config.agent.memory
     recurrent = _FLOAT_BYTES * 4 * memory * (features + memory)
@@ -51,19 +50,14 @@ def network_sizes(config: Config, spaces: Spaces) -> NetworkSizes:
     return NetworkSizes(trained + recurrent, trained + recurrent + targets)
 
 
-def _features(part: Part, filters: int) -> int:
-    if filters and part.is_grid:
-        return filters * math.prod(side - FILTER_SIDE + 1 for side in part.sides)
-    return sum(part.sizes) or math.prod(part.shape)
-
-
 def check_memory(config: Config, spaces: Spaces) -> None:
     """Counts the roles that run on this machine."""
     sizes = network_sizes(config, spaces)
     if not sizes.trained:
         return
     checkpoint = sizes.weights + sizes.optimizer
-    activations = _FLOAT_BYTES * config.learn.batch_size * sum(config.agent.hidden)
+    maps = sum(grid.features(config.agent.filters) for grid in spaces.grids)
+    activations = _FLOAT_BYTES * config.learn.batch_size * (maps + sum(config.agent.hidden))
     # A checkpoint is copied twice on its way to Redis.
     on_cpu = checkpoint + max(2 * checkpoint, sizes.trained + activations)
     learner = 0 if config.learn.pool else on_cpu if config.learn.device == "cpu" else 2 * checkpoint
@@ -74,7 +68,7 @@ def check_memory(config: Config, spaces: Spaces) -> None:
     ):
         if needed > limit:
             raise InputError(
-                f"agent.hidden {list(config.agent.hidden)} makes networks of "
+                f"{_layers(config)} makes networks of "
                 f"{_gigabytes(sizes.weights)}. Training them in batches of "
                 f"{config.learn.batch_size:,} takes at least {_gigabytes(needed)} of memory, but "
                 f"{whose} {_gigabytes(limit)}. Use narrower layers, or more memory."
@@ -84,8 +78,13 @@ def check_memory(config: Config, spaces: Spaces) -> None:
 def check_checkpoint_fits(store: Store, config: Config, spaces: Spaces) -> None:
     sizes = network_sizes(config, spaces)
     if sizes.trained:
-        what = f"the weights or the optimizer of agent.hidden {list(config.agent.hidden)}, a value"
+        what = f"the weights or the optimizer of {_layers(config)}, a value"
         store.require_value_fits(max(sizes.weights, sizes.optimizer), what)
+
+
+def _layers(config: Config) -> str:
+    filters = f" behind agent.filters {config.agent.filters}" if config.agent.filters else ""
+    return f"agent.hidden {list(config.agent.hidden)}{filters}"
 
 
 def _gigabytes(size: int) -> str:

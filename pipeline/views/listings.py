@@ -107,7 +107,9 @@ def _use_of(part: Part, spaces: Spaces) -> str:
         return "masks actions"
     if part.aux:
         return "seen by no network"
-    return "image" if part.is_image else "grid" if part.is_grid else part.kind
+    if part.is_grid:
+        return "grid of {} x {}, planes {}".format(*part.sides, part.planes)
+    return "image" if part.is_image else part.kind
 
 
 def findings(found: Findings) -> str:

@@ -3,6 +3,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -219,6 +220,15 @@ def test_copies_earn_no_updates_and_no_returns_across_a_resume(trainer, store, n
 
 def planned(env, **changes):
     return plan(Config.load(env=env, set=changes), local=True)
+
+
+@pytest.mark.parametrize("given", [{"preset": "thrifty"}, {"agent.kind": "td3"}])
+def test_continuous_actions_get_returns_of_one_step_too(given):
+    class Steered(Walk):
+        action_space = Box(-1, 1)
+
+    assert planned(Steered, **given).config.agent.n_step == 1
+    assert planned(Steered, **given, **{"replay.hindsight": 0}).config.agent.n_step > 1
 
 
 def test_only_a_new_run_of_a_goal_environment_has_hindsight_by_default():

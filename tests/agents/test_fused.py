@@ -55,8 +55,9 @@ def problems(draw, kind, filters):
         if draw(st.booleans()):
             observation["action_mask"] = gym_spaces.MultiBinary(size)
     if filters:
-        shape = draw(st.sampled_from([(8, 10, 3), (2, 9, 8)]))
-        observation = {"on": gym_spaces.MultiBinary(shape)}
+        shapes = st.lists(st.sampled_from([(8, 10, 3), (2, 9, 8)]), min_size=1, max_size=2)
+        for key, shape in zip(("z", "b"), draw(shapes), strict=False):
+            observation[key] = gym_spaces.Dict(on=gym_spaces.MultiBinary(shape))
     spaces = Spaces.of(gym_spaces.Dict(observation), action)
     config = Config.load(
         agent={

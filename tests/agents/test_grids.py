@@ -8,8 +8,9 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from pipeline.agents.backends import build_model
-from pipeline.prepare.sizes import network_sizes
+from pipeline.agents.backends import build_model, torch_model
+from pipeline.envs.spaces import parts_of
+from pipeline.prepare import sizes
 from pipeline.runs.run import Run
 from pipeline.store.keys import RunKeys
 from replayflow import Trainer
@@ -35,15 +36,15 @@ def seeing(observations, actions=None):
     [
         (GRID, 8),
         (spaces.Box(0, 1, (12, 20, 20), bool), 12),
-        (spaces.Dict(map=GRID, aux=spaces.Box(0, 1)), 8),
-        (spaces.Dict(map=GRID, fuel=spaces.Box(0, 1)), 0),
+        (spaces.Dict(map=spaces.Box(0, 1), aux=GRID), 0),
+        (spaces.Dict(map=GRID, fuel=spaces.Box(0, 1)), 8),
         (spaces.MultiBinary((7, 9, 3)), 0),
         (spaces.MultiBinary((21, 9, 3)), 0),
         (spaces.MultiBinary((9, 9)), 0),
         (spaces.Box(0, 1, (9, 9, 3)), 0),
     ],
 )
-def test_dqn_gets_filters_where_a_grid_is_all_that_it_sees(space, filters):
+def test_dqn_gets_filters_where_it_sees_a_grid(space, filters):
     assert planned(seeing(space)).config.agent.filters == filters
 
 
@@ -56,11 +57,8 @@ def test_without_filters_a_grid_has_the_usual_defaults(settings):
     assert (config.agent.filters, config.agent.hidden, config.agent.n_step) == (0, (128, 128), 3)
 
 
-@pytest.mark.parametrize(
-    "env", [seeing(spaces.Dict(map=GRID, fuel=spaces.Box(0, 1))), seeing(GRID, spaces.Box(-1, 1))]
-)
-def test_filters_that_the_fused_learner_cannot_take_learn_on_torch(env):
-    settings = {"agent.filters": 2}
+def test_filters_with_a_continuous_action_learn_on_torch():
+    env, settings = seeing(GRID, spaces.Box(-1, 1)), {"agent.filters": 2}
     record = planned(env, settings)
     model = build_model(record.config, record.spaces)
     filters = [one.weight for one in model.modules() if isinstance(one, torch.nn.Conv2d)]
@@ -69,6 +67,35 @@ def test_filters_that_the_fused_learner_cannot_take_learn_on_torch(env):
     assert model.backend == "torch" and not filters[0].equal(before)
     with pytest.raises(ValueError, match=r"fused cannot take agent\.filters"):
         planned(env, settings | {"learn.backend": "fused"})
+
+
+@pytest.mark.parametrize(
+    ("shape", "sides", "planes"),
+    [
+        ((10, 10, 4), (10, 10), 4),
+        ((4, 9, 10), (9, 10), 4),
+        ((8, 8, 111), (8, 8), 111),
+        ((12, 9, 9), (9, 9), 12),
+        ((9, 12, 10), (9, 12), 10),
+        ((15, 20, 16), (15, 20), 16),
+    ],
+)
+def test_planes_are_last_unless_the_shape_says_otherwise(shape, sides, planes):
+    (part,) = parts_of(spaces.MultiBinary(shape))
+    assert (part.sides, part.planes) == (sides, planes)
+
+
+def test_stored_filters_keep_their_names_and_the_order_of_their_features():
+    record = planned(seeing(spaces.MultiBinary((8, 8, 8))), {"agent.filters": 2})
+    model, grid = torch_model(record.config, record.spaces), torch.zeros(1, 8, 8, 8)
+    weights = model.state_dict()
+    kernel, bias = (weights[f"agent.q.0.0.parts.0.filters.{name}"] for name in ("weight", "bias"))
+    kernel.zero_()[1, 5, 0, 2], grid[0, 3, 6, 5] = 7, 1
+    bias.zero_()
+    (features,) = model.agent.q[0][0](model.preprocess({"obs": grid}))
+    expected = torch.zeros(6, 6, 2)
+    expected[3, 4, 1] = 7
+    assert features.equal(expected.flatten())
 
 
 @pytest.mark.parametrize(
@@ -83,12 +110,19 @@ def test_filters_that_would_do_nothing_are_refused(env, settings, words):
         planned(env, settings | {"agent.filters": 4})
 
 
+def test_maps_that_memory_could_not_hold_are_refused(monkeypatch):
+    monkeypatch.setattr(sizes, "machine_bytes", lambda: 10**9)
+    settings = {"agent.filters": 4096, "agent.hidden": [1], "learn.batch_size": 4096}
+    with pytest.raises(ValueError, match=r"agent\.filters 4096 .* of memory"):
+        planned(seeing(GRID), settings)
+
+
 @pytest.mark.parametrize("filters", [0, 1, 30])
 def test_the_estimate_of_a_networks_size_is_close_and_not_above(filters):
     record = planned(seeing(GRID), {"agent.filters": filters})
     model = build_model(record.config, record.spaces)
     true = sum(tensor.nbytes for tensor in model.agent.q.parameters())
-    assert 0.9 * true < network_sizes(record.config, record.spaces).trained <= true
+    assert 0.9 * true < sizes.network_sizes(record.config, record.spaces).trained <= true
 
 
 @pytest.mark.parametrize("planes_first", [False, True])

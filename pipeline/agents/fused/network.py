@@ -1,6 +1,5 @@
 """Networks, Adam and targets over flat buffers, of which the torch parameters become views."""
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -9,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.agents.adam import Adam
-from pipeline.agents.encoders import GridEncoder, planes_first
+from pipeline.agents.encoders import DefaultEncoder
 from pipeline.agents.fused import kernels
+from pipeline.agents.fused.encoder import FusedEncoder
 from pipeline.agents.fused.kernels import Floats
 from pipeline.agents.networks import Target
-from pipeline.envs.spaces import FILTER_SIDE
 
 
 class Network:
@@ -49,32 +48,25 @@ class Network:
         )
 
 
-class GridNetwork(Network):
-    """The twin of a module in which a `GridEncoder` comes before the `mlp`."""
+class FilteredNetwork(Network):
+    """The twin of a module in which an encoder with filters comes before the `mlp`."""
 
     def __init__(
-        self, module: nn.Module, encoder: GridEncoder, parameters: Floats, gradient: Floats
+        self, module: nn.Module, encoder: DefaultEncoder, parameters: Floats, gradient: Floats
     ) -> None:
-        size, part = sum(tensor.numel() for tensor in encoder.parameters()), encoder.part
+        size = sum(map(torch.numel, encoder.parameters()))
         super().__init__(module, parameters[size:], gradient[size:])
-        self._filters, self._of_filters = parameters[:size], gradient[:size]
-        rows = torch.arange(math.prod(part.shape), dtype=torch.float32).view(1, *part.shape)
-        patches = nn.functional.unfold(planes_first(rows, part), FILTER_SIDE)
-        self._patches = patches[0].T.long().contiguous().numpy()
-        self._grids = self._inputs
+        self._encoder = FusedEncoder(encoder, parameters[:size], gradient[:size])
 
     def __call__(self, inputs: Floats) -> Floats:
-        self._grids, maps = inputs, self._inputs
-        if inputs.shape[1] != maps.shape[1]:
-            maps = _aligned(self._first_matrix.shape[1], inputs.shape[1])
-        kernels.convolve(self._filters, self._patches, inputs, maps)
-        return super().__call__(maps)
+        features = self._inputs
+        if inputs.shape[1] != features.shape[1]:
+            features = _aligned(self._first_matrix.shape[1], inputs.shape[1])
+        self._encoder(inputs, features)
+        return super().__call__(features)
 
     def backward(self, slopes: Floats) -> None:
-        of_maps = self._first_matrix.T @ self._backward(slopes, True)
-        kernels.convolve_backward(
-            self._patches, self._grids, self._inputs, of_maps, self._of_filters
-        )
+        self._encoder.backward(self._first_matrix.T @ self._backward(slopes, True))
 
 
 class _Buffer:
@@ -89,10 +81,10 @@ class _Buffer:
         before = self._parameters[: list(map(id, self._parameters)).index(id(own[0]))]
         start, size = (sum(tensor.numel() for tensor in some) for some in (before, own))
         stretches = self.values[start:][:size], self.gradient[start:][:size]
-        grid = next((one for one in module.modules() if isinstance(one, GridEncoder)), None)
-        return (
-            Network(module, *stretches) if grid is None else GridNetwork(module, grid, *stretches)
-        )
+        for inner in module.modules():
+            if isinstance(inner, DefaultEncoder) and inner.filters:
+                return FilteredNetwork(module, inner, *stretches)
+        return Network(module, *stretches)
 
 
 class Learned(_Buffer):
