@@ -1,7 +1,10 @@
 """The bookkeeping behind the published training figures. Nothing here is timed."""
 
+import numpy as np
 import pytest
+from scipy import stats
 
+from benchmarks.training.scores import interquartile_mean, ratio
 from benchmarks.training.tables import outcome
 from benchmarks.training.throughput import steps_per_second
 from benchmarks.training.trials import NO_EVALUATIONS, Journal, Trial, train
@@ -34,6 +37,21 @@ def test_a_miss_counts_in_the_median():
         for seconds, reached, steps in ((1, True, 1000), (2, True, 3000), (9, False, 8000))
     ]
     assert outcome(trials) == ("2 of 3", "2.0 (1.0 to 9.0)", "3.0 (1.0 to 8.0)")
+
+
+def test_one_tasks_ratio_has_welchs_interval_and_a_second_task_narrows_it():
+    first, second = np.random.default_rng(0).lognormal([[0], [1]], [[1], [3]], (2, 5))
+    welch = stats.ttest_ind(np.log(first), np.log(second), equal_var=False).confidence_interval()
+    centre, low, high = ratio([(first, second)])
+    assert centre == pytest.approx(stats.gmean(first) / stats.gmean(second))
+    assert (low, high) == pytest.approx(np.exp(welch))
+    same, higher, lower = ratio([(first, second)] * 2)
+    assert low < higher < same < lower < high and same == pytest.approx(centre)
+
+
+def test_the_interquartile_mean_leaves_the_outer_quarters_out():
+    mean, low, high = interquartile_mean([[-90, 1, 2, 3], [4, 5, 6, 90]])
+    assert low < mean == 3.5 < high
 
 
 def test_speed_leaves_the_start_out():

@@ -57,7 +57,8 @@ class Case(NamedTuple):
 
 def parser_for(description: str, seeds: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("journal", type=Path, help="A .jsonl file. Trials in it are not repeated.")
+    about = "A .jsonl file. Trials in it are not repeated, so take a new one for changed code."
+    parser.add_argument("journal", type=Path, help=about)
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--jobs", type=int, default=1, help="Trials at a time: one for each core.")
     return parser
@@ -74,4 +75,5 @@ def run_cases(arguments: argparse.Namespace, cases: Iterable[Case]) -> Journal:
         seeds = range(1, arguments.seeds + 1)
         for future in [pool.submit(run, case, seed) for seed in seeds for case in cases]:
             future.result()
+    journal.trials = [trial for trial in journal.trials if trial.seed in seeds]
     return journal

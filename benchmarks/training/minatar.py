@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.training.cases import Case, parser_for, run_cases
 from benchmarks.training.curves import plot
-from benchmarks.training.scores import interquartile_mean
+from benchmarks.training.scores import interquartile_mean, with_interval
 from benchmarks.training.tables import print_table, spread
 
 # At 1 and 5 million steps, read from the plots of Young and Tian 2019.
@@ -46,7 +46,7 @@ def main() -> None:
     )
     marks = {name: scores[0] for name, scores in PUBLISHED.items()}
     shares = [[trial.last_score / marks[name] for trial in own] for name, own in trials.items()]
-    print(f"Over DQN's score at 1M: interquartile mean {interquartile_mean(shares)}")
+    print(f"Over DQN's score at 1M: interquartile mean {with_interval(interquartile_mean(shares))}")
     if arguments.plot:
         plot(journal, {"fast": CASES}, marks, arguments.plot)
 

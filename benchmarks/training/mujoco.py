@@ -7,11 +7,11 @@ import json
 import math
 import subprocess
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 
 from benchmarks.training.cases import Case, parser_for, run_cases
 from benchmarks.training.curves import plot
-from benchmarks.training.scores import interquartile_mean
+from benchmarks.training.scores import interquartile_mean, with_interval
 from benchmarks.training.tables import print_table, spread
 from benchmarks.training.trials import PEER, Journal, Trial
 
@@ -58,9 +58,10 @@ def print_scores(journal: Journal) -> None:
     )
     for index, name in enumerate(("SAC", "SimbaV2")):
         shares = [[score / PUBLISHED[env][index] for score in last[env]] for env in last]
+        typical = math.prod(max(median(own), 0) for own in shares) ** (1 / len(shares))
         print(
-            f"Over {name}'s score: interquartile mean {interquartile_mean(shares)}; "
-            f"geometric mean of the medians {geometric_mean(map(median, shares)):.2f}"
+            f"Over {name}'s score: interquartile mean {with_interval(interquartile_mean(shares))}; "
+            f"geometric mean of the medians {typical:.2f}"
         )
 
 

@@ -2,19 +2,20 @@
 
 from benchmarks.training.cases import Case, parser_for, run_cases
 from benchmarks.training.minatar import game
-from benchmarks.training.scores import ratio
-from benchmarks.training.tables import print_table, spread
-from benchmarks.training.untuned import HARD
+from benchmarks.training.scores import ratio, with_interval
+from benchmarks.training.tables import print_table
+from benchmarks.training.untuned import HARD, outcome
 
-_SPARSE = ("MountainCarContinuous-v0", "MountainCar-v0")
+# Each has evaluations at fixed, short gaps. The default ones widen, and would hide a difference.
+_SPARSE = (HARD[0].but("eval.every=1000", "eval.episodes=5"), HARD[1].but("eval.every=4000"))
 _MUJOCO = (
     Case("InvertedPendulum-v5", 50_000, 950),
     Case("InvertedDoublePendulum-v5", 60_000, 9000),
 )
-_GAMES = (game("Breakout", 5), game("SpaceInvaders", 15))
+_GAMES = (game("Breakout", 5), game("SpaceInvaders", 20))
 ON = [
-    *(case for case in HARD if case.name in _SPARSE),
-    *(case.but("eval.episodes=3") for case in _MUJOCO),
+    *_SPARSE,
+    *(case.but("eval.every=1000", "eval.episodes=3") for case in _MUJOCO),
     *(case._replace(steps=200_000).but("eval.every=4000") for case in _GAMES),
 ]
 OFF = [case.but("replay.priority=false") for case in ON]
@@ -22,19 +23,23 @@ OFF = [case.but("replay.priority=false") for case in ON]
 
 def main() -> None:
     journal = run_cases(parser_for(__doc__, seeds=5).parse_args(), [*ON, *OFF])
-    steps = {
-        pair[0].name: [[trial.env_steps / 1000 for trial in case.trials(journal)] for case in pair]
-        for pair in zip(ON, OFF, strict=True)
-    }
+    pairs = list(zip(ON, OFF, strict=True))
+    steps = [[[one.env_steps for one in case.trials(journal)] for case in pair] for pair in pairs]
+    sides = ("Reached with", "Thousand steps", "Reached without", "Thousand steps")
     print_table(
-        ("Task", "Target", "Thousand steps with", "Without", "With over without"),
+        ("Task", "Target", *sides, "With over without"),
         (
-            (case.name, f"{case.target:,g}", *(spread(side, ".0f") for side in both), ratio([both]))
-            for case, both in zip(ON, steps.values(), strict=True)
+            (
+                on.name,
+                f"{on.target:,g}",
+                *outcome(journal, on),
+                *outcome(journal, off),
+                with_interval(ratio([both])),
+            )
+            for (on, off), both in zip(pairs, steps, strict=True)
         ),
     )
-    missed = sum(not trial.reached for case in (*ON, *OFF) for trial in case.trials(journal))
-    print(f"All six: {ratio(list(steps.values()))}. {missed} runs count with their limit.")
+    print(f"All six: {with_interval(ratio(steps))}. A run that missed counts with its limit.")
 
 
 if __name__ == "__main__":

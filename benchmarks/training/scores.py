@@ -1,32 +1,38 @@
-"""Scores across tasks, with intervals from resampling each task's seeds (Agarwal et al. 2021)."""
+"""Scores across tasks, with 95% intervals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import trim_mean
+from scipy import stats
 
 _DRAWS = 10_000
 
 
-def _resampled(values: Sequence[float], rng: np.random.Generator) -> np.ndarray:
-    """(1 + draws, seeds). The first row is the values themselves."""
-    return np.vstack([values, rng.choice(values, (_DRAWS, len(values)))])
+def interquartile_mean(tasks: Sequence[Sequence[float]]) -> tuple[float, float, float]:
+    """Of every task's scores together, by resampling each one's seeds (Agarwal et al. 2021).
 
-
-def _with_interval(draws: np.ndarray, form: Callable[[float], float] = float) -> str:
-    low, high = np.quantile(draws[1:], [0.025, 0.975])
-    return f"{form(draws[0]):.2f} ({form(low):.2f} to {form(high):.2f})"
-
-
-def interquartile_mean(tasks: Sequence[Sequence[float]]) -> str:
-    """Of every task's scores together, with a 95% interval."""
+    With three seeds, such an interval is somewhat too narrow.
+    """
     rng = np.random.default_rng(0)
-    pooled = np.hstack([_resampled(scores, rng) for scores in tasks])
-    return _with_interval(trim_mean(pooled, 0.25, axis=1))
+    drawn = np.hstack([rng.choice(scores, (_DRAWS, len(scores))) for scores in tasks])
+    low, high = np.quantile(stats.trim_mean(drawn, 0.25, axis=1), [0.025, 0.975])
+    return stats.trim_mean(np.hstack(tasks), 0.25), low, high
 
 
-def ratio(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> str:
-    """Each task's first values over its second, in geometric means, with a 95% interval."""
-    rng = np.random.default_rng(0)
-    logs = [[_resampled(np.log(side), rng).mean(axis=1) for side in pair] for pair in tasks]
-    return _with_interval(np.mean([first - second for first, second in logs], axis=0), np.exp)
+def ratio(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> tuple[float, float, float]:
+    """Each task's first values over its second, in geometric means.
+
+    The interval is Welch's, on the logarithms. Resampling five seeds would find effects in noise.
+    """
+    centre = np.mean([np.log(first).mean() - np.log(second).mean() for first, second in tasks])
+    sides = [np.log(side) for pair in tasks for side in pair]
+    variances = np.array([side.var(ddof=1) / len(side) for side in sides]) / len(tasks) ** 2
+    margin = 0.0
+    if total := variances.sum():
+        freedom = total**2 / np.sum(variances**2 / [len(side) - 1 for side in sides])
+        margin = stats.t.ppf(0.975, freedom) * np.sqrt(total)
+    return np.exp(centre), np.exp(centre - margin), np.exp(centre + margin)
+
+
+def with_interval(estimate: tuple[float, float, float]) -> str:
+    return "{:.2f} ({:.2f} to {:.2f})".format(*estimate)
