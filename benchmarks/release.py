@@ -12,10 +12,10 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 @contextmanager
-def released() -> Iterator[dict[str, str]]:
-    """The environment variables under which `replayflow`, and all it starts, is the release's."""
+def released(commit: str = RELEASE) -> Iterator[dict[str, str]]:
+    """The environment variables under which `replayflow`, and all it starts, is `commit`'s."""
     with TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
         subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
         yield {"PYTHONPATH": folder}

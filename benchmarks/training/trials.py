@@ -111,9 +111,9 @@ class Journal:
         return [t for t in self.trials if (t.task, t.contender) == (task, contender)]
 
 
-def train(trial: Trial, home: str, *arguments: object) -> Trial:
+def train(trial: Trial, home: str, *arguments: object, **variables: str) -> Trial:
     place = ("--seed", trial.seed, "--home", home, "--json")
-    return trial.run([REPLAYFLOW, "train", trial.task, *place, *arguments])
+    return trial.run([REPLAYFLOW, "train", trial.task, *place, *arguments], **variables)
 
 
 @contextmanager
