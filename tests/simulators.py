@@ -144,24 +144,31 @@ class Levers(Counting):
         return np.zeros(1, np.float32), self.pays[action], ended, False, info
 
 
-class Pairs(Counting):
-    """Two things lie side by side, or one above the other, anywhere. Saying which earns 1."""
+class Quiz(Counting):
+    """Each of its ten steps shows a new `place()`, which sets the `answer` that earns 1."""
 
-    def __init__(self, planes_first=False):
+    def __init__(self):
         super().__init__(length=10)
-        self.axes = (2, 0, 1) if planes_first else (0, 1, 2)
-        self.observation_space = spaces.MultiBinary(self.place().shape)
 
     def reset(self, **arguments):
         super().reset(**arguments)
         return self.place(), {}
 
     def step(self, action):
-        reward = float(action == self.upright)
+        reward = float(action == self.answer)
         return self.place(), reward, *super().step(action)[2:]
+
+
+class Pairs(Quiz):
+    """Two things lie side by side, or one above the other, anywhere. Saying which earns 1."""
+
+    def __init__(self, planes_first=False):
+        super().__init__()
+        self.axes = (2, 0, 1) if planes_first else (0, 1, 2)
+        self.observation_space = spaces.MultiBinary(self.place().shape)
 
     def place(self):
         grid = np.zeros((18, 20, 2), np.int8)
-        row, column, self.upright = self.np_random.integers([17, 19, 2])
-        grid[row, column, 0] = grid[row + self.upright, column + 1 - self.upright, 1] = 1
+        row, column, self.answer = self.np_random.integers([17, 19, 2])
+        grid[row, column, 0] = grid[row + self.answer, column + 1 - self.answer, 1] = 1
         return grid.transpose(self.axes)

@@ -49,7 +49,8 @@ class Part(BaseModel):
 
     @property
     def height_axis(self) -> int:
-        return (grid_axis if self.is_grid else plane_axis)(self.shape) or 0
+        axis = grid_axis(self.shape) if self.is_grid else None
+        return plane_axis(self.shape) if axis is None else axis
 
     @property
     def sides(self) -> tuple[int, ...]:

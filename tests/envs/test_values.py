@@ -11,7 +11,7 @@ from pipeline.errors import RunFailedError
 from pipeline.runs.run import Run
 from replayflow import Config, ExternalEnv, FunctionEnv, Trainer, load_policy
 from tests.envs.instances import idle, planned, started
-from tests.simulators import Counting
+from tests.simulators import Counting, Quiz
 
 
 class Gives(Counting):
@@ -130,25 +130,17 @@ def test_a_simulator_may_change_torchs_defaults(trainer, url, name, kind):
     assert result.learner_steps > 0 and action.dtype == np.float32
 
 
-class Board(Counting):
+class Board(Quiz):
     """Naming the half that holds the stone earns 1."""
 
     def __init__(self, side=8, stone=1):
-        super().__init__(length=10)
+        super().__init__()
         self.observation_space, self.stone = spaces.Box(0, 255, (side, side), np.uint8), stone
-
-    def reset(self, **arguments):
-        super().reset(**arguments)
-        return self.place(), {}
-
-    def step(self, action):
-        reward = float(action == self.half)
-        return self.place(), reward, *super().step(action)[2:]
 
     def place(self):
         board = np.zeros(self.observation_space.shape, np.uint8)
         cell = self.np_random.integers(board.size)
-        board.flat[cell], self.half = self.stone, 2 * cell // board.size
+        board.flat[cell], self.answer = self.stone, 2 * cell // board.size
         return board
 
 

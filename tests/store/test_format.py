@@ -35,6 +35,8 @@ def restore(workspace, format):
         (1, "fused", "fused"),
         (2, None, "fused"),
         (3, None, "fused"),
+        (3, "torch", "torch"),
+        (4, None, "fused"),
         (4, "torch", "torch"),
     ],
 )
