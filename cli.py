@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from replayflow_cli import outputs, runs, servers, training
+from replayflow.commands import outputs, runs, servers, training
 
 app = typer.Typer(
     help="Reinforcement learning with prioritized replay that survives crashes.",
@@ -45,9 +45,9 @@ replay_app.command("export")(outputs.export_replay)
 
 def main() -> None:
     gc.set_threshold(100_000)  # Collecting would take a fifth of the time of the imports to come.
-    from pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
-    from pipeline.store.passwords import hide_from_process_list
-    from pipeline.views.signals import interrupt_on_signals
+    from replayflow.pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
+    from replayflow.pipeline.store.passwords import hide_from_process_list
+    from replayflow.pipeline.views.signals import interrupt_on_signals
 
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     hide_from_process_list()
@@ -55,7 +55,7 @@ def main() -> None:
     try:
         app(prog_name="replayflow")
     except (InputError, RunFailedError, StoreError, SupersededError) as error:
-        from pipeline.views.text import harmless
+        from replayflow.pipeline.views.text import harmless
 
         print(f"Error: {_with_place_flags(harmless(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
@@ -67,7 +67,7 @@ def _with_place_flags(message: str) -> str:
     """Adds this command's `--home` and `--redis` to the commands that an error suggests."""
     if "`replayflow " not in message:  # Most errors are then spared a slow import.
         return message
-    from pipeline.views.summary import with_flags
+    from replayflow.pipeline.views.summary import with_flags
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for flag in ("--home", "--redis"):

@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 
 from benchmarks.training.tables import print_table
-from pipeline.services.redis_binary import redis_server
-from pipeline.store.connection import Store
 from replayflow import Actor, Config, ExternalEnv, Trainer
+from replayflow.pipeline.services.redis_binary import redis_server
+from replayflow.pipeline.store.connection import Store
 
 STEPS, PERIOD_SECONDS = 8000, 0.001
 

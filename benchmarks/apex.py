@@ -18,11 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import workloads
-from pipeline.agents.model import Model
-from pipeline.prepare.plan import plan
-from pipeline.services.redis_binary import redis_server
-from pipeline.store.connection import Store
 from replayflow import Config, Replay
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.services.redis_binary import redis_server
+from replayflow.pipeline.store.connection import Store
 
 ROOT = Path(__file__).resolve().parents[1]
 

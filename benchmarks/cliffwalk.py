@@ -14,8 +14,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from pipeline.services.workspace import Workspace
 from replayflow import Replay
+from replayflow.pipeline.services.workspace import Workspace
 
 SCHEMA = {"state": ((), "int64"), "action": ((), "int64")}
 ALPHAS = {"uniform": 0.0, "prioritized": 1.0}

@@ -13,12 +13,12 @@ import numpy as np
 import psutil
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from flows.server import embedded_unless_configured
-from pipeline.replay.table import Table
-from pipeline.runs.run import Run
-from pipeline.runs.workers import WorkerStatus, live_workers
-from pipeline.services.workspace import Workspace
 from replayflow import Config, Trainer
+from replayflow.flows.server import embedded_unless_configured
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import WorkerStatus, live_workers
+from replayflow.pipeline.services.workspace import Workspace
 
 STEP_SECONDS = 0.02
 SETTLE_SECONDS = 3

@@ -19,9 +19,9 @@ import numpy as np
 
 from benchmarks import workloads
 from benchmarks.workloads import ALPHA, BATCH_SIZE, BETA, rate
-from pipeline.replay.table import Batch
-from pipeline.services.workspace import Workspace
 from replayflow import Replay
+from replayflow.pipeline.replay.table import Batch
+from replayflow.pipeline.services.workspace import Workspace
 
 
 class Ours:

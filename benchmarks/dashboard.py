@@ -16,10 +16,10 @@ from statistics import mean, median, stdev
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from benchmarks.subscribers import updates_per_second
-from pipeline.runs.run import Run
-from pipeline.services.workspace import Workspace
-from pipeline.store.keys import NAMES, RunKeys
 from replayflow import Config, Trainer
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.store.keys import NAMES, RunKeys
 
 
 def store_runs(workspace: Workspace, count: int) -> None:

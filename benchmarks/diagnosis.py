@@ -9,11 +9,11 @@ from functools import wraps
 from typing import Any
 from unittest import mock
 
-from pipeline.progress import gauges, stopwatch
-from pipeline.roles import evaluator, forecast
-from pipeline.runs import reports
-from pipeline.services.workspace import Workspace
 from replayflow import Config, Trainer
+from replayflow.pipeline.progress import gauges, stopwatch
+from replayflow.pipeline.roles import evaluator, forecast
+from replayflow.pipeline.runs import reports
+from replayflow.pipeline.services.workspace import Workspace
 
 TARGETS = {
     "CartPole-v1": 475,

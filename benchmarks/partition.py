@@ -16,11 +16,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeline.replay.table import Table
-from pipeline.runs.run import Run
-from pipeline.runs.workers import live_workers
-from pipeline.services.workspace import Workspace
 from replayflow import Config, Trainer
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import live_workers
+from replayflow.pipeline.services.workspace import Workspace
 
 NEAR, FAR = "10.200.0.1", "10.200.0.2"
 COLLECTORS = 2

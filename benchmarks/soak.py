@@ -33,8 +33,8 @@ _PROGRAMS = {
     "keeper.py": "keepers",
     "redis-server": "Redis",
     "valkey-server": "Redis",
-    "flows.server": "Prefect's server",
-    "flows.owner": "owner",
+    "replayflow.flows.server": "Prefect's server",
+    "replayflow.flows.owner": "owner",
     "forkserver": "fork server",
 }
 

@@ -6,9 +6,9 @@ import time
 from contextlib import ExitStack, closing
 from statistics import mean, stdev
 
-from pipeline.runs.run import Run
-from pipeline.services.workspace import Workspace
 from replayflow import Config, Job, Trainer
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Workspace
 
 
 def updates_per_second(run: Run, seconds: float) -> float:

@@ -17,8 +17,8 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW
-from pipeline.progress.channel import history
-from pipeline.services.workspace import Workspace
+from replayflow.pipeline.progress.channel import history
+from replayflow.pipeline.services.workspace import Workspace
 
 TRIALS = 30
 TASK = ("LunarLander-v3", "--steps", 150_000, "--set", "eval.episodes=10", "--local")

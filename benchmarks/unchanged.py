@@ -126,7 +126,8 @@ def main() -> None:
     parser.add_argument("commit")
     with released(parser.parse_args().commit) as theirs, tempfile.TemporaryDirectory() as scratch:
         sides = {Path(scratch, "old"): theirs, Path(scratch, "new"): {"PYTHONPATH": str(ROOT)}}
-        if any([process.wait() for process in list(map(start_side, sides, sides.values()))]):
+        processes = list(map(start_side, sides, sides.values()))
+        if {process.wait() for process in processes} != {0}:
             sys.exit("A run has failed.")
         old, new = (json.loads((folder / "hashes.json").read_text()) for folder in sides)
     for name in CASES:

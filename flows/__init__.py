@@ -2,7 +2,7 @@
 
 import os
 
-from pipeline.services.telemetry import NO_TELEMETRY
+from replayflow.pipeline.services.telemetry import NO_TELEMETRY
 
 for _name, _value in NO_TELEMETRY.items():
     os.environ.setdefault(_name, _value)

@@ -15,8 +15,8 @@ from typing import Any
 from prefect.blocks.system import Secret
 from prefect.client.schemas.objects import WorkPool
 
-from pipeline.errors import InputError
-from pipeline.store.passwords import URL_VARIABLE, redact_forms
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.store.passwords import URL_VARIABLE, redact_forms
 
 IMAGE = "replayflow"
 """The name under which `infra/` builds the image."""

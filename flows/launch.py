@@ -9,23 +9,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from flows.owner_process import OwnerProcess, OwnerSpec
-from flows.server import variables
-from pipeline.agents.backends import is_fused
-from pipeline.agents.fused.cache import announce_compilation
-from pipeline.errors import StoreError, SupersededError
-from pipeline.job import Job
-from pipeline.prepare.resume import enlist
-from pipeline.processes.local import drive
-from pipeline.processes.starters import Starter
-from pipeline.processes.threads import accelerate_limit
-from pipeline.runs.group import conduct
-from pipeline.runs.lease import Heartbeat, Lease
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run, explain
-from pipeline.runs.status import ErrorFile
-from pipeline.services.prefect_server import EmbeddedPrefect
-from pipeline.services.workspace import Workspace
+from replayflow.flows.owner_process import OwnerProcess, OwnerSpec
+from replayflow.flows.server import variables
+from replayflow.pipeline.agents.backends import is_fused
+from replayflow.pipeline.agents.fused.cache import announce_compilation
+from replayflow.pipeline.errors import StoreError, SupersededError
+from replayflow.pipeline.job import Job
+from replayflow.pipeline.prepare.resume import enlist
+from replayflow.pipeline.processes.local import drive
+from replayflow.pipeline.processes.starters import Starter
+from replayflow.pipeline.processes.threads import accelerate_limit
+from replayflow.pipeline.runs.group import conduct
+from replayflow.pipeline.runs.lease import Heartbeat, Lease
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run, explain
+from replayflow.pipeline.runs.status import ErrorFile
+from replayflow.pipeline.services.prefect_server import EmbeddedPrefect
+from replayflow.pipeline.services.workspace import Workspace
 
 _BOOKKEEPING_SECONDS = 10
 _SECONDS_FOR_EACH_SUBFLOW = 0.2
@@ -91,7 +91,7 @@ def own_without_prefect(workspace: Workspace, run: Run) -> None:
         return start_process(workspace, member)
 
     if run.record.sweep:
-        from pipeline.sweeps.conductor import conduct_sweep  # Optuna is an extra.
+        from replayflow.pipeline.sweeps.conductor import conduct_sweep  # Optuna is an extra.
 
         conduct_sweep(workspace, run, start)
     elif run.record.members:
@@ -102,8 +102,8 @@ def own_without_prefect(workspace: Workspace, run: Run) -> None:
 
 
 def train_in_flow(owner: Owner, server: EmbeddedPrefect | None) -> None:
-    from flows.server.client import flush_records
-    from flows.training import training_flow
+    from replayflow.flows.server.client import flush_records
+    from replayflow.flows.training import training_flow
 
     lease, run = owner.lease, owner.lease.run
 
@@ -121,7 +121,7 @@ def sweep_in_flow(
 ) -> None:
     try:
         with Heartbeat(sweep):
-            from flows.sweeps import sweep_flow
+            from replayflow.flows.sweeps import sweep_flow
 
             _settle_in()
             if server is not None:
@@ -133,7 +133,7 @@ def sweep_in_flow(
 
 def _settle_in() -> None:
     """Once an owner's imports are done."""
-    from flows.server.client import adopt_environment
+    from replayflow.flows.server.client import adopt_environment
 
     adopt_environment()
     gc.freeze()

@@ -1,4 +1,4 @@
-"""The process that owns a run or group: `python -m flows.owner HOME [FLAGS]`.
+"""The process that owns a run or group: `python -m replayflow.flows.owner HOME [FLAGS]`.
 
 Its standard input carries an `OwnerSpec`, and then closes when the process that started it ends.
 Its output ends with `READY`, and goes to the run's `owner.log` from then on. It imports late, so
@@ -16,9 +16,9 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from flows.owner_process import READY, WITH_PREFECT, WITH_ROLES, OwnerSpec
-from flows.server import connected_to, embedded_unless_configured
-from pipeline.processes.starters import new_starter
+from replayflow.flows.owner_process import READY, WITH_PREFECT, WITH_ROLES, OwnerSpec
+from replayflow.flows.server import connected_to, embedded_unless_configured
+from replayflow.pipeline.processes.starters import new_starter
 
 
 def main(home: Path, flags: list[str]) -> None:
@@ -29,10 +29,10 @@ def main(home: Path, flags: list[str]) -> None:
         server = None
         if WITH_PREFECT in flags:
             server = stack.enter_context(embedded_unless_configured(home))
-        from flows.launch import Owner, own_without_prefect, sweep_in_flow, train_in_flow
-        from pipeline.runs.lease import Heartbeat, Lease
-        from pipeline.runs.run import Run
-        from pipeline.services.workspace import Workspace
+        from replayflow.flows.launch import Owner, own_without_prefect, sweep_in_flow, train_in_flow
+        from replayflow.pipeline.runs.lease import Heartbeat, Lease
+        from replayflow.pipeline.runs.run import Run
+        from replayflow.pipeline.services.workspace import Workspace
 
         if not (line := sys.stdin.buffer.readline()):
             return
@@ -80,7 +80,7 @@ if __name__ == "__main__":
     try:
         main(Path(sys.argv[1]), sys.argv[2:])
     except Exception as error:
-        from pipeline.runs.run import explain
+        from replayflow.pipeline.runs.run import explain
 
         print(explain(error), file=sys.stderr)
     finally:

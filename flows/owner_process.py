@@ -13,10 +13,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.processes.starters import python_module
-from pipeline.processes.threads import accelerate_limit
-from pipeline.services.home import Folder, home_folder
-from pipeline.services.prefect_server import remove_unless_held
+from replayflow.pipeline.processes.starters import python_module
+from replayflow.pipeline.processes.threads import accelerate_limit
+from replayflow.pipeline.services.home import Folder, home_folder
+from replayflow.pipeline.services.prefect_server import remove_unless_held
 
 WITH_PREFECT, WITH_ROLES = "--with-prefect", "--with-roles"
 READY = b"ready\n"
@@ -41,7 +41,7 @@ class OwnerProcess:
         # A group holds Prefect's server too, so that it stays up between the group's runs.
         flags = [] if local else [WITH_PREFECT] if group else [WITH_PREFECT, WITH_ROLES]
         self._process = subprocess.Popen(
-            [*python_module("flows.owner"), str(home), *flags],
+            [*python_module("replayflow.flows.owner"), str(home), *flags],
             env=os.environ | accelerate_limit(threads),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

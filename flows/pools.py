@@ -13,15 +13,15 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelling
 from prefect.types.entrypoint import EntrypointType
 
-from flows.containers import IMAGE, ContainerJob
-from flows.roles import collector_flow, is_cancel, learner_flow, mark_replaced
-from pipeline.config import Config
-from pipeline.errors import InputError
-from pipeline.processes.supervisor import crashes_in_a_row
-from pipeline.runs import crashes, workers
-from pipeline.runs.run import Run
-from pipeline.runs.workers import RoleName, WorkerId
-from pipeline.services.workspace import Workspace, redis_url
+from replayflow.flows.containers import IMAGE, ContainerJob
+from replayflow.flows.roles import collector_flow, is_cancel, learner_flow, mark_replaced
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.processes.supervisor import crashes_in_a_row
+from replayflow.pipeline.runs import crashes, workers
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import RoleName, WorkerId
+from replayflow.pipeline.services.workspace import Workspace, redis_url
 
 # How much silence counts in each state. A worker may need long to pull an image, but not for ever.
 _SILENCE = {"RUNNING": 1.0, "PENDING": 0.1}

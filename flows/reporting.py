@@ -13,13 +13,13 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
-from pipeline.progress.events import Event
-from pipeline.runs.run import Run
-from pipeline.runs.status import follow
-from pipeline.runs.workers import is_retired
-from pipeline.services.workspace import Workspace
-from pipeline.views.summary import markdown_summary
-from pipeline.views.tensorboard import TensorBoardFiles
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import follow
+from replayflow.pipeline.runs.workers import is_retired
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.views.summary import markdown_summary
+from replayflow.pipeline.views.tensorboard import TensorBoardFiles
 
 _ARTIFACT_SECONDS = 5
 

@@ -19,15 +19,15 @@ from prefect.exceptions import TerminationSignal
 from prefect.runtime import flow_run
 from prefect.states import Cancelled
 
-from pipeline.config.references import relocations
-from pipeline.errors import RunFailedError, StoreError, SupersededError
-from pipeline.processes.guests import require_joinable
-from pipeline.processes.starters import new_starter
-from pipeline.processes.supervisor import RoleCrashedError, Supervisor
-from pipeline.runs import workers
-from pipeline.runs.run import Run
-from pipeline.runs.workers import RoleName, WorkerId
-from pipeline.services.workspace import Workspace
+from replayflow.pipeline.config.references import relocations
+from replayflow.pipeline.errors import RunFailedError, StoreError, SupersededError
+from replayflow.pipeline.processes.guests import require_joinable
+from replayflow.pipeline.processes.starters import new_starter
+from replayflow.pipeline.processes.supervisor import RoleCrashedError, Supervisor
+from replayflow.pipeline.runs import workers
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import RoleName, WorkerId
+from replayflow.pipeline.services.workspace import Workspace
 
 _LOOK_SECONDS = 1
 

@@ -20,15 +20,15 @@ from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
 from pydantic import BaseModel, ConfigDict
 
-from flows.server import variables
-from flows.training import own_new_run, training_flow, without_secrets
-from pipeline.config import Config, changed
-from pipeline.errors import InputError
-from pipeline.prepare.create import dated_name
-from pipeline.runs.catalog import all_runs, delete
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event, settled_standing
-from pipeline.services.workspace import Workspace
+from replayflow.flows.server import variables
+from replayflow.flows.training import own_new_run, training_flow, without_secrets
+from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.prepare.create import dated_name
+from replayflow.pipeline.runs.catalog import all_runs, delete
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event, settled_standing
+from replayflow.pipeline.services.workspace import Workspace
 
 PREVIOUS = "previous"
 
@@ -118,8 +118,7 @@ def serve(workspace: Workspace, spec: SeriesSpec, served: RunnerDeployment) -> N
     for number in _TERMINAL_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
-    # Prefect looks for a flow in the current folder first, where a user's `flows/` would hide ours.
-    with chdir(workspace.folder("series")), suppress(SystemExit):
+    with suppress(SystemExit):
         # One at a time: even a run that is only skipped would take a process seconds to start.
         prefect.serve(served, limit=1, print_starting_message=False, query_seconds=_QUERY_SECONDS)
     raise KeyboardInterrupt

@@ -4,15 +4,15 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from flows.server import connected_to, embedded_unless_configured
-from pipeline.config import Config
-from pipeline.errors import InputError
-from pipeline.prepare.create import check_preload, default_name, source_of
-from pipeline.prepare.plan import anchor_references, plan
-from pipeline.prepare.publishing import check_publish
-from pipeline.services.prefect_server import check_users_prefect
-from pipeline.services.workspace import Folder, Workspace
-from pipeline.store.keys import check_name
+from replayflow.flows.server import connected_to, embedded_unless_configured
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.prepare.create import check_preload, default_name, source_of
+from replayflow.pipeline.prepare.plan import anchor_references, plan
+from replayflow.pipeline.prepare.publishing import check_publish
+from replayflow.pipeline.services.prefect_server import check_users_prefect
+from replayflow.pipeline.services.workspace import Folder, Workspace
+from replayflow.pipeline.store.keys import check_name
 
 _LONGEST_DATE = "-YYYYMMDD-HHMMSS.N"
 
@@ -36,7 +36,10 @@ class Series:
         check_preload(self._record)
         check_publish(self._record.config, self._record.spaces)
         check_users_prefect()
-        from flows.schedules import SeriesSpec, deployment  # Prefect takes seconds to import.
+        from replayflow.flows.schedules import (  # Prefect takes seconds to import.
+            SeriesSpec,
+            deployment,
+        )
 
         self._deployment = deployment(name, cron, interval_seconds)
         self._spec = SeriesSpec(
@@ -48,8 +51,8 @@ class Series:
         )
 
     def serve(self, url: str | None, home: Folder | None, say: Callable[[str], None]) -> None:
-        from flows.pools import require_pools, require_reachable_redis
-        from flows.schedules import only_server, runs_of, serve, with_previous
+        from replayflow.flows.pools import require_pools, require_reachable_redis
+        from replayflow.flows.schedules import only_server, runs_of, serve, with_previous
 
         config = self._spec.config
         with (

@@ -9,18 +9,18 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
-from flows.launch import Owner, in_background, run_flow
-from flows.roles import is_cancel
-from flows.server.client import flush_records
-from flows.training import training_flow
-from flows.watcher import POLL_SECONDS, mark_lost_flow_runs
-from pipeline.errors import StoreError, SupersededError
-from pipeline.processes.starters import Starter
-from pipeline.runs.lease import Lease
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
-from pipeline.services.workspace import Workspace
-from pipeline.sweeps.conductor import conduct_sweep
+from replayflow.flows.launch import Owner, in_background, run_flow
+from replayflow.flows.roles import is_cancel
+from replayflow.flows.server.client import flush_records
+from replayflow.flows.training import training_flow
+from replayflow.flows.watcher import POLL_SECONDS, mark_lost_flow_runs
+from replayflow.pipeline.errors import StoreError, SupersededError
+from replayflow.pipeline.processes.starters import Starter
+from replayflow.pipeline.runs.lease import Lease
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.sweeps.conductor import conduct_sweep
 
 
 class _Subflow:

@@ -6,26 +6,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flows.launch import needs_process, start_job
-from flows.owner_process import OwnerProcess, warm_owner
-from flows.server import connected_to, embedded_unless_configured
-from pipeline.config import Config, limits
-from pipeline.errors import InputError
-from pipeline.job import Job
-from pipeline.prepare.create import check_preload, create
-from pipeline.prepare.plan import check_parallel, plan, require_importable
-from pipeline.prepare.publishing import check_publish
-from pipeline.prepare.resume import resume
-from pipeline.prepare.sweeps import plan_sweep, require_optuna
-from pipeline.progress.events import Result
-from pipeline.replay.layout import whole_number
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run
-from pipeline.services.home import home_folder
-from pipeline.services.prefect_server import check_users_prefect
-from pipeline.services.workspace import Folder, Workspace
-from pipeline.store.keys import check_name
-from pipeline.views.meter import LoadingBar
+from replayflow.flows.launch import needs_process, start_job
+from replayflow.flows.owner_process import OwnerProcess, warm_owner
+from replayflow.flows.server import connected_to, embedded_unless_configured
+from replayflow.pipeline.config import Config, limits
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.job import Job
+from replayflow.pipeline.prepare.create import check_preload, create
+from replayflow.pipeline.prepare.plan import check_parallel, plan, require_importable
+from replayflow.pipeline.prepare.publishing import check_publish
+from replayflow.pipeline.prepare.resume import resume
+from replayflow.pipeline.prepare.sweeps import plan_sweep, require_optuna
+from replayflow.pipeline.progress.events import Result
+from replayflow.pipeline.replay.layout import whole_number
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.home import home_folder
+from replayflow.pipeline.services.prefect_server import check_users_prefect
+from replayflow.pipeline.services.workspace import Folder, Workspace
+from replayflow.pipeline.store.keys import check_name
+from replayflow.pipeline.views.meter import LoadingBar
 
 _NEEDS_A_FILE = "Move it to a file, or train it in the foreground and one run at a time."
 
@@ -177,7 +177,7 @@ def _check_prefect(home: Path, url: str | None, config: Config) -> None:
     check_users_prefect()
     if config.learn.pool or config.collect.pool:
         # Prefect takes seconds to import.
-        from flows.pools import require_pools, require_reachable_redis
+        from replayflow.flows.pools import require_pools, require_reachable_redis
 
         with embedded_unless_configured(home) as server, connected_to(server):
             if server is not None:

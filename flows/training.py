@@ -14,25 +14,25 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 from pydantic.json_schema import SkipJsonSchema
 
-from flows.launch import Owner, in_background
-from flows.pools import pool_of, require_pools, require_reachable_redis
-from flows.reporting import report
-from flows.roles import as_subflow, keep_running
-from flows.server.client import RedactingFlow
-from flows.watcher import Watcher
-from pipeline.config import Config
-from pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
-from pipeline.prepare.create import check_preload, create
-from pipeline.prepare.plan import plan
-from pipeline.processes.starters import new_starter
-from pipeline.processes.supervisor import Supervisor
-from pipeline.progress.events import Result
-from pipeline.runs import workers
-from pipeline.runs.lease import Lease
-from pipeline.runs.run import explain
-from pipeline.services.workspace import Workspace
-from pipeline.store.keys import check_name
-from pipeline.store.passwords import redact
+from replayflow.flows.launch import Owner, in_background
+from replayflow.flows.pools import pool_of, require_pools, require_reachable_redis
+from replayflow.flows.reporting import report
+from replayflow.flows.roles import as_subflow, keep_running
+from replayflow.flows.server.client import RedactingFlow
+from replayflow.flows.watcher import Watcher
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
+from replayflow.pipeline.prepare.create import check_preload, create
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.processes.starters import new_starter
+from replayflow.pipeline.processes.supervisor import Supervisor
+from replayflow.pipeline.progress.events import Result
+from replayflow.pipeline.runs import workers
+from replayflow.pipeline.runs.lease import Lease
+from replayflow.pipeline.runs.run import explain
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.store.keys import check_name
+from replayflow.pipeline.store.passwords import redact
 
 _TURN_SECONDS = 2
 _LOOK_SECONDS = 0.1

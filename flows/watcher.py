@@ -15,12 +15,12 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.logging import get_logger
 from prefect.states import Cancelled, Crashed
 
-from flows.pools import PooledWorker, pool_of
-from flows.roles import is_cancel
-from pipeline.errors import InputError
-from pipeline.runs import workers
-from pipeline.runs.run import Run
-from pipeline.services.workspace import Workspace
+from replayflow.flows.pools import PooledWorker, pool_of
+from replayflow.flows.roles import is_cancel
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.runs import workers
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Workspace
 
 POLL_SECONDS = 2.0
 _PAGE_ROWS = 200  # The most that Prefect's API gives at once.

@@ -22,7 +22,6 @@ RUN pip install --constraint constraints.txt ${TORCH_INDEX_URL:+--index-url $TOR
 ARG EXTRAS=onnx,tensorboard
 COPY pyproject.toml README.md LICENSE cli.py ./
 COPY replayflow replayflow
-COPY replayflow_cli replayflow_cli
 COPY flows flows
 COPY pipeline pipeline
 RUN pip install --constraint constraints.txt ".[$EXTRAS]"

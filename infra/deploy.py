@@ -13,10 +13,10 @@ from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.exceptions import ObjectAlreadyExists
 from prefect.workers.process import ProcessWorker
 
-from flows.pools import deployment_on
-from flows.reporting import reporting_flow
-from flows.roles import collector_flow, learner_flow
-from flows.training import training_flow
+from replayflow.flows.pools import deployment_on
+from replayflow.flows.reporting import reporting_flow
+from replayflow.flows.roles import collector_flow, learner_flow
+from replayflow.flows.training import training_flow
 
 POOLS = {
     "training": [training_flow, reporting_flow],

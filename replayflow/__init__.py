@@ -1,27 +1,28 @@
 """Reinforcement learning with prioritized replay in Redis.
 
 The names in `__all__` are the whole public interface. Each is loaded on first use, so importing
-this package loads neither torch nor Prefect.
+this package loads no large library. Every process of a run begins by importing it.
 """
 
 import importlib
-import importlib.util
-from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import wrapt
+
 if TYPE_CHECKING:
-    from flows.trainer import Trainer
-    from flows.training import training_flow
-    from pipeline.agents.agent import Agent
-    from pipeline.config import Config
-    from pipeline.envs.checks import validate_env
-    from pipeline.envs.external import ExternalEnv
-    from pipeline.envs.function import FunctionEnv
-    from pipeline.errors import RunFailedError
-    from pipeline.job import Job
-    from pipeline.replay.standalone import Replay
-    from pipeline.roles.actor import Actor
-    from pipeline.roles.policy import load_policy
+    from replayflow.flows.trainer import Trainer
+    from replayflow.flows.training import training_flow
+    from replayflow.pipeline.agents.agent import Agent
+    from replayflow.pipeline.config import Config
+    from replayflow.pipeline.envs.checks import validate_env
+    from replayflow.pipeline.envs.external import ExternalEnv
+    from replayflow.pipeline.envs.function import FunctionEnv
+    from replayflow.pipeline.errors import RunFailedError
+    from replayflow.pipeline.job import Job
+    from replayflow.pipeline.replay.standalone import Replay
+    from replayflow.pipeline.roles.actor import Actor
+    from replayflow.pipeline.roles.policy import load_policy
 
 __all__ = [
     "Actor",
@@ -39,18 +40,18 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Actor": "pipeline.roles.actor",
-    "Agent": "pipeline.agents.agent",
-    "Config": "pipeline.config",
-    "ExternalEnv": "pipeline.envs.external",
-    "FunctionEnv": "pipeline.envs.function",
-    "Job": "pipeline.job",
-    "Replay": "pipeline.replay.standalone",
-    "RunFailedError": "pipeline.errors",
-    "Trainer": "flows.trainer",
-    "load_policy": "pipeline.roles.policy",
-    "training_flow": "flows.training",
-    "validate_env": "pipeline.envs.checks",
+    "Actor": "replayflow.pipeline.roles.actor",
+    "Agent": "replayflow.pipeline.agents.agent",
+    "Config": "replayflow.pipeline.config",
+    "ExternalEnv": "replayflow.pipeline.envs.external",
+    "FunctionEnv": "replayflow.pipeline.envs.function",
+    "Job": "replayflow.pipeline.job",
+    "Replay": "replayflow.pipeline.replay.standalone",
+    "RunFailedError": "replayflow.pipeline.errors",
+    "Trainer": "replayflow.flows.trainer",
+    "load_policy": "replayflow.pipeline.roles.policy",
+    "training_flow": "replayflow.flows.training",
+    "validate_env": "replayflow.pipeline.envs.checks",
 }
 
 
@@ -64,17 +65,13 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _refuse_shadowing() -> None:
-    """Our other packages have common names, and a script's own folder is searched first."""
-    for package in ("pipeline", "flows"):
-        spec = importlib.util.find_spec(package)
-        ours = Path(__file__).resolve().parent.parent / package / "__init__.py"
-        if spec is not None and spec.origin is not None and Path(spec.origin).resolve() != ours:
-            raise ImportError(
-                f"{spec.origin} shadows replayflow's own {package!r} package. "
-                "Rename it, or start Python with -P to keep its folder off the search path."
-            )
-
-
-_refuse_shadowing()
-importlib.import_module("pipeline.envs.registration")
+@wrapt.when_imported("gymnasium")
+def _register_environments(gymnasium: ModuleType) -> None:
+    """Registers the environment that ships with replayflow, once someone imports Gymnasium."""
+    module = "replayflow.pipeline.envs.double_integrator"
+    gymnasium.register(
+        "replayflow/DoubleIntegrator-v0",
+        entry_point=f"{module}:make_one",
+        vector_entry_point=f"{module}:make_vector",
+        max_episode_steps=500,
+    )

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from pipeline.config import Config
-from pipeline.config.layering import settings_of
-from pipeline.progress.events import Event
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.config.layering import settings_of
+from replayflow.pipeline.progress.events import Event
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MARK = "<!-- scripts/generate_docs.py writes everything below this line. -->\n"

@@ -9,11 +9,11 @@ import gymnasium
 import pytest
 from hypothesis import settings
 
-from pipeline.prepare.create import create
-from pipeline.prepare.plan import plan
-from pipeline.services.workspace import Workspace
-from pipeline.store.connection import Store
 from replayflow import Config, Trainer
+from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.store.connection import Store
 from tests.cluster import RedisCluster3
 from tests.commands import QUICK, Command
 from tests.prefect_api import PrefectApi
@@ -35,7 +35,7 @@ for variable in ("REPLAYFLOW_HOME", "REPLAYFLOW_REDIS_URL", "PYTHONDONTWRITEBYTE
 @pytest.fixture(scope="session", autouse=True)
 def compiled_kernels():
     """A role that had to compile them would pass for hung where a test has short limits."""
-    importlib.import_module("pipeline.agents.fused.kernels")
+    importlib.import_module("replayflow.pipeline.agents.fused.kernels")
 
 
 @pytest.fixture(scope="session")

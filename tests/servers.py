@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import redis
 
-from pipeline.services.redis_binary import redis_server
+from replayflow.pipeline.services.redis_binary import redis_server
 
 
 def free_port():

@@ -37,7 +37,7 @@ def flush_scripts(trial: Trial) -> bool:
 
 
 def kill_prefect(trial: Trial) -> bool:
-    servers = [p for p in trial.home.processes() if "flows.server" in words_of(p)]
+    servers = [p for p in trial.home.processes() if "replayflow.flows.server" in words_of(p)]
     return any(trial.signal(server.pid, signal.SIGKILL) for server in servers)
 
 

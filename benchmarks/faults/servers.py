@@ -21,7 +21,7 @@ from redis.retry import Retry
 from benchmarks.faults.home import Home, require, wait_for
 from benchmarks.faults.ledger import stored_among
 from benchmarks.faults.shard import Shard
-from pipeline.services.redis_binary import redis_server
+from replayflow.pipeline.services.redis_binary import redis_server
 
 T = TypeVar("T")
 

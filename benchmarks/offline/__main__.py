@@ -17,12 +17,12 @@ from minari.data_collector import EpisodeBuffer
 from benchmarks.offline.bench import Bench, score
 from benchmarks.offline.datasets import RECORDINGS, as_arrays, dataset, recorded_return
 from benchmarks.training.tables import print_table, spread
-from pipeline.replay.scanning import inspect
-from pipeline.replay.table import Table
-from pipeline.runs.evaluations import read_evaluations
-from pipeline.runs.run import Run
-from pipeline.services.workspace import Workspace
 from replayflow import load_policy
+from replayflow.pipeline.replay.scanning import inspect
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.evaluations import read_evaluations
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Workspace
 
 UPDATES = 10_000
 ONLINE_STEPS = 32_000

@@ -13,9 +13,9 @@ import gymnasium
 import numpy as np
 
 from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW
-from pipeline.runs.catalog import delete
-from pipeline.runs.run import is_taken
-from pipeline.services.workspace import Workspace
+from replayflow.pipeline.runs.catalog import delete
+from replayflow.pipeline.runs.run import is_taken
+from replayflow.pipeline.services.workspace import Workspace
 
 _EPISODES = 30
 _EVALUATION_SEED = 5000

@@ -20,8 +20,8 @@ from benchmarks.rows.scores import (
     results,
     train,
 )
-from pipeline.envs.seeding import Stream, derive_seed
-from pipeline.envs.usercode import load_object
+from replayflow.pipeline.envs.seeding import Stream, derive_seed
+from replayflow.pipeline.envs.usercode import load_object
 
 REPEAT = ("--config", EXAMPLES / "repeat_previous.toml")
 TASKS = {

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from benchmarks.training.trials import Journal, Trial, train
-from pipeline.runs.evaluations import read_evaluations
-from pipeline.runs.run import Run
-from pipeline.services.workspace import Workspace
+from replayflow.pipeline.runs.evaluations import read_evaluations
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Workspace
 
 
 class Case(NamedTuple):

@@ -16,8 +16,8 @@ from benchmarks.training.trials import Trial, served_home, train
 ROLES, WALL = "Learner, collector and evaluator", "Wall time"
 BY_WORD = {
     "forkserver": "Fork server: loading torch and the kernels",
-    "flows.owner": "Owner: Prefect's client",
-    "flows.server": "Prefect's server",
+    "replayflow.flows.owner": "Owner: Prefect's client",
+    "replayflow.flows.server": "Prefect's server",
     "redis-server": "Redis",
 }
 OTHER = "The command and the keepers"

@@ -5,7 +5,7 @@ server, and `client.py` in an owner. Each such use is needed for correctness or 
 or more, and is why `pyproject.toml` allows only the versions of Prefect that the tests have run on.
 """
 
-from flows.server.connecting import (
+from replayflow.flows.server.connecting import (
     connected_to,
     embedded_unless_configured,
     users_api_url,

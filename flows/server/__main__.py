@@ -1,4 +1,4 @@
-"""A home's Prefect server: `python -m flows.server PORT`, in the folder that holds its files.
+"""A home's Prefect server: `python -m replayflow.flows.server PORT`, in the folder of its files.
 
 It is the application that `prefect server start` serves, on a database that `database.py` prepares.
 """
@@ -14,7 +14,7 @@ def main(port: int) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    from flows.server.database import provide_database, take_turns_at_writing
+    from replayflow.flows.server.database import provide_database, take_turns_at_writing
 
     take_turns_at_writing()
     provide_database(Path("prefect.db"))

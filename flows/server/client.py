@@ -9,8 +9,8 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from pydantic_core import to_jsonable_python
 
-from pipeline.progress.events import Result
-from pipeline.store.passwords import redact_within
+from replayflow.pipeline.progress.events import Result
+from replayflow.pipeline.store.passwords import redact_within
 
 
 class RedactingFlow(Flow[..., Result]):

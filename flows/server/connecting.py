@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from pipeline.processes.starters import python_module
-from pipeline.services.home import make_folder
-from pipeline.services.prefect_server import EmbeddedPrefect, remove_unless_held
+from replayflow.pipeline.processes.starters import python_module
+from replayflow.pipeline.services.home import make_folder
+from replayflow.pipeline.services.prefect_server import EmbeddedPrefect, remove_unless_held
 
 
 def users_api_url() -> str | None:
@@ -23,7 +23,7 @@ def embedded_unless_configured(home: Path) -> Iterator[EmbeddedPrefect | None]:
         is_new = not (home / "prefect").exists()
         folder = make_folder(home, "prefect")
         # Prefect takes a while to say whether a profile names a server, so ours starts meanwhile.
-        with closing(EmbeddedPrefect(folder, python_module("flows.server"))) as server:
+        with closing(EmbeddedPrefect(folder, python_module("replayflow.flows.server"))) as server:
             if not Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser().exists():
                 with variables({"PREFECT_HOME": str(server.client_folder)}):
                     import prefect  # noqa: F401  # It makes its home as it is imported.

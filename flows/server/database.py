@@ -17,7 +17,7 @@ from prefect.server.database.configurations import AioSqliteConfiguration
 from prefect.server.database.dependencies import set_database_config
 from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL
 
-from pipeline.services.redis_binary import cache_folder
+from replayflow.pipeline.services.redis_binary import cache_folder
 
 
 class _WritersTakeTurns(AioSqliteConfiguration):

@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from pipeline.envs.stepping import Step
-from pipeline.replay.schema import Rows
+from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.replay.schema import Rows
 
 
 class Adder(Protocol):

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from pipeline.envs.copies import Copies
-from pipeline.envs.external import ExternalError
-from pipeline.envs.generators import generators_of, undone
-from pipeline.envs.goal_trials import ends_at_goal
-from pipeline.envs.goals import GoalRules
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.seeding import own_globals
-from pipeline.envs.simulator import call_inside, start
-from pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.copies import Copies
+from replayflow.pipeline.envs.external import ExternalError
+from replayflow.pipeline.envs.generators import generators_of, undone
+from replayflow.pipeline.envs.goal_trials import ends_at_goal
+from replayflow.pipeline.envs.goals import GoalRules
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.simulator import call_inside, start
+from replayflow.pipeline.envs.stepping import Stepper
 
 
 @contextmanager

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.adders.n_step import NStep
-from pipeline.adders.trails import Trail, Trails
-from pipeline.envs.goal_evidence import GoalEndings, RealSteps, RewardAudit, shortfalls
-from pipeline.envs.goals import ACHIEVED, DESIRED, GoalRules, Goals, Numbers
-from pipeline.envs.stepping import Step
-from pipeline.replay.schema import Rows, join
+from replayflow.pipeline.adders.n_step import NStep
+from replayflow.pipeline.adders.trails import Trail, Trails
+from replayflow.pipeline.envs.goal_evidence import GoalEndings, RealSteps, RewardAudit, shortfalls
+from replayflow.pipeline.envs.goals import ACHIEVED, DESIRED, GoalRules, Goals, Numbers
+from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.replay.schema import Rows, join
 
 # An episode that never ends would otherwise be kept whole, and never be relabelled.
 _LONGEST_TRAIL = 1000

@@ -5,15 +5,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from pipeline.adders.adder import Adder
-from pipeline.adders.goal_rules import open_rules
-from pipeline.adders.hindsight import Hindsight
-from pipeline.adders.n_step import NStep
-from pipeline.adders.sequences import Schema, Sequences, sequence_schema
-from pipeline.config import Config
-from pipeline.envs.spaces import Spaces
-from pipeline.envs.stepping import Stepper
-from pipeline.runs.record import Record
+from replayflow.pipeline.adders.adder import Adder
+from replayflow.pipeline.adders.goal_rules import open_rules
+from replayflow.pipeline.adders.hindsight import Hindsight
+from replayflow.pipeline.adders.n_step import NStep
+from replayflow.pipeline.adders.sequences import Schema, Sequences, sequence_schema
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.runs.record import Record
 
 
 def row_schema(config: Config, spaces: Spaces) -> Schema:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.envs.stepping import Step
-from pipeline.replay.schema import Rows, join
+from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.replay.schema import Rows, join
 
 
 class _Open(NamedTuple):

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pipeline.adders.trails import Trail, Trails
-from pipeline.agents.recurrent.state import STATE, state_width
-from pipeline.config import Config
-from pipeline.envs.spaces import Spaces
-from pipeline.envs.stepping import Step
-from pipeline.replay.schema import Rows, join
+from replayflow.pipeline.adders.trails import Trail, Trails
+from replayflow.pipeline.agents.recurrent.state import STATE, state_width
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.replay.schema import Rows, join
 
 Schema = dict[str, tuple[tuple[int, ...], str]]
 

@@ -4,11 +4,11 @@ from abc import abstractmethod
 
 from torch import Tensor
 
-from pipeline.agents.adam import Adam
-from pipeline.agents.agent import Agent, Observation, Transitions
-from pipeline.agents.critics import TwinCritics
-from pipeline.agents.losses import huber, weighted_mean
-from pipeline.agents.networks import Target, rescale_outputs
+from replayflow.pipeline.agents.adam import Adam
+from replayflow.pipeline.agents.agent import Agent, Observation, Transitions
+from replayflow.pipeline.agents.critics import TwinCritics
+from replayflow.pipeline.agents.losses import huber, weighted_mean
+from replayflow.pipeline.agents.networks import Target, rescale_outputs
 
 
 class ActorCritic(Agent):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pipeline.agents.adam import Adam
-from pipeline.agents.networks import Target, mlp
+from replayflow.pipeline.agents.adam import Adam
+from replayflow.pipeline.agents.networks import Target, mlp
 
 Metrics = Mapping[str, float | Tensor]
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from pipeline.errors import InputError, suggestion
+from replayflow.pipeline.errors import InputError, suggestion
 
 _Rate = Annotated[float, Field(gt=0, le=1)]
 _Count = Annotated[int, Field(ge=1)]

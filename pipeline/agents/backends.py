@@ -2,29 +2,29 @@
 
 from typing import TYPE_CHECKING
 
-from pipeline.config import Config
-from pipeline.envs.spaces import Spaces
-from pipeline.errors import InputError
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.errors import InputError
 
 if TYPE_CHECKING:
-    from pipeline.agents.model import Model
+    from replayflow.pipeline.agents.model import Model
 
 
 def build_model(config: Config, spaces: Spaces, device: str = "cpu") -> "Model":
     """A role's model. Collectors and the evaluator are fused beside a learner on a GPU, too."""
-    from pipeline.agents.devices import choose_device
+    from replayflow.pipeline.agents.devices import choose_device
 
     device = str(choose_device(device))
     if device != "cpu" or not is_fused(config, spaces):
         return torch_model(config, spaces, device)
-    from pipeline.agents.fused.model import FusedModel
+    from replayflow.pipeline.agents.fused.model import FusedModel
 
     return FusedModel(config, spaces)
 
 
 def torch_model(config: Config, spaces: Spaces, device: str = "cpu") -> "Model":
-    from pipeline.agents.model import Model
-    from pipeline.agents.recurrent.model import RecurrentModel
+    from replayflow.pipeline.agents.model import Model
+    from replayflow.pipeline.agents.recurrent.model import RecurrentModel
 
     return (RecurrentModel if config.agent.memory else Model)(config, spaces, device)
 

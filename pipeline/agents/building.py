@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import nn
 
-from pipeline.agents.agent import Agent, AgentSpec, Observation
-from pipeline.agents.arguments import read_arguments
-from pipeline.agents.dqn import DQN
-from pipeline.agents.encoders import DefaultEncoder, UserEncoder, by_key
-from pipeline.agents.sac import SAC
-from pipeline.agents.td3 import TD3
-from pipeline.config import Config
-from pipeline.envs.spaces import Spaces
-from pipeline.envs.usercode import check_arguments, load_object
-from pipeline.errors import InputError
+from replayflow.pipeline.agents.agent import Agent, AgentSpec, Observation
+from replayflow.pipeline.agents.arguments import read_arguments
+from replayflow.pipeline.agents.dqn import DQN
+from replayflow.pipeline.agents.encoders import DefaultEncoder, UserEncoder, by_key
+from replayflow.pipeline.agents.sac import SAC
+from replayflow.pipeline.agents.td3 import TD3
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.usercode import check_arguments, load_object
+from replayflow.pipeline.errors import InputError
 
 BUILT_IN: Mapping[str, type[Agent]] = {"dqn": DQN, "td3": TD3, "sac": SAC}
 

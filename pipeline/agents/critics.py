@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from pipeline.agents.agent import AgentSpec, Observation, Transitions
-from pipeline.agents.imitation import conservative_losses
-from pipeline.agents.losses import weighted_mean
-from pipeline.agents.networks import Dueling, mlp, value_of
+from replayflow.pipeline.agents.agent import AgentSpec, Observation, Transitions
+from replayflow.pipeline.agents.imitation import conservative_losses
+from replayflow.pipeline.agents.losses import weighted_mean
+from replayflow.pipeline.agents.networks import Dueling, mlp, value_of
 
 
 class TwinCritics(nn.Module):

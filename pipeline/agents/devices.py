@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import torch
 
-from pipeline.errors import InputError, describe
+from replayflow.pipeline.errors import InputError, describe
 
 
 def choose_device(name: str) -> torch.device:

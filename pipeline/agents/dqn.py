@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pipeline.agents.adam import Adam
-from pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
-from pipeline.agents.arguments import DQNArguments
-from pipeline.agents.imitation import conservative_losses
-from pipeline.agents.losses import huber, td_errors, weighted_mean
-from pipeline.agents.networks import Dueling, Target, rescale_outputs, value_of
+from replayflow.pipeline.agents.adam import Adam
+from replayflow.pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
+from replayflow.pipeline.agents.arguments import DQNArguments
+from replayflow.pipeline.agents.imitation import conservative_losses
+from replayflow.pipeline.agents.losses import huber, td_errors, weighted_mean
+from replayflow.pipeline.agents.networks import Dueling, Target, rescale_outputs, value_of
 
 
 class DQN(Agent):

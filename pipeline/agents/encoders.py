@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pipeline.agents.agent import Observation
-from pipeline.envs.spaces import FILTER_SIDE, LARGE_IMAGE_SIDE, Part
+from replayflow.pipeline.agents.agent import Observation
+from replayflow.pipeline.envs.spaces import FILTER_SIDE, LARGE_IMAGE_SIDE, Part
 
 _IMAGE_FEATURES = 256
 _LARGEST_MAP_SIDE = 8

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.config import Schedule
-from pipeline.config.settings import CollectSettings
+from replayflow.pipeline.config import Schedule
+from replayflow.pipeline.config.settings import CollectSettings
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 

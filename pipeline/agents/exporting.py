@@ -12,13 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.agents.formats import check_policy_file, description_of
-from pipeline.agents.model import Model, example_inputs
-from pipeline.agents.recurrent.state import NEXT_STATE, STATE, State, after_action, recall
-from pipeline.envs.spaces import Observations, Spaces
-from pipeline.envs.usercode import blame
-from pipeline.errors import InputError
-from pipeline.store.files import replacing
+from replayflow.pipeline.agents.formats import check_policy_file, description_of
+from replayflow.pipeline.agents.model import Model, example_inputs
+from replayflow.pipeline.agents.recurrent.state import (
+    NEXT_STATE,
+    STATE,
+    State,
+    after_action,
+    recall,
+)
+from replayflow.pipeline.envs.spaces import Observations, Spaces
+from replayflow.pipeline.envs.usercode import blame
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.store.files import replacing
 
 _DESCRIPTION_FORMAT = 1
 

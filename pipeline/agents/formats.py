@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import InputError
-from pipeline.store.files import check_output
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.store.files import check_output
 
 _SUFFIXES = (".pt2", ".onnx")
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from pipeline.agents.agent import JointObservation, Observation
-from pipeline.agents.losses import weighted_mean
+from replayflow.pipeline.agents.agent import JointObservation, Observation
+from replayflow.pipeline.agents.losses import weighted_mean
 
 CLONING = 0.4
 """1 / alpha of TD3+BC."""

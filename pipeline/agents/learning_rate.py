@@ -1,9 +1,9 @@
 """Holds an agent's optimizers to a schedule in `learn.lr`."""
 
-from pipeline.agents.agent import Agent
-from pipeline.config import Schedule
-from pipeline.config.settings import LearnSettings
-from pipeline.errors import InputError
+from replayflow.pipeline.agents.agent import Agent
+from replayflow.pipeline.config import Schedule
+from replayflow.pipeline.config.settings import LearnSettings
+from replayflow.pipeline.errors import InputError
 
 
 class LearningRate:

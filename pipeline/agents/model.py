@@ -12,20 +12,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pipeline.agents.agent import Agent, Observation, Transitions
-from pipeline.agents.building import BUILT_IN, build_agent
-from pipeline.agents.encoders import feature_columns
-from pipeline.agents.learning_rate import LearningRate
-from pipeline.agents.migrations import upgraded_weights
-from pipeline.agents.networks import mlps_in
-from pipeline.agents.preprocessing import Preprocessor
-from pipeline.agents.rewards import Rewards, RewardUnit, RunningRewardUnit
-from pipeline.agents.standardization import InputChange
-from pipeline.config import Config
-from pipeline.envs.masks import allowed_picks, allows_an_action
-from pipeline.envs.seeding import Stream, derive_seed
-from pipeline.envs.spaces import Observations, Spaces
-from pipeline.errors import InputError
+from replayflow.pipeline.agents.agent import Agent, Observation, Transitions
+from replayflow.pipeline.agents.building import BUILT_IN, build_agent
+from replayflow.pipeline.agents.encoders import feature_columns
+from replayflow.pipeline.agents.learning_rate import LearningRate
+from replayflow.pipeline.agents.migrations import upgraded_weights
+from replayflow.pipeline.agents.networks import mlps_in
+from replayflow.pipeline.agents.preprocessing import Preprocessor
+from replayflow.pipeline.agents.rewards import Rewards, RewardUnit, RunningRewardUnit
+from replayflow.pipeline.agents.standardization import InputChange
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.masks import allowed_picks, allows_an_action
+from replayflow.pipeline.envs.seeding import Stream, derive_seed
+from replayflow.pipeline.envs.spaces import Observations, Spaces
+from replayflow.pipeline.errors import InputError
 
 Rows = Mapping[str, NDArray[Any]]
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from pipeline.agents.agent import JointObservation, Observation
-from pipeline.agents.standardization import Standardize
-from pipeline.config import Config
-from pipeline.envs.spaces import Part, Spaces
+from replayflow.pipeline.agents.agent import JointObservation, Observation
+from replayflow.pipeline.agents.standardization import Standardize
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.spaces import Part, Spaces
 
 _SMALL_VARIANCE = 1e-8
 _SQUARED_LENGTH = 3

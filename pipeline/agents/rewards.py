@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pipeline.agents.easing import MOST_FALL, eased
+from replayflow.pipeline.agents.easing import MOST_FALL, eased
 
 _LARGEST_TYPICAL_REWARD = 5.0
 _STRETCHES, _LEAST_STRETCH_ROWS, _RECURRENCES = 16, 256, 3

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.agents.actor_critic import ActorCritic
-from pipeline.agents.adam import Adam
-from pipeline.agents.agent import AgentSpec, Metrics, Observation, Transitions
-from pipeline.agents.arguments import SACArguments
-from pipeline.agents.critics import critics_for
-from pipeline.agents.imitation import cloning_loss
-from pipeline.agents.losses import cautious, td_errors, weighted_mean
-from pipeline.agents.networks import Target
+from replayflow.pipeline.agents.actor_critic import ActorCritic
+from replayflow.pipeline.agents.adam import Adam
+from replayflow.pipeline.agents.agent import AgentSpec, Metrics, Observation, Transitions
+from replayflow.pipeline.agents.arguments import SACArguments
+from replayflow.pipeline.agents.critics import critics_for
+from replayflow.pipeline.agents.imitation import cloning_loss
+from replayflow.pipeline.agents.losses import cautious, td_errors, weighted_mean
+from replayflow.pipeline.agents.networks import Target
 
 LOG_STD_RANGE = (-5.0, 2.0)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.envs.masks import allowed_picks
-from pipeline.envs.spaces import Observations, Spaces
-from pipeline.envs.stepping import Step
+from replayflow.pipeline.envs.masks import allowed_picks
+from replayflow.pipeline.envs.spaces import Observations, Spaces
+from replayflow.pipeline.envs.stepping import Step
 
 _LONGEST_HOLD = 40
 _MEAN_HOLD = (_LONGEST_HOLD - 1) / np.log(_LONGEST_HOLD)

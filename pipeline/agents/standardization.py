@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pipeline.agents.easing import eased
-from pipeline.envs.spaces import Part
+from replayflow.pipeline.agents.easing import eased
+from replayflow.pipeline.envs.spaces import Part
 
 Floats = NDArray[np.float64]
 

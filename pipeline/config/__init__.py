@@ -1,5 +1,5 @@
 """Every setting, once, typed and described."""
 
-from pipeline.config.settings import Config, Schedule, changed
+from replayflow.pipeline.config.settings import Config, Schedule, changed
 
 __all__ = ["Config", "Schedule", "changed"]

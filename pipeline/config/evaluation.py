@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from pipeline.config.merging import merged
-from pipeline.config.settings import Config, EvalSettings, changed
+from replayflow.pipeline.config.merging import merged
+from replayflow.pipeline.config.settings import Config, EvalSettings, changed
 
 _FIELDS = [name for name in EvalSettings.model_fields if name.startswith("env_")]
 EVALUATION_ENV = tuple(f"eval.{name}" for name in _FIELDS)

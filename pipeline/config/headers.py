@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.moves import Move, inputs_in
+from replayflow.pipeline.config.moves import Move, inputs_in
 
 _HEADER = re.compile(r'# Written in the folder (".*")\n(?:# Written to the file (".*")\n)?')
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from pipeline.config.merging import copied, merged
-from pipeline.errors import InputError, suggestion
+from replayflow.pipeline.config.merging import copied, merged
+from replayflow.pipeline.errors import InputError, suggestion
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 Layer = tuple[str, Mapping[str, Any]]

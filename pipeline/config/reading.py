@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pipeline.config import limits
-from pipeline.config.headers import with_paths_moved
-from pipeline.config.nulls import NULL, with_nulls
-from pipeline.config.values import Grouped, is_grouped, read_float
-from pipeline.errors import InputError
+from replayflow.pipeline.config import limits
+from replayflow.pipeline.config.headers import with_paths_moved
+from replayflow.pipeline.config.nulls import NULL, with_nulls
+from replayflow.pipeline.config.values import Grouped, is_grouped, read_float
+from replayflow.pipeline.errors import InputError
 
 _ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
 

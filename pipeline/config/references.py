@@ -5,7 +5,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.settings import Config
+from replayflow.pipeline.config.settings import Config
 
 _SINGLE = ("env.id", "eval.env_id", "agent.kind", "agent.network")
 _WRAPPERS = ("env.wrappers", "eval.env_wrappers")

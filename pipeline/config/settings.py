@@ -20,11 +20,11 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.config import limits
-from pipeline.config.layering import Layer, combine
-from pipeline.config.objects import reference_to
-from pipeline.config.reading import read_assignment, read_file
-from pipeline.config.values import ANY_CASE, AS_LIST, Integer, Number, Seconds
+from replayflow.pipeline.config import limits
+from replayflow.pipeline.config.layering import Layer, combine
+from replayflow.pipeline.config.objects import reference_to
+from replayflow.pipeline.config.reading import read_assignment, read_file
+from replayflow.pipeline.config.values import ANY_CASE, AS_LIST, Integer, Number, Seconds
 
 
 def _one_of(forms: str) -> WrapValidator:

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationError
 
-from pipeline.config.reading import read_assignment
-from pipeline.config.settings import Config, changed
-from pipeline.config.values import Integer, Number
-from pipeline.errors import InputError
+from replayflow.pipeline.config.reading import read_assignment
+from replayflow.pipeline.config.settings import Config, changed
+from replayflow.pipeline.config.values import Integer, Number
+from replayflow.pipeline.errors import InputError
 
 Settings = dict[str, JsonValue]
 """By dotted key."""

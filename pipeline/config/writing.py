@@ -7,10 +7,10 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from pipeline.config.headers import header
-from pipeline.config.nulls import without_nulls
-from pipeline.config.settings import Config
-from pipeline.errors import InputError
+from replayflow.pipeline.config.headers import header
+from replayflow.pipeline.config.nulls import without_nulls
+from replayflow.pipeline.config.settings import Config
+from replayflow.pipeline.errors import InputError
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from pipeline.dashboard.feed import Entry
-from pipeline.runs.diagnosis import blind_spot, findings_in
-from pipeline.runs.evidence import Evidence
-from pipeline.runs.workers import live_workers, read_logs
-from pipeline.services.prefect_server import login_note
-from pipeline.views.charts import Line, drawn_charts
-from pipeline.views.curves import AXES, Subject, axes_of
-from pipeline.views.differences import settings_as_text, side_by_side
-from pipeline.views.ranking import Ranking
-from pipeline.views.summary import findings_of, told_once
-from pipeline.views.text import harmless
+from replayflow.pipeline.dashboard.feed import Entry
+from replayflow.pipeline.runs.diagnosis import blind_spot, findings_in
+from replayflow.pipeline.runs.evidence import Evidence
+from replayflow.pipeline.runs.workers import live_workers, read_logs
+from replayflow.pipeline.services.prefect_server import login_note
+from replayflow.pipeline.views.charts import Line, drawn_charts
+from replayflow.pipeline.views.curves import AXES, Subject, axes_of
+from replayflow.pipeline.views.differences import settings_as_text, side_by_side
+from replayflow.pipeline.views.ranking import Ranking
+from replayflow.pipeline.views.summary import findings_of, told_once
+from replayflow.pipeline.views.text import harmless
 
 _ROW_FIELDS = {
     *("state", "progress", "seconds", "env_steps", "steps_total", "learner_steps", "episodes"),

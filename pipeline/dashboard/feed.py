@@ -8,13 +8,13 @@ from typing import Self
 
 from redis.exceptions import RedisClusterException, RedisError
 
-from pipeline.errors import InputError, StoreError, SupersededError
-from pipeline.progress.channel import Subscription
-from pipeline.progress.events import Event
-from pipeline.runs.run import Run, names
-from pipeline.runs.status import Poller, latest_event
-from pipeline.store.connection import Store
-from pipeline.store.keys import RunKeys
+from replayflow.pipeline.errors import InputError, StoreError, SupersededError
+from replayflow.pipeline.progress.channel import Subscription
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.runs.run import Run, names
+from replayflow.pipeline.runs.status import Poller, latest_event
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.keys import RunKeys
 
 REDIS_ERRORS = (StoreError, RedisError, RedisClusterException)
 

@@ -22,13 +22,13 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from pipeline.dashboard.contents import Views, as_json, row_of
-from pipeline.dashboard.feed import REDIS_ERRORS, Entry, Feed
-from pipeline.errors import InputError, SupersededError
-from pipeline.runs.catalog import request_stop
-from pipeline.services.workspace import Workspace
-from pipeline.views.summary import command_line
-from pipeline.views.text import harmless
+from replayflow.pipeline.dashboard.contents import Views, as_json, row_of
+from replayflow.pipeline.dashboard.feed import REDIS_ERRORS, Entry, Feed
+from replayflow.pipeline.errors import InputError, SupersededError
+from replayflow.pipeline.runs.catalog import request_stop
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.views.summary import command_line
+from replayflow.pipeline.views.text import harmless
 
 _HOSTS = ("127.0.0.1", "localhost")
 # For each page in sight. They are drawn on the machine that trains, so they share one budget.

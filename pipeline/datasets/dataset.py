@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
-from pipeline.replay.schema import Rows
+from replayflow.pipeline.replay.schema import Rows
 
 INFO = "info"
 """The name of a block's array of objects that holds each step's `info`."""

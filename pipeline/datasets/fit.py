@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from pipeline.datasets.dataset import RESUMED, Dataset
-from pipeline.datasets.jpeg import refuse_boards
-from pipeline.datasets.minari_env import recorded
-from pipeline.datasets.samples import Elements
-from pipeline.datasets.standstill import Standstill
-from pipeline.datasets.trial_steps import FIRST, TrialSteps
-from pipeline.datasets.units import Units
-from pipeline.errors import InputError
-from pipeline.replay.schema import Rows
-from pipeline.runs.record import Record
+from replayflow.pipeline.datasets.dataset import RESUMED, Dataset
+from replayflow.pipeline.datasets.jpeg import refuse_boards
+from replayflow.pipeline.datasets.minari_env import recorded
+from replayflow.pipeline.datasets.samples import Elements
+from replayflow.pipeline.datasets.standstill import Standstill
+from replayflow.pipeline.datasets.trial_steps import FIRST, TrialSteps
+from replayflow.pipeline.datasets.units import Units
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.runs.record import Record
 
 
 class FitCheck:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.envs.spaces import Part
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.spaces import Part
+from replayflow.pipeline.errors import InputError
 
 _FAINT = 32
 """JPEG leaves little of a frame whose values all lie closer together than this."""

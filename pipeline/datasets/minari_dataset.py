@@ -7,16 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.datasets.checks import ROUNDING, WITHOUT_MASK, BlockCheck, check_shape, step_fields
-from pipeline.datasets.dataset import INFO, Declared
-from pipeline.datasets.minari_folder import load_minari, open_dataset, reading
-from pipeline.envs.actions import Actions
-from pipeline.envs.masks import INFO_MASK, flat_mask
-from pipeline.envs.nesting import dotted, find, members
-from pipeline.errors import InputError
-from pipeline.replay.scanning import block_rows
-from pipeline.replay.schema import Rows
-from pipeline.runs.record import Record
+from replayflow.pipeline.datasets.checks import (
+    ROUNDING,
+    WITHOUT_MASK,
+    BlockCheck,
+    check_shape,
+    step_fields,
+)
+from replayflow.pipeline.datasets.dataset import INFO, Declared
+from replayflow.pipeline.datasets.minari_folder import load_minari, open_dataset, reading
+from replayflow.pipeline.envs.actions import Actions
+from replayflow.pipeline.envs.masks import INFO_MASK, flat_mask
+from replayflow.pipeline.envs.nesting import dotted, find, members
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.scanning import block_rows
+from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.runs.record import Record
 
 _COLUMNS = {"reward": "rewards", "terminated": "terminations", "truncated": "truncations"}
 _BLOCK_EPISODES = 4096

@@ -12,18 +12,23 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.vector import VectorEnv
 
-from pipeline.config import Config, changed, limits
-from pipeline.config.merging import merged, same
-from pipeline.config.settings import EnvSettings
-from pipeline.datasets.minari_folder import anchored_source, is_minari, open_dataset, reading
-from pipeline.datasets.minari_secrets import require_secrets
-from pipeline.envs import registry
-from pipeline.envs.external import ExternalEnv
-from pipeline.envs.folder import WorkingFolder
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.seeding import own_globals
-from pipeline.envs.usercode import load_object
-from pipeline.errors import InputError
+from replayflow.pipeline.config import Config, changed, limits
+from replayflow.pipeline.config.merging import merged, same
+from replayflow.pipeline.config.settings import EnvSettings
+from replayflow.pipeline.datasets.minari_folder import (
+    anchored_source,
+    is_minari,
+    open_dataset,
+    reading,
+)
+from replayflow.pipeline.datasets.minari_secrets import require_secrets
+from replayflow.pipeline.envs import registry
+from replayflow.pipeline.envs.external import ExternalEnv
+from replayflow.pipeline.envs.folder import WorkingFolder
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.usercode import load_object
+from replayflow.pipeline.errors import InputError
 
 
 def recorded(source: str) -> ExternalEnv:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import InputError, describe
+from replayflow.pipeline.errors import InputError, describe
 
 PREFIX = "minari:"
 _METADATA = "metadata.json"

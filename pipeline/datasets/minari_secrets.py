@@ -6,9 +6,9 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from pipeline.config import Config
-from pipeline.errors import InputError
-from pipeline.store.passwords import STARS, redact_within
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.store.passwords import STARS, redact_within
 
 STARRED = "starred_settings"
 """The key of a dataset's metadata that lists the settings in which a secret was starred out."""

@@ -8,24 +8,24 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from pipeline.datasets.minari_env import spec_of
-from pipeline.datasets.minari_folder import (
+from replayflow.pipeline.datasets.minari_env import spec_of
+from replayflow.pipeline.datasets.minari_folder import (
     PREFIX,
     folder_of,
     holds_dataset,
     is_dataset_id,
     load_minari,
 )
-from pipeline.datasets.minari_secrets import STARRED, without_secrets
-from pipeline.envs.masks import INFO_MASK
-from pipeline.envs.nesting import ARRAY_SPACES
-from pipeline.envs.spaces import Spaces
-from pipeline.envs.stepping import Stepper
-from pipeline.errors import InputError
-from pipeline.replay.npz import check_npz_output
-from pipeline.replay.schema import Rows
-from pipeline.runs.record import Record
-from pipeline.store.files import check_unused
+from replayflow.pipeline.datasets.minari_secrets import STARRED, without_secrets
+from replayflow.pipeline.envs.masks import INFO_MASK
+from replayflow.pipeline.envs.nesting import ARRAY_SPACES
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.npz import check_npz_output
+from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.store.files import check_unused
 
 
 def names_a_dataset(out: Path) -> bool:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.datasets.checks import FLAG, WITHOUT_MASK, BlockCheck, check_shape
-from pipeline.datasets.dataset import RESUMED, Declared
-from pipeline.envs.masks import INFO_MASK
-from pipeline.errors import InputError
-from pipeline.replay.npz import StoredArray, open_npz
-from pipeline.replay.scanning import block_rows
-from pipeline.replay.schema import Field, Rows, join, read_schema
-from pipeline.runs.record import Record
+from replayflow.pipeline.datasets.checks import FLAG, WITHOUT_MASK, BlockCheck, check_shape
+from replayflow.pipeline.datasets.dataset import RESUMED, Declared
+from replayflow.pipeline.envs.masks import INFO_MASK
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.npz import StoredArray, open_npz
+from replayflow.pipeline.replay.scanning import block_rows
+from replayflow.pipeline.replay.schema import Field, Rows, join, read_schema
+from replayflow.pipeline.runs.record import Record
 
 _OPTIONAL = {"terminated": FLAG, "truncated": FLAG, "priority": Field((), "float64")}
 _EPISODE = Field((), "int64")

@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from pipeline.datasets.trial_steps import FIRST
-from pipeline.envs.nesting import dotted, members
-from pipeline.envs.spaces import Spaces
-from pipeline.replay.schema import Rows, join
+from replayflow.pipeline.datasets.trial_steps import FIRST
+from replayflow.pipeline.envs.nesting import dotted, members
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.replay.schema import Rows, join
 
 Numbers = NDArray[np.float64]
 

@@ -9,9 +9,9 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.datasets.dataset import RESUMED
-from pipeline.envs.spaces import Spaces
-from pipeline.replay.schema import Rows
+from replayflow.pipeline.datasets.dataset import RESUMED
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.replay.schema import Rows
 
 _FEWEST_JUMPS = 3
 _FEWEST_STEPS = 20

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.envs.checks import blaming, time_limit
-from pipeline.envs.external import ExternalError
-from pipeline.envs.seeding import own_globals
-from pipeline.envs.simulator import start
-from pipeline.envs.stepping import Step, Stepper
-from pipeline.replay.schema import Rows, join
-from pipeline.runs.record import Record
+from replayflow.pipeline.envs.checks import blaming, time_limit
+from replayflow.pipeline.envs.external import ExternalError
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.simulator import start
+from replayflow.pipeline.envs.stepping import Step, Stepper
+from replayflow.pipeline.replay.schema import Rows, join
+from replayflow.pipeline.runs.record import Record
 
 FIRST = "first"
 """The name of the array that marks the first step of each episode."""

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.datasets.dataset import Declared
-from pipeline.datasets.samples import Elements, Numbers, Sample, Steps
-from pipeline.datasets.trial_steps import TrialSteps
-from pipeline.envs.spaces import Spaces
-from pipeline.replay.schema import Rows
+from replayflow.pipeline.datasets.dataset import Declared
+from replayflow.pipeline.datasets.samples import Elements, Numbers, Sample, Steps
+from replayflow.pipeline.datasets.trial_steps import TrialSteps
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.replay.schema import Rows
 
 Flags = NDArray[np.bool_]
 

@@ -17,8 +17,16 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from pipeline.envs.nesting import ARRAY_SPACES, Path, dotted, find, members, nest, type_name
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.nesting import (
+    ARRAY_SPACES,
+    Path,
+    dotted,
+    find,
+    members,
+    nest,
+    type_name,
+)
+from replayflow.pipeline.errors import InputError
 
 Named = dict[str, NDArray[Any]]
 """One array for each part, with the instances along the first axis."""

@@ -14,27 +14,27 @@ import lz4.block
 import numpy as np
 from pydantic import BaseModel, Field
 
-from pipeline.config import Config
-from pipeline.envs.copies import Copies
-from pipeline.envs.external import ExternalError, external_spaces
-from pipeline.envs.forced_bits import check_forced_bits
-from pipeline.envs.function import FunctionEnv, FunctionVectorEnv
-from pipeline.envs.goal_checks import GoalFindings, check_external_goals, check_goals
-from pipeline.envs.goals import has_goal_keys
-from pipeline.envs.host import SimulatorError
-from pipeline.envs.layers import layers
-from pipeline.envs.learned_state import check_wrappers
-from pipeline.envs.observation_checks import ObservationCheck
-from pipeline.envs.partial_reset import check_partial_reset
-from pipeline.envs.pictures import Peaks
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.seeding import own_globals
-from pipeline.envs.shared_state import check_members, shared_field
-from pipeline.envs.simulator import call_inside, ending_children_at_exit, make_vector
-from pipeline.envs.spaces import Spaces, leaves
-from pipeline.envs.stepping import Episode, Step, Stepper
-from pipeline.envs.usercode import blame, trace
-from pipeline.errors import InputError
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.copies import Copies
+from replayflow.pipeline.envs.external import ExternalError, external_spaces
+from replayflow.pipeline.envs.forced_bits import check_forced_bits
+from replayflow.pipeline.envs.function import FunctionEnv, FunctionVectorEnv
+from replayflow.pipeline.envs.goal_checks import GoalFindings, check_external_goals, check_goals
+from replayflow.pipeline.envs.goals import has_goal_keys
+from replayflow.pipeline.envs.host import SimulatorError
+from replayflow.pipeline.envs.layers import layers
+from replayflow.pipeline.envs.learned_state import check_wrappers
+from replayflow.pipeline.envs.observation_checks import ObservationCheck
+from replayflow.pipeline.envs.partial_reset import check_partial_reset
+from replayflow.pipeline.envs.pictures import Peaks
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.shared_state import check_members, shared_field
+from replayflow.pipeline.envs.simulator import call_inside, ending_children_at_exit, make_vector
+from replayflow.pipeline.envs.spaces import Spaces, leaves
+from replayflow.pipeline.envs.stepping import Episode, Step, Stepper
+from replayflow.pipeline.envs.usercode import blame, trace
+from replayflow.pipeline.errors import InputError
 
 _QUICK_STEPS = 3
 _GOAL_STEPS = 200
@@ -42,7 +42,12 @@ _FULL_STEPS = 1000
 _FULL_SECONDS = 10
 _PATIENCE_SECONDS = 10
 _EVALUATION_INSTANCES = 32
-_KNOWN_APART = ("gymnasium.envs.", "ale_py.", "pipeline.envs.copies", "pipeline.envs.scalar")
+_KNOWN_APART = (
+    "gymnasium.envs.",
+    "ale_py.",
+    "replayflow.pipeline.envs.copies",
+    "replayflow.pipeline.envs.scalar",
+)
 """Modules whose instances share nothing, and some of which take long to make."""
 _PROCESS = "Set env.exclusive=process, which gives each instance a process of its own."
 _MACHINE = "Set env.exclusive=machine: one instance then collects and plays the evaluations."

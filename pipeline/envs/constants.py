@@ -14,11 +14,11 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from pipeline.envs import registry
-from pipeline.envs.folder import WorkingFolder
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.usercode import is_loaded, load_object, was_imported_here
-from pipeline.errors import InputError
+from replayflow.pipeline.envs import registry
+from replayflow.pipeline.envs.folder import WorkingFolder
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.usercode import is_loaded, load_object, was_imported_here
+from replayflow.pipeline.errors import InputError
 
 _Definition = ast.ClassDef | ast.FunctionDef
 _READERS = ("len", "sum", "min", "max", "int", "float", "str", "print", "array", "deepcopy")
@@ -48,7 +48,7 @@ def check_constants(recipe: Recipe) -> None:
             file = getattr(module, "__file__", None) or ""
             if module is None or was_imported_here(module) or not file.endswith(".py"):
                 continue
-            if not module.__name__.startswith(("gymnasium.core", "typing", "abc", "pipeline.")):
+            if not module.__name__.startswith(("gymnasium.core", "typing", "abc", "replayflow.")):
                 for change in _changes(module, one, ast.parse(Path(file).read_bytes())):
                     raise InputError(f"{change} after {file} was imported, {_REMEDY}")
 

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from pipeline.envs.function import FunctionEnv, OneInstance, SetupInfo
+from replayflow.pipeline.envs.function import FunctionEnv, OneInstance, SetupInfo
 
 Array = NDArray[Any]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import gymnasium
 
-from pipeline.config.settings import EnvSettings
-from pipeline.envs.forced_bits import check_declared_mask
-from pipeline.envs.pictures import Peaks
-from pipeline.envs.spaces import Spaces
-from pipeline.errors import InputError
+from replayflow.pipeline.config.settings import EnvSettings
+from replayflow.pipeline.envs.forced_bits import check_declared_mask
+from replayflow.pipeline.envs.pictures import Peaks
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.errors import InputError
 
 
 @dataclass(frozen=True)

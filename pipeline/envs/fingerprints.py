@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-_OUR_PACKAGES = ("replayflow", "pipeline", "flows")
 _MOST_FILES = 200
 """A simulator may import a whole repository. The files nearest to it are taken first."""
 
@@ -18,7 +17,7 @@ def possible_files(references: Iterable[str], folders: Sequence[Path]) -> Iterat
         place = reference.rpartition(":")[0]
         if place.endswith(".py"):
             yield Path(place)
-        elif place and place.partition(".")[0] not in _OUR_PACKAGES:
+        elif place and place.partition(".")[0] != "replayflow":
             yield from _files_of_module(place, folders)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium.spaces import Box, MultiDiscrete
 from numpy.typing import NDArray
 
-from pipeline.envs.actions import Actions
-from pipeline.envs.masks import OBS_MASK, forces_every_bit
-from pipeline.envs.nesting import dotted, members
-from pipeline.envs.spaces import Spaces
-from pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.actions import Actions
+from replayflow.pipeline.envs.masks import OBS_MASK, forces_every_bit
+from replayflow.pipeline.envs.nesting import dotted, members
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.stepping import Stepper
 
 _ENOUGH_MASKS = 1000
 _LEAST_STEPS, _SECONDS = 30, 10

@@ -11,12 +11,12 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 from numpy.typing import NDArray
 
-from pipeline.config.merging import copied
-from pipeline.envs.infos import instance_info, is_tuple_of_batches, reported, select_info
-from pipeline.envs.nesting import ARRAY_SPACES, dotted, find, members, nest, type_name
-from pipeline.envs.spaces import parts_of
-from pipeline.envs.tensors import as_array
-from pipeline.errors import InputError
+from replayflow.pipeline.config.merging import copied
+from replayflow.pipeline.envs.infos import instance_info, is_tuple_of_batches, reported, select_info
+from replayflow.pipeline.envs.nesting import ARRAY_SPACES, dotted, find, members, nest, type_name
+from replayflow.pipeline.envs.spaces import parts_of
+from replayflow.pipeline.envs.tensors import as_array
+from replayflow.pipeline.errors import InputError
 
 Mask = NDArray[np.bool_]
 

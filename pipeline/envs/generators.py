@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from pipeline.envs.layers import held_by, layers
+from replayflow.pipeline.envs.layers import held_by, layers
 
 
 def generators_of(env: Any) -> list[Any]:

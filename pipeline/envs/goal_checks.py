@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from pipeline.envs.external import ExternalEnv
-from pipeline.envs.goal_evidence import RealSteps, RewardAudit
-from pipeline.envs.goal_trials import check_rewards_at_goals, ends_at_goal
-from pipeline.envs.goals import ACHIEVED, DESIRED, GoalRules, has_goal_keys
-from pipeline.envs.infos import SUCCESS_KEYS
-from pipeline.envs.simulator import call_inside
-from pipeline.envs.spaces import Spaces
-from pipeline.envs.stepping import Step, Stepper
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.external import ExternalEnv
+from replayflow.pipeline.envs.goal_evidence import RealSteps, RewardAudit
+from replayflow.pipeline.envs.goal_trials import check_rewards_at_goals, ends_at_goal
+from replayflow.pipeline.envs.goals import ACHIEVED, DESIRED, GoalRules, has_goal_keys
+from replayflow.pipeline.envs.infos import SUCCESS_KEYS
+from replayflow.pipeline.envs.simulator import call_inside
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.stepping import Step, Stepper
+from replayflow.pipeline.errors import InputError
 
 _IGNORES_THE_GOAL = (
     "compute_reward gives the same whether or not desired_goal is the achieved goal, so a "

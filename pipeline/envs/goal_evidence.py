@@ -13,9 +13,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.envs.goals import GoalRules, Goals, Infos, Numbers
-from pipeline.envs.infos import SUCCESS_KEYS, Outcome
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.goals import GoalRules, Goals, Infos, Numbers
+from replayflow.pipeline.envs.infos import SUCCESS_KEYS, Outcome
+from replayflow.pipeline.errors import InputError
 
 Flags = NDArray[np.bool_]
 

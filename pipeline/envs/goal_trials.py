@@ -17,16 +17,16 @@ from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
-from pipeline.envs.copies import Copies
-from pipeline.envs.generators import fixed_entropy, generators_of, undone
-from pipeline.envs.goal_evidence import GoalRewardError
-from pipeline.envs.goals import ACHIEVED, DESIRED, GoalRules
-from pipeline.envs.infos import instance_info
-from pipeline.envs.layers import intercept, layers, spaces_of
-from pipeline.envs.scalar import ScalarEnv
-from pipeline.envs.seeding import own_globals
-from pipeline.envs.stepping import Stepper
-from pipeline.envs.tensors import as_array
+from replayflow.pipeline.envs.copies import Copies
+from replayflow.pipeline.envs.generators import fixed_entropy, generators_of, undone
+from replayflow.pipeline.envs.goal_evidence import GoalRewardError
+from replayflow.pipeline.envs.goals import ACHIEVED, DESIRED, GoalRules
+from replayflow.pipeline.envs.infos import instance_info
+from replayflow.pipeline.envs.layers import intercept, layers, spaces_of
+from replayflow.pipeline.envs.scalar import ScalarEnv
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.tensors import as_array
 
 Array = NDArray[Any]
 

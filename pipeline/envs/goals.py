@@ -9,17 +9,17 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 from numpy.typing import NDArray
 
-from pipeline.envs.external import ExternalEnv
-from pipeline.envs.folder import WorkingFolder
-from pipeline.envs.generators import generators_of, undone
-from pipeline.envs.hosted import HostedEnv
-from pipeline.envs.layers import layers
-from pipeline.envs.seeding import own_globals
-from pipeline.envs.spaces import Spaces
-from pipeline.envs.stand_in import stand_in
-from pipeline.envs.tensors import as_array
-from pipeline.envs.usercode import blame
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.external import ExternalEnv
+from replayflow.pipeline.envs.folder import WorkingFolder
+from replayflow.pipeline.envs.generators import generators_of, undone
+from replayflow.pipeline.envs.hosted import HostedEnv
+from replayflow.pipeline.envs.layers import layers
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.stand_in import stand_in
+from replayflow.pipeline.envs.tensors import as_array
+from replayflow.pipeline.envs.usercode import blame
+from replayflow.pipeline.errors import InputError
 
 ACHIEVED, DESIRED = "obs.achieved_goal", "obs.desired_goal"
 

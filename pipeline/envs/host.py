@@ -24,11 +24,11 @@ import numpy as np
 import psutil
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from pipeline.config.objects import IN_MEMORY
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.seeding import seed_globals
-from pipeline.envs.usercode import anchored, trace
-from pipeline.errors import InputError, describe
+from replayflow.pipeline.config.objects import IN_MEMORY
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.seeding import seed_globals
+from replayflow.pipeline.envs.usercode import anchored, trace
+from replayflow.pipeline.errors import InputError, describe
 
 _CLOSING_SECONDS = 5
 _LOCK_SECONDS = 1

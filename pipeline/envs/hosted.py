@@ -8,12 +8,12 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from pipeline.envs.copies import Copies, Vector
-from pipeline.envs.host import Host
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.scalar import ScalarEnv, find_masks
-from pipeline.envs.seeding import seed_globals
-from pipeline.envs.stepping import autoreset_mode
+from replayflow.pipeline.envs.copies import Copies, Vector
+from replayflow.pipeline.envs.host import Host
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.scalar import ScalarEnv, find_masks
+from replayflow.pipeline.envs.seeding import seed_globals
+from replayflow.pipeline.envs.stepping import autoreset_mode
 
 
 class HostedEnv:

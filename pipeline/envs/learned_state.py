@@ -15,14 +15,14 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from pipeline.envs.copies import Copies
-from pipeline.envs.generators import fixed_entropy, generators_of, undone
-from pipeline.envs.layers import held_by, layers
-from pipeline.envs.scalar import ScalarEnv
-from pipeline.envs.seeding import own_globals
-from pipeline.envs.stepping import Stepper
-from pipeline.envs.tensors import as_array, is_tensor
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.copies import Copies
+from replayflow.pipeline.envs.generators import fixed_entropy, generators_of, undone
+from replayflow.pipeline.envs.layers import held_by, layers
+from replayflow.pipeline.envs.scalar import ScalarEnv
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.tensors import as_array, is_tensor
+from replayflow.pipeline.errors import InputError
 
 _STEPS = 4
 _REPLAYS, _REPLAYS_IF_SLOW = 64, 2

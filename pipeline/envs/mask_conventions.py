@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.envs.actions import Actions
-from pipeline.envs.masks import INFO_MASK
-from pipeline.envs.tensors import as_array
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.actions import Actions
+from replayflow.pipeline.envs.masks import INFO_MASK
+from replayflow.pipeline.envs.tensors import as_array
+from replayflow.pipeline.errors import InputError
 
 PLURAL = "action_masks"
 """The name of sb3-contrib's method, which simulators also use as a key."""

@@ -9,10 +9,10 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
-from pipeline.envs.actions import Actions
-from pipeline.envs.infos import instance_info, reported
-from pipeline.envs.layers import intercept, layers, spaces_of
-from pipeline.envs.mask_conventions import (
+from replayflow.pipeline.envs.actions import Actions
+from replayflow.pipeline.envs.infos import instance_info, reported
+from replayflow.pipeline.envs.layers import intercept, layers, spaces_of
+from replayflow.pipeline.envs.mask_conventions import (
     OPT_OUT,
     PLURAL,
     MaskSource,
@@ -23,10 +23,10 @@ from pipeline.envs.mask_conventions import (
     refuse_ambiguous_keys,
     source_in,
 )
-from pipeline.envs.masks import INFO_MASK, allows_an_action, flat_mask
-from pipeline.envs.stepping import autoreset_mode
-from pipeline.envs.tensors import as_array
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.masks import INFO_MASK, allows_an_action, flat_mask
+from replayflow.pipeline.envs.stepping import autoreset_mode
+from replayflow.pipeline.envs.tensors import as_array
+from replayflow.pipeline.errors import InputError
 
 Info = Mapping[str, Any]
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.envs.actions import Actions, Choices
-from pipeline.envs.nesting import Path, dotted, find
-from pipeline.envs.tensors import as_array, is_tensor
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.actions import Actions, Choices
+from replayflow.pipeline.envs.nesting import Path, dotted, find
+from replayflow.pipeline.envs.tensors import as_array, is_tensor
+from replayflow.pipeline.errors import InputError
 
 INFO_MASK = "action_mask"
 OBS_MASK = "obs.action_mask"

@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium import spaces
 
-from pipeline.errors import InputError
+from replayflow.pipeline.errors import InputError
 
 Path = tuple[str | int, ...]
 """The keys that lead to one array."""

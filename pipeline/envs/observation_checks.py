@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from pipeline.envs.copies import Copies, Vector
-from pipeline.envs.function import FunctionVectorEnv
-from pipeline.envs.spaces import Observations, leaves, parts_of
-from pipeline.envs.tensors import as_array
+from replayflow.pipeline.envs.copies import Copies, Vector
+from replayflow.pipeline.envs.function import FunctionVectorEnv
+from replayflow.pipeline.envs.spaces import Observations, leaves, parts_of
+from replayflow.pipeline.envs.tensors import as_array
 
 
 class ObservationCheck:

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from pipeline.envs.function import FunctionVectorEnv
-from pipeline.envs.spaces import Observations
-from pipeline.envs.stepping import Stepper
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.function import FunctionVectorEnv
+from replayflow.pipeline.envs.spaces import Observations
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.errors import InputError
 
 _STEPS_BEFORE = 3
 

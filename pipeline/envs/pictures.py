@@ -1,6 +1,6 @@
 """Tells pictures from boards by their first values. Both are uint8, and declared 0 to 255."""
 
-from pipeline.envs.spaces import Observations, Part, Spaces
+from replayflow.pipeline.envs.spaces import Observations, Part, Spaces
 
 _DIM = 8
 """Few pictures stay below its upper bound divided by this."""

@@ -10,19 +10,24 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from pipeline.config import Config
-from pipeline.config.merging import copied, merged
-from pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
-from pipeline.config.settings import EnvSettings
-from pipeline.envs import registry
-from pipeline.envs.copies import Vector
-from pipeline.envs.external import ExternalEnv, ExternalError
-from pipeline.envs.folder import WorkingFolder
-from pipeline.envs.function import FunctionEnv
-from pipeline.envs.scalar import ScalarEnv
-from pipeline.envs.usercode import check_arguments, load_module, parameters_of, was_imported_here
-from pipeline.envs.wrappers import are_for_vectors, wrap
-from pipeline.errors import InputError
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.config.merging import copied, merged
+from replayflow.pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
+from replayflow.pipeline.config.settings import EnvSettings
+from replayflow.pipeline.envs import registry
+from replayflow.pipeline.envs.copies import Vector
+from replayflow.pipeline.envs.external import ExternalEnv, ExternalError
+from replayflow.pipeline.envs.folder import WorkingFolder
+from replayflow.pipeline.envs.function import FunctionEnv
+from replayflow.pipeline.envs.scalar import ScalarEnv
+from replayflow.pipeline.envs.usercode import (
+    check_arguments,
+    load_module,
+    parameters_of,
+    was_imported_here,
+)
+from replayflow.pipeline.envs.wrappers import are_for_vectors, wrap
+from replayflow.pipeline.errors import InputError
 
 _CLIPPING = "reward_clipping"
 

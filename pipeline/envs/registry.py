@@ -13,11 +13,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from pydantic import BaseModel, ConfigDict
 
-import pipeline.envs.registration  # noqa: F401
-from pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX, reference_to
-from pipeline.envs.old_gym import registry_advice
-from pipeline.envs.usercode import follow_import, load_module, load_object
-from pipeline.errors import InputError
+from replayflow.pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX, reference_to
+from replayflow.pipeline.envs.old_gym import registry_advice
+from replayflow.pipeline.envs.usercode import follow_import, load_module, load_object
+from replayflow.pipeline.errors import InputError
 
 _ATARI, _ATARI_VECTOR = "ale_py.env:AtariEnv", "ale_py.vector_env:AtariVectorEnv"
 _ENTRY_POINTS = ("entry_point", "vector_entry_point")

@@ -7,12 +7,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from pipeline.envs.infos import OUTCOME_KEYS, OWN_INFO, Sealed, snapshot
-from pipeline.envs.mask_finder import MaskFinder, add_masks_to_infos
-from pipeline.envs.old_gym import current_space, is_old
-from pipeline.envs.tensors import as_array, is_tensor
-from pipeline.envs.usercode import parameters_of
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.infos import OUTCOME_KEYS, OWN_INFO, Sealed, snapshot
+from replayflow.pipeline.envs.mask_finder import MaskFinder, add_masks_to_infos
+from replayflow.pipeline.envs.old_gym import current_space, is_old
+from replayflow.pipeline.envs.tensors import as_array, is_tensor
+from replayflow.pipeline.envs.usercode import parameters_of
+from replayflow.pipeline.errors import InputError
 
 _READ = frozenset(("action_mask", *OUTCOME_KEYS))
 _NUMBERS = frozenset((float, int, np.float64, np.float32, np.int64, bool, np.bool_))

@@ -12,13 +12,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
-from pipeline.envs.copies import Copies
-from pipeline.envs.generators import generators_of, undone
-from pipeline.envs.layers import layers
-from pipeline.envs.scalar import ScalarEnv
-from pipeline.envs.seeding import own_globals
-from pipeline.envs.stepping import Stepper
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.copies import Copies
+from replayflow.pipeline.envs.generators import generators_of, undone
+from replayflow.pipeline.envs.layers import layers
+from replayflow.pipeline.envs.scalar import ScalarEnv
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.errors import InputError
 
 _STEPS, _STEPS_IF_SLOW = 12, 3
 _SLOW_SECONDS = 0.04

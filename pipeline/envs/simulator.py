@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
-from pipeline.envs.copies import Copies, Vector
-from pipeline.envs.folder import WorkingFolder
-from pipeline.envs.hosted import HostedEnv, make_hosted
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.scalar import ScalarEnv, find_masks
-from pipeline.envs.stepping import Stepper, Watchdog
+from replayflow.pipeline.envs.copies import Copies, Vector
+from replayflow.pipeline.envs.folder import WorkingFolder
+from replayflow.pipeline.envs.hosted import HostedEnv, make_hosted
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.scalar import ScalarEnv, find_masks
+from replayflow.pipeline.envs.stepping import Stepper, Watchdog
 
 
 @contextmanager

@@ -11,12 +11,12 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from pipeline.envs.actions import Actions
-from pipeline.envs.images import grid_axis, plane_axis
-from pipeline.envs.masks import INFO_MASK, OBS_MASK, mask_columns
-from pipeline.envs.nesting import ARRAY_SPACES, dotted, find, members, nest, type_name
-from pipeline.envs.tensors import as_array
-from pipeline.errors import InputError, suggestion
+from replayflow.pipeline.envs.actions import Actions
+from replayflow.pipeline.envs.images import grid_axis, plane_axis
+from replayflow.pipeline.envs.masks import INFO_MASK, OBS_MASK, mask_columns
+from replayflow.pipeline.envs.nesting import ARRAY_SPACES, dotted, find, members, nest, type_name
+from replayflow.pipeline.envs.tensors import as_array
+from replayflow.pipeline.errors import InputError, suggestion
 
 Observations = dict[str, NDArray[Any]]
 """One array for each part, with the instances along the first axis."""

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from pipeline.envs.actions import Named
-from pipeline.envs.copies import Copies, Vector
-from pipeline.envs.folder import WorkingFolder
-from pipeline.envs.infos import (
+from replayflow.pipeline.envs.actions import Named
+from replayflow.pipeline.envs.copies import Copies, Vector
+from replayflow.pipeline.envs.folder import WorkingFolder
+from replayflow.pipeline.envs.infos import (
     OUTCOME_KEYS,
     OWN_INFO,
     Outcome,
@@ -21,10 +21,10 @@ from pipeline.envs.infos import (
     reported,
     snapshot,
 )
-from pipeline.envs.masks import INFO_MASK, allows_an_action, flat_mask
-from pipeline.envs.spaces import Observations, Spaces, refuse_where
-from pipeline.envs.tensors import as_array
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.masks import INFO_MASK, allows_an_action, flat_mask
+from replayflow.pipeline.envs.spaces import Observations, Spaces, refuse_where
+from replayflow.pipeline.envs.tensors import as_array
+from replayflow.pipeline.errors import InputError
 
 Mask = NDArray[np.bool_]
 Watchdog = Callable[[], AbstractContextManager[Any]]

@@ -12,13 +12,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
-from pipeline.envs import userfiles
-from pipeline.envs.folder import WorkingFolder, current_folder
-from pipeline.errors import InputError, describe, suggestion
+from replayflow.pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
+from replayflow.pipeline.envs import userfiles
+from replayflow.pipeline.envs.folder import WorkingFolder, current_folder
+from replayflow.pipeline.errors import InputError, describe, suggestion
 
-_OUR_NAMES = ("pipeline", "flows", "cli")
-_OUR_FOLDER = Path(__file__).resolve().parents[1]
+_OUR_FOLDER = Path(__file__).parents[2]
 _IF_MOVED = (
     "If this is a stored run whose project has moved, run the command in the project's new folder, "
     "or set REPLAYFLOW_FOLDER to that. Or name the code anew, as in --set env.id=path/file.py:name."
@@ -69,9 +68,7 @@ def load_module(place: str) -> ModuleType:
         raise
     except (Exception, SystemExit) as error:
         hint = ""
-        if isinstance(error, ImportError) and str(error.name).split(".")[0] in _OUR_NAMES:
-            hint = f" replayflow has packages named {', '.join(_OUR_NAMES)}: rename yours."
-        elif isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
+        if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
             hint = f". {_IF_MOVED}"
         raise InputError(f"Cannot import {place}: {blame(error)}{hint}{trace(error)}") from error
     finally:
@@ -106,7 +103,7 @@ def anchored(reference: str) -> str:
 
 
 def search_in(folder: str | Path) -> None:
-    """Looks for the user's modules here too. It comes last, so nothing there can shadow ours."""
+    """Looks for the user's modules here too. It comes last, so that it hides no library."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 
@@ -156,14 +153,7 @@ def trace(error: BaseException) -> str:
 
 
 def _file_of(place: str) -> Path | None:
-    if place.endswith(".py"):
-        return Path(place).expanduser().resolve()
-    if place.split(".")[0] in _OUR_NAMES:
-        # The user's module of this name cannot be imported by it, so it is loaded by its path.
-        stem = Path(*place.split(".")).resolve()
-        files = (stem.with_suffix(".py"), stem / "__init__.py")
-        return next((f for f in files if f.is_file() and not f.is_relative_to(_OUR_FOLDER)), None)
-    return None
+    return Path(place).expanduser().resolve() if place.endswith(".py") else None
 
 
 def _loaded(place: str) -> ModuleType | None:

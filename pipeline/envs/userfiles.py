@@ -1,4 +1,4 @@
-"""Makes any Python file importable in any process, as `pipeline.envs.userfiles.PATH_IN_HEX`.
+"""Makes any Python file importable in any process, as the submodule `PATH_IN_HEX` of this one.
 
 A child that a simulator starts by `spawn` or `forkserver` knows its functions only by their
 module's name. The file's own name will not do, since another module may have it.

@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from pipeline.config.merging import copied
-from pipeline.config.settings import WrapperSettings
-from pipeline.envs.usercode import check_arguments, load_object
-from pipeline.errors import InputError
+from replayflow.pipeline.config.merging import copied
+from replayflow.pipeline.config.settings import WrapperSettings
+from replayflow.pipeline.envs.usercode import check_arguments, load_object
+from replayflow.pipeline.errors import InputError
 
 
 def wrap(env: Any, wrappers: Sequence[WrapperSettings]) -> Any:

@@ -2,13 +2,13 @@
 
 import warnings
 
-from pipeline.adders.kinds import row_schema
-from pipeline.config import changed
-from pipeline.replay.codec import Codec, frame_axes
-from pipeline.replay.layout import OVERHEAD_BYTES_PER_ROW, memory_limit
-from pipeline.replay.schema import read_schema
-from pipeline.runs.record import Record
-from pipeline.store.connection import Store
+from replayflow.pipeline.adders.kinds import row_schema
+from replayflow.pipeline.config import changed
+from replayflow.pipeline.replay.codec import Codec, frame_axes
+from replayflow.pipeline.replay.layout import OVERHEAD_BYTES_PER_ROW, memory_limit
+from replayflow.pipeline.replay.schema import read_schema
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.store.connection import Store
 
 # The rest is for the allocator's rounding, the weights, and replies on their way out.
 _MEMORY_SHARE = 0.6

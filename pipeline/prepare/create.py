@@ -5,29 +5,33 @@ import time
 import warnings
 from contextlib import ExitStack
 
-from pipeline.config import Config, changed
-from pipeline.errors import InputError, SupersededError
-from pipeline.prepare.capacity import with_fitting_capacity
-from pipeline.prepare.first_rows import first_row_count, store_first_rows, with_first_rows_settled
-from pipeline.prepare.inheritance import as_it_stands, started_from
-from pipeline.prepare.outdated_rows import announce_retirement, outdating_settings
-from pipeline.prepare.preload import Meter, Preload
-from pipeline.prepare.publishing import check_publish
-from pipeline.prepare.resume import require_same_model
-from pipeline.prepare.sizes import check_checkpoint_fits
-from pipeline.progress.events import Event
-from pipeline.replay.scanning import require_loaded
-from pipeline.replay.table import Table
-from pipeline.roles.pace import Pace
-from pipeline.runs import checkpoints, reports
-from pipeline.runs.catalog import remove
-from pipeline.runs.lease import Heartbeat, take_over
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run, find, is_taken, name_taken
-from pipeline.services.workspace import Workspace
-from pipeline.store.connection import Store
-from pipeline.store.keys import check_name
-from pipeline.views.differences import changes_from
+from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.errors import InputError, SupersededError
+from replayflow.pipeline.prepare.capacity import with_fitting_capacity
+from replayflow.pipeline.prepare.first_rows import (
+    first_row_count,
+    store_first_rows,
+    with_first_rows_settled,
+)
+from replayflow.pipeline.prepare.inheritance import as_it_stands, started_from
+from replayflow.pipeline.prepare.outdated_rows import announce_retirement, outdating_settings
+from replayflow.pipeline.prepare.preload import Meter, Preload
+from replayflow.pipeline.prepare.publishing import check_publish
+from replayflow.pipeline.prepare.resume import require_same_model
+from replayflow.pipeline.prepare.sizes import check_checkpoint_fits
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.replay.scanning import require_loaded
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.pace import Pace
+from replayflow.pipeline.runs import checkpoints, reports
+from replayflow.pipeline.runs.catalog import remove
+from replayflow.pipeline.runs.lease import Heartbeat, take_over
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run, find, is_taken, name_taken
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.keys import check_name
+from replayflow.pipeline.views.differences import changes_from
 
 
 def no_meter(doing: str, done: int, total: int) -> None:

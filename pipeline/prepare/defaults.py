@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from pipeline.agents.arguments import ARGUMENTS, read_arguments
-from pipeline.config import Config, changed
-from pipeline.envs.checks import Findings
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.spaces import Spaces
-from pipeline.prepare.presets import preset_values
-from pipeline.prepare.row_defaults import hindsight_obstacle
-from pipeline.roles.pace import is_offline
+from replayflow.pipeline.agents.arguments import ARGUMENTS, read_arguments
+from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.envs.checks import Findings
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.prepare.presets import preset_values
+from replayflow.pipeline.prepare.row_defaults import hindsight_obstacle
+from replayflow.pipeline.roles.pace import is_offline
 
 _EXTERNAL: dict[str, Any] = {"env.external": True, "collect.collectors": 0}
 _KWARGS = "agent.kwargs."

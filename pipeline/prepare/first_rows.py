@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.adders.kinds import row_schema
-from pipeline.config import Config, Schedule, changed
-from pipeline.config.settings import IMITATION
-from pipeline.envs.masks import INFO_MASK
-from pipeline.errors import InputError
-from pipeline.prepare.capacity import frame_bytes
-from pipeline.prepare.outdated_rows import outdating_settings
-from pipeline.prepare.preload import Blocks, Meter, Preload
-from pipeline.replay.layout import DemoLayout, Layout
-from pipeline.replay.scanning import blocks
-from pipeline.replay.schema import Rows
-from pipeline.replay.table import Table
-from pipeline.roles.pace import is_offline
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run
+from replayflow.pipeline.adders.kinds import row_schema
+from replayflow.pipeline.config import Config, Schedule, changed
+from replayflow.pipeline.config.settings import IMITATION
+from replayflow.pipeline.envs.masks import INFO_MASK
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.prepare.capacity import frame_bytes
+from replayflow.pipeline.prepare.outdated_rows import outdating_settings
+from replayflow.pipeline.prepare.preload import Blocks, Meter, Preload
+from replayflow.pipeline.replay.layout import DemoLayout, Layout
+from replayflow.pipeline.replay.scanning import blocks
+from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.pace import is_offline
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run
 
 _DEMO_SHARE = 0.5
 # Shards fill unevenly, and each evicts at its own share of the capacity.

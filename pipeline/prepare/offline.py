@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from pipeline.agents.arguments import ARGUMENTS
-from pipeline.config import Config, Schedule
-from pipeline.config.settings import IMITATION
-from pipeline.errors import InputError
-from pipeline.roles.pace import is_offline
+from replayflow.pipeline.agents.arguments import ARGUMENTS
+from replayflow.pipeline.config import Config, Schedule
+from replayflow.pipeline.config.settings import IMITATION
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.roles.pace import is_offline
 
 
 def offline_defaults(given: Config, config: Config) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pipeline.agents.arguments import ARGUMENTS
-from pipeline.config import Config, limits
-from pipeline.envs.spaces import Spaces
+from replayflow.pipeline.agents.arguments import ARGUMENTS
+from replayflow.pipeline.config import Config, limits
+from replayflow.pipeline.envs.spaces import Spaces
 
 Values = Mapping[str, Any]
 

@@ -1,12 +1,12 @@
 """The settings that a new run would be stored with."""
 
-from pipeline.config import Config, changed
-from pipeline.prepare.create import source_of
-from pipeline.prepare.first_rows import with_first_rows_settled
-from pipeline.prepare.inheritance import started_from
-from pipeline.prepare.plan import plan
-from pipeline.prepare.preload import Preload
-from pipeline.services.workspace import Folder, Workspace
+from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.prepare.create import source_of
+from replayflow.pipeline.prepare.first_rows import with_first_rows_settled
+from replayflow.pipeline.prepare.inheritance import started_from
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.prepare.preload import Preload
+from replayflow.pipeline.services.workspace import Folder, Workspace
 
 
 def preview(given: Config, url: str | None = None, home: Folder | None = None) -> Config:

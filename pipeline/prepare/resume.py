@@ -7,29 +7,29 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
-from pipeline.agents.backends import torch_model
-from pipeline.config import Config, changed
-from pipeline.config.evaluation import with_room_for_episodes
-from pipeline.errors import InputError
-from pipeline.prepare.outdated_rows import (
+from replayflow.pipeline.agents.backends import torch_model
+from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.config.evaluation import with_room_for_episodes
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.prepare.outdated_rows import (
     announce_retirement,
     outdating_settings,
     reinstate_all,
     retire_all,
 )
-from pipeline.prepare.plan import anchor_references, check_again, revisions
-from pipeline.prepare.sizes import check_checkpoint_fits
-from pipeline.progress.events import Event
-from pipeline.replay.audit import mend
-from pipeline.replay.inserting import begin_term
-from pipeline.replay.layout import DemoLayout
-from pipeline.replay.table import Table
-from pipeline.roles.pace import Pace, is_offline
-from pipeline.runs import catalog, checkpoints, reports
-from pipeline.runs.lease import still_live, take_over
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event, settled_standing
-from pipeline.runs.trials import awaits_verdict
+from replayflow.pipeline.prepare.plan import anchor_references, check_again, revisions
+from replayflow.pipeline.prepare.sizes import check_checkpoint_fits
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.replay.audit import mend
+from replayflow.pipeline.replay.inserting import begin_term
+from replayflow.pipeline.replay.layout import DemoLayout
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.pace import Pace, is_offline
+from replayflow.pipeline.runs import catalog, checkpoints, reports
+from replayflow.pipeline.runs.lease import still_live, take_over
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event, settled_standing
+from replayflow.pipeline.runs.trials import awaits_verdict
 
 _ROWS = "the stored rows were made with it"
 _WEIGHTS = "the stored weights were made with it"

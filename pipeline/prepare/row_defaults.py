@@ -3,9 +3,9 @@
 import warnings
 from typing import Any
 
-from pipeline.config import Config
-from pipeline.envs.checks import Findings
-from pipeline.errors import InputError
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.checks import Findings
+from replayflow.pipeline.errors import InputError
 
 _COPIES = 4
 _SEQUENCE_STEPS = 16

@@ -6,11 +6,11 @@ Each size is a lower bound, so no run that would have worked is refused.
 import itertools
 from typing import NamedTuple
 
-from pipeline.config import Config
-from pipeline.envs.spaces import Spaces
-from pipeline.errors import InputError
-from pipeline.services.memory import machine_bytes, process_bytes
-from pipeline.store.connection import Store
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.services.memory import machine_bytes, process_bytes
+from replayflow.pipeline.store.connection import Store
 
 _FLOAT_BYTES = 4
 

@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from pipeline.config import Config, changed, limits
-from pipeline.config.evaluation import for_evaluation
-from pipeline.config.merging import same
-from pipeline.config.sweeps import Axis, Settings, SweepPlan, grid_size, read_axes
-from pipeline.datasets.minari_env import with_datasets_env
-from pipeline.errors import InputError
-from pipeline.prepare.plan import anchor_references, check_parallel, plan, settle
-from pipeline.replay.layout import whole_number
-from pipeline.roles.pace import step_limit
-from pipeline.runs.record import Record
-from pipeline.store.passwords import redact_within
+from replayflow.pipeline.config import Config, changed, limits
+from replayflow.pipeline.config.evaluation import for_evaluation
+from replayflow.pipeline.config.merging import same
+from replayflow.pipeline.config.sweeps import Axis, Settings, SweepPlan, grid_size, read_axes
+from replayflow.pipeline.datasets.minari_env import with_datasets_env
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.prepare.plan import anchor_references, check_parallel, plan, settle
+from replayflow.pipeline.replay.layout import whole_number
+from replayflow.pipeline.roles.pace import step_limit
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.store.passwords import redact_within
 
 _TRIALS = 20
 _EVALUATIONS = 10

@@ -1,6 +1,6 @@
 """The fork server: loads torch and the compiled kernels once, and forks each role.
 
-It is run as `python -m pipeline.processes.forkserver FD`. A request is one byte with two file
+It is run as a module, with the argument FD. A request on that socket is one byte with two file
 descriptors: the role's link and its output. The server writes the role's exit status to the
 link. When the owner's end of FD closes, it kills every role and exits.
 
@@ -19,10 +19,10 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
-from pipeline.agents.fused.cache import is_compiled
-from pipeline.services.keeper import end_with_parent
+from replayflow.pipeline.agents.fused.cache import is_compiled
+from replayflow.pipeline.services.keeper import end_with_parent
 
-ROLE_MODULE = "pipeline.processes.role_process"
+ROLE_MODULE = "replayflow.pipeline.processes.role_process"
 BUILT_IN_AGENT, OWN_AGENT = b".", b"+"
 """The byte of a request."""
 
@@ -30,7 +30,7 @@ BUILT_IN_AGENT, OWN_AGENT = b".", b"+"
 def main(requests: socket.socket) -> None:
     _preload(ROLE_MODULE)
     if is_compiled():  # Otherwise the first role that needs the kernels compiles them.
-        _preload("pipeline.agents.fused.model")
+        _preload("replayflow.pipeline.agents.fused.model")
     links: dict[int, socket.socket] = {}
     try:
         while True:

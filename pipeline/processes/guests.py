@@ -6,17 +6,17 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.config import Config, changed
-from pipeline.config.merging import same
-from pipeline.config.references import relocations
-from pipeline.errors import InputError, RunFailedError
-from pipeline.prepare.plan import anchor_references, check_again
-from pipeline.prepare.resume import require_same_model
-from pipeline.processes.starters import new_starter
-from pipeline.processes.supervisor import RoleCrashedError, Supervisor
-from pipeline.runs.run import Run, explain
-from pipeline.runs.status import latest_event
-from pipeline.runs.workers import new_collector
+from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.config.merging import same
+from replayflow.pipeline.config.references import relocations
+from replayflow.pipeline.errors import InputError, RunFailedError
+from replayflow.pipeline.prepare.plan import anchor_references, check_again
+from replayflow.pipeline.prepare.resume import require_same_model
+from replayflow.pipeline.processes.starters import new_starter
+from replayflow.pipeline.processes.supervisor import RoleCrashedError, Supervisor
+from replayflow.pipeline.runs.run import Run, explain
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.runs.workers import new_collector
 
 _OWN_SECTIONS = {"env", "agent", "collect", "metrics", "recovery"}
 

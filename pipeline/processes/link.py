@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from pipeline.runs.workers import WorkerId
+from replayflow.pipeline.runs.workers import WorkerId
 
 _PULSE_SECONDS = 0.5
 

@@ -4,11 +4,11 @@ import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from pipeline.roles.role import Activity
-from pipeline.runs import workers
-from pipeline.runs.lease import Lease
-from pipeline.runs.run import Run, explain
-from pipeline.views.tensorboard import TensorBoardFiles
+from replayflow.pipeline.roles.role import Activity
+from replayflow.pipeline.runs import workers
+from replayflow.pipeline.runs.lease import Lease
+from replayflow.pipeline.runs.run import Run, explain
+from replayflow.pipeline.views.tensorboard import TensorBoardFiles
 
 # torch's generator and thread count are the whole process's.
 _ONE_AT_A_TIME = threading.Lock()
@@ -19,7 +19,7 @@ def drive(run: Run, home: Path) -> None:
     with closing(TensorBoardFiles(run, home)) as board, Lease(run, home) as lease:
         import torch  # The lease is renewed while it loads.
 
-        from pipeline.roles.builder import Worker
+        from replayflow.pipeline.roles.builder import Worker
 
         with _ONE_AT_A_TIME, ExitStack() as stack:
             stack.callback(torch.set_num_threads, torch.get_num_threads())

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import torch
 
-from pipeline.config import changed
-from pipeline.errors import InputError, StoreError, SupersededError
-from pipeline.processes.link import Link, WorkerSpec
-from pipeline.roles.builder import Worker
-from pipeline.roles.role import Activity
-from pipeline.runs.run import Run, explain
-from pipeline.store.connection import Store
+from replayflow.pipeline.config import changed
+from replayflow.pipeline.errors import InputError, StoreError, SupersededError
+from replayflow.pipeline.processes.link import Link, WorkerSpec
+from replayflow.pipeline.roles.builder import Worker
+from replayflow.pipeline.roles.role import Activity
+from replayflow.pipeline.runs.run import Run, explain
+from replayflow.pipeline.store.connection import Store
 
 _SHORTEST_PAUSE_SECONDS = {"learner": 0.002, "collector": 0.004, "evaluator": 0.03}
 _LONGEST_PAUSE_SECONDS = 0.1

@@ -11,13 +11,13 @@ import threading
 from contextlib import suppress
 from typing import Any, Protocol
 
-from pipeline.processes.child import Child, is_stopped
-from pipeline.processes.forkserver import BUILT_IN_AGENT, OWN_AGENT, ROLE_MODULE
-from pipeline.processes.threads import role_limits
+from replayflow.pipeline.processes.child import Child, is_stopped
+from replayflow.pipeline.processes.forkserver import BUILT_IN_AGENT, OWN_AGENT, ROLE_MODULE
+from replayflow.pipeline.processes.threads import role_limits
 
 
 def python_module(module: str) -> list[str]:
-    """The command for one of our modules. -P keeps a user's own `pipeline.py` from shadowing it."""
+    """The command for one of our modules. -P keeps the user's files from hiding a library."""
     return [sys.executable, "-P", "-u", "-m", module]
 
 
@@ -96,7 +96,7 @@ class ForkServer:
 
     def _restart(self) -> None:
         self._requests, theirs = socket.socketpair()
-        module = "pipeline.processes.forkserver"
+        module = "replayflow.pipeline.processes.forkserver"
         self._process = _start(module, theirs, self._environment, subprocess.DEVNULL)
 
 

@@ -7,16 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pipeline.errors import StoreError, SupersededError
-from pipeline.processes.child import Child
-from pipeline.processes.link import WorkerSpec
-from pipeline.processes.starters import Starter
-from pipeline.runs import workers
-from pipeline.runs.crashes import count_crash
-from pipeline.runs.run import Run
-from pipeline.runs.status import Poller
-from pipeline.runs.workers import WorkerId
-from pipeline.store.passwords import redact
+from replayflow.pipeline.errors import StoreError, SupersededError
+from replayflow.pipeline.processes.child import Child
+from replayflow.pipeline.processes.link import WorkerSpec
+from replayflow.pipeline.processes.starters import Starter
+from replayflow.pipeline.runs import workers
+from replayflow.pipeline.runs.crashes import count_crash
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import Poller
+from replayflow.pipeline.runs.workers import WorkerId
+from replayflow.pipeline.store.passwords import redact
 
 _HEALTHY_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 10

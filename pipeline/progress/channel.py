@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import ValidationError
 from redis import exceptions
 
-from pipeline.progress.events import Event
-from pipeline.store.connection import Store
-from pipeline.store.keys import RunKeys
-from pipeline.store.scripts import Script
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.keys import RunKeys
+from replayflow.pipeline.store.scripts import Script
 
 _PUBLISH = Script(__file__, "publish")
 

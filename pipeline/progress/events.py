@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
 
-from pipeline.store.passwords import redact, redact_within
+from replayflow.pipeline.store.passwords import redact, redact_within
 
 State = Literal["starting", "running", "finished", "stopped", "failed"]
 

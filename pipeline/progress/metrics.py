@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from pipeline.envs.infos import Outcome, keep_instances
-from pipeline.envs.spaces import Spaces
-from pipeline.envs.stepping import Episode, Step
-from pipeline.envs.usercode import load_object
-from pipeline.errors import InputError
+from replayflow.pipeline.envs.infos import Outcome, keep_instances
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.stepping import Episode, Step
+from replayflow.pipeline.envs.usercode import load_object
+from replayflow.pipeline.errors import InputError
 
 Totals = Mapping[str, tuple[float, int]]
 """For each metric, the sum of its recent values and their count."""

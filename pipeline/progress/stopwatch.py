@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Literal
 
-from pipeline.envs.stepping import Watchdog
+from replayflow.pipeline.envs.stepping import Watchdog
 
 Use = Literal["simulator", "agent", "replay", "waiting"]
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.errors import InputError
-from pipeline.replay.layout import DemoLayout, Layout
-from pipeline.store.connection import Store
-from pipeline.store.keys import ShardKeys
-from pipeline.store.scripts import Script
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.layout import DemoLayout, Layout
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.keys import ShardKeys
+from replayflow.pipeline.store.scripts import Script
 
 _AUDIT = Script(__file__, "audit")
 _MEND = Script(__file__, "mend")

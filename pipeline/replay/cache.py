@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.replay.layout import Layout
+from replayflow.pipeline.replay.layout import Layout
 
 
 class RecordCache:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.replay.cache import RecordCache
-from pipeline.replay.fetching import Chunks, Picked
-from pipeline.replay.layout import SLOT_BITS, Layout
-from pipeline.store.connection import Store
-from pipeline.store.scripts import Script
+from replayflow.pipeline.replay.cache import RecordCache
+from replayflow.pipeline.replay.fetching import Chunks, Picked
+from replayflow.pipeline.replay.layout import SLOT_BITS, Layout
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.scripts import Script
 
 _DRAW = Script(__file__, "draw")
 

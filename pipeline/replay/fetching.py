@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.replay.cache import RecordCache
-from pipeline.replay.codec import Codec
-from pipeline.replay.layout import Layout, row_keys
-from pipeline.replay.schema import Rows
-from pipeline.store.connection import Store
-from pipeline.store.scripts import Script
+from replayflow.pipeline.replay.cache import RecordCache
+from replayflow.pipeline.replay.codec import Codec
+from replayflow.pipeline.replay.layout import Layout, row_keys
+from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.scripts import Script
 
 _CHUNK = Script(__file__, "chunk")
 

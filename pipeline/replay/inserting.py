@@ -7,10 +7,10 @@ import threading
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.replay.layout import Layout, row_keys
-from pipeline.replay.schema import Rows
-from pipeline.store.connection import Store
-from pipeline.store.scripts import Script
+from replayflow.pipeline.replay.layout import Layout, row_keys
+from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.scripts import Script
 
 _INSERT = Script(__file__, "insert")
 _TERM = Script(__file__, "term")

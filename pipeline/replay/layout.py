@@ -14,13 +14,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.config import limits
-from pipeline.errors import InputError, NoRoomError
-from pipeline.replay.codec import Codec, frame_axes
-from pipeline.replay.schema import Field, read_schema, row_bytes
-from pipeline.store.connection import Store
-from pipeline.store.keys import REPLAY_FORMAT, RunKeys, ShardKeys, check_format
-from pipeline.store.scripts import Script
+from replayflow.pipeline.config import limits
+from replayflow.pipeline.errors import InputError, NoRoomError
+from replayflow.pipeline.replay.codec import Codec, frame_axes
+from replayflow.pipeline.replay.schema import Field, read_schema, row_bytes
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.keys import REPLAY_FORMAT, RunKeys, ShardKeys, check_format
+from replayflow.pipeline.store.scripts import Script
 
 _CLAIM = Script(__file__, "claim")
 

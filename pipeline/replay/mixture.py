@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.replay.priorities import bounded, importance_weights, typical_priority
-from pipeline.replay.schema import Rows
-from pipeline.replay.table import Stack, Table
+from replayflow.pipeline.replay.priorities import bounded, importance_weights, typical_priority
+from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.replay.table import Stack, Table
 
 
 def demo_rows(share: float, batch_size: int) -> int:

@@ -15,11 +15,11 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from pipeline.errors import InputError
-from pipeline.replay.scanning import blocks
-from pipeline.replay.schema import Field, Rows
-from pipeline.replay.table import Table
-from pipeline.store.files import check_output, check_unused, replacing
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.scanning import blocks
+from replayflow.pipeline.replay.schema import Field, Rows
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.store.files import check_output, check_unused, replacing
 
 
 def export_replay(table: Table, path: Path, force: bool = False) -> int:

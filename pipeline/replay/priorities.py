@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline.errors import InputError
+from replayflow.pipeline.errors import InputError
 
 # Above 0, so that every row can be drawn and 0 can mark an evicted one. Far enough inside
 # float32 that no sum of masses overflows.

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.errors import InputError, SupersededError
-from pipeline.replay.codec import Codec
-from pipeline.replay.fetching import Chunks, Picked
-from pipeline.replay.layout import chunk_ids, chunk_time, row_keys
-from pipeline.replay.priorities import to_priorities
-from pipeline.replay.schema import Field, Rows, row_bytes
-from pipeline.replay.table import Counters, Table
-from pipeline.store.keys import RunKeys
+from replayflow.pipeline.errors import InputError, SupersededError
+from replayflow.pipeline.replay.codec import Codec
+from replayflow.pipeline.replay.fetching import Chunks, Picked
+from replayflow.pipeline.replay.layout import chunk_ids, chunk_time, row_keys
+from replayflow.pipeline.replay.priorities import to_priorities
+from replayflow.pipeline.replay.schema import Field, Rows, row_bytes
+from replayflow.pipeline.replay.table import Counters, Table
+from replayflow.pipeline.store.keys import RunKeys
 
 _BLOCK_BYTES = 1 << 23
 _BLOCK_CHUNKS = 512

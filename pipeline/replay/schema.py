@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline.config import limits
-from pipeline.errors import InputError, suggestion
+from replayflow.pipeline.config import limits
+from replayflow.pipeline.errors import InputError, suggestion
 
 Rows = dict[str, NDArray[Any]]
 """One array for each field, with the rows along the first axis."""

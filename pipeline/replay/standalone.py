@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline.errors import InputError, SupersededError
-from pipeline.replay.layout import Layout
-from pipeline.replay.schema import read_schema
-from pipeline.replay.table import MOST_LOOK_AHEAD, Batch, Table
-from pipeline.services.workspace import Folder, Workspace
-from pipeline.store.keys import check_name
+from replayflow.pipeline.errors import InputError, SupersededError
+from replayflow.pipeline.replay.layout import Layout
+from replayflow.pipeline.replay.schema import read_schema
+from replayflow.pipeline.replay.table import MOST_LOOK_AHEAD, Batch, Table
+from replayflow.pipeline.services.workspace import Folder, Workspace
+from replayflow.pipeline.store.keys import check_name
 
 _CACHE_BYTES = 128 << 20
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.replay.fetching import Picked
-from pipeline.replay.layout import SHARD_SHIFT, row_keys
-from pipeline.replay.priorities import SMALLEST_MASS
-from pipeline.replay.scanning import rows_after
-from pipeline.replay.schema import Rows, join, row_bytes
-from pipeline.replay.table import Table
+from replayflow.pipeline.replay.fetching import Picked
+from replayflow.pipeline.replay.layout import SHARD_SHIFT, row_keys
+from replayflow.pipeline.replay.priorities import SMALLEST_MASS
+from replayflow.pipeline.replay.scanning import rows_after
+from replayflow.pipeline.replay.schema import Rows, join, row_bytes
+from replayflow.pipeline.replay.table import Table
 
 # Of a larger replay, only every so many chunks are read.
 _MOST_ROWS, _MOST_BYTES = 1 << 20, 1 << 29

@@ -10,20 +10,20 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline.config import limits
-from pipeline.errors import InputError, SupersededError
-from pipeline.replay.cache import RecordCache
-from pipeline.replay.drawing import Drawer
-from pipeline.replay.fetching import Picked
-from pipeline.replay.inserting import Inserter
-from pipeline.replay.layout import COUNTERS, DemoLayout, Layout, whole_number
-from pipeline.replay.prefetching import prefetched
-from pipeline.replay.priorities import SMALLEST_MASS, importance_weights, to_masses
-from pipeline.replay.schema import Field, Rows, conform, row_bytes
-from pipeline.replay.updating import WriteBack
-from pipeline.store.connection import Store
-from pipeline.store.keys import RunKeys
-from pipeline.store.scripts import Script
+from replayflow.pipeline.config import limits
+from replayflow.pipeline.errors import InputError, SupersededError
+from replayflow.pipeline.replay.cache import RecordCache
+from replayflow.pipeline.replay.drawing import Drawer
+from replayflow.pipeline.replay.fetching import Picked
+from replayflow.pipeline.replay.inserting import Inserter
+from replayflow.pipeline.replay.layout import COUNTERS, DemoLayout, Layout, whole_number
+from replayflow.pipeline.replay.prefetching import prefetched
+from replayflow.pipeline.replay.priorities import SMALLEST_MASS, importance_weights, to_masses
+from replayflow.pipeline.replay.schema import Field, Rows, conform, row_bytes
+from replayflow.pipeline.replay.updating import WriteBack
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.keys import RunKeys
+from replayflow.pipeline.store.scripts import Script
 
 _CLEAR = Script(__file__, "clear")
 

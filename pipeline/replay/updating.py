@@ -5,11 +5,11 @@ import threading
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline.errors import InputError
-from pipeline.replay.layout import SHARD_SHIFT, SLOT_BITS, Layout, chunk_ids
-from pipeline.replay.priorities import to_masses
-from pipeline.store.connection import Store
-from pipeline.store.scripts import Script
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.layout import SHARD_SHIFT, SLOT_BITS, Layout, chunk_ids
+from replayflow.pipeline.replay.priorities import to_masses
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.scripts import Script
 
 _UPDATE = Script(__file__, "update")
 _FENCE = Script(__file__, "fence")

@@ -12,28 +12,28 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.adders.kinds import open_adder
-from pipeline.agents.backends import build_model, is_fused
-from pipeline.agents.exploration import exploration
-from pipeline.agents.fused.cache import announce_compilation
-from pipeline.agents.recurrent.state import Recollection
-from pipeline.config import changed
-from pipeline.config.references import relocations
-from pipeline.envs.actions import Named
-from pipeline.envs.forced_bits import ForcedBits
-from pipeline.envs.infos import Outcomes, snapshot
-from pipeline.envs.mask_conventions import given_mask
-from pipeline.envs.masks import INFO_MASK, allowed_picks, allows_an_action, flat_mask
-from pipeline.envs.seeding import Stream, derive_seed
-from pipeline.envs.spaces import Observations, Part
-from pipeline.envs.stepping import Episode, Step
-from pipeline.errors import InputError
-from pipeline.progress.gauges import StepGauges
-from pipeline.progress.metrics import CustomMetrics
-from pipeline.roles.blocks import Block
-from pipeline.roles.uplink import Uplink
-from pipeline.runs.run import Run
-from pipeline.services.workspace import Folder, Workspace
+from replayflow.pipeline.adders.kinds import open_adder
+from replayflow.pipeline.agents.backends import build_model, is_fused
+from replayflow.pipeline.agents.exploration import exploration
+from replayflow.pipeline.agents.fused.cache import announce_compilation
+from replayflow.pipeline.agents.recurrent.state import Recollection
+from replayflow.pipeline.config import changed
+from replayflow.pipeline.config.references import relocations
+from replayflow.pipeline.envs.actions import Named
+from replayflow.pipeline.envs.forced_bits import ForcedBits
+from replayflow.pipeline.envs.infos import Outcomes, snapshot
+from replayflow.pipeline.envs.mask_conventions import given_mask
+from replayflow.pipeline.envs.masks import INFO_MASK, allowed_picks, allows_an_action, flat_mask
+from replayflow.pipeline.envs.seeding import Stream, derive_seed
+from replayflow.pipeline.envs.spaces import Observations, Part
+from replayflow.pipeline.envs.stepping import Episode, Step
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.progress.gauges import StepGauges
+from replayflow.pipeline.progress.metrics import CustomMetrics
+from replayflow.pipeline.roles.blocks import Block
+from replayflow.pipeline.roles.uplink import Uplink
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Folder, Workspace
 
 Info = Mapping[str, Any] | None
 

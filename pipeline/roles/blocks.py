@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pipeline.agents.model import Model
-from pipeline.config import Config
-from pipeline.envs.stepping import Episode
-from pipeline.progress.gauges import Reading
-from pipeline.progress.metrics import Totals
-from pipeline.replay.priorities import bounded, typical_priority
-from pipeline.replay.schema import Rows
-from pipeline.replay.table import Table
-from pipeline.runs.reports import report_episodes, report_steps
-from pipeline.runs.run import Run
-from pipeline.runs.workers import WorkerId
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.progress.gauges import Reading
+from replayflow.pipeline.progress.metrics import Totals
+from replayflow.pipeline.replay.priorities import bounded, typical_priority
+from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.reports import report_episodes, report_steps
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import WorkerId
 
 
 @dataclass

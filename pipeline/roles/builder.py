@@ -10,22 +10,22 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from pipeline.adders.kinds import open_adder
-from pipeline.agents.backends import build_model
-from pipeline.envs.seeding import Stream, derive_seed, seed_globals
-from pipeline.envs.stepping import Watchdog
-from pipeline.errors import StoreError, SupersededError
-from pipeline.progress.stopwatch import Stopwatch, timed
-from pipeline.replay.table import Table
-from pipeline.roles.collector import Collector
-from pipeline.roles.evaluator import Evaluator
-from pipeline.roles.learner import Learner
-from pipeline.roles.playing import Player, open_env
-from pipeline.roles.role import Activity, Role
-from pipeline.roles.turns import with_evaluations
-from pipeline.runs import reports, workers
-from pipeline.runs.run import Run
-from pipeline.runs.workers import WorkerId
+from replayflow.pipeline.adders.kinds import open_adder
+from replayflow.pipeline.agents.backends import build_model
+from replayflow.pipeline.envs.seeding import Stream, derive_seed, seed_globals
+from replayflow.pipeline.envs.stepping import Watchdog
+from replayflow.pipeline.errors import StoreError, SupersededError
+from replayflow.pipeline.progress.stopwatch import Stopwatch, timed
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.collector import Collector
+from replayflow.pipeline.roles.evaluator import Evaluator
+from replayflow.pipeline.roles.learner import Learner
+from replayflow.pipeline.roles.playing import Player, open_env
+from replayflow.pipeline.roles.role import Activity, Role
+from replayflow.pipeline.roles.turns import with_evaluations
+from replayflow.pipeline.runs import reports, workers
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import WorkerId
 
 _BEAT_SECONDS = 0.5
 _STEP_SECONDS = 2.0

@@ -5,15 +5,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pipeline.agents.model import Model
-from pipeline.replay.layout import DemoLayout
-from pipeline.replay.priorities import SMALLEST_MASS, bounded, to_priorities, typical_priority
-from pipeline.replay.scanning import rows_after, stored_masses
-from pipeline.replay.schema import join
-from pipeline.replay.survey import Survey
-from pipeline.replay.table import Table
-from pipeline.roles.pace import Pace
-from pipeline.runs.record import Record
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.replay.layout import DemoLayout
+from replayflow.pipeline.replay.priorities import (
+    SMALLEST_MASS,
+    bounded,
+    to_priorities,
+    typical_priority,
+)
+from replayflow.pipeline.replay.scanning import rows_after, stored_masses
+from replayflow.pipeline.replay.schema import join
+from replayflow.pipeline.replay.survey import Survey
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.pace import Pace
+from replayflow.pipeline.runs.record import Record
 
 # A fit comes after an eighth as many updates as the learner has done, within these bounds.
 _GAP_SHARE, _LEAST_GAP, _MOST_GAP = 1 / 8, 16, 512

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.envs.copies import Copies
-from pipeline.envs.spaces import Observations, Spaces
-from pipeline.envs.stepping import Episode
-from pipeline.progress.metrics import Summary, summarize
-from pipeline.roles.playing import Player
+from replayflow.pipeline.envs.copies import Copies
+from replayflow.pipeline.envs.spaces import Observations, Spaces
+from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.progress.metrics import Summary, summarize
+from replayflow.pipeline.roles.playing import Player
 
 # Short episodes are cheap, so more of them are played, up to as many as in an evaluation.
 _LEAST_EPISODES, _ENOUGH_STEPS = 3, 500

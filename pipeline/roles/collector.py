@@ -5,22 +5,22 @@ import time
 
 import numpy as np
 
-from pipeline.adders.adder import Adder
-from pipeline.agents.exploration import exploration
-from pipeline.agents.model import Model
-from pipeline.agents.recurrent.state import Recollection
-from pipeline.agents.search import Search
-from pipeline.envs.stepping import Episode, Stepper
-from pipeline.progress.gauges import StepGauges
-from pipeline.progress.metrics import CustomMetrics
-from pipeline.progress.stopwatch import spending
-from pipeline.replay.table import Table
-from pipeline.roles.blocks import Block, is_warming_up
-from pipeline.roles.pace import Pace, awaits_evaluations
-from pipeline.roles.role import Activity
-from pipeline.runs.checkpoints import newest_weights, published_weights
-from pipeline.runs.run import Run
-from pipeline.runs.workers import WorkerId
+from replayflow.pipeline.adders.adder import Adder
+from replayflow.pipeline.agents.exploration import exploration
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.agents.recurrent.state import Recollection
+from replayflow.pipeline.agents.search import Search
+from replayflow.pipeline.envs.stepping import Episode, Stepper
+from replayflow.pipeline.progress.gauges import StepGauges
+from replayflow.pipeline.progress.metrics import CustomMetrics
+from replayflow.pipeline.progress.stopwatch import spending
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.blocks import Block, is_warming_up
+from replayflow.pipeline.roles.pace import Pace, awaits_evaluations
+from replayflow.pipeline.roles.role import Activity
+from replayflow.pipeline.runs.checkpoints import newest_weights, published_weights
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import WorkerId
 
 
 class Collector:

@@ -8,30 +8,30 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from pipeline.agents.exporting import ExportedPolicy, export_policy
-from pipeline.agents.model import Model
-from pipeline.envs.seeding import Stream, derive_seed
-from pipeline.envs.stepping import Mask, Step
-from pipeline.progress.metrics import Summary, summarize
-from pipeline.progress.stopwatch import spending
-from pipeline.replay.table import Table
-from pipeline.roles.chance import score_chance
-from pipeline.roles.forecast import Forecast
-from pipeline.roles.origin import origin_of
-from pipeline.roles.pace import (
+from replayflow.pipeline.agents.exporting import ExportedPolicy, export_policy
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.envs.seeding import Stream, derive_seed
+from replayflow.pipeline.envs.stepping import Mask, Step
+from replayflow.pipeline.progress.metrics import Summary, summarize
+from replayflow.pipeline.progress.stopwatch import spending
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.chance import score_chance
+from replayflow.pipeline.roles.forecast import Forecast
+from replayflow.pipeline.roles.origin import origin_of
+from replayflow.pipeline.roles.pace import (
     awaits_evaluations,
     is_offline,
     shares_simulator,
     step_clock,
     step_limit,
 )
-from pipeline.roles.playing import Player
-from pipeline.roles.role import Activity
-from pipeline.runs import checkpoints, evaluations
-from pipeline.runs.checkpoints import Weights
-from pipeline.runs.evaluations import Evaluation
-from pipeline.runs.run import Run, Signals
-from pipeline.runs.workers import WorkerId, live_workers, log
+from replayflow.pipeline.roles.playing import Player
+from replayflow.pipeline.roles.role import Activity
+from replayflow.pipeline.runs import checkpoints, evaluations
+from replayflow.pipeline.runs.checkpoints import Weights
+from replayflow.pipeline.runs.evaluations import Evaluation
+from replayflow.pipeline.runs.run import Run, Signals
+from replayflow.pipeline.runs.workers import WorkerId, live_workers, log
 
 # Past `max_time`, closing evaluations get this share of it, and these seconds.
 _GRACE_SHARE, _GRACE_SECONDS = 0.05, 3

@@ -5,10 +5,10 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.agents.model import Model
-from pipeline.config.settings import AgentSettings
-from pipeline.envs.spaces import Observations
-from pipeline.envs.stepping import Mask, Step
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.config.settings import AgentSettings
+from replayflow.pipeline.envs.spaces import Observations
+from replayflow.pipeline.envs.stepping import Mask, Step
 
 
 class Forecast:

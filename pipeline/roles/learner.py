@@ -7,20 +7,26 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.agents.model import Model
-from pipeline.config import Schedule
-from pipeline.progress.gauges import UpdateGauges
-from pipeline.progress.stopwatch import spending
-from pipeline.replay.mixture import Mixture
-from pipeline.replay.priorities import annealed_beta
-from pipeline.replay.table import Counters, Table
-from pipeline.roles.calibration import Calibration
-from pipeline.roles.pace import Pace, awaits_evaluations, is_offline, step_clock, step_limit
-from pipeline.roles.role import Activity
-from pipeline.runs import checkpoints, reports, snapshots
-from pipeline.runs.checkpoints import Checkpoint, Weights
-from pipeline.runs.run import Ending, Run
-from pipeline.runs.workers import live_workers
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.config import Schedule
+from replayflow.pipeline.progress.gauges import UpdateGauges
+from replayflow.pipeline.progress.stopwatch import spending
+from replayflow.pipeline.replay.mixture import Mixture
+from replayflow.pipeline.replay.priorities import annealed_beta
+from replayflow.pipeline.replay.table import Counters, Table
+from replayflow.pipeline.roles.calibration import Calibration
+from replayflow.pipeline.roles.pace import (
+    Pace,
+    awaits_evaluations,
+    is_offline,
+    step_clock,
+    step_limit,
+)
+from replayflow.pipeline.roles.role import Activity
+from replayflow.pipeline.runs import checkpoints, reports, snapshots
+from replayflow.pipeline.runs.checkpoints import Checkpoint, Weights
+from replayflow.pipeline.runs.run import Ending, Run
+from replayflow.pipeline.runs.workers import live_workers
 
 _EVENT_SECONDS = 0.25
 

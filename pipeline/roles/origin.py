@@ -3,11 +3,11 @@
 from pathlib import PurePath
 from typing import Any
 
-from pipeline.runs import checkpoints
-from pipeline.runs.evaluations import read_evaluations
-from pipeline.runs.run import Run
-from pipeline.runs.snapshots import snapshot_versions
-from pipeline.runs.status import latest_event
+from replayflow.pipeline.runs import checkpoints
+from replayflow.pipeline.runs.evaluations import read_evaluations
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.snapshots import snapshot_versions
+from replayflow.pipeline.runs.status import latest_event
 
 
 def origin_of(run: Run, weights: checkpoints.Weights) -> dict[str, Any]:

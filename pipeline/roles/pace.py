@@ -9,10 +9,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pipeline.config import Config
-from pipeline.errors import InputError
-from pipeline.replay.table import Counters
-from pipeline.runs.record import Record
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.table import Counters
+from replayflow.pipeline.runs.record import Record
 
 
 def is_offline(config: Config) -> bool:

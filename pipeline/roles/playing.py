@@ -9,17 +9,17 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.agents.recurrent.state import Recollection
-from pipeline.envs.checks import evaluation_instances
-from pipeline.envs.copies import Copies
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.seeding import Stream, derive_seed, own_globals
-from pipeline.envs.simulator import start
-from pipeline.envs.spaces import Observations
-from pipeline.envs.stepping import Episode, Step, Stepper, Watchdog
-from pipeline.replay.schema import Rows, join
-from pipeline.roles.pace import shares_simulator
-from pipeline.runs.record import Record
+from replayflow.pipeline.agents.recurrent.state import Recollection
+from replayflow.pipeline.envs.checks import evaluation_instances
+from replayflow.pipeline.envs.copies import Copies
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.seeding import Stream, derive_seed, own_globals
+from replayflow.pipeline.envs.simulator import start
+from replayflow.pipeline.envs.spaces import Observations
+from replayflow.pipeline.envs.stepping import Episode, Step, Stepper, Watchdog
+from replayflow.pipeline.replay.schema import Rows, join
+from replayflow.pipeline.roles.pace import shares_simulator
+from replayflow.pipeline.runs.record import Record
 
 Observer = Callable[[Step, NDArray[np.bool_]], None]
 """Sees each step, and which instances are still in the episode that counts."""

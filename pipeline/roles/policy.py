@@ -11,37 +11,41 @@ import numpy as np
 import torch
 from pydantic import TypeAdapter, ValidationError
 
-from pipeline.agents.backends import torch_model
-from pipeline.agents.exporting import export_policy
-from pipeline.agents.model import Model
-from pipeline.agents.recurrent.state import State, after_action, recall, state_width
-from pipeline.config import changed
-from pipeline.config.evaluation import with_room_for_episodes
-from pipeline.config.layering import settings_of
-from pipeline.config.merging import same
-from pipeline.config.references import map_references
-from pipeline.config.values import Count
-from pipeline.datasets.checks import step_fields
-from pipeline.datasets.minari_writer import check_destination, names_a_dataset, write_minari
-from pipeline.envs.checks import blaming, check_for_evaluation
-from pipeline.envs.folder import WorkingFolder
-from pipeline.envs.masks import INFO_MASK, flat_mask
-from pipeline.envs.seeding import Stream, derive_seed, own_globals
-from pipeline.envs.spaces import Observations, Part
-from pipeline.envs.stepping import Episode
-from pipeline.envs.usercode import anchored
-from pipeline.errors import InputError
-from pipeline.progress.metrics import Summary, summarize
-from pipeline.replay.npz import write_npz
-from pipeline.replay.schema import Field, Rows
-from pipeline.roles.origin import origin_of
-from pipeline.roles.playing import Observer, Player, Recorder
-from pipeline.roles.video import filming, with_rendering
-from pipeline.runs import checkpoints
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run
-from pipeline.runs.snapshots import nearest_snapshot
-from pipeline.services.workspace import Folder, Workspace
+from replayflow.pipeline.agents.backends import torch_model
+from replayflow.pipeline.agents.exporting import export_policy
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.agents.recurrent.state import State, after_action, recall, state_width
+from replayflow.pipeline.config import changed
+from replayflow.pipeline.config.evaluation import with_room_for_episodes
+from replayflow.pipeline.config.layering import settings_of
+from replayflow.pipeline.config.merging import same
+from replayflow.pipeline.config.references import map_references
+from replayflow.pipeline.config.values import Count
+from replayflow.pipeline.datasets.checks import step_fields
+from replayflow.pipeline.datasets.minari_writer import (
+    check_destination,
+    names_a_dataset,
+    write_minari,
+)
+from replayflow.pipeline.envs.checks import blaming, check_for_evaluation
+from replayflow.pipeline.envs.folder import WorkingFolder
+from replayflow.pipeline.envs.masks import INFO_MASK, flat_mask
+from replayflow.pipeline.envs.seeding import Stream, derive_seed, own_globals
+from replayflow.pipeline.envs.spaces import Observations, Part
+from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.usercode import anchored
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.progress.metrics import Summary, summarize
+from replayflow.pipeline.replay.npz import write_npz
+from replayflow.pipeline.replay.schema import Field, Rows
+from replayflow.pipeline.roles.origin import origin_of
+from replayflow.pipeline.roles.playing import Observer, Player, Recorder
+from replayflow.pipeline.roles.video import filming, with_rendering
+from replayflow.pipeline.runs import checkpoints
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.snapshots import nearest_snapshot
+from replayflow.pipeline.services.workspace import Folder, Workspace
 
 Which = Literal["best", "last"] | int
 """A number asks for the snapshot nearest to that step."""

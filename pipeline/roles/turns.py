@@ -1,14 +1,14 @@
 """Collecting and evaluating by turns, on a simulator that exists once on a machine."""
 
-from pipeline.agents.backends import torch_model
-from pipeline.envs.stepping import Stepper
-from pipeline.replay.table import Table
-from pipeline.roles.collector import Collector
-from pipeline.roles.evaluator import Evaluator
-from pipeline.roles.pace import shares_simulator
-from pipeline.roles.playing import Player
-from pipeline.roles.role import Activity, Role
-from pipeline.runs.run import Run
+from replayflow.pipeline.agents.backends import torch_model
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.collector import Collector
+from replayflow.pipeline.roles.evaluator import Evaluator
+from replayflow.pipeline.roles.pace import shares_simulator
+from replayflow.pipeline.roles.playing import Player
+from replayflow.pipeline.roles.role import Activity, Role
+from replayflow.pipeline.runs.run import Run
 
 
 class Turns:

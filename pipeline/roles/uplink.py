@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.agents.model import Model
-from pipeline.agents.recurrent.state import State, recall
-from pipeline.envs.spaces import Observations
-from pipeline.errors import StoreError, SupersededError
-from pipeline.replay.schema import row_bytes
-from pipeline.replay.table import Table
-from pipeline.roles.blocks import Block, is_warming_up
-from pipeline.roles.pace import Pace
-from pipeline.runs import checkpoints, workers
-from pipeline.runs.run import Run, find
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.agents.recurrent.state import State, recall
+from replayflow.pipeline.envs.spaces import Observations
+from replayflow.pipeline.errors import StoreError, SupersededError
+from replayflow.pipeline.replay.schema import row_bytes
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.blocks import Block, is_warming_up
+from replayflow.pipeline.roles.pace import Pace
+from replayflow.pipeline.runs import checkpoints, workers
+from replayflow.pipeline.runs.run import Run, find
 
 _log = logging.getLogger("replayflow")
 

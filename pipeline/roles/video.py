@@ -14,17 +14,17 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from pipeline.envs import registry
-from pipeline.envs.copies import Copies
-from pipeline.envs.folder import WorkingFolder
-from pipeline.envs.seeding import own_globals
-from pipeline.envs.simulator import start
-from pipeline.envs.stepping import Step, Stepper
-from pipeline.envs.tensors import as_array
-from pipeline.envs.usercode import blame, parameters_of
-from pipeline.errors import InputError
-from pipeline.runs.record import Record
-from pipeline.store.files import check_output, replacing
+from replayflow.pipeline.envs import registry
+from replayflow.pipeline.envs.copies import Copies
+from replayflow.pipeline.envs.folder import WorkingFolder
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.simulator import start
+from replayflow.pipeline.envs.stepping import Step, Stepper
+from replayflow.pipeline.envs.tensors import as_array
+from replayflow.pipeline.envs.usercode import blame, parameters_of
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.store.files import check_output, replacing
 
 Frame = NDArray[np.uint8]
 

@@ -4,18 +4,18 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 
-from pipeline.errors import InputError, SupersededError
-from pipeline.progress.events import Event
-from pipeline.replay.layout import Layout
-from pipeline.replay.table import Table
-from pipeline.runs.lease import still_live, take_over
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run, files_of, find, names
-from pipeline.runs.status import latest_event, settled_standing
-from pipeline.runs.trials import ranked, read_trials
-from pipeline.services.workspace import Workspace
-from pipeline.store.connection import Store
-from pipeline.store.keys import NAMES
+from replayflow.pipeline.errors import InputError, SupersededError
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.replay.layout import Layout
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.lease import still_live, take_over
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run, files_of, find, names
+from replayflow.pipeline.runs.status import latest_event, settled_standing
+from replayflow.pipeline.runs.trials import ranked, read_trials
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.keys import NAMES
 
 
 def all_runs(store: Store) -> list[Run]:

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, Self
 
-from pipeline.progress.metrics import Summary
-from pipeline.runs.run import Run
+from replayflow.pipeline.progress.metrics import Summary
+from replayflow.pipeline.runs.run import Run
 
 
 class Weights(NamedTuple):

@@ -7,9 +7,9 @@ import re
 
 from pydantic import BaseModel
 
-from pipeline.runs.run import Run
-from pipeline.runs.workers import WorkerId
-from pipeline.store.passwords import redact
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import WorkerId
+from replayflow.pipeline.store.passwords import redact
 
 _ERROR_CHARACTERS = 500
 # Python writes `, in` and faulthandler ` in`. Source lines stand indented below a frame.

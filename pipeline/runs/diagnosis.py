@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from pipeline.progress.events import Event, Finding
-from pipeline.progress.numbers import number
-from pipeline.runs.evidence import Evidence
-from pipeline.runs.run import Run
-from pipeline.runs.significance import difference_bounds, pooled
+from replayflow.pipeline.progress.events import Event, Finding
+from replayflow.pipeline.progress.numbers import number
+from replayflow.pipeline.runs.evidence import Evidence
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.significance import difference_bounds, pooled
 
 _LARGE_OBSERVATION, _SMALL_OBSERVATION = 30, 1e-3
 # Exploration noise pulls about a third of a saturated actor's actions off the bound.

@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from pipeline.config import Config
-from pipeline.progress.metrics import Summary
-from pipeline.runs.run import Run
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.progress.metrics import Summary
+from replayflow.pipeline.runs.run import Run
 
 KEPT_EVALUATIONS = 4000
 

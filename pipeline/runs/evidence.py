@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from pipeline.config import Config
-from pipeline.progress.channel import history
-from pipeline.progress.events import Event
-from pipeline.progress.metrics import Summary
-from pipeline.runs.checkpoints import best_score
-from pipeline.runs.crashes import Crashes, read_crashes
-from pipeline.runs.evaluations import Evaluation, baseline, read_evaluations
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run
-from pipeline.runs.significance import difference_bounds, sample_std
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.progress.channel import history
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.progress.metrics import Summary
+from replayflow.pipeline.runs.checkpoints import best_score
+from replayflow.pipeline.runs.crashes import Crashes, read_crashes
+from replayflow.pipeline.runs.evaluations import Evaluation, baseline, read_evaluations
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.significance import difference_bounds, sample_std
 
 # A healthy run starts out as badly as a sick one, so a live run gets this long.
 _SETTLING_UPDATES = 1000

@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
-from pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
-from pipeline.progress.events import Event, Result
-from pipeline.runs.catalog import request_stop
-from pipeline.runs.reports import concluded
-from pipeline.runs.run import Run
-from pipeline.runs.status import follow
-from pipeline.services.workspace import Folder, Workspace
+from replayflow.pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
+from replayflow.pipeline.progress.events import Event, Result
+from replayflow.pipeline.runs.catalog import request_stop
+from replayflow.pipeline.runs.reports import concluded
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import follow
+from replayflow.pipeline.services.workspace import Folder, Workspace
 
 _log = logging.getLogger("replayflow")
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Protocol
 
-from pipeline.errors import SupersededError
-from pipeline.progress.events import SCORES, Event, State
-from pipeline.replay.table import Table
-from pipeline.runs.catalog import request_stop
-from pipeline.runs.lease import Heartbeat, hold
-from pipeline.runs.reports import concluded, last_event, publish
-from pipeline.runs.run import Run
-from pipeline.runs.status import OWNER_LOST, Poller, latest_event
+from replayflow.pipeline.errors import SupersededError
+from replayflow.pipeline.progress.events import SCORES, Event, State
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.catalog import request_stop
+from replayflow.pipeline.runs.lease import Heartbeat, hold
+from replayflow.pipeline.runs.reports import concluded, last_event, publish
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import OWNER_LOST, Poller, latest_event
 
 POLL_SECONDS = 0.25
 _HOLD_SECONDS = 1

@@ -12,15 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from pipeline.errors import InputError, StoreError, SupersededError
-from pipeline.progress.events import Event
-from pipeline.replay.inserting import begin_term
-from pipeline.replay.table import Table
-from pipeline.runs import reports
-from pipeline.runs.run import Run, explain
-from pipeline.runs.status import ErrorFile, settled_standing
-from pipeline.runs.workers import LEASE_MS, ProcessId, has_lost_its_collectors
-from pipeline.store.scripts import Script
+from replayflow.pipeline.errors import InputError, StoreError, SupersededError
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.replay.inserting import begin_term
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs import reports
+from replayflow.pipeline.runs.run import Run, explain
+from replayflow.pipeline.runs.status import ErrorFile, settled_standing
+from replayflow.pipeline.runs.workers import LEASE_MS, ProcessId, has_lost_its_collectors
+from replayflow.pipeline.store.scripts import Script
 
 _TAKE_OVER = Script(__file__, "take_over")
 _RENEW = Script(__file__, "renew")

@@ -10,18 +10,18 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from pipeline.agents.arguments import ARGUMENTS, read_arguments
-from pipeline.config import Config
-from pipeline.config.evaluation import for_evaluation
-from pipeline.config.references import references
-from pipeline.config.sweeps import SweepPlan
-from pipeline.envs.checks import Findings
-from pipeline.envs.fingerprints import changed_files, hashes
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.registry import Registration
-from pipeline.envs.spaces import Spaces
-from pipeline.envs.usercode import search_in
-from pipeline.store.passwords import remember_secrets
+from replayflow.pipeline.agents.arguments import ARGUMENTS, read_arguments
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.config.evaluation import for_evaluation
+from replayflow.pipeline.config.references import references
+from replayflow.pipeline.config.sweeps import SweepPlan
+from replayflow.pipeline.envs.checks import Findings
+from replayflow.pipeline.envs.fingerprints import changed_files, hashes
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.registry import Registration
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.usercode import search_in
+from replayflow.pipeline.store.passwords import remember_secrets
 
 FOLDER_VARIABLE = "REPLAYFLOW_FOLDER"
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pipeline.config import Config, changed
-from pipeline.config.moves import Move
-from pipeline.envs.fingerprints import possible_files
-from pipeline.envs.folder import current_folder
-from pipeline.envs.registry import Registration
-from pipeline.runs.record import FOLDER_VARIABLE, Record
+from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.config.moves import Move
+from replayflow.pipeline.envs.fingerprints import possible_files
+from replayflow.pipeline.envs.folder import current_folder
+from replayflow.pipeline.envs.registry import Registration
+from replayflow.pipeline.runs.record import FOLDER_VARIABLE, Record
 
 
 def relocated(record: Record, homes: Move | None) -> Record:

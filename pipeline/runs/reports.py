@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, get_args
 
-from pipeline.envs.stepping import Episode
-from pipeline.progress import channel
-from pipeline.progress.events import Event, Result, State
-from pipeline.progress.gauges import Reading
-from pipeline.progress.metrics import Totals, pooled_means, summarize
-from pipeline.progress.stopwatch import Stopwatch
-from pipeline.replay.table import Table
-from pipeline.runs.checkpoints import best_score
-from pipeline.runs.diagnosis import diagnose
-from pipeline.runs.evaluations import baseline
-from pipeline.runs.run import Run
-from pipeline.runs.workers import RoleName, WorkerId
-from pipeline.store.scripts import Script
+from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.progress import channel
+from replayflow.pipeline.progress.events import Event, Result, State
+from replayflow.pipeline.progress.gauges import Reading
+from replayflow.pipeline.progress.metrics import Totals, pooled_means, summarize
+from replayflow.pipeline.progress.stopwatch import Stopwatch
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.checkpoints import best_score
+from replayflow.pipeline.runs.diagnosis import diagnose
+from replayflow.pipeline.runs.evaluations import baseline
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import RoleName, WorkerId
+from replayflow.pipeline.store.scripts import Script
 
 _REPORT = Script(__file__, "report")
 _FIELDS = ("seconds", "learner_steps", "episodes", "learning", "evaluation", "page", "doing")

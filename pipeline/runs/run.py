@@ -10,15 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-from pipeline.config import Config
-from pipeline.config.moves import Move
-from pipeline.errors import InputError, StoreError, SupersededError, suggestion
-from pipeline.runs.record import Record
-from pipeline.runs.relocation import relocated
-from pipeline.store.connection import Store
-from pipeline.store.keys import FORMAT, NAMES, RunKeys, check_format
-from pipeline.store.passwords import redact
-from pipeline.store.scripts import Script
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.config.moves import Move
+from replayflow.pipeline.errors import InputError, StoreError, SupersededError, suggestion
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.relocation import relocated
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.keys import FORMAT, NAMES, RunKeys, check_format
+from replayflow.pipeline.store.passwords import redact
+from replayflow.pipeline.store.scripts import Script
 
 _CREATE = Script(__file__, "create")
 _WRITE = Script(__file__, "write")

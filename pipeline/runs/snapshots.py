@@ -1,9 +1,9 @@
 """The weights that a run keeps every `learn.snapshot_every` steps."""
 
-from pipeline.config import limits
-from pipeline.errors import InputError
-from pipeline.runs.checkpoints import Weights
-from pipeline.runs.run import Run
+from replayflow.pipeline.config import limits
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.runs.checkpoints import Weights
+from replayflow.pipeline.runs.run import Run
 
 
 def save_snapshot(run: Run, steps: int, weights: Weights) -> None:

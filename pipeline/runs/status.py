@@ -7,14 +7,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from pipeline.errors import InputError, SupersededError
-from pipeline.progress.channel import Subscription
-from pipeline.progress.events import Event
-from pipeline.runs.reports import concluded
-from pipeline.runs.run import Run, files_of, find
-from pipeline.runs.workers import ProcessId
-from pipeline.services.home import make_folder
-from pipeline.store.scripts import Script
+from replayflow.pipeline.errors import InputError, SupersededError
+from replayflow.pipeline.progress.channel import Subscription
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.runs.reports import concluded
+from replayflow.pipeline.runs.run import Run, files_of, find
+from replayflow.pipeline.runs.workers import ProcessId
+from replayflow.pipeline.services.home import make_folder
+from replayflow.pipeline.store.scripts import Script
 
 _STANDING = Script(__file__, "standing")
 

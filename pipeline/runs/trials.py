@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterable
 from typing import TypeVar
 
-from pipeline.progress.events import Trial, Winner
-from pipeline.replay.layout import Layout
-from pipeline.runs.run import Run, find
-from pipeline.runs.status import latest_event
+from replayflow.pipeline.progress.events import Trial, Winner
+from replayflow.pipeline.replay.layout import Layout
+from replayflow.pipeline.runs.run import Run, find
+from replayflow.pipeline.runs.status import latest_event
 
 AnyTrial = TypeVar("AnyTrial", bound=Trial)
 

@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple, Self
 import psutil
 from pydantic import BaseModel
 
-from pipeline.config import Config
-from pipeline.errors import InputError
-from pipeline.runs.run import Run
-from pipeline.store.passwords import redact
-from pipeline.store.scripts import Script
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.store.passwords import redact
+from replayflow.pipeline.store.scripts import Script
 
 _BEAT = Script(__file__, "beat")
 _CLAIM_LEARNER = Script(__file__, "claim_learner")

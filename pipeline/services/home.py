@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pipeline.errors import InputError
+from replayflow.pipeline.errors import InputError
 
 Folder = str | os.PathLike[str]
 

@@ -5,8 +5,8 @@ import socket
 
 from redis import ResponseError
 
-from pipeline.errors import InputError
-from pipeline.services.workspace import Workspace
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.services.workspace import Workspace
 
 
 def parse_address(address: str) -> tuple[str, int]:

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.errors import InputError
-from pipeline.services.redis_server import secret
-from pipeline.services.service import Launch, Service
-from pipeline.services.telemetry import NO_TELEMETRY
-from pipeline.store.passwords import redact
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.services.redis_server import secret
+from replayflow.pipeline.services.service import Launch, Service
+from replayflow.pipeline.services.telemetry import NO_TELEMETRY
+from replayflow.pipeline.store.passwords import redact
 
 # They look after paused flow runs, concurrency limits and automations, which no run uses.
 _IDLE_SERVICES = ("PAUSE_EXPIRATIONS", "REPOSSESSOR", "TRIGGERS")

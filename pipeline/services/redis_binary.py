@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pipeline.errors import InputError
+from replayflow.pipeline.errors import InputError
 
 _SPEC = "redis-server>=7"
 _HOW_TO_INSTALL = """Install it with one of:

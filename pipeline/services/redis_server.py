@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from pipeline.errors import InputError, StoreError
-from pipeline.services import append_only_file
-from pipeline.services.memory import machine_bytes, process_bytes
-from pipeline.services.redis_binary import redis_server
-from pipeline.services.service import Launch, Service
+from replayflow.pipeline.errors import InputError, StoreError
+from replayflow.pipeline.services import append_only_file
+from replayflow.pipeline.services.memory import machine_bytes, process_bytes
+from replayflow.pipeline.services.redis_binary import redis_server
+from replayflow.pipeline.services.service import Launch, Service
 
 _SOCKET_PATH_BYTES = 100
 _MEMORY_SHARE = 0.7

@@ -18,8 +18,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
 
-from pipeline.errors import StoreError
-from pipeline.services import keeper
+from replayflow.pipeline.errors import StoreError
+from replayflow.pipeline.services import keeper
 
 _START_SECONDS = 300
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
-from pipeline.errors import InputError
-from pipeline.services.home import Folder as Folder
-from pipeline.services.home import home_folder, make_folder, unusable
-from pipeline.services.redis_server import EmbeddedRedis
-from pipeline.store.connection import WAIT_SECONDS, Store
-from pipeline.store.passwords import URL_VARIABLE, redact_forms
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.services.home import Folder as Folder
+from replayflow.pipeline.services.home import home_folder, make_folder, unusable
+from replayflow.pipeline.services.redis_server import EmbeddedRedis
+from replayflow.pipeline.store.connection import WAIT_SECONDS, Store
+from replayflow.pipeline.store.passwords import URL_VARIABLE, redact_forms
 
 
 def redis_url(given: str | None) -> str | None:

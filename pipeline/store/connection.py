@@ -11,11 +11,22 @@ from typing import Any, Self, TypeVar
 from redis import exceptions
 from redis.client import PubSub
 
-from pipeline.errors import DiskFullError, InputError, StoreError, SupersededError
-from pipeline.store.clients import ClusterClient, Command, ServerClient, further_nodes, read_url
-from pipeline.store.passwords import redact
-from pipeline.store.requirements import NO_SUCH_KEY, fault_of_scripting, fault_of_server, lacks
-from pipeline.store.scripts import Script, with_source
+from replayflow.pipeline.errors import DiskFullError, InputError, StoreError, SupersededError
+from replayflow.pipeline.store.clients import (
+    ClusterClient,
+    Command,
+    ServerClient,
+    further_nodes,
+    read_url,
+)
+from replayflow.pipeline.store.passwords import redact
+from replayflow.pipeline.store.requirements import (
+    NO_SUCH_KEY,
+    fault_of_scripting,
+    fault_of_server,
+    lacks,
+)
+from replayflow.pipeline.store.scripts import Script, with_source
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipeline.errors import InputError
+from replayflow.pipeline.errors import InputError
 
 
 def check_output(path: Path, *suffixes: str) -> None:

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from pipeline.config import limits
-from pipeline.errors import InputError
+from replayflow.pipeline.config import limits
+from replayflow.pipeline.errors import InputError
 
 FORMAT = 5
 """Of a run."""

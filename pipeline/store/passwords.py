@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from pipeline.store.secret_names import marks_secret, may_mark_secret
+from replayflow.pipeline.store.secret_names import marks_secret, may_mark_secret
 
 URL_VARIABLE = "REPLAYFLOW_REDIS_URL"
 STARS = "***"

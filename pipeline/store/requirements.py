@@ -4,8 +4,8 @@ from typing import Any
 
 from redis import exceptions
 
-from pipeline.store.clients import ClusterClient, ServerClient
-from pipeline.store.scripts import Script
+from replayflow.pipeline.store.clients import ClusterClient, ServerClient
+from replayflow.pipeline.store.scripts import Script
 
 NO_SUCH_KEY = "replayflow:nothing"
 

@@ -12,27 +12,27 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-from pipeline.config import changed
-from pipeline.config.writing import write_file
-from pipeline.envs.folder import WorkingFolder
-from pipeline.errors import InputError, NoRoomError, StoreError, SupersededError
-from pipeline.prepare.create import create
-from pipeline.prepare.plan import anchor_references, plan
-from pipeline.prepare.resume import enlist
-from pipeline.progress.events import Event, Trial, Winner
-from pipeline.runs import trials
-from pipeline.runs.catalog import remove, request_stop
-from pipeline.runs.evaluations import EvaluationReader, read_evaluations
-from pipeline.runs.group import POLL_SECONDS, Members, Owner
-from pipeline.runs.lease import Heartbeat
-from pipeline.runs.reports import concluded, publish
-from pipeline.runs.run import Run, explain, files_of
-from pipeline.runs.status import latest_event
-from pipeline.runs.trials import AnyTrial
-from pipeline.services.workspace import Workspace
-from pipeline.sweeps.outages import is_outage
-from pipeline.sweeps.planning import plan_apart
-from pipeline.sweeps.study import Study
+from replayflow.pipeline.config import changed
+from replayflow.pipeline.config.writing import write_file
+from replayflow.pipeline.envs.folder import WorkingFolder
+from replayflow.pipeline.errors import InputError, NoRoomError, StoreError, SupersededError
+from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.plan import anchor_references, plan
+from replayflow.pipeline.prepare.resume import enlist
+from replayflow.pipeline.progress.events import Event, Trial, Winner
+from replayflow.pipeline.runs import trials
+from replayflow.pipeline.runs.catalog import remove, request_stop
+from replayflow.pipeline.runs.evaluations import EvaluationReader, read_evaluations
+from replayflow.pipeline.runs.group import POLL_SECONDS, Members, Owner
+from replayflow.pipeline.runs.lease import Heartbeat
+from replayflow.pipeline.runs.reports import concluded, publish
+from replayflow.pipeline.runs.run import Run, explain, files_of
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.runs.trials import AnyTrial
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.sweeps.outages import is_outage
+from replayflow.pipeline.sweeps.planning import plan_apart
+from replayflow.pipeline.sweeps.study import Study
 
 
 def conduct_sweep(workspace: Workspace, sweep: Run, start: Callable[[Run], Owner]) -> None:

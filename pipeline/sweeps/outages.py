@@ -8,7 +8,7 @@ import errno
 import os
 import re
 
-from pipeline.runs.status import OWNER_LOST
+from replayflow.pipeline.runs.status import OWNER_LOST
 
 # A role's name may come first. A traceback of the user's code begins otherwise.
 _OF_A_SERVER = re.compile(

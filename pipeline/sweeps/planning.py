@@ -3,10 +3,10 @@
 import multiprocessing
 from multiprocessing.connection import Connection
 
-from pipeline.config import Config
-from pipeline.errors import InputError
-from pipeline.prepare.plan import plan
-from pipeline.runs.record import Record
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.runs.record import Record
 
 
 def plan_apart(config: Config, name: str) -> Record:

@@ -13,9 +13,9 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from pipeline.config.sweeps import Axis, Settings, SweepPlan, grid_size
-from pipeline.progress.events import Trial
-from pipeline.runs.evaluations import Evaluation
+from replayflow.pipeline.config.sweeps import Axis, Settings, SweepPlan, grid_size
+from replayflow.pipeline.progress.events import Trial
+from replayflow.pipeline.runs.evaluations import Evaluation
 
 # Successive halving (Li et al. 2020) compares trials at their 1st evaluation, their 3rd, and so
 # on, and lets the best third go on each time.

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.progress.channel import history
-from pipeline.progress.events import SCORES, Event
-from pipeline.runs.catalog import representatives, singles
-from pipeline.runs.evaluations import Evaluation, read_evaluations
-from pipeline.runs.record import TaskChange
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
+from replayflow.pipeline.progress.channel import history
+from replayflow.pipeline.progress.events import SCORES, Event
+from replayflow.pipeline.runs.catalog import representatives, singles
+from replayflow.pipeline.runs.evaluations import Evaluation, read_evaluations
+from replayflow.pipeline.runs.record import TaskChange
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
 
 Column = NDArray[np.float64]
 Columns = dict[str, Column]

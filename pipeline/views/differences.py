@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pipeline.config import Config
-from pipeline.config.layering import settings_of
-from pipeline.store.passwords import redact_within
-from pipeline.views.text import harmless
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.config.layering import settings_of
+from replayflow.pipeline.store.passwords import redact_within
+from replayflow.pipeline.views.text import harmless
 
 
 class Row(NamedTuple):

@@ -4,15 +4,15 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from pipeline.envs.checks import Findings
-from pipeline.envs.spaces import Part, Spaces
-from pipeline.progress.events import Event
-from pipeline.progress.numbers import duration, number
-from pipeline.progress.stopwatch import Use
-from pipeline.runs.record import Record
-from pipeline.runs.workers import WorkerStatus
-from pipeline.views.live import Trend
-from pipeline.views.text import harmless, table
+from replayflow.pipeline.envs.checks import Findings
+from replayflow.pipeline.envs.spaces import Part, Spaces
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.progress.numbers import duration, number
+from replayflow.pipeline.progress.stopwatch import Use
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.workers import WorkerStatus
+from replayflow.pipeline.views.live import Trend
+from replayflow.pipeline.views.text import harmless, table
 
 
 def figures(values: Mapping[str, Any]) -> str:

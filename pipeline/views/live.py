@@ -9,9 +9,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from pipeline.progress.events import Event
-from pipeline.progress.numbers import duration
-from pipeline.views.text import harmless, scores, sparkline
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.progress.numbers import duration
+from replayflow.pipeline.views.text import harmless, scores, sparkline
 
 _SPEED_SECONDS = 5
 _LINE_SECONDS = 5

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from html import escape
 from typing import Any
 
-from pipeline.progress.events import Event
-from pipeline.views.live import Trend
-from pipeline.views.text import scores
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.views.live import Trend
+from replayflow.pipeline.views.text import scores
 
 
 class _Bar:

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from pydantic import BaseModel
 
-from pipeline.views.text import harmless
+from replayflow.pipeline.views.text import harmless
 
 
 class Output:

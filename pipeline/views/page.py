@@ -10,13 +10,13 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogFormatter
 
-from pipeline.progress.numbers import duration, number
-from pipeline.views.charts import COLOURS, Chart, Line, drawn_charts
-from pipeline.views.curves import AXES, Subject, axes_of
-from pipeline.views.differences import settings_as_text, side_by_side
-from pipeline.views.ranking import Ranking, Scatter
-from pipeline.views.summary import findings_of, told_once
-from pipeline.views.text import harmless
+from replayflow.pipeline.progress.numbers import duration, number
+from replayflow.pipeline.views.charts import COLOURS, Chart, Line, drawn_charts
+from replayflow.pipeline.views.curves import AXES, Subject, axes_of
+from replayflow.pipeline.views.differences import settings_as_text, side_by_side
+from replayflow.pipeline.views.ranking import Ranking, Scatter
+from replayflow.pipeline.views.summary import findings_of, told_once
+from replayflow.pipeline.views.text import harmless
 
 _STYLE: Any = {
     "svg.fonttype": "none",

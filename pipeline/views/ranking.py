@@ -5,14 +5,14 @@ from typing import NamedTuple, Self
 
 from pydantic import JsonValue
 
-from pipeline.config.sweeps import Axis
-from pipeline.progress.events import Trial, Winner
-from pipeline.progress.numbers import number
-from pipeline.runs.run import Run
-from pipeline.runs.trials import as_they_stand, ranked
-from pipeline.store.passwords import redact_within
-from pipeline.views.differences import value_as_text
-from pipeline.views.text import harmless
+from replayflow.pipeline.config.sweeps import Axis
+from replayflow.pipeline.progress.events import Trial, Winner
+from replayflow.pipeline.progress.numbers import number
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.trials import as_they_stand, ranked
+from replayflow.pipeline.store.passwords import redact_within
+from replayflow.pipeline.views.differences import value_as_text
+from replayflow.pipeline.views.text import harmless
 
 
 class Point(NamedTuple):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.runs.run import Run
-from pipeline.store.files import check_output, replacing
-from pipeline.views.curves import Subject
-from pipeline.views.spreadsheet import write_csv
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.store.files import check_output, replacing
+from replayflow.pipeline.views.curves import Subject
+from replayflow.pipeline.views.spreadsheet import write_csv
 
 
 def write_report(runs: Sequence[Run], path: Path) -> None:
@@ -17,6 +17,6 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
         if is_csv:
             write_csv(subjects, draft)
         else:
-            from pipeline.views.page import write_page  # matplotlib is slow to load.
+            from replayflow.pipeline.views.page import write_page  # matplotlib is slow to load.
 
             write_page(subjects, draft)

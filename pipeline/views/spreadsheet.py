@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.views.curves import Subject
-from pipeline.views.text import harmless
+from replayflow.pipeline.views.curves import Subject
+from replayflow.pipeline.views.text import harmless
 
 
 def write_csv(subjects: Sequence[Subject], path: Path) -> None:

@@ -5,13 +5,13 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from pipeline.config.objects import MEMORY_PREFIX
-from pipeline.config.references import references
-from pipeline.progress.events import Event, Finding, Result
-from pipeline.progress.numbers import duration, number
-from pipeline.runs.record import Record
-from pipeline.views.ranking import trial_table, verdict
-from pipeline.views.text import harmless, table
+from replayflow.pipeline.config.objects import MEMORY_PREFIX
+from replayflow.pipeline.config.references import references
+from replayflow.pipeline.progress.events import Event, Finding, Result
+from replayflow.pipeline.progress.numbers import duration, number
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.views.ranking import trial_table, verdict
+from replayflow.pipeline.views.text import harmless, table
 
 _HINT = re.compile(r"`replayflow ((?:resume|watch|stop|delete|logs|collect) [\w.-]+)`")
 

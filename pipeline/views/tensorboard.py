@@ -5,12 +5,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.errors import StoreError
-from pipeline.progress.channel import history
-from pipeline.progress.events import Event
-from pipeline.runs.evaluations import Evaluation, read_evaluations
-from pipeline.runs.run import Run, files_of
-from pipeline.views.curves import figures_of
+from replayflow.pipeline.errors import StoreError
+from replayflow.pipeline.progress.channel import history
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.runs.evaluations import Evaluation, read_evaluations
+from replayflow.pipeline.runs.run import Run, files_of
+from replayflow.pipeline.views.curves import figures_of
 
 _UPDATE_SECONDS = 5
 _OF_EVENTS = {

@@ -10,17 +10,17 @@ from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from pipeline.errors import RunFailedError, StoreError, SupersededError
-from pipeline.progress.channel import history
-from pipeline.progress.events import Event
-from pipeline.runs.follower import Follower
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
-from pipeline.services.prefect_server import login_note
-from pipeline.views.output import Output
-from pipeline.views.signals import ENDING_SIGNALS
-from pipeline.views.summary import closing_words, with_flags
-from pipeline.views.text import harmless
+from replayflow.pipeline.errors import RunFailedError, StoreError, SupersededError
+from replayflow.pipeline.progress.channel import history
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.runs.follower import Follower
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.services.prefect_server import login_note
+from replayflow.pipeline.views.output import Output
+from replayflow.pipeline.views.signals import ENDING_SIGNALS
+from replayflow.pipeline.views.summary import closing_words, with_flags
+from replayflow.pipeline.views.text import harmless
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -57,14 +57,14 @@ def _show(job: Follower, output: Output) -> Event:
         for event in job:
             output.result(event, None)
         return event
-    from pipeline.views.live import PipedConsole  # Rich is slow to load.
+    from replayflow.pipeline.views.live import PipedConsole  # Rich is slow to load.
 
     return show_job(job, PipedConsole(file=output.stream))
 
 
 def show_job(job: Follower, console: "Console") -> Event:
     """Shows its progress to its end, and returns the last event."""
-    from pipeline.views.live import show_progress
+    from replayflow.pipeline.views.live import show_progress
 
     run, past = job._run, []
     with suppress(StoreError, SupersededError):

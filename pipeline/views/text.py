@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from pipeline.progress.events import Event
-from pipeline.progress.numbers import number
-from pipeline.store.passwords import redact
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.progress.numbers import number
+from replayflow.pipeline.store.passwords import redact
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BLOCKS = "▁▂▃▄▅▆▇█"

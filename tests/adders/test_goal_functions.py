@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from gymnasium import wrappers
 
-from pipeline.adders.kinds import open_adder
-from pipeline.envs.seeding import own_globals
-from pipeline.envs.simulator import start
-from pipeline.envs.stand_in import stand_in
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
 from replayflow import Actor, validate_env
+from replayflow.pipeline.adders.kinds import open_adder
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.simulator import start
+from replayflow.pipeline.envs.stand_in import stand_in
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
 from tests.adders import rails
 from tests.adders.rails import (
     Dense,

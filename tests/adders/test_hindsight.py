@@ -8,18 +8,18 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.adders.hindsight import Hindsight
-from pipeline.adders.n_step import NStep
-from pipeline.envs.goals import GoalRules
-from pipeline.envs.stepping import Stepper
-from pipeline.prepare.plan import plan
-from pipeline.replay.schema import join
-from pipeline.roles.builder import Worker
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
-from pipeline.runs.workers import WorkerId
 from replayflow import Actor, Config, Trainer, validate_env
+from replayflow.pipeline.adders.hindsight import Hindsight
+from replayflow.pipeline.adders.n_step import NStep
+from replayflow.pipeline.envs.goals import GoalRules
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.replay.schema import join
+from replayflow.pipeline.roles.builder import Worker
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.runs.workers import WorkerId
 from tests.adders import goal_envs
 from tests.adders.goal_envs import EndingWalk, Ruleless, Walk, observed
 from tests.faults.probes import stored_rows
@@ -99,7 +99,7 @@ def test_an_unfinished_episode_is_relabelled_when_collecting_ends():
 
 
 def test_an_endless_episode_is_relabelled_on_the_way(monkeypatch):
-    monkeypatch.setattr("pipeline.adders.hindsight._LONGEST_TRAIL", 2)
+    monkeypatch.setattr("replayflow.pipeline.adders.hindsight._LONGEST_TRAIL", 2)
     rows = rows_of(lambda: Walk(places=range(1, 9)), steps=4)
     assert {row[:2] for row in rows if row[1] != 9} == {
         *[(0, 1), (0, 2), (1, 2)],

@@ -4,11 +4,11 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.adders.sequences import Sequences, sequence_schema
-from pipeline.agents.recurrent.windows import Windows
-from pipeline.envs.stepping import Stepper
-from pipeline.replay.schema import join
 from replayflow import Config
+from replayflow.pipeline.adders.sequences import Sequences, sequence_schema
+from replayflow.pipeline.agents.recurrent.windows import Windows
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.replay.schema import join
 from tests.simulators import Counting
 
 COLUMNS = ("obs", "reward", "length", "burn_in", "terminated")

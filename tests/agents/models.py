@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pipeline.agents.backends import build_model
-from pipeline.agents.model import example_inputs
-from pipeline.prepare.plan import plan
 from replayflow import Config
+from replayflow.pipeline.agents.backends import build_model
+from replayflow.pipeline.agents.model import example_inputs
+from replayflow.pipeline.prepare.plan import plan
 
 
 def build(env, settings=()):

@@ -5,7 +5,7 @@ import sys
 import torch
 from torch import nn
 
-from pipeline.agents.adam import Adam
+from replayflow.pipeline.agents.adam import Adam
 from tests.commands import ROOT
 
 

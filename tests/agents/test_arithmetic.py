@@ -3,11 +3,11 @@ import pytest
 import torch
 from torch import distributions
 
-from pipeline.agents.exploration import exploration
-from pipeline.agents.losses import td_errors, weighted_mean
-from pipeline.agents.sac import squashed_gaussian
-from pipeline.replay.priorities import annealed_beta, importance_weights
 from replayflow import Config
+from replayflow.pipeline.agents.exploration import exploration
+from replayflow.pipeline.agents.losses import td_errors, weighted_mean
+from replayflow.pipeline.agents.sac import squashed_gaussian
+from replayflow.pipeline.replay.priorities import annealed_beta, importance_weights
 
 
 def test_each_loss_is_multiplied_by_its_own_weight():

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from pipeline.agents.devices import check_device, choose_device
-from pipeline.envs.seeding import own_globals
-from pipeline.errors import InputError
+from replayflow.pipeline.agents.devices import check_device, choose_device
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.errors import InputError
 
 
 @pytest.fixture(autouse=True)

@@ -8,14 +8,14 @@ import onnx
 import pytest
 from gymnasium import spaces
 
-from pipeline.agents.exporting import export_policy, input_names
-from pipeline.agents.formats import check_policy_file
-from pipeline.agents.model import Model
-from pipeline.envs.spaces import Spaces
-from pipeline.roles.playing import open_env
-from pipeline.roles.policy import load_model
-from pipeline.runs.run import Run
 from replayflow import Config
+from replayflow.pipeline.agents.exporting import export_policy, input_names
+from replayflow.pipeline.agents.formats import check_policy_file
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.roles.playing import open_env
+from replayflow.pipeline.roles.policy import load_model
+from replayflow.pipeline.runs.run import Run
 from tests.commands import ROOT
 from tests.simulators import Masked, Pairs, Sampled
 

@@ -14,12 +14,12 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pipeline.agents.fused import cache
-from pipeline.agents.fused.model import FusedModel
-from pipeline.agents.model import Model
-from pipeline.envs.spaces import Spaces
-from pipeline.replay.table import Table
 from replayflow import Config, RunFailedError, Trainer
+from replayflow.pipeline.agents.fused import cache
+from replayflow.pipeline.agents.fused.model import FusedModel
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.replay.table import Table
 from tests.agents.models import batch_for, build, fit, stacked
 from tests.commands import ROOT
 from tests.faults.probes import checkpoint_tensors, same_arrays
@@ -241,9 +241,9 @@ def test_where_it_does_not_apply_auto_takes_torch_and_fused_is_refused(env, sett
 
 def test_processes_that_start_together_compile_once_and_outside_the_package(tmp_path):
     script = """
-from pipeline.agents.fused.cache import announce_compilation
+from replayflow.pipeline.agents.fused.cache import announce_compilation
 announce_compilation()
-from pipeline.agents.fused import kernels
+from replayflow.pipeline.agents.fused import kernels
 stats = [kernel.stats for kernel in vars(kernels).values() if hasattr(kernel, "py_func")]
 print(sum(len(one.cache_misses) for one in stats if one.cache_path))
 announce_compilation()

@@ -8,12 +8,12 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from pipeline.agents.backends import build_model, torch_model
-from pipeline.envs.spaces import parts_of
-from pipeline.prepare import sizes
-from pipeline.runs.run import Run
-from pipeline.store.keys import RunKeys
 from replayflow import Trainer
+from replayflow.pipeline.agents.backends import build_model, torch_model
+from replayflow.pipeline.envs.spaces import parts_of
+from replayflow.pipeline.prepare import sizes
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.store.keys import RunKeys
 from tests.agents.models import batch_for, stacked
 from tests.envs.instances import planned
 from tests.simulators import Pairs, Sampled

@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
-from pipeline.agents.agent import JointObservation, Observation
-from pipeline.agents.imitation import (
+from replayflow.pipeline.agents.agent import JointObservation, Observation
+from replayflow.pipeline.agents.imitation import (
     CLONING,
     CONSERVATISM,
     TEMPERATURE,

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from pipeline.roles.policy import load_model
-from pipeline.runs.run import Run
 from replayflow import Agent, Config, Trainer
+from replayflow.pipeline.roles.policy import load_model
+from replayflow.pipeline.runs.run import Run
 from tests.agents.models import batch_for, build, stacked
 from tests.agents.test_model import QUANTILES
 

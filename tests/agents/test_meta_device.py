@@ -10,10 +10,10 @@ from gymnasium import spaces
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from pipeline.adders.kinds import row_schema
-from pipeline.agents.backends import torch_model
-from pipeline.envs.spaces import Spaces
 from replayflow import Config
+from replayflow.pipeline.adders.kinds import row_schema
+from replayflow.pipeline.agents.backends import torch_model
+from replayflow.pipeline.envs.spaces import Spaces
 from tests.agents.models import stacked
 from tests.agents.test_model import QUANTILES
 

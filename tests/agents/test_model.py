@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.agents.model import example_inputs
+from replayflow.pipeline.agents.model import example_inputs
 from tests.agents.models import batch_for, build, fit, stacked
 from tests.commands import ROOT
 from tests.simulators import Masked, Sampled

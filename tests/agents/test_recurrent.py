@@ -8,19 +8,19 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from pipeline.adders.kinds import open_adder
-from pipeline.agents.backends import build_model
-from pipeline.agents.exporting import ExportedPolicy, export_policy
-from pipeline.agents.recurrent.state import Recollection
-from pipeline.prepare.plan import plan
-from pipeline.replay.npz import export_replay
-from pipeline.replay.table import Table
-from pipeline.roles.builder import Worker
-from pipeline.roles.playing import open_env
-from pipeline.roles.policy import evaluate, export
-from pipeline.runs.run import Run
-from pipeline.runs.workers import WorkerId
 from replayflow import Actor, Config, ExternalEnv, Trainer, load_policy
+from replayflow.pipeline.adders.kinds import open_adder
+from replayflow.pipeline.agents.backends import build_model
+from replayflow.pipeline.agents.exporting import ExportedPolicy, export_policy
+from replayflow.pipeline.agents.recurrent.state import Recollection
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.replay.npz import export_replay
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.builder import Worker
+from replayflow.pipeline.roles.playing import open_env
+from replayflow.pipeline.roles.policy import evaluate, export
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import WorkerId
 from tests.agents.models import stacked
 from tests.commands import ROOT
 from tests.faults.probes import stored_rows

@@ -8,10 +8,15 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from pipeline.agents.exporting import ExportedPolicy, export_policy
-from pipeline.agents.recurrent.state import recall
-from pipeline.agents.rewards import Rewards, RunningRewardUnit, common_offset, return_scale
-from pipeline.agents.standardization import robust_moments
+from replayflow.pipeline.agents.exporting import ExportedPolicy, export_policy
+from replayflow.pipeline.agents.recurrent.state import recall
+from replayflow.pipeline.agents.rewards import (
+    Rewards,
+    RunningRewardUnit,
+    common_offset,
+    return_scale,
+)
+from replayflow.pipeline.agents.standardization import robust_moments
 from tests.agents.models import batch_for, build, fit, stacked
 
 BOX, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)

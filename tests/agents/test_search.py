@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces as gym_spaces
 
-from pipeline.agents.search import Search
-from pipeline.envs.spaces import Spaces
+from replayflow.pipeline.agents.search import Search
+from replayflow.pipeline.envs.spaces import Spaces
 
 COUNT, BOX = 4, gym_spaces.Box(-2, 2, (1,))
 

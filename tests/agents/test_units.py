@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.agents.exporting import ExportedPolicy, export_policy
+from replayflow.pipeline.agents.exporting import ExportedPolicy, export_policy
 from tests.agents.models import batch_for, build, fit, stacked
 
 

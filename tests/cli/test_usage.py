@@ -4,8 +4,8 @@ import tomllib
 
 import pytest
 
-from pipeline.progress.events import Event
 from replayflow import Config, Replay
+from replayflow.pipeline.progress.events import Event
 from tests.commands import QUICK_FLAGS
 from tests.servers import free_port
 
@@ -81,16 +81,11 @@ def run_script(cli, text):
 def test_importing_and_help_load_neither_torch_nor_prefect(commands):
     out, _ = run_script(
         commands(),
-        "import sys, cli\nfrom replayflow import Config, Replay, Job, Replay, Trainer\n"
+        "import sys\nfrom replayflow import Config, Job, Replay, Trainer, cli\n"
         "cli.app(['--help'], standalone_mode=False)\n"
         "print({'torch', 'prefect'} & set(sys.modules))",
     )
     assert "Train an agent" in out and out.endswith("set()\n")
-
-
-def test_a_module_that_shadows_ours_in_a_script_is_named(commands, tmp_path):
-    (tmp_path / "pipeline.py").touch()
-    assert "pipeline.py shadows replayflow's own" in run_script(commands(), "import replayflow")[1]
 
 
 def test_a_script_that_trains_on_import_is_told_to_guard_it(cli):

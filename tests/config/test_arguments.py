@@ -5,13 +5,13 @@ from contextlib import closing
 import pytest
 from gymnasium.envs.registration import WrapperSpec
 
-from pipeline.config import changed
-from pipeline.config.sweeps import SweepPlan
-from pipeline.envs.simulator import start
-from pipeline.roles.policy import evaluate
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run
 from replayflow import Config, Trainer
+from replayflow.pipeline.config import changed
+from replayflow.pipeline.config.sweeps import SweepPlan
+from replayflow.pipeline.envs.simulator import start
+from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run
 from tests.config.simulators import Nested, Pops
 from tests.envs.instances import idle, planned, started
 

@@ -7,12 +7,12 @@ import gymnasium
 import minari
 import pytest
 
-from pipeline.config.writing import as_toml
-from pipeline.prepare.plan import plan
-from pipeline.prepare.preview import preview
-from pipeline.roles.policy import evaluate
-from pipeline.runs.run import Run
 from replayflow import Config, Trainer
+from replayflow.pipeline.config.writing import as_toml
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.prepare.preview import preview
+from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.runs.run import Run
 from tests.config.simulators import Scaled
 
 ID = "lab/played-v0"

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.config.headers import header
-from pipeline.config.writing import as_toml
-from pipeline.prepare.create import create
-from pipeline.prepare.plan import plan
-from pipeline.prepare.preview import preview
-from pipeline.roles.policy import evaluate
-from pipeline.runs.run import Run, files_of
-from pipeline.services.workspace import Workspace
 from replayflow import Config, Trainer
+from replayflow.pipeline.config.headers import header
+from replayflow.pipeline.config.writing import as_toml
+from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.prepare.preview import preview
+from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.runs.run import Run, files_of
+from replayflow.pipeline.services.workspace import Workspace
 from tests.commands import QUICK, ROOT
 
 SMALL = {**QUICK, "steps": 300, "collect.collectors": 1, "eval.episodes": 1}

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import settings as limited
 from hypothesis import strategies as st
 
-from pipeline.config.writing import as_toml, write_file
-from pipeline.prepare.create import create
-from pipeline.prepare.plan import plan
-from pipeline.prepare.preview import preview
-from pipeline.runs.record import Record
-from pipeline.services.workspace import Workspace
 from replayflow import Config, Trainer
+from replayflow.pipeline.config.writing import as_toml, write_file
+from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.prepare.preview import preview
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.services.workspace import Workspace
 from tests.commands import QUICK_FLAGS, ROOT
 from tests.config.simulators import Capped
 

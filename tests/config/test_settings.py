@@ -7,9 +7,9 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.config import Schedule, changed
-from pipeline.config.reading import read_file
 from replayflow import Config
+from replayflow.pipeline.config import Schedule, changed
+from replayflow.pipeline.config.reading import read_file
 
 CLEAN = Config.load(
     env="CartPole-v1",

@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from pipeline.progress.events import Event
-from pipeline.runs import reports, workers
 from replayflow import RunFailedError
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.runs import reports, workers
 from tests.simulators import Breaking
 from tests.sweeps.simulators import Dial
 

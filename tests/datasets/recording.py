@@ -6,9 +6,9 @@ import gymnasium
 import minari
 import numpy as np
 
-from pipeline.prepare.create import check_preload
-from pipeline.prepare.plan import plan
 from replayflow import Config
+from replayflow.pipeline.prepare.create import check_preload
+from replayflow.pipeline.prepare.plan import plan
 
 ID = "lab/played-v0"
 SOURCE = f"minari:{ID}"

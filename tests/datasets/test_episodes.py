@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.adders.n_step import NStep
-from pipeline.datasets import lanes
-from pipeline.prepare.create import no_meter
-from pipeline.prepare.plan import plan
-from pipeline.prepare.preload import Preload
-from pipeline.replay import scanning
-from pipeline.replay.schema import join
 from replayflow import Config, ExternalEnv
+from replayflow.pipeline.adders.n_step import NStep
+from replayflow.pipeline.datasets import lanes
+from replayflow.pipeline.prepare.create import no_meter
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.prepare.preload import Preload
+from replayflow.pipeline.replay import scanning
+from replayflow.pipeline.replay.schema import join
 from tests.adders.goal_envs import SPACE, at_goal
 from tests.simulators import Counting
 

@@ -6,9 +6,9 @@ import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation, RescaleObservation, TimeLimit
 
-from pipeline.prepare.preload import Preload
-from pipeline.runs.run import is_taken
 from replayflow import ExternalEnv
+from replayflow.pipeline.prepare.preload import Preload
+from replayflow.pipeline.runs.run import is_taken
 from tests.datasets.recording import SOURCE, check, collect, played, shuffled
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from pipeline.agents.exporting import export_policy
-from pipeline.prepare.plan import plan
-from pipeline.roles.policy import evaluate, load_model
-from pipeline.runs.run import Run, is_taken
 from replayflow import Config, load_policy
+from replayflow.pipeline.agents.exporting import export_policy
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.roles.policy import evaluate, load_model
+from replayflow.pipeline.runs.run import Run, is_taken
 from tests.adders.goal_envs import Walk
 from tests.datasets.recording import ID, SOURCE, collect
 from tests.faults.probes import stored_rows

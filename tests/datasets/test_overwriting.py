@@ -7,9 +7,9 @@ import minari
 import numpy as np
 import pytest
 
-from pipeline.agents.formats import description_of
-from pipeline.replay.npz import write_npz
-from pipeline.replay.schema import Field
+from replayflow.pipeline.agents.formats import description_of
+from replayflow.pipeline.replay.npz import write_npz
+from replayflow.pipeline.replay.schema import Field
 from tests.datasets.recording import ID, SOURCE
 from tests.simulators import Counting
 

@@ -4,10 +4,10 @@ import textwrap
 
 import numpy as np
 
-from pipeline.envs.recipe import Recipe
-from pipeline.envs.simulator import start
-from pipeline.prepare.plan import plan
 from replayflow import Config
+from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.simulator import start
+from replayflow.pipeline.prepare.plan import plan
 
 
 def started(env, settings=(), num_envs=2):

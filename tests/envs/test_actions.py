@@ -8,16 +8,16 @@ from gymnasium.vector.utils import batch_space, iterate
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.agents.exporting import ExportedPolicy, export_policy
-from pipeline.agents.model import example_inputs
-from pipeline.envs.actions import Actions
-from pipeline.envs.masks import flat_mask
-from pipeline.envs.spaces import Spaces
-from pipeline.replay.npz import export_replay
-from pipeline.replay.table import Table
-from pipeline.roles.policy import evaluate
-from pipeline.runs.run import Run
 from replayflow import FunctionEnv, load_policy
+from replayflow.pipeline.agents.exporting import ExportedPolicy, export_policy
+from replayflow.pipeline.agents.model import example_inputs
+from replayflow.pipeline.envs.actions import Actions
+from replayflow.pipeline.envs.masks import flat_mask
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.replay.npz import export_replay
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.runs.run import Run
 from tests.agents.models import build
 from tests.commands import ROOT
 

@@ -8,10 +8,10 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
-from pipeline.envs.host import SimulatorError
-from pipeline.envs.shared_state import shared_field
-from pipeline.runs.run import Run
 from replayflow import validate_env
+from replayflow.pipeline.envs.host import SimulatorError
+from replayflow.pipeline.envs.shared_state import shared_field
+from replayflow.pipeline.runs.run import Run
 from tests.envs.instances import idle, planned, started
 from tests.faults.probes import stored_rows
 from tests.simulators import Breaking, Counting, Licensed, Noise, SharedClock

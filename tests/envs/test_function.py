@@ -7,10 +7,10 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from pipeline.envs import double_integrator as good
-from pipeline.envs.function import OneInstance
-from pipeline.envs.stepping import Stepper
 from replayflow import FunctionEnv, validate_env
+from replayflow.pipeline.envs import double_integrator as good
+from replayflow.pipeline.envs.function import OneInstance
+from replayflow.pipeline.envs.stepping import Stepper
 
 ID = "replayflow/DoubleIntegrator-v0"
 

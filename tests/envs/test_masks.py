@@ -8,12 +8,12 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from pipeline.envs.actions import Actions
-from pipeline.envs.forced_bits import ForcedBits
-from pipeline.roles.policy import evaluate, export
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run
 from replayflow import Actor, ExternalEnv, Trainer, load_policy
+from replayflow.pipeline.envs.actions import Actions
+from replayflow.pipeline.envs.forced_bits import ForcedBits
+from replayflow.pipeline.roles.policy import evaluate, export
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run
 from tests.envs import masked
 from tests.envs.instances import planned, started
 from tests.envs.masked import Jobs, Keyed, Masker, Switches, Unmasked, flattened
@@ -228,7 +228,7 @@ def test_an_actor_reads_the_same_conventions(new_run, name):
 
 
 def test_an_actor_refuses_a_mask_that_forces_every_bit(new_run, name, monkeypatch):
-    monkeypatch.setattr("pipeline.envs.forced_bits._ENOUGH_MASKS", 3)
+    monkeypatch.setattr("replayflow.pipeline.envs.forced_bits._ENOUGH_MASKS", 3)
     with actor_of(new_run, masked.FLAGS, spaces.MultiBinary(2), name) as actor:
 
         def begin(*mask):

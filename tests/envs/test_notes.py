@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from pipeline.envs.checks import check_env
 from replayflow import Config, validate_env
+from replayflow.pipeline.envs.checks import check_env
 
 
 class Showing:

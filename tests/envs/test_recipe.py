@@ -3,9 +3,9 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
-from pipeline.envs.checks import check_env
-from pipeline.envs.spaces import parts_of
 from replayflow import Config, validate_env
+from replayflow.pipeline.envs.checks import check_env
+from replayflow.pipeline.envs.spaces import parts_of
 from tests.commands import ROOT, SIMULATORS
 from tests.envs.instances import started
 from tests.simulators import Counting
@@ -81,7 +81,9 @@ def test_what_cannot_be_made_is_refused_with_the_reason(env, kwargs, message):
     ],
 )
 def test_sound_environments_pass_the_thorough_check(env, reports_outcome, monkeypatch):
-    monkeypatch.setattr("pipeline.envs.checks._FULL_STEPS", 500 if "Integrator" in env else 100)
+    monkeypatch.setattr(
+        "replayflow.pipeline.envs.checks._FULL_STEPS", 500 if "Integrator" in env else 100
+    )
     findings = check_env(Config.load(env=env), thorough=True)
     assert findings.episodes > 0 and findings.reports_outcome == reports_outcome
 

@@ -5,10 +5,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.adders.n_step import NStep
-from pipeline.envs.infos import Outcome
-from pipeline.envs.stepping import Stepper
-from pipeline.replay.schema import join
+from replayflow.pipeline.adders.n_step import NStep
+from replayflow.pipeline.envs.infos import Outcome
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.replay.schema import join
 from tests.simulators import Counting, Masked
 
 

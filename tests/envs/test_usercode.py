@@ -9,11 +9,11 @@ import psutil
 import pytest
 from gymnasium.envs.registration import WrapperSpec
 
-from pipeline.config.objects import IN_MEMORY
-from pipeline.envs.simulator import start
-from pipeline.roles.policy import evaluate
-from pipeline.runs.record import Record
-from pipeline.runs.run import Run
+from replayflow.pipeline.config.objects import IN_MEMORY
+from replayflow.pipeline.envs.simulator import start
+from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.run import Run
 from tests.commands import ROOT
 from tests.envs.instances import idle, planned, started, written
 from tests.servers import wait_for

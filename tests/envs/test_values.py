@@ -6,10 +6,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from pipeline.envs.checks import check_env
-from pipeline.errors import RunFailedError
-from pipeline.runs.run import Run
 from replayflow import Config, ExternalEnv, FunctionEnv, Trainer, load_policy
+from replayflow.pipeline.envs.checks import check_env
+from replayflow.pipeline.errors import RunFailedError
+from replayflow.pipeline.runs.run import Run
 from tests.envs.instances import idle, planned, started
 from tests.simulators import Counting, Quiz
 

@@ -6,9 +6,9 @@ import pytest
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from pipeline.config import changed
-from pipeline.prepare.plan import check_again
 from replayflow import Config
+from replayflow.pipeline.config import changed
+from replayflow.pipeline.prepare.plan import check_again
 from tests.envs.instances import idle, planned, started, written
 from tests.simulators import Counting, Noise
 

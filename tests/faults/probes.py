@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from pipeline.replay.scanning import blocks
-from pipeline.replay.schema import join
-from pipeline.replay.table import Table
-from pipeline.runs.checkpoints import load_checkpoint
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
+from replayflow.pipeline.replay.scanning import blocks
+from replayflow.pipeline.replay.schema import join
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.checkpoints import load_checkpoint
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
 from tests.commands import QUICK_FLAGS, UNHURRIED, read_until
 
 FAULTY = f"{Path(__file__).with_name('simulators.py')}:Faulty"

@@ -7,8 +7,8 @@ from datetime import datetime
 
 import psutil
 
-from pipeline.runs.run import Run
-from pipeline.runs.workers import live_workers
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import live_workers
 from tests.commands import read_until
 from tests.faults.probes import assert_stopped_with_a_checkpoint, start_learning
 from tests.servers import wait_for

@@ -7,9 +7,9 @@ import time
 import psutil
 import pytest
 
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
-from pipeline.runs.workers import live_workers
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.runs.workers import live_workers
 from tests.commands import QUICK_FLAGS, UNHURRIED, read_until
 from tests.faults.probes import assert_stopped_with_a_checkpoint, start_learning
 from tests.servers import wait_for
@@ -28,7 +28,9 @@ def test_a_signal_stops_the_run(cli, store, name, number):
 def test_a_signal_stops_a_run_whose_prefect_server_is_not_up_yet(commands, url, store, name):
     cli = commands(REPLAYFLOW_REDIS_URL=url)
     process = cli.start("train", "CartPole-v1", "--run", name, "--json", *QUICK_FLAGS)
-    server = wait_for(lambda: [p for p in cli.processes() if "flows.server" in p.cmdline()])[0]
+    server = wait_for(
+        lambda: [p for p in cli.processes() if "replayflow.flows.server" in p.cmdline()]
+    )[0]
     server.suspend()
     read_until(process, lambda event: event["seq"] > 3)
     process.send_signal(signal.SIGINT)
@@ -71,7 +73,7 @@ def test_kill_9_of_the_owner_fails_the_run_and_of_the_command_stops_it(cli, api,
     process, _ = start_learning(cli, name)
     wait_for(lambda: list(api.states_of(name).values()) == ["RUNNING"] * 5)
     lost = {"id": {"any_": [each["id"] for each in api.flow_runs_of(name).values()]}}
-    [owner] = [each for each in cli.processes() if "flows.owner" in each.cmdline()]
+    [owner] = [each for each in cli.processes() if "replayflow.flows.owner" in each.cmdline()]
     owner.kill()
     last = json.loads(process.communicate()[0].splitlines()[-1])
     assert process.returncode == 1

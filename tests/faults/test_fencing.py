@@ -6,19 +6,19 @@ from contextlib import closing
 
 import pytest
 
-from pipeline.agents.model import Model
-from pipeline.errors import InputError, RunFailedError, SupersededError
-from pipeline.replay.table import Table
-from pipeline.roles.builder import Worker
-from pipeline.roles.learner import Learner
-from pipeline.roles.role import Activity
-from pipeline.runs import checkpoints, workers
-from pipeline.runs.checkpoints import Checkpoint, Weights
-from pipeline.runs.lease import Heartbeat, take_over
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
-from pipeline.runs.workers import WorkerId
-from pipeline.store.connection import Store
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.errors import InputError, RunFailedError, SupersededError
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.builder import Worker
+from replayflow.pipeline.roles.learner import Learner
+from replayflow.pipeline.roles.role import Activity
+from replayflow.pipeline.runs import checkpoints, workers
+from replayflow.pipeline.runs.checkpoints import Checkpoint, Weights
+from replayflow.pipeline.runs.lease import Heartbeat, take_over
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.runs.workers import WorkerId
+from replayflow.pipeline.store.connection import Store
 from tests.faults.probes import same_arrays, stored_rows, until_learning
 
 DEAD = workers.ProcessId.own().model_copy(update={"pid": 2**30}).model_dump_json()

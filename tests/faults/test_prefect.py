@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
-from pipeline.runs.workers import live_workers
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.runs.workers import live_workers
 from tests.commands import QUICK_FLAGS, read_until
 from tests.faults.probes import start_learning
 from tests.servers import wait_for

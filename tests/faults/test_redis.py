@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import pytest
 
-from pipeline.errors import RunFailedError, StoreError
-from pipeline.replay.table import Table
-from pipeline.runs import checkpoints
-from pipeline.runs.checkpoints import Checkpoint, Weights
-from pipeline.runs.run import Run
-from pipeline.services.redis_binary import redis_server
-from pipeline.services.workspace import Workspace
-from pipeline.store.connection import Store
 from replayflow import Trainer
+from replayflow.pipeline.errors import RunFailedError, StoreError
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs import checkpoints
+from replayflow.pipeline.runs.checkpoints import Checkpoint, Weights
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.redis_binary import redis_server
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.store.connection import Store
 from tests.faults.probes import ENDLESS, checkpoint_steps, start_learning, until_learning
 from tests.servers import wait_for
 
@@ -156,7 +156,7 @@ def test_a_checkpoint_cut_off_on_its_way_to_the_disk_leaves_the_previous(
 
 FILL = """
 import resource, sys
-from pipeline.services.workspace import Workspace
+from replayflow.pipeline.services.workspace import Workspace
 resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 with Workspace(home=sys.argv[1], create=True) as workspace:
     for _ in range(9):

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from benchmarks.faults.home import Home
-from pipeline.errors import InputError
-from pipeline.progress.channel import history
-from pipeline.replay.table import Table
-from pipeline.roles.playing import Player
-from pipeline.roles.policy import load_model
-from pipeline.runs.run import Run
-from pipeline.services.workspace import Workspace
 from replayflow import Trainer
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.progress.channel import history
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.playing import Player
+from replayflow.pipeline.roles.policy import load_model
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Workspace
 from tests.commands import QUICK_FLAGS, read_until
 from tests.faults.probes import (
     ENDLESS,

@@ -6,11 +6,11 @@ from contextlib import closing, suppress
 import numpy as np
 import pytest
 
-from pipeline.errors import RunFailedError
-from pipeline.processes.starters import ForkServer
-from pipeline.processes.supervisor import RoleCrashedError, Supervisor
-from pipeline.runs.lease import Lease
-from pipeline.runs.workers import WorkerId
+from replayflow.pipeline.errors import RunFailedError
+from replayflow.pipeline.processes.starters import ForkServer
+from replayflow.pipeline.processes.supervisor import RoleCrashedError, Supervisor
+from replayflow.pipeline.runs.lease import Lease
+from replayflow.pipeline.runs.workers import WorkerId
 from tests.commands import QUICK_FLAGS
 from tests.faults.probes import FAULTY, checkpoint_steps, checkpoint_tensors, stored_rows
 
@@ -33,7 +33,7 @@ def test_a_collector_restarts_up_to_its_bound_and_then_fails_the_run(
     new_run, forks, fault, words, monkeypatch
 ):
     if fault == "hang":  # As with the defaults, a hang outlasts what counts as a spell of health.
-        monkeypatch.setattr("pipeline.processes.supervisor._HEALTHY_SECONDS", 0.95)
+        monkeypatch.setattr("replayflow.pipeline.processes.supervisor._HEALTHY_SECONDS", 0.95)
     settings = {
         "env.kwargs.fault": fault,
         "learn.samples_per_insert": "off",
@@ -79,7 +79,7 @@ def test_nan_fails_the_run_and_reaches_neither_rows_nor_checkpoint(trainer, stor
 
 
 def test_a_frozen_fork_server_is_replaced(new_run, monkeypatch):
-    monkeypatch.setattr("pipeline.processes.supervisor._FROZEN_SECONDS", 0.2)
+    monkeypatch.setattr("replayflow.pipeline.processes.supervisor._FROZEN_SECONDS", 0.2)
     run = new_run("CartPole-v1", {"steps": 100})
     with closing(ForkServer()) as frozen, Lease(run) as lease:
         frozen._process.send_signal(signal.SIGSTOP)

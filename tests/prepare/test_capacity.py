@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from pipeline.errors import InputError
-from pipeline.replay.table import Table
-from pipeline.runs.run import Run
-from pipeline.services import redis_server
-from pipeline.services.workspace import Workspace
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services import redis_server
+from replayflow.pipeline.services.workspace import Workspace
 from tests.simulators import Counting
 
 WIDE = {"agent.hidden": [2], "agent.n_step": 1, "eval.episodes": 0, "learn.samples_per_insert": 0.1}

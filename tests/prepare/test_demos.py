@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from pipeline.replay.mixture import Mixture
-from pipeline.replay.npz import export_replay
-from pipeline.replay.scanning import inspect
-from pipeline.replay.table import Table
-from pipeline.runs.catalog import delete
-from pipeline.runs.run import Run, is_taken
-from pipeline.services.workspace import Workspace
 from replayflow import Trainer
+from replayflow.pipeline.replay.mixture import Mixture
+from replayflow.pipeline.replay.npz import export_replay
+from replayflow.pipeline.replay.scanning import inspect
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.catalog import delete
+from replayflow.pipeline.runs.run import Run, is_taken
+from replayflow.pipeline.services.workspace import Workspace
 
 COUNT = 150
 OFFLINE = {"collect.collectors": 0, "steps": None, "learner_steps": 20}

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from pipeline.prepare.plan import plan
-from pipeline.replay.table import Table
-from pipeline.runs.run import Run
 from replayflow import Config, ExternalEnv, Job, load_policy
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.run import Run
 from tests.commands import ROOT
 from tests.simulators import Counting
 

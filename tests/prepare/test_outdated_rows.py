@@ -2,8 +2,8 @@
 
 import pytest
 
-from pipeline.config import changed
-from pipeline.prepare.outdated_rows import outdating_settings
+from replayflow.pipeline.config import changed
+from replayflow.pipeline.prepare.outdated_rows import outdating_settings
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import numpy as np
 from gymnasium import spaces
 
-from pipeline.prepare.plan import plan
 from replayflow import Config
+from replayflow.pipeline.prepare.plan import plan
 from tests.simulators import Counting
 
 

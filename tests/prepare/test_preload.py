@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from pipeline.replay.npz import export_replay
-from pipeline.replay.table import Table
-from pipeline.roles.policy import evaluate
-from pipeline.runs.run import Run, is_taken
+from replayflow.pipeline.replay.npz import export_replay
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.runs.run import Run, is_taken
 from tests.simulators import Masked, Sampled
 
 

@@ -3,10 +3,10 @@ import warnings
 
 import pytest
 
-from pipeline.agents.arguments import ARGUMENTS
-from pipeline.prepare.plan import plan
-from pipeline.store.keys import RunKeys
 from replayflow import Config
+from replayflow.pipeline.agents.arguments import ARGUMENTS
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.store.keys import RunKeys
 from tests.agents.test_model import QUANTILES, moody
 
 

@@ -4,13 +4,13 @@ from contextlib import closing
 
 import pytest
 
-from pipeline.agents.model import Model
-from pipeline.errors import InputError
-from pipeline.prepare import sizes
-from pipeline.prepare.plan import plan
-from pipeline.services import memory
-from pipeline.store.connection import Store
 from replayflow import Config, Replay
+from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.prepare import sizes
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.services import memory
+from replayflow.pipeline.store.connection import Store
 
 
 def planned(env="CartPole-v1", **settings):

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from pipeline.progress.channel import history
-from pipeline.replay.table import Table
-from pipeline.runs.checkpoints import load_checkpoint
-from pipeline.runs.run import Run
 from replayflow import Replay, Trainer, load_policy
+from replayflow.pipeline.progress.channel import history
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.checkpoints import load_checkpoint
+from replayflow.pipeline.runs.run import Run
 from tests.commands import ROOT
 
 GOALS = f"{ROOT}/examples/goal_reaching.py"

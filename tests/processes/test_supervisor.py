@@ -8,12 +8,12 @@ from contextlib import closing
 import psutil
 import pytest
 
-from pipeline.processes.starters import ExecStarter, ForkServer
-from pipeline.processes.supervisor import RoleCrashedError, Supervisor
-from pipeline.replay.table import Table
-from pipeline.runs import workers
-from pipeline.runs.lease import Lease
-from pipeline.runs.workers import WorkerId
+from replayflow.pipeline.processes.starters import ExecStarter, ForkServer
+from replayflow.pipeline.processes.supervisor import RoleCrashedError, Supervisor
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs import workers
+from replayflow.pipeline.runs.lease import Lease
+from replayflow.pipeline.runs.workers import WorkerId
 from tests.servers import wait_for
 
 COLLECTOR = WorkerId("collector")

@@ -4,15 +4,15 @@ from contextlib import closing
 import jsonschema
 import pytest
 
-from pipeline.envs.infos import Outcome
-from pipeline.envs.stepping import Episode
-from pipeline.progress import channel
-from pipeline.progress.events import Event
-from pipeline.progress.metrics import summarize
-from pipeline.replay.table import Table
-from pipeline.runs import reports
-from pipeline.runs.status import latest_event
-from pipeline.runs.workers import WorkerId
+from replayflow.pipeline.envs.infos import Outcome
+from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.progress import channel
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.progress.metrics import summarize
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs import reports
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.runs.workers import WorkerId
 from tests.commands import ROOT
 
 

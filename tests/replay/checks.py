@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from scipy import stats
 
-from pipeline.replay.scanning import blocks
+from replayflow.pipeline.replay.scanning import blocks
 
 NUMBERED = {"id": ((), "int64"), "obs": ((2,), "float32")}
 

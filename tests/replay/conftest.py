@@ -2,9 +2,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from pipeline.replay.layout import Layout
-from pipeline.replay.table import Table
 from replayflow import Replay
+from replayflow.pipeline.replay.layout import Layout
+from replayflow.pipeline.replay.table import Table
 from tests.replay.checks import NUMBERED
 
 

@@ -4,12 +4,12 @@ import hiredis
 import numpy as np
 import pytest
 
-from pipeline.errors import InputError
-from pipeline.replay import audit
-from pipeline.replay.audit import mend
-from pipeline.replay.layout import Layout
-from pipeline.replay.table import Table
-from pipeline.store.connection import Store
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay import audit
+from replayflow.pipeline.replay.audit import mend
+from replayflow.pipeline.replay.layout import Layout
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.store.connection import Store
 from tests.replay.checks import NUMBERED, assert_consistent, contents, numbered
 
 

@@ -8,11 +8,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from pipeline.replay.audit import mend
-from pipeline.replay.inserting import _TERM
-from pipeline.replay.scanning import inspect
-from pipeline.replay.table import Table
-from pipeline.store.connection import Store
+from replayflow.pipeline.replay.audit import mend
+from replayflow.pipeline.replay.inserting import _TERM
+from replayflow.pipeline.replay.scanning import inspect
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.store.connection import Store
 from tests.replay.checks import (
     assert_consistent,
     assert_drawn_in_proportion,

@@ -7,12 +7,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from pipeline.errors import SupersededError
-from pipeline.replay.inserting import begin_term
-from pipeline.replay.layout import Layout
-from pipeline.replay.table import Table
-from pipeline.store.connection import Store
 from replayflow import Replay
+from replayflow.pipeline.errors import SupersededError
+from replayflow.pipeline.replay.inserting import begin_term
+from replayflow.pipeline.replay.layout import Layout
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.store.connection import Store
 from tests.replay.checks import NUMBERED, assert_consistent, by_sample, contents, ids_of, numbered
 from tests.servers import Proxy
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pipeline.replay.scanning import blocks
+from replayflow.pipeline.replay.scanning import blocks
 from tests.replay.checks import assert_consistent
 
 

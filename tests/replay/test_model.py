@@ -12,8 +12,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from pipeline.replay.layout import Layout
-from pipeline.replay.table import Table
+from replayflow.pipeline.replay.layout import Layout
+from replayflow.pipeline.replay.table import Table
 from tests.replay.checks import NUMBERED, assert_consistent, contents, ids_of, numbered
 
 PRIORITIES = st.floats(2.0**-20, 2.0**40, width=32)

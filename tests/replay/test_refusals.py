@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from pipeline.errors import StoreError
-from pipeline.store.keys import RunKeys
 from replayflow import Replay
+from replayflow.pipeline.errors import StoreError
+from replayflow.pipeline.store.keys import RunKeys
 from tests.replay.checks import NUMBERED, by_sample, contents, numbered
 
 GOOD = numbered(0, 3)

@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from pipeline.replay.npz import export_replay, open_npz
-from pipeline.replay.scanning import inspect
-from pipeline.replay.table import Table
-from pipeline.store.connection import Store
+from replayflow.pipeline.replay.npz import export_replay, open_npz
+from replayflow.pipeline.replay.scanning import inspect
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.store.connection import Store
 from tests.replay.checks import ids_of, numbered
 
 

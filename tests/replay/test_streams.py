@@ -7,8 +7,8 @@ import pickle
 import numpy as np
 import pytest
 
-from pipeline.replay.scanning import inspect
-from pipeline.replay.table import Table
+from replayflow.pipeline.replay.scanning import inspect
+from replayflow.pipeline.replay.table import Table
 from tests.replay.checks import ids_of, numbered
 
 

@@ -5,9 +5,9 @@ import threading
 import numpy as np
 import pytest
 
-from pipeline.errors import SupersededError
-from pipeline.replay.priorities import annealed_beta
-from pipeline.replay.table import Table
+from replayflow.pipeline.errors import SupersededError
+from replayflow.pipeline.replay.priorities import annealed_beta
+from replayflow.pipeline.replay.table import Table
 from tests.replay.checks import assert_consistent, by_sample, contents, ids_of, numbered
 
 

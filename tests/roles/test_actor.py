@@ -9,20 +9,20 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from pipeline.prepare.create import create
-from pipeline.prepare.plan import plan
-from pipeline.replay.inserting import Inserter
-from pipeline.replay.table import Table
-from pipeline.roles.builder import Worker
-from pipeline.roles.policy import evaluate, load_model
-from pipeline.roles.role import Activity
-from pipeline.runs import reports
-from pipeline.runs.catalog import remove
-from pipeline.runs.diagnosis import diagnose
-from pipeline.runs.lease import take_over
-from pipeline.runs.workers import WorkerId
-from pipeline.services.workspace import Workspace
 from replayflow import Actor, Config, ExternalEnv, Trainer, load_policy
+from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.replay.inserting import Inserter
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.builder import Worker
+from replayflow.pipeline.roles.policy import evaluate, load_model
+from replayflow.pipeline.roles.role import Activity
+from replayflow.pipeline.runs import reports
+from replayflow.pipeline.runs.catalog import remove
+from replayflow.pipeline.runs.diagnosis import diagnose
+from replayflow.pipeline.runs.lease import take_over
+from replayflow.pipeline.runs.workers import WorkerId
+from replayflow.pipeline.services.workspace import Workspace
 from tests.faults.probes import checkpoint_steps, stored_rows
 from tests.servers import wait_for
 from tests.simulators import Counting

@@ -11,13 +11,13 @@ from gymnasium import spaces
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from pipeline.agents.backends import build_model
-from pipeline.envs.seeding import seed_globals
-from pipeline.replay.table import Table
-from pipeline.roles.learner import Learner
-from pipeline.roles.role import Activity
-from pipeline.runs import workers
 from replayflow import ExternalEnv
+from replayflow.pipeline.agents.backends import build_model
+from replayflow.pipeline.envs.seeding import seed_globals
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.learner import Learner
+from replayflow.pipeline.roles.role import Activity
+from replayflow.pipeline.runs import workers
 from tests.agents.test_model import QUANTILES
 from tests.faults.probes import stored_rows
 

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.roles.playing import Player
-from pipeline.roles.policy import evaluate
-from pipeline.runs import checkpoints
-from pipeline.runs.run import Run
-from pipeline.views.report import write_report
-from pipeline.views.summary import outcome
 from replayflow import Config, Trainer
+from replayflow.pipeline.roles.playing import Player
+from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.runs import checkpoints
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.views.report import write_report
+from replayflow.pipeline.views.summary import outcome
 from tests.envs.instances import planned
 from tests.simulators import Counting, Levers, Noise
 
@@ -88,8 +88,10 @@ class Slow(Counting):
 @pytest.mark.parametrize(("seconds", "episodes"), [(1, 0), (31, 10), (1000, 20)])
 def test_a_deadline_is_filled_with_whole_episodes(monkeypatch, seconds, episodes):
     player = Player(planned(Slow), 20)
-    monkeypatch.setattr("pipeline.roles.playing.time", type(time)("time"))
-    monkeypatch.setattr("pipeline.roles.playing.time.monotonic", lambda: Slow.now, raising=False)
+    monkeypatch.setattr("replayflow.pipeline.roles.playing.time", type(time)("time"))
+    monkeypatch.setattr(
+        "replayflow.pipeline.roles.playing.time.monotonic", lambda: Slow.now, raising=False
+    )
     deadline = Slow.now + seconds
     assert player.play(Idle(), 0, deadline=deadline) == [(7, 3, None)] * episodes
     assert Slow.now <= deadline + 1
@@ -128,7 +130,7 @@ class Sluggish(Counting):
 
 
 def test_a_time_limit_cuts_the_closing_evaluations_short(trainer, monkeypatch):
-    monkeypatch.setattr("pipeline.roles.evaluator._GRACE_SECONDS", 2.5)
+    monkeypatch.setattr("replayflow.pipeline.roles.evaluator._GRACE_SECONDS", 2.5)
     slow = {"eval.env_kwargs.seconds": 0.05, "eval.episodes": 5000, "env.check": False}
     job = trainer(Sluggish, {**slow, "max_time": 0.5, "steps": None}).train_async()
     assert "evaluating the last weights" in {event.doing for event in job}

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from pipeline.replay.table import Table
 from replayflow import Config, Trainer
+from replayflow.pipeline.replay.table import Table
 from tests.faults.probes import stored_rows
 from tests.simulators import Quiz
 

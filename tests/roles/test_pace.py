@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.roles.pace import Pace
 from replayflow import Config
+from replayflow.pipeline.roles.pace import Pace
 
 
 def pace(preloaded_rows=0, **learn):

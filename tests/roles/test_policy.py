@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from pipeline.roles.policy import evaluate
-from pipeline.runs.run import Run
 from replayflow import load_policy
+from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.runs.run import Run
 from tests.simulators import Counting, Masked, Sampled
 
 

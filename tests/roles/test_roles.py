@@ -5,14 +5,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from pipeline.replay.scanning import blocks
-from pipeline.replay.schema import join
-from pipeline.replay.table import Table
-from pipeline.roles.builder import Worker
-from pipeline.roles.policy import load_model
-from pipeline.roles.role import Activity
-from pipeline.runs import checkpoints
-from pipeline.runs.workers import WorkerId
+from replayflow.pipeline.replay.scanning import blocks
+from replayflow.pipeline.replay.schema import join
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.builder import Worker
+from replayflow.pipeline.roles.policy import load_model
+from replayflow.pipeline.roles.role import Activity
+from replayflow.pipeline.runs import checkpoints
+from replayflow.pipeline.runs.workers import WorkerId
 from tests.simulators import Noise
 
 

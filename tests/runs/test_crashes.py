@@ -4,16 +4,16 @@ from contextlib import closing, suppress
 
 import pytest
 
-from pipeline.processes.starters import ForkServer
-from pipeline.processes.supervisor import RoleCrashedError, Supervisor
-from pipeline.progress.events import Event, Finding
-from pipeline.runs import workers
-from pipeline.runs.crashes import count_crash, gist, read_crashes
-from pipeline.runs.lease import Lease
-from pipeline.runs.record import TaskChange
-from pipeline.runs.reports import concluded
-from pipeline.runs.workers import WorkerId
-from pipeline.views.summary import closing_words, findings_of
+from replayflow.pipeline.processes.starters import ForkServer
+from replayflow.pipeline.processes.supervisor import RoleCrashedError, Supervisor
+from replayflow.pipeline.progress.events import Event, Finding
+from replayflow.pipeline.runs import workers
+from replayflow.pipeline.runs.crashes import count_crash, gist, read_crashes
+from replayflow.pipeline.runs.lease import Lease
+from replayflow.pipeline.runs.record import TaskChange
+from replayflow.pipeline.runs.reports import concluded
+from replayflow.pipeline.runs.workers import WorkerId
+from replayflow.pipeline.views.summary import closing_words, findings_of
 from tests.faults.probes import FAULTY
 
 CHAINED = """Traceback (most recent call last):

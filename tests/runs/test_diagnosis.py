@@ -8,15 +8,15 @@ import pytest
 from gymnasium import spaces
 from scipy import stats
 
-from pipeline.agents.dqn import DQN
-from pipeline.envs.stepping import Episode
-from pipeline.progress.events import ActionSpread, Event
-from pipeline.progress.metrics import Summary, summarize
-from pipeline.runs.diagnosis import blind_spot, findings_in
-from pipeline.runs.evidence import Evidence
-from pipeline.runs.significance import difference_bounds, pooled
-from pipeline.views.summary import outcomes
 from replayflow import RunFailedError, Trainer
+from replayflow.pipeline.agents.dqn import DQN
+from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.progress.events import ActionSpread, Event
+from replayflow.pipeline.progress.metrics import Summary, summarize
+from replayflow.pipeline.runs.diagnosis import blind_spot, findings_in
+from replayflow.pipeline.runs.evidence import Evidence
+from replayflow.pipeline.runs.significance import difference_bounds, pooled
+from replayflow.pipeline.views.summary import outcomes
 from tests.commands import QUICK_FLAGS, ROOT
 
 LEARNS = {

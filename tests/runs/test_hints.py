@@ -6,12 +6,12 @@ import shutil
 import pytest
 from gymnasium import spaces
 
-from pipeline.errors import InputError
-from pipeline.progress.events import Event
-from pipeline.runs.reports import concluded
-from pipeline.runs.run import Run
-from pipeline.views.summary import closing_words, with_flags
 from replayflow import ExternalEnv, Job, load_policy
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.runs.reports import concluded
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.views.summary import closing_words, with_flags
 from tests.sweeps.simulators import Dial
 
 ROBOT = ExternalEnv(spaces.Box(-1, 1, (1,)), spaces.Discrete(2))

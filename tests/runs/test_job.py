@@ -5,17 +5,17 @@ import threading
 import psutil
 import pytest
 
-from flows.launch import start_process
-from pipeline.prepare.create import create
-from pipeline.prepare.plan import plan
-from pipeline.runs.catalog import delete
-from pipeline.runs.group import conduct
-from pipeline.runs.lease import take_over
-from pipeline.runs.run import Run, find
-from pipeline.runs.status import latest_event
-from pipeline.runs.workers import live_workers, read_logs
-from pipeline.services.workspace import Workspace
 from replayflow import Config, Job, RunFailedError, Trainer
+from replayflow.flows.launch import start_process
+from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.runs.catalog import delete
+from replayflow.pipeline.runs.group import conduct
+from replayflow.pipeline.runs.lease import take_over
+from replayflow.pipeline.runs.run import Run, find
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.runs.workers import live_workers, read_logs
+from replayflow.pipeline.services.workspace import Workspace
 from tests.commands import UNHURRIED
 from tests.servers import wait_for
 from tests.simulators import Breaking, Counting
@@ -156,7 +156,8 @@ def test_a_group_keeps_nothing_of_its_runs_owners_and_reports_those_that_cannot_
     url, name, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
-        "flows.owner_process.python_module", lambda _: ["sh", "-c", "echo No such module."]
+        "replayflow.flows.owner_process.python_module",
+        lambda _: ["sh", "-c", "echo No such module."],
     )
     held, own = [], psutil.Process()
 

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from pipeline.runs import workers
-from pipeline.runs.lease import Lease
-from pipeline.runs.workers import WorkerId
+from replayflow.pipeline.runs import workers
+from replayflow.pipeline.runs.lease import Lease
+from replayflow.pipeline.runs.workers import WorkerId
 
 GUEST = WorkerId("collector", 1)
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from pipeline.errors import InputError
-from pipeline.runs.run import Run, find
 from replayflow import Trainer
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.runs.run import Run, find
 from tests.sweeps.simulators import Dial, Till
 
 

@@ -2,17 +2,17 @@
 
 import pytest
 
-from pipeline.errors import InputError, SupersededError
-from pipeline.prepare.create import create
-from pipeline.prepare.plan import plan
-from pipeline.replay import scanning
-from pipeline.replay.npz import export_replay
-from pipeline.replay.table import Table
-from pipeline.runs import catalog
-from pipeline.runs.run import Run, find
-from pipeline.runs.trials import free_rows
-from pipeline.services.workspace import Workspace
 from replayflow import Config, Replay
+from replayflow.pipeline.errors import InputError, SupersededError
+from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.replay import scanning
+from replayflow.pipeline.replay.npz import export_replay
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs import catalog
+from replayflow.pipeline.runs.run import Run, find
+from replayflow.pipeline.runs.trials import free_rows
+from replayflow.pipeline.services.workspace import Workspace
 from tests.commands import QUICK
 from tests.replay.checks import NUMBERED, ids_of, numbered
 
@@ -143,7 +143,9 @@ def test_a_run_that_was_killed_as_it_loaded_gives_no_part_of_its_rows(
         raise KeyboardInterrupt
 
     trainer(settings={"steps": 300}).train()
-    monkeypatch.setattr("pipeline.prepare.create.remove", lambda *_: None)  # As after kill -9.
+    monkeypatch.setattr(
+        "replayflow.pipeline.prepare.create.remove", lambda *_: None
+    )  # As after kill -9.
     with pytest.raises(KeyboardInterrupt):
         start_from(workspace, name, die)
     killed = Table.open(store, f"{name}-heir")

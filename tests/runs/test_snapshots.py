@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from pipeline.config import limits
-from pipeline.errors import InputError
-from pipeline.replay.table import Table
-from pipeline.runs import checkpoints, snapshots
-from pipeline.runs.checkpoints import Weights
-from pipeline.runs.run import Run
 from replayflow import Trainer, load_policy
+from replayflow.pipeline.config import limits
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs import checkpoints, snapshots
+from replayflow.pipeline.runs.checkpoints import Weights
+from replayflow.pipeline.runs.run import Run
 from tests.simulators import Levers
 
 LEARNS = {"agent.gamma": 0.5, "learn.lr": 0.01, "learn.samples_per_insert": 16}

@@ -1,10 +1,10 @@
 import pytest
 
-from pipeline.prepare.create import create
-from pipeline.prepare.plan import plan
-from pipeline.runs.lease import Lease
-from pipeline.services.workspace import Workspace
 from replayflow import Config
+from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.runs.lease import Lease
+from replayflow.pipeline.services.workspace import Workspace
 from tests.commands import QUICK
 from tests.scaling.helpers import USERCODE
 

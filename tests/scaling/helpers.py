@@ -6,9 +6,9 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.replay.scanning import blocks
-from pipeline.replay.table import Table
-from pipeline.roles.policy import load_model
+from replayflow.pipeline.replay.scanning import blocks
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.policy import load_model
 
 USERCODE = Path(__file__).with_name("usercode.py")
 

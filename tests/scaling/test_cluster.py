@@ -4,15 +4,15 @@ import time
 
 import pytest
 
-from pipeline.progress import channel
-from pipeline.progress.events import Event
-from pipeline.replay.table import Table
-from pipeline.runs import reports
-from pipeline.runs.catalog import delete
-from pipeline.runs.checkpoints import load_checkpoint
-from pipeline.runs.lease import Heartbeat
-from pipeline.runs.run import Run
-from pipeline.store.clients import read_url
+from replayflow.pipeline.progress import channel
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs import reports
+from replayflow.pipeline.runs.catalog import delete
+from replayflow.pipeline.runs.checkpoints import load_checkpoint
+from replayflow.pipeline.runs.lease import Heartbeat
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.store.clients import read_url
 from tests.scaling.helpers import stored_rows
 from tests.servers import wait_for
 

@@ -9,12 +9,12 @@ from prefect import get_client
 from prefect.workers.base import BaseJobConfiguration
 from pydantic import field_validator
 
-from flows.pools import PooledWorker, deployment_on, require_reachable_redis
-from flows.roles import collector_flow
-from flows.training import training_flow
-from pipeline.errors import InputError
-from pipeline.runs.workers import WorkerId
 from replayflow import Config
+from replayflow.flows.pools import PooledWorker, deployment_on, require_reachable_redis
+from replayflow.flows.roles import collector_flow
+from replayflow.flows.training import training_flow
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.runs.workers import WorkerId
 
 PASSWORD = "a-password-of-redis"
 VARIABLE = "REPLAYFLOW_REDIS_URL"

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from pipeline.agents import devices as accelerators
-from pipeline.agents.devices import choose_device
-from pipeline.prepare.plan import plan
-from pipeline.roles import builder
 from replayflow import Config
+from replayflow.pipeline.agents import devices as accelerators
+from replayflow.pipeline.agents.devices import choose_device
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.roles import builder
 
 
 @pytest.fixture

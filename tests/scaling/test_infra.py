@@ -7,7 +7,7 @@ import tomllib
 import pytest
 from ruamel.yaml import YAML
 
-from pipeline.services.redis_server import SETTINGS
+from replayflow.pipeline.services.redis_server import SETTINGS
 from tests.commands import ROOT
 
 INFRA = ROOT / "infra"

@@ -2,10 +2,10 @@
 
 import pytest
 
-from pipeline.config.references import relocations
-from pipeline.processes.guests import Guests
-from pipeline.replay.table import Table
 from replayflow import Config
+from replayflow.pipeline.config.references import relocations
+from replayflow.pipeline.processes.guests import Guests
+from replayflow.pipeline.replay.table import Table
 from tests.commands import SIMULATORS
 from tests.scaling.helpers import USERCODE, stored_rows
 

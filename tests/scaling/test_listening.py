@@ -10,10 +10,10 @@ import psutil
 import pytest
 import redis
 
-from pipeline.replay.table import Table
-from pipeline.runs.workers import live_workers
-from pipeline.services.listener import Listener, parse_address
-from pipeline.services.workspace import Workspace
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.workers import live_workers
+from replayflow.pipeline.services.listener import Listener, parse_address
+from replayflow.pipeline.services.workspace import Workspace
 from tests.scaling.helpers import command_lines, users_folder
 from tests.servers import free_port, wait_for
 

@@ -13,16 +13,16 @@ import pytest
 from prefect.client.base import PrefectHttpxSyncClient
 from prefect.exceptions import TerminationSignal
 
-from flows import pools, roles, watcher
-from flows.launch import in_background
-from flows.roles import collector_flow, learner_flow
-from flows.series import Series
-from flows.watcher import Watcher
-from pipeline.runs import workers
-from pipeline.runs.run import Run, find
-from pipeline.runs.workers import WorkerId
-from pipeline.store.connection import Store
 from replayflow import Config
+from replayflow.flows import pools, roles, watcher
+from replayflow.flows.launch import in_background
+from replayflow.flows.roles import collector_flow, learner_flow
+from replayflow.flows.series import Series
+from replayflow.flows.watcher import Watcher
+from replayflow.pipeline.runs import workers
+from replayflow.pipeline.runs.run import Run, find
+from replayflow.pipeline.runs.workers import WorkerId
+from replayflow.pipeline.store.connection import Store
 from tests.commands import QUICK_FLAGS, ROOT, read_until
 from tests.faults.probes import assert_stopped_with_a_checkpoint
 from tests.scaling.helpers import command_lines, users_folder
@@ -186,7 +186,7 @@ def test_a_lost_flow_run_is_replaced_until_the_restarts_are_used_up(pooled, api,
 
 
 def test_a_spell_of_health_on_a_pool_resets_the_count(pooled, api, name, monkeypatch):
-    monkeypatch.setattr("pipeline.processes.supervisor._HEALTHY_SECONDS", 0.15)
+    monkeypatch.setattr("replayflow.pipeline.processes.supervisor._HEALTHY_SECONDS", 0.15)
     looks = []
     alive = [workers.WorkerStatus.model_construct(name=str(COLLECTOR))]
     monkeypatch.setattr(workers, "live_workers", lambda run: looks.append(1) or alive)

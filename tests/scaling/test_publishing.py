@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pipeline.agents.exporting import ExportedPolicy
-from pipeline.agents.model import example_inputs
-from pipeline.progress.events import Event
-from pipeline.replay.table import Table
-from pipeline.runs.run import Run, find
-from pipeline.runs.workers import read_logs
-from pipeline.views.summary import outcomes
+from replayflow.pipeline.agents.exporting import ExportedPolicy
+from replayflow.pipeline.agents.model import example_inputs
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.run import Run, find
+from replayflow.pipeline.runs.workers import read_logs
+from replayflow.pipeline.views.summary import outcomes
 from tests.scaling.helpers import USERCODE, stored_rows, updates_behind
 from tests.servers import wait_for
 

@@ -9,15 +9,20 @@ from contextlib import ExitStack
 
 import pytest
 
-from flows.schedules import SeriesSpec, only_server, prune, runs_of, turn, with_previous
-from flows.series import Series
-from pipeline.prepare.create import create
-from pipeline.prepare.plan import plan
-from pipeline.runs.checkpoints import Checkpoint, Weights, load_checkpoint, save_checkpoint
-from pipeline.runs.lease import Lease
-from pipeline.runs.run import Run
-from pipeline.runs.status import latest_event
 from replayflow import Config
+from replayflow.flows.schedules import SeriesSpec, only_server, prune, runs_of, turn, with_previous
+from replayflow.flows.series import Series
+from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.runs.checkpoints import (
+    Checkpoint,
+    Weights,
+    load_checkpoint,
+    save_checkpoint,
+)
+from replayflow.pipeline.runs.lease import Lease
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
 from tests.commands import QUICK, ROOT
 from tests.scaling.helpers import command_lines, flags, stored_rows, users_folder
 from tests.servers import wait_for

@@ -6,8 +6,8 @@ from contextlib import nullcontext
 import psutil
 import pytest
 
-from flows.owner_process import OwnerProcess
-from pipeline.processes.starters import ExecStarter, ForkServer
+from replayflow.flows.owner_process import OwnerProcess
+from replayflow.pipeline.processes.starters import ExecStarter, ForkServer
 from tests.servers import wait_for
 
 VARIABLE = "VECLIB_MAXIMUM_THREADS"
@@ -52,7 +52,7 @@ def test_the_owner_of_a_local_run_gets_the_learners_limit(tmp_path):
 def test_a_local_run_in_this_process_sets_the_limit_while_it_lasts(trainer, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        "pipeline.roles.builder.threadpool_limits",
+        "replayflow.pipeline.roles.builder.threadpool_limits",
         lambda *_: seen.append(os.environ[VARIABLE]) or nullcontext(),
     )
     trainer(settings={"learn.threads": 2, "steps": 300}).train()

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from pipeline.replay.layout import Layout
-from pipeline.replay.table import Table
-from pipeline.services.append_only_file import cut_torn_write
-from pipeline.services.workspace import Workspace
+from replayflow.pipeline.replay.layout import Layout
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.services.append_only_file import cut_torn_write
+from replayflow.pipeline.services.workspace import Workspace
 from tests.replay.checks import NUMBERED, assert_consistent, contents, numbered
 
 MULTI, EXEC = b"*1\r\n$5\r\nMULTI\r\n", b"*1\r\n$4\r\nEXEC\r\n"

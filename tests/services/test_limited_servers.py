@@ -7,16 +7,16 @@ import hiredis
 import numpy as np
 import pytest
 
-from pipeline.envs.stepping import Episode
-from pipeline.errors import InputError, StoreError
-from pipeline.replay.audit import mend
-from pipeline.replay.layout import Layout
-from pipeline.replay.scanning import blocks
-from pipeline.replay.table import Table
-from pipeline.runs import evaluations, reports
-from pipeline.runs.workers import WorkerId
-from pipeline.store.connection import Store
-from pipeline.store.requirements import COMMANDS
+from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.errors import InputError, StoreError
+from replayflow.pipeline.replay.audit import mend
+from replayflow.pipeline.replay.layout import Layout
+from replayflow.pipeline.replay.scanning import blocks
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs import evaluations, reports
+from replayflow.pipeline.runs.workers import WorkerId
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.requirements import COMMANDS
 from tests.replay.checks import NUMBERED, assert_consistent, contents, numbered
 from tests.servers import Proxy
 

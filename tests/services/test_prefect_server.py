@@ -6,14 +6,14 @@ from importlib.metadata import version
 
 import httpx
 
-from flows.server.database import provide_database
-from pipeline.processes.starters import python_module
-from pipeline.services.prefect_server import EmbeddedPrefect
+from replayflow.flows.server.database import provide_database
+from replayflow.pipeline.processes.starters import python_module
+from replayflow.pipeline.services.prefect_server import EmbeddedPrefect
 
 
 def flows_after_adding(name, folder):
     folder.mkdir()
-    server = EmbeddedPrefect(folder, python_module("flows.server"))
+    server = EmbeddedPrefect(folder, python_module("replayflow.flows.server"))
     try:
         server.wait()
         login = tuple(server.login_file.read_text().strip().split(":"))

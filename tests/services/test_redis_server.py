@@ -9,8 +9,8 @@ import httpx
 import psutil
 import pytest
 
-from pipeline.services.service import Launch, Service
-from pipeline.services.workspace import Workspace
+from replayflow.pipeline.services.service import Launch, Service
+from replayflow.pipeline.services.workspace import Workspace
 from tests.servers import wait_for
 
 

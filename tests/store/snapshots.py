@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.runs.run import Run
-from pipeline.services.workspace import Workspace
-from pipeline.store.keys import FORMAT
 from replayflow import Config, Trainer, load_policy
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.store.keys import FORMAT
 from tests.commands import QUICK
 from tests.faults.probes import stored_rows
 

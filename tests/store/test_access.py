@@ -6,13 +6,13 @@ import subprocess
 import httpx
 import pytest
 
-from pipeline.errors import InputError, StoreError
-from pipeline.replay.scanning import inspect
-from pipeline.replay.table import Table
-from pipeline.runs.catalog import delete
-from pipeline.services.workspace import Workspace
-from pipeline.store.connection import Store
-from pipeline.store.passwords import redact
+from replayflow.pipeline.errors import InputError, StoreError
+from replayflow.pipeline.replay.scanning import inspect
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.catalog import delete
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.store.passwords import redact
 from tests.commands import QUICK_FLAGS, read_until
 from tests.faults.probes import FAULTY
 from tests.servers import free_port

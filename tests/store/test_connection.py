@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing
 import pytest
 import redis
 
-from pipeline.errors import InputError
-from pipeline.replay.layout import _CLAIM
-from pipeline.store.connection import Store
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.layout import _CLAIM
+from replayflow.pipeline.store.connection import Store
 from tests.servers import Proxy
 
 

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from pipeline.errors import InputError
-from pipeline.roles.policy import evaluate
-from pipeline.runs.catalog import delete
-from pipeline.runs.run import Run
-from pipeline.services.workspace import Workspace
-from pipeline.store.keys import FORMAT, RunKeys
 from replayflow import Config, Job, Trainer, load_policy
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.runs.catalog import delete
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.store.keys import FORMAT, RunKeys
 from tests.faults.probes import stored_rows
 from tests.store import snapshots
 from tests.store.snapshots import NAME

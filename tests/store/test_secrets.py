@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from pipeline.store import passwords
-from pipeline.store.passwords import redact, redact_within, remember_secrets
+from replayflow.pipeline.store import passwords
+from replayflow.pipeline.store.passwords import redact, redact_within, remember_secrets
 
 HUSH = "hush4Xq9hush4Xq9hush4Xq9"
 NAMES = [

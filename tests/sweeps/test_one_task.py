@@ -4,10 +4,10 @@ import math
 
 import pytest
 
-from pipeline.errors import InputError
-from pipeline.prepare.sweeps import plan_sweep
-from pipeline.runs.run import find
 from replayflow import Config
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.prepare.sweeps import plan_sweep
+from replayflow.pipeline.runs.run import find
 from tests.sweeps.simulators import Dial, Shaped
 
 SHAPED, DIAL = (f"tests.sweeps.simulators:{name}" for name in ("Shaped", "Dial"))

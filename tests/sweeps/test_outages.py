@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from pipeline.sweeps import conductor
-from pipeline.sweeps.outages import is_outage
 from replayflow import RunFailedError, Trainer
+from replayflow.pipeline.sweeps import conductor
+from replayflow.pipeline.sweeps.outages import is_outage
 from tests.sweeps.simulators import Dial
 
 SHORT = {"steps": 400, "learn.start_rows": 64, "collect.collectors": 1}

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.config.sweeps import Axis, SweepPlan, read_axes
-from pipeline.errors import InputError
-from pipeline.progress.events import Trial
-from pipeline.runs.evaluations import Evaluation
-from pipeline.runs.run import find
-from pipeline.sweeps.study import Study
+from replayflow.pipeline.config.sweeps import Axis, SweepPlan, read_axes
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.progress.events import Trial
+from replayflow.pipeline.runs.evaluations import Evaluation
+from replayflow.pipeline.runs.run import find
+from replayflow.pipeline.sweeps.study import Study
 from tests.sweeps.simulators import Dial
 
 

@@ -4,12 +4,12 @@ import signal
 
 import pytest
 
-from pipeline.errors import InputError
-from pipeline.runs.run import Run
-from pipeline.runs.workers import ProcessId
-from pipeline.sweeps.planning import plan_apart
-from pipeline.views.summary import outcomes
 from replayflow import Config, Job, Replay, RunFailedError, Trainer
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import ProcessId
+from replayflow.pipeline.sweeps.planning import plan_apart
+from replayflow.pipeline.views.summary import outcomes
 from tests.commands import QUICK_FLAGS, ROOT, read_until
 from tests.servers import wait_for
 from tests.sweeps.simulators import STUBBORN, Dial, Till

@@ -5,16 +5,16 @@ import json
 import gymnasium
 import pytest
 
-from pipeline.dashboard.contents import Views
-from pipeline.dashboard.feed import Feed
-from pipeline.errors import RunFailedError
-from pipeline.prepare.plan import plan
-from pipeline.progress.channel import history
-from pipeline.runs.run import Run
-from pipeline.runs.workers import read_logs
-from pipeline.store import passwords
-from pipeline.views.summary import markdown_summary
 from replayflow import Config
+from replayflow.pipeline.dashboard.contents import Views
+from replayflow.pipeline.dashboard.feed import Feed
+from replayflow.pipeline.errors import RunFailedError
+from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.progress.channel import history
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.workers import read_logs
+from replayflow.pipeline.store import passwords
+from replayflow.pipeline.views.summary import markdown_summary
 from tests.simulators import Counting
 
 TOKEN, PASSWORD, KEY = "hush-token", "hush-password", "hush-key"

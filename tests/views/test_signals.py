@@ -9,24 +9,24 @@ import pytest
 from gymnasium import spaces
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from pipeline.agents.dqn import DQN
-from pipeline.config.settings import AgentSettings
-from pipeline.dashboard.contents import Views, row_of
-from pipeline.dashboard.feed import Feed
-from pipeline.envs.spaces import Spaces
-from pipeline.envs.stepping import Step
-from pipeline.progress import stopwatch
-from pipeline.progress.events import Event
-from pipeline.progress.gauges import StepGauges, UpdateGauges
-from pipeline.progress.numbers import number
-from pipeline.progress.stopwatch import Stopwatch, spending
-from pipeline.roles.forecast import Forecast
-from pipeline.runs import evaluations
-from pipeline.runs.run import Run
-from pipeline.services.workspace import Workspace
-from pipeline.views import listings
-from pipeline.views.curves import Subject, axes_of, columns_of, evaluation_columns
 from replayflow import Job, Trainer
+from replayflow.pipeline.agents.dqn import DQN
+from replayflow.pipeline.config.settings import AgentSettings
+from replayflow.pipeline.dashboard.contents import Views, row_of
+from replayflow.pipeline.dashboard.feed import Feed
+from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.progress import stopwatch
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.progress.gauges import StepGauges, UpdateGauges
+from replayflow.pipeline.progress.numbers import number
+from replayflow.pipeline.progress.stopwatch import Stopwatch, spending
+from replayflow.pipeline.roles.forecast import Forecast
+from replayflow.pipeline.runs import evaluations
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.views import listings
+from replayflow.pipeline.views.curves import Subject, axes_of, columns_of, evaluation_columns
 from tests.servers import wait_for
 from tests.simulators import Counting, Levers
 from tests.store import snapshots

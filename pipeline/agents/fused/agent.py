@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.fused.kernels import Floats
 
 Legal = NDArray[np.bool_] | None
 

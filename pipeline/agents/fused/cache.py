@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import IO
 
-from pipeline.services.redis_binary import cache_folder
+from replayflow.pipeline.services.redis_binary import cache_folder
 
 _COMPLETE = "complete"
 

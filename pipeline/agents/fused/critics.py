@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from pipeline.agents.fused import kernels
-from pipeline.agents.fused.agent import Columns
-from pipeline.agents.fused.kernels import Floats
-from pipeline.agents.fused.network import Follower, Learned
-from pipeline.agents.losses import cautious
-from pipeline.agents.sac import SAC
-from pipeline.agents.td3 import TD3
+from replayflow.pipeline.agents.fused import kernels
+from replayflow.pipeline.agents.fused.agent import Columns
+from replayflow.pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.fused.network import Follower, Learned
+from replayflow.pipeline.agents.losses import cautious
+from replayflow.pipeline.agents.sac import SAC
+from replayflow.pipeline.agents.td3 import TD3
 
 
 class FusedCritics:

@@ -5,14 +5,14 @@ import math
 import numpy as np
 import torch
 
-from pipeline.agents.dqn import DQN
-from pipeline.agents.fused import kernels
-from pipeline.agents.fused.agent import Columns, FusedAgent, Legal
-from pipeline.agents.fused.imitation import conservative
-from pipeline.agents.fused.kernels import Floats, Integers
-from pipeline.agents.fused.network import Follower, Learned
-from pipeline.agents.model import diverged
-from pipeline.agents.networks import Dueling
+from replayflow.pipeline.agents.dqn import DQN
+from replayflow.pipeline.agents.fused import kernels
+from replayflow.pipeline.agents.fused.agent import Columns, FusedAgent, Legal
+from replayflow.pipeline.agents.fused.imitation import conservative
+from replayflow.pipeline.agents.fused.kernels import Floats, Integers
+from replayflow.pipeline.agents.fused.network import Follower, Learned
+from replayflow.pipeline.agents.model import diverged
+from replayflow.pipeline.agents.networks import Dueling
 
 
 class FusedDQN(FusedAgent):

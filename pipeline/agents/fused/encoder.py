@@ -4,10 +4,10 @@ from itertools import accumulate, pairwise
 
 import torch
 
-from pipeline.agents.encoders import DefaultEncoder, planes_first
-from pipeline.agents.fused import kernels
-from pipeline.agents.fused.kernels import Floats, Integers
-from pipeline.envs.spaces import FILTER_SIDE, Part
+from replayflow.pipeline.agents.encoders import DefaultEncoder, planes_first
+from replayflow.pipeline.agents.fused import kernels
+from replayflow.pipeline.agents.fused.kernels import Floats, Integers
+from replayflow.pipeline.envs.spaces import FILTER_SIDE, Part
 
 
 class FusedEncoder:

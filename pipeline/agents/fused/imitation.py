@@ -1,13 +1,13 @@
-"""The fused twins of the terms in `pipeline.agents.imitation`.
+"""The fused twins of the terms in `replayflow.pipeline.agents.imitation`.
 
 Each returns the mean of its losses times `weights`, and that mean's slopes.
 """
 
 import numpy as np
 
-from pipeline.agents import imitation
-from pipeline.agents.fused.agent import Legal
-from pipeline.agents.fused.kernels import Floats, Integers
+from replayflow.pipeline.agents import imitation
+from replayflow.pipeline.agents.fused.agent import Legal
+from replayflow.pipeline.agents.fused.kernels import Floats, Integers
 
 
 def cloning(

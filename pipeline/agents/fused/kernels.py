@@ -17,8 +17,8 @@ import scipy.linalg.cython_blas  # noqa: F401  Behind np.dot. Loaded now, forked
 from numpy import float32
 from numpy.typing import NDArray
 
-from pipeline.agents.adam import BETAS, EPSILON
-from pipeline.agents.fused.cache import locked_cache, note_compiled
+from replayflow.pipeline.agents.adam import BETAS, EPSILON
+from replayflow.pipeline.agents.fused.cache import locked_cache, note_compiled
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.int64]

@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from pipeline.agents.fused.agent import Columns, FusedAgent
-from pipeline.agents.fused.dqn import FusedDQN
-from pipeline.agents.fused.kernels import Floats
-from pipeline.agents.fused.sac import FusedSAC
-from pipeline.agents.fused.td3 import FusedTD3
-from pipeline.agents.fused.weights import WeightsFile
-from pipeline.agents.model import Model, Rows, by_name, diverged, in_float32, to_tensor
-from pipeline.agents.preprocessing import AsFloat
-from pipeline.agents.standardization import Standardize
-from pipeline.config import Config
-from pipeline.envs.spaces import Observations, Spaces
-from pipeline.errors import InputError
+from replayflow.pipeline.agents.fused.agent import Columns, FusedAgent
+from replayflow.pipeline.agents.fused.dqn import FusedDQN
+from replayflow.pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.fused.sac import FusedSAC
+from replayflow.pipeline.agents.fused.td3 import FusedTD3
+from replayflow.pipeline.agents.fused.weights import WeightsFile
+from replayflow.pipeline.agents.model import Model, Rows, by_name, diverged, in_float32, to_tensor
+from replayflow.pipeline.agents.preprocessing import AsFloat
+from replayflow.pipeline.agents.standardization import Standardize
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.spaces import Observations, Spaces
+from replayflow.pipeline.errors import InputError
 
 _TWINS: Mapping[str, Callable[[Any], FusedAgent]] = {
     "dqn": FusedDQN,

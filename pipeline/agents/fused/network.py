@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.agents.adam import Adam
-from pipeline.agents.encoders import DefaultEncoder
-from pipeline.agents.fused import kernels
-from pipeline.agents.fused.encoder import FusedEncoder
-from pipeline.agents.fused.kernels import Floats
-from pipeline.agents.networks import Target
+from replayflow.pipeline.agents.adam import Adam
+from replayflow.pipeline.agents.encoders import DefaultEncoder
+from replayflow.pipeline.agents.fused import kernels
+from replayflow.pipeline.agents.fused.encoder import FusedEncoder
+from replayflow.pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.networks import Target
 
 
 class Network:

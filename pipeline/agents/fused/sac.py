@@ -5,12 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.agents.fused.agent import Columns, FusedAgent, Legal, normal_like, with_noise
-from pipeline.agents.fused.critics import FusedCritics
-from pipeline.agents.fused.imitation import cloning
-from pipeline.agents.fused.kernels import Floats
-from pipeline.agents.fused.network import Learned
-from pipeline.agents.sac import LOG_STD_RANGE, SAC
+from replayflow.pipeline.agents.fused.agent import (
+    Columns,
+    FusedAgent,
+    Legal,
+    normal_like,
+    with_noise,
+)
+from replayflow.pipeline.agents.fused.critics import FusedCritics
+from replayflow.pipeline.agents.fused.imitation import cloning
+from replayflow.pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.fused.network import Learned
+from replayflow.pipeline.agents.sac import LOG_STD_RANGE, SAC
 
 _LOG_DENSITY_OFFSET = -0.5 * math.log(2 * math.pi) - 2 * math.log(2)
 

@@ -2,12 +2,19 @@
 
 import numpy as np
 
-from pipeline.agents.fused.agent import Columns, FusedAgent, Legal, clip, normal_like, with_noise
-from pipeline.agents.fused.critics import FusedCritics
-from pipeline.agents.fused.imitation import cloning
-from pipeline.agents.fused.kernels import Floats
-from pipeline.agents.fused.network import Follower, Learned
-from pipeline.agents.td3 import FREE_RANGE, SATURATION_COST, TD3
+from replayflow.pipeline.agents.fused.agent import (
+    Columns,
+    FusedAgent,
+    Legal,
+    clip,
+    normal_like,
+    with_noise,
+)
+from replayflow.pipeline.agents.fused.critics import FusedCritics
+from replayflow.pipeline.agents.fused.imitation import cloning
+from replayflow.pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.fused.network import Follower, Learned
+from replayflow.pipeline.agents.td3 import FREE_RANGE, SATURATION_COST, TD3
 
 
 class FusedTD3(FusedAgent):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.agents.agent import Observation
+from replayflow.pipeline.agents.agent import Observation
 
 
 class Memory(nn.Module):

@@ -9,13 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pipeline.agents.adam import Adam
-from pipeline.agents.agent import Agent, Observation, Transitions
-from pipeline.agents.building import build_agent, encoder_factory, feature_count
-from pipeline.agents.encoders import UserEncoder
-from pipeline.agents.model import Model, Rows, by_name, numbers
-from pipeline.agents.recurrent.memory import Memory
-from pipeline.agents.recurrent.state import (
+from replayflow.pipeline.agents.adam import Adam
+from replayflow.pipeline.agents.agent import Agent, Observation, Transitions
+from replayflow.pipeline.agents.building import build_agent, encoder_factory, feature_count
+from replayflow.pipeline.agents.encoders import UserEncoder
+from replayflow.pipeline.agents.model import Model, Rows, by_name, numbers
+from replayflow.pipeline.agents.recurrent.memory import Memory
+from replayflow.pipeline.agents.recurrent.state import (
     NEXT_STATE,
     STATE,
     State,
@@ -23,11 +23,11 @@ from pipeline.agents.recurrent.state import (
     code_width,
     state_width,
 )
-from pipeline.agents.recurrent.windows import Windows
-from pipeline.agents.rewards import Rewards
-from pipeline.config import Config
-from pipeline.envs.actions import Amounts
-from pipeline.envs.spaces import Observations
+from replayflow.pipeline.agents.recurrent.windows import Windows
+from replayflow.pipeline.agents.rewards import Rewards
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.actions import Amounts
+from replayflow.pipeline.envs.spaces import Observations
 
 _FEATURES = "features"
 

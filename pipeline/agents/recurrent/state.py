@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.envs.actions import Actions
-from pipeline.envs.spaces import Observations
-from pipeline.envs.stepping import Step
+from replayflow.pipeline.envs.actions import Actions
+from replayflow.pipeline.envs.spaces import Observations
+from replayflow.pipeline.envs.stepping import Step
 
 STATE, NEXT_STATE = "state", "next_state"
 State = NDArray[np.float32]

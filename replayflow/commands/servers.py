@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from replayflow_cli.options import (
+from replayflow.commands.options import (
     Collectors,
     Env,
     File,
@@ -41,7 +41,7 @@ def dashboard(
     redis: Redis = None,
 ) -> None:
     """Serve a live page over the runs, to this machine alone."""
-    from pipeline.dashboard.server import listen, serve
+    from replayflow.pipeline.dashboard.server import listen, serve
 
     output = open_output(as_json)
 
@@ -59,9 +59,9 @@ def server(
     redis: Redis = None,
 ) -> None:
     """Keep the home's Redis and Prefect up, and print their URLs."""
-    from flows.server import embedded_unless_configured, users_api_url
-    from pipeline.services.listener import Listener, parse_address
-    from pipeline.views import listings
+    from replayflow.flows.server import embedded_unless_configured, users_api_url
+    from replayflow.pipeline.services.listener import Listener, parse_address
+    from replayflow.pipeline.views import listings
 
     output, address = open_output(as_json), None if listen is None else parse_address(listen)
     with ExitStack() as stack:
@@ -109,7 +109,7 @@ def serve(
     redis: Redis = None,
 ) -> None:
     """Train on a schedule, as a Prefect deployment."""
-    from flows.series import Series
+    from replayflow.flows.series import Series
 
     output = open_output(False)
     Series(config_of(context), run, keep, cron, interval).serve(redis, home, output.say)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from replayflow_cli.options import (
+from replayflow.commands.options import (
     Collectors,
     Detach,
     Env,
@@ -40,9 +40,9 @@ from replayflow_cli.options import (
 )
 
 if TYPE_CHECKING:
-    from pipeline.config import Config
-    from pipeline.job import Job
-    from pipeline.views.output import Output
+    from replayflow.pipeline.config import Config
+    from replayflow.pipeline.job import Job
+    from replayflow.pipeline.views.output import Output
 
 
 def train(
@@ -71,12 +71,12 @@ def train(
     redis: Redis = None,
 ) -> None:
     """Train an agent. The first limit met ends the run."""
-    from flows.owner_process import warm_owner
+    from replayflow.flows.owner_process import warm_owner
 
     output = open_output(as_json)
     with warm_owner(home, local, runs is not None) as owner:
         config = _config_to_train(context, local)
-        from flows.trainer import Trainer
+        from replayflow.flows.trainer import Trainer
 
         options: dict[str, Any] = {"run": run, "url": redis, "home": home, "local": local}
         trainer = Trainer(config, runs=runs, parallel=parallel, **options)
@@ -117,7 +117,7 @@ def sweep(
 ) -> None:
     """Search for the best settings. The limits are each trial's."""
     output, config = open_output(as_json), _config_to_train(context, local)
-    from flows.trainer import Trainer
+    from replayflow.flows.trainer import Trainer
 
     job = Trainer(config, run=run, url=redis, home=home, local=local).sweep(
         over or (), trials=trials, parallel=parallel, seeds=seeds, prune=prune, detach=detach
@@ -137,8 +137,8 @@ def resume(
     redis: Redis = None,
 ) -> None:
     """Go on with a run, group or sweep from what is stored."""
-    from flows.trainer import Trainer
-    from pipeline.config import Config
+    from replayflow.flows.trainer import Trainer
+    from replayflow.pipeline.config import Config
 
     output, total = open_output(as_json), Config.load(steps=steps).steps
     job = Trainer.resume(
@@ -155,8 +155,8 @@ def resume(
 
 def stop(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
     """Stop a run, group or sweep cleanly, with a checkpoint."""
-    from pipeline.errors import RunFailedError
-    from pipeline.job import Job
+    from replayflow.pipeline.errors import RunFailedError
+    from replayflow.pipeline.job import Job
 
     output, job = open_output(as_json), Job.attach(run, url=redis, home=home)
     job.cancel()
@@ -175,8 +175,8 @@ def collect(
     redis: Redis = None,
 ) -> None:
     """Add collectors to a live run, from any machine. Ctrl-C takes them away again."""
-    from pipeline.processes.guests import Guests
-    from pipeline.runs.run import Run
+    from replayflow.pipeline.processes.guests import Guests
+    from replayflow.pipeline.runs.run import Run
 
     output = open_output(False)
     with open_workspace(redis, home) as workspace:
@@ -196,8 +196,8 @@ def check_env(
     redis: Redis = None,
 ) -> None:
     """Exercise an environment, and name what is wrong with it."""
-    from pipeline.envs import checks
-    from pipeline.views import listings
+    from replayflow.pipeline.envs import checks
+    from replayflow.pipeline.views import listings
 
     output = open_output(as_json)
     findings = checks.check_env(config_of(context), thorough=True)
@@ -225,10 +225,10 @@ def show_config(
     redis: Redis = None,
 ) -> None:
     """Print the settings that train would use, as TOML."""
-    from pipeline.config.headers import header
-    from pipeline.config.writing import as_toml
-    from pipeline.datasets.minari_folder import is_minari
-    from pipeline.prepare.preview import preview
+    from replayflow.pipeline.config.headers import header
+    from replayflow.pipeline.config.writing import as_toml
+    from replayflow.pipeline.datasets.minari_folder import is_minari
+    from replayflow.pipeline.prepare.preview import preview
 
     output, config = open_output(as_json), config_of(context)
     heading = "# No environment was named, so the preset has yet to change these defaults.\n"
@@ -240,7 +240,7 @@ def show_config(
 
 def _config_to_train(context: typer.Context, local: bool) -> "Config":
     """Reads the settings. Call it before numpy is loaded, when macOS reads its thread limit."""
-    from pipeline.processes.threads import accelerate_limit
+    from replayflow.pipeline.processes.threads import accelerate_limit
 
     config = config_of(context)
     if local:
@@ -249,8 +249,8 @@ def _config_to_train(context: typer.Context, local: bool) -> "Config":
 
 
 def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) -> None:
-    from pipeline.views.summary import command_line
-    from pipeline.views.terminal import attend
+    from replayflow.pipeline.views.summary import command_line
+    from replayflow.pipeline.views.terminal import attend
 
     flags = place_flags(context)
     if not detach or (first := next(iter(job))).ended:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from replayflow_cli.options import (
+from replayflow.commands.options import (
     Checkpoint,
     Force,
     Home,
@@ -39,9 +39,9 @@ def evaluate(
     redis: Redis = None,
 ) -> None:
     """Score a run's greedy policy, on seeds apart from training's."""
-    from pipeline.config import Config
-    from pipeline.runs.run import Run
-    from pipeline.views import listings
+    from replayflow.pipeline.config import Config
+    from replayflow.pipeline.runs.run import Run
+    from replayflow.pipeline.views import listings
 
     output, asked = (
         open_output(as_json),
@@ -49,7 +49,7 @@ def evaluate(
     )
     with open_workspace(redis, home) as workspace:
         found = Run.open(workspace.store, run)
-        from pipeline.roles import policy
+        from replayflow.pipeline.roles import policy
 
         summary = policy.evaluate(
             found, checkpoint, asked.eval.episodes, asked.seed, out, changes or (), video, force
@@ -67,8 +67,8 @@ def report(
     redis: Redis = None,
 ) -> None:
     """Chart and compare runs and groups, and rank a sweep's trials."""
-    from pipeline.runs.run import Run
-    from pipeline.views.report import write_report
+    from replayflow.pipeline.runs.run import Run
+    from replayflow.pipeline.views.report import write_report
 
     with open_workspace(redis, home) as workspace:
         write_report([Run.open(workspace.store, name) for name in dict.fromkeys(runs)], out)
@@ -84,14 +84,14 @@ def export(
     redis: Redis = None,
 ) -> None:
     """Write a run's policy to a file that works without replayflow."""
-    from pipeline.agents.formats import check_policy_file
-    from pipeline.runs.run import Run
+    from replayflow.pipeline.agents.formats import check_policy_file
+    from replayflow.pipeline.runs.run import Run
 
     output = open_output(as_json)
     check_policy_file(out)
     with open_workspace(redis, home) as workspace:
         found = Run.open(workspace.store, run)
-        from pipeline.roles import policy
+        from replayflow.pipeline.roles import policy
 
         description = policy.export(found, checkpoint, out)
     wrote(output, out, description)
@@ -106,9 +106,9 @@ def export_replay(
     redis: Redis = None,
 ) -> None:
     """Write every row and its priority, oldest first."""
-    from pipeline.replay import npz
-    from pipeline.replay.table import Table
-    from pipeline.runs.run import find
+    from replayflow.pipeline.replay import npz
+    from replayflow.pipeline.replay.table import Table
+    from replayflow.pipeline.runs.run import find
 
     with open_workspace(redis, home) as workspace:
         if (found := find(workspace.store, run)) is not None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from replayflow_cli.options import (
+from replayflow.commands.options import (
     Home,
     Json,
     Redis,
@@ -26,8 +26,8 @@ def watch(
     redis: Redis = None,
 ) -> None:
     """Follow a run, group or sweep. Ctrl-C leaves it running."""
-    from pipeline.job import Job
-    from pipeline.views.terminal import attend
+    from replayflow.pipeline.job import Job
+    from replayflow.pipeline.views.terminal import attend
 
     output, job = open_output(as_json), Job.attach(run, url=redis, home=home)
     raise typer.Exit(attend(job, output, place_flags(context), owned=False))
@@ -35,10 +35,10 @@ def watch(
 
 def status(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
     """Show a run's latest event and its workers."""
-    from pipeline.runs.run import Run
-    from pipeline.runs.status import latest_event
-    from pipeline.runs.workers import live_workers
-    from pipeline.views import listings
+    from replayflow.pipeline.runs.run import Run
+    from replayflow.pipeline.runs.status import latest_event
+    from replayflow.pipeline.runs.workers import live_workers
+    from replayflow.pipeline.views import listings
 
     with open_workspace(redis, home) as workspace:
         found = Run.open(workspace.store, run)
@@ -51,9 +51,9 @@ def status(run: RunName, as_json: Json = False, home: Home = None, redis: Redis 
 
 def list_runs(as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
     """List the runs, groups and sweeps, and the replays that stand alone."""
-    from pipeline.runs.catalog import latest_events, standalone_replays
-    from pipeline.services.workspace import NoHomeError
-    from pipeline.views import listings
+    from replayflow.pipeline.runs.catalog import latest_events, standalone_replays
+    from replayflow.pipeline.services.workspace import NoHomeError
+    from replayflow.pipeline.views import listings
 
     output, found, replays = open_output(as_json), [], {}
     with suppress(NoHomeError), open_workspace(redis, home) as workspace:
@@ -67,9 +67,9 @@ def list_runs(as_json: Json = False, home: Home = None, redis: Redis = None) -> 
 
 def logs(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
     """Show what a run's roles have printed, and why they were restarted."""
-    from pipeline.runs.run import Run
-    from pipeline.runs.workers import read_logs
-    from pipeline.views import listings
+    from replayflow.pipeline.runs.run import Run
+    from replayflow.pipeline.runs.workers import read_logs
+    from replayflow.pipeline.views import listings
 
     output = open_output(as_json)
     with open_workspace(redis, home) as workspace:
@@ -85,12 +85,12 @@ def diagnose(
     redis: Redis = None,
 ) -> None:
     """Say what looks wrong with a run, a group or a sweep's best trial, and what to try."""
-    from pipeline.runs.catalog import representatives
-    from pipeline.runs.diagnosis import blind_spot, findings_in
-    from pipeline.runs.evidence import Evidence
-    from pipeline.runs.run import Run
-    from pipeline.runs.status import latest_event
-    from pipeline.views.summary import diagnosis, with_flags
+    from replayflow.pipeline.runs.catalog import representatives
+    from replayflow.pipeline.runs.diagnosis import blind_spot, findings_in
+    from replayflow.pipeline.runs.evidence import Evidence
+    from replayflow.pipeline.runs.run import Run
+    from replayflow.pipeline.runs.status import latest_event
+    from replayflow.pipeline.views.summary import diagnosis, with_flags
 
     output, findings, caveats = open_output(as_json), {}, []
     with open_workspace(redis, home) as workspace:
@@ -116,7 +116,7 @@ def delete(
     redis: Redis = None,
 ) -> None:
     """Remove a run, group, sweep or replay, with all its keys and files."""
-    from pipeline.runs import catalog
+    from replayflow.pipeline.runs import catalog
 
     def confirm() -> None:
         if not (yes or sys.stdin.isatty()):
@@ -133,10 +133,10 @@ def inspect_replay(
     run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None
 ) -> None:
     """Show size, memory, counters, and the spread of priorities and ages."""
-    from pipeline.replay.scanning import inspect
-    from pipeline.replay.table import Table
-    from pipeline.runs.run import find
-    from pipeline.views import listings
+    from replayflow.pipeline.replay.scanning import inspect
+    from replayflow.pipeline.replay.table import Table
+    from replayflow.pipeline.runs.run import find
+    from replayflow.pipeline.views import listings
 
     with open_workspace(redis, home) as workspace:
         if (found := find(workspace.store, run)) is not None:

@@ -8,9 +8,9 @@ import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from pipeline.config import Config
-    from pipeline.services.workspace import Workspace
-    from pipeline.views.output import Output
+    from replayflow.pipeline.config import Config
+    from replayflow.pipeline.services.workspace import Workspace
+    from replayflow.pipeline.views.output import Output
 
 
 def text(flag: str, metavar: str, help: str) -> Any:
@@ -56,7 +56,7 @@ _SETTING_FLAGS = (
 
 
 def config_of(context: typer.Context) -> "Config":
-    from pipeline.config import Config
+    from replayflow.pipeline.config import Config
 
     given = {name: value for name, value in context.params.items() if value is not None}
     flags = {name: given[name] for name in _SETTING_FLAGS if name in given}
@@ -68,13 +68,13 @@ def config_of(context: typer.Context) -> "Config":
 
 
 def open_workspace(url: str | None, home: str | None, create: bool = False) -> "Workspace":
-    from pipeline.services.workspace import Workspace
+    from replayflow.pipeline.services.workspace import Workspace
 
     return Workspace(url, home, create=create)
 
 
 def open_output(as_json: bool) -> "Output":
-    from pipeline.views.output import Output
+    from replayflow.pipeline.views.output import Output
 
     return Output(as_json)
 
