@@ -47,7 +47,7 @@ def main() -> None:
     gc.set_threshold(100_000)  # Collecting would take a fifth of the time of the imports to come.
     from replayflow.pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
     from replayflow.pipeline.store.passwords import hide_from_process_list
-    from replayflow.pipeline.views.signals import interrupt_on_signals
+    from replayflow.pipeline.views.terminal.signals import interrupt_on_signals
 
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     hide_from_process_list()

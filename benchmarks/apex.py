@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks import workloads
 from replayflow import Config, Replay
-from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.services.redis_binary import redis_server
 from replayflow.pipeline.store.connection import Store

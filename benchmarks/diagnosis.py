@@ -11,7 +11,7 @@ from unittest import mock
 
 from replayflow import Config, Trainer
 from replayflow.pipeline.progress import gauges, stopwatch
-from replayflow.pipeline.roles import evaluator, forecast
+from replayflow.pipeline.roles.evaluate import evaluator
 from replayflow.pipeline.runs import reports
 from replayflow.pipeline.services.workspace import Workspace
 

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from replayflow.pipeline.envs.double_integrator import double_integrator
+from replayflow.pipeline.envs.make.double_integrator import double_integrator
 
 STEPS = 1000
 

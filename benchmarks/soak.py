@@ -34,7 +34,7 @@ _PROGRAMS = {
     "redis-server": "Redis",
     "valkey-server": "Redis",
     "replayflow.flows.server": "Prefect's server",
-    "replayflow.flows.owner": "owner",
+    "replayflow.flows.launch.owner": "owner",
     "forkserver": "fork server",
 }
 

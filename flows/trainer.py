@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from replayflow.flows.launch import needs_process, start_job
-from replayflow.flows.owner_process import OwnerProcess, warm_owner
+from replayflow.flows.launch.owner_process import OwnerProcess, warm_owner
+from replayflow.flows.launch.owning import needs_process, start_job
 from replayflow.flows.server import connected_to, embedded_unless_configured
 from replayflow.pipeline.config import Config, limits
 from replayflow.pipeline.errors import InputError
@@ -25,7 +25,7 @@ from replayflow.pipeline.services.home import home_folder
 from replayflow.pipeline.services.prefect_server import check_users_prefect
 from replayflow.pipeline.services.workspace import Folder, Workspace
 from replayflow.pipeline.store.keys import check_name
-from replayflow.pipeline.views.meter import LoadingBar
+from replayflow.pipeline.views.terminal.meter import LoadingBar
 
 _NEEDS_A_FILE = "Move it to a file, or train it in the foreground and one run at a time."
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from replayflow.pipeline.config import Config
+from replayflow.pipeline.diagnosis.findings import diagnose
 from replayflow.pipeline.errors import InputError, RunFailedError
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import Finding, Result, Trial, Winner
 from replayflow.pipeline.progress.metrics import Summary
 from replayflow.pipeline.runs import catalog
 from replayflow.pipeline.runs.catalog import singles
-from replayflow.pipeline.runs.diagnosis import diagnose
 from replayflow.pipeline.runs.evaluations import Evaluation, EvaluationReader
 from replayflow.pipeline.runs.follower import Follower
 from replayflow.pipeline.runs.run import Run
@@ -25,7 +25,7 @@ from replayflow.pipeline.runs.trials import as_they_stand, ranked, read_winner
 from replayflow.pipeline.services.workspace import Workspace
 
 if TYPE_CHECKING:
-    from replayflow.pipeline.roles.policy import Which
+    from replayflow.pipeline.roles.evaluate.policy import Which
 
 File = str | os.PathLike[str]
 
@@ -41,9 +41,9 @@ class Job(Follower):
         """`result`, with a progress bar in a terminal or a notebook, and then what looks wrong."""
         from rich.console import Console
 
-        from replayflow.pipeline.views.notebook import show_in_notebook
         from replayflow.pipeline.views.summary import outcomes
-        from replayflow.pipeline.views.terminal import show_job
+        from replayflow.pipeline.views.terminal.attending import show_job
+        from replayflow.pipeline.views.terminal.notebook import show_in_notebook
 
         console = Console()
         print(outcomes(show_in_notebook(self) if console.is_jupyter else show_job(self, console)))
@@ -101,7 +101,7 @@ class Job(Follower):
         `out` gets the steps, as with the command, and `video` is an `.mp4` or `.gif`.
         `force` lets `out` replace recorded data.
         """
-        from replayflow.pipeline.roles.policy import evaluate
+        from replayflow.pipeline.roles.evaluate.policy import evaluate
 
         asked = Config.load(seed=seed, set={"eval.episodes": episodes})
         steps, frames = (None if file is None else Path(file) for file in (out, video))
@@ -121,7 +121,7 @@ class Job(Follower):
 
         That is `STEM.json`, or `NAME.json` if another export has the first.
         """
-        from replayflow.pipeline.roles.policy import export
+        from replayflow.pipeline.roles.evaluate.policy import export
 
         with self._reopened() as (_, run):
             export(run, checkpoint, Path(path))
@@ -129,7 +129,7 @@ class Job(Follower):
 
     def report(self, path: File, *others: "Job | str") -> Path:
         """Writes an `.html` page or a `.csv`. `others` are runs of the same Redis to compare."""
-        from replayflow.pipeline.views.report import write_report
+        from replayflow.pipeline.views.report.writing import write_report
 
         names = [self.name, *(other if isinstance(other, str) else other.name for other in others)]
         with self._reopened() as (_, run):

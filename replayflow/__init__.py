@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from replayflow.flows.training import training_flow
     from replayflow.pipeline.agents.agent import Agent
     from replayflow.pipeline.config import Config
-    from replayflow.pipeline.envs.checks import validate_env
-    from replayflow.pipeline.envs.external import ExternalEnv
-    from replayflow.pipeline.envs.function import FunctionEnv
+    from replayflow.pipeline.envs.check.checks import validate_env
+    from replayflow.pipeline.envs.make.external import ExternalEnv
+    from replayflow.pipeline.envs.make.function import FunctionEnv
     from replayflow.pipeline.errors import RunFailedError
     from replayflow.pipeline.job import Job
     from replayflow.pipeline.replay.standalone import Replay
-    from replayflow.pipeline.roles.actor import Actor
-    from replayflow.pipeline.roles.policy import load_policy
+    from replayflow.pipeline.roles.collect.actor import Actor
+    from replayflow.pipeline.roles.evaluate.policy import load_policy
 
 __all__ = [
     "Actor",
@@ -40,18 +40,18 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Actor": "replayflow.pipeline.roles.actor",
+    "Actor": "replayflow.pipeline.roles.collect.actor",
     "Agent": "replayflow.pipeline.agents.agent",
     "Config": "replayflow.pipeline.config",
-    "ExternalEnv": "replayflow.pipeline.envs.external",
-    "FunctionEnv": "replayflow.pipeline.envs.function",
+    "ExternalEnv": "replayflow.pipeline.envs.make.external",
+    "FunctionEnv": "replayflow.pipeline.envs.make.function",
     "Job": "replayflow.pipeline.job",
     "Replay": "replayflow.pipeline.replay.standalone",
     "RunFailedError": "replayflow.pipeline.errors",
     "Trainer": "replayflow.flows.trainer",
-    "load_policy": "replayflow.pipeline.roles.policy",
+    "load_policy": "replayflow.pipeline.roles.evaluate.policy",
     "training_flow": "replayflow.flows.training",
-    "validate_env": "replayflow.pipeline.envs.checks",
+    "validate_env": "replayflow.pipeline.envs.check.checks",
 }
 
 
@@ -68,7 +68,7 @@ def __dir__() -> list[str]:
 @wrapt.when_imported("gymnasium")
 def _register_environments(gymnasium: ModuleType) -> None:
     """Registers the environment that ships with replayflow, once someone imports Gymnasium."""
-    module = "replayflow.pipeline.envs.double_integrator"
+    module = "replayflow.pipeline.envs.make.double_integrator"
     gymnasium.register(
         "replayflow/DoubleIntegrator-v0",
         entry_point=f"{module}:make_one",

@@ -12,12 +12,14 @@ from hypothesis import settings
 from replayflow import Config, Trainer
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.runs.lease import Lease
 from replayflow.pipeline.services.workspace import Workspace
 from replayflow.pipeline.store.connection import Store
-from tests.cluster import RedisCluster3
-from tests.commands import QUICK, Command
-from tests.prefect_api import PrefectApi
-from tests.servers import RedisServer
+from tests.support.cluster import RedisCluster3
+from tests.support.commands import QUICK, Command
+from tests.support.prefect_api import PrefectApi
+from tests.support.projects import USERCODE
+from tests.support.servers import RedisServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -136,6 +138,12 @@ def trainer(url, name, tmp_path):
 
 
 @pytest.fixture
+def workspace(url, tmp_path):
+    with Workspace(url, tmp_path / "home") as workspace:
+        yield workspace
+
+
+@pytest.fixture
 def new_run(url, name, tmp_path):
     """Stores the run `name`, owned by this process, without starting any role."""
     with Workspace(url, tmp_path) as workspace:
@@ -145,6 +153,33 @@ def new_run(url, name, tmp_path):
             return create(workspace, plan(config, name, local))
 
         yield make
+
+
+@pytest.fixture
+def live_run(workspace, name):
+    """Makes a run that this process owns and keeps alive. It has no roles, and holds no pace."""
+    leases = []
+
+    def make(settings=(), env=f"{USERCODE}:Dial"):
+        unpaced = {"collect.collectors": 0, "learn.samples_per_insert": "off", "steps": 10**9}
+        config = Config.load(env=env, set={**QUICK, **unpaced, **dict(settings)})
+        leases.append(Lease(create(workspace, plan(config, name))).__enter__())
+        return leases[-1]
+
+    yield make
+    for lease in leases:
+        lease.declare_end()
+
+
+@pytest.fixture
+def connected(prefect_environment):
+    """Points this process at the shared Prefect server."""
+    import prefect.settings
+
+    names = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")
+    updates = {getattr(prefect.settings, name): prefect_environment[name] for name in names}
+    with prefect.settings.temporary_settings(updates):
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,8 @@ import pytest
 from nbclient import NotebookClient
 
 from replayflow import Job, load_policy
-from tests.commands import QUICK, ROOT
-from tests.simulators import Counting, Levers
+from tests.support.commands import QUICK, ROOT
+from tests.support.simulators.basic import Counting, Levers
 
 CELLS = [
     """
@@ -89,7 +89,7 @@ def test_an_export_says_where_it_came_from_and_holds_no_path(trainer, name, tmp_
     assert b".py" not in exported and str(ROOT) not in description
     assert json.loads(description)["origin"] == {
         "run": name,
-        "env": "tests.simulators:Levers",
+        "env": "tests.support.simulators.basic:Levers",
         "eval_return": 10,
         "eval_episodes": 2,
         "env_steps": result.env_steps,

@@ -21,7 +21,7 @@ from benchmarks.rows.scores import (
     train,
 )
 from replayflow.pipeline.envs.seeding import Stream, derive_seed
-from replayflow.pipeline.envs.usercode import load_object
+from replayflow.pipeline.usercode.loading import load_object
 
 REPEAT = ("--config", EXAMPLES / "repeat_previous.toml")
 TASKS = {

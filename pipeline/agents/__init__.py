@@ -1,1 +1,1 @@
-"""Networks, losses and exploration: torch, no Redis."""
+"""The learning algorithms, one to a file, and what they share."""

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from replayflow.pipeline.agents.adam import Adam
 from replayflow.pipeline.agents.agent import Agent, Observation, Transitions
-from replayflow.pipeline.agents.critics import TwinCritics
 from replayflow.pipeline.agents.losses import huber, weighted_mean
-from replayflow.pipeline.agents.networks import Target, rescale_outputs
+from replayflow.pipeline.agents.networks.critics import TwinCritics
+from replayflow.pipeline.agents.networks.layers import Target, rescale_outputs
 
 
 class ActorCritic(Agent):

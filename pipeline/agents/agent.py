@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from replayflow.pipeline.agents.adam import Adam
-from replayflow.pipeline.agents.networks import Target, mlp
+from replayflow.pipeline.agents.networks.layers import Target, mlp
 
 Metrics = Mapping[str, float | Tensor]
 

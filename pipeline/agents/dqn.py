@@ -10,7 +10,7 @@ from replayflow.pipeline.agents.agent import Agent, AgentSpec, Metrics, Observat
 from replayflow.pipeline.agents.arguments import DQNArguments
 from replayflow.pipeline.agents.imitation import conservative_losses
 from replayflow.pipeline.agents.losses import huber, td_errors, weighted_mean
-from replayflow.pipeline.agents.networks import Dueling, Target, rescale_outputs, value_of
+from replayflow.pipeline.agents.networks.layers import Dueling, Target, rescale_outputs, value_of
 
 
 class DQN(Agent):

@@ -9,10 +9,10 @@ from replayflow.pipeline.agents.actor_critic import ActorCritic
 from replayflow.pipeline.agents.adam import Adam
 from replayflow.pipeline.agents.agent import AgentSpec, Metrics, Observation, Transitions
 from replayflow.pipeline.agents.arguments import TD3Arguments
-from replayflow.pipeline.agents.critics import critics_for
 from replayflow.pipeline.agents.imitation import cloning_loss
 from replayflow.pipeline.agents.losses import td_errors, weighted_mean
-from replayflow.pipeline.agents.networks import Target
+from replayflow.pipeline.agents.networks.critics import critics_for
+from replayflow.pipeline.agents.networks.layers import Target
 
 # Far out, tanh passes no gradient, so an actor that early critics drive there never returns.
 FREE_RANGE = 2.0

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.masks import allowed_picks, allows_an_action
-from replayflow.pipeline.envs.spaces import Spaces
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.schema import Field, Rows
+from replayflow.pipeline.spaces.masks import allowed_picks, allows_an_action
+from replayflow.pipeline.spaces.spaces import Spaces
 
 FLAG = Field((), "bool")
 WITHOUT_MASK = (

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.spaces import Part
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.spaces.spaces import Part
 
 _FAINT = 32
 """JPEG leaves little of a frame whose values all lie closer together than this."""

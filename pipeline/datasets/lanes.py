@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.adders.adder import Adder
 from replayflow.pipeline.datasets.dataset import INFO
 from replayflow.pipeline.envs.infos import Outcomes
 from replayflow.pipeline.envs.stepping import Episode, Step
 from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.rows.adder import Adder
 from replayflow.pipeline.runs.record import Record
 
 Indices = NDArray[np.intp]

@@ -16,13 +16,13 @@ from replayflow.pipeline.datasets.checks import (
 )
 from replayflow.pipeline.datasets.dataset import INFO, Declared
 from replayflow.pipeline.datasets.minari_folder import load_minari, open_dataset, reading
-from replayflow.pipeline.envs.actions import Actions
-from replayflow.pipeline.envs.masks import INFO_MASK, flat_mask
-from replayflow.pipeline.envs.nesting import dotted, find, members
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.scanning import block_rows
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.spaces.actions import Actions
+from replayflow.pipeline.spaces.masks import INFO_MASK, flat_mask
+from replayflow.pipeline.spaces.nesting import dotted, find, members
 
 _COLUMNS = {"reward": "rewards", "terminated": "terminations", "truncated": "truncations"}
 _BLOCK_EPISODES = 4096

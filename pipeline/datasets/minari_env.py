@@ -22,13 +22,13 @@ from replayflow.pipeline.datasets.minari_folder import (
     reading,
 )
 from replayflow.pipeline.datasets.minari_secrets import require_secrets
-from replayflow.pipeline.envs import registry
-from replayflow.pipeline.envs.external import ExternalEnv
-from replayflow.pipeline.envs.folder import WorkingFolder
-from replayflow.pipeline.envs.recipe import Recipe
+from replayflow.pipeline.envs.make import registry
+from replayflow.pipeline.envs.make.external import ExternalEnv
+from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.usercode import load_object
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.usercode.folder import WorkingFolder
+from replayflow.pipeline.usercode.loading import load_object
 
 
 def recorded(source: str) -> ExternalEnv:

@@ -17,14 +17,14 @@ from replayflow.pipeline.datasets.minari_folder import (
     load_minari,
 )
 from replayflow.pipeline.datasets.minari_secrets import STARRED, without_secrets
-from replayflow.pipeline.envs.masks import INFO_MASK
-from replayflow.pipeline.envs.nesting import ARRAY_SPACES
-from replayflow.pipeline.envs.spaces import Spaces
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.npz import check_npz_output
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.spaces.masks import INFO_MASK
+from replayflow.pipeline.spaces.nesting import ARRAY_SPACES
+from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.store.files import check_unused
 
 

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.datasets.checks import FLAG, WITHOUT_MASK, BlockCheck, check_shape
 from replayflow.pipeline.datasets.dataset import RESUMED, Declared
-from replayflow.pipeline.envs.masks import INFO_MASK
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.npz import StoredArray, open_npz
 from replayflow.pipeline.replay.scanning import block_rows
 from replayflow.pipeline.replay.schema import Field, Rows, join, read_schema
 from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.spaces.masks import INFO_MASK
 
 _OPTIONAL = {"terminated": FLAG, "truncated": FLAG, "priority": Field((), "float64")}
 _EPISODE = Field((), "int64")

@@ -8,9 +8,9 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from replayflow.pipeline.datasets.trial_steps import FIRST
-from replayflow.pipeline.envs.nesting import dotted, members
-from replayflow.pipeline.envs.spaces import Spaces
 from replayflow.pipeline.replay.schema import Rows, join
+from replayflow.pipeline.spaces.nesting import dotted, members
+from replayflow.pipeline.spaces.spaces import Spaces
 
 Numbers = NDArray[np.float64]
 

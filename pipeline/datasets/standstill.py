@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replayflow.pipeline.datasets.dataset import RESUMED
-from replayflow.pipeline.envs.spaces import Spaces
 from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.spaces.spaces import Spaces
 
 _FEWEST_JUMPS = 3
 _FEWEST_STEPS = 20

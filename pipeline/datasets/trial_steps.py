@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replayflow.pipeline.envs.checks import blaming, time_limit
-from replayflow.pipeline.envs.external import ExternalError
+from replayflow.pipeline.envs.check.checks import blaming, time_limit
+from replayflow.pipeline.envs.make.external import ExternalError
+from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.simulator import start
 from replayflow.pipeline.envs.stepping import Step, Stepper
 from replayflow.pipeline.replay.schema import Rows, join
 from replayflow.pipeline.runs.record import Record

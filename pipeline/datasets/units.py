@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from replayflow.pipeline.datasets.dataset import Declared
 from replayflow.pipeline.datasets.samples import Elements, Numbers, Sample, Steps
 from replayflow.pipeline.datasets.trial_steps import TrialSteps
-from replayflow.pipeline.envs.spaces import Spaces
 from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.spaces.spaces import Spaces
 
 Flags = NDArray[np.bool_]
 

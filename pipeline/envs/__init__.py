@@ -1,1 +1,1 @@
-"""Environments: loading, spaces, episode ends and checks."""
+"""Steps environments. The subpackages make them, check them, and read their masks and goals."""

@@ -13,11 +13,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.actions import Actions
-from replayflow.pipeline.envs.nesting import nest
-from replayflow.pipeline.envs.spaces import Part, parts_of
-from replayflow.pipeline.envs.tensors import is_tensor
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.spaces.actions import Actions
+from replayflow.pipeline.spaces.nesting import nest
+from replayflow.pipeline.spaces.spaces import Part, parts_of
+from replayflow.pipeline.spaces.tensors import is_tensor
 
 Vector = VectorEnv[Any, Any, Any]
 

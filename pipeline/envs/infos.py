@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.tensors import as_array, is_tensor
+from replayflow.pipeline.spaces.tensors import as_array, is_tensor
 
 SUCCESS_KEYS = ("is_success", "success")
 OUTCOME_KEYS = ("done_reason", *SUCCESS_KEYS)

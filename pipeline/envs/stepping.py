@@ -9,9 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.actions import Named
 from replayflow.pipeline.envs.copies import Copies, Vector
-from replayflow.pipeline.envs.folder import WorkingFolder
 from replayflow.pipeline.envs.infos import (
     OUTCOME_KEYS,
     OWN_INFO,
@@ -21,10 +19,12 @@ from replayflow.pipeline.envs.infos import (
     reported,
     snapshot,
 )
-from replayflow.pipeline.envs.masks import INFO_MASK, allows_an_action, flat_mask
-from replayflow.pipeline.envs.spaces import Observations, Spaces, refuse_where
-from replayflow.pipeline.envs.tensors import as_array
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.spaces.actions import Named
+from replayflow.pipeline.spaces.masks import INFO_MASK, allows_an_action, flat_mask
+from replayflow.pipeline.spaces.spaces import Observations, Spaces, refuse_where
+from replayflow.pipeline.spaces.tensors import as_array
+from replayflow.pipeline.usercode.folder import WorkingFolder
 
 Mask = NDArray[np.bool_]
 Watchdog = Callable[[], AbstractContextManager[Any]]

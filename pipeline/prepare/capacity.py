@@ -2,11 +2,11 @@
 
 import warnings
 
-from replayflow.pipeline.adders.kinds import row_schema
 from replayflow.pipeline.config import changed
 from replayflow.pipeline.replay.codec import Codec, frame_axes
 from replayflow.pipeline.replay.layout import OVERHEAD_BYTES_PER_ROW, memory_limit
 from replayflow.pipeline.replay.schema import read_schema
+from replayflow.pipeline.rows.kinds import row_schema
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.store.connection import Store
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from replayflow.pipeline.agents.arguments import ARGUMENTS, read_arguments
 from replayflow.pipeline.config import Config, changed
-from replayflow.pipeline.envs.checks import Findings
-from replayflow.pipeline.envs.recipe import Recipe
-from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.envs.check.checks import Findings
+from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.prepare.presets import preset_values
 from replayflow.pipeline.prepare.row_defaults import hindsight_obstacle
 from replayflow.pipeline.roles.pace import is_offline
+from replayflow.pipeline.spaces.spaces import Spaces
 
 _EXTERNAL: dict[str, Any] = {"env.external": True, "collect.collectors": 0}
 _KWARGS = "agent.kwargs."

@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.adders.kinds import row_schema
 from replayflow.pipeline.config import Config, Schedule, changed
 from replayflow.pipeline.config.settings import IMITATION
-from replayflow.pipeline.envs.masks import INFO_MASK
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.capacity import frame_bytes
 from replayflow.pipeline.prepare.outdated_rows import outdating_settings
@@ -21,8 +19,10 @@ from replayflow.pipeline.replay.scanning import blocks
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.pace import is_offline
+from replayflow.pipeline.rows.kinds import row_schema
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.spaces.masks import INFO_MASK
 
 _DEMO_SHARE = 0.5
 # Shards fill unevenly, and each evicts at its own share of the capacity.

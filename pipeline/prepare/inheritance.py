@@ -5,13 +5,13 @@ from typing import Any
 
 from replayflow.pipeline.agents.arguments import ARGUMENTS
 from replayflow.pipeline.config import Config, Schedule, changed
-from replayflow.pipeline.envs.masks import INFO_MASK
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.plan import settle
 from replayflow.pipeline.roles.pace import step_clock
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.spaces.masks import INFO_MASK
 
 _OF_WEIGHTS_AND_ROWS = (
     *("agent.gamma", "agent.n_step", "agent.hidden", "agent.clip_rewards", "agent.unit_free"),

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from replayflow.pipeline.config.merging import same
-from replayflow.pipeline.envs.fingerprints import possible_files
 from replayflow.pipeline.replay.priorities import SMALLEST_MASS, to_priorities, typical_priority
 from replayflow.pipeline.replay.scanning import stored_masses
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.pace import is_offline
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.store.passwords import redact_within
+from replayflow.pipeline.usercode.fingerprints import possible_files
 
 
 def outdating_settings(old: Record, new: Record) -> list[str]:

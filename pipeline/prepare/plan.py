@@ -11,11 +11,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from replayflow.pipeline.adders.kinds import row_schema
 from replayflow.pipeline.agents.arguments import ARGUMENTS, read_arguments
-from replayflow.pipeline.agents.backends import check_backend, torch_model
-from replayflow.pipeline.agents.formats import check_policy_file
-from replayflow.pipeline.agents.recurrent.state import recall
 from replayflow.pipeline.config import Config, Schedule, changed, limits
 from replayflow.pipeline.config.evaluation import (
     EVALUATION_ENV,
@@ -28,14 +24,13 @@ from replayflow.pipeline.config.objects import MEMORY_PREFIX
 from replayflow.pipeline.config.references import map_references, references
 from replayflow.pipeline.datasets.minari_env import with_datasets_env
 from replayflow.pipeline.datasets.minari_folder import anchored_source
-from replayflow.pipeline.envs.checks import Findings, check_env, check_for_evaluation
-from replayflow.pipeline.envs.constants import check_constants
-from replayflow.pipeline.envs.folder import WorkingFolder
-from replayflow.pipeline.envs.images import GRID_SIDES
-from replayflow.pipeline.envs.recipe import Recipe
-from replayflow.pipeline.envs.spaces import Spaces
-from replayflow.pipeline.envs.usercode import anchored, being_loaded, blame
+from replayflow.pipeline.envs.check.checks import Findings, check_env, check_for_evaluation
+from replayflow.pipeline.envs.check.constants import check_constants
+from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.errors import InputError, suggestion
+from replayflow.pipeline.model.backends import check_backend, torch_model
+from replayflow.pipeline.model.formats import check_policy_file
+from replayflow.pipeline.model.recurrent_state import recall
 from replayflow.pipeline.prepare.defaults import open_defaults
 from replayflow.pipeline.prepare.offline import check_offline, offline_defaults
 from replayflow.pipeline.prepare.row_defaults import check_hindsight, check_sequences, row_defaults
@@ -44,10 +39,15 @@ from replayflow.pipeline.progress.metrics import CustomMetrics
 from replayflow.pipeline.replay.schema import read_schema
 from replayflow.pipeline.replay.table import check_batch_size
 from replayflow.pipeline.roles.pace import Pace, is_offline, step_limit
+from replayflow.pipeline.rows.kinds import row_schema
 from replayflow.pipeline.runs.record import Record, TaskChange, installed_versions
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.spaces.shapes import GRID_SIDES
+from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.store.passwords import remember_secrets
+from replayflow.pipeline.usercode.folder import WorkingFolder
+from replayflow.pipeline.usercode.loading import anchored, being_loaded, blame
 
 _TASK = (
     *("env.id", "env.kwargs", "env.wrappers", "env.max_episode_steps"),
@@ -299,8 +299,8 @@ def _check_agent(config: Config, spaces: Spaces) -> None:
     # Loading torch takes seconds, so it is left to the roles unless there is something to try.
     if built_in and not (config.agent.network or config.learn.device != "cpu"):
         return
-    from replayflow.pipeline.agents.devices import check_device
-    from replayflow.pipeline.agents.model import example_inputs
+    from replayflow.pipeline.model.devices import check_device
+    from replayflow.pipeline.model.model import example_inputs
 
     if config.learn.pool is None:
         check_device(config.learn.device)

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.adders.adder import Adder
-from replayflow.pipeline.adders.kinds import open_adder
 from replayflow.pipeline.datasets.dataset import RESUMED, Dataset
 from replayflow.pipeline.datasets.fit import FitCheck
 from replayflow.pipeline.datasets.lanes import KEEP_INFOS, rows_of
@@ -18,13 +16,15 @@ from replayflow.pipeline.datasets.minari_dataset import MinariDataset
 from replayflow.pipeline.datasets.minari_folder import is_minari
 from replayflow.pipeline.datasets.npz_dataset import NpzDataset
 from replayflow.pipeline.datasets.trial_steps import TrialSteps, play_trial_steps
-from replayflow.pipeline.envs.goal_evidence import GoalRewardError
-from replayflow.pipeline.envs.masks import INFO_MASK
+from replayflow.pipeline.envs.goals.evidence import GoalRewardError
 from replayflow.pipeline.envs.seeding import Stream, derive_seed
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.roles.pace import is_offline
+from replayflow.pipeline.rows.adder import Adder
+from replayflow.pipeline.rows.kinds import open_adder
 from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.spaces.masks import INFO_MASK
 
 Meter = Callable[[str, int, int], None]
 """Is told what is being done, how many rows are done, and of how many."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from replayflow.pipeline.agents.arguments import ARGUMENTS
 from replayflow.pipeline.config import Config, limits
-from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.spaces.spaces import Spaces
 
 Values = Mapping[str, Any]
 

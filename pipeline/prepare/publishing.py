@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.envs.spaces import Spaces
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.spaces.spaces import Spaces
 
 _PROBES = 64
 _PROBE_SCALES = (0.1, 1, 10, 1000)
@@ -30,8 +30,8 @@ def check_publish(config: Config, spaces: Spaces) -> None:
 
 def _try_policy(path: Path, spaces: Spaces) -> None:
     """An export does not list its choices, so it is shown varied inputs to bring them out."""
-    from replayflow.pipeline.agents.exporting import ExportedPolicy  # torch takes seconds to load.
-    from replayflow.pipeline.agents.model import example_inputs
+    from replayflow.pipeline.model.exporting import ExportedPolicy  # torch takes seconds to load.
+    from replayflow.pipeline.model.model import example_inputs
 
     policy, rng = ExportedPolicy(path, spaces), np.random.default_rng(0)
     obs = example_inputs(spaces, _PROBES)

@@ -7,10 +7,10 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
-from replayflow.pipeline.agents.backends import torch_model
 from replayflow.pipeline.config import Config, changed
 from replayflow.pipeline.config.evaluation import with_room_for_episodes
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.model.backends import torch_model
 from replayflow.pipeline.prepare.outdated_rows import (
     announce_retirement,
     outdating_settings,

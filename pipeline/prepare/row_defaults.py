@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.envs.checks import Findings
+from replayflow.pipeline.envs.check.checks import Findings
 from replayflow.pipeline.errors import InputError
 
 _COPIES = 4

@@ -7,9 +7,9 @@ import itertools
 from typing import NamedTuple
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.envs.spaces import Spaces
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.services.memory import machine_bytes, process_bytes
+from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.store.connection import Store
 
 _FLOAT_BYTES = 4

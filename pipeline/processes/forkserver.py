@@ -30,7 +30,7 @@ BUILT_IN_AGENT, OWN_AGENT = b".", b"+"
 def main(requests: socket.socket) -> None:
     _preload(ROLE_MODULE)
     if is_compiled():  # Otherwise the first role that needs the kernels compiles them.
-        _preload("replayflow.pipeline.agents.fused.model")
+        _preload("replayflow.pipeline.model.fused")
     links: dict[int, socket.socket] = {}
     try:
         while True:

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.actions import Amounts, Choices, Named
-from replayflow.pipeline.envs.spaces import Observations, Spaces
 from replayflow.pipeline.envs.stepping import Step
 from replayflow.pipeline.replay.layout import chunk_ids, chunk_time
+from replayflow.pipeline.spaces.actions import Amounts, Choices, Named
+from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 Reading = dict[str, Any]
 """Fields of an event."""

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from replayflow.pipeline.envs.infos import Outcome, keep_instances
-from replayflow.pipeline.envs.spaces import Spaces
 from replayflow.pipeline.envs.stepping import Episode, Step
-from replayflow.pipeline.envs.usercode import load_object
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.spaces.spaces import Spaces
+from replayflow.pipeline.usercode.loading import load_object
 
 Totals = Mapping[str, tuple[float, int]]
 """For each metric, the sum of its recent values and their count."""

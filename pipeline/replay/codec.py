@@ -13,8 +13,8 @@ import lz4.block
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.images import plane_axis
 from replayflow.pipeline.replay.schema import Field, Rows
+from replayflow.pipeline.spaces.shapes import plane_axis
 
 _LARGE_FIELD_BYTES = 1024
 _SMALLEST_FRAME_BYTES = 256

@@ -10,19 +10,19 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from replayflow.pipeline.adders.kinds import open_adder
-from replayflow.pipeline.agents.backends import build_model
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, seed_globals
 from replayflow.pipeline.envs.stepping import Watchdog
 from replayflow.pipeline.errors import StoreError, SupersededError
+from replayflow.pipeline.model.backends import build_model
 from replayflow.pipeline.progress.stopwatch import Stopwatch, timed
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.roles.collector import Collector
-from replayflow.pipeline.roles.evaluator import Evaluator
+from replayflow.pipeline.roles.collect.collector import Collector
+from replayflow.pipeline.roles.evaluate.evaluator import Evaluator
+from replayflow.pipeline.roles.evaluate.playing import Player, open_env
+from replayflow.pipeline.roles.evaluate.turns import with_evaluations
 from replayflow.pipeline.roles.learner import Learner
-from replayflow.pipeline.roles.playing import Player, open_env
 from replayflow.pipeline.roles.role import Activity, Role
-from replayflow.pipeline.roles.turns import with_evaluations
+from replayflow.pipeline.rows.kinds import open_adder
 from replayflow.pipeline.runs import reports, workers
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import WorkerId

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from replayflow.pipeline.agents.model import Model
+from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.replay.layout import DemoLayout
 from replayflow.pipeline.replay.priorities import (
     SMALLEST_MASS,

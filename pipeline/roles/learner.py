@@ -7,11 +7,11 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.agents.model import Model
 from replayflow.pipeline.config import Schedule
+from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.progress.gauges import UpdateGauges
 from replayflow.pipeline.progress.stopwatch import spending
-from replayflow.pipeline.replay.mixture import Mixture
+from replayflow.pipeline.replay.batch_sampler import Mixture
 from replayflow.pipeline.replay.priorities import annealed_beta
 from replayflow.pipeline.replay.table import Counters, Table
 from replayflow.pipeline.roles.calibration import Calibration

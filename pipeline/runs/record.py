@@ -15,13 +15,13 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.config.evaluation import for_evaluation
 from replayflow.pipeline.config.references import references
 from replayflow.pipeline.config.sweeps import SweepPlan
-from replayflow.pipeline.envs.checks import Findings
-from replayflow.pipeline.envs.fingerprints import changed_files, hashes
-from replayflow.pipeline.envs.recipe import Recipe
-from replayflow.pipeline.envs.registry import Registration
-from replayflow.pipeline.envs.spaces import Spaces
-from replayflow.pipeline.envs.usercode import search_in
+from replayflow.pipeline.envs.check.checks import Findings
+from replayflow.pipeline.envs.make.recipe import Recipe
+from replayflow.pipeline.envs.make.registry import Registration
+from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.store.passwords import remember_secrets
+from replayflow.pipeline.usercode.fingerprints import changed_files, hashes
+from replayflow.pipeline.usercode.loading import search_in
 
 FOLDER_VARIABLE = "REPLAYFLOW_FOLDER"
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from replayflow.pipeline.config import Config, changed
 from replayflow.pipeline.config.moves import Move
-from replayflow.pipeline.envs.fingerprints import possible_files
-from replayflow.pipeline.envs.folder import current_folder
-from replayflow.pipeline.envs.registry import Registration
+from replayflow.pipeline.envs.make.registry import Registration
 from replayflow.pipeline.runs.record import FOLDER_VARIABLE, Record
+from replayflow.pipeline.usercode.fingerprints import possible_files
+from replayflow.pipeline.usercode.folder import current_folder
 
 
 def relocated(record: Record, homes: Move | None) -> Record:

@@ -10,7 +10,7 @@ from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.runs.evaluations import Evaluation, read_evaluations
 from replayflow.pipeline.runs.run import Run, files_of
-from replayflow.pipeline.views.curves import figures_of
+from replayflow.pipeline.views.charts.curves import figures_of
 
 _UPDATE_SECONDS = 5
 _OF_EVENTS = {

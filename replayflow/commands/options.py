@@ -10,7 +10,7 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from replayflow.pipeline.config import Config
     from replayflow.pipeline.services.workspace import Workspace
-    from replayflow.pipeline.views.output import Output
+    from replayflow.pipeline.views.terminal.output import Output
 
 
 def text(flag: str, metavar: str, help: str) -> Any:
@@ -74,7 +74,7 @@ def open_workspace(url: str | None, home: str | None, create: bool = False) -> "
 
 
 def open_output(as_json: bool) -> "Output":
-    from replayflow.pipeline.views.output import Output
+    from replayflow.pipeline.views.terminal.output import Output
 
     return Output(as_json)
 

@@ -41,7 +41,7 @@ def evaluate(
     """Score a run's greedy policy, on seeds apart from training's."""
     from replayflow.pipeline.config import Config
     from replayflow.pipeline.runs.run import Run
-    from replayflow.pipeline.views import listings
+    from replayflow.pipeline.views.terminal import listings
 
     output, asked = (
         open_output(as_json),
@@ -49,7 +49,7 @@ def evaluate(
     )
     with open_workspace(redis, home) as workspace:
         found = Run.open(workspace.store, run)
-        from replayflow.pipeline.roles import policy
+        from replayflow.pipeline.roles.evaluate import policy
 
         summary = policy.evaluate(
             found, checkpoint, asked.eval.episodes, asked.seed, out, changes or (), video, force
@@ -68,7 +68,7 @@ def report(
 ) -> None:
     """Chart and compare runs and groups, and rank a sweep's trials."""
     from replayflow.pipeline.runs.run import Run
-    from replayflow.pipeline.views.report import write_report
+    from replayflow.pipeline.views.report.writing import write_report
 
     with open_workspace(redis, home) as workspace:
         write_report([Run.open(workspace.store, name) for name in dict.fromkeys(runs)], out)
@@ -84,14 +84,14 @@ def export(
     redis: Redis = None,
 ) -> None:
     """Write a run's policy to a file that works without replayflow."""
-    from replayflow.pipeline.agents.formats import check_policy_file
+    from replayflow.pipeline.model.formats import check_policy_file
     from replayflow.pipeline.runs.run import Run
 
     output = open_output(as_json)
     check_policy_file(out)
     with open_workspace(redis, home) as workspace:
         found = Run.open(workspace.store, run)
-        from replayflow.pipeline.roles import policy
+        from replayflow.pipeline.roles.evaluate import policy
 
         description = policy.export(found, checkpoint, out)
     wrote(output, out, description)

@@ -27,7 +27,7 @@ def watch(
 ) -> None:
     """Follow a run, group or sweep. Ctrl-C leaves it running."""
     from replayflow.pipeline.job import Job
-    from replayflow.pipeline.views.terminal import attend
+    from replayflow.pipeline.views.terminal.attending import attend
 
     output, job = open_output(as_json), Job.attach(run, url=redis, home=home)
     raise typer.Exit(attend(job, output, place_flags(context), owned=False))
@@ -38,7 +38,7 @@ def status(run: RunName, as_json: Json = False, home: Home = None, redis: Redis 
     from replayflow.pipeline.runs.run import Run
     from replayflow.pipeline.runs.status import latest_event
     from replayflow.pipeline.runs.workers import live_workers
-    from replayflow.pipeline.views import listings
+    from replayflow.pipeline.views.terminal import listings
 
     with open_workspace(redis, home) as workspace:
         found = Run.open(workspace.store, run)
@@ -53,7 +53,7 @@ def list_runs(as_json: Json = False, home: Home = None, redis: Redis = None) -> 
     """List the runs, groups and sweeps, and the replays that stand alone."""
     from replayflow.pipeline.runs.catalog import latest_events, standalone_replays
     from replayflow.pipeline.services.workspace import NoHomeError
-    from replayflow.pipeline.views import listings
+    from replayflow.pipeline.views.terminal import listings
 
     output, found, replays = open_output(as_json), [], {}
     with suppress(NoHomeError), open_workspace(redis, home) as workspace:
@@ -69,7 +69,7 @@ def logs(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = 
     """Show what a run's roles have printed, and why they were restarted."""
     from replayflow.pipeline.runs.run import Run
     from replayflow.pipeline.runs.workers import read_logs
-    from replayflow.pipeline.views import listings
+    from replayflow.pipeline.views.terminal import listings
 
     output = open_output(as_json)
     with open_workspace(redis, home) as workspace:
@@ -85,9 +85,9 @@ def diagnose(
     redis: Redis = None,
 ) -> None:
     """Say what looks wrong with a run, a group or a sweep's best trial, and what to try."""
+    from replayflow.pipeline.diagnosis.evidence import Evidence
+    from replayflow.pipeline.diagnosis.findings import blind_spot, findings_in
     from replayflow.pipeline.runs.catalog import representatives
-    from replayflow.pipeline.runs.diagnosis import blind_spot, findings_in
-    from replayflow.pipeline.runs.evidence import Evidence
     from replayflow.pipeline.runs.run import Run
     from replayflow.pipeline.runs.status import latest_event
     from replayflow.pipeline.views.summary import diagnosis, with_flags
@@ -136,7 +136,7 @@ def inspect_replay(
     from replayflow.pipeline.replay.scanning import inspect
     from replayflow.pipeline.replay.table import Table
     from replayflow.pipeline.runs.run import find
-    from replayflow.pipeline.views import listings
+    from replayflow.pipeline.views.terminal import listings
 
     with open_workspace(redis, home) as workspace:
         if (found := find(workspace.store, run)) is not None:

@@ -41,7 +41,7 @@ def dashboard(
     redis: Redis = None,
 ) -> None:
     """Serve a live page over the runs, to this machine alone."""
-    from replayflow.pipeline.dashboard.server import listen, serve
+    from replayflow.pipeline.views.dashboard.server import listen, serve
 
     output = open_output(as_json)
 
@@ -61,7 +61,7 @@ def server(
     """Keep the home's Redis and Prefect up, and print their URLs."""
     from replayflow.flows.server import embedded_unless_configured, users_api_url
     from replayflow.pipeline.services.listener import Listener, parse_address
-    from replayflow.pipeline.views import listings
+    from replayflow.pipeline.views.terminal import listings
 
     output, address = open_output(as_json), None if listen is None else parse_address(listen)
     with ExitStack() as stack:
@@ -109,7 +109,7 @@ def serve(
     redis: Redis = None,
 ) -> None:
     """Train on a schedule, as a Prefect deployment."""
-    from replayflow.flows.series import Series
+    from replayflow.flows.schedules.series import Series
 
     output = open_output(False)
     Series(config_of(context), run, keep, cron, interval).serve(redis, home, output.say)

@@ -42,7 +42,7 @@ from replayflow.commands.options import (
 if TYPE_CHECKING:
     from replayflow.pipeline.config import Config
     from replayflow.pipeline.job import Job
-    from replayflow.pipeline.views.output import Output
+    from replayflow.pipeline.views.terminal.output import Output
 
 
 def train(
@@ -71,7 +71,7 @@ def train(
     redis: Redis = None,
 ) -> None:
     """Train an agent. The first limit met ends the run."""
-    from replayflow.flows.owner_process import warm_owner
+    from replayflow.flows.launch.owner_process import warm_owner
 
     output = open_output(as_json)
     with warm_owner(home, local, runs is not None) as owner:
@@ -196,8 +196,8 @@ def check_env(
     redis: Redis = None,
 ) -> None:
     """Exercise an environment, and name what is wrong with it."""
-    from replayflow.pipeline.envs import checks
-    from replayflow.pipeline.views import listings
+    from replayflow.pipeline.envs.check import checks
+    from replayflow.pipeline.views.terminal import listings
 
     output = open_output(as_json)
     findings = checks.check_env(config_of(context), thorough=True)
@@ -250,7 +250,7 @@ def _config_to_train(context: typer.Context, local: bool) -> "Config":
 
 def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) -> None:
     from replayflow.pipeline.views.summary import command_line
-    from replayflow.pipeline.views.terminal import attend
+    from replayflow.pipeline.views.terminal.attending import attend
 
     flags = place_flags(context)
     if not detach or (first := next(iter(job))).ended:

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from replayflow.pipeline.agents.adam import Adam
-from tests.commands import ROOT
+from tests.support.commands import ROOT
 
 
 def test_it_takes_the_steps_of_torchs_own_with_frozen_and_unused_parameters():
@@ -28,7 +28,7 @@ def test_it_takes_the_steps_of_torchs_own_with_frozen_and_unused_parameters():
 def test_the_built_in_agents_learn_without_loading_torchs_compiler():
     script = """
 import sys
-from tests.agents.models import batch_for, build, stacked
+from tests.support.models import batch_for, build, stacked
 for env, kind in [("CartPole-v1", "dqn"), ("Pendulum-v1", "td3"), ("Pendulum-v1", "sac")]:
     model = build(env, {"agent.kind": kind})
     model.learn(stacked(rows := batch_for(model)), rows["discount"][None])

@@ -4,10 +4,10 @@ import torch
 from torch import distributions
 
 from replayflow import Config
-from replayflow.pipeline.agents.exploration import exploration
 from replayflow.pipeline.agents.losses import td_errors, weighted_mean
 from replayflow.pipeline.agents.sac import squashed_gaussian
 from replayflow.pipeline.replay.priorities import annealed_beta, importance_weights
+from replayflow.pipeline.roles.collect.exploration import exploration
 
 
 def test_each_loss_is_multiplied_by_its_own_weight():

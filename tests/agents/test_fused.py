@@ -16,13 +16,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from replayflow import Config, RunFailedError, Trainer
 from replayflow.pipeline.agents.fused import cache
-from replayflow.pipeline.agents.fused.model import FusedModel
-from replayflow.pipeline.agents.model import Model
-from replayflow.pipeline.envs.spaces import Spaces
+from replayflow.pipeline.model.fused import FusedModel
+from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.replay.table import Table
-from tests.agents.models import batch_for, build, fit, stacked
-from tests.commands import ROOT
-from tests.faults.probes import checkpoint_tensors, same_arrays
+from replayflow.pipeline.spaces.spaces import Spaces
+from tests.support.commands import ROOT
+from tests.support.models import batch_for, build, fit, stacked
+from tests.support.probes import checkpoint_tensors, same_arrays
 
 KINDS = ["dqn", "td3", "sac"]
 NETWORKS = [*((kind, 0) for kind in KINDS), ("dqn", 3)]

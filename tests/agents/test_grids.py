@@ -9,14 +9,14 @@ import torch
 from gymnasium import spaces
 
 from replayflow import Trainer
-from replayflow.pipeline.agents.backends import build_model, torch_model
-from replayflow.pipeline.envs.spaces import parts_of
+from replayflow.pipeline.model.backends import build_model, torch_model
 from replayflow.pipeline.prepare import sizes
 from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.spaces.spaces import parts_of
 from replayflow.pipeline.store.keys import RunKeys
-from tests.agents.models import batch_for, stacked
-from tests.envs.instances import planned
-from tests.simulators import Pairs, Sampled
+from tests.support.instances import planned
+from tests.support.models import batch_for, stacked
+from tests.support.simulators.basic import Pairs, Sampled
 
 GRID = spaces.MultiBinary((8, 9, 3))
 

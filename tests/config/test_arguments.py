@@ -8,14 +8,14 @@ from gymnasium.envs.registration import WrapperSpec
 from replayflow import Config, Trainer
 from replayflow.pipeline.config import changed
 from replayflow.pipeline.config.sweeps import SweepPlan
-from replayflow.pipeline.envs.simulator import start
-from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.envs.make.instances import start
+from replayflow.pipeline.roles.evaluate.policy import evaluate
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
-from tests.config.simulators import Nested, Pops
-from tests.envs.instances import idle, planned, started
+from tests.support.instances import idle, planned, started
+from tests.support.simulators.arguments import Nested, Pops
 
-HERE = "tests.config.simulators"
+HERE = "tests.support.simulators.arguments"
 PRICE = {"env.kwargs.config.price": 5}
 
 

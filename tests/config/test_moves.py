@@ -13,17 +13,19 @@ from replayflow.pipeline.config.writing import as_toml
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.prepare.preview import preview
-from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.roles.evaluate.policy import evaluate
 from replayflow.pipeline.runs.run import Run, files_of
 from replayflow.pipeline.services.workspace import Workspace
-from tests.commands import QUICK, ROOT
+from tests.support.commands import QUICK, ROOT
 
 SMALL = {**QUICK, "steps": 300, "collect.collectors": 1, "eval.episodes": 1}
 
 
 def write_simulator(folder, pay, file="sim.py"):
     folder.mkdir(parents=True, exist_ok=True)
-    source = f"from tests.config.simulators import *\nclass Env(Paying):\n    pay = {pay}\n"
+    source = (
+        f"from tests.support.simulators.arguments import *\nclass Env(Paying):\n    pay = {pay}\n"
+    )
     (folder / file).write_text(source)
 
 

@@ -17,8 +17,8 @@ from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.prepare.preview import preview
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.services.workspace import Workspace
-from tests.commands import QUICK_FLAGS, ROOT
-from tests.config.simulators import Capped
+from tests.support.commands import QUICK_FLAGS, ROOT
+from tests.support.simulators.arguments import Capped
 
 TEXT = st.text() | st.sampled_from(["<null>", "<<null>>", "null", "True", "a.b", "1.000", "x = no"])
 LEAVES = st.none() | st.booleans() | st.integers(-(2**70), 2**70) | st.floats() | TEXT
@@ -51,7 +51,9 @@ def test_any_arguments_survive_being_written(tmp_path_factory, kwargs, others, a
 def test_a_null_reaches_the_simulator_through_the_printed_file(commands, url, name, tmp_path):
     cli = commands(PYTHONPATH=str(ROOT))
     changes = ("--set", "env.kwargs.cap=null", "--set", "env.kwargs.more=[1, null]", *QUICK_FLAGS)
-    printed = cli("config", "tests.config.simulators:Capped", "--steps", 300, *changes).out
+    printed = cli(
+        "config", "tests.support.simulators.arguments:Capped", "--steps", 300, *changes
+    ).out
     (tmp_path / "run.toml").write_text(printed)
     config = Config.load(tmp_path / "run.toml")
     assert config.env.kwargs == {"cap": None, "more": [1, None]}

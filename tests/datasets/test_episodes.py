@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replayflow import Config, ExternalEnv
-from replayflow.pipeline.adders.n_step import NStep
 from replayflow.pipeline.datasets import lanes
 from replayflow.pipeline.prepare.create import no_meter
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.prepare.preload import Preload
 from replayflow.pipeline.replay import scanning
 from replayflow.pipeline.replay.schema import join
-from tests.adders.goal_envs import SPACE, at_goal
-from tests.simulators import Counting
+from replayflow.pipeline.rows.n_step import NStep
+from tests.support.simulators.basic import Counting
+from tests.support.simulators.goals import SPACE, at_goal
 
 FLAT = ("action", "reward", "terminated", "episode")
 

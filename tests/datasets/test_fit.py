@@ -9,7 +9,7 @@ from gymnasium.wrappers import NormalizeObservation, RescaleObservation, TimeLim
 from replayflow import ExternalEnv
 from replayflow.pipeline.prepare.preload import Preload
 from replayflow.pipeline.runs.run import is_taken
-from tests.datasets.recording import SOURCE, check, collect, played, shuffled
+from tests.support.recording import SOURCE, check, collect, played, shuffled
 
 
 class Cart(gymnasium.Env):

@@ -11,14 +11,14 @@ import pytest
 from gymnasium import spaces
 
 from replayflow import Config, load_policy
-from replayflow.pipeline.agents.exporting import export_policy
+from replayflow.pipeline.model.exporting import export_policy
 from replayflow.pipeline.prepare.plan import plan
-from replayflow.pipeline.roles.policy import evaluate, load_model
+from replayflow.pipeline.roles.evaluate.policy import evaluate, load_model
 from replayflow.pipeline.runs.run import Run, is_taken
-from tests.adders.goal_envs import Walk
-from tests.datasets.recording import ID, SOURCE, collect
-from tests.faults.probes import stored_rows
-from tests.simulators import Counting, Masked, Sampled
+from tests.support.probes import stored_rows
+from tests.support.recording import ID, SOURCE, collect
+from tests.support.simulators.basic import Counting, Masked, Sampled
+from tests.support.simulators.goals import Walk
 
 OFFLINE = {"preload": SOURCE, "collect.collectors": 0, "steps": None, "learner_steps": 20}
 

@@ -6,9 +6,9 @@ import pytest
 from gymnasium import spaces
 
 from replayflow import ExternalEnv
-from tests.adders.goal_envs import Walk
-from tests.datasets.recording import SOURCE, check, collect
-from tests.faults.probes import stored_rows
+from tests.support.probes import stored_rows
+from tests.support.recording import SOURCE, check, collect
+from tests.support.simulators.goals import Walk
 
 pytestmark = pytest.mark.filterwarnings("ignore:obs is taken for")
 

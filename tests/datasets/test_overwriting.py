@@ -7,11 +7,11 @@ import minari
 import numpy as np
 import pytest
 
-from replayflow.pipeline.agents.formats import description_of
+from replayflow.pipeline.model.formats import description_of
 from replayflow.pipeline.replay.npz import write_npz
 from replayflow.pipeline.replay.schema import Field
-from tests.datasets.recording import ID, SOURCE
-from tests.simulators import Counting
+from tests.support.recording import ID, SOURCE
+from tests.support.simulators.basic import Counting
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ import torch
 from gymnasium import spaces
 
 from replayflow import Config, ExternalEnv, FunctionEnv, Trainer, load_policy
-from replayflow.pipeline.envs.checks import check_env
+from replayflow.pipeline.envs.check.checks import check_env
 from replayflow.pipeline.errors import RunFailedError
 from replayflow.pipeline.runs.run import Run
-from tests.envs.instances import idle, planned, started
-from tests.simulators import Counting, Quiz
+from tests.support.instances import idle, planned, started
+from tests.support.simulators.basic import Counting, Quiz
 
 
 class Gives(Counting):

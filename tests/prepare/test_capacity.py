@@ -9,7 +9,7 @@ from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services import redis_server
 from replayflow.pipeline.services.workspace import Workspace
-from tests.simulators import Counting
+from tests.support.simulators.basic import Counting
 
 WIDE = {"agent.hidden": [2], "agent.n_step": 1, "eval.episodes": 0, "learn.samples_per_insert": 0.1}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from replayflow import Trainer
-from replayflow.pipeline.replay.mixture import Mixture
+from replayflow.pipeline.replay.batch_sampler import Mixture
 from replayflow.pipeline.replay.npz import export_replay
 from replayflow.pipeline.replay.scanning import inspect
 from replayflow.pipeline.replay.table import Table

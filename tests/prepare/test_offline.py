@@ -8,8 +8,8 @@ from replayflow import Config, ExternalEnv, Job, load_policy
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs.run import Run
-from tests.commands import ROOT
-from tests.simulators import Counting
+from tests.support.commands import ROOT
+from tests.support.simulators.basic import Counting
 
 OFFLINE = {"collect.collectors": 0, "steps": None, "learner_steps": 300, "eval.episodes": 0}
 OWN_AGENT = f"{ROOT}/examples/quantile_dqn.py:QuantileDQN"

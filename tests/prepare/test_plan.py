@@ -3,7 +3,7 @@ from gymnasium import spaces
 
 from replayflow import Config
 from replayflow.pipeline.prepare.plan import plan
-from tests.simulators import Counting
+from tests.support.simulators.basic import Counting
 
 
 class Camera(Counting):

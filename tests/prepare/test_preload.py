@@ -3,9 +3,9 @@ import pytest
 
 from replayflow.pipeline.replay.npz import export_replay
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.roles.policy import evaluate
+from replayflow.pipeline.roles.evaluate.policy import evaluate
 from replayflow.pipeline.runs.run import Run, is_taken
-from tests.simulators import Masked, Sampled
+from tests.support.simulators.basic import Masked, Sampled
 
 
 def exported(store, name, folder):

@@ -7,7 +7,7 @@ from replayflow import Config
 from replayflow.pipeline.agents.arguments import ARGUMENTS
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.store.keys import RunKeys
-from tests.agents.test_model import QUANTILES, moody
+from tests.model.test_model import QUANTILES, moody
 
 
 def planned(env="Pendulum-v1", settings=()):

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from replayflow import Config, Replay
-from replayflow.pipeline.agents.model import Model
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.prepare import sizes
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.services import memory

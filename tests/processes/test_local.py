@@ -7,7 +7,7 @@ from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs.checkpoints import load_checkpoint
 from replayflow.pipeline.runs.run import Run
-from tests.commands import ROOT
+from tests.support.commands import ROOT
 
 GOALS = f"{ROOT}/examples/goal_reaching.py"
 

@@ -14,7 +14,7 @@ from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs import workers
 from replayflow.pipeline.runs.lease import Lease
 from replayflow.pipeline.runs.workers import WorkerId
-from tests.servers import wait_for
+from tests.support.servers import wait_for
 
 COLLECTOR = WorkerId("collector")
 UNPACED = {"learn.samples_per_insert": "off", "steps": 10**9, "agent.n_step": 3}

@@ -13,7 +13,7 @@ from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs import reports
 from replayflow.pipeline.runs.status import latest_event
 from replayflow.pipeline.runs.workers import WorkerId
-from tests.commands import ROOT
+from tests.support.commands import ROOT
 
 
 def episodes(*reasons):

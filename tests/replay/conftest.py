@@ -5,7 +5,7 @@ import pytest
 from replayflow import Replay
 from replayflow.pipeline.replay.layout import Layout
 from replayflow.pipeline.replay.table import Table
-from tests.replay.checks import NUMBERED
+from tests.support.replays import NUMBERED
 
 
 @pytest.fixture

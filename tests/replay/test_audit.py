@@ -10,7 +10,7 @@ from replayflow.pipeline.replay.audit import mend
 from replayflow.pipeline.replay.layout import Layout
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.store.connection import Store
-from tests.replay.checks import NUMBERED, assert_consistent, contents, numbered
+from tests.support.replays import NUMBERED, assert_consistent, contents, numbered
 
 
 def commands_in(data):

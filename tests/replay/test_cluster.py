@@ -13,7 +13,7 @@ from replayflow.pipeline.replay.inserting import _TERM
 from replayflow.pipeline.replay.scanning import inspect
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.store.connection import Store
-from tests.replay.checks import (
+from tests.support.replays import (
     assert_consistent,
     assert_drawn_in_proportion,
     by_sample,
@@ -22,7 +22,7 @@ from tests.replay.checks import (
     ids_of,
     numbered,
 )
-from tests.servers import wait_for
+from tests.support.servers import wait_for
 
 
 @pytest.fixture

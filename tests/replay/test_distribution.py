@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.replay.checks import (
+from tests.support.replays import (
     assert_drawn_in_proportion,
     by_sample,
     by_stream,

@@ -13,8 +13,8 @@ from replayflow.pipeline.replay.inserting import begin_term
 from replayflow.pipeline.replay.layout import Layout
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.store.connection import Store
-from tests.replay.checks import NUMBERED, assert_consistent, by_sample, contents, ids_of, numbered
-from tests.servers import Proxy
+from tests.support.replays import NUMBERED, assert_consistent, by_sample, contents, ids_of, numbered
+from tests.support.servers import Proxy
 
 
 def test_a_lost_reply_stores_and_counts_once(create, stored, shared_redis, name):

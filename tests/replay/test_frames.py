@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from replayflow.pipeline.replay.scanning import blocks
-from tests.replay.checks import assert_consistent
+from tests.support.replays import assert_consistent
 
 
 def episode(rng, steps, n_step=3, side=24):

@@ -14,7 +14,7 @@ from hypothesis.stateful import (
 
 from replayflow.pipeline.replay.layout import Layout
 from replayflow.pipeline.replay.table import Table
-from tests.replay.checks import NUMBERED, assert_consistent, contents, ids_of, numbered
+from tests.support.replays import NUMBERED, assert_consistent, contents, ids_of, numbered
 
 PRIORITIES = st.floats(2.0**-20, 2.0**40, width=32)
 

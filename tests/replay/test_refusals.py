@@ -8,7 +8,7 @@ import pytest
 from replayflow import Replay
 from replayflow.pipeline.errors import StoreError
 from replayflow.pipeline.store.keys import RunKeys
-from tests.replay.checks import NUMBERED, by_sample, contents, numbered
+from tests.support.replays import NUMBERED, by_sample, contents, numbered
 
 GOOD = numbered(0, 3)
 

@@ -10,7 +10,7 @@ from replayflow.pipeline.replay.npz import export_replay, open_npz
 from replayflow.pipeline.replay.scanning import inspect
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.store.connection import Store
-from tests.replay.checks import ids_of, numbered
+from tests.support.replays import ids_of, numbered
 
 
 def test_inspect_with_no_writer(create, stored):

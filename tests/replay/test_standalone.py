@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from replayflow import Replay
-from tests.replay.checks import NUMBERED, by_sample, numbered
-from tests.servers import wait_for
+from tests.support.replays import NUMBERED, by_sample, numbered
+from tests.support.servers import wait_for
 
 SCRIPT = """
 import sys

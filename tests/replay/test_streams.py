@@ -9,7 +9,7 @@ import pytest
 
 from replayflow.pipeline.replay.scanning import inspect
 from replayflow.pipeline.replay.table import Table
-from tests.replay.checks import ids_of, numbered
+from tests.support.replays import ids_of, numbered
 
 
 def test_batches_differ_when_each_chunk_has_one_row(create):

@@ -8,7 +8,7 @@ import pytest
 from replayflow.pipeline.errors import SupersededError
 from replayflow.pipeline.replay.priorities import annealed_beta
 from replayflow.pipeline.replay.table import Table
-from tests.replay.checks import assert_consistent, by_sample, contents, ids_of, numbered
+from tests.support.replays import assert_consistent, by_sample, contents, ids_of, numbered
 
 
 @pytest.mark.parametrize("newer", [1, 1000], ids=["its chunk stays", "its chunk goes"])

@@ -12,14 +12,14 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from replayflow import ExternalEnv
-from replayflow.pipeline.agents.backends import build_model
 from replayflow.pipeline.envs.seeding import seed_globals
+from replayflow.pipeline.model.backends import build_model
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.learner import Learner
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import workers
-from tests.agents.test_model import QUANTILES
-from tests.faults.probes import stored_rows
+from tests.model.test_model import QUANTILES
+from tests.support.probes import stored_rows
 
 OBSERVATION = spaces.Box(-np.inf, np.inf, (3,), np.float64)
 CHOOSING = ExternalEnv(OBSERVATION, spaces.Discrete(2))

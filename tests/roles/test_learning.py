@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from replayflow import Config, Trainer
 from replayflow.pipeline.replay.table import Table
-from tests.faults.probes import stored_rows
-from tests.simulators import Quiz
+from tests.support.probes import stored_rows
+from tests.support.simulators.basic import Quiz
 
 
 class Spike(gymnasium.Wrapper):

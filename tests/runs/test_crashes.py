@@ -14,7 +14,7 @@ from replayflow.pipeline.runs.record import TaskChange
 from replayflow.pipeline.runs.reports import concluded
 from replayflow.pipeline.runs.workers import WorkerId
 from replayflow.pipeline.views.summary import closing_words, findings_of
-from tests.faults.probes import FAULTY
+from tests.support.probes import FAULTY
 
 CHAINED = """Traceback (most recent call last):
   File "/sim.py", line 3, in step
@@ -67,7 +67,7 @@ def test_a_simulator_that_was_restarted_is_a_finding(new_run, forks, fault, step
     finding = last.result.findings[0]
     assert (last.state, finding.code, workers.read_logs(run)) == ("finished", "crashed", [])
     assert f"collector-0 crashed or hung {count}" in finding.message and error in finding.message
-    assert "faults/simulators.py, line" in finding.message
+    assert "simulators/faulty.py, line" in finding.message
     assert finding.message in closing_words(last, run.record)
 
 

@@ -12,7 +12,7 @@ from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.runs.reports import concluded
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.views.summary import closing_words, with_flags
-from tests.sweeps.simulators import Dial
+from tests.support.simulators.dials import Dial
 
 ROBOT = ExternalEnv(spaces.Box(-1, 1, (1,)), spaces.Discrete(2))
 

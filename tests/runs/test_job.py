@@ -6,19 +6,19 @@ import psutil
 import pytest
 
 from replayflow import Config, Job, RunFailedError, Trainer
-from replayflow.flows.launch import start_process
+from replayflow.flows.launch.owning import start_process
+from replayflow.pipeline.batches.members import conduct
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.runs.catalog import delete
-from replayflow.pipeline.runs.group import conduct
 from replayflow.pipeline.runs.lease import take_over
 from replayflow.pipeline.runs.run import Run, find
 from replayflow.pipeline.runs.status import latest_event
 from replayflow.pipeline.runs.workers import live_workers, read_logs
 from replayflow.pipeline.services.workspace import Workspace
-from tests.commands import UNHURRIED
-from tests.servers import wait_for
-from tests.simulators import Breaking, Counting
+from tests.support.commands import UNHURRIED
+from tests.support.servers import wait_for
+from tests.support.simulators.basic import Breaking, Counting
 
 ENDLESS = {"steps": 10**9}
 
@@ -156,7 +156,7 @@ def test_a_group_keeps_nothing_of_its_runs_owners_and_reports_those_that_cannot_
     url, name, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
-        "replayflow.flows.owner_process.python_module",
+        "replayflow.flows.launch.owner_process.python_module",
         lambda _: ["sh", "-c", "echo No such module."],
     )
     held, own = [], psutil.Process()

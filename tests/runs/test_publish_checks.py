@@ -7,7 +7,7 @@ from gymnasium import spaces
 from replayflow import Trainer
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.runs.run import Run, find
-from tests.sweeps.simulators import Dial, Till
+from tests.support.simulators.dials import Dial, Till
 
 
 class Ninth(torch.nn.Module):

@@ -13,8 +13,8 @@ from replayflow.pipeline.runs import catalog
 from replayflow.pipeline.runs.run import Run, find
 from replayflow.pipeline.runs.trials import free_rows
 from replayflow.pipeline.services.workspace import Workspace
-from tests.commands import QUICK
-from tests.replay.checks import NUMBERED, ids_of, numbered
+from tests.support.commands import QUICK
+from tests.support.replays import NUMBERED, ids_of, numbered
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs import checkpoints, snapshots
 from replayflow.pipeline.runs.checkpoints import Weights
 from replayflow.pipeline.runs.run import Run
-from tests.simulators import Levers
+from tests.support.simulators.basic import Levers
 
 LEARNS = {"agent.gamma": 0.5, "learn.lr": 0.01, "learn.samples_per_insert": 16}
 

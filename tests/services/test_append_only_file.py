@@ -8,7 +8,7 @@ from replayflow.pipeline.replay.layout import Layout
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.services.append_only_file import cut_torn_write
 from replayflow.pipeline.services.workspace import Workspace
-from tests.replay.checks import NUMBERED, assert_consistent, contents, numbered
+from tests.support.replays import NUMBERED, assert_consistent, contents, numbered
 
 MULTI, EXEC = b"*1\r\n$5\r\nMULTI\r\n", b"*1\r\n$4\r\nEXEC\r\n"
 

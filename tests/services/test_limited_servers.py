@@ -17,8 +17,8 @@ from replayflow.pipeline.runs import evaluations, reports
 from replayflow.pipeline.runs.workers import WorkerId
 from replayflow.pipeline.store.connection import Store
 from replayflow.pipeline.store.requirements import COMMANDS
-from tests.replay.checks import NUMBERED, assert_consistent, contents, numbered
-from tests.servers import Proxy
+from tests.support.replays import NUMBERED, assert_consistent, contents, numbered
+from tests.support.servers import Proxy
 
 
 class Gateway(Proxy):

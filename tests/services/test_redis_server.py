@@ -11,7 +11,7 @@ import pytest
 
 from replayflow.pipeline.services.service import Launch, Service
 from replayflow.pipeline.services.workspace import Workspace
-from tests.servers import wait_for
+from tests.support.servers import wait_for
 
 
 def server_of(workspace):

@@ -13,9 +13,9 @@ from replayflow.pipeline.runs.catalog import delete
 from replayflow.pipeline.services.workspace import Workspace
 from replayflow.pipeline.store.connection import Store
 from replayflow.pipeline.store.passwords import redact
-from tests.commands import QUICK_FLAGS, read_until
-from tests.faults.probes import FAULTY
-from tests.servers import free_port
+from tests.support.commands import QUICK_FLAGS, read_until
+from tests.support.probes import FAULTY
+from tests.support.servers import free_port
 
 PASSWORD = "tr0ub4dor"
 

@@ -8,7 +8,7 @@ import redis
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.layout import _CLAIM
 from replayflow.pipeline.store.connection import Store
-from tests.servers import Proxy
+from tests.support.servers import Proxy
 
 
 def test_a_refused_command_leaves_the_replies_of_later_calls_in_step(store, name):

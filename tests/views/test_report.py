@@ -12,12 +12,12 @@ from rich.console import Console
 from replayflow import RunFailedError, Trainer
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.runs.run import Run
-from replayflow.pipeline.views.curves import Subject
-from replayflow.pipeline.views.live import show_progress
-from replayflow.pipeline.views.report import write_report
+from replayflow.pipeline.views.charts.curves import Subject
+from replayflow.pipeline.views.report.writing import write_report
 from replayflow.pipeline.views.summary import markdown_summary
+from replayflow.pipeline.views.terminal.live import show_progress
 from replayflow.pipeline.views.text import harmless
-from tests.simulators import Breaking, Counting
+from tests.support.simulators.basic import Breaking, Counting
 
 MARKUP = "</pre><script>document.title='run'</script><img src=x> [bold red]x[/] \x1b[2J ```"
 

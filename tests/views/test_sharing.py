@@ -6,16 +6,16 @@ import gymnasium
 import pytest
 
 from replayflow import Config
-from replayflow.pipeline.dashboard.contents import Views
-from replayflow.pipeline.dashboard.feed import Feed
 from replayflow.pipeline.errors import RunFailedError
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import read_logs
 from replayflow.pipeline.store import passwords
+from replayflow.pipeline.views.dashboard.contents import Views
+from replayflow.pipeline.views.dashboard.feed import Feed
 from replayflow.pipeline.views.summary import markdown_summary
-from tests.simulators import Counting
+from tests.support.simulators.basic import Counting
 
 TOKEN, PASSWORD, KEY = "hush-token", "hush-password", "hush-key"
 DATABASE = f"postgres://me:{PASSWORD}@db/sim"

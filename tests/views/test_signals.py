@@ -12,24 +12,24 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from replayflow import Job, Trainer
 from replayflow.pipeline.agents.dqn import DQN
 from replayflow.pipeline.config.settings import AgentSettings
-from replayflow.pipeline.dashboard.contents import Views, row_of
-from replayflow.pipeline.dashboard.feed import Feed
-from replayflow.pipeline.envs.spaces import Spaces
 from replayflow.pipeline.envs.stepping import Step
 from replayflow.pipeline.progress import stopwatch
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.progress.gauges import StepGauges, UpdateGauges
 from replayflow.pipeline.progress.numbers import number
 from replayflow.pipeline.progress.stopwatch import Stopwatch, spending
-from replayflow.pipeline.roles.forecast import Forecast
+from replayflow.pipeline.roles.evaluate.value_estimates import Forecast
 from replayflow.pipeline.runs import evaluations
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Workspace
-from replayflow.pipeline.views import listings
-from replayflow.pipeline.views.curves import Subject, axes_of, columns_of, evaluation_columns
-from tests.servers import wait_for
-from tests.simulators import Counting, Levers
-from tests.store import snapshots
+from replayflow.pipeline.spaces.spaces import Spaces
+from replayflow.pipeline.views.charts.curves import Subject, axes_of, columns_of, evaluation_columns
+from replayflow.pipeline.views.dashboard.contents import Views, row_of
+from replayflow.pipeline.views.dashboard.feed import Feed
+from replayflow.pipeline.views.terminal import listings
+from tests.support import stored_runs
+from tests.support.servers import wait_for
+from tests.support.simulators.basic import Counting, Levers
 
 
 class Talkative(DQN):
@@ -209,10 +209,10 @@ def test_starting_from_a_run_names_the_arguments_that_were_left_behind(trainer, 
 @pytest.mark.parametrize("format", [1, 2])
 def test_a_run_of_an_earlier_release_opens_in_every_view(own_redis, tmp_path, format):
     with Workspace(own_redis().url, tmp_path) as workspace, Feed(workspace.store) as feed:
-        snapshot = json.loads(snapshots.fixture(format).read_text())
-        snapshots.load(workspace.store, snapshot["keys"])
-        job = Job.attach(snapshots.NAME, url=workspace.own_url, home=tmp_path)
-        entry = wait_for(lambda: feed.entries.get(snapshots.NAME))
+        snapshot = json.loads(stored_runs.fixture(format).read_text())
+        stored_runs.load(workspace.store, snapshot["keys"])
+        job = Job.attach(stored_runs.NAME, url=workspace.own_url, home=tmp_path)
+        entry = wait_for(lambda: feed.entries.get(stored_runs.NAME))
         view = json.loads(Views(tmp_path).get([entry], None))
     score = snapshot["expected"]["result"]["eval_return"]
     assert row_of(entry)["best"] == score and f"best {number(score)}" in listings.status(

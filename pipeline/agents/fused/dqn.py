@@ -11,8 +11,8 @@ from replayflow.pipeline.agents.fused.agent import Columns, FusedAgent, Legal
 from replayflow.pipeline.agents.fused.imitation import conservative
 from replayflow.pipeline.agents.fused.kernels import Floats, Integers
 from replayflow.pipeline.agents.fused.network import Follower, Learned
-from replayflow.pipeline.agents.model import diverged
-from replayflow.pipeline.agents.networks import Dueling
+from replayflow.pipeline.agents.networks.layers import Dueling
+from replayflow.pipeline.model.model import diverged
 
 
 class FusedDQN(FusedAgent):

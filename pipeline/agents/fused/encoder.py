@@ -4,10 +4,10 @@ from itertools import accumulate, pairwise
 
 import torch
 
-from replayflow.pipeline.agents.encoders import DefaultEncoder, planes_first
 from replayflow.pipeline.agents.fused import kernels
 from replayflow.pipeline.agents.fused.kernels import Floats, Integers
-from replayflow.pipeline.envs.spaces import FILTER_SIDE, Part
+from replayflow.pipeline.agents.networks.encoders import DefaultEncoder, planes_first
+from replayflow.pipeline.spaces.spaces import FILTER_SIDE, Part
 
 
 class FusedEncoder:

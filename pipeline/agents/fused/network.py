@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from replayflow.pipeline.agents.adam import Adam
-from replayflow.pipeline.agents.encoders import DefaultEncoder
 from replayflow.pipeline.agents.fused import kernels
 from replayflow.pipeline.agents.fused.encoder import FusedEncoder
 from replayflow.pipeline.agents.fused.kernels import Floats
-from replayflow.pipeline.agents.networks import Target
+from replayflow.pipeline.agents.networks.encoders import DefaultEncoder
+from replayflow.pipeline.agents.networks.layers import Target
 
 
 class Network:

@@ -1,0 +1,1 @@
+"""Trains a series of runs on a schedule."""

@@ -1,1 +1,0 @@
-"""Adders turn steps into the rows of a replay."""

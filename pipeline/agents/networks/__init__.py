@@ -1,0 +1,1 @@
+"""The torch modules from which the agents are built."""

@@ -1,0 +1,1 @@
+"""Conducts several runs as one: a group of seeds, or a sweep over settings."""

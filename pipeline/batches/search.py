@@ -1,0 +1,282 @@
+"""Takes a sweep to its end: begins trials, prunes and scores them, then scores the winner again.
+
+Invariant: a trial is stored before its runs are made, and its verdict before its rows are freed.
+So whenever its owner dies, the next one can tell what is left to do.
+
+A fault of the surroundings is no verdict. It fails the sweep, whose resume goes on with the trial.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from statistics import fmean
+from typing import Any
+
+from replayflow.pipeline.batches.members import POLL_SECONDS, Members, Owner
+from replayflow.pipeline.batches.outages import is_outage
+from replayflow.pipeline.batches.planning import plan_apart
+from replayflow.pipeline.batches.study import Study
+from replayflow.pipeline.config import changed
+from replayflow.pipeline.config.writing import write_file
+from replayflow.pipeline.errors import InputError, NoRoomError, StoreError, SupersededError
+from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.plan import anchor_references, plan
+from replayflow.pipeline.prepare.resume import enlist
+from replayflow.pipeline.progress.events import Event, Trial, Winner
+from replayflow.pipeline.runs import trials
+from replayflow.pipeline.runs.catalog import remove, request_stop
+from replayflow.pipeline.runs.evaluations import EvaluationReader, read_evaluations
+from replayflow.pipeline.runs.lease import Heartbeat
+from replayflow.pipeline.runs.reports import concluded, publish
+from replayflow.pipeline.runs.run import Run, explain, files_of
+from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.runs.trials import AnyTrial
+from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.usercode.folder import WorkingFolder
+
+
+def conduct_sweep(workspace: Workspace, sweep: Run, start: Callable[[Run], Owner]) -> None:
+    members = Members(sweep, start)
+    with Heartbeat(sweep, workspace.home) as heartbeat:
+        conductor = _Conductor(workspace, sweep, members)
+        while True:
+            heartbeat.check()
+            halted = sweep.signals().halted
+            members.refresh(halted)
+            conductor.judge(halted)
+            # Judging a trial may have halted the sweep.
+            has_begun = not sweep.signals().halted and conductor.begin_next()
+            if not (has_begun or members.unended):
+                break
+            members.start_those_due()
+            publish(sweep, conductor.event())
+            time.sleep(0 if has_begun else POLL_SECONDS)
+        publish(sweep, conductor.last_event())
+    members.wait_for_owners()
+
+
+class _Conductor:
+    def __init__(self, workspace: Workspace, sweep: Run, members: Members) -> None:
+        assert sweep.record.sweep is not None
+        self._workspace, self._sweep, self._members = workspace, sweep, members
+        self._plan = sweep.record.sweep
+        self._study = Study(self._plan, sweep.config.seed)
+        self._trials, self._winner = trials.read_trials(sweep), trials.read_winner(sweep)
+        self._reopen_after_failure()
+        self._readers: dict[int, EvaluationReader] = {}
+        """Of the first seed of each trial that is open."""
+        self._freed: set[str] = set()
+        for number, trial in enumerate(self._trials):
+            self._study.recall(trial.settings)
+            if trial.state == "running":
+                self._open(number)
+            else:
+                self._recall(number, trial)
+        if self._winner is not None:
+            self._score_again(self._winner)
+
+    def begin_next(self) -> bool:
+        """Returns whether there was room for a trial, or the time had come for the winner."""
+        number, name = len(self._trials), self._sweep.name
+        if number < self._plan.trials and self._members.unended < self._sweep.record.parallel:
+            runs, settings = self._plan.runs_of(name, number), self._study.propose()
+            self._trials.append(Trial(run=runs[0], settings=settings, state="running", runs=runs))
+            trials.save_trial(self._sweep, number, self._trials[number])
+            self._open(number)
+            return True
+        if number < self._plan.trials or self._members.unended or self._winner:
+            return False
+        if best := trials.leader(self._trials):
+            self._score_again(Winner(**dict(best) | {"runs": self._plan.runs_of(name, "best")}))
+        return best is not None
+
+    def judge(self, halted: bool) -> None:
+        """Gives each open trial its verdict, if it has earned one."""
+        for trial in self._trials:
+            if event := self._members.event_of(trial.run):
+                self._study.see_chance(event.random_return)
+        for number, reader in list(self._readers.items()):
+            hopeless = self._study.is_hopeless(number, reader.news())
+            trial = self._scored(self._trials[number], halted)
+            if trial.state == "running" and hopeless:
+                trial = trial.model_copy(
+                    update={"state": "pruned", "eval_return": self._study.best_so_far[number]}
+                )
+            self._update(number, trial)
+        if self._winner and self._winner.state == "running":
+            self._update_winner(self._scored(self._winner, halted))
+        for trial in self._trials:
+            if trial.state not in ("running", "finished") and self._has_live_runs(trial):
+                for run in self._runs(trial):
+                    request_stop(run)
+        self._free_losers()
+
+    def event(self) -> Event:
+        events = {name: self._members.event_of(name) for name in self._sweep.record.members}
+        every = [*self._trials, *filter(None, [self._winner])]
+        done = {name for trial in every if trial.state != "running" for name in trial.runs}
+        done |= {name for name, event in events.items() if event and event.ended}
+        under_way = sum(e.progress for name, e in events.items() if e and name not in done)
+        best = self._winner if self._winner and self._winner.state == "finished" else None
+        best_so_far = best or trials.leader(self._trials)
+        own = {
+            "progress": (len(done) + under_way) / len(events),
+            "runs_done": len(done),
+            "runs_total": len(events),
+            "steps_total": None,
+            "best_return": best_so_far and best_so_far.eval_return,
+        }
+        return self._members.joint_event().model_copy(update=own)
+
+    def last_event(self) -> Event:
+        winner = self._winner and trials.as_left(self._winner).without_secrets()
+        listed = [trials.as_left(trial).without_secrets() for trial in self._trials]
+        event = self.event().model_copy(update={"best": winner, "trials": listed})
+        if outage := self._sweep.get("error")[0]:
+            return concluded(event, "failed", outage)
+        if winner and winner.state == "failed":
+            return concluded(event, "failed", f"The winner failed on fresh seeds. {winner.error}")
+        if winner and winner.state == "finished":
+            return concluded(event, "finished")
+        errors = [f"{trial.run}: {trial.error}" for trial in listed if trial.error]
+        if winner or self._sweep.signals().halted or not errors:
+            return concluded(event, "stopped")
+        return concluded(event, "failed", f"No trial finished. {errors[0]}")
+
+    def _reopen_after_failure(self) -> None:
+        """Begins the failed trials anew if they have failed the whole sweep.
+
+        A simulator that was away for a while looks like a fault of each trial that met it.
+        """
+        has_all = len(self._trials) == self._plan.trials
+        is_judged = has_all and all(trial.state != "running" for trial in self._trials)
+        has_failed = (
+            self._winner.state == "failed" if self._winner else not trials.leader(self._trials)
+        )
+        failed = [number for number, trial in enumerate(self._trials) if trial.state == "failed"]
+        if not (is_judged and has_failed and failed):
+            return
+        for trial in filter(None, [self._winner, *(self._trials[number] for number in failed)]):
+            for run in self._runs(trial):
+                remove(self._workspace, run)
+        trials.forget_winner(self._sweep)
+        self._winner = None
+        for number in failed:
+            self._trials[number] = _reopened(self._trials[number])
+            trials.save_trial(self._sweep, number, self._trials[number])
+
+    def _open(self, number: int) -> None:
+        trial = self._with_runs(self._trials[number], first_seed=0)
+        for run in self._runs(trial)[:1]:
+            self._readers[number] = EvaluationReader(run)
+        self._update(number, trial)
+
+    def _recall(self, number: int, trial: Trial) -> None:
+        """Shows the study a trial that an earlier owner has judged."""
+        for index, run in enumerate(self._runs(trial)):
+            self._members.add(run, is_ours=False)
+            self._study.is_hopeless(number, [] if index else read_evaluations(run))
+        self._study.end(number, trial)
+
+    def _update(self, number: int, trial: Trial) -> None:
+        if trial != self._trials[number]:
+            trials.save_trial(self._sweep, number, trial)
+            self._trials[number] = trial
+        if trial.state != "running":
+            self._readers.pop(number, None)
+            self._study.end(number, trial)
+
+    def _score_again(self, winner: Winner) -> None:
+        file = files_of(self._workspace.home, self._sweep.name) / "best.yaml"
+        # With a Redis of the user's, a run needs no home.
+        with suppress(InputError), WorkingFolder(self._sweep.record.working_folder):
+            write_file(file, anchor_references(self._plan.config(winner.settings)), {"publish"})
+            winner = winner.model_copy(update={"config": str(file)})
+        anew = _reopened(winner)
+        self._update_winner(anew)
+        self._update_winner(self._with_runs(anew, first_seed=self._plan.seeds))
+
+    def _update_winner(self, winner: Winner) -> None:
+        if winner != self._winner:
+            trials.save_winner(self._sweep, winner)
+            self._winner = winner
+
+    def _with_runs(self, trial: AnyTrial, first_seed: int) -> AnyTrial:
+        """Makes its runs, or takes over those that exist. It fails if its settings cannot work."""
+        try:
+            for seed, name in enumerate(trial.runs, self._sweep.config.seed + first_seed):
+                stored = self._sweep.member(name)
+                if stored is not None and not stored.record.ready:
+                    remove(self._workspace, stored)
+                if stored is not None and stored.record.ready:
+                    taken = enlist(stored)
+                    self._members.add(taken or stored, is_ours=taken is not None)
+                else:
+                    self._members.add(self._new_run(trial, name, seed), is_ours=True)
+        except (NoRoomError, StoreError) as error:
+            self._interrupt(name, explain(error))
+        except InputError as error:
+            return trial.model_copy(update={"state": "failed", "error": explain(error)})
+        return trial
+
+    def _interrupt(self, name: str, error: str) -> None:
+        """Halts the sweep, as failed, and leaves its trials open."""
+        self._sweep.fail(
+            f"{name}: {error}\nThat is no fault of the trial, so the sweep has stopped short of a "
+            f"verdict. Go on with `replayflow resume {self._sweep.name}`."
+        )
+
+    def _new_run(self, trial: Trial, name: str, seed: int) -> Run:
+        config, record = self._plan.config(trial.settings), self._sweep.record
+        own: dict[str, Any] = {"seed": seed} | (
+            {} if isinstance(trial, Winner) else {"publish": None}
+        )
+        if not config.gives("eval.every"):
+            own["eval.every"] = self._plan.eval_every
+        with WorkingFolder(record.working_folder):
+            # A searched value may crash the simulator. A local sweep has no other process for it.
+            is_risky = not record.local and any(key.startswith("env.") for key in trial.settings)
+            config = changed(config, own)
+            planned = plan_apart(config, name) if is_risky else plan(config, name, record.local)
+        place = {"group": record.name, "is_trial": True, "folder": record.folder}
+        return create(self._workspace, planned.model_copy(update=place))
+
+    def _scored(self, trial: AnyTrial, halted: bool) -> AnyTrial:
+        """With the state and score of its runs. Those that the sweep has stopped will go on."""
+        events = [event for name in trial.runs if (event := self._members.event_of(name))]
+        states = {event.state for event in events}
+        scores = [event.best_return for event in events if event.best_return is not None]
+        known: dict[str, Any] = {"eval_return": fmean(scores) if scores else None}
+        errors = {event.run: event.error for event in events if event.error}
+        own = [error for error in errors.values() if not is_outage(error, self._sweep.record.local)]
+        if states == {"finished"} and len(events) == len(trial.runs):
+            known["state"] = "finished"
+        elif not halted and own:
+            known |= {"state": "failed", "error": own[0]}
+        elif not halted and errors:
+            self._interrupt(*errors.popitem())
+        elif not halted and "stopped" in states:
+            known["state"] = "stopped"
+        return trial.model_copy(update=known)
+
+    def _free_losers(self) -> None:
+        best = trials.leader(self._trials)
+        for trial in self._trials:
+            if trial.run in self._freed or trial.state == "running" or trial is best:
+                continue
+            if not self._has_live_runs(trial):
+                self._freed.add(trial.run)
+                for run in self._runs(trial):
+                    with suppress(SupersededError):  # Someone has just deleted or resumed it.
+                        if latest_event(run).ended:
+                            trials.free_rows(run)
+
+    def _has_live_runs(self, trial: Trial) -> bool:
+        return any(event and not event.ended for event in map(self._members.event_of, trial.runs))
+
+    def _runs(self, trial: Trial) -> list[Run]:
+        return list(filter(None, map(self._sweep.member, trial.runs)))
+
+
+def _reopened(trial: AnyTrial) -> AnyTrial:
+    return trial.model_copy(update={"state": "running", "eval_return": None, "error": None})

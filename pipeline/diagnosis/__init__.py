@@ -1,0 +1,1 @@
+"""Says what looks wrong with a run, from what it has stored."""

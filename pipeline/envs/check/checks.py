@@ -1,0 +1,300 @@
+"""Exercises an environment, and says what is wrong with it before a run depends on it."""
+
+import dataclasses
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import lz4.block
+import numpy as np
+from pydantic import BaseModel, Field
+
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.check.learned_state import check_wrappers
+from replayflow.pipeline.envs.check.observations import ObservationCheck
+from replayflow.pipeline.envs.check.partial_reset import check_partial_reset
+from replayflow.pipeline.envs.check.shared_state import check_members, shared_field
+from replayflow.pipeline.envs.copies import Copies
+from replayflow.pipeline.envs.goals.checks import GoalFindings, check_external_goals, check_goals
+from replayflow.pipeline.envs.goals.functions import has_goal_keys
+from replayflow.pipeline.envs.layers import layers
+from replayflow.pipeline.envs.make.external import ExternalError, external_spaces
+from replayflow.pipeline.envs.make.function import FunctionEnv, FunctionVectorEnv
+from replayflow.pipeline.envs.make.host import SimulatorError
+from replayflow.pipeline.envs.make.instances import (
+    call_inside,
+    ending_children_at_exit,
+    make_vector,
+)
+from replayflow.pipeline.envs.make.recipe import Recipe
+from replayflow.pipeline.envs.masks.forced_bits import check_forced_bits
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.stepping import Episode, Step, Stepper
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.spaces.image_detection import Peaks
+from replayflow.pipeline.spaces.spaces import Spaces, leaves
+from replayflow.pipeline.usercode.loading import blame, trace
+
+_QUICK_STEPS = 3
+_GOAL_STEPS = 200
+_FULL_STEPS = 1000
+_FULL_SECONDS = 10
+_PATIENCE_SECONDS = 10
+_EVALUATION_INSTANCES = 32
+_KNOWN_APART = (
+    "gymnasium.envs.",
+    "ale_py.",
+    "replayflow.pipeline.envs.copies",
+    "replayflow.pipeline.envs.make.scalar",
+)
+"""Modules whose instances share nothing, and some of which take long to make."""
+_PROCESS = "Set env.exclusive=process, which gives each instance a process of its own."
+_MACHINE = "Set env.exclusive=machine: one instance then collects and plays the evaluations."
+
+
+class Findings(BaseModel):
+    spaces: Spaces
+    fixed_num_envs: int | None = None
+    """The number of instances, if the environment decides it."""
+    steps: int = 0
+    episodes: int = 0
+    reports_outcome: bool = False
+    is_vector: bool = False
+    is_external: bool = False
+    doubts: list[str] = []
+    """Guesses about `spaces` that the user should confirm."""
+    goals: GoalFindings | None = None
+    compressed_shares: dict[str, float] = Field({}, exclude=True)
+    """For each part, the share of its size that the last observations had once compressed."""
+
+
+class _Trial(NamedTuple):
+    """An instance that is being checked."""
+
+    stepper: Stepper
+    asked: int
+    """The number of instances that it was asked to have."""
+    observations: ObservationCheck
+
+
+def validate_env(env: Any, **kwargs: Any) -> None:
+    """Raises a `ValueError` that names the first fault of `env`, given as for `Config.load`.
+
+    What is irregular but does not harm training, such as a value beyond its bounds, is a warning.
+    `kwargs` are its own arguments. An environment that is already made will do too, and stays open.
+    """
+    is_made = hasattr(env, "step") and not isinstance(env, type | FunctionEnv)
+    if is_made:
+        config = Config.load(env=lambda: env, collect={"num_envs": 1})
+    else:
+        config = (
+            env if isinstance(env, Config) else Config.load(env=env, set={"env.kwargs": kwargs})
+        )
+    check_env(config, thorough=True, borrowed=is_made)
+
+
+def check_env(
+    config: Config,
+    *,
+    thorough: bool,
+    recipe: Recipe | None = None,
+    local: bool = False,
+    borrowed: bool = False,
+) -> Findings:
+    """The quick check refuses what training cannot use. The thorough one runs for longer, and
+    also notes where observations depart from their space's dtype and bounds.
+
+    A `borrowed` environment is the only one that there is, and is not closed.
+    """
+    recipe = recipe or Recipe.of(config)
+    with own_globals(0), ExitStack() as stack:
+        began = time.monotonic()
+        try:
+            trial = _open(config, recipe, ExitStack() if borrowed else stack, thorough)
+        except ExternalError as external:
+            found, doubts = external_spaces(external.env, recipe.settings)
+            goals = check_external_goals(found, external.env)
+            return Findings(spaces=found, is_external=True, doubts=doubts, goals=goals)
+        patience = _PATIENCE_SECONDS + 3 * (time.monotonic() - began)
+        stepper = trial.stepper
+        findings = _exercise(trial, config, recipe, thorough)
+        if thorough and (goals := findings.goals):
+            for doubt in (
+                [f"Hindsight cannot apply. {goals.obstacle}"] if goals.obstacle else goals.doubts
+            ):
+                warnings.warn(doubt, stacklevel=3)
+        if recipe.settings.check:
+            with blaming("step"):
+                check_forced_bits(stepper)
+            with blaming("the environment"), time_limit(config.collect.step_timeout_seconds):
+                for check in (check_members, check_wrappers):
+                    call_inside(stepper, check, recipe.settings.aux_keys)
+            if not borrowed:
+                _check_a_second(config, recipe, stepper, local, thorough, patience)
+    return findings
+
+
+def evaluation_instances(config: Config, episodes: int) -> int:
+    # One instance for each collector may mean that the simulator allows no more.
+    is_scarce = config.collect.num_envs == 1 or config.env.exclusive
+    return min(episodes, max(config.collect.num_envs, 1 if is_scarce else _EVALUATION_INSTANCES))
+
+
+def check_for_evaluation(config: Config, recipe: Recipe, episodes: int) -> Spaces:
+    """The quick check, for the instances that play `episodes`."""
+    num_envs = evaluation_instances(config, episodes)
+    collect = config.collect.model_copy(update={"num_envs": num_envs, "collectors": 0})
+    replay = config.replay.model_copy(update={"hindsight": 0})
+    alone = config.model_copy(update={"collect": collect, "replay": replay})
+    return check_env(alone, thorough=False, recipe=recipe).spaces
+
+
+@ending_children_at_exit()
+def _open(config: Config, recipe: Recipe, stack: ExitStack, thorough: bool) -> _Trial:
+    """One copy of a single environment, or a few instances of a vector one."""
+    asked = min(config.collect.num_envs, 3)
+    with blaming("making the environment"):
+        env, folder = make_vector(recipe, asked, 1)
+        if isinstance(env, FunctionVectorEnv) and env.num_envs == asked:
+            # With a number of instances that is no other size, a misplaced batch axis shows.
+            sizes = {n for _, leaf in leaves(env.single_observation_space) for n in leaf.shape}
+            asked = next(count for count in range(7, 1000) if count not in sizes)
+            env, folder = make_vector(recipe, asked)
+
+    @stack.callback
+    def close() -> None:
+        with folder:
+            env.close()
+
+    observations = ObservationCheck(env, recipe.settings.aux_keys, gives_notes=thorough)
+    watchdog = partial(time_limit, config.collect.step_timeout_seconds)
+    with blaming("reset"):
+        stepper = Stepper(env, recipe.settings.aux_keys, 0, watchdog, folder)
+    return _Trial(stepper, asked, observations)
+
+
+def _exercise(trial: _Trial, config: Config, recipe: Recipe, thorough: bool) -> Findings:
+    stepper, asked, observations = trial
+    env, peaks = stepper.env, Peaks(stepper.spaces, recipe.settings.images)
+    rng, episodes, steps = np.random.default_rng(0), list[Episode](), 0
+    deadline = time.monotonic() + (_FULL_SECONDS if thorough else 1)
+    may_relabel = config.replay.hindsight != 0 and has_goal_keys(stepper.spaces)
+    seen: list[Step] | None = [] if may_relabel else None
+    if seen is not None:
+        stepper.keep_infos()
+    peaks.see(stepper.obs)
+    wanted = _FULL_STEPS if thorough else 0 if seen is None else _GOAL_STEPS
+    while steps < _QUICK_STEPS or (
+        (steps < wanted or peaks.wants_more(steps)) and time.monotonic() < deadline
+    ):
+        with blaming("step"):
+            step = stepper.step(stepper.random_actions(rng))
+        observations.see("step", step.next_obs)
+        peaks.see(step.next_obs)
+        episodes += step.episodes.values()
+        steps += 1
+        if seen is not None:
+            seen.append(step)
+    is_vector = not isinstance(env, Copies)
+    if is_vector:
+        with blaming("reset of some instances"):
+            check_partial_reset(stepper, _FULL_STEPS if thorough else 1)
+    with blaming("a trial of the goals"), time_limit(config.collect.step_timeout_seconds):
+        goals = check_goals(stepper, seen, recipe.settings.aux_keys) if seen else None
+    return Findings(
+        spaces=peaks.judged(),
+        fixed_num_envs=env.num_envs if is_vector and env.num_envs != asked else None,
+        steps=steps * env.num_envs,
+        episodes=len(episodes),
+        reports_outcome=any(episode.outcome is not None for episode in episodes),
+        is_vector=is_vector,
+        doubts=list(peaks.doubts().values()),
+        goals=goals,
+        compressed_shares={
+            name: len(lz4.block.compress(values[0].tobytes())) / max(values[0].nbytes, 1)
+            for name, values in step.next_obs.items()
+        },
+    )
+
+
+def _check_a_second(
+    config: Config, recipe: Recipe, first: Stepper, local: bool, thorough: bool, patience: float
+) -> None:
+    """Makes another instance where the run will: in this process, or else in one of its own."""
+    exclusive = recipe.settings.exclusive
+    several_in_a_role = isinstance(first.env, Copies) and config.collect.num_envs > 1
+    several_roles = config.collect.collectors + bool(config.eval.episodes) > 1
+    if exclusive == "machine" or not (several_in_a_role or several_roles):
+        return
+    if all(type(layer).__module__.startswith(_KNOWN_APART) for layer in layers(first.env)):
+        return
+
+    def fault_of(recipe: Recipe) -> str | None:
+        with ExitStack() as stack:
+            try:
+                with time_limit(patience, f"no answer within {patience:.0f} s"):
+                    second = _open(config, recipe, stack, thorough=False).stepper
+            except InputError as error:
+                return f"A second instance of the environment cannot run beside the first: {error}"
+            first.spaces.require(second.spaces, "another instance")
+            if list(layers(first.env))[-1] is list(layers(second.env))[-1]:
+                return (
+                    f"{recipe.settings.id} returns the same object each time, but every instance "
+                    "needs its own. Make a new one in each call."
+                )
+            with blaming("step"):
+                field = shared_field(first, second, *((_FULL_STEPS, 0.05) if thorough else ()))
+        return field and (
+            f"The environment's instances share state: stepping one changes another's {field}. "
+            "If that is meant, set env.check=false."
+        )
+
+    def apart() -> Recipe:
+        settings = recipe.settings.model_copy(update={"exclusive": "process"})
+        return dataclasses.replace(recipe, settings=settings)
+
+    if (fault := fault_of(recipe)) is None:
+        return
+    if exclusive is not None or fault_of(apart()) is not None:
+        raise InputError(f"{fault}\n{_MACHINE}")
+    if several_in_a_role or local:
+        raise InputError(f"{fault}\n{_PROCESS}")
+
+
+@contextmanager
+def blaming(doing: str) -> Iterator[None]:
+    """Turns a simulator's error into one for the user, with the simulator's own traceback."""
+    try:
+        yield
+    except InputError:
+        raise
+    except SimulatorError as error:
+        raise InputError(f"{doing} failed: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{doing} failed: {blame(error)}{trace(error)}") from error
+
+
+@contextmanager
+def time_limit(seconds: float, complaint: str = "") -> Iterator[None]:
+    """Interrupts a simulator that hangs. Only the main thread can be interrupted."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise TimeoutError(
+            complaint or f"no answer within collect.step_timeout_seconds ({seconds:g})"
+        )
+
+    handler = signal.signal(signal.SIGALRM, interrupt)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)

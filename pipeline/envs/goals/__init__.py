@@ -1,0 +1,1 @@
+"""Finds and checks the functions of a goal environment, which hindsight replay needs."""

@@ -1,0 +1,1 @@
+"""Makes instances of an environment from whatever the user has named."""

@@ -1,0 +1,52 @@
+"""An environment that replayflow never steps."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import gymnasium
+
+from replayflow.pipeline.config.settings import EnvSettings
+from replayflow.pipeline.envs.masks.forced_bits import check_declared_mask
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.spaces.image_detection import Peaks
+from replayflow.pipeline.spaces.spaces import Spaces
+
+
+@dataclass(frozen=True)
+class ExternalEnv:
+    """The spaces of a simulator that owns its loop: a robot, a game server, a live system.
+
+    A run of it has no collectors and no evaluator. Its steps come from `Actor`s. For hindsight, the
+    two functions take `achieved_goal, desired_goal, info`, and every actor calls them.
+    """
+
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+    _: KW_ONLY
+    compute_reward: Callable[..., Any] | None = None
+    compute_terminated: Callable[..., Any] | None = None
+
+
+class ExternalError(InputError):
+    """Someone has asked for an instance of an `ExternalEnv`."""
+
+    def __init__(self, env: ExternalEnv) -> None:
+        super().__init__("The environment is an ExternalEnv, which only an Actor can step.")
+        self.env = env
+
+
+def external_spaces(env: ExternalEnv, settings: EnvSettings) -> tuple[Spaces, list[str]]:
+    """The spaces, and the doubts about them. Nobody knows yet whether actors will give masks, so
+    the rows have room for them."""
+    for key in ("wrappers", "max_episode_steps"):
+        if getattr(settings, key):
+            raise InputError(f"env.{key} cannot apply to an ExternalEnv, which you step yourself.")
+    spaces = Spaces.of(env.observation_space, env.action_space, settings.aux_keys)
+    if settings.check and spaces.mask is not None:
+        check_declared_mask(spaces, env.observation_space)
+    if spaces.actions.choices and spaces.mask is None:
+        spaces = spaces.with_info_mask()
+    peaks = Peaks(spaces, settings.images)
+    cameras = {part.name for part in spaces.parts if part.is_large_image}
+    return peaks.judged(), [text for name, text in peaks.doubts().items() if name not in cameras]

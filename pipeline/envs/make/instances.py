@@ -1,0 +1,79 @@
+"""From a recipe to instances that are ready to step."""
+
+import atexit
+import multiprocessing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from typing import Any
+
+from replayflow.pipeline.envs.copies import Copies, Vector
+from replayflow.pipeline.envs.make.hosted import HostedEnv, make_hosted
+from replayflow.pipeline.envs.make.recipe import Recipe
+from replayflow.pipeline.envs.make.scalar import ScalarEnv, find_masks
+from replayflow.pipeline.envs.stepping import Stepper, Watchdog
+from replayflow.pipeline.usercode.folder import WorkingFolder
+
+
+@contextmanager
+def ending_children_at_exit() -> Iterator[None]:
+    """Python would wait for ever for a process that a simulator has started and never stops.
+
+    It cannot be ended along with its instance, since later instances may be using it too.
+    """
+    before = set(multiprocessing.active_children())
+    try:
+        yield
+    finally:
+        for child in set(multiprocessing.active_children()) - before:
+            atexit.register(_end, child)
+
+
+def _end(child: multiprocessing.process.BaseProcess) -> None:
+    with suppress(ValueError):  # Its owner has closed it.
+        child.terminate()
+
+
+def make_vector(
+    recipe: Recipe, num_envs: int, most_copies: int | None = None
+) -> tuple[Vector, WorkingFolder]:
+    """`num_envs` instances, unless a vector environment fixes their number, and the folder that
+    they have made their own. Of a single environment no more than `most_copies` are made."""
+    copies = 1 if recipe.settings.exclusive == "machine" else most_copies or num_envs
+    if recipe.settings.exclusive is not None:
+        with WorkingFolder(recipe.folder):
+            return make_hosted(recipe, num_envs, copies), WorkingFolder()
+    with ExitStack() as on_error:
+        envs: list[ScalarEnv] = []
+        while len(envs) < copies:
+            with WorkingFolder(recipe.folder) as folder:
+                env = recipe.make(num_envs)
+                if recipe.settings.find_masks:
+                    find_masks(env)
+            if not isinstance(env, ScalarEnv):
+                return env, folder
+            on_error.callback(env.close)
+            envs.append(env)
+        vector = Copies(envs, recipe.settings.aux_keys)
+        on_error.pop_all()
+    return vector, folder
+
+
+@ending_children_at_exit()
+def start(recipe: Recipe, num_envs: int, seed: int, watchdog: Watchdog = nullcontext) -> Stepper:
+    env, folder = make_vector(recipe, num_envs)
+    try:
+        return Stepper(env, recipe.settings.aux_keys, seed, watchdog, folder)
+    except BaseException:
+        with folder:
+            env.close()
+        raise
+
+
+def call_inside(stepper: Stepper, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(env, *arguments)` in the process that holds the simulator. `env` is the first
+    `ScalarEnv` of `stepper`, or its vector environment."""
+    env = stepper.env.envs[0] if isinstance(stepper.env, Copies) else stepper.env
+    if isinstance(env, HostedEnv):
+        return env.host.call(function, *arguments)
+    with stepper.folder:
+        return function(env, *arguments)

@@ -1,0 +1,127 @@
+"""Finds a Gymnasium id, and writes down what it stands for, since each process has its own
+registry."""
+
+import ast
+import dataclasses
+import difflib
+import importlib.util
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
+from pydantic import BaseModel, ConfigDict
+
+from replayflow.pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX, reference_to
+from replayflow.pipeline.envs.make.old_gym import registry_advice
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.usercode.loading import follow_import, load_module, load_object
+
+_ATARI, _ATARI_VECTOR = "ale_py.env:AtariEnv", "ale_py.vector_env:AtariVectorEnv"
+_ENTRY_POINTS = ("entry_point", "vector_entry_point")
+
+
+class Registration(BaseModel):
+    """What `env.id` stood for in the process that started a run."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    fields: str
+    """Those of its `EnvSpec`, as a Python literal: JSON would turn tuples into lists."""
+
+    @classmethod
+    def of(cls, env_id: str, spec: EnvSpec) -> "Registration | None":
+        """None if `spec` holds an object that another process could not make again."""
+        fields = {f.name: getattr(spec, f.name) for f in dataclasses.fields(spec) if f.init}
+        points = {key: _importable(fields[key]) for key in _ENTRY_POINTS if fields[key]}
+        wrappers = [
+            (one.name, _importable(one.entry_point), one.kwargs) for one in spec.additional_wrappers
+        ]
+        text = repr({**fields, **points, "additional_wrappers": wrappers})
+        named = [*points.values(), *(point for _, point, _ in wrappers)]
+        if not any(point.startswith(MEMORY_PREFIX) for point in named):
+            with suppress(ValueError, SyntaxError):
+                ast.literal_eval(text)
+                return cls(id=env_id, fields=text)
+        return None
+
+    def spec(self) -> EnvSpec:
+        fields = ast.literal_eval(self.fields)
+        wrappers = tuple(
+            WrapperSpec(name, f"{load(point).__module__}:{point.rpartition(':')[2]}", kwargs)
+            for name, point, kwargs in fields["additional_wrappers"]
+        )
+        return EnvSpec(**{**fields, "additional_wrappers": wrappers})
+
+
+def is_gymnasium_id(reference: str) -> bool:
+    """`Name-v0`, or `module:Name-v0` for a module that registers it."""
+    place, _, name = reference.rpartition(":")
+    return not (place and (name.replace(".", "_").isidentifier() or "@" in name))
+
+
+def find_spec(env_id: str, registration: Registration | None = None) -> EnvSpec:
+    place, _, name = env_id.rpartition(":")
+    if place:
+        load_module(place)
+        follow_import(place)
+    elif name.endswith(".py"):
+        raise InputError(f"Say which name in the file is the environment: {name}:MyEnv.")
+    if registration is not None and registration.id == env_id:
+        return registration.spec()
+    if name not in gymnasium.registry:
+        if importlib.util.find_spec("ale_py"):
+            importlib.import_module("ale_py")
+        elif name.startswith("ALE/") or "NoFrameskip-" in name:
+            raise InputError(f"{name} needs the atari extra: pip install ale-py")
+    if name not in gymnasium.registry:
+        raise InputError(registry_advice(env_id) or _unknown(place, name))
+    spec = gymnasium.registry[name]
+    if not place and spec.entry_point == _ATARI and spec.vector_entry_point is None:
+        return dataclasses.replace(spec, vector_entry_point=_ATARI_VECTOR)
+    return spec
+
+
+def registered_again(reference: str) -> EnvSpec | None:
+    """A registration that could not be stored, if a later script has made one like it."""
+    name = reference.removeprefix(MEMORY_PREFIX).partition("@")[0]
+    spec = None if reference in IN_MEMORY else gymnasium.registry.get(name)
+    return spec if spec is not None and Registration.of(name, spec) is None else None
+
+
+def vector_kwargs(spec: EnvSpec) -> dict[str, Any]:
+    """Atari's older ids leave the skipping of frames to a wrapper, or to chance."""
+    is_older = spec.vector_entry_point == _ATARI_VECTOR and spec.version in (0, 4)
+    return {"frameskip": 4} if is_older else {}
+
+
+def load(entry_point: Any) -> Callable[..., Any]:
+    """What an entry point or other reference names. The process follows its import's `chdir`."""
+    if callable(entry_point):
+        return entry_point  # type: ignore[no-any-return]
+    target: Callable[..., Any] = load_object(entry_point)
+    follow_import(entry_point.rpartition(":")[0])
+    return target
+
+
+def _importable(entry_point: Any) -> str:
+    if isinstance(entry_point, str) and not entry_point.startswith("__main__:"):
+        return entry_point
+    return reference_to(load(entry_point))
+
+
+def _unknown(place: str, name: str) -> str:
+    by_lower_case = {known.lower(): known for known in gymnasium.registry}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    hint = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
+    advice = (
+        f"Importing {place} does not register it with Gymnasium."
+        if place
+        else f"If a package registers the id, name that too: package:{name}."
+    )
+    return (
+        f"Unknown environment {name!r}. {hint}Give a Gymnasium id, package.module:name or "
+        f"path/file.py:name. {advice}"
+    )

@@ -1,0 +1,1 @@
+"""Finds an environment's action mask, wherever it is kept."""

@@ -1,0 +1,1 @@
+"""An agent with all that surrounds it: normalization, batching, a backend and exports."""

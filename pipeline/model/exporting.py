@@ -1,0 +1,209 @@
+"""The greedy policy as a file that runs without replayflow: `.pt2` or `.onnx`."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.model.formats import check_policy_file, description_of
+from replayflow.pipeline.model.model import Model, example_inputs
+from replayflow.pipeline.model.recurrent_state import (
+    NEXT_STATE,
+    STATE,
+    State,
+    after_action,
+    recall,
+)
+from replayflow.pipeline.spaces.spaces import Observations, Spaces
+from replayflow.pipeline.store.files import replacing
+from replayflow.pipeline.usercode.loading import blame
+
+_DESCRIPTION_FORMAT = 1
+
+
+class _ByKey(nn.Module):
+    """Takes one tensor, or a dict of them by input name if there are several."""
+
+    def __init__(self, model: Model, names: Mapping[str, str]) -> None:
+        super().__init__()
+        self.model, self._names = model, names
+
+    def forward(self, obs: Tensor | dict[str, Tensor]) -> Tensor | dict[str, Tensor]:
+        given = obs if isinstance(obs, dict) else {"obs": obs}
+        named = self.model.forward({part: given[name] for part, name in self._names.items()})
+        return named["action"] if list(named) == ["action"] else named
+
+
+def input_names(spaces: Spaces, recurrent: bool = False) -> dict[str, str]:
+    """The export's name for each part: its observation key, or `obs` if there are no keys. A key
+    that the state's names would clash with stays `obs.KEY`."""
+    names = {part.name: part.name.removeprefix("obs.") for part in spaces.inputs}
+    if not recurrent:
+        return names
+    clashing = {part: part for part, name in names.items() if name in (STATE, NEXT_STATE)}
+    return names | clashing | {STATE: STATE}
+
+
+def _output_names(spaces: Spaces, recurrent: bool) -> list[str]:
+    """ONNX allows no output the name of an input."""
+    taken = input_names(spaces, recurrent).values()
+    names = [f"next_{p.name}" if p.name in taken else p.name for p in spaces.actions.parts]
+    return [*names, NEXT_STATE] if recurrent else names
+
+
+def export_policy(model: Model, path: Path, origin: Mapping[str, Any] | None = None) -> Path:
+    """Replaces `path` in one step. Returns the JSON file beside it, which describes it."""
+    check_policy_file(path)
+    example = example_inputs(model.spaces, 2)
+    if (state := recall(model, example, None)[1]) is not None:
+        example[STATE] = np.zeros_like(state)
+    names = input_names(model.spaces, STATE in example)
+    argument = _argument(names, example)
+    batch = {0: torch.export.Dim("batch")}
+    shapes = dict.fromkeys(argument, batch) if isinstance(argument, dict) else batch
+    described = description_of(path)
+    with replacing(described) as description, replacing(path) as draft, _quietly():
+        try:
+            program = torch.export.export(
+                _ByKey(model, names).eval(), (argument,), dynamic_shapes=(shapes,)
+            )
+        except Exception as error:
+            raise InputError(f"torch.export cannot trace this agent: {blame(error)}") from error
+        if path.suffix.lower() == ".pt2":
+            for node in program.graph.nodes:
+                node.meta.pop("stack_trace", None)  # It holds this machine's paths.
+            torch.export.save(program, draft)
+        else:
+            converted: Any = torch.onnx.export(
+                program,
+                input_names=list(names.values()),
+                output_names=_output_names(model.spaces, STATE in example),
+                verbose=False,
+            )
+            for operation in converted.model.graph.all_nodes():
+                operation.metadata_props.clear()  # Notes for debugging, with those paths again.
+            converted.save(draft, external_data=False)
+        first = {name: values[:1] for name, values in example.items()}
+        about = _describe(model, first) | {"file": path.name, "origin": origin}
+        description.write_text(json.dumps(about, indent=1) + "\n")
+    return described
+
+
+class ExportedPolicy:
+    """Acts with an exported file."""
+
+    def __init__(self, path: Path, spaces: Spaces) -> None:
+        self._spaces, self._is_onnx = spaces, path.suffix.lower() == ".onnx"
+        try:
+            with _quietly():
+                self._program, self._state_width = (_load_onnx if self._is_onnx else _load)(path)
+            example, _ = self.recall(example_inputs(spaces, 2), None)
+            named = spaces.actions.flatten(self.act(example))
+        except Exception as error:
+            raise InputError(
+                f"{path} is not a policy for this environment: {blame(error)[:300]}"
+            ) from None
+        for part in spaces.actions.parts:
+            if (shape := named[part.name].shape[1:]) != part.shape:
+                raise InputError(f"{path} gives actions of shape {shape}; expected {part.shape}.")
+
+    def recall(self, obs: Observations, state: State | None) -> tuple[Observations, State | None]:
+        if not self._state_width:
+            return obs, None
+        if state is None:
+            state = np.zeros((len(next(iter(obs.values()))), self._state_width), np.float32)
+        return obs | {STATE: state}, self._run(obs | {STATE: state})[-1]
+
+    def act(self, obs: Observations) -> Any:
+        actions = self._spaces.actions
+        pairs = zip(actions.parts, self._run(obs), strict=False)
+        return actions.nest({part.name: np.asarray(values, part.dtype) for part, values in pairs})
+
+    def _run(self, obs: Observations) -> list[Any]:
+        """The parts of the action, then the next state if there is one."""
+        spaces, recurrent = self._spaces, self._state_width > 0
+        names = input_names(spaces, recurrent)
+        if self._is_onnx:
+            feed = {name: obs[part] for part, name in names.items()}
+            return list(self._program.run(_output_names(spaces, recurrent), feed))
+        with torch.no_grad():
+            given = self._program(_argument(names, obs))
+        named = given if isinstance(given, dict) else {"action": given}
+        wanted = [part.name for part in spaces.actions.parts] + [NEXT_STATE] * recurrent
+        return [named[name].numpy() for name in wanted]
+
+
+def _argument(names: Mapping[str, str], obs: Observations) -> Tensor | dict[str, Tensor]:
+    tensors = {name: torch.from_numpy(obs[part]) for part, name in names.items()}
+    return tensors["obs"] if list(tensors) == ["obs"] else tensors
+
+
+def _describe(model: Model, example: Observations) -> dict[str, Any]:
+    actions, recurrent = model.spaces.actions, STATE in example
+    names = input_names(model.spaces, recurrent)
+    recalled, state = recall(model, example, None)
+    answer = actions.flatten(model.act(recalled))
+    dtypes = [part.export_dtype for part in actions.parts]
+    if state is not None:
+        answer[NEXT_STATE] = after_action(state, actions, answer)
+        dtypes.append("float32")
+    described = zip(_output_names(model.spaces, recurrent), answer.values(), dtypes, strict=True)
+    outputs = [
+        {"name": name, "shape": ["batch", *values.shape[1:]], "dtype": dtype}
+        for name, values, dtype in described
+    ]
+    listed = {name: values.tolist() for name, values in answer.items()}
+    is_single = list(answer) == ["action"]
+    return {
+        "format": _DESCRIPTION_FORMAT,
+        "torch": torch.__version__,
+        "inputs": {
+            names[part]: {"shape": ["batch", *values.shape[1:]], "dtype": values.dtype.name}
+            for part, values in example.items()
+        },
+        **({"output": outputs[0]} if is_single else {"outputs": outputs}),
+        "example": {
+            "inputs": {names[part]: values.tolist() for part, values in example.items()},
+            "output": listed["action"] if is_single else listed,
+        },
+    }
+
+
+def _load(path: Path) -> tuple[Any, int]:
+    """The program, and the width of its state."""
+    program = torch.export.load(path)
+    module, ((example,), _) = program.module(), program.example_inputs
+    outputs = module(example)
+    is_recurrent = isinstance(outputs, dict) and NEXT_STATE in outputs
+    return module, example[STATE].shape[1] if is_recurrent else 0
+
+
+def _load_onnx(path: Path) -> tuple[Any, int]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    shapes = {one.name: one.shape for one in session.get_outputs()}
+    return session, shapes.get(NEXT_STATE, (0, 0))[1]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters warn about torch's own internals, which a user can do nothing about."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,1 @@
+"""Brings observations and rewards to the scale that networks learn well at."""

@@ -1,0 +1,191 @@
+"""Normalizes rewards for the built-in agents.
+
+Adam moves a value by about as much in each update whatever its size, so large values would take
+very many updates, and small ones would drown in its steps.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from replayflow.pipeline.model.normalization.easing import MOST_FALL, eased
+
+_LARGEST_TYPICAL_REWARD = 5.0
+_STRETCHES, _LEAST_STRETCH_ROWS, _RECURRENCES = 16, 256, 3
+_LONGEST_HORIZON = 1000
+_UNITS_IN_A_RETURN = 30
+_CLIP_FACTOR, _OUTLIER_PEAKS = 2, 3
+_OUTLIER_GAP = 2
+# Rewards that rise by more than this factor are taken to be of other units.
+_MOST_RISE = 10
+# An offset is taken out of the rewards if that shrinks their returns by this factor.
+_OFFSET_FACTOR = 5
+# Rows are stored as float32, so up to this share of an offset is left over by rounding alone.
+_ROUNDING = 2 * float(np.finfo(np.float32).eps)
+
+
+class Rewards(NamedTuple):
+    """The rewards and discounts of one table's transitions, oldest first."""
+
+    reward: NDArray[Any]
+    discount: NDArray[Any]
+
+
+class ReturnScale(NamedTuple):
+    """How large returns are."""
+
+    mean: float
+    """The mean size of a reward times the mean horizon."""
+    peak: float
+    """The largest size of a reward that is no outlier."""
+    typical: float
+    """The median size of a reward times the mean horizon."""
+
+    @property
+    def largest(self) -> float:
+        return max(self.mean, self.peak)
+
+
+def return_scale(rewards: Rewards, offset: float = 0) -> ReturnScale:
+    """How large the returns are, once `offset` has been taken out of every value.
+
+    An outlier counts as much as the peak. Rewards of 0 are no evidence.
+    """
+    endings = 1 - rewards.discount.astype(np.float64)
+    sizes = np.abs(rewards.reward - endings * offset)
+    if not sizes.any():
+        return ReturnScale(0, 0, 0)
+    peak = _peak(sizes)
+    horizon = 1 / max(endings.mean(), 1 / _LONGEST_HORIZON)
+    mean = np.minimum(sizes, peak).mean()
+    return ReturnScale(float(mean * horizon), peak, float(np.median(sizes) * horizon))
+
+
+def _peak(sizes: NDArray[np.float64]) -> float:
+    """The largest of `sizes` that is no outlier.
+
+    The rows are cut into up to 16 stretches, and a size recurs if three of them reach it. Outliers
+    lie above those that recur, beyond a gap from one size to over twice that. So neither one step
+    nor one moment in many instances decides the scale. A rare reward that keeps coming does, and so
+    does a costly phase through which all instances go together.
+    """
+    count = min(max(len(sizes) // _LEAST_STRETCH_ROWS, _RECURRENCES), _STRETCHES)
+    peaks = np.sort([part.max(initial=0) for part in np.array_split(sizes, count)])
+    upward = np.sort(sizes[sizes >= peaks[peaks > 0][-_RECURRENCES:][0]])
+    is_before_gap = np.append(upward[1:] > _OUTLIER_GAP * upward[:-1], True)
+    return float(upward[is_before_gap.argmax()])
+
+
+def common_offset(rewards: Rewards) -> float:
+    """The value that a constant in the rewards gives every state, if it dwarfs the rest. Else 0."""
+    endings = 1 - rewards.discount.astype(np.float64)
+    if np.median(endings) == 0:
+        return 0.0
+    offset = float(np.median(rewards.reward[endings > 0] / endings[endings > 0]))
+    whole, rest = (return_scale(rewards, one) for one in (0, offset))
+    is_dwarfed = whole.largest > _OFFSET_FACTOR * rest.largest
+    return offset if is_dwarfed and rest.peak > _ROUNDING * abs(offset) else 0.0
+
+
+class RewardUnit(nn.Module):
+    """Maps rewards to what an agent learns from. A value v of the agent means `offset + size * v`.
+
+    This one is fixed before the first update. It is never below 1, since small rewards may only be
+    the costs on the way to a large one that has not been seen yet.
+    """
+
+    size: Tensor
+    offset: Tensor
+    settled: Tensor
+    """Whether it has been fitted to rewards."""
+
+    def __init__(self, wanted: bool = True) -> None:
+        super().__init__()
+        self.register_buffer("size", torch.tensor(1.0))
+        self.register_buffer("offset", torch.tensor(0.0, dtype=torch.float64))
+        self.register_buffer("settled", torch.tensor(not wanted))
+
+    def normalized(self, reward: NDArray[Any], discount: NDArray[Any]) -> NDArray[np.float32]:
+        """The rewards whose values are the agent's. This is exact at terminations too."""
+        if offset := self.offset.item():
+            reward = reward - (1 - discount.astype(np.float64)) * offset
+        return np.asarray(reward / self.size.item(), np.float32)
+
+    def trust(self, normalized: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A factor for the loss of each transition, given its normalized reward."""
+        return np.ones_like(normalized)
+
+    def in_env_units(self, values: Any) -> Any:
+        """The discounted returns that an agent's `values` stand for."""
+        return self.offset.item() + self.size.item() * values
+
+    def fit(self, tables: Sequence[Rewards], learning: float) -> float | None:
+        """Follows the rewards in the replay, after updates whose rates sum to `learning`.
+
+        Returns the factor by which the agent's values keep their meaning. It is None if they have
+        none to keep, and the agent's outputs stay as they are.
+        """
+        if self.settled:
+            return 1.0
+        self.size.fill_(max(np.median(np.abs(tables[-1].reward)) / _LARGEST_TYPICAL_REWARD, 1))
+        self.settled.fill_(True)
+        return None
+
+
+class RunningRewardUnit(RewardUnit):
+    """A share of how large the returns in the replay are, after Lee et al. 2025.
+
+    It is proportional to the rewards, so their own unit drops out. It does not depend on the
+    agent's values, so it cannot run away with them.
+    """
+
+    peak: Tensor
+    """The largest size of a reward that is no outlier, in the agent's units."""
+
+    def __init__(self, discrete: bool) -> None:
+        super().__init__()
+        self.register_buffer("peak", torch.tensor(0.0))
+        # Beside a large reward, a greedy choice turns on small gaps that Adam's steps would blur.
+        self._units_in_a_peak = _UNITS_IN_A_RETURN * (2 if discrete else 1)
+
+    def normalized(self, reward: NDArray[Any], discount: NDArray[Any]) -> NDArray[np.float32]:
+        """Also clips the rewards, which reaches only outliers: no other exceeds the peak."""
+        limit = _CLIP_FACTOR * self._units_in_a_peak if self.settled else np.inf
+        with np.errstate(over="ignore"):
+            return super().normalized(reward, discount).clip(-limit, limit)
+
+    def trust(self, normalized: NDArray[np.float32]) -> NDArray[np.float32]:
+        """An outlier pulls at the values no harder than a reward of three times the peak.
+
+        So the rows around a glitch outweigh it, while a first success, which no row contradicts,
+        is still learned.
+        """
+        if not (bound := np.float32(_OUTLIER_PEAKS * self.peak.item())):
+            return super().trust(normalized)
+        return np.asarray(bound / np.maximum(np.abs(normalized), bound))
+
+    def fit(self, tables: Sequence[Rewards], learning: float) -> float | None:
+        old_size, scale = self.size.item(), self._scale(tables)
+        if not scale.peak:
+            return 1.0
+        # Values learned from rewards of quite another size would take long to unlearn. Left in the
+        # agent's units, they are right after a change of units, and bounded after any other.
+        old_returns = old_size * _UNITS_IN_A_RETURN
+        is_comparable = scale.typical / _MOST_RISE < old_returns < scale.largest * MOST_FALL
+        if not (goes_on := self.settled and is_comparable):
+            self.offset.fill_(common_offset(tables[-1]))
+            scale = self._scale(tables)
+        size = max(scale.mean / _UNITS_IN_A_RETURN, scale.peak / self._units_in_a_peak)
+        self.size.fill_(float(eased(old_size, size, learning)) if goes_on else size)
+        self.peak.fill_(scale.peak / self.size.item())
+        factor_of_values = old_size / self.size.item() if goes_on else None
+        self.settled.fill_(True)
+        return factor_of_values
+
+    def _scale(self, tables: Sequence[Rewards]) -> ReturnScale:
+        scales = [return_scale(rewards, self.offset.item()) for rewards in tables]
+        return ReturnScale(*map(max, zip(*scales, strict=True)))

@@ -1,0 +1,168 @@
+"""Standardizes observations by statistics that no single step decides."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from replayflow.pipeline.model.normalization.easing import eased
+from replayflow.pipeline.spaces.spaces import Part
+
+Floats = NDArray[np.float64]
+
+CLIP_DEVIATIONS = 10.0
+_USUAL_QUANTILE = 0.99
+_OUTLIER_FACTOR = 10
+_DECAY = 2.5
+_LARGEST_DEVIATION = 1e37
+# For a network that cannot be adjusted: the share of the way that the statistics move in one fit,
+# and the share of its full size at which an element that starts to vary enters.
+_GRADUAL_SHARE, _ENTRY_SHARE = 0.1, 0.01
+
+
+class InputChange(NamedTuple):
+    """How to adjust a layer to new statistics: it should see `gain * new input + shift`."""
+
+    gain: Floats
+    shift: Floats
+
+
+def robust_moments(values: NDArray[Any]) -> tuple[Floats, Floats]:
+    """The mean and standard deviation of each column of `values`, without its outliers.
+
+    A column's usual distance is the 99th percentile of the distances from its median, among the
+    values that differ from it. So a flag that is rarely raised is no outlier. An outlier lies over
+    ten times as far out, or is a sentinel. The deviation is large enough that the usual distance is
+    not clipped.
+    """
+    columns = np.ascontiguousarray(values.T, np.float64)
+    count = columns.shape[1]
+    median = np.partition(columns, count // 2)[:, count // 2]
+    is_reading = ~_sentinels(columns)
+    offsets = (columns - median[:, None]) * is_reading
+    distances = np.abs(offsets)
+    differing = np.count_nonzero(distances, axis=1)
+    beyond = np.ceil((1 - _USUAL_QUANTILE) * np.maximum(differing - 1, 0)).astype(int)
+    usual = np.sort(distances)[np.arange(len(columns)), count - 1 - beyond]
+    kept = is_reading & (distances <= _OUTLIER_FACTOR * usual[:, None])
+    deviation = np.maximum(offsets.std(axis=1, where=kept), usual / CLIP_DEVIATIONS)
+    return median + offsets.mean(axis=1, where=kept), deviation
+
+
+def _sentinels(columns: Floats) -> NDArray[np.bool_]:
+    """Marks values that stand for a missing reading, such as 65535. A row is one column.
+
+    A sentinel is a column's greatest or least value, if under half of all have it, and it lies over
+    ten times the width of the others away from them. Clipping it loses nothing.
+    """
+    least, most = columns.min(axis=1, keepdims=True), columns.max(axis=1, keepdims=True)
+    low = np.where(columns > least, columns, most).min(axis=1, keepdims=True)
+    high = np.where(columns < most, columns, least).max(axis=1, keepdims=True)
+    found = np.zeros(columns.shape, bool)
+    for end, nearest, other_end in ((most, high, least), (least, low, most)):
+        width = np.where(low < high, high - low, np.abs(nearest - other_end))
+        is_far = (width > 0) & (np.abs(end - nearest) > _OUTLIER_FACTOR * width)
+        is_end = columns == end
+        found |= is_end & is_far & (is_end.mean(axis=1, keepdims=True) < 0.5)
+    return found
+
+
+class Standardize(nn.Module):
+    """Centres and scales one part of the observation. An element that has never varied gives 0."""
+
+    mean: Tensor
+    deviation: Tensor
+    count: Tensor
+    """The rows of the last fit, or 0 before the first."""
+    stretch: Tensor
+    """By how much the weights of each element have been multiplied, to keep a network's outputs."""
+
+    def __init__(self, part: Part, least_variance: float, spread: float = 1) -> None:
+        """`spread` is the standard deviation that each element is given."""
+        super().__init__()
+        self._least_variance, self._spread = least_variance, spread
+        # A wide value is centred before it is rounded to float32, which could erase its variation.
+        dtype = torch.float32 if np.can_cast(part.dtype, np.float32) else torch.float64
+        self.register_buffer("mean", torch.zeros(part.shape, dtype=dtype))
+        self.register_buffer("deviation", torch.ones(part.shape))
+        self.register_buffer("count", torch.tensor(0))
+        self.register_buffer("stretch", torch.ones(math.prod(part.shape)))
+
+    def forward(self, values: Tensor) -> Tensor:
+        scaled: Tensor = self.scaled(
+            (values.to(self.mean.dtype) - self.mean).float(), self.deviation
+        )
+        return scaled
+
+    def scaled(self, centred: Any, deviation: Any) -> Any:
+        """Scales and clips values from which the mean has been taken, in numpy or in torch."""
+        if self._least_variance:
+            deviation = (deviation**2 + self._least_variance) ** 0.5
+        scores = centred / (deviation + (deviation == 0))
+        return scores.clip(-CLIP_DEVIATIONS, CLIP_DEVIATIONS) * (deviation != 0) * self._spread
+
+    def fit(
+        self, values: NDArray[Any], span: NDArray[Any], learning: float, gradually: bool
+    ) -> InputChange | None:
+        """Takes the statistics of `values`, a sample of rows whose elements range over `span`.
+
+        `learning` is the sum of the updates' rates since the last fit. Returns what keeps the
+        outputs of a layer that has learned from the old statistics. Where that layer is unknown,
+        the statistics move `gradually` instead.
+        """
+        mean, deviation = robust_moments(values.reshape(len(values), -1))
+        is_first, (old_mean, old_deviation) = not self.count, self._moments()
+        self.count.fill_(len(values))
+        has_varied = (self.deviation.numpy().ravel() > 0) & (not is_first)
+        # The sample may have missed an element's few changes.
+        unsampled = np.where(has_varied, old_deviation, span.ravel() / CLIP_DEVIATIONS)
+        deviation = np.where(deviation > 0, deviation, unsampled)
+        if gradually and not is_first:
+            mean = np.where(has_varied, old_mean + _GRADUAL_SHARE * (mean - old_mean), mean)
+            nearer = old_deviation ** (1 - _GRADUAL_SHARE) * deviation**_GRADUAL_SHARE
+            deviation = np.where(has_varied, nearer, deviation / _ENTRY_SHARE)
+        else:
+            is_near = has_varied & (np.abs(mean - old_mean) < CLIP_DEVIATIONS / 2 * old_deviation)
+            wanted, deviation = deviation, eased(is_near * old_deviation, deviation, learning)
+            # The mean goes as much of its way as the deviation does.
+            lag = (deviation - wanted) / np.where(deviation > wanted, old_deviation - wanted, 1)
+            mean += lag * (old_mean - mean)
+        self.mean.copy_(torch.from_numpy(mean).view_as(self.mean))
+        deviation = deviation.clip(max=_LARGEST_DEVIATION)
+        self.deviation.copy_(torch.from_numpy(deviation).view_as(self.deviation))
+        if is_first or gradually:
+            return None
+        return self._change_since(old_mean, old_deviation, has_varied)
+
+    def relax(self, learning: float) -> InputChange:
+        """Decays the weights that have been stretched, after updates whose rates sum to `learning`.
+
+        Left as they are, those of an element whose spread keeps growing would drown out the rest.
+        """
+        gain = self.stretch.numpy().astype(np.float64) ** math.expm1(-_DECAY * learning)
+        self.stretch.mul_(torch.from_numpy(gain))
+        return InputChange(gain, np.zeros_like(gain))
+
+    def _change_since(
+        self, old_mean: Floats, old_deviation: Floats, has_varied: NDArray[np.bool_]
+    ) -> InputChange:
+        mean, deviation = self._moments()
+        unit = np.where(has_varied, old_deviation, np.inf)
+        gain, shift = deviation / unit, (mean - old_mean) / unit
+        # The network has learned nothing about values that the old statistics would have clipped.
+        # It takes them as it took the old ones, which is also right after a change of units.
+        is_unknown = gain + np.abs(shift) > CLIP_DEVIATIONS
+        gain[is_unknown], shift[is_unknown] = 1, 0
+        # An element that starts to vary enters with weights of 0. Until then they are not used.
+        gain[self.deviation.numpy().ravel() == 0] = 1
+        self.stretch.mul_(torch.from_numpy(gain)).clamp_(min=1)
+        return InputChange(gain, shift * self._spread)
+
+    def _moments(self) -> tuple[Floats, Floats]:
+        mean, deviation = (
+            one.numpy().astype(np.float64).ravel() for one in (self.mean, self.deviation)
+        )
+        return mean, np.sqrt(deviation**2 + self._least_variance)

@@ -1,0 +1,78 @@
+"""A recurrent state, and carrying it from step to step. None of this needs torch.
+
+A state is an LSTM's output and cell, then the code of the last action. It is zeros at an episode's
+start.
+"""
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.spaces.actions import Actions
+from replayflow.pipeline.spaces.spaces import Observations
+
+STATE, NEXT_STATE = "state", "next_state"
+State = NDArray[np.float32]
+
+
+def code_width(actions: Actions) -> int:
+    return actions.amounts + sum(actions.choices)
+
+
+def state_width(memory: int, actions: Actions) -> int:
+    return 2 * memory + code_width(actions)
+
+
+def action_codes(actions: Actions, vectors: Any, xp: ModuleType) -> Any:
+    """An agent's `vectors` with their picks one-hot. `xp` is numpy or torch."""
+    vectors = vectors[:, None] if vectors.ndim == 1 else vectors
+    amounts, picks = vectors[:, : actions.amounts], vectors[:, actions.amounts :]
+    if not actions.choices:
+        return amounts
+    chosen = (picks[:, :, None] == xp.arange(sum(actions.choices))).sum(1) * 1.0
+    return xp.concatenate([amounts, chosen], 1) if actions.amounts else chosen
+
+
+def after_action(state: State, actions: Actions, action: Mapping[str, Any]) -> State:
+    """`state`, once the environment has been given `action`."""
+    codes = action_codes(actions, actions.to_agent(action), np)
+    return np.concatenate([state[:, : -codes.shape[1]], codes], axis=1, dtype=np.float32)
+
+
+def recall(
+    policy: Any, obs: Observations, state: State | None
+) -> tuple[Observations, State | None]:
+    """What `policy.act` takes, and the state that has seen `obs`. Without memory, that is None."""
+    if not hasattr(policy, "recall"):
+        return obs, None
+    recalled: tuple[Observations, State | None] = policy.recall(obs, state)
+    return recalled
+
+
+class Recollection:
+    """The states of some instances, each from the start of an episode."""
+
+    def __init__(self, actions: Actions) -> None:
+        self._actions = actions
+        self._before: State | None = None
+        self._seen: State | None = None
+
+    def see(self, policy: Any, obs: Observations) -> Observations:
+        """Returns what `policy.act` takes."""
+        obs, self._seen = recall(policy, obs, self._before)
+        return obs
+
+    def forget(self) -> None:
+        """Every instance begins a new episode."""
+        self._before = None
+
+    def follow(self, step: Step) -> None:
+        """Writes into `step` the state that it began in, and moves on by the action it took."""
+        if self._seen is not None:
+            step.state = self._before
+            self._before = after_action(self._seen, self._actions, step.action)
+            self._before[step.terminated | step.truncated | ~step.valid] = 0

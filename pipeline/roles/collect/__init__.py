@@ -1,0 +1,1 @@
+"""The roles that gather experience: the collector, and the user's `Actor`."""

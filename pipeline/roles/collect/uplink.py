@@ -1,0 +1,228 @@
+"""An actor's thread, which alone talks to Redis: blocks go up, and weights come down."""
+
+import logging
+import math
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replayflow.pipeline.errors import StoreError, SupersededError
+from replayflow.pipeline.model.model import Model
+from replayflow.pipeline.model.recurrent_state import State, recall
+from replayflow.pipeline.replay.schema import row_bytes
+from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.roles.collect.blocks import Block, is_warming_up
+from replayflow.pipeline.roles.pace import Pace
+from replayflow.pipeline.runs import checkpoints, workers
+from replayflow.pipeline.runs.run import Run, find
+from replayflow.pipeline.spaces.spaces import Observations
+
+_log = logging.getLogger("replayflow")
+
+BUFFER_BYTES = 256 << 20
+_LOOK_SECONDS = 0.1
+_CLOSING_SECONDS = 10
+
+
+class Uplink:
+    """Buffers an actor's blocks, and exchanges them for weights on a thread.
+
+    The caller's methods never wait for Redis. A full buffer loses its oldest block. A write that
+    Redis refuses fails the run, as a collector's does, and the blocks wait for the run's resume.
+    """
+
+    def __init__(self, run: Run, new_model: Callable[[], Model]) -> None:
+        self._acting, self._spare = new_model(), new_model()
+        self._swapping, self._buffering = threading.Lock(), threading.Lock()
+        self._blocks: deque[Block] = deque()
+        self._in_flight: Block | None = None
+        self._buffered_rows = self._dropped_rows = 0
+        self._version: str | None = None
+        self._refresh_at = 0.0
+        self._closing = threading.Event()
+        self._error: Exception | None = None
+        self._refusal: str | None = None
+        """Why Redis has refused a write, until the run has been failed for it."""
+        self._has_told_of_drops = self._has_met_limit = self._is_out_of_time = False
+        self.failure: str | None = None
+        """Why the run has failed, or that it was deleted."""
+        self.over = self.warming_up = self.has_masks = False
+        self.run_steps = 0
+        self._join(run)
+        layout = self._table.layout
+        self._most_rows = min(BUFFER_BYTES // row_bytes(layout.fields), layout.capacity)
+        self.chunk_rows = layout.chunk_rows
+        self._load(checkpoints.newest_weights(run))
+        self._exchange()
+        # One call's retries store nothing twice, which a second call could.
+        run.store.wait_seconds = math.inf
+        self._revive_redis, run.store.on_wait = run.store.on_wait, self._while_redis_is_away
+        self._thread = threading.Thread(target=self._work, name="replayflow-uplink", daemon=True)
+        self._thread.start()
+
+    def recall(self, obs: Observations, state: State | None) -> tuple[Observations, State | None]:
+        with self._swapping:
+            return recall(self._acting, obs, state)
+
+    def act(self, obs: Observations, exploration: NDArray[np.float32]) -> Any:
+        with self._swapping:
+            return self._acting.act(obs, exploration)
+
+    def offer(self, block: Block) -> None:
+        with self._buffering:
+            self._blocks.append(block)
+            self._buffered_rows += len(block)
+            while self._buffered_rows > self._most_rows:
+                lost = len(self._blocks.popleft())
+                self._buffered_rows -= lost
+                self._dropped_rows += lost
+
+    def check(self) -> None:
+        """Raises what has ended the thread, if anything has."""
+        if self._error is not None:
+            raise self._error
+
+    def close(self) -> str | None:
+        """Sends what waits, for a few seconds at most. Returns a warning if rows are lost.
+
+        Rows that came after the run had met its limit were never wanted, and do not count.
+        """
+        self._closing.set()
+        self._thread.join(_CLOSING_SECONDS)
+        self._is_out_of_time = True
+        self.run.store.stop_waiting()
+        self._thread.join()
+        lost = self._buffered_rows + self._dropped_rows
+        if self._in_flight is not None:
+            lost += len(self._in_flight) + self._in_flight.dropped_rows
+        if not lost or (self._has_met_limit and self.failure is None):
+            return None
+        cause = "The run was stopped." if self.over else "Redis did not take them in time."
+        return f"{lost:,} rows are lost. {self.failure or cause}"
+
+    def _work(self) -> None:
+        try:
+            is_last = False
+            while not is_last:
+                is_last = self._closing.wait(_LOOK_SECONDS)
+                try:
+                    self._exchange_in_any_term()
+                except StoreError as refusal:
+                    if not self._is_out_of_time:
+                        self._refusal = str(refusal)
+                        self._note_failure(self._refusal)
+                self._tell_of_drops()
+            with suppress(StoreError, SupersededError):
+                self._report_refusal()
+                workers.leave(self.run, self.worker, os.getpid())
+        except Exception as error:
+            self._error = error
+
+    def _report_refusal(self) -> None:
+        """Fails the run. Redis takes this at its memory limit, but not while its disk is full."""
+        if self._refusal is not None:
+            self.run.fail(self._refusal)
+            self._refusal = None
+
+    def _note_failure(self, failure: str) -> None:
+        if self.failure is None:
+            _log.warning("The run %r takes no more rows. %s", self.run.name, failure)
+        self.failure, self.over = failure, True
+
+    def _while_redis_is_away(self) -> None:
+        self._tell_of_drops()
+        self._revive_redis()
+
+    def _tell_of_drops(self) -> None:
+        if self._dropped_rows and not self._has_told_of_drops:
+            _log.warning(
+                "The actor of %r cannot send its rows, and its buffer is full, so it drops its "
+                "oldest rows.",
+                self.run.name,
+            )
+        self._has_told_of_drops = self._dropped_rows > 0
+
+    def _exchange_in_any_term(self) -> None:
+        try:
+            self._exchange()
+        except SupersededError:
+            current = find(self.run.store, self.run.name)
+            if current is None or current.id != self.run.id:
+                self._note_failure("The run was deleted.")
+                return
+            with suppress(SupersededError):  # The takeover is not yet whole.
+                self._join(current)
+                self._exchange()
+
+    def _join(self, run: Run) -> None:
+        worker, table = workers.new_collector(run), Table.open(run.store, run.name, term=run.term)
+        self.run, self.worker, self._table = run, worker, table
+        self._pace, self._masks_noted = Pace.of_run(run.record), False
+        self._refusal = self.failure = None
+
+    def _exchange(self) -> None:
+        run, config = self.run, self.run.config
+        self._report_refusal()
+        while True:
+            signals, counters = run.signals(), self._table.counters()
+            self.run_steps = counters.env_steps
+            # An actor may drive a machine. It acts at random only where a run cannot start without.
+            is_needed = not (config.collect.collectors or signals.learner_steps)
+            self.warming_up = is_needed and is_warming_up(config, self._pace.collected(counters))
+            has_all_steps = counters.env_steps >= (config.steps or math.inf)
+            self._has_met_limit = has_all_steps or signals.ending is not None
+            if signals.halted and (error := run.get("error")[0]):
+                self._note_failure(error)
+            self.over = signals.halted or self._has_met_limit
+            if self.over:
+                workers.leave(run, self.worker, os.getpid())  # The learner waits for that.
+                return
+            workers.beat(run, self.worker)
+            if self.has_masks and not self._masks_noted:
+                run.set(masked=1)
+                self._masks_noted = True
+            if signals.weights_version != self._version and time.monotonic() >= self._refresh_at:
+                self._load(checkpoints.published_weights(run))
+                self._refresh_at = time.monotonic() + max(
+                    config.collect.refresh_seconds, _LOOK_SECONDS
+                )
+            if (block := self._next_block()) is None:
+                return
+            self._send(block)
+            self._in_flight = None
+
+    def _send(self, block: Block) -> None:
+        """Sends a chunk at a time, which Redis takes whole or not at all.
+
+        `block` keeps what is yet to be stored, so it can be sent again after a refusal.
+        """
+        count = self.chunk_rows
+        while block.rows is not None and len(block) > count:
+            first = {name: values[:count] for name, values in block.rows.items()}
+            Block(first, 0, [], {}).send(self.run, self.worker, self._table, self._spare)
+            block.rows = {name: values[count:] for name, values in block.rows.items()}
+        block.send(self.run, self.worker, self._table, self._spare)
+
+    def _next_block(self) -> Block | None:
+        with self._buffering:
+            if self._in_flight is None and self._blocks:
+                self._in_flight = block = self._blocks.popleft()
+                self._buffered_rows -= len(block)
+                block.dropped_rows, self._dropped_rows = self._dropped_rows, 0
+            return self._in_flight
+
+    def _load(self, weights: checkpoints.Weights | None) -> None:
+        """The caller acts with one model while the other is loaded, and gives priorities."""
+        if weights is not None:
+            self._spare.load_weights(weights.data)
+            with self._swapping:
+                self._acting, self._spare = self._spare, self._acting
+            self._spare.load_weights(weights.data)
+            self._version = weights.version

@@ -1,0 +1,1 @@
+"""Plays and scores greedy policies, during a run and after it."""

@@ -1,0 +1,103 @@
+"""Hindsight replay (Andrychowicz et al. 2017), with goals from later in the same episode."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replayflow.pipeline.envs.goals.evidence import GoalEndings, RealSteps, RewardAudit, shortfalls
+from replayflow.pipeline.envs.goals.functions import ACHIEVED, DESIRED, GoalRules, Goals, Numbers
+from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.replay.schema import Rows, join
+from replayflow.pipeline.rows.episode_buffers import Trail, Trails
+from replayflow.pipeline.rows.n_step import NStep
+
+# An episode that never ends would otherwise be kept whole, and never be relabelled.
+_LONGEST_TRAIL = 1000
+
+
+class Hindsight:
+    """Gives real transitions as they close, and `copies` of each when its episode has ended.
+
+    A copy holds one goal over its whole window, and ends at the first step that terminates under
+    that goal. An episode that shows `compute_reward` to be wrong gets no copies, and raises.
+    """
+
+    def __init__(
+        self,
+        real: NStep,
+        copies: int,
+        rules: GoalRules,
+        rng: np.random.Generator,
+        ends_at_goal: bool | None = None,
+    ) -> None:
+        """`ends_at_goal` is whether reaching a goal ends an episode, if a trial has shown that."""
+        self._endings, self._audit = (
+            GoalEndings(rules, ends_at_goal),
+            RewardAudit(rules.is_external),
+        )
+        self._real, self._copies, self._rules, self._rng = real, copies, rules, rng
+        self._trails, self._ready = Trails(), list[Rows]()
+
+    def __len__(self) -> int:
+        return len(self._real) + sum(len(rows["reward"]) for rows in self._ready)
+
+    def push(self, step: Step) -> None:
+        self._real.push(step)
+        self._relabel(self._trails.extend(step, _LONGEST_TRAIL))
+
+    def cut_off(self) -> None:
+        self._real.cut_off()
+        self._relabel(self._trails.cut_off())
+
+    def take(self) -> Rows | None:
+        parts, self._ready = [rows for rows in (self._real.take(), *self._ready) if rows], []
+        return join(parts) if parts else None
+
+    def _relabel(self, trails: Sequence[Trail]) -> None:
+        for trail in trails:
+            try:
+                self._ready.append(self._copies_of(trail))
+            finally:  # An actor outlives an error in the environment's functions.
+                trail.forget(len(trail))
+
+    def _copies_of(self, trail: Trail) -> Rows:
+        obs, count, gamma = trail.observations(), len(trail), self._real.gamma
+        first = np.arange(count).repeat(self._copies)
+        source = self._rng.integers(first, count)
+        goals = obs[ACHIEVED][1:].astype(obs[DESIRED].dtype)
+        # A row for each copy, and a column for each step of its window.
+        offsets = np.arange(min(self._real.n_step, count))
+        steps = np.minimum(first[:, None] + offsets, count - 1)
+        pairs, places = np.unique(steps * count + source[:, None], return_inverse=True)
+        with self._rules.leaving_no_trace():
+            judged = self._judged(trail, obs, pairs // count, goals[pairs % count])
+        rewards, endings = (values[places.reshape(steps.shape)] for values in judged)
+        counted = (first[:, None] + offsets < count) & (endings.cumsum(axis=1) == endings)
+        rewards = rewards.clip(-1, 1) if self._real.clip_rewards else rewards
+        lengths = counted.sum(axis=1)
+        return {
+            **{name: values[first] for name, values in (obs | trail.actions()).items()},
+            **{f"next_{name}": values[first + lengths] for name, values in obs.items()},
+            DESIRED: goals[source],
+            f"next_{DESIRED}": goals[source],
+            "reward": ((rewards * counted) @ gamma**offsets).astype(np.float32),
+            "discount": (~endings.any(axis=1) * gamma**lengths).astype(np.float32),
+        }
+
+    def _judged(
+        self, trail: Trail, obs: Rows, steps: NDArray[np.intp], goals: Goals
+    ) -> tuple[Numbers, NDArray[np.bool_]]:
+        """The reward of each of `steps` under its goal, and whether it then terminates."""
+        achieved, infos = obs[ACHIEVED][1:], [step.info_of(trail.instance) for step in trail.steps]
+        real = RealSteps.of(self._rules, achieved, obs[DESIRED], infos, trail.rewards())
+        self._audit.see(real)
+        outcome = trail.steps[-1].episodes[trail.instance].outcome if trail.terminated else None
+        met_own_goal = self._endings.see(real, trail.terminated, outcome)
+        asked = (achieved[steps], goals, [infos[step] for step in steps.tolist()])
+        rewards = self._rules.rewards(*asked)
+        endings = self._endings.under(*asked, shortfalls(rewards, real.best[steps]))
+        if trail.terminated and not met_own_goal:  # It would have ended under every goal.
+            endings |= steps == len(trail) - 1
+        # What `compute_reward` leaves out of a real reward, such as a collision's cost, stays in.
+        return rewards + (real.given - real.explained)[steps], endings

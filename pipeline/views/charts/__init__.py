@@ -1,0 +1,1 @@
+"""The curves and charts that the report and the dashboard share."""

@@ -1,0 +1,103 @@
+"""Which charts a report and the dashboard show, and the lines in each."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from replayflow.pipeline.views.charts.curves import Band, Subject
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
+
+
+class Chart(NamedTuple):
+    section: str
+    title: str
+    columns: dict[str, str]
+    """Each with its label. A subject has one colour, so these differ in their dashes."""
+    logarithmic: bool = False
+    between: tuple[str, str] | None = None
+    """Columns that bound the band, in place of a group's quartiles."""
+
+
+class Line(NamedTuple):
+    subject: int
+    column: int
+    label: str
+    band: Band
+
+
+def _one(section: str, title: str, column: str, logarithmic: bool = False) -> Chart:
+    return Chart(section, title, {column: ""}, logarithmic)
+
+
+def drawn_charts(subjects: Sequence[Subject], x: str) -> Iterator[tuple[Chart, list[Line]]]:
+    """Those in which a subject has something to show."""
+    for chart in _charts(subjects):
+        lines = [
+            Line(index, place, label, band)
+            for index, subject in enumerate(subjects)
+            for place, (column, label) in enumerate(chart.columns.items())
+            if (band := _band(subject, chart, column, x))
+        ]
+        if lines:
+            is_positive = all((line.band.middle > 0).all() for line in lines)
+            yield chart._replace(logarithmic=chart.logarithmic and is_positive), lines
+
+
+def _charts(subjects: Sequence[Subject]) -> Iterator[Chart]:
+    names = sorted({name for s in subjects for run in s.columns.values() for name in run})
+
+    def under(prefix: str) -> list[str]:
+        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+
+    def parts(prefix: str) -> list[str]:
+        return list(dict.fromkeys(name.rpartition(".")[0] for name in under(prefix)))
+
+    yield Chart("Score", "Greedy return", {"eval_return": "policy", "random_return": "random"})
+    yield _one("Score", "Training return, with exploration", "return_mean")
+    yield Chart(
+        "Score", "Episode length", {"length_mean": "training", "eval_length_mean": "greedy"}
+    )
+    yield _one("Score", "Greedy success rate", "eval_success_rate")
+    yield _one("Score", "Training success rate", "success_rate")
+    for name in under("metrics."):
+        yield _one("Score", name, f"metrics.{name}")
+
+    values = {"eval_value": "predicted", "eval_discounted_return": "return that followed"}
+    yield Chart("Learning", "Value of a start", values)
+    yield _one("Learning", "Loss", "loss", True)
+    for name in under("learner."):
+        if name != "loss":
+            yield _one("Learning", name, f"learner.{name}")
+    spread = ("priority_p10", "priority_p90")
+    title = "Priorities drawn: 10th to 90th percentile"
+    yield Chart("Learning", title, {"priority_median": ""}, True, spread)
+    yield _one("Learning", "Age of the rows drawn, in seconds", "sample_age_seconds")
+
+    yield _one("Collecting", "Exploration", "exploration")
+    for part in parts("actions."):
+        labels = {"std": "std", "at_bounds": "share at a bound"}
+        columns = {f"actions.{part}.{key}": label for key, label in labels.items()}
+        yield Chart("Collecting", f"Spread of {part}", columns)
+        yield _one("Collecting", f"Share of the commonest {part}", f"actions.{part}.commonest")
+    for part in parts("observations."):
+        labels = {"std_max": "most std", "std_min": "least std", "offset": "most |mean|"}
+        columns = {f"observations.{part}.{key}": label for key, label in labels.items()}
+        yield Chart("Collecting", f"Spread of {part}", columns, True)
+
+    yield _one("Speed", "Environment steps per second", "env_steps_per_second")
+    yield _one("Speed", "Updates per second", "learner_steps_per_second")
+    shares = {
+        "time_shares.learner.waiting": "learner waiting",
+        "time_shares.collector.simulator": "collector simulating",
+    }
+    yield Chart("Speed", "Share of time", shares)
+
+
+def _band(subject: Subject, chart: Chart, column: str, x: str) -> Band | None:
+    band = subject.band(x, column)
+    if band is None or chart.between is None:
+        return band
+    low, high = (subject.band(x, bound) for bound in chart.between)
+    assert low is not None and high is not None
+    return band._replace(low=low.middle, high=high.middle)

@@ -1,0 +1,1 @@
+"""Writes a report of runs, as an HTML page or as CSV."""

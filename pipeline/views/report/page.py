@@ -1,0 +1,114 @@
+"""A report as one HTML page that needs no network and runs no script."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogFormatter
+
+from replayflow.pipeline.progress.numbers import duration, number
+from replayflow.pipeline.views.charts.curves import AXES, Subject, axes_of
+from replayflow.pipeline.views.charts.layout import COLOURS, Chart, Line, drawn_charts
+from replayflow.pipeline.views.differences import settings_as_text, side_by_side
+from replayflow.pipeline.views.ranking import Ranking, Scatter
+from replayflow.pipeline.views.summary import findings_of, told_once
+from replayflow.pipeline.views.text import harmless
+
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_LABEL_CHARACTERS = 16
+_DASHES = ("solid", "dashed", "dotted")
+# Fixed margins, since fitting them takes as long as the drawing.
+_MARGINS = {"left": 0.14, "right": 0.97, "bottom": 0.17, "top": 0.94}
+
+
+def write_page(subjects: Sequence[Subject], path: Path) -> None:
+    colours = [COLOURS[index % len(COLOURS)] for index in range(len(subjects))]
+    views = {
+        AXES[x]: [
+            (chart, _key(lines), _draw(subjects, colours, chart, lines, x))
+            for chart, lines in drawn_charts(subjects, x)
+        ]
+        for x in axes_of(subjects)
+    }
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters.update(number=number, duration=duration, harmless=harmless)
+    page = environment.get_template("page.html").render(
+        subjects=list(zip(subjects, colours, strict=True)),
+        findings=[told for s in subjects for told in told_once(findings_of(s.event))],
+        rankings=[
+            (s.run.name, ranking, [(one.key, _draw_scatter(one)) for one in ranking.scatters])
+            for s in subjects
+            if (ranking := Ranking.read(s.run))
+        ],
+        views=views,
+        settings=side_by_side([settings_as_text(subject.run.config) for subject in subjects]),
+        versions=side_by_side([subject.run.record.versions for subject in subjects]),
+    )
+    path.write_text(page, encoding="utf-8")
+
+
+def _key(lines: Sequence[Line]) -> str:
+    labels = sorted({(line.column, line.label) for line in lines if line.label})
+    return "; ".join(f"{_DASHES[column]}: {label}" for column, label in labels)
+
+
+def _draw(
+    subjects: Sequence[Subject], colours: Sequence[str], chart: Chart, lines: list[Line], x: str
+) -> str:
+    """An SVG that holds none of the user's text, so that it can go into the page as it is."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(4.8, 2.7))
+        axes = figure.subplots(gridspec_kw=_MARGINS)
+        for index, column, _, band in lines:
+            colour, marker = colours[index], "o" if len(band.x) == 1 else ""
+            axes.plot(band.x, band.middle, color=colour, marker=marker, linestyle=_DASHES[column])
+            if column == 0 and (band.low < band.high).any():
+                axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.18, lw=0)
+        for subject, colour in zip(subjects, colours, strict=True):
+            for change in subject.task_changes:
+                axes.axvline(getattr(change, x), color=colour, linestyle="--", linewidth=0.8)
+        if chart.logarithmic:
+            axes.set_yscale("log", nonpositive="mask")
+            axes.yaxis.set_major_formatter("{x:g}")  # The default typesets, which is slow.
+            axes.yaxis.set_minor_formatter(LogFormatter())
+        axes.set_xlabel(AXES[x])
+        axes.xaxis.set_major_formatter(EngFormatter(sep="") if x != "seconds" else "{x:g}")
+        axes.grid(alpha=0.25)
+        return _as_svg(figure)
+
+
+def _draw_scatter(scatter: Scatter) -> str:
+    """Its labels are the user's text, which matplotlib escapes, and must not take for TeX."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(4.8, 2.7))
+        axes = figure.subplots(gridspec_kw=_MARGINS)
+        for x, score, _, is_finished in scatter.points:
+            axes.plot(x, score, "o", color=COLOURS[0], fillstyle="full" if is_finished else "none")
+        if scatter.labels is not None:
+            labels = [label[:_LABEL_CHARACTERS] for label in scatter.labels]
+            axes.set_xticks(range(len(labels)), labels, parse_math=False)
+            axes.set_xlim(-0.5, len(labels) - 0.5)
+        elif scatter.logarithmic and scatter.points:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:g}")
+        axes.grid(alpha=0.25)
+        return _as_svg(figure)
+
+
+def _as_svg(figure: Figure) -> str:
+    svg = io.StringIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return svg.getvalue()[svg.getvalue().index("<svg") :]

@@ -1,0 +1,1 @@
+"""Shows runs and their progress in a terminal or a notebook."""

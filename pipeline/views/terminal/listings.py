@@ -1,0 +1,133 @@
+"""Tables for the terminal."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+from replayflow.pipeline.envs.check.checks import Findings
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.progress.numbers import duration, number
+from replayflow.pipeline.progress.stopwatch import Use
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.workers import WorkerStatus
+from replayflow.pipeline.spaces.spaces import Part, Spaces
+from replayflow.pipeline.views.terminal.live import Trend
+from replayflow.pipeline.views.text import harmless, table
+
+
+def figures(values: Mapping[str, Any]) -> str:
+    def show(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return "  ".join(f"{name} {number(inner)}" for name, inner in value.items())
+        return number(value)
+
+    return table((name, show(value)) for name, value in values.items())
+
+
+def replay_entry(name: str, size: int) -> dict[str, Any]:
+    """A valid event, so that a program can read every line of `runs` alike."""
+    event = Event(run=name, state="stopped", replay_size=size)
+    return event.model_dump(mode="json") | {"kind": "replay"}
+
+
+def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -> str:
+    if not (runs or replays):
+        return "There are no runs yet. Start one with `replayflow train CartPole-v1`."
+    rows = [("run", "state", "progress", "steps", "eval", "best", "time", "started", "environment")]
+    for record, event in runs:
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
+        rows.append(
+            (
+                record.name,
+                event.state,
+                f"{event.progress:.0%}",
+                number(event.env_steps),
+                number(event.eval_return),
+                number(event.best_score),
+                duration(event.seconds),
+                started,
+                str(record.config.env.id),
+            )
+        )
+    for name, size in replays.items():
+        rows.append((name, "replay", "-", f"{size:,} rows", "-", "-", "-", "-", "-"))
+    return table(rows)
+
+
+def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
+    state = "  running" if event.state == "running" else ""
+    path = f" on the {event.backend} path" if event.backend else ""
+    lines = [
+        Trend().add(event).line() + state,
+        f"{event.learner_steps:,} updates{path}, {event.episodes:,} episodes, "
+        f"{event.replay_size:,} rows in the replay, {duration(event.seconds)} so far",
+    ]
+    if event.best_score is not None:
+        chance = event.random_return
+        against = "" if chance is None else f", against {number(chance)} for random actions"
+        lines.append(f"best {number(event.best_score)}{against}")
+    if event.dropped_rows:
+        lines.append(f"Actors have dropped {event.dropped_rows:,} rows.")
+    if workers:
+        header = ("worker", "pid", "host", "restarts", "waiting for")
+        rows = [
+            (
+                w.name if w.run == event.run else f"{w.run} {w.name}",
+                w.pid,
+                w.host,
+                w.restarts,
+                w.waiting_for or "-",
+            )
+            for w in workers
+        ]
+        lines += ["", table([header, *rows])]
+    if event.time_shares:
+        uses = get_args(Use)
+        shares = [
+            (role, *(f"{own.get(use, 0):.0%}" for use in uses))
+            for role, own in event.time_shares.items()
+        ]
+        lines += ["", table([("time of", *uses), *shares])]
+    if event.error:
+        lines += ["", harmless(event.error)]
+    return "\n".join(lines)
+
+
+def log_line(moment: float, source: str, line: str) -> str:
+    return harmless(
+        f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(moment))} {source}: {line}"
+    )
+
+
+def _use_of(part: Part, spaces: Spaces) -> str:
+    if part in spaces.mask_parts:
+        return "masks actions"
+    if part.aux:
+        return "seen by no network"
+    if part.is_grid:
+        return "grid of {} x {}, planes {}".format(*part.sides, part.planes)
+    return "image" if part.is_image else part.kind
+
+
+def findings(found: Findings) -> str:
+    spaces, actions = found.spaces, found.spaces.actions
+    rows = [(p.name, f"{p.dtype} {p.shape}", _use_of(p, spaces)) for p in spaces.parts]
+    rows += [(part.name, f"{part.dtype} {part.shape}", part.describe()) for part in actions.parts]
+    outcomes = "Outcomes are reported." if found.reports_outcome else "None reported an outcome."
+    return (
+        f"{table(rows)}\n\nNo fault found in {found.steps:,} random steps. "
+        f"{found.episodes:,} episodes ended. {outcomes if found.episodes else ''}"
+    ).rstrip()
+
+
+def addresses(urls: Mapping[str, str | None]) -> str:
+    """The one place where a password is shown: `--listen` has to tell its own."""
+    labels = {
+        "redis": "Redis",
+        "redis_listen": "Redis, from other machines",
+        "prefect": "Prefect's page",
+        "prefect_api": "Prefect's API",
+        "prefect_login_file": "Prefect's login is in",
+    }
+    lines = [f"{labels[key]:<28}{url}" for key, url in urls.items() if url]
+    return "\n".join([*lines, "Ctrl-C ends this command."])

@@ -1,0 +1,64 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from gymnasium import spaces as gym_spaces
+
+from replayflow.pipeline.roles.collect.search import Search
+from replayflow.pipeline.spaces.spaces import Spaces
+
+COUNT, BOX = 4, gym_spaces.Box(-2, 2, (1,))
+
+
+def search_in(action_space, observation_space=BOX, steps=1000):
+    spaces = Spaces.of(observation_space, action_space)
+    return Search(spaces, COUNT, steps, np.random.default_rng(0))
+
+
+def steered(search, run_steps=0, times=4000):
+    """What becomes of the action 0, as (times, instances)."""
+    own = np.zeros((COUNT, 1), np.float32)
+    return np.array([search.steer(own, {}, run_steps)[:, 0] for _ in range(times)])
+
+
+def test_instances_hold_actions_for_their_share_of_the_steps_which_fades():
+    actions = steered(search_in(BOX))
+    assert (actions != 0).mean(axis=0) == pytest.approx([0.64, 0.36, 0.16, 0.04], abs=0.07)
+    held = actions[:-1] != 0
+    assert (actions[1:] == actions[:-1])[held].mean() > 0.85
+    assert np.abs(actions).max() == 2 and (np.abs(actions[:-1][held]) == 2).mean() > 0.5
+    assert (steered(search_in(BOX), 500)[:, 0] != 0).mean() == pytest.approx(0.32, abs=0.07)
+    assert not steered(search_in(BOX), 1000, 100).any()
+
+
+@pytest.mark.parametrize(
+    ("reward", "terminated", "goes_on"),
+    [(-1, False, True), (1e-9, False, False), (-1, True, False)],
+)
+def test_it_ends_once_rewards_or_terminations_have_been_found(reward, terminated, goes_on):
+    search, ones = search_in(BOX), np.ones(COUNT, bool)
+    for _ in range(5):
+        assert steered(search, times=100).any()
+        search.see(SimpleNamespace(valid=ones, terminated=ones & terminated, reward=ones * reward))
+    assert steered(search, times=100).any() == goes_on
+
+
+@pytest.mark.parametrize(("tells_states_apart", "goes_on"), [(False, True), (True, False)])
+def test_it_ends_on_dense_costs_but_not_on_the_cost_of_an_action(tells_states_apart, goes_on):
+    search, ones = search_in(BOX), np.ones(COUNT, bool)
+    for state in range(200):
+        reward = -(steered(search, times=1)[0] ** 2) - state * tells_states_apart
+        search.see(SimpleNamespace(valid=ones, terminated=~ones, reward=reward))
+    assert steered(search, times=100).any() == goes_on
+
+
+def test_a_held_action_is_dropped_when_it_becomes_illegal():
+    action = gym_spaces.Dict(pick=gym_spaces.Discrete(3, start=5), force=BOX)
+    search = search_in(action, gym_spaces.Dict(x=BOX, action_mask=gym_spaces.MultiBinary(3)))
+    rng, picks = np.random.default_rng(1), []
+    own = {"pick": np.full(COUNT, 5), "force": np.zeros((COUNT, 1), np.float32)}
+    for _ in range(300):
+        mask = rng.random((COUNT, 3)) < [1, 0.8, 0.8]
+        picks.append(search.steer(own, {"obs.action_mask": mask}, 0)["pick"])
+        assert mask[np.arange(COUNT), picks[-1] - 5].all()
+    assert set(np.ravel(picks)) == {5, 6, 7}

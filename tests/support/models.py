@@ -1,0 +1,39 @@
+"""Small models on either path, and rows for them."""
+
+import numpy as np
+
+from replayflow import Config
+from replayflow.pipeline.model.backends import build_model
+from replayflow.pipeline.model.model import example_inputs
+from replayflow.pipeline.prepare.plan import plan
+
+
+def build(env, settings=()):
+    given = {"agent.hidden": [16], "learn.backend": "torch", **dict(settings)}
+    record = plan(Config.load(env=env, set=given), local=True)
+    return build_model(record.config, record.spaces)
+
+
+def batch_for(model, count=8):
+    obs, actions = example_inputs(model.spaces, count), model.spaces.actions
+    return {
+        **obs,
+        **{f"next_{name}": values[::-1].copy() for name, values in obs.items()},
+        **{p.name: np.full((count, *p.shape), _least(p), p.dtype) for p in actions.parts},
+        "reward": np.arange(count, dtype=np.float32),
+        "discount": np.full(count, 0.5, np.float32),
+    }
+
+
+def _least(part):
+    return part.bounds()[0] if part.kind == "choices" else 0
+
+
+def fit(model, rows):
+    """Fits the model's scales to `rows`. Returns whether the unit of reward was set anew."""
+    model.fit_observations(rows, {k: np.ptp(rows[k], axis=0) for k in model.observation_fields})
+    return model.fit_rewards([rows])
+
+
+def stacked(*batches):
+    return {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}

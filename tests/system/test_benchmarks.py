@@ -1,0 +1,59 @@
+"""The bookkeeping behind the published training figures. Nothing here is timed."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks.training.scores import interquartile_mean, ratio
+from benchmarks.training.tables import outcome
+from benchmarks.training.throughput import steps_per_second
+from benchmarks.training.trials import NO_EVALUATIONS, Journal, Trial, train
+from tests.support.commands import QUICK_FLAGS
+
+
+def test_a_trial_records_a_miss_and_survives_the_journal(tmp_path):
+    # With earlier evaluations, the score would be that of the best weights and not of the last.
+    flags = ("--steps", 1000, "--target-return", 501, *QUICK_FLAGS, *NO_EVALUATIONS)
+    trial = train(Trial("CartPole-v1", "ours", 3), tmp_path, "--local", *flags)
+    assert not trial.reached and trial.env_steps >= 1000
+    assert all(8 <= score <= 500 for score in (trial.curve[-1][1], trial.score))
+    assert 0 < trial.training_seconds < trial.seconds
+
+    Journal(tmp_path / "journal.jsonl").add(trial)
+    journal = Journal(tmp_path / "journal.jsonl")
+    assert outcome(journal.of("CartPole-v1", "ours")) == outcome([trial])
+    assert not journal.lacks(Trial("CartPole-v1", "ours", 3))
+    assert journal.lacks(Trial("CartPole-v1", "ours", 4))
+
+
+def test_a_command_that_fails_is_no_trial(tmp_path):
+    with pytest.raises(RuntimeError, match="NoSuchTask"):
+        train(Trial("NoSuchTask-v0", "ours", 1), tmp_path)
+
+
+def test_a_miss_counts_in_the_median():
+    trials = [
+        Trial("", "", 0, seconds, reached, progress=[(seconds, steps)])
+        for seconds, reached, steps in ((1, True, 1000), (2, True, 3000), (9, False, 8000))
+    ]
+    assert outcome(trials) == ("2 of 3", "2.0 (1.0 to 9.0)", "3.0 (1.0 to 8.0)")
+
+
+def test_one_tasks_ratio_has_welchs_interval_and_a_second_task_narrows_it():
+    first, second = np.random.default_rng(0).lognormal([[0], [1]], [[1], [3]], (2, 5))
+    welch = stats.ttest_ind(np.log(first), np.log(second), equal_var=False).confidence_interval()
+    centre, low, high = ratio([(first, second)])
+    assert centre == pytest.approx(stats.gmean(first) / stats.gmean(second))
+    assert (low, high) == pytest.approx(np.exp(welch))
+    same, higher, lower = ratio([(first, second)] * 2)
+    assert low < higher < same < lower < high and same == pytest.approx(centre)
+
+
+def test_the_interquartile_mean_leaves_the_outer_quarters_out():
+    mean, low, high = interquartile_mean([[-90, 1, 2, 3], [4, 5, 6, 90]])
+    assert low < mean == 3.5 < high
+
+
+def test_speed_leaves_the_start_out():
+    trial = Trial("", "", 0, progress=[(5, 100), (9, 400), (10, 700), (11, 900)])
+    assert steps_per_second(trial) == 250
