@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.diagnosis.findings import diagnose
 from replayflow.pipeline.errors import InputError, RunFailedError
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import Finding, Result, Trial, Winner
 from replayflow.pipeline.progress.metrics import Summary
 from replayflow.pipeline.runs import catalog
 from replayflow.pipeline.runs.catalog import singles
+from replayflow.pipeline.runs.diagnosis.findings import diagnose
 from replayflow.pipeline.runs.evaluations import Evaluation, EvaluationReader
 from replayflow.pipeline.runs.follower import Follower
 from replayflow.pipeline.runs.run import Run

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, get_args
 
-from replayflow.pipeline.diagnosis.findings import diagnose
 from replayflow.pipeline.envs.stepping import Episode
 from replayflow.pipeline.progress import channel
 from replayflow.pipeline.progress.events import Event, Result, State
@@ -15,6 +14,7 @@ from replayflow.pipeline.progress.metrics import Totals, pooled_means, summarize
 from replayflow.pipeline.progress.stopwatch import Stopwatch
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs.checkpoints import best_score
+from replayflow.pipeline.runs.diagnosis.findings import diagnose
 from replayflow.pipeline.runs.evaluations import baseline
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import RoleName, WorkerId

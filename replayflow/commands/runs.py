@@ -85,9 +85,9 @@ def diagnose(
     redis: Redis = None,
 ) -> None:
     """Say what looks wrong with a run, a group or a sweep's best trial, and what to try."""
-    from replayflow.pipeline.diagnosis.evidence import Evidence
-    from replayflow.pipeline.diagnosis.findings import blind_spot, findings_in
     from replayflow.pipeline.runs.catalog import representatives
+    from replayflow.pipeline.runs.diagnosis.evidence import Evidence
+    from replayflow.pipeline.runs.diagnosis.findings import blind_spot, findings_in
     from replayflow.pipeline.runs.run import Run
     from replayflow.pipeline.runs.status import latest_event
     from replayflow.pipeline.views.summary import diagnosis, with_flags

@@ -1,7 +1,7 @@
 """A run's keys as JSON, which any supported server can load, unlike its own dump format.
 
-`python -m tests.support.stored_runs` writes the fixture of the present format. Run it once, when the
-format's number rises: a fixture is there to stay as it is.
+`python -m tests.support.stored_runs` writes the fixture of the present format. Run it once, when
+the format's number rises: a fixture is there to stay as it is.
 """
 
 import base64

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from replayflow.pipeline.diagnosis.evidence import Evidence
-from replayflow.pipeline.diagnosis.findings import blind_spot, findings_in
+from replayflow.pipeline.runs.diagnosis.evidence import Evidence
+from replayflow.pipeline.runs.diagnosis.findings import blind_spot, findings_in
 from replayflow.pipeline.runs.workers import live_workers, read_logs
 from replayflow.pipeline.services.prefect_server import login_note
 from replayflow.pipeline.views.charts.curves import AXES, Subject, axes_of

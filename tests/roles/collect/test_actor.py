@@ -10,7 +10,6 @@ import pytest
 from gymnasium import spaces
 
 from replayflow import Actor, Config, ExternalEnv, Trainer, load_policy
-from replayflow.pipeline.diagnosis.findings import diagnose
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.replay.inserting import Inserter
@@ -20,6 +19,7 @@ from replayflow.pipeline.roles.evaluate.policy import evaluate, load_model
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import reports
 from replayflow.pipeline.runs.catalog import remove
+from replayflow.pipeline.runs.diagnosis.findings import diagnose
 from replayflow.pipeline.runs.lease import take_over
 from replayflow.pipeline.runs.workers import WorkerId
 from replayflow.pipeline.services.workspace import Workspace

@@ -10,12 +10,12 @@ from scipy import stats
 
 from replayflow import RunFailedError, Trainer
 from replayflow.pipeline.agents.dqn import DQN
-from replayflow.pipeline.diagnosis.evidence import Evidence
-from replayflow.pipeline.diagnosis.findings import blind_spot, findings_in
-from replayflow.pipeline.diagnosis.significance import difference_bounds, pooled
 from replayflow.pipeline.envs.stepping import Episode
 from replayflow.pipeline.progress.events import ActionSpread, Event
 from replayflow.pipeline.progress.metrics import Summary, summarize
+from replayflow.pipeline.runs.diagnosis.evidence import Evidence
+from replayflow.pipeline.runs.diagnosis.findings import blind_spot, findings_in
+from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, pooled
 from replayflow.pipeline.views.summary import outcomes
 from tests.support.commands import QUICK_FLAGS, ROOT
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from replayflow.pipeline.diagnosis.evidence import Evidence
-from replayflow.pipeline.diagnosis.significance import difference_bounds, pooled
 from replayflow.pipeline.progress.events import Event, Finding
 from replayflow.pipeline.progress.numbers import number
+from replayflow.pipeline.runs.diagnosis.evidence import Evidence
+from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, pooled
 from replayflow.pipeline.runs.run import Run
 
 _LARGE_OBSERVATION, _SMALL_OBSERVATION = 30, 1e-3

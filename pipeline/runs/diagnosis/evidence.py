@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.diagnosis.significance import difference_bounds, sample_std
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.progress.metrics import Summary
 from replayflow.pipeline.runs.checkpoints import best_score
 from replayflow.pipeline.runs.crashes import Crashes, read_crashes
+from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, sample_std
 from replayflow.pipeline.runs.evaluations import Evaluation, baseline, read_evaluations
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
