@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from replayflow.pipeline.config import limits
-from replayflow.pipeline.config.headers import with_paths_moved
-from replayflow.pipeline.config.nulls import NULL, with_nulls
-from replayflow.pipeline.config.values import Grouped, is_grouped, read_float
+from replayflow.pipeline.config.moves import with_paths_moved
+from replayflow.pipeline.config.values import NULL, Grouped, is_grouped, read_float, with_nulls
 from replayflow.pipeline.errors import InputError
 
 _ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")

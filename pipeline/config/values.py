@@ -70,3 +70,30 @@ Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Seconds = Annotated[float, Field(gt=0, le=1e9, allow_inf_nan=False), BeforeValidator(_seconds)]
 AS_LIST = BeforeValidator(_items)
 ANY_CASE = BeforeValidator(_word)
+
+
+NULL = "<null>"
+"""Stands for null in TOML, which has none. Text that looks like it gets one more pair of brackets."""
+_MARKED = re.compile(r"<+null>+")
+
+
+def without_nulls(tree: Any) -> Any:
+    """Nested settings as TOML can hold them."""
+    if isinstance(tree, dict):
+        return {key: without_nulls(value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return list(map(without_nulls, tree))
+    if tree is None:
+        return NULL
+    return f"<{tree}>" if isinstance(tree, str) and _MARKED.fullmatch(tree) else tree
+
+
+def with_nulls(tree: Any) -> Any:
+    """The inverse of `without_nulls`."""
+    if isinstance(tree, dict):
+        return {key: with_nulls(value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return list(map(with_nulls, tree))
+    if tree == NULL:
+        return None
+    return tree[1:-1] if isinstance(tree, str) and _MARKED.fullmatch(tree) else tree

@@ -7,9 +7,9 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from replayflow.pipeline.config.headers import header
-from replayflow.pipeline.config.nulls import without_nulls
+from replayflow.pipeline.config.moves import header
 from replayflow.pipeline.config.settings import Config
+from replayflow.pipeline.config.values import without_nulls
 from replayflow.pipeline.errors import InputError
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")

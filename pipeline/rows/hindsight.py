@@ -1,13 +1,21 @@
 """Hindsight replay (Andrychowicz et al. 2017), with goals from later in the same episode."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 
+from replayflow.pipeline.envs.copies import Copies
+from replayflow.pipeline.envs.generators import generators_of, undone
 from replayflow.pipeline.envs.goals.evidence import GoalEndings, RealSteps, RewardAudit, shortfalls
 from replayflow.pipeline.envs.goals.functions import ACHIEVED, DESIRED, GoalRules, Goals, Numbers
-from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.envs.goals.trials import ends_at_goal
+from replayflow.pipeline.envs.make.external import ExternalError
+from replayflow.pipeline.envs.make.instances import call_inside, start
+from replayflow.pipeline.envs.make.recipe import Recipe
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.stepping import Step, Stepper
 from replayflow.pipeline.replay.schema import Rows, join
 from replayflow.pipeline.rows.episode_buffers import Trail, Trails
 from replayflow.pipeline.rows.n_step import NStep
@@ -101,3 +109,35 @@ class Hindsight:
             endings |= steps == len(trail) - 1
         # What `compute_reward` leaves out of a real reward, such as a collision's cost, stays in.
         return rewards + (real.given - real.explained)[steps], endings
+
+
+@contextmanager
+def open_rules(recipe: Recipe, playing: Stepper | None) -> Iterator[tuple[GoalRules, bool | None]]:
+    """The rules, and whether a trial has shown that reaching a goal ends an episode.
+
+    They are those of a spare instance, if the simulator is known to allow one. Otherwise the trial
+    is made on `playing` before it begins, and the rules are called on a stand-in for it.
+    """
+    aux_keys = recipe.settings.aux_keys
+    if playing is not None:
+        playing.keep_infos()
+    if playing is not None and not _allows_a_spare(recipe, playing):
+        with own_globals(0):
+            ends = call_inside(playing, ends_at_goal, aux_keys)
+        playing.reset(playing.seed)
+        yield GoalRules(playing.env, playing.folder), ends
+        return
+    with ExitStack() as stack:
+        try:
+            with own_globals(0), undone(generators_of(playing.env) if playing else []):
+                spare = stack.enter_context(closing(start(recipe, 1, 0)))
+                ends = call_inside(spare, ends_at_goal, aux_keys)
+            rules = GoalRules(spare.env, spare.folder, is_playing=False)
+        except ExternalError as external:  # Its functions may be methods of the live system.
+            rules, ends = GoalRules(external.env), None
+        yield rules, ends
+
+
+def _allows_a_spare(recipe: Recipe, playing: Stepper) -> bool:
+    has_several = isinstance(playing.env, Copies) and playing.num_envs > 1
+    return has_several or recipe.settings.exclusive == "process"

@@ -8,8 +8,7 @@ import numpy as np
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.rows.adder import Adder
-from replayflow.pipeline.rows.goal_rules import open_rules
-from replayflow.pipeline.rows.hindsight import Hindsight
+from replayflow.pipeline.rows.hindsight import Hindsight, open_rules
 from replayflow.pipeline.rows.n_step import NStep
 from replayflow.pipeline.rows.sequences import Schema, Sequences, sequence_schema
 from replayflow.pipeline.runs.record import Record

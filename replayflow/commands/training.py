@@ -225,7 +225,7 @@ def show_config(
     redis: Redis = None,
 ) -> None:
     """Print the settings that train would use, as TOML."""
-    from replayflow.pipeline.config.headers import header
+    from replayflow.pipeline.config.moves import header
     from replayflow.pipeline.config.writing import as_toml
     from replayflow.pipeline.datasets.minari_folder import is_minari
     from replayflow.pipeline.prepare.preview import preview

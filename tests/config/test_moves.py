@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from replayflow import Config, Trainer
-from replayflow.pipeline.config.headers import header
+from replayflow.pipeline.config.moves import header
 from replayflow.pipeline.config.writing import as_toml
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan

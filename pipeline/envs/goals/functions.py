@@ -13,7 +13,7 @@ from replayflow.pipeline.envs.generators import generators_of, undone
 from replayflow.pipeline.envs.goals.stand_in import stand_in
 from replayflow.pipeline.envs.layers import layers
 from replayflow.pipeline.envs.make.external import ExternalEnv
-from replayflow.pipeline.envs.make.hosted import HostedEnv
+from replayflow.pipeline.envs.make.host import HostedEnv
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.spaces import Spaces

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from replayflow.pipeline.envs.copies import Copies, Vector
-from replayflow.pipeline.envs.make.hosted import HostedEnv, make_hosted
+from replayflow.pipeline.envs.make.host import HostedEnv, make_hosted
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.make.scalar import ScalarEnv, find_masks
 from replayflow.pipeline.envs.stepping import Stepper, Watchdog
