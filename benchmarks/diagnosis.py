@@ -11,7 +11,7 @@ from unittest import mock
 
 from replayflow import Config, Trainer
 from replayflow.pipeline.progress import gauges, stopwatch
-from replayflow.pipeline.roles.evaluate import evaluator
+from replayflow.pipeline.roles.evaluate import evaluator, value_estimates
 from replayflow.pipeline.runs import reports
 from replayflow.pipeline.services.workspace import Workspace
 
@@ -29,9 +29,9 @@ _SIGNALS = [
     (gauges.StepGauges, "reading"),
     (gauges.UpdateGauges, "see"),
     (gauges.UpdateGauges, "reading"),
-    (value_estimates.Forecast, "see"),
-    (value_estimates.Forecast, "end_round"),
-    (evaluator, "score_chance"),
+    (value_estimates.ValueEstimates, "see"),
+    (value_estimates.ValueEstimates, "end_round"),
+    (evaluator, "score_random_baseline"),
     (evaluator.evaluations, "save_evaluation"),
     (reports, "report_time"),
     (reports, "baseline"),
@@ -98,7 +98,7 @@ def main() -> None:
                     bill, began = Bill(stack), time.process_time()
                     [result] = Trainer(config, **place).train()
                     seconds = time.process_time() - began
-                once = bill.seconds.pop("score_chance", 0)
+                once = bill.seconds.pop("score_random_baseline", 0)
                 share = (bill.seconds.total() + bill.switches * switch) / seconds
                 codes = [finding.code for finding in (*first.findings, *result.findings)]
                 print(

@@ -9,7 +9,7 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
-from replayflow.flows.launch.owning import Owner, in_background, run_flow
+from replayflow.flows.launch.owning import Ownership, in_background, run_flow
 from replayflow.flows.roles import is_cancel
 from replayflow.flows.server.client import flush_records
 from replayflow.flows.training import training_flow
@@ -29,7 +29,7 @@ class _Subflow:
     def __init__(self, workspace: Workspace, run: Run, starter: Starter) -> None:
         def own() -> None:
             with suppress(StoreError, SupersededError), Lease(run, workspace.home) as lease:
-                owner = Owner(workspace, lease, starter)
+                owner = Ownership(workspace, lease, starter)
                 run_flow(
                     owner,
                     lambda: training_flow(run.config, run.name, owner=owner, return_state=True),

@@ -14,7 +14,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 from pydantic.json_schema import SkipJsonSchema
 
-from replayflow.flows.launch.owning import Owner, in_background
+from replayflow.flows.launch.owning import Ownership, in_background
 from replayflow.flows.pools import pool_of, require_pools, require_reachable_redis
 from replayflow.flows.reporting import report
 from replayflow.flows.roles import as_subflow, keep_running
@@ -67,7 +67,7 @@ def training_flow(
 @contextmanager
 def own_new_run(
     config: Config, name: str | None, home: str | None, series: str | None = None
-) -> Iterator[Owner]:
+) -> Iterator[Ownership]:
     """Checks and stores a run, and owns it for the length of the block."""
     with closing(new_starter()) as starter:
         with without_secrets():
@@ -79,7 +79,7 @@ def own_new_run(
             with without_secrets():
                 run = create(workspace, record.model_copy(update={"series": series}))
             with Lease(run, workspace.home) as lease, closing(starter):
-                yield Owner(workspace, lease, starter)
+                yield Ownership(workspace, lease, starter)
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def without_secrets() -> Iterator[None]:
         raise InputError(explain(error)) from None
 
 
-def _train(owner: Owner, watcher: Watcher) -> None:
+def _train(owner: Ownership, watcher: Watcher) -> None:
     owner.flow_begun.set()
     run, subflows = owner.lease.run, list[threading.Thread]()
     here = [each for each in workers.planned(run.config) if not pool_of(run.config, each.role)]
@@ -145,7 +145,7 @@ def _supervise(supervisor: Supervisor) -> None:
             supervisor.give_up(f"Prefect could not run {name}: {explain(error)}")
 
 
-def _report(owner: Owner) -> None:
+def _report(owner: Ownership) -> None:
     run = owner.lease.run
     with suppress(Exception, Abort):  # Prefect has logged it, and the run does not depend on it.
         as_subflow(run, "reporting", partial(report, run, owner.workspace.home))

@@ -30,7 +30,7 @@ def main(home: Path, flags: list[str]) -> None:
         if WITH_PREFECT in flags:
             server = stack.enter_context(embedded_unless_configured(home))
         from replayflow.flows.launch.owning import (
-            Owner,
+            Ownership,
             own_without_prefect,
             sweep_in_flow,
             train_in_flow,
@@ -62,7 +62,7 @@ def main(home: Path, flags: list[str]) -> None:
                 sweep_in_flow(workspace, run, starter, server)
             return
         with Lease(run, home) as lease, closing(starter), connected_to(server):
-            train_in_flow(Owner(workspace, lease, starter), server)
+            train_in_flow(Ownership(workspace, lease, starter), server)
 
 
 def _stop_when_told(stop_run: Callable[[], None], detached: bool) -> None:

@@ -32,7 +32,7 @@ _SECONDS_FOR_EACH_SUBFLOW = 0.2
 
 
 @dataclass(frozen=True)
-class Owner:
+class Ownership:
     """What the process that owns a run hands to the flow that trains it."""
 
     workspace: Workspace
@@ -101,7 +101,7 @@ def own_without_prefect(workspace: Workspace, run: Run) -> None:
             drive(run, workspace.home)
 
 
-def train_in_flow(owner: Owner, server: EmbeddedPrefect | None) -> None:
+def train_in_flow(owner: Ownership, server: EmbeddedPrefect | None) -> None:
     from replayflow.flows.server.client import flush_records
     from replayflow.flows.training import training_flow
 
@@ -140,7 +140,7 @@ def _settle_in() -> None:
     gc.enable()
 
 
-def run_flow(owner: Owner, call: Callable[[], object]) -> None:
+def run_flow(owner: Ownership, call: Callable[[], object]) -> None:
     """The flow runs on a thread, so that a Prefect which stalls cannot keep its owner."""
     lease, run = owner.lease, owner.lease.run
 

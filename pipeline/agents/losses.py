@@ -20,7 +20,7 @@ def huber(errors: Tensor, width: float) -> Tensor:
     return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=width)
 
 
-def cautious(first: Any, second: Any, pessimism: float) -> Any:
+def pessimistic_value(first: Any, second: Any, pessimism: float) -> Any:
     """Two estimates' mean at 0, and their minimum at 1 (Moskovitz et al. 2021). numpy or torch."""
     return (first + second - pessimism * abs(first - second)) / 2
 

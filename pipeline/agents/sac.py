@@ -12,7 +12,7 @@ from replayflow.pipeline.agents.adam import Adam
 from replayflow.pipeline.agents.agent import AgentSpec, Metrics, Observation, Transitions
 from replayflow.pipeline.agents.arguments import SACArguments
 from replayflow.pipeline.agents.imitation import cloning_loss
-from replayflow.pipeline.agents.losses import cautious, td_errors, weighted_mean
+from replayflow.pipeline.agents.losses import pessimistic_value, td_errors, weighted_mean
 from replayflow.pipeline.agents.networks.critics import critics_for
 from replayflow.pipeline.agents.networks.layers import Target
 
@@ -79,7 +79,7 @@ class SAC(ActorCritic):
         with torch.no_grad():
             next_action, log_prob, _ = self._sample(batch.next_obs)
             first, second = self.target_critics(batch.next_obs, next_action)
-            next_values = cautious(first, second, self.arguments.pessimism)
+            next_values = pessimistic_value(first, second, self.arguments.pessimism)
             next_values -= self.log_temperature.exp() * log_prob
         values = self.critics(batch.obs, batch.action)
         return td_errors(values, batch.reward, batch.discount, next_values), values

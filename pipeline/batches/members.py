@@ -22,7 +22,7 @@ _HOLD_SECONDS = 1
 _SUMMED = ("env_steps", "learner_steps", "episodes", "replay_size", "dropped_rows")
 
 
-class Owner(Protocol):
+class OwnerHandle(Protocol):
     def is_alive(self) -> bool:
         """Once it is not, it holds nothing of this process's."""
         ...
@@ -62,13 +62,13 @@ class _Member:
 class Members:
     """Runs a group's members `parallel` at a time. One failure leaves the rest running."""
 
-    def __init__(self, group: Run, start: Callable[[Run], Owner]) -> None:
+    def __init__(self, group: Run, start: Callable[[Run], OwnerHandle]) -> None:
         group.store.wait_seconds = group.config.recovery.redis_wait_seconds
         self._group, self._start = group, start
         self._all: dict[str, _Member] = {}
         self._waiting: list[_Member] = []
         self._ended: list[_Member] = []
-        self._owners: dict[_Member, Owner] = {}
+        self._owners: dict[_Member, OwnerHandle] = {}
 
     def add(self, run: Run, is_ours: bool) -> None:
         """One that this process has taken over is started in its turn. Any other is watched."""
@@ -128,7 +128,7 @@ class Members:
 
 
 def conduct(
-    group: Run, home: Path, enlist: Callable[[Run], Run | None], start: Callable[[Run], Owner]
+    group: Run, home: Path, enlist: Callable[[Run], Run | None], start: Callable[[Run], OwnerHandle]
 ) -> None:
     """`enlist` takes a member over, or gives None if that one is not to be started."""
     members = Members(group, start)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-from replayflow.pipeline.batches.members import POLL_SECONDS, Members, Owner
+from replayflow.pipeline.batches.members import POLL_SECONDS, Members, OwnerHandle
 from replayflow.pipeline.batches.outages import is_outage
 from replayflow.pipeline.batches.planning import plan_apart
 from replayflow.pipeline.batches.study import Study
@@ -35,7 +35,7 @@ from replayflow.pipeline.services.workspace import Workspace
 from replayflow.pipeline.usercode.folder import WorkingFolder
 
 
-def conduct_sweep(workspace: Workspace, sweep: Run, start: Callable[[Run], Owner]) -> None:
+def conduct_sweep(workspace: Workspace, sweep: Run, start: Callable[[Run], OwnerHandle]) -> None:
     members = Members(sweep, start)
     with Heartbeat(sweep, workspace.home) as heartbeat:
         conductor = _Conductor(workspace, sweep, members)
@@ -94,7 +94,7 @@ class _Conductor:
         """Gives each open trial its verdict, if it has earned one."""
         for trial in self._trials:
             if event := self._members.event_of(trial.run):
-                self._study.see_chance(event.random_return)
+                self._study.see_random_baseline(event.random_return)
         for number, reader in list(self._readers.items()):
             hopeless = self._study.is_hopeless(number, reader.news())
             trial = self._scored(self._trials[number], halted)

@@ -13,7 +13,7 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from replayflow.pipeline.config.sweeps import Axis, Settings, SweepPlan, grid_size
+from replayflow.pipeline.config.sweeps import Axis, SweepPlan, TrialSettings, grid_size
 from replayflow.pipeline.progress.events import Trial
 from replayflow.pipeline.runs.evaluations import Evaluation
 
@@ -37,7 +37,7 @@ class Study:
         """Of any trial, by step."""
         self._chance: float | None = None
 
-    def propose(self) -> Settings:
+    def propose(self) -> TrialSettings:
         """Begins the next trial. Its settings follow from the seed and from the trials so far."""
         number, over = len(self._trials), self._plan.over
         if size := grid_size(over):
@@ -47,7 +47,7 @@ class Study:
         self._trials.append(trial := self._study.ask(self._space))
         return {key: _value(over[key], trial.params[key]) for key in over}
 
-    def recall(self, settings: Settings) -> None:
+    def recall(self, settings: TrialSettings) -> None:
         """Begins the next trial as it began before."""
         self._study.enqueue_trial(
             {
@@ -57,7 +57,7 @@ class Study:
         )
         self._trials.append(self._study.ask(self._space))
 
-    def see_chance(self, score: float | None) -> None:
+    def see_random_baseline(self, score: float | None) -> None:
         """Takes the return of random actions in a trial. The lowest counts."""
         if score is not None and (self._chance is None or score < self._chance):
             self._chance = score

@@ -58,7 +58,7 @@ def _as_json(value: Any) -> Any:
 
 Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]
 Steps = Annotated[Integer, Field(ge=1, le=limits.STEPS)]
-Rows = Annotated[Integer, Field(ge=1, le=limits.CAPACITY_ROWS)]
+RowCount = Annotated[Integer, Field(ge=1, le=limits.CAPACITY_ROWS)]
 Episodes = Annotated[Integer, Field(ge=0, le=limits.EPISODES)]
 Seed = Annotated[Integer, Field(ge=0, lt=2**63)]
 Share = Annotated[Number, Field(ge=0, le=1)]
@@ -209,7 +209,7 @@ class AgentSettings(_Section):
 
 
 class ReplaySettings(_Section):
-    capacity: Rows = 100_000
+    capacity: RowCount = 100_000
     """Rows kept. The oldest are evicted. The default grows by the preloaded rows, and shrinks to
     what Redis has room for."""
     priority: bool = True
@@ -280,9 +280,9 @@ class LearnSettings(_Section):
         Annotated[Literal["off"], ANY_CASE] | Positive, _one_of("a number above 0, or off")
     ] = 16.0
     """Rows trained on for each row collected. `off` lets both sides run freely."""
-    pace_window_rows: Rows | None = None
+    pace_window_rows: RowCount | None = None
     """Rows that collectors may be ahead of the learner. Unset: the least that keeps both busy."""
-    start_rows: Rows = 1000
+    start_rows: RowCount = 1000
     """Rows collected at random before learning starts."""
     device: Annotated[str, Field(pattern=r"^(cpu|auto|mps|cuda(:\d+)?)$"), ANY_CASE] = "cpu"
     """`cpu`, `cuda`, `cuda:N`, `mps` or `auto`. Collectors stay on the CPU."""

@@ -13,7 +13,7 @@ from replayflow.pipeline.config.settings import Config, changed
 from replayflow.pipeline.config.values import Integer, Number
 from replayflow.pipeline.errors import InputError
 
-Settings = dict[str, JsonValue]
+TrialSettings = dict[str, JsonValue]
 """By dotted key."""
 
 _FORMS = "[1, 3, 5], uniform(a, b), log(a, b) or int(a, b)"
@@ -41,7 +41,7 @@ class SweepPlan(BaseModel):
     eval_every: int
     """A trial's, unless it is given."""
 
-    def config(self, settings: Settings) -> Config:
+    def config(self, settings: TrialSettings) -> Config:
         """The user's settings, under a trial's."""
         return changed(Config.load(set=self.given), settings)
 

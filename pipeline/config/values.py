@@ -73,7 +73,7 @@ ANY_CASE = BeforeValidator(_word)
 
 
 NULL = "<null>"
-"""Stands for null in TOML, which has none. Text that looks like it gets one more pair of brackets."""
+"""Stands for null in TOML, which has none. Text that looks like it gets more brackets."""
 _MARKED = re.compile(r"<+null>+")
 
 

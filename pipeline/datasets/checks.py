@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.schema import Field, Rows
-from replayflow.pipeline.spaces.masks import allowed_picks, allows_an_action
+from replayflow.pipeline.spaces.masks import allowed_indices, allows_an_action
 from replayflow.pipeline.spaces.spaces import Spaces
 
 FLAG = Field((), "bool")
@@ -71,8 +71,8 @@ class BlockCheck:
                 rows[action.name] = np.where(is_near, clipped, values)
             self.bound(action.name, rows, low, high)
         if spaces.mask is not None:
-            allowed = allowed_picks(actions, spaces.legal(rows, np), actions.to_agent(rows))
-            for action in actions.choice_parts:
+            allowed = allowed_indices(actions, spaces.legal(rows, np), actions.to_agent(rows))
+            for action in actions.discrete_parts:
                 own, allowed = np.split(allowed, [action.width], axis=1)
                 values = rows[action.name].reshape(own.shape)
                 self.refuse(action.name, ~own, values, f"one that {spaces.mask} allows")

@@ -53,8 +53,8 @@ def _obstacle(config: Config, spaces: Spaces) -> str | None:
         return "your own agent.network"
     if config.agent.memory:
         return "agent.memory"
-    if config.agent.filters and spaces.actions.amounts:
+    if config.agent.filters and spaces.actions.continuous_size:
         return "agent.filters with a continuous action"
-    if spaces.actions.amounts and spaces.actions.choices:
+    if spaces.actions.continuous_size and spaces.actions.choices:
         return "an action with both discrete and continuous parts"
     return next((f"the image {p.name}" for p in spaces.seen if p.is_image), None)

@@ -24,7 +24,7 @@ from replayflow.pipeline.model.migrations import upgraded_weights
 from replayflow.pipeline.model.normalization.preprocessing import Preprocessor
 from replayflow.pipeline.model.normalization.rewards import Rewards, RewardUnit, RunningRewardUnit
 from replayflow.pipeline.model.normalization.standardization import InputChange
-from replayflow.pipeline.spaces.masks import allowed_picks, allows_an_action
+from replayflow.pipeline.spaces.masks import allowed_indices, allows_an_action
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 Rows = Mapping[str, NDArray[Any]]
@@ -253,13 +253,13 @@ class Model(nn.Module):
         shape = (len(obs[self.spaces.inputs[0].name]), *actions.vector_shape)
         if chosen.shape != shape:
             raise InputError(f"The agent gave actions of shape {chosen.shape}; expected {shape}.")
-        if actions.amounts and not np.isfinite(chosen).all():
+        if actions.continuous_size and not np.isfinite(chosen).all():
             raise diverged("an action")
         if self._is_users and actions.choices:
-            picks = actions.picks(chosen)
+            picks = actions.indices(chosen)
             wrong = (picks < actions.firsts) | (picks - actions.firsts >= actions.choices)
             if not wrong.any() and (legal := self.spaces.legal(obs, np)) is not None:
-                wrong = ~allowed_picks(actions, legal, chosen)[allows_an_action(actions, legal)]
+                wrong = ~allowed_indices(actions, legal, chosen)[allows_an_action(actions, legal)]
             if wrong.any():
                 raise InputError("The agent chose a forbidden action. Use obs.best_action(values).")
 

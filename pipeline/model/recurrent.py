@@ -26,7 +26,7 @@ from replayflow.pipeline.model.recurrent_state import (
     state_width,
 )
 from replayflow.pipeline.model.windows import Windows
-from replayflow.pipeline.spaces.actions import Amounts
+from replayflow.pipeline.spaces.actions import ContinuousPart
 from replayflow.pipeline.spaces.spaces import Observations
 
 _FEATURES = "features"
@@ -78,10 +78,10 @@ class RecurrentModel(Model):
         amounts = [
             part.to_unit(named[part.name].reshape(-1, part.width), torch)
             for part in actions.parts
-            if isinstance(part, Amounts)
+            if isinstance(part, ContinuousPart)
         ]
         if amounts:
-            vectors = torch.cat([*amounts, vectors[:, actions.amounts :]], dim=1)
+            vectors = torch.cat([*amounts, vectors[:, actions.continuous_size :]], dim=1)
         codes = action_codes(actions, vectors, torch)
         return named | {NEXT_STATE: torch.cat([state[:, : -codes.shape[1]], codes], dim=1)}
 

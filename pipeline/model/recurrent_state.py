@@ -20,7 +20,7 @@ State = NDArray[np.float32]
 
 
 def code_width(actions: Actions) -> int:
-    return actions.amounts + sum(actions.choices)
+    return actions.continuous_size + sum(actions.choices)
 
 
 def state_width(memory: int, actions: Actions) -> int:
@@ -30,11 +30,11 @@ def state_width(memory: int, actions: Actions) -> int:
 def action_codes(actions: Actions, vectors: Any, xp: ModuleType) -> Any:
     """An agent's `vectors` with their picks one-hot. `xp` is numpy or torch."""
     vectors = vectors[:, None] if vectors.ndim == 1 else vectors
-    amounts, picks = vectors[:, : actions.amounts], vectors[:, actions.amounts :]
+    amounts, picks = vectors[:, : actions.continuous_size], vectors[:, actions.continuous_size :]
     if not actions.choices:
         return amounts
     chosen = (picks[:, :, None] == xp.arange(sum(actions.choices))).sum(1) * 1.0
-    return xp.concatenate([amounts, chosen], 1) if actions.amounts else chosen
+    return xp.concatenate([amounts, chosen], 1) if actions.continuous_size else chosen
 
 
 def after_action(state: State, actions: Actions, action: Mapping[str, Any]) -> State:
@@ -53,7 +53,7 @@ def recall(
     return recalled
 
 
-class Recollection:
+class RecurrentStates:
     """The states of some instances, each from the start of an episode."""
 
     def __init__(self, actions: Actions) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from replayflow.pipeline.agents.arguments import ARGUMENTS, read_arguments
 from replayflow.pipeline.config import Config, changed
-from replayflow.pipeline.envs.check.checks import Findings
+from replayflow.pipeline.envs.check.checks import EnvFacts
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.prepare.presets import preset_values
 from replayflow.pipeline.prepare.row_defaults import hindsight_obstacle
@@ -21,7 +21,7 @@ _STEPS = 100_000
 _STEPS_WITH_TARGET = 1_000_000
 
 
-def open_defaults(config: Config, recipe: Recipe, findings: Findings) -> dict[str, Any]:
+def open_defaults(config: Config, recipe: Recipe, findings: EnvFacts) -> dict[str, Any]:
     """Values, by dotted key, for what the user has left open."""
     spaces, collect = findings.spaces, config.collect
     external = _EXTERNAL if findings.is_external else {}
@@ -73,7 +73,7 @@ def _kind(config: Config, spaces: Spaces, offline: bool) -> str:
     return usual if only_others.isdisjoint(map(str.lower, config.agent.kwargs)) else other
 
 
-def _block_rows(findings: Findings, num_envs: int) -> int:
+def _block_rows(findings: EnvFacts, num_envs: int) -> int:
     if any(part.is_image for part in findings.spaces.parts):
         # An instance's frames are shared only among its rows of one block.
         return 64 * min(num_envs, 128)

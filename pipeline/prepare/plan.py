@@ -24,7 +24,7 @@ from replayflow.pipeline.config.objects import MEMORY_PREFIX
 from replayflow.pipeline.config.references import map_references, references
 from replayflow.pipeline.datasets.minari_env import with_datasets_env
 from replayflow.pipeline.datasets.minari_folder import anchored_source
-from replayflow.pipeline.envs.check.checks import Findings, check_env, check_for_evaluation
+from replayflow.pipeline.envs.check.checks import EnvFacts, check_env, check_for_evaluation
 from replayflow.pipeline.envs.check.constants import check_constants
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.errors import InputError, suggestion
@@ -115,7 +115,7 @@ def _portable_recipe(config: Config, local: bool) -> Recipe:
     return recipe
 
 
-def settle(given: Config, recipe: Recipe, findings: Findings, local: bool) -> Config:
+def settle(given: Config, recipe: Recipe, findings: EnvFacts, local: bool) -> Config:
     """`given`, checked, with all that it leaves open filled in."""
     config = changed(given, open_defaults(given, recipe, findings))
     config = changed(config, row_defaults(given, config, findings))
@@ -220,7 +220,7 @@ def require_importable(config: Config, remedy: str) -> None:
             )
 
 
-def _check_external(config: Config, findings: Findings) -> None:
+def _check_external(config: Config, findings: EnvFacts) -> None:
     if "external" in config.env.model_fields_set and config.env.external != findings.is_external:
         raise InputError("env.external follows from whether the environment is an ExternalEnv.")
     for key in ("target_return", "publish"):
@@ -228,7 +228,7 @@ def _check_external(config: Config, findings: Findings) -> None:
             raise InputError(f"{key} goes by evaluations, which an ExternalEnv does not have.")
 
 
-def _check_exclusive(config: Config, findings: Findings) -> None:
+def _check_exclusive(config: Config, findings: EnvFacts) -> None:
     if config.env.exclusive != "machine":
         return
     collect = config.collect

@@ -109,7 +109,7 @@ def preset_values(config: Config, kind: str, spaces: Spaces, relabels: bool) -> 
     ):
         if applies:
             values |= {**layer.fast, **(layer.thrifty if config.preset == "thrifty" else {})}
-    if kind == "sac" and actions.amounts:
+    if kind == "sac" and actions.continuous_size:
         values |= _sac_exploration(config, spaces)
     if has_filters:
         values["agent.filters"] = max(_LEAST_FILTERS, *(grid.planes for grid in spaces.grids))
@@ -124,7 +124,7 @@ def _suits_filters(config: Config, spaces: Spaces) -> bool:
 
 def _sac_exploration(config: Config, spaces: Spaces) -> dict[str, Any]:
     """The more amounts an action has, the more poor gaits there are to settle on too soon."""
-    amounts = spaces.actions.amounts
+    amounts = spaces.actions.continuous_size
     # A short run, or a small replay, keeps room to learn.
     room = min(config.replay.capacity, max((config.steps or limits.STEPS) // 4, 1000))
     values = {

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.envs.check.checks import Findings
+from replayflow.pipeline.envs.check.checks import EnvFacts
 from replayflow.pipeline.errors import InputError
 
 _COPIES = 4
@@ -12,7 +12,7 @@ _SEQUENCE_STEPS = 16
 _WITH_MEMORY = "With agent.memory, a row's stored state would belong to its real goal."
 
 
-def row_defaults(given: Config, config: Config, findings: Findings) -> dict[str, Any]:
+def row_defaults(given: Config, config: Config, findings: EnvFacts) -> dict[str, Any]:
     """`given` holds the user's own settings, and `config` the other defaults too."""
     copies = _copies(config, findings)
     defaults: dict[str, Any] = {"replay.hindsight": copies}
@@ -40,7 +40,7 @@ def check_sequences(config: Config) -> None:
         )
 
 
-def hindsight_obstacle(config: Config, findings: Findings) -> str | None:
+def hindsight_obstacle(config: Config, findings: EnvFacts) -> str | None:
     if findings.goals is None:
         return (
             "The observation is no Dict with observation, achieved_goal and desired_goal, "
@@ -51,7 +51,7 @@ def hindsight_obstacle(config: Config, findings: Findings) -> str | None:
     return findings.goals.obstacle
 
 
-def check_hindsight(config: Config, findings: Findings) -> None:
+def check_hindsight(config: Config, findings: EnvFacts) -> None:
     if config.replay.hindsight and (obstacle := hindsight_obstacle(config, findings)):
         raise _refusal(config, obstacle)
 
@@ -74,7 +74,7 @@ def _sequence_defaults(given: Config, config: Config) -> dict[str, Any]:
     return {k: v for k, v in defaults.items() if is_open.get(k, not given.gives(k))}
 
 
-def _copies(config: Config, findings: Findings) -> int:
+def _copies(config: Config, findings: EnvFacts) -> int:
     check_hindsight(config, findings)
     if config.replay.hindsight == 0 or findings.goals is None:
         return 0

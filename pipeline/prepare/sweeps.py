@@ -10,7 +10,7 @@ from typing import Any
 from replayflow.pipeline.config import Config, changed, limits
 from replayflow.pipeline.config.evaluation import for_evaluation
 from replayflow.pipeline.config.merging import same
-from replayflow.pipeline.config.sweeps import Axis, Settings, SweepPlan, grid_size, read_axes
+from replayflow.pipeline.config.sweeps import Axis, SweepPlan, TrialSettings, grid_size, read_axes
 from replayflow.pipeline.datasets.minari_env import with_datasets_env
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.plan import anchor_references, check_parallel, plan, settle
@@ -95,7 +95,7 @@ def _probes(axis: Axis) -> list[Any]:
 
 def _plan_one(
     config: Config, axes: Mapping[str, Axis], name: str, local: bool
-) -> tuple[Record, Settings]:
+) -> tuple[Record, TrialSettings]:
     """The first point that works. A simulator may refuse some values, which fails their trials."""
     refusals = []
     choices = [
@@ -150,7 +150,7 @@ def _scored_task(config: Config, key: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _blaming(point: Settings) -> Iterator[None]:
+def _blaming(point: TrialSettings) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.envs.stepping import Step
 from replayflow.pipeline.replay.layout import chunk_ids, chunk_time
-from replayflow.pipeline.spaces.actions import Amounts, Choices, Named
+from replayflow.pipeline.spaces.actions import ContinuousPart, DiscretePart, Named
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 Reading = dict[str, Any]
@@ -133,8 +133,10 @@ class UpdateGauges:
         }
 
 
-def _action_spread(part: Amounts | Choices, values: NDArray[np.float64]) -> dict[str, float]:
-    if isinstance(part, Choices):
+def _action_spread(
+    part: ContinuousPart | DiscretePart, values: NDArray[np.float64]
+) -> dict[str, float]:
+    if isinstance(part, DiscretePart):
         counts = [np.unique(column, return_counts=True)[1].max() for column in values.T]
         return {"commonest": _short(np.mean(counts) / len(values))}
     # An element without a range is always at its bound.

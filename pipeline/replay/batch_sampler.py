@@ -40,7 +40,7 @@ class _Source:
         return taken
 
 
-class Mixture:
+class BatchSampler:
     def __init__(
         self,
         table: Table,

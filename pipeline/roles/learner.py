@@ -11,7 +11,7 @@ from replayflow.pipeline.config import Schedule
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.progress.gauges import UpdateGauges
 from replayflow.pipeline.progress.stopwatch import spending
-from replayflow.pipeline.replay.batch_sampler import Mixture
+from replayflow.pipeline.replay.batch_sampler import BatchSampler
 from replayflow.pipeline.replay.priorities import annealed_beta
 from replayflow.pipeline.replay.table import Counters, Table
 from replayflow.pipeline.roles.calibration import Calibration
@@ -53,7 +53,7 @@ class Learner:
         # With nothing else to come, demonstrations fill the whole batch.
         self._has_only_demos = is_offline(run.config) and not table.counters().size
         share = 1 if self._has_only_demos else replay.demo_share
-        self._batches = Mixture(
+        self._batches = BatchSampler(
             table, share, run.config.learn.batch_size, replay.look_ahead, prefetch, run.fence
         )
         self._calibration = Calibration(run.record, self._batches.tables, model)

@@ -10,7 +10,7 @@ from replayflow.pipeline.envs.stepping import Step
 from replayflow.pipeline.replay.schema import Rows
 
 
-class Trail:
+class EpisodeBuffer:
     """Consecutive steps of one instance, within one episode."""
 
     def __init__(self, instance: int) -> None:
@@ -44,16 +44,16 @@ class Trail:
         return {name: np.array([one[name][instance] for one in batches]) for name in batches[0]}
 
 
-class Trails:
+class EpisodeBuffers:
     def __init__(self) -> None:
-        self._open: dict[int, Trail] = {}
+        self._open: dict[int, EpisodeBuffer] = {}
 
-    def extend(self, step: Step, full: int) -> list[Trail]:
+    def extend(self, step: Step, full: int) -> list[EpisodeBuffer]:
         """Returns the trails that have now ended, or reached `full` steps."""
         due, ended = [], (step.terminated | step.truncated).tolist()
         for instance in step.valid.nonzero()[0].tolist():
             if (trail := self._open.get(instance)) is None:
-                trail = self._open[instance] = Trail(instance)
+                trail = self._open[instance] = EpisodeBuffer(instance)
             trail.steps.append(step)
             if ended[instance]:
                 del self._open[instance]
@@ -61,7 +61,7 @@ class Trails:
                 due.append(trail)
         return due
 
-    def cut_off(self) -> list[Trail]:
+    def cut_off(self) -> list[EpisodeBuffer]:
         """Ends the trails that are under way, and returns those that hold a step."""
         trails, self._open = self._open.values(), {}
         return [trail for trail in trails if trail.steps]

@@ -17,11 +17,11 @@ from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Step, Stepper
 from replayflow.pipeline.replay.schema import Rows, join
-from replayflow.pipeline.rows.episode_buffers import Trail, Trails
+from replayflow.pipeline.rows.episode_buffers import EpisodeBuffer, EpisodeBuffers
 from replayflow.pipeline.rows.n_step import NStep
 
 # An episode that never ends would otherwise be kept whole, and never be relabelled.
-_LONGEST_TRAIL = 1000
+_LONGEST_BUFFER = 1000
 
 
 class Hindsight:
@@ -45,14 +45,14 @@ class Hindsight:
             RewardAudit(rules.is_external),
         )
         self._real, self._copies, self._rules, self._rng = real, copies, rules, rng
-        self._trails, self._ready = Trails(), list[Rows]()
+        self._trails, self._ready = EpisodeBuffers(), list[Rows]()
 
     def __len__(self) -> int:
         return len(self._real) + sum(len(rows["reward"]) for rows in self._ready)
 
     def push(self, step: Step) -> None:
         self._real.push(step)
-        self._relabel(self._trails.extend(step, _LONGEST_TRAIL))
+        self._relabel(self._trails.extend(step, _LONGEST_BUFFER))
 
     def cut_off(self) -> None:
         self._real.cut_off()
@@ -62,14 +62,14 @@ class Hindsight:
         parts, self._ready = [rows for rows in (self._real.take(), *self._ready) if rows], []
         return join(parts) if parts else None
 
-    def _relabel(self, trails: Sequence[Trail]) -> None:
+    def _relabel(self, trails: Sequence[EpisodeBuffer]) -> None:
         for trail in trails:
             try:
                 self._ready.append(self._copies_of(trail))
             finally:  # An actor outlives an error in the environment's functions.
                 trail.forget(len(trail))
 
-    def _copies_of(self, trail: Trail) -> Rows:
+    def _copies_of(self, trail: EpisodeBuffer) -> Rows:
         obs, count, gamma = trail.observations(), len(trail), self._real.gamma
         first = np.arange(count).repeat(self._copies)
         source = self._rng.integers(first, count)
@@ -94,7 +94,7 @@ class Hindsight:
         }
 
     def _judged(
-        self, trail: Trail, obs: Rows, steps: NDArray[np.intp], goals: Goals
+        self, trail: EpisodeBuffer, obs: Rows, steps: NDArray[np.intp], goals: Goals
     ) -> tuple[Numbers, NDArray[np.bool_]]:
         """The reward of each of `steps` under its goal, and whether it then terminates."""
         achieved, infos = obs[ACHIEVED][1:], [step.info_of(trail.instance) for step in trail.steps]

@@ -8,7 +8,7 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.envs.stepping import Step
 from replayflow.pipeline.model.recurrent_state import STATE, state_width
 from replayflow.pipeline.replay.schema import Rows, join
-from replayflow.pipeline.rows.episode_buffers import Trail, Trails
+from replayflow.pipeline.rows.episode_buffers import EpisodeBuffer, EpisodeBuffers
 from replayflow.pipeline.spaces.spaces import Spaces
 
 Schema = dict[str, tuple[tuple[int, ...], str]]
@@ -38,7 +38,7 @@ class Sequences:
         self._schema, self._burn_in, self._clip_rewards = schema, burn_in, clip_rewards
         (self._steps,), _ = schema["reward"]
         self._overlap = self._steps // 2
-        self._trails, self._ready = Trails(), list[Rows]()
+        self._trails, self._ready = EpisodeBuffers(), list[Rows]()
 
     def __len__(self) -> int:
         return len(self._ready)
@@ -53,13 +53,13 @@ class Sequences:
         parts, self._ready = self._ready, []
         return join(parts) if parts else None
 
-    def _close(self, trails: Iterable[Trail]) -> None:
+    def _close(self, trails: Iterable[EpisodeBuffer]) -> None:
         for trail in trails:
             if not trail.forgotten or len(trail) > self._overlap:  # Else the last row has it all.
                 self._ready.append(self._row_of(trail))
             trail.forget(self._steps - self._overlap)
 
-    def _row_of(self, trail: Trail) -> Rows:
+    def _row_of(self, trail: EpisodeBuffer) -> Rows:
         row = {name: np.zeros((1, *shape), dtype) for name, (shape, dtype) in self._schema.items()}
         rewards = trail.rewards().clip(-1, 1) if self._clip_rewards else trail.rewards()
         for name, values in (trail.observations() | trail.actions() | {"reward": rewards}).items():

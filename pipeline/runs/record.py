@@ -15,7 +15,7 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.config.evaluation import for_evaluation
 from replayflow.pipeline.config.references import references
 from replayflow.pipeline.config.sweeps import SweepPlan
-from replayflow.pipeline.envs.check.checks import Findings
+from replayflow.pipeline.envs.check.checks import EnvFacts
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.make.registry import Registration
 from replayflow.pipeline.spaces.spaces import Spaces
@@ -54,7 +54,7 @@ class Record(BaseModel):
     """With every open default filled in, so that a later release resumes it unchanged."""
     asked: Config | None = Field(None, exclude=True)
     """The settings as they were given. Only a record that has yet to be stored has them."""
-    findings: Findings | None = Field(None, exclude=True)
+    findings: EnvFacts | None = Field(None, exclude=True)
     """What a try of the environment showed, likewise."""
     spaces: Spaces
     created: float

@@ -51,7 +51,7 @@ class _Part(BaseModel):
         return "float32" if self.dtype.startswith("float") else "int64"
 
 
-class Choices(_Part):
+class DiscretePart(_Part):
     """Each element is one of `size` whole numbers, from `start` up."""
 
     kind: Literal["choices"] = "choices"
@@ -78,7 +78,7 @@ class Choices(_Part):
         return np.asarray(values.astype(np.int64) - self.starts)
 
 
-class Amounts(_Part):
+class ContinuousPart(_Part):
     """Each element lies from `low` to `high`. With a whole dtype, it is rounded."""
 
     kind: Literal["amounts"] = "amounts"
@@ -120,7 +120,7 @@ class Amounts(_Part):
 class Actions(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    parts: tuple[Choices | Amounts, ...]
+    parts: tuple[DiscretePart | ContinuousPart, ...]
 
     @classmethod
     def of(cls, space: Any) -> Self:
@@ -139,36 +139,38 @@ class Actions(BaseModel):
             return stored
         part = {**stored, "name": "action", "path": ()}
         if stored["discrete"]:
-            return {"parts": [Choices(**part, starts=[stored["start"]], sizes=[stored["count"]])]}
-        return {"parts": [Amounts(**part)]}
+            return {
+                "parts": [DiscretePart(**part, starts=[stored["start"]], sizes=[stored["count"]])]
+            }
+        return {"parts": [ContinuousPart(**part)]}
 
     @cached_property
-    def choice_parts(self) -> tuple[Choices, ...]:
-        return tuple(part for part in self.parts if isinstance(part, Choices))
+    def discrete_parts(self) -> tuple[DiscretePart, ...]:
+        return tuple(part for part in self.parts if isinstance(part, DiscretePart))
 
     @cached_property
     def choices(self) -> tuple[int, ...]:
         """How many choices each discrete element has."""
-        return tuple(size for part in self.choice_parts for size in part.sizes)
+        return tuple(size for part in self.discrete_parts for size in part.sizes)
 
     @cached_property
-    def amounts(self) -> int:
+    def continuous_size(self) -> int:
         """How many continuous elements there are."""
-        return sum(part.width for part in self.parts if isinstance(part, Amounts))
+        return sum(part.width for part in self.parts if isinstance(part, ContinuousPart))
 
     @property
     def discrete(self) -> bool:
-        return not self.amounts
+        return not self.continuous_size
 
     @property
     def size(self) -> int:
         """How many amounts there are, or without any, how many choices."""
-        return self.amounts or sum(self.choices)
+        return self.continuous_size or sum(self.choices)
 
     @cached_property
     def vector_shape(self) -> tuple[int, ...]:
         plain_discrete = self.discrete and not (self.parts[0].path or self.parts[0].shape)
-        return () if plain_discrete else (self.amounts + len(self.choices),)
+        return () if plain_discrete else (self.continuous_size + len(self.choices),)
 
     @cached_property
     def firsts(self) -> tuple[int, ...]:
@@ -191,7 +193,10 @@ class Actions(BaseModel):
     def scale(self, vectors: Any, xp: ModuleType) -> dict[str, Any]:
         """An agent's vectors as the environment's values, in whatever dtype the sums give."""
         vectors = vectors[:, None] if vectors.ndim == 1 else vectors
-        columns = {"amounts": vectors[:, : self.amounts], "choices": vectors[:, self.amounts :]}
+        columns = {
+            "amounts": vectors[:, : self.continuous_size],
+            "choices": vectors[:, self.continuous_size :],
+        }
         if self.choices:
             columns["choices"] = columns["choices"] - xp.asarray(self.firsts)
         named = {}
@@ -211,20 +216,20 @@ class Actions(BaseModel):
     def to_agent(self, named: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         """Undoes `scale`."""
         count = len(named[self.parts[0].name])
-        ordered = sorted(self.parts, key=lambda part: isinstance(part, Choices))
+        ordered = sorted(self.parts, key=lambda part: isinstance(part, DiscretePart))
         columns = [part.to_agent(named[part.name].reshape(count, part.width)) for part in ordered]
-        dtype = "float32" if self.amounts else "int64"
+        dtype = "float32" if self.continuous_size else "int64"
         vectors: NDArray[Any] = np.concatenate(columns, axis=1, dtype=dtype)
-        vectors[:, self.amounts :] += np.array(self.firsts, np.int64)
+        vectors[:, self.continuous_size :] += np.array(self.firsts, np.int64)
         return vectors.reshape(count, *self.vector_shape)
 
-    def picks(self, vectors: NDArray[Any]) -> NDArray[np.int64]:
+    def indices(self, vectors: NDArray[Any]) -> NDArray[np.int64]:
         """(count, discrete elements)."""
-        return vectors.reshape(len(vectors), -1)[:, self.amounts :].astype(np.int64)
+        return vectors.reshape(len(vectors), -1)[:, self.continuous_size :].astype(np.int64)
 
     def random(self, count: int, legal: NDArray[np.bool_] | None, rng: np.random.Generator) -> Any:
         """Uniform over the legal actions."""
-        vectors = rng.uniform(-1, 1, (count, self.amounts))
+        vectors = rng.uniform(-1, 1, (count, self.continuous_size))
         if self.choices:
             scores = (1 + rng.random((count, sum(self.choices)))) * (1 if legal is None else legal)
             picks = scores[:, self.slots()].argmax(axis=2) + self.firsts
@@ -245,7 +250,7 @@ def _require_text_keys(space: Any, path: Path = ()) -> None:
             _require_text_keys(member, (*path, key))
 
 
-def _part_of(path: Path, space: Any) -> Choices | Amounts:
+def _part_of(path: Path, space: Any) -> DiscretePart | ContinuousPart:
     if not isinstance(space, ARRAY_SPACES):
         raise InputError(
             f"{dotted('action', path)} is a {type_name(space)}, which is not supported. Turn it "
@@ -255,10 +260,10 @@ def _part_of(path: Path, space: Any) -> Choices | Amounts:
     common = {"name": dotted("action", path), "path": path, "shape": space.shape, "dtype": dtype}
     if isinstance(space, spaces.MultiBinary):
         count = int(np.prod(space.shape))
-        return Choices(starts=[0] * count, sizes=[2] * count, binary=True, **common)
+        return DiscretePart(starts=[0] * count, sizes=[2] * count, binary=True, **common)
     if not isinstance(space, spaces.Box):
         sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        return Choices(
+        return DiscretePart(
             starts=np.ravel(space.start).tolist(), sizes=np.ravel(sizes).tolist(), **common
         )
     whole = space.dtype is not None and space.dtype.kind != "f"
@@ -270,5 +275,5 @@ def _part_of(path: Path, space: Any) -> Choices | Amounts:
             f"±{largest:,.7g}; {common['name']} is {space}."
         )
     if whole and (high - low < _MOST_CHOICES_OF_A_BOX).all():
-        return Choices(starts=low.tolist(), sizes=(high - low + 1).tolist(), **common)
-    return Amounts(low=low.tolist(), high=high.tolist(), **common)
+        return DiscretePart(starts=low.tolist(), sizes=(high - low + 1).tolist(), **common)
+    return ContinuousPart(low=low.tolist(), high=high.tolist(), **common)

@@ -7,7 +7,7 @@ _DIM = 8
 _STEPS = 100
 
 
-class Peaks:
+class ImageDetector:
     """The largest value seen in each part that has an image's shape."""
 
     def __init__(self, spaces: Spaces, are_images: bool | None) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.spaces.actions import Actions, Choices
+from replayflow.pipeline.spaces.actions import Actions, DiscretePart
 from replayflow.pipeline.spaces.nesting import Path, dotted, find
 from replayflow.pipeline.spaces.tensors import as_array, is_tensor
 
@@ -28,7 +28,7 @@ def flat_mask(actions: Actions, given: Any, what: str) -> NDArray[np.bool_]:
     return np.concatenate(
         [
             _flags(part, _member(given, part.path, paths, what), dotted(what, part.path))
-            for part in actions.choice_parts
+            for part in actions.discrete_parts
         ]
     )
 
@@ -43,7 +43,7 @@ def mask_columns(actions: Actions, widths: Mapping[str, int]) -> tuple[list[int]
         return list(range(total)), [0] * total
     owners = np.repeat(list(widths), list(widths.values()))
     columns, forbidding, unread = list[int](), list[int](), set(range(len(owners)))
-    for part in actions.choice_parts:
+    for part in actions.discrete_parts:
         name, count = dotted(OBS_MASK, part.path), sum(part.sizes)
         own = [i for i, owner in enumerate(owners) if f"{owner}.".startswith(f"{name}.")]
         if part.binary and len(own) == part.width:
@@ -65,9 +65,9 @@ def allows_an_action(actions: Actions, legal: NDArray[np.bool_]) -> NDArray[np.b
     return np.asarray(np.logical_or.reduceat(legal, actions.firsts, axis=1).all(axis=1))
 
 
-def allowed_picks(actions: Actions, legal: NDArray[np.bool_], vectors: Any) -> NDArray[np.bool_]:
+def allowed_indices(actions: Actions, legal: NDArray[np.bool_], vectors: Any) -> NDArray[np.bool_]:
     """For each of an agent's `vectors` and each discrete element, whether its pick is legal."""
-    return np.take_along_axis(legal, actions.picks(vectors), axis=1)
+    return np.take_along_axis(legal, actions.indices(vectors), axis=1)
 
 
 def forces_every_bit(finding: str, remedy: str = "") -> InputError:
@@ -92,7 +92,7 @@ def _member(given: Any, path: Path, siblings: list[Path], what: str) -> Any:
     return _member(given.get(path[0]), path[1:], inner, name)
 
 
-def _flags(part: Choices, given: Any, what: str) -> NDArray[np.bool_]:
+def _flags(part: DiscretePart, given: Any, what: str) -> NDArray[np.bool_]:
     if given is None:
         return np.ones(sum(part.sizes), bool)
     rows = list(_rows(given))

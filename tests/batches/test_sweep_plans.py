@@ -91,7 +91,7 @@ def test_a_study_that_is_rebuilt_proposes_what_the_first_would_have():
 @pytest.mark.parametrize(("chance", "is_pruned"), [(20, False), (10, True)])
 def test_no_trial_is_hopeless_before_one_has_beaten_chance(chance, is_pruned):
     study, verdicts = study_of(read_axes("x=uniform(0, 1)"), 4), []
-    study.see_chance(chance)
+    study.see_random_baseline(chance)
     for number, score in enumerate([13, 9, 9, 9]):
         study.propose()
         first = Evaluation.model_construct(due=1, return_mean=score)

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from replayflow import Actor, Config, ExternalEnv, Trainer, load_policy
 from replayflow.pipeline.model.backends import build_model
 from replayflow.pipeline.model.exporting import ExportedPolicy, export_policy
-from replayflow.pipeline.model.recurrent_state import Recollection
+from replayflow.pipeline.model.recurrent_state import RecurrentStates
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.replay.npz import export_replay
 from replayflow.pipeline.replay.table import Table
@@ -70,7 +70,7 @@ def planned(env, settings=()):
 
 def played(record, policy, steps=7):
     """The steps of two instances, what the policy was given at each, and their rows."""
-    states, history = Recollection(record.spaces.actions), []
+    states, history = RecurrentStates(record.spaces.actions), []
     with closing(open_env(record, 2, 0)) as stepper, open_adder(record, None) as adder:
         for _ in range(steps):
             seen = states.see(policy, stepper.obs)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from replayflow import Trainer
-from replayflow.pipeline.replay.batch_sampler import Mixture
+from replayflow.pipeline.replay.batch_sampler import BatchSampler
 from replayflow.pipeline.replay.npz import export_replay
 from replayflow.pipeline.replay.scanning import inspect
 from replayflow.pipeline.replay.table import Table
@@ -63,7 +63,7 @@ def test_each_batch_has_its_share_and_each_table_its_priorities(
     new_run(demos | {"replay.alpha": 1})
     table, rows = Table.open(store, name, seed=0), exported(store, name, tmp_path)
     table.add({k: rows[k] for k in table.layout.fields} | {"reward": np.ones(COUNT)}, 1e9)
-    batches = Mixture(table, 0.25, 16, 16, False, 1)
+    batches = BatchSampler(table, 0.25, 16, 16, False, 1)
     for _ in range(10):
         data, keys, weights = batches.take(3, beta=1)
         assert (data["reward"][:, :4] < 0).all() and (data["reward"][:, 4:] == 1).all()

@@ -99,7 +99,7 @@ def test_an_unfinished_episode_is_relabelled_when_collecting_ends():
 
 
 def test_an_endless_episode_is_relabelled_on_the_way(monkeypatch):
-    monkeypatch.setattr("replayflow.pipeline.rows.hindsight._LONGEST_TRAIL", 2)
+    monkeypatch.setattr("replayflow.pipeline.rows.hindsight._LONGEST_BUFFER", 2)
     rows = rows_of(lambda: Walk(places=range(1, 9)), steps=4)
     assert {row[:2] for row in rows if row[1] != 9} == {
         *[(0, 1), (0, 2), (1, 2)],

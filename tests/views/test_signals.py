@@ -18,7 +18,7 @@ from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.progress.gauges import StepGauges, UpdateGauges
 from replayflow.pipeline.progress.numbers import number
 from replayflow.pipeline.progress.stopwatch import Stopwatch, spending
-from replayflow.pipeline.roles.evaluate.value_estimates import Forecast
+from replayflow.pipeline.roles.evaluate.value_estimates import ValueEstimates
 from replayflow.pipeline.runs import evaluations
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Workspace
@@ -113,7 +113,7 @@ def test_each_moment_counts_towards_one_use(monkeypatch):
 
 def test_a_value_is_compared_with_the_discounted_return_that_followed():
     model = type("Model", (), {"values": staticmethod(lambda obs: obs["obs"])})
-    forecast = Forecast(model, AgentSettings(gamma=0.5))
+    forecast = ValueEstimates(model, AgentSettings(gamma=0.5))
     forecast.see(step_of([10, 20], reward=(1, 2), terminated=(1, 0)), np.array([True, True]))
     forecast.see(step_of([0, 8], reward=(99, 4), truncated=(0, 1)), np.array([False, True]))
     forecast.end_round()

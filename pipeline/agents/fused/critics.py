@@ -5,8 +5,8 @@ import numpy as np
 from replayflow.pipeline.agents.fused import kernels
 from replayflow.pipeline.agents.fused.agent import Columns
 from replayflow.pipeline.agents.fused.kernels import Floats
-from replayflow.pipeline.agents.fused.network import Follower, Learned
-from replayflow.pipeline.agents.losses import cautious
+from replayflow.pipeline.agents.fused.network import Learned, TargetParameters
+from replayflow.pipeline.agents.losses import pessimistic_value
 from replayflow.pipeline.agents.sac import SAC
 from replayflow.pipeline.agents.td3 import TD3
 
@@ -14,7 +14,7 @@ from replayflow.pipeline.agents.td3 import TD3
 class FusedCritics:
     def __init__(self, agent: TD3 | SAC) -> None:
         self._learned = learned = Learned(agent.critic_optimizer)
-        self.follower = follower = Follower(agent.target_critics, learned)
+        self.follower = follower = TargetParameters(agent.target_critics, learned)
         self._huber_width = agent.arguments.huber_width
         online, target = agent.critics, agent.target_critics.network
         self.first, self.second = learned.network(online.first), learned.network(online.second)
@@ -27,7 +27,7 @@ class FusedCritics:
 
     def target_value(self, obs: Floats, action: Floats, pessimism: float = 1) -> Floats:
         inputs, (first, second) = np.concatenate((obs, action)), self._targets
-        return np.ravel(cautious(first(inputs), second(inputs), pessimism))
+        return np.ravel(pessimistic_value(first(inputs), second(inputs), pessimism))
 
     def learn(
         self, batch: Columns, targets: Floats, weights: Floats, priorities: Floats

@@ -10,7 +10,7 @@ from replayflow.pipeline.agents.fused import kernels
 from replayflow.pipeline.agents.fused.agent import Columns, FusedAgent, Legal
 from replayflow.pipeline.agents.fused.imitation import conservative
 from replayflow.pipeline.agents.fused.kernels import Floats, Integers
-from replayflow.pipeline.agents.fused.network import Follower, Learned
+from replayflow.pipeline.agents.fused.network import Learned, TargetParameters
 from replayflow.pipeline.agents.networks.layers import Dueling
 from replayflow.pipeline.model.model import diverged
 
@@ -18,7 +18,7 @@ from replayflow.pipeline.model.model import diverged
 class FusedDQN(FusedAgent):
     def __init__(self, agent: DQN) -> None:
         self._learned = Learned(agent.optimizer)
-        self._follower = Follower(agent.target, self._learned)
+        self._follower = TargetParameters(agent.target, self._learned)
         self._q, self._target = self._learned.network(agent.q), self._follower.network(agent.target)
         self._huber_width = agent.arguments.huber_width
         self._choices = np.array(agent.spec.choices)
@@ -71,4 +71,4 @@ class FusedDQN(FusedAgent):
 
     def _best(self, values: Floats, legal: Legal) -> Integers:
         allowed = values if legal is None else np.where(legal, values, -np.inf)
-        return kernels.best_picks(np.ascontiguousarray(allowed), self._choices)
+        return kernels.best_indices(np.ascontiguousarray(allowed), self._choices)

@@ -302,7 +302,7 @@ def action_value_backward(slopes: Floats, picks: Integers, factors: Floats, outp
 
 
 @_kernel(_MATRIX, _INTEGERS)
-def best_picks(values: Floats, choices: Integers) -> Integers:
+def best_indices(values: Floats, choices: Integers) -> Integers:
     """For each discrete element, a row of the picks of the highest value."""
     picks, first = np.empty((len(choices), values.shape[1]), np.int64), 0
     for element in range(len(choices)):

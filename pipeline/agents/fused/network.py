@@ -106,7 +106,7 @@ class Learned(_Buffer):
         return [_flatten([state[key] for state in states]) for key in keys]
 
 
-class Follower(_Buffer):
+class TargetParameters(_Buffer):
     """The parameters of a target network."""
 
     def __init__(self, target: Target, online: Learned) -> None:

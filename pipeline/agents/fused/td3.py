@@ -13,7 +13,7 @@ from replayflow.pipeline.agents.fused.agent import (
 from replayflow.pipeline.agents.fused.critics import FusedCritics
 from replayflow.pipeline.agents.fused.imitation import cloning
 from replayflow.pipeline.agents.fused.kernels import Floats
-from replayflow.pipeline.agents.fused.network import Follower, Learned
+from replayflow.pipeline.agents.fused.network import Learned, TargetParameters
 from replayflow.pipeline.agents.td3 import FREE_RANGE, SATURATION_COST, TD3
 
 
@@ -21,7 +21,7 @@ class FusedTD3(FusedAgent):
     def __init__(self, agent: TD3) -> None:
         self._agent, self._critics = agent, FusedCritics(agent)
         self._learned = Learned(agent.actor_optimizer)
-        self._follower = Follower(agent.target_actor, self._learned)
+        self._follower = TargetParameters(agent.target_actor, self._learned)
         self._actor = self._learned.network(agent.actor)
         self._target_actor = self._follower.network(agent.target_actor)
         self._updates = agent.updates.view(1).numpy()

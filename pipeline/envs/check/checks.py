@@ -20,7 +20,7 @@ from replayflow.pipeline.envs.check.observations import ObservationCheck
 from replayflow.pipeline.envs.check.partial_reset import check_partial_reset
 from replayflow.pipeline.envs.check.shared_state import check_members, shared_field
 from replayflow.pipeline.envs.copies import Copies
-from replayflow.pipeline.envs.goals.checks import GoalFindings, check_external_goals, check_goals
+from replayflow.pipeline.envs.goals.checks import GoalFacts, check_external_goals, check_goals
 from replayflow.pipeline.envs.goals.functions import has_goal_keys
 from replayflow.pipeline.envs.layers import layers
 from replayflow.pipeline.envs.make.external import ExternalError, external_spaces
@@ -36,7 +36,7 @@ from replayflow.pipeline.envs.masks.forced_bits import check_forced_bits
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Episode, Step, Stepper
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.spaces.image_detection import Peaks
+from replayflow.pipeline.spaces.image_detection import ImageDetector
 from replayflow.pipeline.spaces.spaces import Spaces, leaves
 from replayflow.pipeline.usercode.loading import blame, trace
 
@@ -57,7 +57,7 @@ _PROCESS = "Set env.exclusive=process, which gives each instance a process of it
 _MACHINE = "Set env.exclusive=machine: one instance then collects and plays the evaluations."
 
 
-class Findings(BaseModel):
+class EnvFacts(BaseModel):
     spaces: Spaces
     fixed_num_envs: int | None = None
     """The number of instances, if the environment decides it."""
@@ -68,7 +68,7 @@ class Findings(BaseModel):
     is_external: bool = False
     doubts: list[str] = []
     """Guesses about `spaces` that the user should confirm."""
-    goals: GoalFindings | None = None
+    goals: GoalFacts | None = None
     compressed_shares: dict[str, float] = Field({}, exclude=True)
     """For each part, the share of its size that the last observations had once compressed."""
 
@@ -105,7 +105,7 @@ def check_env(
     recipe: Recipe | None = None,
     local: bool = False,
     borrowed: bool = False,
-) -> Findings:
+) -> EnvFacts:
     """The quick check refuses what training cannot use. The thorough one runs for longer, and
     also notes where observations depart from their space's dtype and bounds.
 
@@ -119,7 +119,7 @@ def check_env(
         except ExternalError as external:
             found, doubts = external_spaces(external.env, recipe.settings)
             goals = check_external_goals(found, external.env)
-            return Findings(spaces=found, is_external=True, doubts=doubts, goals=goals)
+            return EnvFacts(spaces=found, is_external=True, doubts=doubts, goals=goals)
         patience = _PATIENCE_SECONDS + 3 * (time.monotonic() - began)
         stepper = trial.stepper
         findings = _exercise(trial, config, recipe, thorough)
@@ -178,9 +178,9 @@ def _open(config: Config, recipe: Recipe, stack: ExitStack, thorough: bool) -> _
     return _Trial(stepper, asked, observations)
 
 
-def _exercise(trial: _Trial, config: Config, recipe: Recipe, thorough: bool) -> Findings:
+def _exercise(trial: _Trial, config: Config, recipe: Recipe, thorough: bool) -> EnvFacts:
     stepper, asked, observations = trial
-    env, peaks = stepper.env, Peaks(stepper.spaces, recipe.settings.images)
+    env, peaks = stepper.env, ImageDetector(stepper.spaces, recipe.settings.images)
     rng, episodes, steps = np.random.default_rng(0), list[Episode](), 0
     deadline = time.monotonic() + (_FULL_SECONDS if thorough else 1)
     may_relabel = config.replay.hindsight != 0 and has_goal_keys(stepper.spaces)
@@ -206,7 +206,7 @@ def _exercise(trial: _Trial, config: Config, recipe: Recipe, thorough: bool) -> 
             check_partial_reset(stepper, _FULL_STEPS if thorough else 1)
     with blaming("a trial of the goals"), time_limit(config.collect.step_timeout_seconds):
         goals = check_goals(stepper, seen, recipe.settings.aux_keys) if seen else None
-    return Findings(
+    return EnvFacts(
         spaces=peaks.judged(),
         fixed_num_envs=env.num_envs if is_vector and env.num_envs != asked else None,
         steps=steps * env.num_envs,

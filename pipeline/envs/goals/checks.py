@@ -24,7 +24,7 @@ _IGNORES_THE_GOAL = (
 )
 
 
-class GoalFindings(BaseModel):
+class GoalFacts(BaseModel):
     """Of an environment whose observation has a goal environment's keys."""
 
     obstacle: str | None = None
@@ -32,10 +32,10 @@ class GoalFindings(BaseModel):
     doubts: list[str] = []
 
 
-def check_goals(stepper: Stepper, steps: Sequence[Step], aux_keys: tuple[str, ...]) -> GoalFindings:
+def check_goals(stepper: Stepper, steps: Sequence[Step], aux_keys: tuple[str, ...]) -> GoalFacts:
     """`steps` are random ones of `stepper`, with their `infos`. It is stepped further."""
     if obstacle := _obstacle_in(stepper.spaces):
-        return GoalFindings(obstacle=obstacle)
+        return GoalFacts(obstacle=obstacle)
     rules, audit = GoalRules(stepper.env, stepper.folder, is_playing=False), RewardAudit(True)
     try:
         episodes = list(_episodes(rules, steps))
@@ -46,20 +46,20 @@ def check_goals(stepper: Stepper, steps: Sequence[Step], aux_keys: tuple[str, ..
             # A trial gives an answer only if the simulator reacts to its goal.
             reacts = call_inside(stepper, ends_at_goal, aux_keys) is not None
             if reacts or _reads_success(rules, reals[0]):
-                return GoalFindings(obstacle=_IGNORES_THE_GOAL)
+                return GoalFacts(obstacle=_IGNORES_THE_GOAL)
             doubts.append(_IGNORES_THE_GOAL)
         call_inside(stepper, check_rewards_at_goals, aux_keys)
     except InputError as error:
-        return GoalFindings(obstacle=str(error))
-    return GoalFindings(doubts=doubts)
+        return GoalFacts(obstacle=str(error))
+    return GoalFacts(doubts=doubts)
 
 
-def check_external_goals(spaces: Spaces, env: ExternalEnv) -> GoalFindings | None:
+def check_external_goals(spaces: Spaces, env: ExternalEnv) -> GoalFacts | None:
     """Its functions cannot be tried, since they may need an `info` that only an actor has."""
     if not has_goal_keys(spaces):
         return None
     missing = None if env.compute_reward else "The ExternalEnv has no compute_reward."
-    return GoalFindings(obstacle=_obstacle_in(spaces) or missing)
+    return GoalFacts(obstacle=_obstacle_in(spaces) or missing)
 
 
 def _obstacle_in(spaces: Spaces) -> str | None:

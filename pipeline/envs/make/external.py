@@ -9,7 +9,7 @@ import gymnasium
 from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.masks.forced_bits import check_declared_mask
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.spaces.image_detection import Peaks
+from replayflow.pipeline.spaces.image_detection import ImageDetector
 from replayflow.pipeline.spaces.spaces import Spaces
 
 
@@ -47,6 +47,6 @@ def external_spaces(env: ExternalEnv, settings: EnvSettings) -> tuple[Spaces, li
         check_declared_mask(spaces, env.observation_space)
     if spaces.actions.choices and spaces.mask is None:
         spaces = spaces.with_info_mask()
-    peaks = Peaks(spaces, settings.images)
+    peaks = ImageDetector(spaces, settings.images)
     cameras = {part.name for part in spaces.parts if part.is_large_image}
     return peaks.judged(), [text for name, text in peaks.doubts().items() if name not in cameras]

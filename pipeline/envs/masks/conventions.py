@@ -118,7 +118,7 @@ def _could_be_a_mask(actions: Actions, name: str, value: Any) -> bool:
         return False
     if array.dtype.kind not in "biuf" or not (array.ndim and array.size):
         return False
-    bits = sum(part.width for part in actions.choice_parts if part.binary)
+    bits = sum(part.width for part in actions.discrete_parts if part.binary)
     if array.size in (sum(actions.choices), bits) and np.isin(array, (0, 1, -np.inf)).all():
         return True
     if "mask" in name or actions.vector_shape or array.dtype.kind not in "iu" or array.ndim > 1:

@@ -27,7 +27,7 @@ class ForcedBits:
         self._has_others = not all(getattr(part, "binary", False) for part in actions.parts)
         self._forced_on: set[str] = set()
         self._seen = start = 0
-        for part in actions.choice_parts:
+        for part in actions.discrete_parts:
             if part.binary:
                 self._columns[dotted(mask, part.path)] = slice(start, start + 2 * part.width)
             start += sum(part.sizes)
@@ -79,7 +79,7 @@ def _highest(space: Any) -> Any:
 def check_forced_bits(stepper: Stepper) -> None:
     """Takes random steps for as long as the mask has left no choice."""
     spaces, rng = stepper.spaces, np.random.default_rng(0)
-    if spaces.mask is None or not any(part.binary for part in spaces.actions.choice_parts):
+    if spaces.mask is None or not any(part.binary for part in spaces.actions.discrete_parts):
         return
     stepper.reset(0)
     bits = ForcedBits(spaces.actions, spaces.mask, "If bits come free later, set env.check=false.")

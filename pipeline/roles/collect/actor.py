@@ -22,7 +22,7 @@ from replayflow.pipeline.envs.seeding import Stream, derive_seed
 from replayflow.pipeline.envs.stepping import Episode, Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.backends import build_model, is_fused
-from replayflow.pipeline.model.recurrent_state import Recollection
+from replayflow.pipeline.model.recurrent_state import RecurrentStates
 from replayflow.pipeline.progress.gauges import StepGauges
 from replayflow.pipeline.progress.metrics import CustomMetrics
 from replayflow.pipeline.roles.collect.blocks import Block
@@ -32,7 +32,7 @@ from replayflow.pipeline.rows.kinds import open_adder
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Folder, Workspace
 from replayflow.pipeline.spaces.actions import Named
-from replayflow.pipeline.spaces.masks import INFO_MASK, allowed_picks, allows_an_action, flat_mask
+from replayflow.pipeline.spaces.masks import INFO_MASK, allowed_indices, allows_an_action, flat_mask
 from replayflow.pipeline.spaces.spaces import Observations, Part
 
 Info = Mapping[str, Any] | None
@@ -67,7 +67,7 @@ class Actor:
         self._uplink = Uplink(run, lambda: build_model(config, self._spaces))
         self._obs: Observations | None = None
         self._action: Named = {}
-        self._states = Recollection(self._spaces.actions)
+        self._states = RecurrentStates(self._spaces.actions)
         self._return, self._length, self._rung = 0.0, 0, 0
         self._outcomes, self._closed = Outcomes(), False
         self._env_steps, self._episodes, self._sent = 0, list[Episode](), time.monotonic()
@@ -209,7 +209,7 @@ class Actor:
         action = self._action if taken is None else self._checked_action(call, taken)
         if taken is not None and (legal := self._spaces.legal(self._obs, np)) is not None:
             actions = self._spaces.actions
-            if not allowed_picks(actions, legal, actions.to_agent(action)).all():
+            if not allowed_indices(actions, legal, actions.to_agent(action)).all():
                 raise InputError(f"{call}: taken is {taken!r}, which the last mask forbids.")
         self._return, self._length = self._return + reward, self._length + 1
         episodes = {} if terminated is None else {0: self._episode(next_obs, terminated, info)}

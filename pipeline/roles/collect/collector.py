@@ -7,7 +7,7 @@ import numpy as np
 
 from replayflow.pipeline.envs.stepping import Episode, Stepper
 from replayflow.pipeline.model.model import Model
-from replayflow.pipeline.model.recurrent_state import Recollection
+from replayflow.pipeline.model.recurrent_state import RecurrentStates
 from replayflow.pipeline.progress.gauges import StepGauges
 from replayflow.pipeline.progress.metrics import CustomMetrics
 from replayflow.pipeline.progress.stopwatch import spending
@@ -46,7 +46,7 @@ class Collector:
         self._worker, self._block_seconds = WorkerId("collector", number), block_seconds
         self._config = config = run.config
         self._pace = Pace.of_run(run.record)
-        self._adder, self._states = adder, Recollection(stepper.spaces.actions)
+        self._adder, self._states = adder, RecurrentStates(stepper.spaces.actions)
         self._metrics = CustomMetrics(config.metrics.custom, run.record.spaces)
         self._gauges = StepGauges(run.record.spaces, stepper.num_envs)
         self._search = Search(stepper.spaces, stepper.num_envs, config.collect.search_steps, rng)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from replayflow.pipeline.envs.stepping import Step
-from replayflow.pipeline.spaces.masks import allowed_picks
+from replayflow.pipeline.spaces.masks import allowed_indices
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 _LONGEST_HOLD = 40
 _MEAN_HOLD = (_LONGEST_HOLD - 1) / np.log(_LONGEST_HOLD)
-# Amounts are drawn from a range this many times too wide, so that most push with full force.
+# ContinuousPart are drawn from a range this many times too wide, so that most push with full force.
 _OVERSHOOT = 3
 _ENOUGH_FINDS = 20
 
@@ -44,7 +44,7 @@ class Search:
         going_on = self._steps_left > 0
         self._begin_holds(self._shares * (1 - run_steps / self._steps), legal)
         if legal is not None:
-            self._steps_left *= allowed_picks(actions, legal, self._held).all(axis=1)
+            self._steps_left *= allowed_indices(actions, legal, self._held).all(axis=1)
         holding = self._steps_left > 0
         self._steps_left -= holding
         self._repeating = holding & going_on
@@ -68,6 +68,6 @@ class Search:
         begins = (self._steps_left == 0) & (self._rng.random(count) < chances)
         if begins.any():
             drawn = actions.to_agent(actions.flatten(actions.random(count, legal, self._rng)))
-            drawn.reshape(count, -1)[:, : actions.amounts] *= _OVERSHOOT
+            drawn.reshape(count, -1)[:, : actions.continuous_size] *= _OVERSHOOT
             self._held[begins] = drawn[begins]
             self._steps_left[begins] = np.rint(_LONGEST_HOLD ** self._rng.random(begins.sum()))

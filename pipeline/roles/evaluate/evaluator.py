@@ -17,8 +17,8 @@ from replayflow.pipeline.progress.stopwatch import spending
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.evaluate.origin import origin_of
 from replayflow.pipeline.roles.evaluate.playing import Player
-from replayflow.pipeline.roles.evaluate.random_baseline import score_chance
-from replayflow.pipeline.roles.evaluate.value_estimates import Forecast
+from replayflow.pipeline.roles.evaluate.random_baseline import score_random_baseline
+from replayflow.pipeline.roles.evaluate.value_estimates import ValueEstimates
 from replayflow.pipeline.roles.pace import (
     awaits_evaluations,
     is_offline,
@@ -132,7 +132,7 @@ class Evaluator:
             "learner_steps": weights.learner_steps,
             "due": self._take_due(step_clock(self._config, env_steps, updates)),
         }
-        forecast = Forecast(self._model, self._config.agent)
+        forecast = ValueEstimates(self._model, self._config.agent)
         score, reached = self._score(deadline, forecast), False
         if _mean(score) >= target and score.episodes == self._player.episodes:
             # Of many noisy evaluations one will be lucky, so a second has to agree.
@@ -146,16 +146,18 @@ class Evaluator:
         if reached or _mean(score) >= _mean(checkpoints.best_score(self._run)):
             self._keep(weights, score)
         if self._lacks_baseline and not reached and deadline == math.inf:
-            self._score_chance(score.length_mean or 0)
+            self._score_random_baseline(score.length_mean or 0)
         return reached
 
-    def _score_chance(self, greedy_length: float) -> None:
+    def _score_random_baseline(self, greedy_length: float) -> None:
         """Once for each task, unless even greedy episodes do not end."""
         if greedy_length < self._config.eval.max_episode_steps:
             seed = derive_seed(self._seed(), Stream.EVALUATOR)
             most_steps = max(2 * greedy_length, _CHANCE_STEPS)
             with spending("agent"):
-                score = score_chance(self._player, seed, most_steps, self._leave_if_called_off)
+                score = score_random_baseline(
+                    self._player, seed, most_steps, self._leave_if_called_off
+                )
             if score is not None:
                 evaluations.save_baseline(self._run, score)
         self._lacks_baseline = False
@@ -244,7 +246,7 @@ class Evaluator:
     def _fresh_seed(self) -> int:
         return derive_seed(self._seed(), Stream.EVALUATOR, self._run.count("evaluations"))
 
-    def _score(self, deadline: float, forecast: Forecast | None = None) -> Summary:
+    def _score(self, deadline: float, forecast: ValueEstimates | None = None) -> Summary:
         def observe(step: Step, playing: Mask) -> None:
             self._leave_if_called_off()
             if forecast:

@@ -15,7 +15,7 @@ from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, own_globals
 from replayflow.pipeline.envs.stepping import Episode, Step, Stepper, Watchdog
-from replayflow.pipeline.model.recurrent_state import Recollection
+from replayflow.pipeline.model.recurrent_state import RecurrentStates
 from replayflow.pipeline.replay.schema import Rows, join
 from replayflow.pipeline.roles.pace import shares_simulator
 from replayflow.pipeline.runs.record import Record
@@ -142,7 +142,7 @@ class Player:
         stepper = self.instances()
         playing = np.arange(stepper.num_envs) < count
         stepper.reset(seed, playing)
-        ended, states = dict[int, Episode](), Recollection(stepper.spaces.actions)
+        ended, states = dict[int, Episode](), RecurrentStates(stepper.spaces.actions)
         for _ in range(self._most_steps):
             if time.monotonic() > deadline:
                 return None

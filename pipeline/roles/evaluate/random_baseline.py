@@ -32,7 +32,7 @@ class _RandomPolicy:
         return self._spaces.actions.random(count, self._spaces.legal(obs, np), self._rng)
 
 
-def score_chance(
+def score_random_baseline(
     player: Player, seed: int, most_steps: float, observe: Callable[..., None]
 ) -> Summary | None:
     """None if an episode takes over `most_steps`: random actions may never end one."""

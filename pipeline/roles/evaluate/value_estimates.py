@@ -11,7 +11,7 @@ from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.spaces.spaces import Observations
 
 
-class Forecast:
+class ValueEstimates:
     """Compares at each episode's first state.
 
     An episode that is truncated gets the value of its last state for the rest, as in learning.

@@ -80,7 +80,7 @@ class Evidence:
         if self.reached_target:
             return False
         if self.best and self.chance:
-            return self.against_chance(self.best) in ("worse", "alike")
+            return self.against_random(self.best) in ("worse", "alike")
         returns = self._training_returns()
         return bool(returns) and returns[-1] <= returns[0]
 
@@ -110,7 +110,7 @@ class Evidence:
         # Recorded and relabelled rows hold rewards that no collector has seen.
         return max(seen, *(event.reward_drawn or 0 for event in self.events))
 
-    def against_chance(self, score: Summary) -> Verdict:
+    def against_random(self, score: Summary) -> Verdict:
         """Compares `score` with that of random actions.
 
         A difference that is not significant may only be hidden by few or noisy episodes. So the

@@ -41,7 +41,7 @@ def blind_spot(run: Evidence) -> str | None:
         return "It is too early to judge its return."
     if run.chance is None or run.best is None:
         return "Its return was not judged, which takes two greedy episodes and two random ones."
-    if run.against_chance(run.best) == "unknown":
+    if run.against_random(run.best) == "unknown":
         return f"There are too few episodes to judge its return: {_both_scores(run)}."
     return None
 
@@ -142,7 +142,7 @@ def _no_episode_ends(run: Evidence) -> Finding | None:
 
 def _values_diverged(run: Evidence) -> Finding | None:
     gamma, reward = run.config.agent.gamma, run.largest_reward
-    slack = _VALUE_SLACK * max(run.record.spaces.actions.amounts, 1)
+    slack = _VALUE_SLACK * max(run.record.spaces.actions.continuous_size, 1)
     # Values that have swung far out may be back within bounds, with the policy still in ruins.
     events = [run.last] if run.best and run.chance and not run.is_not_learning else run.events
     q_mean = max((event.learner.get("q_mean") or 0 for event in events), key=abs)
@@ -192,7 +192,7 @@ def _against_chance(run: Evidence) -> Finding | None:
         return None
     if not run.is_not_learning or run.has_one_reward:
         return None
-    is_worse = run.against_chance(run.best) == "worse"
+    is_worse = run.against_random(run.best) == "worse"
     # --steps would make a run that learns from recorded rows alone wait for collectors.
     more = "with more --steps" if run.last.env_steps else "with a higher --set learner_steps"
     return Finding(
@@ -212,8 +212,8 @@ def _collapsed(run: Evidence) -> Finding | None:
         return None
     lately = pooled(recent)
     if (
-        run.against_chance(run.best) != "better"
-        or run.against_chance(lately) not in ("worse", "alike")
+        run.against_random(run.best) != "better"
+        or run.against_random(lately) not in ("worse", "alike")
         or difference_bounds(run.best, lately, _COLLAPSE_CONFIDENCE)[0] <= 0
     ):
         return None

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from replayflow.pipeline.envs.check.checks import Findings
+from replayflow.pipeline.envs.check.checks import EnvFacts
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.progress.numbers import duration, number
 from replayflow.pipeline.progress.stopwatch import Use
@@ -109,7 +109,7 @@ def _use_of(part: Part, spaces: Spaces) -> str:
     return "image" if part.is_image else part.kind
 
 
-def findings(found: Findings) -> str:
+def findings(found: EnvFacts) -> str:
     spaces, actions = found.spaces, found.spaces.actions
     rows = [(p.name, f"{p.dtype} {p.shape}", _use_of(p, spaces)) for p in spaces.parts]
     rows += [(part.name, f"{part.dtype} {part.shape}", part.describe()) for part in actions.parts]
