@@ -17,5 +17,7 @@ def released(commit: str = RELEASE) -> Iterator[dict[str, str]]:
     with TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        if not (command := Path(folder, "replayflow", "cli.py")).exists():
+            command.write_text("from cli import main")  # Where the installed command looks for it.
         subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
         yield {"PYTHONPATH": folder}

@@ -38,7 +38,7 @@ CASES = {
     "mixed-action": {"env": f"{EXAMPLES}/inventory.py:suppliers", "steps": 1600},
     "grid": {"env": f"{__file__}:Grid"},
     "image": {"env": f"{EXAMPLES}/catch.py:env", "steps": 1300, "learn.batch_size": 32},
-    "hindsight": {"env": f"{EXAMPLES}/goal_reaching.py:env", "steps": 1600},
+    "hindsight": {"env": f"{EXAMPLES}/bit_flipping.py:BitFlipping", "steps": 1600},
     "memory": {"env": f"{EXAMPLES}/hidden_velocity.py:cartpole", "agent.memory": 16},
     "memory-sac": {
         "env": f"{EXAMPLES}/hidden_velocity.py:pendulum",

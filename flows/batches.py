@@ -19,6 +19,7 @@ from replayflow.pipeline.errors import StoreError, SupersededError
 from replayflow.pipeline.processes.starters import Starter
 from replayflow.pipeline.runs.lease import Lease
 from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.runs.status import latest_event
 from replayflow.pipeline.services.workspace import Workspace
 
@@ -64,8 +65,8 @@ def sweep_flow(workspace: Workspace, sweep: Run, starter: Starter) -> None:
 def _watch(sweep: Run, flow_run_id: UUID, left: threading.Event) -> None:
     """Cancelling the flow run stops the sweep. It goes on while Prefect's server is away."""
     with suppress(Exception):
-        [lost] = sweep.get("flow_run")
-        sweep.set(flow_run=str(flow_run_id))
+        lost = sweep.state().flow_run
+        sweep.update(RunState(flow_run=str(flow_run_id)))
         if lost is not None:
             mark_lost_flow_runs(UUID(lost))
     while not left.wait(POLL_SECONDS):

@@ -75,11 +75,11 @@ def mark_replaced(run: Run, flow_run_id: UUID) -> None:
     The owner does this before it cancels that flow run. Prefect's state cannot tell such a cancel
     from a user's, since Prefect rewrites its message.
     """
-    run.set(**{f"replaced:{flow_run_id}": 1})
+    run.mark("replaced", str(flow_run_id), 1)
 
 
 def _is_replaced(run: Run, flow_run_id: str) -> bool:
-    return run.get(f"replaced:{flow_run_id}") != [None]
+    return run.marks("replaced", flow_run_id) != [None]
 
 
 @contextmanager

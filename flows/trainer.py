@@ -12,8 +12,9 @@ from replayflow.flows.server import connected_to, embedded_unless_configured
 from replayflow.pipeline.config import Config, limits
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.job import Job
+from replayflow.pipeline.prepare.checks import check_parallel, require_importable
 from replayflow.pipeline.prepare.create import check_preload, create
-from replayflow.pipeline.prepare.plan import check_parallel, plan, require_importable
+from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.prepare.publishing import check_publish
 from replayflow.pipeline.prepare.resume import resume
 from replayflow.pipeline.prepare.sweeps import plan_sweep, require_optuna

@@ -30,6 +30,7 @@ from replayflow.pipeline.progress.events import Result
 from replayflow.pipeline.runs import workers
 from replayflow.pipeline.runs.lease import Lease
 from replayflow.pipeline.runs.run import explain
+from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.services.workspace import Workspace
 from replayflow.pipeline.store.keys import check_name
 from replayflow.pipeline.store.passwords import redact
@@ -94,12 +95,12 @@ def without_secrets() -> Iterator[None]:
 def _train(owner: Ownership, watcher: Watcher) -> None:
     owner.flow_begun.set()
     run, subflows = owner.lease.run, list[threading.Thread]()
-    here = [each for each in workers.planned(run.config) if not pool_of(run.config, each.role)]
+    here = [each for each in workers.planned(run.record) if not pool_of(run.config, each.role)]
     here.sort(key=lambda worker: worker.role == "collector")
     supervisors = [Supervisor(run, worker, owner.starter) for worker in here]
     watching = in_background(watcher.watch)
     try:
-        run.set(page=_page(), flow_run=flow_run.id)
+        run.update(RunState(page=_page(), flow_run=flow_run.id))
         for supervisor in supervisors:
             if _is_needed(supervisor):
                 subflows.append(in_background(partial(_supervise, supervisor)))

@@ -29,10 +29,10 @@ _PAGE_ROWS = 200  # The most that Prefect's API gives at once.
 class Watcher:
     def __init__(self, workspace: Workspace, run: Run, flow_run_id: UUID) -> None:
         self._run, self._id = run, flow_run_id
-        [self._lost_id] = run.get("flow_run")
+        self._lost_id = run.state().flow_run
         self._pooled = [
             PooledWorker(workspace, run, worker)
-            for worker in workers.planned(run.config)
+            for worker in workers.planned(run.record)
             if pool_of(run.config, worker.role)
         ]
         self.leave = threading.Event()

@@ -34,6 +34,14 @@ class RunFailedError(RuntimeError):
         """One result for each run that ended, those that did not fail included."""
 
 
+def diverged(what: str) -> InputError:
+    """The error for a number in learning that is no longer finite."""
+    return InputError(
+        f"Learning diverged: {what} is not finite. The last checkpoint is untouched. "
+        "Lower learn.lr, or scale the observations and rewards."
+    )
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest of `known`, or nothing if none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1)

@@ -23,6 +23,7 @@ from pydantic import BaseModel, ConfigDict
 from replayflow.flows.server import variables
 from replayflow.flows.training import own_new_run, training_flow, without_secrets
 from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.config.settings import AnyConfig
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.create import dated_name
 from replayflow.pipeline.runs.catalog import all_runs, delete
@@ -172,7 +173,7 @@ def only_server(workspace: Workspace, series: str) -> Iterator[None]:
         yield
 
 
-def with_previous(config: Config, earlier: list[Run]) -> Config:
+def with_previous(config: AnyConfig, earlier: list[Run]) -> AnyConfig:
     """Puts the newest run that can be gone on from in the place of `--from previous`."""
     if config.from_run != PREVIOUS:
         return config

@@ -7,7 +7,8 @@ from pathlib import Path
 from replayflow.flows.server import connected_to, embedded_unless_configured
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.prepare.create import check_preload, default_name, source_of
+from replayflow.pipeline.prepare.completion import completed, open_parent
+from replayflow.pipeline.prepare.create import check_preload, default_name
 from replayflow.pipeline.prepare.plan import anchor_references, plan
 from replayflow.pipeline.prepare.publishing import check_publish
 from replayflow.pipeline.services.prefect_server import check_users_prefect
@@ -59,8 +60,12 @@ class Series:
             Workspace(url, home, create=True) as workspace,
             only_server(workspace, self._spec.series),
         ):
-            first = with_previous(self._record.config, runs_of(workspace, self._spec.series))
-            source_of(workspace.store, self._record.model_copy(update={"config": first}))
+            earlier = runs_of(workspace, self._spec.series)
+            first = with_previous(self._record.config, earlier)
+            record = self._record.with_config(first).model_copy(
+                update={"given": with_previous(config, earlier)}
+            )
+            completed(record, open_parent(workspace.store, record))
             with embedded_unless_configured(workspace.home) as server, connected_to(server):
                 if server is not None:
                     server.wait()

@@ -116,7 +116,7 @@ class Members:
             run=group.name,
             state="running" if any(event.state != "starting" for event in events) else "starting",
             progress=fmean([event.progress for event in events] or [1]),
-            seconds=round(float(group.get("seconds")[0] or 0), 3),
+            seconds=round(group.state().seconds, 3),
             steps_total=sum(member.run.config.steps or 0 for member in members) or None,
             target_return=group.config.target_return,
             runs_done=len(self._ended),

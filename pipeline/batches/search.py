@@ -132,7 +132,7 @@ class _Conductor:
         winner = self._winner and trials.as_left(self._winner).without_secrets()
         listed = [trials.as_left(trial).without_secrets() for trial in self._trials]
         event = self.event().model_copy(update={"best": winner, "trials": listed})
-        if outage := self._sweep.get("error")[0]:
+        if outage := self._sweep.state().error:
             return concluded(event, "failed", outage)
         if winner and winner.state == "failed":
             return concluded(event, "failed", f"The winner failed on fresh seeds. {winner.error}")

@@ -3,14 +3,14 @@
 from typing import Any
 
 from replayflow.pipeline.config.merging import merged
-from replayflow.pipeline.config.settings import Config, EvalSettings, changed
+from replayflow.pipeline.config.settings import AnyConfig, Config, EvalSettings, changed
 
 _FIELDS = [name for name in EvalSettings.model_fields if name.startswith("env_")]
 EVALUATION_ENV = tuple(f"eval.{name}" for name in _FIELDS)
 """The settings by which that environment differs from training's."""
 
 
-def for_evaluation(config: Config) -> Config:
+def for_evaluation(config: AnyConfig) -> AnyConfig:
     """`config` with the `eval.env_*` settings applied to its `env`, and then unset."""
     own, env = config.eval, config.env
     changes: dict[str, Any] = {"kwargs": merged(env.kwargs, own.env_kwargs)}
@@ -34,15 +34,13 @@ def evaluation_changes(config: Config) -> list[str]:
     return [f"eval.{name}" for name in _FIELDS if getattr(config.eval, name) not in (None, {})]
 
 
-def with_room_for_episodes(config: Config, before: Config | None = None) -> Config:
+def with_room_for_episodes(config: AnyConfig, stored: Config) -> AnyConfig:
     """Raises `eval.max_episode_steps` to a longer episode limit that the user has just given.
 
-    `before` holds a stored run's settings, of which `config` is a change.
+    `config` is a change of the settings `stored`, which belong to a run that exists.
     """
     limit, cap = for_evaluation(config).env.max_episode_steps or 0, config.eval.max_episode_steps
-    if before is None:
-        is_open = not config.gives("eval.max_episode_steps")
-    else:
-        is_new = limit != for_evaluation(before).env.max_episode_steps
-        is_open = is_new and cap == before.eval.max_episode_steps
-    return changed(config, {"eval.max_episode_steps": limit}) if is_open and limit > cap else config
+    is_new_limit = limit != for_evaluation(stored).env.max_episode_steps
+    if is_new_limit and limit > cap and cap == stored.eval.max_episode_steps:
+        return changed(config, {"eval.max_episode_steps": limit})
+    return config

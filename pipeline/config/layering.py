@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+from replayflow.pipeline.config.life import Life
 from replayflow.pipeline.config.merging import copied, merged
 from replayflow.pipeline.errors import InputError, suggestion
 
@@ -37,10 +38,21 @@ def combine(model: type[ModelT], layers: Iterable[Layer]) -> ModelT:
             seen.add(path)
             sources[key] = source
             _put(tree, path, value, merges=key.endswith("kwargs") and bool(inner))
+            if value is None and not inner and Life.OPEN_IF_NULL in Life.of(known[key]):
+                del tree[path[0]][path[1]]
     try:
         return model.model_validate(tree)
     except ValidationError as error:
         raise _explain(error, sources) from None
+
+
+def validated(model: type[ModelT], settings: BaseModel) -> ModelT:
+    """`settings` as a `model`, which may require values that they are allowed to leave open."""
+    try:
+        return model.model_validate(settings.model_dump(exclude_unset=True))
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(f"{key} cannot be unset in a run that exists. Give it a value.") from None
 
 
 def _entries(

@@ -1,9 +1,24 @@
 """The types of settings, which accept values as people type them."""
 
+import os
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+
+from replayflow.pipeline.config import limits
+from replayflow.pipeline.config.objects import reference_to
 
 _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
@@ -14,10 +29,12 @@ class Grouped(float):
 
 
 def is_grouped(text: str) -> bool:
+    """Whether `text` is written like 100.000."""
     return re.fullmatch(r"[1-9]\d{0,2}\.000", text.strip()) is not None
 
 
 def read_float(text: str) -> float:
+    """Parses a float, and marks it as `Grouped` if it is written like 100.000."""
     return Grouped(text) if is_grouped(text) else float(text)
 
 
@@ -70,6 +87,112 @@ Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Seconds = Annotated[float, Field(gt=0, le=1e9, allow_inf_nan=False), BeforeValidator(_seconds)]
 AS_LIST = BeforeValidator(_items)
 ANY_CASE = BeforeValidator(_word)
+
+
+def one_of(forms: str) -> WrapValidator:
+    """Replaces pydantic's complaint about each member of a union with one that lists them."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"should be {forms}") from None
+
+    return WrapValidator(validate)
+
+
+def _reference(value: Any) -> Any:
+    is_data = isinstance(value, str | int | float | list | dict | None)
+    return value if is_data else reference_to(value)
+
+
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_json(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(inner) for inner in value]
+    return float(value) if isinstance(value, float) else value
+
+
+Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]
+Steps = Annotated[Integer, Field(ge=1, le=limits.STEPS)]
+RowCount = Annotated[Integer, Field(ge=1, le=limits.CAPACITY_ROWS)]
+Episodes = Annotated[Integer, Field(ge=0, le=limits.EPISODES)]
+Seed = Annotated[Integer, Field(ge=0, lt=2**63)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Positive = Annotated[Number, Field(gt=0)]
+Scale = Annotated[Number, Field(ge=0)]
+Reference = Annotated[str, Field(min_length=1), BeforeValidator(_reference)]
+File = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
+
+
+SETTINGS_MODEL = ConfigDict(
+    extra="forbid", frozen=True, use_attribute_docstrings=True, ser_json_inf_nan="constants"
+)
+"""How every group of settings behaves: it cannot be changed, and refuses unknown keys."""
+
+
+class Schedule(BaseModel):
+    """A straight line from `start` to `end` over `steps` environment steps."""
+
+    model_config = SETTINGS_MODEL
+
+    start: Scale
+    end: Scale
+    steps: Steps
+
+    def at(self, steps: int) -> float:
+        """The value once `steps` have passed."""
+        return self.start + (self.end - self.start) * min(steps / self.steps, 1)
+
+    def after(self, steps: int) -> "Schedule | float":
+        """The rest of the schedule once `steps` have passed, or its last value if it is over."""
+        if steps >= self.steps:
+            return self.end
+        return Schedule(start=self.at(steps), end=self.end, steps=self.steps - steps)
+
+
+def number_or_schedule(bounds: Any) -> BeforeValidator:
+    """Validates a number within `bounds`, or a schedule whose highest value is within them."""
+    number: TypeAdapter[float] = TypeAdapter(Annotated[Number, bounds])
+
+    def validate(value: Any) -> float | Schedule:
+        if not isinstance(value, Mapping | Schedule):
+            return number.validate_python(value)
+        if dict(value).keys() != Schedule.model_fields.keys():
+            raise ValueError("should be a number, or all of {start, end, steps}")
+        schedule = Schedule.model_validate(value)
+        number.validate_python(max(schedule.start, schedule.end))
+        return schedule
+
+    return BeforeValidator(validate)
+
+
+class WrapperSettings(BaseModel):
+    """One entry of `env.wrappers`."""
+
+    model_config = SETTINGS_MODEL
+
+    id: Reference
+    kwargs: Arguments = {}
+
+
+def _wrappers(value: Any) -> Any:
+    if isinstance(value, str):
+        value = [name.strip() for name in value.split(",")]
+    listed = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [one if isinstance(one, Mapping | WrapperSettings) else {"id": one} for one in listed]
+
+
+Wrappers = Annotated[
+    tuple[WrapperSettings, ...],
+    one_of("a list of module:Name, file.py:name or {id, kwargs}"),
+    BeforeValidator(_wrappers),
+]
 
 
 NULL = "<null>"

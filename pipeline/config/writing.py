@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,26 @@ def write_file(path: Path, config: Config, without: set[str]) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def as_toml(config: Config, ascii_only: bool = False) -> str:
-    """Every setting. One that is unset is left out, unless it was given as null."""
+def as_toml(
+    config: Config, ascii_only: bool = False, origins: Mapping[str, str] | None = None
+) -> str:
+    """Writes every setting as TOML. One that is unset is left out, unless it was given as null.
+
+    With `origins`, a comment after each value says where it came from.
+    """
+
+    def comment(key: str) -> str:
+        if origins is None:
+            return ""
+        inner = {
+            k.removeprefix(f"{key}."): why for k, why in origins.items() if k.startswith(f"{key}.")
+        }
+        listed = "; ".join(f"{_inline(name)}: {why}" for name, why in inner.items())
+        return f"  # {listed or origins.get(key, 'the default')}"
 
     def lines(settings: dict[str, Any], prefix: str) -> list[str]:
         return [
-            f"{key} = {_inline(without_nulls(value))}"
+            f"{key} = {_inline(without_nulls(value))}{comment(prefix + key)}"
             for key, value in settings.items()
             if value is not None or config.gives(prefix + key)
         ]

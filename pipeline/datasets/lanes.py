@@ -1,6 +1,5 @@
 """Plays recorded episodes to an adder, as a vector environment would have."""
 
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from replayflow.pipeline.envs.infos import Outcomes
 from replayflow.pipeline.envs.stepping import Episode, Step
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.rows.adder import Adder
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.runs.record import Record
 
 Indices = NDArray[np.intp]
@@ -20,8 +20,6 @@ KEEP_INFOS = (
     "Record them with Minari's DataCollector(env, record_infos=True), or set replay.hindsight=0."
 )
 _MOST_LANES = 256
-_PIECE_STEPS = 1000
-"""A long episode is cut where hindsight, too, ends the stretch that it takes goals from."""
 _STEPS_BETWEEN_TAKES = 4096
 
 
@@ -52,40 +50,9 @@ def rows_of(steps: Rows, record: Record, adder: Adder, missed: set[str]) -> Iter
 
     `missed` gains the keys that the goal's functions look for in an `info` that lacks them.
     """
-    replay = record.config.replay
-    if not record.config.agent.memory:
-        yield from _pushed(steps, record, adder, missed)
-        return
-    beginnings, continuations = _overlapping_pieces(steps, replay.sequence or 0)
-    yield from _pushed(beginnings, record, adder, missed)
-    if len(continuations["reward"]):
-        for rows in _pushed(continuations, record, adder, missed):
-            # To the adder each piece is an episode, whose first sequence needs no burn-in.
-            yield rows | {"burn_in": np.full_like(rows["burn_in"], replay.burn_in or 0)}
-
-
-def _overlapping_pieces(steps: Rows, sequence: int) -> tuple[Rows, Rows]:
-    """Cuts long episodes into pieces that overlap as sequences do, and so give the same ones.
-
-    Returns each episode's first piece, and then all later ones, as truncated episodes.
-    """
-    overlap, stride = sequence // 2, sequence - sequence // 2
-    piece = -(-_PIECE_STEPS // stride) * stride
-    stops = (np.flatnonzero(steps["terminated"] | steps["truncated"]) + 1).tolist()
-    beginnings, continuations = list[range](), list[range]()
-    for first, stop in zip([0, *stops], stops, strict=False):
-        beginnings.append(range(first, min(first + piece + overlap, stop)))
-        later = range(first + piece, stop - overlap, piece)
-        continuations += (range(start, min(start + piece + overlap, stop)) for start in later)
-
-    def block(pieces: list[range]) -> Rows:
-        places = np.fromiter(itertools.chain.from_iterable(pieces), np.intp)
-        rows = {name: values[places] for name, values in steps.items()}
-        lasts = np.cumsum(list(map(len, pieces)), dtype=np.intp) - 1
-        rows["truncated"][lasts] = ~rows["terminated"][lasts]
-        return rows
-
-    return block(beginnings), block(continuations)
+    for piece, overwritten in row_kind(record.config).recorded_pieces(steps):
+        for rows in _pushed(piece, record, adder, missed):
+            yield rows | {name: np.full_like(rows[name], v) for name, v in overwritten.items()}
 
 
 def _pushed(steps: Rows, record: Record, adder: Adder, missed: set[str]) -> Iterator[Rows]:
@@ -104,7 +71,7 @@ def _side_by_side(steps: Rows, record: Record, missed: set[str]) -> Iterator[Ste
     A push costs about as much for many instances as for one. A lane that stops inside an episode
     goes on with steps that are not `valid`: they complete its n-step returns, and begin no row.
     """
-    spaces, config = record.spaces, record.config
+    spaces, config, kind = record.spaces, record.config, row_kind(record.config)
     reward = steps["reward"].astype(np.float64)
     lasts = np.flatnonzero(steps["terminated"] | steps["truncated"])
     firsts = np.append(0, lasts[:-1] + 1)
@@ -117,8 +84,7 @@ def _side_by_side(steps: Rows, record: Record, missed: set[str]) -> Iterator[Ste
             lasts.tolist(), returns.tolist(), lengths.tolist(), strict=True
         )
     }
-    # With memory, long episodes are in pieces already.
-    starts, stops = _lanes(firsts, lengths, None if config.agent.memory else _PIECE_STEPS)
+    starts, stops = _lanes(firsts, lengths, kind.lane_steps)
     episode_stops = lasts[np.searchsorted(lasts, stops - 1)] + 1
     reaches = np.minimum(stops + config.agent.n_step - 1, episode_stops)
     for offset in range((reaches - starts).max()):
@@ -133,9 +99,7 @@ def _side_by_side(steps: Rows, record: Record, missed: set[str]) -> Iterator[Ste
             truncated=truncated,
             valid=starts + offset < stops,
             info={},
-            infos=[_RecordedInfo(info, missed) for info in infos[rows]]
-            if config.replay.hindsight
-            else None,
+            infos=[_RecordedInfo(info, missed) for info in infos[rows]] if kind.relabels else None,
             episodes={int(i): episodes[rows[i]] for i in np.flatnonzero(terminated | truncated)},
         )
 

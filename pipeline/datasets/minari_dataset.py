@@ -19,6 +19,7 @@ from replayflow.pipeline.datasets.minari_folder import load_minari, open_dataset
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.scanning import block_rows
 from replayflow.pipeline.replay.schema import Rows
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.spaces.actions import Actions
 from replayflow.pipeline.spaces.masks import INFO_MASK, flat_mask
@@ -33,8 +34,8 @@ class MinariDataset:
 
     def __init__(self, source: str, record: Record) -> None:
         self._source, self._dataset = source, open_dataset(source)
-        self._spaces, self._needs_masks = record.spaces, not record.config.env.external
-        self._reads_infos = bool(record.config.replay.hindsight)
+        self._spaces, self._needs_masks = record.spaces, not record.has_optional_masks
+        self._reads_infos = row_kind(record.config).relabels
         self._fields = step_fields(record.spaces)
         self.count: int = self._dataset.total_steps
         self.episodes: int | None = self._dataset.total_episodes

@@ -178,10 +178,6 @@ def _for_evaluations(
         settings["eval.env_wrappers"] = env.wrappers
     if env.limit != inherited_limit and given.eval.env_max_episode_steps is None:
         settings["eval.env_max_episode_steps"] = env.limit or limits.STEPS
-    if (env.limit or 0) > given.eval.max_episode_steps and not given.gives(
-        "eval.max_episode_steps"
-    ):
-        settings["eval.max_episode_steps"] = env.limit
     return settings
 
 

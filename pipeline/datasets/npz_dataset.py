@@ -42,8 +42,7 @@ class NpzDataset:
                     "--from its run keeps the two kinds apart.",
                     stacklevel=1,
                 )
-            # For an `ExternalEnv`, masks are optional.
-            is_unmasked = record.config.env.external and INFO_MASK not in arrays
+            is_unmasked = record.has_optional_masks and INFO_MASK not in arrays
             self._spaces = record.spaces.without_info_mask() if is_unmasked else record.spaces
             self._fields = _fields(read_schema(self._spaces.row_schema()), arrays)
             self.count = _count_rows(path, arrays, self._fields)

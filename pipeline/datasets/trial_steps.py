@@ -14,6 +14,7 @@ from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Step, Stepper
 from replayflow.pipeline.replay.schema import Rows, join
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.runs.record import Record
 
 FIRST = "first"
@@ -42,7 +43,7 @@ def play_trial_steps(record: Record) -> TrialSteps:
             stepper = start(record.recipe, 1, 0, watchdog)
         except ExternalError as external:
             return TrialSteps(external.env.observation_space)
-        if record.config.replay.hindsight:
+        if row_kind(record.config).relabels:
             stepper.keep_infos()
         rows, keys, size = list[Rows](), set[str](), 0
         deadline = time.monotonic() + _MOST_SECONDS

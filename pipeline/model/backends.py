@@ -47,7 +47,7 @@ def check_backend(config: Config, spaces: Spaces) -> None:
 
 
 def _obstacle(config: Config, spaces: Spaces) -> str | None:
-    if ":" in str(config.agent.kind):
+    if not config.agent.is_built_in:
         return "your own agent.kind"
     if config.agent.network is not None:
         return "your own agent.network"

@@ -1,23 +1,18 @@
 """Builds the agent that the settings describe."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import torch
 from torch import nn
 
 from replayflow.pipeline.agents.agent import Agent, AgentSpec, Observation
-from replayflow.pipeline.agents.arguments import read_arguments
-from replayflow.pipeline.agents.dqn import DQN
+from replayflow.pipeline.agents.kinds import agent_kind
 from replayflow.pipeline.agents.networks.encoders import DefaultEncoder, UserEncoder, by_key
-from replayflow.pipeline.agents.sac import SAC
-from replayflow.pipeline.agents.td3 import TD3
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.spaces import Spaces
-from replayflow.pipeline.usercode.loading import check_arguments, load_object
-
-BUILT_IN: Mapping[str, type[Agent]] = {"dqn": DQN, "td3": TD3, "sac": SAC}
+from replayflow.pipeline.usercode.loading import load_object
 
 
 def build_agent(
@@ -27,14 +22,8 @@ def build_agent(
     encoder: Callable[[], nn.Module] | None = None,
 ) -> Agent:
     """`example` is any batch of observations: the encoder's sizes are read off it."""
-    kind, kwargs = str(config.agent.kind), config.agent.kwargs
-    if kind in BUILT_IN:
-        factory, kwargs = BUILT_IN[kind], read_arguments(kind, kwargs)
-    else:
-        factory = load_object(kind)
-        if not (isinstance(factory, type) and issubclass(factory, Agent)):
-            raise InputError(f"agent.kind: {kind} is not a subclass of replayflow.Agent.")
-        check_arguments(factory, kwargs, "agent.kwargs")
+    kind = agent_kind(config)
+    kwargs = kind.read_arguments(config.agent.kwargs)
     encoder = encoder or encoder_factory(config, spaces, example)
     spec = AgentSpec(
         discrete=spaces.actions.discrete,
@@ -45,7 +34,7 @@ def build_agent(
         encoder=encoder,
         choices=spaces.actions.choices,
     )
-    return factory(spec, **copy.deepcopy(kwargs))
+    return kind.torch_class()(spec, **copy.deepcopy(kwargs))
 
 
 def encoder_factory(

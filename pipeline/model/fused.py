@@ -8,24 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from replayflow.pipeline.agents.fused.agent import Columns, FusedAgent
-from replayflow.pipeline.agents.fused.dqn import FusedDQN
+from replayflow.pipeline.agents.fused.agent import Columns
 from replayflow.pipeline.agents.fused.kernels import Floats
-from replayflow.pipeline.agents.fused.sac import FusedSAC
-from replayflow.pipeline.agents.fused.td3 import FusedTD3
+from replayflow.pipeline.agents.kinds import BUILT_IN
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.model.model import Model, Rows, by_name, diverged, in_float32, to_tensor
+from replayflow.pipeline.errors import InputError, diverged
+from replayflow.pipeline.model.model import Model, Rows, by_name, in_float32, to_tensor
 from replayflow.pipeline.model.normalization.preprocessing import AsFloat
 from replayflow.pipeline.model.normalization.standardization import Standardize
 from replayflow.pipeline.model.weights_file import WeightsFile
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
-
-_TWINS: Mapping[str, Callable[[Any], FusedAgent]] = {
-    "dqn": FusedDQN,
-    "td3": FusedTD3,
-    "sac": FusedSAC,
-}
 
 
 class FusedModel(Model):
@@ -34,7 +26,7 @@ class FusedModel(Model):
     @in_float32()
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
-        self._twin = _TWINS[str(config.agent.kind)](self.agent)
+        self._twin = BUILT_IN[str(config.agent.kind)].fused_class()(self.agent)
         steps = dict(zip(self.preprocess.names, self.preprocess.steps, strict=True))
         self._steps = {name: _in_numpy(step) for name, step in steps.items()}
         # A built-in agent changes its tensors only in place, so these views stay true.

@@ -17,8 +17,8 @@ from replayflow.pipeline.agents.networks.encoders import feature_columns
 from replayflow.pipeline.agents.networks.layers import mlps_in
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.envs.seeding import Stream, derive_seed
-from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.model.building import BUILT_IN, build_agent
+from replayflow.pipeline.errors import InputError, diverged
+from replayflow.pipeline.model.building import build_agent
 from replayflow.pipeline.model.learning_rate import LearningRate
 from replayflow.pipeline.model.migrations import upgraded_weights
 from replayflow.pipeline.model.normalization.preprocessing import Preprocessor
@@ -56,7 +56,7 @@ class Model(nn.Module):
         self.spaces, self._device = spaces, torch.device(device)
         self._batch_size = config.learn.batch_size
         self.preprocess = Preprocessor(spaces, config)
-        self._is_users = config.agent.kind not in BUILT_IN
+        self._is_users = not config.agent.is_built_in
         has_default_encoder = not self._is_users and config.agent.network is None
         self._feature_columns = (
             feature_columns(spaces.seen, config.agent.filters) if has_default_encoder else {}
@@ -358,10 +358,3 @@ def _dump(tensors: Mapping[str, Tensor]) -> bytes:
         if values.is_floating_point() and np.isnan(values.float().numpy()).any():
             raise diverged(name)
     return safetensors.torch.save(own)
-
-
-def diverged(what: str) -> InputError:
-    return InputError(
-        f"Learning diverged: {what} is not finite. The last checkpoint is untouched. "
-        "Lower learn.lr, or scale the observations and rewards."
-    )

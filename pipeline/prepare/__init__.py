@@ -1,1 +1,1 @@
-"""From settings to a stored run: plan, create, resume, preload."""
+"""Takes a user's settings to a stored run: resolves and checks them, and creates or resumes it."""

@@ -1,68 +1,72 @@
-"""Fits a new run's replay into the memory that Redis has."""
+"""Sizes a new run's replay: to hold its first rows, and to fit the memory that Redis has."""
 
-import warnings
-
-from replayflow.pipeline.config import changed
+from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.check.checks import EnvFacts
+from replayflow.pipeline.prepare.situation import Situation, Values
 from replayflow.pipeline.replay.codec import Codec, frame_axes
 from replayflow.pipeline.replay.layout import OVERHEAD_BYTES_PER_ROW, memory_limit
 from replayflow.pipeline.replay.schema import read_schema
-from replayflow.pipeline.rows.kinds import row_schema
-from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.store.connection import Store
 
+# Shards fill unevenly, and each evicts at its own share of the capacity.
+_SHARD_MARGIN = 1.25
 # The rest is for the allocator's rounding, the weights, and replies on their way out.
 _MEMORY_SHARE = 0.6
 # A sweep keeps its best trial's replay beside those under way. Its trials all get the same.
 _REPLAYS_OF_A_SWEEP = 3
 
 
-def frame_bytes(record: Record) -> int | None:
-    """What a row's large fields will take, going by the observations that the simulator gave.
+def holding_capacity(s: Situation) -> Values:
+    """Raises the capacity to hold the first rows, and beside recorded ones as many new as usual."""
+    usual, copied, recorded = s.config.replay.capacity, *_first_rows(s)
+    if s.source.collects:
+        capacity = max(usual, copied) + int(recorded * _SHARD_MARGIN)
+    else:
+        capacity = max(usual, int((copied + recorded) * _SHARD_MARGIN))
+    return {"replay.capacity": capacity} if capacity > usual else {}
 
-    It is None if there is no simulator to try, and so no telling how well they compress.
-    """
-    findings = record.findings
-    return None if findings is None or findings.is_external else _frame_bytes(record)
 
-
-def with_fitting_capacity(record: Record, store: Store, runs: int, first_rows: int) -> Record:
-    """Lowers a `replay.capacity` that was left open until `runs` such replays fit.
+def fitting_capacity(s: Situation) -> Values:
+    """Lowers the capacity until the replay fits the run's share of Redis's memory.
 
     It stays large enough for the first rows and the warm-up, even if the run is then refused.
     """
-    config, servers = record.config, store.memory().values()
-    if (record.asked or config).gives("replay.capacity") or not all(map(memory_limit, servers)):
-        return record
-    room = sum(
-        memory_limit(about) / _REPLAYS_OF_A_SWEEP
-        if record.is_trial
-        else (memory_limit(about) - about["used_memory"]) / runs
-        for about in servers
-    )
-    fields = read_schema(row_schema(config, record.spaces))
+    if s.facts.room_bytes is None:
+        return {}
+    fitting = int(_MEMORY_SHARE * s.facts.room_bytes / row_bytes(s.config, s.facts.env))
+    capacity = max(fitting, sum(_first_rows(s)), s.config.learn.start_rows)
+    return {"replay.capacity": capacity} if capacity < s.config.replay.capacity else {}
+
+
+def room_bytes(store: Store, runs: int, is_trial: bool) -> float | None:
+    """The memory that Redis has for each of `runs` new runs. None if it has no limit."""
+    servers = store.memory().values()
+    if not all(map(memory_limit, servers)):
+        return None
+    if is_trial:
+        return sum(map(memory_limit, servers)) / _REPLAYS_OF_A_SWEEP
+    return float(sum(memory_limit(about) - about["used_memory"] for about in servers) / runs)
+
+
+def row_bytes(config: Config, env: EnvFacts) -> int:
+    """About how much of Redis's memory one row takes."""
+    fields = read_schema(row_kind(config).schema(env.spaces))
     record_bytes = Codec(fields, frame_axes(fields)).record.itemsize
-    each = record_bytes + OVERHEAD_BYTES_PER_ROW + _frame_bytes(record)
-    fitting = max(int(_MEMORY_SHARE * room / each), first_rows, config.learn.start_rows)
-    if fitting >= config.replay.capacity:
-        return record
-    warnings.warn(
-        f"replay.capacity is {fitting:,}, since the usual {config.replay.capacity:,} rows of about "
-        f"{each:,} bytes would not fit Redis's memory.",
-        stacklevel=1,
-    )
-    return record.model_copy(update={"config": changed(config, {"replay.capacity": fitting})})
+    return record_bytes + OVERHEAD_BYTES_PER_ROW + frame_bytes(config, env)
 
 
-def _frame_bytes(record: Record) -> int:
-    """Observations that have not been seen are taken not to compress."""
-    config = record.config
-    fields = read_schema(row_schema(config, record.spaces))
-    shares = record.findings.compressed_shares if record.findings else {}
+def frame_bytes(config: Config, env: EnvFacts) -> int:
+    """What a row's large fields take, going by how well the simulator's observations compressed.
+
+    Observations that have not been seen are taken not to compress.
+    """
+    fields = read_schema(row_kind(config).schema(env.spaces))
     # Consecutive rows of one instance share their frames, within a block.
     steps = min(max((config.collect.block_rows or 1) / config.collect.num_envs, 1), 64)
     total = 0.0
     for name, axis in frame_axes(fields).items():
-        field, share = fields[name], shares.get(name, 1)
+        field, share = fields[name], env.compressed_shares.get(name, 1)
         if f"next_{name}" in fields:
             stacked = 1 if axis is None else field.shape[axis]
             frames = min(1 + (stacked + config.agent.n_step - 1) / steps, 2 * stacked)
@@ -70,3 +74,12 @@ def _frame_bytes(record: Record) -> int:
         elif name.removeprefix("next_") not in fields.keys() - {name}:
             total += share * field.nbytes
     return int(total)
+
+
+def _first_rows(s: Situation) -> tuple[int, int]:
+    """The copied and the recorded rows that the replay begins with, apart from demonstrations."""
+    evictable = [one for one in s.facts.supplies if not one.is_kept(s.config)]
+    return (
+        sum(one.most_rows(s.config) for one in evictable if one.is_copy),
+        sum(one.most_rows(s.config) for one in evictable if not one.is_copy),
+    )

@@ -1,74 +1,120 @@
-"""A run that starts from another goes on learning as that one did, whatever today's defaults."""
+"""What a run takes from the one that it starts `--from`, so that it goes on as that one would have.
 
-from operator import attrgetter
+Each setting declares whether it is inherited. This module holds only the exceptions.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
-from replayflow.pipeline.agents.arguments import ARGUMENTS
-from replayflow.pipeline.config import Config, Schedule, changed
+from replayflow.pipeline.agents.kinds import BUILT_IN
+from replayflow.pipeline.config import (
+    Life,
+    ResolvedConfig,
+    Schedule,
+    Source,
+    changed,
+    settings_with,
+)
+from replayflow.pipeline.config.settings import IMITATION
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.prepare.plan import settle
-from replayflow.pipeline.roles.pace import step_clock
-from replayflow.pipeline.runs.record import Record
-from replayflow.pipeline.runs.run import Run
-from replayflow.pipeline.runs.status import latest_event
-from replayflow.pipeline.spaces.masks import INFO_MASK
-
-_OF_WEIGHTS_AND_ROWS = (
-    *("agent.gamma", "agent.n_step", "agent.hidden", "agent.clip_rewards", "agent.unit_free"),
-    *("agent.filters", "agent.memory", "replay.sequence", "replay.burn_in", "env.normalize_obs"),
-)
-_OF_A_PRESET = (
-    *("preset", "replay.alpha", "replay.beta", "replay.priority_is_weight"),
-    *("learn.batch_size", "learn.lr", "learn.samples_per_insert"),
-)
+from replayflow.pipeline.prepare.situation import Parent, Situation, Values
+from replayflow.pipeline.replay.priorities import annealed_beta
+from replayflow.pipeline.rows.kinds import HindsightRows
 
 
-def as_it_stands(source: Run) -> Config:
-    """With what is left of a schedule in `learn.lr`, whose start would undo fine work."""
-    config, so_far = source.config, latest_event(source)
-    if not isinstance(config.learn.lr, Schedule):
-        return config
-    left = config.learn.lr.after(step_clock(config, so_far.env_steps, so_far.learner_steps))
-    return config.model_copy(update={"learn": config.learn.model_copy(update={"lr": left})})
+def as_parent(config: ResolvedConfig, source: Source, env_steps: int, learner_steps: int) -> Parent:
+    """A run that has come so far, with the rest of each schedule, since its child counts from 0."""
+
+    def rest(value: Any, clock: int) -> Any:
+        return value.after(clock) if isinstance(value, Schedule) else value
+
+    replay = config.replay
+    values = {
+        "collect.exploration": rest(config.collect.exploration, env_steps),
+        "replay.beta": annealed_beta(replay.beta, replay.anneal_step, learner_steps),
+        "replay.anneal_step": max(replay.anneal_step - learner_steps, 0),
+    }
+    if replay.demo_share:
+        values["agent.imitation"] = rest(config.agent.imitation, env_steps)
+    config = changed(config, values)
+    # A schedule may have come down to 0, which no setting could give, so this is not validated.
+    rate = rest(config.learn.lr, source.clock(env_steps, learner_steps))
+    learn = config.learn.model_copy(update={"lr": rate})
+    return Parent(config.model_copy(update={"learn": learn}), source)
 
 
-def started_from(record: Record, source: Run) -> Record:
-    """`record`, fresh from its plan, settled again as if the source's values had been given."""
-    assert record.asked and record.findings
-    source.record.warn_of_changed_files()
-    values = _handed_down(record.asked, record.config, as_it_stands(source))
-    if values.get("learn.lr") == 0:
+def inherited(s: Situation) -> Values:
+    """The parent's values that a new run takes, where it is not given others."""
+    if (parent := s.parent) is None:
+        return {}
+    lives = Life.WEIGHTS | Life.ROWS | Life.INHERITED
+    if s.is_open("preset") or s.config.preset == parent.config.preset:
+        lives |= Life.TUNED
+    values = {
+        key: parent.config.get(key)
+        for key in settings_with(lives)
+        if key not in _CONDITIONS or _CONDITIONS[key](s, parent)
+    }
+    values.pop("agent.kwargs", None)  # They are inherited one by one.
+    if values.get("learn.lr") == 0 and s.is_open("learn.lr"):
         raise InputError(
-            f"The schedule in learn.lr of {source.name!r} has come down to 0, so a run that went "
-            "on with it would learn nothing. Give a learn.lr."
+            f"The schedule in learn.lr of {s.config.from_run!r} has come down to 0, so a run that "
+            "went on with it would learn nothing. Give a learn.lr."
         )
-    # The weights fit only the source's own view of which parts are images.
-    spaces = source.record.spaces.without_info_mask()
-    spaces = spaces.with_info_mask() if record.spaces.mask == INFO_MASK else spaces
-    findings = record.findings.model_copy(update={"spaces": spaces})
-    config = settle(changed(record.asked, values), record.recipe, findings, record.local)
-    return record.model_copy(update={"spaces": spaces, "config": config})
+    weight = values.get("agent.imitation")
+    if s.goes_online and isinstance(weight, float):
+        # Offline, any weight is constant. Kept so, it would hold the policy to the data for good.
+        values["agent.imitation"] = IMITATION.model_copy(update={"start": weight})
+    return values | _arguments(s, parent, lives)
 
 
-def _handed_down(asked: Config, planned: Config, source: Config) -> dict[str, Any]:
-    """Another preset that is asked for holds, as far as the stored weights and rows allow."""
-    is_same_preset = not asked.gives("preset") or asked.preset == source.preset
-    keys = [*_OF_WEIGHTS_AND_ROWS, *(_OF_A_PRESET if is_same_preset else ())]
-    if not isinstance(source.collect.exploration, tuple):  # A list is for that run's collectors.
-        keys.append("collect.exploration")
-    # Else the new environment may have no compute_reward, or the old one may have had none.
-    if planned.replay.hindsight and (source.replay.hindsight or not source.env.external):
-        keys.append("replay.hindsight")
-    if source.agent.memory:  # These count sequences.
-        keys += ["learn.batch_size", "replay.capacity"]
-    values = {key: attrgetter(key)(source) for key in keys if not asked.gives(key)}
-    kind = str(source.agent.kind)
-    if kind in ARGUMENTS and (asked.agent.kind or kind).lower() == kind:
-        own = {name.lower() for name in asked.agent.kwargs}
-        kwargs = {
-            name: value
-            for name, value in source.agent.kwargs.items()
-            if name not in own and (is_same_preset or name == "dueling")
-        }
-        values |= {"agent.kind": kind, "agent.kwargs": kwargs}
-    return values
+def _arguments(s: Situation, parent: Parent, lives: Life) -> dict[str, Any]:
+    """The arguments of a built-in agent that the run goes on with. They are `TUNED` by default."""
+    agent = parent.config.agent
+    if not agent.is_built_in or s.config.agent.kind not in (None, agent.kind):
+        return {}
+    fields = BUILT_IN[agent.kind].arguments.model_fields
+    return {
+        f"agent.kwargs.{name}": value
+        for name, value in agent.kwargs.items()
+        if (Life.of(fields[name]) or Life.TUNED) & lives
+    }
+
+
+def _fits_the_collectors(s: Situation, parent: Parent) -> bool:
+    """Whether the parent's exploration is no list, or has one value for each new collector."""
+    values = parent.config.collect.exploration
+    return not isinstance(values, tuple) or len(values) == max(s.config.collect.collectors, 1)
+
+
+def _can_both_relabel(s: Situation, parent: Parent) -> bool:
+    """Whether the parent chose its hindsight freely, and the new environment allows any."""
+    had_no_choice = parent.config.env.external and not parent.config.replay.hindsight
+    return not (had_no_choice or HindsightRows.obstacle(s.config, s.facts.env))
+
+
+def _has_its_demonstrations(s: Situation, parent: Parent) -> bool:
+    return s.config.copies_rows and parent.config.replay.demo_share > 0
+
+
+def _goes_on_imitating(s: Situation, parent: Parent) -> bool:
+    """Whether the run collects beside demonstrations that all come from its parent."""
+    inherits_share = s.is_open("replay.demo_share") and _has_its_demonstrations(s, parent)
+    has_demonstrations = inherits_share or s.config.replay.demo_share > 0
+    return has_demonstrations and s.source.collects and not s.config.preload
+
+
+_CONDITIONS: dict[str, Callable[[Situation, Parent], bool]] = {
+    # The user's own code is loaded only where the user names it.
+    "agent.kind": lambda s, parent: parent.config.agent.is_built_in,
+    "agent.imitation": _goes_on_imitating,
+    "collect.exploration": _fits_the_collectors,
+    # An offline run's capacity and priorities suited its data, and say nothing about new rows.
+    "replay.capacity": lambda s, parent: (
+        parent.source.collects and parent.config.replay.capacity >= s.config.learn.start_rows
+    ),
+    "replay.priority": lambda s, parent: not s.goes_online,
+    "replay.demo_share": _has_its_demonstrations,
+    "replay.hindsight": _can_both_relabel,
+}
+"""The settings that are inherited only under a condition."""

@@ -19,10 +19,10 @@ from replayflow.pipeline.datasets.trial_steps import TrialSteps, play_trial_step
 from replayflow.pipeline.envs.goals.evidence import GoalRewardError
 from replayflow.pipeline.envs.seeding import Stream, derive_seed
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.prepare.situation import Supply
 from replayflow.pipeline.replay.schema import Rows
-from replayflow.pipeline.roles.pace import is_offline
 from replayflow.pipeline.rows.adder import Adder
-from replayflow.pipeline.rows.kinds import open_adder
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.spaces.masks import INFO_MASK
 
@@ -43,36 +43,24 @@ class Preload:
         self._dataset: Dataset = (
             MinariDataset(source, record) if is_minari(source) else NpzDataset(Path(source), record)
         )
-        if record.config.agent.memory and self._dataset.episodes is None:
+        self._kind = row_kind(record.config)
+        if self._kind.needs_episodes and self._dataset.episodes is None:
             raise InputError(
                 f"agent.memory learns from stretches of episodes, and {source} marks none. Give a "
                 "Minari dataset, or steps with the array `episode` and no `discount` or `priority`."
             )
 
     @property
-    def has_episodes(self) -> bool:
-        return self._dataset.episodes is not None
-
-    @property
-    def most_rows(self) -> int:
-        """A bound that is near the number of rows, without reading them."""
-        steps, episodes, replay = (
-            self._dataset.count,
-            self._dataset.episodes,
-            self._record.config.replay,
-        )
-        if episodes is None:
-            return steps
-        if replay.sequence is not None:  # Sequences overlap by half.
-            return min(steps // (replay.sequence // 2) + episodes, steps)
-        return steps * (1 + (replay.hindsight or 0))
+    def supply(self) -> Supply:
+        """How much data there is, as far as its headers tell."""
+        return Supply(self._dataset.count, self._dataset.episodes)
 
     def check(self, meter: Meter) -> None:
         """Reads it all once, so that bad data is refused before anything is stored."""
-        config, asked = self._record.config, self._record.asked
-        if config.replay.hindsight and self._dataset.episodes is None:
+        config, given = self._record.config, self._record.given
+        if self._kind.relabels and self._dataset.episodes is None:
             lack = f"{config.preload} marks no episodes, so its rows get no relabelled copies."
-            if is_offline(config) and asked and asked.replay.hindsight:
+            if not self._record.source.collects and given and given.gives("replay.hindsight"):
                 raise InputError(f"replay.hindsight={config.replay.hindsight} cannot apply. {lack}")
             warnings.warn(lack, stacklevel=1)
         trial = play_trial_steps(self._record) if config.env.check else TrialSteps(None)
@@ -81,14 +69,14 @@ class Preload:
             fit.see(steps)
             first, gaps = first or steps, gaps + int(np.sum(steps.get(RESUMED, 0)))
         fit.finish()
-        if config.agent.memory and gaps > self._dataset.count / 2:
+        if self._kind.needs_episodes and gaps > self._dataset.count / 2:
             raise InputError(f"agent.memory learns from stretches of episodes. {self._gaps(gaps)}")
-        if first and self.has_episodes and trial.info_keys:
+        if first and self._dataset.episodes is not None and trial.info_keys:
             self._require_infos(first, trial.info_keys)
 
     def rows(self, meter: Meter) -> Blocks:
         """The rows for the run's replay, a block at a time."""
-        if not self.has_episodes:
+        if self._dataset.episodes is None:
             for rows in self._metered("Loading", meter):
                 yield rows, rows.get("priority")
             return
@@ -114,7 +102,7 @@ class Preload:
 
     def _open_adder(self) -> AbstractContextManager[Adder]:
         seed = derive_seed(self._record.config.seed, Stream.COLLECTOR)
-        return open_adder(self._record, np.random.default_rng(seed))
+        return self._record.open_adder(np.random.default_rng(seed))
 
     def _rows_of(self, steps: Rows, adder: Adder, missed: set[str]) -> Iterator[Rows]:
         spaces = self._record.spaces

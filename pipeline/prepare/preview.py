@@ -1,31 +1,41 @@
-"""The settings that a new run would be stored with."""
+"""Works out the settings that a new run would be stored with, for the `config` command."""
 
-from replayflow.pipeline.config import Config, changed
-from replayflow.pipeline.prepare.create import source_of
-from replayflow.pipeline.prepare.first_rows import with_first_rows_settled
-from replayflow.pipeline.prepare.inheritance import started_from
+from typing import NamedTuple
+
+from replayflow.pipeline.config import LIVES, Config, changed
+from replayflow.pipeline.config.layering import validated
+from replayflow.pipeline.prepare.completion import completed, open_parent
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.prepare.preload import Preload
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.services.workspace import Folder, Workspace
 
 
-def preview(given: Config, url: str | None = None, home: Folder | None = None) -> Config:
+class Preview(NamedTuple):
+    """Settings that give the same run as those that they were resolved from."""
+
+    config: Config
+    origins: dict[str, str]
+    """As in a `Resolution`."""
+
+
+def preview(given: Config, url: str | None = None, home: Folder | None = None) -> Preview:
     """`given` with its defaults filled in, those that depend on `preload` and `from_run` too.
 
-    Nothing is stored. A run that is given the result has the same settings as one given `given`.
+    Nothing is stored, and the capacity is not fitted to Redis's memory.
     """
     record = plan(given)
     if given.from_run is None:
-        record = with_first_rows_settled(record, None)
+        record, origins = completed(record, None)
     else:
         with Workspace(url, home) as workspace:
-            source = source_of(workspace.store, record)
-            assert source is not None
-            record = started_from(record, source)
-            record = with_first_rows_settled(record, source if given.copies_rows else None)
-    config = record.config
-    is_default = config.replay.hindsight and given.replay.hindsight is None
-    if is_default and config.preload and not Preload(record).has_episodes:
+            record, origins = completed(record, open_parent(workspace.store, record))
+    for key in LIVES.keys() & origins.keys():
+        if origins[key] == "given" and not given.gives(key):
+            origins[key] = "the dataset"
+    config = validated(Config, record.config)
+    relabels_by_default = row_kind(config).relabels and not given.gives("replay.hindsight")
+    if relabels_by_default and config.preload and Preload(record).supply.episodes is None:
         # These rows cannot be relabelled, so a run that asked for hindsight might be refused.
-        return changed(config, {"replay.hindsight": None})
-    return config
+        config = changed(config, {"replay.hindsight": None})
+    return Preview(config, origins)

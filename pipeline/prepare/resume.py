@@ -4,67 +4,43 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from operator import attrgetter
 from typing import Any
 
-from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.config import Life, ResolvedConfig, Source, changed
 from replayflow.pipeline.config.evaluation import with_room_for_episodes
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.model.backends import torch_model
-from replayflow.pipeline.prepare.outdated_rows import (
+from replayflow.pipeline.prepare.checks import require_same, require_same_model
+from replayflow.pipeline.prepare.plan import anchor_references, check_again
+from replayflow.pipeline.prepare.sizes import check_checkpoint_fits
+from replayflow.pipeline.prepare.task_changes import (
     announce_retirement,
     outdating_settings,
     reinstate_all,
     retire_all,
+    revisions,
 )
-from replayflow.pipeline.prepare.plan import anchor_references, check_again, revisions
-from replayflow.pipeline.prepare.sizes import check_checkpoint_fits
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.replay.audit import mend
 from replayflow.pipeline.replay.inserting import begin_term
 from replayflow.pipeline.replay.layout import DemoLayout
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.roles.pace import Pace, is_offline
+from replayflow.pipeline.roles.pace import Pace
 from replayflow.pipeline.runs import catalog, checkpoints, reports
 from replayflow.pipeline.runs.lease import still_live, take_over
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event, settled_standing
 from replayflow.pipeline.runs.trials import awaits_verdict
 
-_ROWS = "the stored rows were made with it"
-_WEIGHTS = "the stored weights were made with it"
-_REPLAY = "it is fixed when the replay is made"
 _STOPPING_SECONDS = 60
 _NO_VERDICT = dict.fromkeys(("best", "trials"))
-_START = "it applies only when a run starts"
-
-_ROW_SETTINGS = dict.fromkeys(
-    ("agent.gamma", "agent.n_step", "agent.clip_rewards", "replay.sequence", "replay.burn_in"),
-    _ROWS,
-)
-_MODEL_SETTINGS = dict.fromkeys(
-    (
-        *("agent.memory", "agent.hidden", "agent.filters", "agent.unit_free"),
-        *("env.normalize_obs", "env.aux_keys"),
-    ),
-    _WEIGHTS,
-)
-_RUN_SETTINGS = {
-    **dict.fromkeys(("replay.hindsight", "env.find_masks"), _ROWS),
-    **dict.fromkeys(
-        ("replay.capacity", "replay.alpha", "replay.priority", "replay.shards"), _REPLAY
-    ),
-    **dict.fromkeys(
-        ("preset", "seed", "from_run", "fresh_replay", "preload", "env.external"), _START
-    ),
-}
+_FIXED = Life.WEIGHTS | Life.ROWS | Life.REPLAY | Life.START
 
 
 def resume(
     run: Run,
     steps: int | None,
     changes: Mapping[str, Any] | Iterable[str],
-    check: Callable[[Config], None] | None,
+    check: Callable[[ResolvedConfig], None] | None,
     fresh_replay: bool = False,
 ) -> Run | None:
     """The run or group in a new term, owned by this process. None if it has nothing left to do.
@@ -101,7 +77,7 @@ def resume(
                 f"{run.name!r} has finished, so the change would do nothing. Give --steps too."
             )
         return None
-    if fresh_replay and is_offline(configs[0]):
+    if fresh_replay and not Source.of(configs[0]).collects:
         raise InputError(f"{run.name!r} collects no rows, so --fresh-replay would leave it none.")
     _check(singles[0], configs[0])
     if check is not None:
@@ -122,7 +98,7 @@ def resume(
 
 
 def _resume_sweep(
-    sweep: Run, is_changed: bool, check: Callable[[Config], None] | None
+    sweep: Run, is_changed: bool, check: Callable[[ResolvedConfig], None] | None
 ) -> Run | None:
     if is_changed:
         raise InputError(
@@ -164,25 +140,13 @@ def enlist(member: Run) -> Run | None:
     return None
 
 
-def has_work_left(run: Run, config: Config | None = None) -> bool:
+def has_work_left(run: Run, config: ResolvedConfig | None = None) -> bool:
+    """Whether a run has yet to finish, under its own settings or under `config`."""
     event = latest_event(run)
     return event.state != "finished" or not _limits_met(event, config or run.config)
 
 
-def require_same_model(run: Run, config: Config, with_rows: bool = True) -> None:
-    """Refuses settings that the weights of `run`, or its rows, cannot follow."""
-    _require_same(run, config, _MODEL_SETTINGS | (_ROW_SETTINGS if with_rows else {}))
-    checkpoint = checkpoints.load_checkpoint(run)
-    if checkpoint is not None and config.agent != run.config.agent:
-        try:
-            torch_model(config, run.record.spaces).load_weights(checkpoint.weights.data)
-        except InputError as error:
-            raise InputError(
-                f"The agent settings differ from those of {run.name!r}. {error}"
-            ) from None
-
-
-def _reconfigured(run: Run, config: Config, fresh_replay: bool) -> Run:
+def _reconfigured(run: Run, config: ResolvedConfig, fresh_replay: bool) -> Run:
     """Stores the new settings, and sets aside the rows that they leave out of date.
 
     A new pace holds from here on. Applied to the past, it would stall one side for long. A run that
@@ -190,7 +154,10 @@ def _reconfigured(run: Run, config: Config, fresh_replay: bool) -> Run:
     """
     table, revised = Table.open(run.store, run.name), revisions(run, config)
     starts_over = fresh_replay or bool(_outdating(run, config))
-    old, new = (Pace.of(one, run.record.preloaded_rows) for one in (run.config, config))
+    old, new = (
+        Pace.of(one.config, one.source, one.preloaded_rows)
+        for one in (run.record, run.record.with_config(config))
+    )
     if starts_over or (old.free_rows, old.rows_per_update) != (new.free_rows, new.rows_per_update):
         checkpoint = checkpoints.load_checkpoint(run)
         updates = 0 if checkpoint is None else checkpoint.weights.learner_steps
@@ -207,17 +174,19 @@ def _reconfigured(run: Run, config: Config, fresh_replay: bool) -> Run:
     return run.revised(config=config, **revised)
 
 
-def _outdating(run: Run, config: Config) -> list[str]:
-    return outdating_settings(run.record, run.record.model_copy(update={"config": config}))
+def _outdating(run: Run, config: ResolvedConfig) -> list[str]:
+    return outdating_settings(run.record, run.record.with_config(config))
 
 
-def _undoes_retirement(run: Run, config: Config) -> bool:
+def _undoes_retirement(run: Run, config: ResolvedConfig) -> bool:
     """Beside a change of the environment, turning retirement off speaks of that change alone."""
     is_turned_off = run.config.replay.retire_outdated and not config.replay.retire_outdated
     return is_turned_off and config.env == run.config.env
 
 
-def _new_config(run: Run, steps: int | None, changes: Mapping[str, Any] | Iterable[str]) -> Config:
+def _new_config(
+    run: Run, steps: int | None, changes: Mapping[str, Any] | Iterable[str]
+) -> ResolvedConfig:
     event, old = latest_event(run), run.config
     config = changed(changed(old, changes), {} if steps is None else {"steps": steps})
     if config.steps != old.steps and config.steps is not None and config.steps <= event.env_steps:
@@ -232,11 +201,11 @@ def _new_config(run: Run, steps: int | None, changes: Mapping[str, Any] | Iterab
         spent = _limits_met(event, old) & kept - ({"steps"} if steps else set())
         config = changed(config, dict.fromkeys(spent))
     config = anchor_references(with_room_for_episodes(config, old))
-    _require_same(run, config, _RUN_SETTINGS | _MODEL_SETTINGS | _ROW_SETTINGS)
+    require_same(run, config, _FIXED)
     return config
 
 
-def _limits_met(event: Event, config: Config) -> set[str]:
+def _limits_met(event: Event, config: ResolvedConfig) -> set[str]:
     result = event.result
     score = result.eval_return if result and result.reached_target else None
     pairs = {
@@ -252,11 +221,11 @@ def _limits_met(event: Event, config: Config) -> set[str]:
     }
 
 
-def _check(run: Run, config: Config) -> None:
+def _check(run: Run, config: ResolvedConfig) -> None:
     check_again(run.record, config)
     check_checkpoint_fits(run.store, config, run.record.spaces)
     require_same_model(run, config)
-    if config.agent.offline and is_offline(run.config) and not is_offline(config):
+    if config.agent.offline and not run.record.source.collects and Source.of(config).collects:
         warnings.warn(
             f"Resumed with new rows, {run.name!r} imitates those too, and can evict its data. "
             f"A new run with `--from {run.name}` would keep the data apart, as demonstrations.",
@@ -275,12 +244,3 @@ def _mend_replay(run: Run) -> None:
         begin_term(run.store, run.name, term + 1)  # No role of the last term inserts meanwhile.
         for note in mend(run.store, run.name):
             warnings.warn(note, stacklevel=1)
-
-
-def _require_same(run: Run, config: Config, reasons: Mapping[str, str]) -> None:
-    for key, reason in reasons.items():
-        old, new = attrgetter(key)(run.config), attrgetter(key)(config)
-        if old != new:
-            raise InputError(
-                f"{key} is {old!r} in {run.name!r} and cannot become {new!r}: {reason}."
-            )

@@ -6,6 +6,7 @@ Each size is a lower bound, so no run that would have worked is refused.
 import itertools
 from typing import NamedTuple
 
+from replayflow.pipeline.agents.kinds import BuiltInKind, agent_kind
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.services.memory import machine_bytes, process_bytes
@@ -16,7 +17,7 @@ _FLOAT_BYTES = 4
 
 
 class NetworkSizes(NamedTuple):
-    """In bytes."""
+    """The sizes of an agent's networks, in bytes."""
 
     trained: int
     weights: int
@@ -24,12 +25,12 @@ class NetworkSizes(NamedTuple):
 
     @property
     def optimizer(self) -> int:
-        """Adam keeps two moments."""
+        """The size of Adam's state, which has two moments for each trained weight."""
         return 2 * self.trained
 
 
 def network_sizes(config: Config, spaces: Spaces) -> NetworkSizes:
-    """Of the dense layers. An image's or a user's encoder is left out, and a user's agent is 0."""
+    """Sums the dense and recurrent layers. Other encoders are left out, and a user's agent is 0."""
     parts = [] if config.agent.network else [part for part in spaces.seen if not part.is_image]
     features = sum(part.features(config.agent.filters) for part in parts)
     actions = spaces.actions.size
@@ -41,17 +42,16 @@ def network_sizes(config: Config, spaces: Spaces) -> NetworkSizes:
         widths = (inputs, *config.agent.hidden, outputs)
         return _FLOAT_BYTES * sum(a * b + b for a, b in itertools.pairwise(widths))
 
-    policy, critics = dense(features, actions), 2 * dense(features + actions, 1)
-    trained, targets = {
-        "dqn": (policy, policy),
-        "td3": (policy + critics, policy + critics),
-        "sac": (policy + critics, critics),
-    }.get(str(config.agent.kind), (0, 0))
+    kind, trained, targets = agent_kind(config), 0, 0
+    if isinstance(kind, BuiltInKind):
+        trained, targets = kind.network_sizes(
+            dense(features, actions), dense(features + actions, 1)
+        )
     return NetworkSizes(trained + recurrent, trained + recurrent + targets)
 
 
 def check_memory(config: Config, spaces: Spaces) -> None:
-    """Counts the roles that run on this machine."""
+    """Refuses networks that the roles on this machine could not hold."""
     sizes = network_sizes(config, spaces)
     if not sizes.trained:
         return
@@ -76,6 +76,7 @@ def check_memory(config: Config, spaces: Spaces) -> None:
 
 
 def check_checkpoint_fits(store: Store, config: Config, spaces: Spaces) -> None:
+    """Refuses networks whose checkpoint is larger than a value that Redis takes."""
     sizes = network_sizes(config, spaces)
     if sizes.trained:
         what = f"the weights or the optimizer of {_layers(config)}, a value"

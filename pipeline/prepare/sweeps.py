@@ -1,4 +1,4 @@
-"""Settles a sweep, and refuses a bad key or range before any trial starts."""
+"""Plans a sweep, and refuses a bad key or range before any trial starts."""
 
 import importlib.util
 import itertools
@@ -7,15 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from replayflow.pipeline.config import Config, changed, limits
+from replayflow.pipeline.config import Config, Life, changed, limits, settings_with
 from replayflow.pipeline.config.evaluation import for_evaluation
 from replayflow.pipeline.config.merging import same
 from replayflow.pipeline.config.sweeps import Axis, SweepPlan, TrialSettings, grid_size, read_axes
 from replayflow.pipeline.datasets.minari_env import with_datasets_env
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.prepare.plan import anchor_references, check_parallel, plan, settle
+from replayflow.pipeline.prepare.checks import check_against_env, check_parallel, check_settings
+from replayflow.pipeline.prepare.plan import anchor_references, plan
+from replayflow.pipeline.prepare.resolve import resolve
+from replayflow.pipeline.prepare.situation import Facts
 from replayflow.pipeline.replay.layout import whole_number
-from replayflow.pipeline.roles.pace import step_limit
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.store.passwords import redact_within
 
@@ -27,7 +29,10 @@ _NOT_SEARCHED = {
     "eval.seed": "The luckiest episodes would win. Every trial is scored on the same seeds.",
     "publish": "Only the winner is published.",
 }
-_TASK = {"id", "kwargs", "wrappers", "max_episode_steps", "merge_registered"}
+# An id's own vector environment plays the same task as copies of its single one.
+_TASK = {key.removeprefix("env.") for key in settings_with(Life.TASK) if key.startswith("env.")} - {
+    "native_vector"
+}
 
 
 def plan_sweep(
@@ -55,7 +60,9 @@ def plan_sweep(
         _require_one_task(changed(config, {k: v for k, v in point.items() if k != key}), key, axis)
     # Training waits for each of a trial's evaluations, so there are few.
     spaced = _EVALUATIONS * record.config.eval.every
-    every = min(spaced, max((step_limit(record.config) or limits.STEPS) // _EVALUATIONS, 1))
+    every = min(
+        spaced, max((record.source.limit(record.config) or limits.STEPS) // _EVALUATIONS, 1)
+    )
     sweep = SweepPlan(
         over=axes,
         trials=count,
@@ -68,6 +75,7 @@ def plan_sweep(
 
 
 def require_optuna() -> None:
+    """Refuses a sweep if the `sweep` extra is not installed."""
     if importlib.util.find_spec("optuna") is None:
         raise InputError("A sweep needs Optuna. Install replayflow with its `sweep` extra.")
 
@@ -86,7 +94,7 @@ def _count(axes: Mapping[str, Axis], trials: int | None, seeds: int) -> int:
 
 
 def _probes(axis: Axis) -> list[Any]:
-    """A range's ends may be whole numbers where what lies between them is not."""
+    """The values of an axis to check: of a range, its ends and a fraction between them."""
     if axis.kind in ("list", "int"):
         return axis.values
     low, high = (float(str(end)) for end in axis.values)
@@ -112,12 +120,14 @@ def _plan_one(
 
 
 def _check(record: Record, config: Config, key: str, parallel: int) -> None:
-    if config.eval.episodes == 0 or record.config.env.external:
+    if config.eval.episodes == 0 or not record.has_simulator:
         raise InputError("A sweep goes by evaluations, and these runs would have none.")
     check_parallel(config, parallel)
-    if not key.startswith("env.") and record.findings:  # Else the spaces may differ.
+    if not key.startswith("env.") and record.env_facts:  # Else the spaces may differ.
         config = changed(config, {"env.id": record.config.env.id})
-        settle(anchor_references(config), record.recipe, record.findings, record.local)
+        resolved = resolve(anchor_references(config), Facts(record.env_facts)).config
+        check_against_env(resolved, record.env_facts)
+        check_settings(resolved, record.spaces, record.local)
 
 
 def _require_one_task(config: Config, key: str, axis: Axis) -> None:

@@ -10,8 +10,8 @@ from replayflow.pipeline.config import Config, changed
 from replayflow.pipeline.config.merging import same
 from replayflow.pipeline.config.references import relocations
 from replayflow.pipeline.errors import InputError, RunFailedError
+from replayflow.pipeline.prepare.checks import require_same_model
 from replayflow.pipeline.prepare.plan import anchor_references, check_again
-from replayflow.pipeline.prepare.resume import require_same_model
 from replayflow.pipeline.processes.starters import new_starter
 from replayflow.pipeline.processes.supervisor import RoleCrashedError, Supervisor
 from replayflow.pipeline.runs.run import Run, explain
@@ -36,7 +36,7 @@ class Guests:
 
     def __init__(self, run: Run, env: str | None, changes: Iterable[str]) -> None:
         require_joinable(run)
-        if run.config.env.external:
+        if not run.record.has_simulator:
             raise InputError(f"The run {run.name!r} has an ExternalEnv, so only an Actor can join.")
         run.record.find_users_code()
         config = changed(run.config, relocations(run.config, Path(run.record.folder), Path.cwd()))

@@ -26,7 +26,7 @@ def drive(run: Run, home: Path) -> None:
             torch.set_num_threads(run.config.learn.threads)
             active = [
                 stack.enter_context(closing(Worker(run, worker)))
-                for worker in workers.planned(run.config)
+                for worker in workers.planned(run.record)
             ]
             while active:
                 lease.check()

@@ -107,7 +107,7 @@ class Supervisor:
             return None
         if self._crashes:
             workers.count_restart(self.run, self.worker)
-        own_agent = ":" in str(self.run.config.agent.kind)
+        own_agent = not self.run.config.agent.is_built_in
         threads = self.run.config.learn.threads if self.worker.role == "learner" else 1
         # A cluster's nodes change.
         spec = self._spec.model_copy(update={"url": self.run.store.url})

@@ -22,7 +22,6 @@ from replayflow.pipeline.roles.evaluate.playing import Player, open_env
 from replayflow.pipeline.roles.evaluate.turns import with_evaluations
 from replayflow.pipeline.roles.learner import Learner
 from replayflow.pipeline.roles.role import Activity, Role
-from replayflow.pipeline.rows.kinds import open_adder
 from replayflow.pipeline.runs import reports, workers
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import WorkerId
@@ -95,6 +94,6 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
         closing(open_env(record, config.collect.num_envs, seed, watchdog))
     )
     rng = np.random.default_rng([seed, Stream.COLLECTOR])
-    adder = stack.enter_context(open_adder(record, rng, stepper))
+    adder = stack.enter_context(record.open_adder(rng, stepper))
     collector = Collector(run, worker.number, table, model, stepper, adder, rng, step_seconds)
     return with_evaluations(collector, run, worker.number, table, stepper)

@@ -1,6 +1,5 @@
 """The learner: samples, learns, writes priorities back, and publishes weights and progress."""
 
-import json
 import math
 import time
 
@@ -18,14 +17,12 @@ from replayflow.pipeline.roles.calibration import Calibration
 from replayflow.pipeline.roles.pace import (
     Pace,
     awaits_evaluations,
-    is_offline,
-    step_clock,
-    step_limit,
 )
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import checkpoints, reports, snapshots
 from replayflow.pipeline.runs.checkpoints import Checkpoint, Weights
-from replayflow.pipeline.runs.run import Ending, Run
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.state import Ending, RunState
 from replayflow.pipeline.runs.workers import live_workers
 
 _EVENT_SECONDS = 0.25
@@ -43,7 +40,7 @@ class Learner:
         """`run` is the handle that `claim_learner` gave. A step ends early after `step_seconds`."""
         self._step_seconds = step_seconds
         self._run, self._table, self._model, self._config = run, table, model, run.config
-        self._pace = Pace.of_run(run.record)
+        self._source, self._pace = run.record.source, Pace.of_run(run.record)
         self.steps = 0
         if (checkpoint := checkpoints.load_checkpoint(run)) is not None:
             model.load_weights(checkpoint.weights.data)
@@ -51,7 +48,7 @@ class Learner:
             self.steps = checkpoint.weights.learner_steps
         replay = run.config.replay
         # With nothing else to come, demonstrations fill the whole batch.
-        self._has_only_demos = is_offline(run.config) and not table.counters().size
+        self._has_only_demos = not self._source.collects and not table.counters().size
         share = 1 if self._has_only_demos else replay.demo_share
         self._batches = BatchSampler(
             table, share, run.config.learn.batch_size, replay.look_ahead, prefetch, run.fence
@@ -71,7 +68,7 @@ class Learner:
     def step(self) -> Activity:
         """Does the updates that are owed, up to the next publication of the weights."""
         signals, counters = self._run.signals(), self._table.counters()
-        if self._clock(counters) < (step_limit(self._config) or math.inf):
+        if self._clock(counters) < (self._source.limit(self._config) or math.inf):
             self._snapshot(self._clock(counters))
         limit = math.inf if self._config.learner_steps is None else self._config.learner_steps
         if self.steps >= limit:
@@ -89,7 +86,7 @@ class Learner:
         goal = min(earned, limit, self.steps + every)
         if counters.env_steps >= (self._config.steps or math.inf) and self._has_paid_all():
             return self._finish("steps")
-        is_held = is_offline(self._config) and awaits_evaluations(self._run.record)
+        is_held = not self._source.collects and awaits_evaluations(self._run.record)
         if is_held:
             goal = min(goal, signals.due)
         if self.steps >= goal:
@@ -109,7 +106,7 @@ class Learner:
         self._batches.close()
 
     def _clock(self, counters: Counters) -> int:
-        return step_clock(self._config, counters.env_steps, self.steps)
+        return self._source.clock(counters.env_steps, self.steps)
 
     def _snapshot(self, clock: int) -> None:
         every = self._config.learn.snapshot_every
@@ -121,7 +118,7 @@ class Learner:
         """How firmly each row of a batch holds the policy to its action. None: no row does."""
         config, weight = self._config, self._config.agent.imitation
         if isinstance(weight, Schedule):
-            weight = weight.at(0 if is_offline(config) else env_steps)
+            weight = weight.at(env_steps if self._source.collects else 0)
         size = config.learn.batch_size
         rows = size if config.agent.offline else self._batches.demo_rows
         return (np.arange(size) < rows) * np.float32(weight) if rows and weight else None
@@ -157,7 +154,7 @@ class Learner:
         self._announce()
         if ending is not None:
             self._run.end(ending)
-        self._run.set(learner_done=1)
+        self._run.update(RunState(learner_done=True))
         return Activity.DONE
 
     def _keep_time(self) -> None:
@@ -175,7 +172,7 @@ class Learner:
 
     def _publish_weights(self) -> None:
         checkpoints.publish_weights(self._run, self._weights())
-        self._run.set(learner_steps=self.steps)
+        self._run.update(RunState(learner_steps=self.steps))
 
     def _checkpoint(self) -> None:
         checkpoints.save_checkpoint(
@@ -185,6 +182,6 @@ class Learner:
 
     def _announce(self) -> None:
         stats = {"backend": self._model.backend, "beta": self.beta()}
-        self._run.set(learning=json.dumps(stats | self._gauges.reading(self._run.store.now())))
+        self._run.update(RunState(learning=stats | self._gauges.reading(self._run.store.now())))
         reports.publish(self._run, reports.current_event(self._run, self._table))
         self._announced = time.monotonic()

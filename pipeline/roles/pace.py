@@ -9,27 +9,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from replayflow.pipeline.config import Config
+from replayflow.pipeline.config import Config, ResolvedConfig, Source
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.table import Counters
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.runs.record import Record
-
-
-def is_offline(config: Config) -> bool:
-    """Nobody is expected to collect: the run learns from the rows that it has."""
-    is_given_rows = (config.preload or config.copies_rows) and config.learner_steps is not None
-    awaits_actors = config.env.external and not is_given_rows
-    return config.collect.collectors == 0 and config.steps is None and not awaits_actors
-
-
-def step_clock(config: Config, env_steps: int, learner_steps: int) -> int:
-    """What schedules, snapshots and evaluations go by. An offline run counts updates."""
-    return learner_steps if is_offline(config) else env_steps
-
-
-def step_limit(config: Config) -> int | None:
-    """Where `step_clock` ends the run."""
-    return config.learner_steps if is_offline(config) else config.steps
 
 
 def shares_simulator(config: Config) -> bool:
@@ -43,11 +27,6 @@ def awaits_evaluations(record: Record) -> bool:
     A sweep compares its trials there. On a shared simulator, the two take turns in any case.
     """
     return record.is_trial and not shares_simulator(record.config)
-
-
-def steps_in_a_row(config: Config) -> int:
-    """Those that are learned from."""
-    return (config.replay.sequence or 1) - (config.replay.burn_in or 0)
 
 
 @dataclass(frozen=True)
@@ -64,26 +43,26 @@ class Pace:
 
     @classmethod
     def of_run(cls, record: Record) -> Self:
-        config, origin = record.config, None
-        if config.replay.sequence:  # Sequences overlap by half.
-            origin = record.preloaded_rows * (config.replay.sequence // 2)
-        elif config.replay.hindsight:
-            origin = record.preloaded_rows // (1 + config.replay.hindsight)
+        config, origin = record.config, row_kind(record.config).steps_in(record.preloaded_rows)
         rows, updates = record.pace_origin or (
             record.preloaded_rows if origin is None else origin,
             0,
         )
-        return replace(cls.of(config, rows), free_updates=updates, step_origin=origin)
+        return replace(
+            cls.of(config, record.source, rows), free_updates=updates, step_origin=origin
+        )
 
     @classmethod
-    def of(cls, config: Config, preloaded_rows: int = 0) -> Self:
+    def of(cls, config: ResolvedConfig, source: Source, preloaded_rows: int = 0) -> Self:
         learn, collect = config.learn, config.collect
-        if is_offline(config):
+        if not source.collects:
             return cls(1, None, math.inf)
         if learn.samples_per_insert == "off":
             return cls(max(learn.start_rows, preloaded_rows), None, math.inf)
-        rows_per_update = learn.batch_size * steps_in_a_row(config) / learn.samples_per_insert
-        insert = max(collect.block_rows or 0, collect.num_envs)
+        rows_per_update = (
+            learn.batch_size * row_kind(config).learned_steps / learn.samples_per_insert
+        )
+        insert = max(collect.block_rows, collect.num_envs)
         look_ahead = math.ceil(max(config.replay.look_ahead, learn.publish_every) * rows_per_update)
         window = learn.pace_window_rows or max(collect.collectors, 1) * insert + 2 * look_ahead
         if window < insert + look_ahead:

@@ -1,31 +1,16 @@
 """Rows that are stretches of one episode, for agents with memory (Kapturowski et al. 2019)."""
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
 
-from replayflow.pipeline.config import Config
 from replayflow.pipeline.envs.stepping import Step
-from replayflow.pipeline.model.recurrent_state import STATE, state_width
+from replayflow.pipeline.model.recurrent_state import STATE
 from replayflow.pipeline.replay.schema import Rows, join
 from replayflow.pipeline.rows.episode_buffers import EpisodeBuffer, EpisodeBuffers
-from replayflow.pipeline.spaces.spaces import Spaces
 
 Schema = dict[str, tuple[tuple[int, ...], str]]
-
-
-def sequence_schema(config: Config, spaces: Spaces) -> Schema:
-    """Each observation stands once, so there is one more of them than there are steps."""
-    steps = config.replay.sequence or 0
-    return {
-        **{part.name: ((steps + 1, *part.shape), part.dtype) for part in spaces.parts},
-        **{part.name: ((steps, *part.shape), part.dtype) for part in spaces.actions.parts},
-        "reward": ((steps,), "float32"),
-        STATE: ((state_width(config.agent.memory, spaces.actions),), "float32"),
-        "length": ((), "int32"),
-        "burn_in": ((), "int32"),
-        "terminated": ((), "bool"),
-    }
 
 
 class Sequences:
@@ -70,3 +55,27 @@ class Sequences:
         # An episode's first state is exact, so it needs no warming up.
         row["burn_in"][0] = self._burn_in if trail.forgotten else 0
         return row
+
+
+def overlapping_pieces(steps: Rows, sequence: int, piece_steps: int) -> tuple[Rows, Rows]:
+    """Cuts long recorded episodes into pieces that overlap as sequences do, and so give the same.
+
+    Returns each episode's first piece, and then all later ones, as truncated episodes.
+    """
+    overlap, stride = sequence // 2, sequence - sequence // 2
+    piece = -(-piece_steps // stride) * stride
+    stops = (np.flatnonzero(steps["terminated"] | steps["truncated"]) + 1).tolist()
+    beginnings, continuations = list[range](), list[range]()
+    for first, stop in zip([0, *stops], stops, strict=False):
+        beginnings.append(range(first, min(first + piece + overlap, stop)))
+        later = range(first + piece, stop - overlap, piece)
+        continuations += (range(start, min(start + piece + overlap, stop)) for start in later)
+
+    def block(pieces: list[range]) -> Rows:
+        places = np.fromiter(itertools.chain.from_iterable(pieces), np.intp)
+        rows = {name: values[places] for name, values in steps.items()}
+        lasts = np.cumsum(list(map(len, pieces)), dtype=np.intp) - 1
+        rows["truncated"][lasts] = ~rows["terminated"][lasts]
+        return rows
+
+    return block(beginnings), block(continuations)

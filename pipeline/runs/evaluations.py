@@ -1,10 +1,13 @@
 """A run's evaluations, each kept once, at the step of the weights that it scored."""
 
+import json
+
 from pydantic import BaseModel, ConfigDict
 
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.progress.metrics import Summary
 from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.state import RunState
 
 KEPT_EVALUATIONS = 4000
 
@@ -38,7 +41,7 @@ class Baseline(BaseModel):
 def save_evaluation(run: Run, evaluation: Evaluation) -> None:
     text = evaluation.model_dump_json()
     run.write("HSET", run.keys.evaluations, repr(evaluation.time), text)
-    run.set(evaluation=text)
+    run.update(RunState(evaluation=json.loads(text)))
     if run.store.call("HLEN", run.keys.evaluations) > KEPT_EVALUATIONS:
         # Only the older half is thinned, so the nearer the present, the more there are.
         older = read_evaluations(run)[1 : KEPT_EVALUATIONS // 2 : 2]
@@ -71,17 +74,17 @@ def next_due(run: Run) -> int:
 
 
 def _warm_up(config: Config) -> int:
-    return 0 if config.copies_rows or config.preload else config.learn.start_rows
+    return 0 if config.has_first_rows else config.learn.start_rows
 
 
 def save_baseline(run: Run, score: Summary) -> None:
-    run.set(baseline=Baseline(score=score, term=run.term).model_dump_json())
+    run.update(RunState(baseline=Baseline(score=score, term=run.term).model_dump(mode="json")))
 
 
 def baseline(run: Run) -> Summary | None:
     """None also if it was measured on a task that has been changed since."""
-    if (text := run.get("baseline")[0]) is None:
+    if (fields := run.state().baseline) is None:
         return None
-    stored = Baseline.model_validate_json(text)
+    stored = Baseline.model_validate(fields)
     is_outdated = any(change.term > stored.term for change in run.record.task_changes)
     return None if is_outdated else stored.score

@@ -55,7 +55,7 @@ def take_over(run: Run) -> Run:
 
 def hold(run: Run) -> None:
     """Keeps the lease of a run that waits for its owner to be started."""
-    seconds = run.get("seconds")[0] or 0
+    seconds = run.state().seconds
     run.call(_RENEW, [], ProcessId.own().model_dump_json(), _FIRST_LEASE_MS, seconds)
 
 
@@ -80,7 +80,7 @@ class Heartbeat:
     ) -> None:
         self.run, self._on_beat = run, on_beat
         self._error_file = ErrorFile.reserve(run, home) if home else None
-        self._born = time.monotonic() - float(run.get("seconds")[0] or 0)
+        self._born = time.monotonic() - run.state().seconds
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True)
         self._lost: Exception | None = None

@@ -5,19 +5,23 @@ import importlib.metadata
 import os
 import platform
 import warnings
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
 
-from replayflow.pipeline.agents.arguments import ARGUMENTS, read_arguments
-from replayflow.pipeline.config import Config
+from replayflow.pipeline.config import Config, ResolvedConfig, Source
 from replayflow.pipeline.config.evaluation import for_evaluation
 from replayflow.pipeline.config.references import references
 from replayflow.pipeline.config.sweeps import SweepPlan
 from replayflow.pipeline.envs.check.checks import EnvFacts
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.make.registry import Registration
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.rows.adder import Adder
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.store.passwords import remember_secrets
 from replayflow.pipeline.usercode.fingerprints import changed_files, hashes
@@ -26,14 +30,6 @@ from replayflow.pipeline.usercode.loading import search_in
 FOLDER_VARIABLE = "REPLAYFLOW_FOLDER"
 
 _PACKAGES = ("replayflow", "torch", "numpy", "gymnasium", "redis", "prefect")
-_BEFORE_THE_SETTING = {
-    "env": {"find_masks": False},
-    "agent": {"offline": False, "unit_free": False},
-    "replay": {"hindsight": 0},
-    "collect": {"search_steps": 0},
-    "learn": {"backend": "torch"},
-}
-"""How a run behaved that was stored before one of these settings existed."""
 
 
 class TaskChange(BaseModel):
@@ -47,14 +43,17 @@ class TaskChange(BaseModel):
 
 
 class Record(BaseModel):
+    """The description of a run, a group or a sweep. Only a resume changes it."""
+
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
     name: str
-    config: Config
-    """With every open default filled in, so that a later release resumes it unchanged."""
-    asked: Config | None = Field(None, exclude=True)
+    config: ResolvedConfig
+    """Its settings, with every default filled in, so that a later release resumes it unchanged."""
+    source: Source
+    given: Config | None = Field(None, exclude=True)
     """The settings as they were given. Only a record that has yet to be stored has them."""
-    findings: EnvFacts | None = Field(None, exclude=True)
+    env_facts: EnvFacts | None = Field(None, exclude=True)
     """What a try of the environment showed, likewise."""
     spaces: Spaces
     created: float
@@ -88,22 +87,30 @@ class Record(BaseModel):
     is_trial: bool = False
     """Whether its group is a sweep."""
 
-    @field_validator("config", mode="before")
-    @classmethod
-    def _keep_its_defaults(cls, config: Any) -> Any:
-        if not isinstance(config, dict):
-            return config
-        config = config | {key: old | config[key] for key, old in _BEFORE_THE_SETTING.items()}
-        if any(isinstance(value, dict) for value in config["env"]["kwargs"].values()):
-            config["env"] = {"merge_registered": False} | config["env"]
-        if (agent := config["agent"])["kind"] in ARGUMENTS:
-            agent["kwargs"] = read_arguments(agent["kind"], agent["kwargs"])
-        return config
-
     def model_post_init(self, context: Any) -> None:
         """Notes the secrets among the settings, since an error that is shown may quote them."""
         searched = {key: axis.values for key, axis in self.sweep.over.items()} if self.sweep else {}
         remember_secrets([self.config.model_dump(), searched])
+
+    def with_config(self, config: ResolvedConfig) -> "Record":
+        """This record under the settings of a resume, which may give the run another source."""
+        return self.model_copy(update={"config": config, "source": Source.of(config)})
+
+    @property
+    def has_simulator(self) -> bool:
+        """Whether replayflow can step the environment itself, as it cannot an `ExternalEnv`."""
+        return not self.config.env.external
+
+    @property
+    def has_optional_masks(self) -> bool:
+        """Whether a step may lack the action mask that the rows have room for."""
+        return not self.has_simulator
+
+    def open_adder(
+        self, rng: np.random.Generator, stepper: Stepper | None = None
+    ) -> AbstractContextManager[Adder]:
+        """The adder of the run's kind of row, for the steps of `stepper` if there is one."""
+        return row_kind(self.config).open_adder(self.spaces, self.recipe, rng, stepper)
 
     @property
     def has_owners(self) -> bool:
@@ -112,11 +119,13 @@ class Record(BaseModel):
 
     @property
     def working_folder(self) -> str | None:
+        """The folder that the simulator runs in, or None if this machine lacks it."""
         folder = Path(os.environ.get(FOLDER_VARIABLE) or self.folder)
         return str(folder.resolve()) if folder.is_dir() else None
 
     @property
     def recipe(self) -> Recipe:
+        """What a process needs to make the run's environment."""
         whole_info = bool(self.config.metrics.custom)
         return Recipe(self.config.env, whole_info, self.registration, self.working_folder)
 
@@ -167,5 +176,6 @@ class Record(BaseModel):
 
 
 def installed_versions() -> dict[str, str]:
+    """The versions of Python and of the packages that a run's results depend on."""
     versions = {package: importlib.metadata.version(package) for package in _PACKAGES}
     return {**versions, "python": platform.python_version()}

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.config import ResolvedConfig, changed
 from replayflow.pipeline.config.moves import Move
 from replayflow.pipeline.envs.make.registry import Registration
 from replayflow.pipeline.runs.record import FOLDER_VARIABLE, Record
@@ -69,7 +69,7 @@ def _looks_copied(move: Move, homes: Move) -> bool:
 
 def _moved(record: Record, move: Move) -> Record:
     changes: dict[str, Any] = {
-        "config": Config.model_validate(move.applied(record.config.model_dump())),
+        "config": ResolvedConfig.model_validate(move.applied(record.config.model_dump())),
         "folder": move.applied(record.folder),
         "search_path": move.applied(record.search_path),
         "files": {move.applied(path): digest for path, digest in record.files.items()},

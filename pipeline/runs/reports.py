@@ -17,11 +17,11 @@ from replayflow.pipeline.runs.checkpoints import best_score
 from replayflow.pipeline.runs.diagnosis.findings import diagnose
 from replayflow.pipeline.runs.evaluations import baseline
 from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.runs.workers import RoleName, WorkerId
 from replayflow.pipeline.store.scripts import Script
 
 _REPORT = Script(__file__, "report")
-_FIELDS = ("seconds", "learner_steps", "episodes", "learning", "evaluation", "page", "doing")
 _ROLES = get_args(RoleName)
 
 
@@ -45,12 +45,12 @@ def report_episodes(
 
 def report_steps(run: Run, reading: Reading) -> None:
     """Each collector spans the ladder of exploration, so the last to report stands for all."""
-    run.set(collecting=json.dumps(reading))
+    run.update(RunState(collecting=reading))
 
 
 def report_time(run: Run, role: RoleName, stopwatch: Stopwatch) -> None:
     if shares := stopwatch.shares():
-        run.set(**{f"time:{role}": json.dumps(shares)})
+        run.mark("time", role, json.dumps(shares))
 
 
 def publish(run: Run, event: Event, gap_seconds: float = 0) -> None:
@@ -59,34 +59,31 @@ def publish(run: Run, event: Event, gap_seconds: float = 0) -> None:
 
 
 def current_event(run: Run, table: Table) -> Event:
-    seconds, learner_steps, episodes, learning, evaluation, page, doing, *rest = run.get(
-        *_FIELDS, "dropped_rows", "collecting", *(f"time:{role}" for role in _ROLES)
-    )
-    dropped, collecting, *times = rest
+    state, times = run.state(), run.marks("time", *_ROLES)
     recent, reported = run.store.calls(
         [("LRANGE", run.keys.episodes, 0, -1), ("HVALS", run.keys.reported)]
     )
     training = summarize([Episode(*entry) for entry in json.loads(b"[%s]" % b",".join(recent))])
-    evaluated = json.loads(evaluation or "{}")
+    evaluated = state.evaluation or {}
     counters, config = table.counters(), run.config
     used = (
         (counters.env_steps, config.steps),
-        (int(learner_steps or 0), config.learner_steps),
-        (float(seconds or 0), config.max_time),
+        (state.learner_steps, config.learner_steps),
+        (state.seconds, config.max_time),
     )
     return Event(
         run=run.name,
-        state="running" if learning else "starting",
+        state="running" if state.learning else "starting",
         progress=min(max((amount / limit for amount, limit in used if limit), default=0), 1),
-        seconds=round(float(seconds or 0), 3),
+        seconds=round(state.seconds, 3),
         env_steps=counters.env_steps,
         steps_total=config.steps,
-        learner_steps=int(learner_steps or 0),
-        episodes=int(episodes or 0),
+        learner_steps=state.learner_steps,
+        episodes=state.episodes,
         replay_size=counters.size,
-        dropped_rows=int(dropped or 0),
-        **json.loads(learning or "{}"),
-        **json.loads(collecting or "{}"),
+        dropped_rows=state.dropped_rows,
+        **state.learning or {},
+        **state.collecting or {},
         **training.model_dump(exclude={"episodes", "return_std"}),
         time_shares={role: json.loads(t) for role, t in zip(_ROLES, times, strict=True) if t},
         eval_return=evaluated.get("return_mean"),
@@ -97,16 +94,17 @@ def current_event(run: Run, table: Table) -> Event:
         target_return=config.target_return,
         eval_success_rate=evaluated.get("success_rate"),
         metrics=pooled_means(json.loads(report)["metrics"] for report in reported),
-        page=page,
-        doing=doing or None,
+        page=state.page,
+        doing=state.doing or None,
     )
 
 
 def last_event(run: Run, table: Table) -> Event:
     """The event that ends a run whose roles have all left."""
-    ending, stop, error, published, note = run.get("ending", "stop", "error", "published", "note")
+    stored = run.state()
+    ending, error, note = stored.ending, stored.error, stored.note
     # A stop may have cut the closing evaluation short, which a resume then makes up for.
-    is_whole = ending and (not stop or published is not None)
+    is_whole = ending and (not stored.stop or stored.published is not None)
     state: State = "failed" if error else "finished" if is_whole else "stopped"
     best = best_score(run) or summarize([])
     event = current_event(run, table)
@@ -121,7 +119,7 @@ def last_event(run: Run, table: Table) -> Event:
         eval_return=best.return_mean,
         success_rate=best.success_rate,
         reached_target=ending == "target",
-        published=None if published is None else published == "1",
+        published=stored.published,
         note=note or None,
     )
     return conclude(findings=diagnose(run, conclude()))

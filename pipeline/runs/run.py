@@ -5,16 +5,19 @@ import json
 import os
 import secrets
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from replayflow.pipeline.config import Config
+from replayflow.pipeline.config import ResolvedConfig
 from replayflow.pipeline.config.moves import Move
 from replayflow.pipeline.errors import InputError, StoreError, SupersededError, suggestion
+from replayflow.pipeline.runs.migrations import upgraded_record
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.relocation import relocated
+from replayflow.pipeline.runs.state import Counter, Ending, Mark, RunState
 from replayflow.pipeline.store.connection import Store
 from replayflow.pipeline.store.keys import FORMAT, NAMES, RunKeys, check_format
 from replayflow.pipeline.store.passwords import redact
@@ -24,8 +27,7 @@ _CREATE = Script(__file__, "create")
 _WRITE = Script(__file__, "write")
 _ERROR_CHARACTERS = 20_000
 
-Ending = Literal["steps", "learner_steps", "time", "target"]
-"""The limit that finished a run."""
+_STATE_FIELDS = tuple(RunState.model_fields)
 
 
 class NoSuchRunError(InputError):
@@ -81,7 +83,7 @@ class Run:
         if run_id is None:
             raise NoSuchRunError(f"There is no run named {name!r}.{suggestion(name, names(store))}")
         check_format(name, int(format), FORMAT)
-        record = Record.model_validate(json.loads(text))
+        record = Record.model_validate(upgraded_record(json.loads(text), int(format)))
         homes = _move_of_home(store, record, home)
         new_home = None if homes is None else homes.new
         return cls(store, relocated(record, homes), run_id.decode(), int(term), new_home=new_home)
@@ -91,7 +93,7 @@ class Run:
         return self.record.name
 
     @property
-    def config(self) -> Config:
+    def config(self) -> ResolvedConfig:
         return self.record.config
 
     @cached_property
@@ -128,24 +130,40 @@ class Run:
     def write(self, command: str, key: str, *args: Any, durable: bool = True) -> Any:
         return self.call(_WRITE, [key], int(not durable), command, *args)
 
-    def set(self, **fields: str | bytes | int | float) -> None:
-        self.write("HSET", self.keys.run, *(item for pair in fields.items() for item in pair))
+    def state(self) -> RunState:
+        """What the run's processes have stored in its hash."""
+        return RunState.decode(_STATE_FIELDS, self._read(_STATE_FIELDS))
 
-    def get(self, *fields: str) -> list[str | None]:
+    def update(self, state: RunState) -> None:
+        """Stores the fields that `state` was given, and leaves the others as they are."""
+        self.write("HSET", self.keys.run, *state.encode())
+
+    def count(self, counter: Counter) -> int:
+        """0, then 1, and so on: a number that nobody has had from this counter."""
+        return int(self.write("HINCRBY", self.keys.run, counter, 1)) - 1
+
+    def marks(self, kind: Mark, *names: str) -> list[bytes | None]:
+        """The value of this kind that the run's hash has for each of `names`."""
+        return self._read([f"{kind}:{name}" for name in names])
+
+    def mark(self, kind: Mark, name: str, value: str | int) -> None:
+        """Stores a value of this kind for `name`."""
+        self.write("HSET", self.keys.run, f"{kind}:{name}", value)
+
+    def _read(self, fields: Sequence[str]) -> list[bytes | None]:
         run_id, *values = self.store.call("HMGET", self.keys.run, "id", *fields)
         if run_id != self.id.encode():
             raise SupersededError("The run was deleted.")
-        return [value and value.decode() for value in values]
-
-    def count(self, field: str) -> int:
-        """0, then 1, and so on: a number that nobody has had for this field."""
-        return int(self.write("HINCRBY", self.keys.run, field, 1)) - 1
+        return list(values)
 
     def revised(self, **changes: Any) -> Self:
         """Stores the record with `changes`, and the home that its paths go with."""
         record, home = self.record.model_copy(update=changes), self.store.home
-        place = {} if home is None else {"home": os.fsencode(home)}
-        self.set(record=record.model_dump_json(), format=FORMAT, **place)
+        record = record.with_config(record.config) if "config" in changes else record
+        place = [] if home is None else RunState(home=os.fsencode(home)).encode()
+        self.write(
+            "HSET", self.keys.run, "record", record.model_dump_json(), "format", FORMAT, *place
+        )
         return replace(self, record=record)
 
     def signals(self) -> Signals:
@@ -172,7 +190,7 @@ class Run:
         self.write("HSETNX", self.keys.run, "ending", ending)
 
     def stop(self) -> None:
-        self.set(stop=1)
+        self.update(RunState(stop=True))
 
     def fail(self, error: str) -> None:
         """The first error is the one that is kept."""

@@ -12,6 +12,7 @@ from replayflow.pipeline.progress.channel import Subscription
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.runs.reports import concluded
 from replayflow.pipeline.runs.run import Run, files_of, find
+from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.runs.workers import ProcessId
 from replayflow.pipeline.services.home import make_folder
 from replayflow.pipeline.store.scripts import Script
@@ -46,7 +47,7 @@ class ErrorFile:
         with suppress(OSError, InputError):  # With a Redis of the user's, a run needs no home.
             make_folder(home, "runs", run.name)
             file._path.write_bytes(b" " * cls._BYTES)
-        run.set(home=os.fsencode(home))
+        run.update(RunState(home=os.fsencode(home)))
         return file
 
     def write(self, error: str) -> None:

@@ -8,6 +8,7 @@ from typing import TypeVar
 from replayflow.pipeline.progress.events import Trial, Winner
 from replayflow.pipeline.replay.layout import Layout
 from replayflow.pipeline.runs.run import Run, find
+from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.runs.status import latest_event
 
 AnyTrial = TypeVar("AnyTrial", bound=Trial)
@@ -82,5 +83,5 @@ def leader(trials: Iterable[Trial]) -> Trial | None:
 def free_rows(run: Run) -> None:
     """Deletes the replay of a run that has ended. All else of it stays."""
     if (layout := Layout.load(run.store, run.name)) is not None:
-        run.set(rows_freed=1)
+        run.update(RunState(rows_freed=True))
         layout.delete(run.store)

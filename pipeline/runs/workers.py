@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple, Self
 import psutil
 from pydantic import BaseModel
 
-from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.store.passwords import redact
 from replayflow.pipeline.store.scripts import Script
@@ -80,30 +80,32 @@ class _Entry(ProcessId):
     waiting_for: str | None = None
 
 
-def planned(config: Config) -> list[WorkerId]:
+def planned(record: Record) -> list[WorkerId]:
     """The workers that a run's owner keeps, in the order in which a local run steps them."""
-    collectors = [WorkerId("collector", number) for number in range(config.collect.collectors)]
-    evaluators = [] if config.env.external else [WorkerId("evaluator")]
+    collectors = [
+        WorkerId("collector", number) for number in range(record.config.collect.collectors)
+    ]
+    evaluators = [WorkerId("evaluator")] if record.has_simulator else []
     return [*collectors, WorkerId("learner"), *evaluators]
 
 
 def retire(run: Run, name: str) -> None:
     """Lets a worker go for the rest of this term. The run stops if it cannot do without it."""
-    run.set(**{f"retired:{name}": run.term})
+    run.mark("retired", name, run.term)
     if name == "learner" or (name.startswith("collector") and has_lost_its_collectors(run)):
         run.stop()
 
 
 def has_lost_its_collectors(run: Run) -> bool:
     """Whether each planned one is retired, and none that joined is at work."""
-    own = [str(each) for each in planned(run.config) if each.role == "collector"]
+    own = [str(each) for each in planned(run.record) if each.role == "collector"]
     if not (own and all(is_retired(run, name) for name in own)):
         return False
     return all(is_retired(run, each.name) for each in live_workers(run) if each.role == "collector")
 
 
 def is_retired(run: Run, name: str) -> bool:
-    return run.get(f"retired:{name}") == [str(run.term)]
+    return run.marks("retired", name) == [b"%d" % run.term]
 
 
 def beat(run: Run, worker: WorkerId, waiting_for: str | None = None) -> None:
@@ -170,9 +172,9 @@ def read_logs(run: Run) -> list[LogLine]:
     lines = []
     for one in (run, *run.members()):
         prefix = "" if one is run else f"{one.name} "
-        if (error := one.get("error")[0]) is not None:
-            failed = float(one.get("event_ms")[0] or 0) / 1000
-            lines += [LogLine(failed, f"{prefix}error", line) for line in error.splitlines()]
+        if (state := one.state()).error is not None:
+            failed = state.event_ms / 1000
+            lines += [LogLine(failed, f"{prefix}error", line) for line in state.error.splitlines()]
         for entry_id, fields in run.store.call("XRANGE", one.keys.logs, "-", "+"):
             moment, source = int(entry_id.split(b"-")[0]) / 1000, fields[b"source"].decode()
             lines.append(LogLine(moment, prefix + source, fields[b"line"].decode()))

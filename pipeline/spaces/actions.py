@@ -15,7 +15,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.nesting import (
@@ -131,18 +131,6 @@ class Actions(BaseModel):
         if len({part.name for part in parts}) < len(parts):
             raise InputError("Two keys of the action space are the same once joined by dots.")
         return cls(parts=parts)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_1(cls, stored: Any) -> Any:
-        if not isinstance(stored, Mapping) or "parts" in stored:
-            return stored
-        part = {**stored, "name": "action", "path": ()}
-        if stored["discrete"]:
-            return {
-                "parts": [DiscretePart(**part, starts=[stored["start"]], sizes=[stored["count"]])]
-            }
-        return {"parts": [ContinuousPart(**part)]}
 
     @cached_property
     def discrete_parts(self) -> tuple[DiscretePart, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from replayflow.pipeline.config import limits
 from replayflow.pipeline.errors import InputError
 
-FORMAT = 5
+FORMAT = 6
 """Of a run."""
 REPLAY_FORMAT = 1
 

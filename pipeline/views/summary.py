@@ -120,7 +120,7 @@ def _after_training(event: Event, record: Record) -> list[str]:
     if event.state == "failed":
         steps.append(f"logs {event.run}")
     elif trained:
-        steps += [] if record.config.env.external else [f"evaluate {trained}"]
+        steps += [f"evaluate {trained}"] if record.has_simulator else []
         steps += [f"export {trained} --out policy.pt2", f"report {event.run} --out report.html"]
     if record.is_trial:  # Its sweep resumes it, and may have deleted its rows.
         return steps

@@ -220,6 +220,7 @@ def show_config(
     preload: Preload = None,
     publish: Publish = None,
     min_gain: MinGain = None,
+    explain: Annotated[bool, Option("--explain", help="Say where each value came from.")] = False,
     as_json: Json = False,
     home: Home = None,
     redis: Redis = None,
@@ -229,13 +230,15 @@ def show_config(
     from replayflow.pipeline.config.writing import as_toml
     from replayflow.pipeline.datasets.minari_folder import is_minari
     from replayflow.pipeline.prepare.preview import preview
+    from replayflow.pipeline.prepare.resolve import given_origins
 
     output, config = open_output(as_json), config_of(context)
+    origins = given_origins(config)
     heading = "# No environment was named, so the preset has yet to change these defaults.\n"
     if config.env.id is not None or (config.preload and is_minari(config.preload)):
-        config, heading = preview(config, redis, home), header()
+        (config, origins), heading = preview(config, redis, home), header()
     is_utf8 = codecs.lookup(sys.stdout.encoding).name == "utf-8"
-    output.result(config, heading + as_toml(config, ascii_only=not is_utf8))
+    output.result(config, heading + as_toml(config, not is_utf8, origins if explain else None))
 
 
 def _config_to_train(context: typer.Context, local: bool) -> "Config":

@@ -125,7 +125,7 @@ def test_a_killed_sweep_resumes_without_repeating_a_trial(cli, api, store, url, 
     over += ("--set", "eval.env_kwargs.pay=1")
     command = cli.start("sweep", DIAL, "--run", name, *flags, *over, "--json")
     before = read_until(command, lambda event: event["runs_done"] == 2)
-    [owner] = Run.open(store, name).get("owner")
+    owner = store.call("HGET", Run.open(store, name).keys.run, "owner")
     os.kill(ProcessId.model_validate_json(owner).pid, signal.SIGKILL)
     command.communicate()
     assert command.returncode == 1

@@ -10,6 +10,7 @@ from replayflow.pipeline.config import changed
 from replayflow.pipeline.config.sweeps import SweepPlan
 from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.roles.evaluate.policy import evaluate
+from replayflow.pipeline.runs.migrations import upgraded_record
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from tests.support.instances import idle, planned, started
@@ -97,7 +98,7 @@ def test_arguments_merge_into_the_registered_ones_but_not_in_an_earlier_run(regi
     register("Nested-v0", entry_point=Nested, kwargs={"config": {"price": 5}})
     record = planned("Nested-v0", {"env.kwargs.config.lots": 2})
     earlier = Record.model_validate(
-        record.model_dump(exclude={"config": {"env": {"merge_registered"}}})
+        upgraded_record(record.model_dump(exclude={"config": {"env": {"merge_registered"}}}), 4)
     )
     assert [idle(start(one.recipe, 1, 0)).reward[0] for one in (record, earlier)] == [10, 2]
 

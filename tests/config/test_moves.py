@@ -187,7 +187,7 @@ def test_a_sweep_and_its_best_settings_follow_the_copy(alice, url, name, monkeyp
 
 
 def test_printed_settings_follow_a_copy_and_work_from_any_folder(alice, monkeypatch):
-    text = header() + as_toml(preview(Config.load(env="sim.py:Env", publish="policy.pt2")))
+    text = header() + as_toml(preview(Config.load(env="sim.py:Env", publish="policy.pt2")).config)
     (alice / "run.toml").write_text(text)
     monkeypatch.chdir(bob := Path(shutil.copytree(alice, alice.with_name("bob"))))
     assert Config.load(alice / "run.toml").env.id == f"{alice}/sim.py:Env"

@@ -67,7 +67,7 @@ def round_trip(url, name, tmp_path):
 
     def check(env, settings):
         given = Config.load(env=env, set=settings)
-        (tmp_path / "all.toml").write_text(as_toml(preview(given, url, tmp_path)))
+        (tmp_path / "all.toml").write_text(as_toml(preview(given, url, tmp_path).config))
         with Workspace(url, tmp_path) as workspace:
             direct, again = (
                 create(workspace, plan(config, f"{name}-{index}")).record.model_dump_json()

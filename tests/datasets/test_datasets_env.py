@@ -75,7 +75,7 @@ def test_evaluations_use_the_whole_evaluation_spec(
 def test_the_evaluation_spec_survives_config_and_resume(url, name, tmp_path):
     record(Scaled(gymnasium.make("Nested-v0"), [7]), gymnasium.make("Dear-v0", max_episode_steps=2))
     given = Config.load(set={**OFFLINE, "eval.episodes": 1, "env.kwargs.config.lots": 3})
-    (tmp_path / "all.toml").write_text(as_toml(preview(given)))
+    (tmp_path / "all.toml").write_text(as_toml(preview(given).config))
     place = {"url": url, "home": tmp_path}
     (first,) = Trainer(Config.load(tmp_path / "all.toml"), run=name, local=True, **place).train()
     del gymnasium.registry["Dear-v0"]  # As in a later command, which only has the run's record.
@@ -117,4 +117,4 @@ def test_raw_atari_frames_train(trainer, store, name):
 
 def test_a_vector_environment_that_fits_the_dataset_is_kept():
     record(gymnasium.make("CartPole-v1"))
-    assert plan(Config.load(set=OFFLINE)).findings.is_vector
+    assert plan(Config.load(set=OFFLINE)).env_facts.is_vector

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replayflow import Config, ExternalEnv
-from replayflow.pipeline.datasets import lanes
 from replayflow.pipeline.prepare.create import no_meter
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.prepare.preload import Preload
@@ -146,7 +145,7 @@ def test_episodes_in_pieces_give_the_sequences_of_whole_ones(file, monkeypatch, 
     settings = {"agent.memory": 4, "replay.sequence": sequence, "replay.burn_in": 2}
     record = plan(Config.load(env=Counting, preload=file, set=settings), "", True)
     whole = loaded(record)
-    monkeypatch.setattr(lanes, "_PIECE_STEPS", 10)
+    monkeypatch.setattr("replayflow.pipeline.rows.kinds._PIECE_STEPS", 10)
     assert by_obs(loaded(record)) == by_obs(whole)
 
 

@@ -93,13 +93,13 @@ def saved(request, tmp_path):
 def test_sound_data_is_taken_wherever_it_goes(saved, env, kwargs, policy):
     steps = played(simulator(env, kwargs), policy)
     record = check(env, saved(steps), {"env.kwargs": kwargs})
-    assert Preload(record).most_rows == len(steps["reward"])
+    assert Preload(record).supply.size == len(steps["reward"])
 
 
 def test_a_log_that_was_cut_into_episodes_is_taken(saved):
     steps = played("CartPole-v1", balancing, 2)
     steps["episode"] = np.arange(len(steps["reward"])) // 20
-    assert Preload(check("CartPole-v1", saved(steps))).most_rows == len(steps["reward"])
+    assert Preload(check("CartPole-v1", saved(steps))).supply.size == len(steps["reward"])
 
 
 @pytest.mark.parametrize(

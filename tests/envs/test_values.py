@@ -185,7 +185,7 @@ def test_a_record_that_does_not_say_keeps_its_board_a_picture(trainer, store, ur
     trainer(Board, {"steps": 300, "env.images": True}).train()
     run = Run.open(store, name)
     unsaid = {"spaces": {"parts": {0: {"pixels"}}}, "config": {"env": {"images"}}}
-    run.set(record=run.record.model_dump_json(exclude=unsaid))
+    run.write("HSET", run.keys.run, "record", run.record.model_dump_json(exclude=unsaid))
     Trainer.resume(name, steps=500, url=url, home=tmp_path).result()
     trainer(Board, {"steps": 100, "from_run": name}, run=f"{name}2").train()
     assert all(Run.open(store, one).record.spaces.parts[0].is_image for one in (name, f"{name}2"))

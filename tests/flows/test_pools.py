@@ -180,7 +180,7 @@ def test_a_lost_flow_run_is_replaced_until_the_restarts_are_used_up(pooled, api,
     for index in range(2):
         placed = wait_for(lambda index=index: flow_runs(api, name)[index:])[0]
         api.set_state(placed, "CRASHED", force=True)
-    error = wait_for(lambda: run.get("error")[0])
+    error = wait_for(lambda: run.state().error)
     assert "collector-0 keeps failing on its work pool" in error and "By hand." in error
     assert len(flow_runs(api, name)) == 2
 
@@ -197,7 +197,7 @@ def test_a_spell_of_health_on_a_pool_resets_the_count(pooled, api, name, monkeyp
         wait_for(lambda: len(looks) > 3)
         api.set_state(placed, "CRASHED", force=True)
     wait_for(lambda: len(flow_runs(api, name)) == 4)
-    assert run.get("error") == [None]
+    assert run.state().error is None
 
 
 def test_a_deleted_flow_run_is_replaced_once_prefect_is_back(pooled, api, name, monkeypatch):
@@ -221,8 +221,8 @@ def test_the_flow_run_of_a_silent_machine_is_cancelled_and_replaced(pooled, api,
     api.set_state(wait_for(lambda: flow_runs(api, name))[0], "RUNNING", force=True)
     wait_for(lambda: len(flow_runs(api, name)) == 2)
     assert [each["state_type"] for each in flow_runs(api, name)] == ["CANCELLING", "SCHEDULED"]
-    marks = run.get(*(f"replaced:{each['id']}" for each in flow_runs(api, name)))
-    assert marks == ["1", None]
+    marks = run.marks("replaced", *(each["id"] for each in flow_runs(api, name)))
+    assert marks == [b"1", None]
     pooled.end()
     assert not run.signals().halted
 
@@ -233,7 +233,7 @@ def test_collector_flow_alone_joins_a_run_but_not_for_a_past_term(
     monkeypatch.setenv("REPLAYFLOW_REDIS_URL", url)
     lease = live_run({"steps": 100, "collect.collectors": 2})
     collector_flow(lease.run.name, 0, lease.run.term + 1)
-    assert lease.run.get("starts") == [None]
+    assert lease.run.state().starts == 0
     collector_flow(lease.run.name)
     assert list(lease.run.store.fields(lease.run.keys.reported)) == ["collector-2"]
     assert lease.declare_end().env_steps >= 100

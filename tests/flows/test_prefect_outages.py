@@ -105,7 +105,7 @@ def test_no_role_starts_before_its_subflow_and_a_refusal_leaves_the_run_to_be_re
     wait_for(relay.holding.is_set)
     seq = latest_event(run := Run.open(store, name)).seq
     assert read_until(process, lambda event: event["seq"] > seq + 1)["state"] == "starting"
-    assert run.get("starts") == [None]
+    assert run.state().starts == 0
 
     relay.refusing = True
     relay.released.set()

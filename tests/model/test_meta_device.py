@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from replayflow import Config
 from replayflow.pipeline.model.backends import torch_model
-from replayflow.pipeline.rows.kinds import row_schema
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.spaces.spaces import Spaces
 from tests.model.test_model import QUANTILES
 from tests.support.models import stacked
@@ -67,7 +67,7 @@ def test_a_learner_keeps_every_tensor_on_its_device(kind, action, mask, memory):
         env={"normalize_obs": True},
         replay={"sequence": 4, "burn_in": 1} if memory else {},
     )
-    schema = row_schema(config, found).items()
+    schema = row_kind(config).schema(found).items()
     rows = {name: np.ones((5, *shape), dtype) for name, (shape, dtype) in schema}
     rows |= {"length": np.full(5, 3, np.int32)} if memory else {}
     model = torch_model(config, found, "meta")

@@ -18,7 +18,6 @@ from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.builder import Worker
 from replayflow.pipeline.roles.evaluate.playing import open_env
 from replayflow.pipeline.roles.evaluate.policy import evaluate, export
-from replayflow.pipeline.rows.kinds import open_adder
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import WorkerId
 from tests.support.commands import ROOT
@@ -71,7 +70,7 @@ def planned(env, settings=()):
 def played(record, policy, steps=7):
     """The steps of two instances, what the policy was given at each, and their rows."""
     states, history = RecurrentStates(record.spaces.actions), []
-    with closing(open_env(record, 2, 0)) as stepper, open_adder(record, None) as adder:
+    with closing(open_env(record, 2, 0)) as stepper, record.open_adder(None) as adder:
         for _ in range(steps):
             seen = states.see(policy, stepper.obs)
             states.follow(step := stepper.step(policy.act(seen)))

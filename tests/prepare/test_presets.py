@@ -4,7 +4,7 @@ import warnings
 import pytest
 
 from replayflow import Config
-from replayflow.pipeline.agents.arguments import ARGUMENTS
+from replayflow.pipeline.agents.arguments import SACArguments, TD3Arguments
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.store.keys import RunKeys
 from tests.model.test_model import QUANTILES, moody
@@ -24,21 +24,15 @@ def test_thrifty_learns_more_from_each_row_and_a_setting_overrides_it(env):
     assert (own.learn.samples_per_insert, own.agent.kwargs["target_rate"]) == (3, 0.5)
 
 
-@pytest.mark.parametrize(
-    ("kwargs", "kind"),
-    [
-        ({}, "sac"),
-        ({"target_rate": 0.1}, "sac"),
-        ({"policy_delay": 3}, "td3"),
-        ({"Target_Noise": 0.1}, "td3"),
-        ({"noise_clip": 0.1}, "td3"),
-    ],
-)
-def test_arguments_that_only_td3_takes_select_it_and_the_record_has_them_all(kwargs, kind):
-    agent = planned(settings={"agent.kwargs": kwargs}).config.agent
-    assert agent.kind == kind
-    assert agent.kwargs.keys() == ARGUMENTS[kind].model_fields.keys()
-    assert None not in agent.kwargs.values()
+def test_the_record_has_all_of_the_agents_arguments():
+    kwargs = planned(settings={"agent.kwargs": {"Target_Rate": 0.3}}).config.agent.kwargs
+    assert kwargs.keys() == SACArguments.model_fields.keys()
+    assert kwargs["target_rate"] == 0.3 and None not in kwargs.values()
+
+
+def test_an_argument_of_another_agent_names_that_agent():
+    with pytest.raises(ValueError, match=r"sac takes no such.*belongs to agent\.kind=td3"):
+        planned(settings={"agent.kwargs": {"policy_delay": 3}})
 
 
 @pytest.mark.parametrize("own", [{"agent.kind": QUANTILES}, {"agent.network": moody}])
@@ -62,7 +56,7 @@ def follow(trainer, new_run, store, name):
             record = json.loads(store.call("HGET", RunKeys(name).run, "record"))
             del record["config"]["agent"]["unit_free"], record["config"]["preset"]
             record["config"]["agent"]["kwargs"] = {}
-            store.call("HSET", RunKeys(name).run, "record", json.dumps(record))
+            store.call("HSET", RunKeys(name).run, "record", json.dumps(record), "format", 4)
         return new_run({"from_run": name, **then}, "Pendulum-v1", f"{name}-next").config
 
     return settings
@@ -75,7 +69,7 @@ RELEASED |= {"replay.alpha": 0.6}
 def test_a_run_from_another_takes_its_algorithm_under_the_settings_that_are_given(follow):
     config = follow(RELEASED | {"learn.lr": 0.002}, {"agent.kwargs.Target_Rate": 0.5}, True)
     assert (config.agent.kind, config.agent.n_step, config.agent.unit_free) == ("td3", 3, False)
-    assert config.agent.kwargs == {**dict(ARGUMENTS["td3"]()), "target_rate": 0.5}
+    assert config.agent.kwargs == {**dict(TD3Arguments()), "target_rate": 0.5}
     assert (config.learn.lr, config.collect.exploration, config.replay.alpha) == (0.002, None, 0.6)
     assert not config.env.normalize_obs
 

@@ -3,12 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from replayflow import Config
+from replayflow.pipeline.config import Source
 from replayflow.pipeline.roles.pace import Pace
 
 
 def pace(preloaded_rows=0, **learn):
     config = Config.load(learn={"batch_size": 128, **learn}, collect={"block_rows": 64})
-    return Pace.of(config, preloaded_rows)
+    return Pace.of(config, Source.SIMULATOR, preloaded_rows)
 
 
 def test_warm_up_and_preloaded_rows_earn_no_updates():

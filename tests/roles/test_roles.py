@@ -99,7 +99,7 @@ def test_the_evaluator_keeps_the_best_weights_not_the_latest(new_run, worker):
     for _ in range(8):
         until_it_waits(collector), until_it_waits(learner)
         assert evaluator.step() is Activity.WORKED
-        latest = checkpoints.Summary.model_validate_json(run.get("evaluation")[0])
+        latest = checkpoints.Summary.model_validate(run.state().evaluation)
         scores[run.signals().weights_version] = latest.return_mean
     assert len(set(scores.values())) > 1
     assert scores[checkpoints.best_weights(run).version] == max(scores.values())

@@ -16,6 +16,7 @@ from replayflow.pipeline.replay.schema import join
 from replayflow.pipeline.roles.builder import Worker
 from replayflow.pipeline.rows.hindsight import Hindsight
 from replayflow.pipeline.rows.n_step import NStep
+from replayflow.pipeline.runs.migrations import upgraded_record
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event
@@ -239,7 +240,7 @@ def test_only_a_new_run_of_a_goal_environment_has_hindsight_by_default():
     assert planned("CartPole-v1").config.replay.hindsight == 0
     stored = record.model_dump()
     del stored["config"]["replay"]["hindsight"]
-    assert Record.model_validate(stored).config.replay.hindsight == 0
+    assert Record.model_validate(upgraded_record(stored, 2)).config.replay.hindsight == 0
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from replayflow import Config
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.model.windows import Windows
 from replayflow.pipeline.replay.schema import join
-from replayflow.pipeline.rows.sequences import Sequences, sequence_schema
+from replayflow.pipeline.rows.kinds import SequenceRows
+from replayflow.pipeline.rows.sequences import Sequences
 from tests.support.simulators.basic import Counting
 
 COLUMNS = ("obs", "reward", "length", "burn_in", "terminated")
@@ -19,7 +20,7 @@ def rows_of(episodes, steps, sequence=4, burn_in=1, flush_every=1000, mode="Disa
     makers = [lambda spec=spec: Counting(*spec) for spec in episodes]
     stepper = Stepper(SyncVectorEnv(makers, autoreset_mode=mode), [], 0)
     config = Config.load(agent={"memory": 1}, replay={"sequence": sequence})
-    adder, parts, done = Sequences(sequence_schema(config, stepper.spaces), burn_in), [], 0
+    adder, parts, done = Sequences(SequenceRows(config).schema(stepper.spaces), burn_in), [], 0
     while done < steps:
         step = stepper.step(np.ones(len(makers), int))
         step.state = step.obs["obs"].repeat(4, axis=1)

@@ -64,7 +64,7 @@ def test_await_and_async_for_under_a_running_loop(trainer):
 
 
 def test_a_failure_raises_with_the_simulators_traceback(trainer):
-    with pytest.raises(RunFailedError, match=r"(?s)simulators\.py.*the simulator broke"):
+    with pytest.raises(RunFailedError, match=r"(?s)basic\.py.*the simulator broke"):
         trainer(Breaking).train()
 
 

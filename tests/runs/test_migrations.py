@@ -62,7 +62,7 @@ def test_a_stored_run_opens_evaluates_and_resumes(workspace, format, asked, back
 
 
 def test_a_newer_format_is_refused_and_left_alone(workspace):
-    restore(workspace, FORMAT)
+    restore(workspace, 4)
     workspace.store.call("HSET", RunKeys(NAME).run, "format", FORMAT + 1, "record", "something new")
     before, place = (
         stored_runs.dump(workspace.store),

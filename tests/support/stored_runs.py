@@ -78,7 +78,8 @@ def main():
         [result] = Trainer(config, run=NAME, home=home, local=True).train()
         # Nothing of the machine that made it.
         run = Run.open(workspace.store, NAME).revised(folder=".", search_path=())
-        run.set(owner=json.dumps({"pid": 1, "host": "somewhere", "machine": "elsewhere"}), home=".")
+        owner = json.dumps({"pid": 1, "host": "somewhere", "machine": "elsewhere"})
+        run.write("HSET", run.keys.run, "owner", owner, "home", ".")
         expected = {
             "result": result.model_dump(),
             "actions": load_policy(NAME, "last", home=home).act(OBSERVATIONS).tolist(),

@@ -75,6 +75,8 @@ def test_an_owners_lease_outlasts_a_failover_at_the_clusters_default_pace(new_ru
     """The owner's beat reads every shard, so it stands still until a replica has taken over."""
     run = new_run()
     Heartbeat(run).beat()
-    lease_seconds = int(run.get("owner_until_ms")[0]) / 1000 - run.store.now()
+    lease_seconds = (
+        int(run.store.call("HGET", run.keys.run, "owner_until_ms")) / 1000 - run.store.now()
+    )
     [timeout_ms] = cluster.nodes[0].client.config_get("cluster-node-timeout").values()
     assert lease_seconds > int(timeout_ms) / 1000 + 2 * read_url(cluster.url)["socket_timeout"]

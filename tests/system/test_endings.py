@@ -60,7 +60,7 @@ def test_a_machine_that_sleeps_past_every_limit_loses_no_role(cli, store, name):
     for each in asleep:
         each.suspend()
     time.sleep(6)
-    run.set(owner_until_ms=0)  # As after minutes.
+    run.write("HSET", run.keys.run, "owner_until_ms", 0)  # As after minutes.
     for each in asleep:
         each.resume()
     steps = latest_event(run).env_steps

@@ -67,7 +67,7 @@ def test_a_learner_goes_on_if_redis_has_lost_its_claim(new_run, store):
     run = workers.claim_learner(new_run(local=False))
     store.call("HINCRBY", run.keys.run, "fence", -1)
     checkpoints.publish_weights(run, Weights(run.fence, 1, b"weights"))
-    assert run.get("fence") == [str(run.fence)]
+    assert int(run.store.call("HGET", run.keys.run, "fence")) == run.fence
 
 
 def test_a_second_learner_is_refused_while_the_first_holds_its_lease(new_run, monkeypatch):
@@ -81,7 +81,7 @@ def test_a_second_learner_is_refused_while_the_first_holds_its_lease(new_run, mo
 
 def test_a_lost_owner_that_wakes_can_write_nothing(new_run):
     old = new_run(local=False)
-    old.set(owner=DEAD)
+    old.write("HSET", old.keys.run, "owner", DEAD)
     assert latest_event(old).state == "failed"
     take_over(old)
     for wake in (old.stop, Heartbeat(old).beat, lambda: workers.claim_learner(old)):
@@ -91,7 +91,7 @@ def test_a_lost_owner_that_wakes_can_write_nothing(new_run):
 
 def test_an_owner_that_was_only_cut_off_keeps_its_run(new_run):
     run = new_run(local=False)
-    run.set(owner_until_ms=0)  # As every lease is when Redis comes back.
+    run.write("HSET", run.keys.run, "owner_until_ms", 0)  # As every lease is when Redis comes back.
     renewal = threading.Timer(0.2, Heartbeat(run).beat)
     renewal.start()
     with pytest.raises(InputError, match="still running"):
@@ -123,7 +123,7 @@ def test_a_frozen_collector_that_wakes_after_a_resume_adds_no_row(
     collector, add = Worker(old, WorkerId("collector")), Table.add
 
     def add_after_a_takeover(*block, **options):
-        old.set(owner=DEAD)
+        old.write("HSET", old.keys.run, "owner", DEAD)
         take_over(old)
         add(*block, **options)
 

@@ -60,6 +60,7 @@ def test_the_image_is_given_all_that_the_package_is_built_from():
     copied = {source for sources in copies for source in sources.split()}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
-    assert copied >= {*wheel["only-include"], project["project"]["readme"], "pyproject.toml"}
+    linked = [link.resolve().name for link in (ROOT / "replayflow").iterdir() if link.is_symlink()]
+    assert copied >= {*wheel["packages"], *linked, project["project"]["readme"], "pyproject.toml"}
     assert copied == set(re.findall(r"(?m)^!(.+)", (ROOT / ".dockerignore").read_text()))
     assert all((ROOT / source).exists() for source in copied)

@@ -125,7 +125,7 @@ def test_a_run_waits_for_another_publisher_and_compares_with_its_policy(
     with ThreadPoolExecutor() as pool:
         try:
             worse = pool.submit(train, "worse", action=1, publish=file)
-            wait_for(lambda: (run := find(store, f"{name}-worse")) and run.get("learner_done")[0])
+            wait_for(lambda: (run := find(store, f"{name}-worse")) and run.state().learner_done)
             time.sleep(0.5)
             better.replace(file)
         finally:

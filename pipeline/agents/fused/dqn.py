@@ -12,7 +12,7 @@ from replayflow.pipeline.agents.fused.imitation import conservative
 from replayflow.pipeline.agents.fused.kernels import Floats, Integers
 from replayflow.pipeline.agents.fused.network import Learned, TargetParameters
 from replayflow.pipeline.agents.networks.layers import Dueling
-from replayflow.pipeline.model.model import diverged
+from replayflow.pipeline.errors import diverged
 
 
 class FusedDQN(FusedAgent):

@@ -69,6 +69,8 @@ class EnvFacts(BaseModel):
     doubts: list[str] = []
     """Guesses about `spaces` that the user should confirm."""
     goals: GoalFacts | None = None
+    clips_rewards: bool = Field(False, exclude=True)
+    """Whether the environment would have clipped its rewards itself, as Atari's does."""
     compressed_shares: dict[str, float] = Field({}, exclude=True)
     """For each part, the share of its size that the last observations had once compressed."""
 
@@ -215,6 +217,7 @@ def _exercise(trial: _Trial, config: Config, recipe: Recipe, thorough: bool) -> 
         is_vector=is_vector,
         doubts=list(peaks.doubts().values()),
         goals=goals,
+        clips_rewards=recipe.clips_rewards(),
         compressed_shares={
             name: len(lz4.block.compress(values[0].tobytes())) / max(values[0].nbytes, 1)
             for name, values in step.next_obs.items()

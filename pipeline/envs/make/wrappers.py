@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from replayflow.pipeline.config.merging import copied
-from replayflow.pipeline.config.settings import WrapperSettings
+from replayflow.pipeline.config.values import WrapperSettings
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.usercode.loading import check_arguments, load_object
 

@@ -28,7 +28,6 @@ from replayflow.pipeline.progress.metrics import CustomMetrics
 from replayflow.pipeline.roles.collect.blocks import Block
 from replayflow.pipeline.roles.collect.exploration import exploration
 from replayflow.pipeline.roles.collect.uplink import Uplink
-from replayflow.pipeline.rows.kinds import open_adder
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Folder, Workspace
 from replayflow.pipeline.spaces.actions import Named
@@ -61,7 +60,7 @@ class Actor:
         seed = derive_seed(config.seed, Stream.COLLECTOR, run.count("starts"))
         self._rng = np.random.default_rng(seed)
         here = record.model_copy(update={"config": config})
-        self._adder = stack.enter_context(open_adder(here, self._rng))
+        self._adder = stack.enter_context(here.open_adder(self._rng))
         if is_fused(config, self._spaces):
             announce_compilation()
         self._uplink = Uplink(run, lambda: build_model(config, self._spaces))

@@ -90,7 +90,7 @@ class Collector:
         discrete = stepper.spaces.actions.discrete
         explore = exploration(settings, discrete, self._worker.number, stepper.num_envs, run_steps)
         env_steps, episodes, deadline = 0, list[Episode](), time.monotonic() + self._block_seconds
-        for _ in range(math.ceil((settings.block_rows or 1) / stepper.num_envs)):
+        for _ in range(math.ceil(settings.block_rows / stepper.num_envs)):
             with spending("agent"):
                 obs = self._states.see(self._model, stepper.obs)
                 if warming_up:

@@ -27,10 +27,8 @@ class Search:
     topple a robot.
     """
 
-    def __init__(
-        self, spaces: Spaces, count: int, steps: int | None, rng: np.random.Generator
-    ) -> None:
-        self._spaces, self._steps, self._rng = spaces, steps or 0, rng
+    def __init__(self, spaces: Spaces, count: int, steps: int, rng: np.random.Generator) -> None:
+        self._spaces, self._steps, self._rng = spaces, steps, rng
         self._shares = np.linspace(1, 0, count + 2)[1:-1] ** 2
         self._steps_left, self._finds = np.zeros(count), 0
         self._repeating, self._last_reward = np.zeros(count, bool), np.zeros(count)

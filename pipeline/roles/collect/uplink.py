@@ -22,6 +22,7 @@ from replayflow.pipeline.roles.collect.blocks import Block, is_warming_up
 from replayflow.pipeline.roles.pace import Pace
 from replayflow.pipeline.runs import checkpoints, workers
 from replayflow.pipeline.runs.run import Run, find
+from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.spaces.spaces import Observations
 
 _log = logging.getLogger("replayflow")
@@ -178,7 +179,7 @@ class Uplink:
             self.warming_up = is_needed and is_warming_up(config, self._pace.collected(counters))
             has_all_steps = counters.env_steps >= (config.steps or math.inf)
             self._has_met_limit = has_all_steps or signals.ending is not None
-            if signals.halted and (error := run.get("error")[0]):
+            if signals.halted and (error := run.state().error):
                 self._note_failure(error)
             self.over = signals.halted or self._has_met_limit
             if self.over:
@@ -186,7 +187,7 @@ class Uplink:
                 return
             workers.beat(run, self.worker)
             if self.has_masks and not self._masks_noted:
-                run.set(masked=1)
+                run.update(RunState(masked=True))
                 self._masks_noted = True
             if signals.weights_version != self._version and time.monotonic() >= self._refresh_at:
                 self._load(checkpoints.published_weights(run))

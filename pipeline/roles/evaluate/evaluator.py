@@ -21,16 +21,14 @@ from replayflow.pipeline.roles.evaluate.random_baseline import score_random_base
 from replayflow.pipeline.roles.evaluate.value_estimates import ValueEstimates
 from replayflow.pipeline.roles.pace import (
     awaits_evaluations,
-    is_offline,
     shares_simulator,
-    step_clock,
-    step_limit,
 )
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import checkpoints, evaluations
 from replayflow.pipeline.runs.checkpoints import Weights
 from replayflow.pipeline.runs.evaluations import Evaluation
 from replayflow.pipeline.runs.run import Run, Signals
+from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.runs.workers import WorkerId, live_workers, log
 
 # Past `max_time`, closing evaluations get this share of it, and these seconds.
@@ -47,7 +45,7 @@ class _CalledOffError(Exception):
 class Evaluator:
     def __init__(self, run: Run, table: Table, model: Model, player: Player) -> None:
         self._run, self._table, self._model, self._player = run, table, model, player
-        self._config = run.config
+        self._config, self._source = run.config, run.record.source
         self._is_awaited = awaits_evaluations(run.record)
         self._put_off_until(evaluations.next_due(run))
         self._version: str | None = None
@@ -56,7 +54,9 @@ class Evaluator:
         self._closing = False
         self._lacks_baseline = evaluations.baseline(run) is None
         self._best_is_stale = checkpoints.best_is_from_earlier_term(run)
-        run.set(doing="", **({} if checkpoints.best_score(run) else {"note": ""}))
+        run.update(
+            RunState(doing="") if checkpoints.best_score(run) else RunState(doing="", note="")
+        )
         if self._config.publish is not None and Path(self._config.publish).exists():
             # A file that cannot be compared with ends the run now, not after all its training.
             ExportedPolicy(Path(self._config.publish), model.spaces)
@@ -71,7 +71,7 @@ class Evaluator:
             return Activity.AWAITS_WEIGHTS
         with suppress(_CalledOffError):
             self._conclude(signals.ending)
-        self._run.set(doing="")
+        self._run.update(RunState(doing=""))
         return Activity.DONE
 
     def watch(self) -> bool:
@@ -88,9 +88,9 @@ class Evaluator:
         return True
 
     def _is_due(self, signals: Signals) -> bool:
-        clock = step_clock(self._config, self._table.counters().env_steps, signals.learner_steps)
+        clock = self._source.clock(self._table.counters().env_steps, signals.learner_steps)
         # At the run's limit, it is the closing evaluation that is due.
-        if clock < self._due or self._due >= (step_limit(self._config) or math.inf):
+        if clock < self._due or self._due >= (self._source.limit(self._config) or math.inf):
             return False
         if self._is_awaited:
             return signals.weights_version is not None
@@ -109,10 +109,10 @@ class Evaluator:
     def _put_off_until(self, due: int) -> None:
         self._due = due
         if self._is_awaited:
-            self._run.set(due=due)
+            self._run.update(RunState(due=due))
 
     def _is_over_budget(self, env_steps: int) -> bool:
-        budget = None if is_offline(self._config) else self._config.eval.budget
+        budget = self._config.eval.budget if self._source.collects else None
         earned = math.inf if budget is None else budget * (env_steps - self._first_clock)
         return self._played_steps > _FREE_STEPS + earned
 
@@ -127,10 +127,10 @@ class Evaluator:
             "version": weights.version,
             "term": self._run.term,
             "time": self._run.store.now(),
-            "seconds": self._run.get("seconds")[0] or 0,
+            "seconds": self._run.state().seconds,
             "env_steps": env_steps,
             "learner_steps": weights.learner_steps,
-            "due": self._take_due(step_clock(self._config, env_steps, updates)),
+            "due": self._take_due(self._source.clock(env_steps, updates)),
         }
         forecast = ValueEstimates(self._model, self._config.agent)
         score, reached = self._score(deadline, forecast), False
@@ -170,24 +170,24 @@ class Evaluator:
         if (score := self._score(deadline)).episodes:
             self._keep(best, score)
         else:
-            self._run.set(note=self._player.note())
+            self._run.update(RunState(note=self._player.note()))
         self._best_is_stale = False
 
     def _keep(self, weights: Weights, score: Summary) -> None:
         checkpoints.save_best(self._run, weights, score)
-        self._run.set(note=self._player.note())
+        self._run.update(RunState(note=self._player.note()))
 
     def _conclude(self, ending: str | None) -> None:
         self._closing, end = True, self._closing_deadline()
         self._due = evaluations.next_due(self._run)  # A collector may have played the others.
-        publishes = self._config.publish is not None and self._run.get("published") != ["1"]
+        publishes = self._config.publish is not None and not self._run.state().published
         last = checkpoints.newest_weights(self._run)
         has_choice = checkpoints.best_weights(self._run) is not None
         is_stale = checkpoints.best_is_from_earlier_term(self._run)
 
         def begin(doing: str, plays_after: int) -> float:
             """Returns the deadline of a play that leaves as much time to each later one."""
-            self._run.set(doing=doing)
+            self._run.update(RunState(doing=doing))
             now = time.monotonic()
             return now + (end - now) / (1 + plays_after + 2 * publishes)
 
@@ -195,18 +195,20 @@ class Evaluator:
             self._score_best_again(begin("scoring the earlier best weights", 2))
         if ending != "target" and last is not None:
             if self._evaluate(last, begin("evaluating the last weights", has_choice)):
-                self._run.set(ending="target")
+                self._run.update(RunState(ending="target"))
             elif has_choice:
                 # The score that made weights the best is biased upwards by that choice.
                 self._score_best_again(begin("scoring the best weights", 0))
         if publishes:
-            self._run.set(doing="publishing")
-            self._run.set(published=int(self._publish(Path(str(self._config.publish)), end)))
+            self._run.update(RunState(doing="publishing"))
+            self._run.update(
+                RunState(published=self._publish(Path(str(self._config.publish)), end))
+            )
 
     def _closing_deadline(self) -> float:
         if (limit := self._config.max_time) is None:
             return math.inf
-        left = limit * (1 + _GRACE_SHARE) - float(self._run.get("seconds")[0] or 0)
+        left = limit * (1 + _GRACE_SHARE) - self._run.state().seconds
         return time.monotonic() + max(left, 0) + _GRACE_SECONDS
 
     def _publish(self, path: Path, deadline: float) -> bool:

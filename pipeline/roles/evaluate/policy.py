@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,9 +10,8 @@ import numpy as np
 import torch
 from pydantic import TypeAdapter, ValidationError
 
-from replayflow.pipeline.config import changed
+from replayflow.pipeline.config import LIVES, Life, changed, settings_with
 from replayflow.pipeline.config.evaluation import with_room_for_episodes
-from replayflow.pipeline.config.layering import settings_of
 from replayflow.pipeline.config.merging import same
 from replayflow.pipeline.config.references import map_references
 from replayflow.pipeline.config.values import Count
@@ -52,8 +50,8 @@ Which = Literal["best", "last"] | int
 _WHICH: TypeAdapter[Which] = TypeAdapter(Literal["best", "last"] | Count)
 
 _FREE_IN_EVALUATION = (
-    *("env.id", "env.kwargs", "env.wrappers", "env.exclusive", "env.max_episode_steps"),
-    *("env.check", "env.merge_registered", "env.native_vector", "eval.max_episode_steps"),
+    *(key for key in settings_with(Life.FREE | Life.TASK) if key.startswith("env.")),
+    "eval.max_episode_steps",
 )
 
 
@@ -173,7 +171,7 @@ def _build_model(record: Record, weights: bytes) -> Model:
 
 def _record_in_use(run: Run) -> Record:
     """The policy of an `ExternalEnv` takes masks only if an actor has given one."""
-    is_unmasked = run.config.env.external and run.get("masked") == [None]
+    is_unmasked = run.record.has_optional_masks and not run.state().masked
     spaces = run.record.spaces.without_info_mask() if is_unmasked else run.record.spaces
     return run.record.model_copy(update={"spaces": spaces})
 
@@ -196,7 +194,7 @@ def evaluate(
     if out is not None:
         check_destination(out, force)
     record = _for_evaluation(_record_in_use(run), changes)
-    if run.config.env.external and record.config.env.id == run.config.env.id:
+    if not run.record.has_simulator and record.config.env.id == run.config.env.id:
         raise InputError(
             f"The run {run.name!r} has an ExternalEnv, which only an Actor can step. "
             "Name a simulator to score it in, with --set env.id=ENV."
@@ -226,8 +224,8 @@ def _for_evaluation(record: Record, changes: Mapping[str, Any] | Iterable[str]) 
     record = record.for_evaluation()
     before = record.config
     after = with_room_for_episodes(changed(before, changes), before)
-    for key, _ in settings_of(type(before)):
-        if key not in _FREE_IN_EVALUATION and not same(*map(attrgetter(key), (before, after))):
+    for key in LIVES:
+        if key not in _FREE_IN_EVALUATION and not same(before.get(key), after.get(key)):
             raise InputError(
                 f"An evaluation cannot change {key}. It may set: {', '.join(_FREE_IN_EVALUATION)}."
             )

@@ -8,6 +8,7 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.progress.metrics import Summary
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.runs.checkpoints import best_score
 from replayflow.pipeline.runs.crashes import Crashes, read_crashes
 from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, sample_std
@@ -97,7 +98,10 @@ class Evidence:
         # Demonstrations, like relabelled rows, may hold rewards that collectors have yet to find.
         is_alone = not self.record.preloaded_rows or self.last.ended
         return (
-            len(self._rewards()) == 1 and is_flat and is_alone and not self.config.replay.hindsight
+            len(self._rewards()) == 1
+            and is_flat
+            and is_alone
+            and not row_kind(self.config).relabels
         )
 
     @property
@@ -105,7 +109,7 @@ class Evidence:
         """In size, as the agent learns from it. 0 if none is known."""
         seen = max(map(abs, self._rewards()), default=0.0)
         seen = min(seen, 1.0) if self.config.agent.clip_rewards else seen
-        if not (self.record.preloaded_rows or self.config.replay.hindsight):
+        if not (self.record.preloaded_rows or row_kind(self.config).relabels):
             return seen
         # Recorded and relabelled rows hold rewards that no collector has seen.
         return max(seen, *(event.reward_drawn or 0 for event in self.events))

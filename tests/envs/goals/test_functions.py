@@ -14,7 +14,6 @@ from replayflow import Actor, validate_env
 from replayflow.pipeline.envs.goals.stand_in import stand_in
 from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.rows.kinds import open_adder
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event
 from tests.support.instances import planned
@@ -45,7 +44,7 @@ def collected(record, count, relabels=True, policy=None):
     rng, steps = np.random.default_rng(0), []
     with (
         closing(start(record.recipe, record.config.collect.num_envs, 5)) as stepper,
-        open_adder(record, np.random.default_rng(1), stepper) as adder,
+        record.open_adder(np.random.default_rng(1), stepper) as adder,
     ):
         for _ in range(count):
             steps.append(stepper.step(policy(stepper) if policy else stepper.random_actions(rng)))

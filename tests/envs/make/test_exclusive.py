@@ -132,7 +132,7 @@ def test_one_simulator_on_a_machine_collects_and_evaluates(
     settings = {"env.exclusive": "machine", "env.kwargs.file": str(tmp_path / "licence")}
     alone = {"collect.collectors": 1, "collect.num_envs": 1, "eval.every": 300, "agent.n_step": 2}
     assert trainer(Licensed, settings | alone, local=local).train()[0].eval_return == 7
-    assert int(Run.open(store, name).get("evaluations")[0]) > 2
+    assert Run.open(store, name).state().evaluations > 2
     rows = stored_rows(store, name)
     steps = rows["next_obs"][:, 0] - rows["obs"][:, 0]
     assert len(steps) >= 1000 and np.allclose(rows["discount"], 0.99**steps)

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from replayflow import Actor, ExternalEnv, Trainer, load_policy
 from replayflow.pipeline.envs.masks.forced_bits import ForcedBits
 from replayflow.pipeline.roles.evaluate.policy import evaluate, export
+from replayflow.pipeline.runs.migrations import upgraded_record
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.spaces.actions import Actions
@@ -78,7 +79,7 @@ def test_a_run_that_was_stored_without_the_mask_goes_on_without(trainer, store, 
     run = Run.open(store, name)
     stored = run.record.model_dump()
     del stored["config"]["env"]["find_masks"]
-    assert Record.model_validate(stored).config == run.config
+    assert Record.model_validate(upgraded_record(stored, 4)).config == run.config
     assert evaluate(run, "last", 3, 0).length_mean == 10
     (result,) = Trainer.resume(name, steps=600, url=store.url, home=tmp_path).result()
     assert result.env_steps >= 600 and "action_mask" not in stored_rows(store, name)

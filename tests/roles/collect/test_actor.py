@@ -21,6 +21,7 @@ from replayflow.pipeline.runs import reports
 from replayflow.pipeline.runs.catalog import remove
 from replayflow.pipeline.runs.diagnosis.findings import diagnose
 from replayflow.pipeline.runs.lease import take_over
+from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.runs.workers import WorkerId
 from replayflow.pipeline.services.workspace import Workspace
 from tests.support.probes import checkpoint_steps, stored_rows
@@ -235,7 +236,7 @@ def test_a_run_that_has_learned_does_not_warm_up_again(external):
     run = external({"collect.exploration": 0})
     with join(run) as actor:
         assert {actor.begin([0]) for _ in range(100)} == {1, 2, 3}
-    run.set(learner_steps=1)
+    run.update(RunState(learner_steps=1))
     with join(run) as actor:
         assert len({actor.begin([0]) for _ in range(100)}) == 1
 

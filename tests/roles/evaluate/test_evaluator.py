@@ -55,7 +55,7 @@ def test_evaluations_may_have_arguments_of_their_own(trainer, store, name):
 def test_without_evaluation_the_last_weights_are_the_best(trainer, store, name):
     (result,) = trainer(Counting, {"eval.episodes": 0, "steps": 400, "eval.every": 100}).train()
     run = Run.open(store, name)
-    assert (result.state, result.eval_return, run.get("evaluations")) == ("finished", None, [None])
+    assert (result.state, result.eval_return, run.state().evaluations) == ("finished", None, 0)
     assert evaluate(run, "best", 1, 0).return_mean == 7
     for key, value in (("target_return", 1), ("publish", "policy.pt2")):
         with pytest.raises(ValueError, match=f"{key} goes by evaluations"):

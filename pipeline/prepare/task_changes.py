@@ -1,18 +1,46 @@
-"""Deals with rows that were collected on another task than the one that a run now has."""
+"""Deals with a change of the task in a resume or a `--from`, which outdates scores and rows."""
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from replayflow.pipeline.config import Life, ResolvedConfig, settings_with
+from replayflow.pipeline.config.evaluation import for_evaluation
 from replayflow.pipeline.config.merging import same
+from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.replay.priorities import SMALLEST_MASS, to_priorities, typical_priority
 from replayflow.pipeline.replay.scanning import stored_masses
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.roles.pace import is_offline
-from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.record import Record, TaskChange
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.status import latest_event
 from replayflow.pipeline.store.passwords import redact_within
 from replayflow.pipeline.usercode.fingerprints import possible_files
+
+
+def revisions(run: Run, config: ResolvedConfig) -> dict[str, Any]:
+    """What else changes in the record of `run` when it is resumed with `config`."""
+    keys = [
+        key for key in settings_with(Life.TASK) if not same(run.config.get(key), config.get(key))
+    ]
+    revised = _task_change(run, config, keys) if keys else {}
+    record = run.record.model_copy(update=revised).with_config(config)
+    return revised | {"files": record.hash_files()}
+
+
+def _task_change(run: Run, config: ResolvedConfig, keys: list[str]) -> dict[str, Any]:
+    so_far = latest_event(run).model_dump(include={"env_steps", "learner_steps", "seconds"})
+    # A group's run is changed before its own term begins.
+    term = run.term + (latest_event(run).ended or run.term == 0)
+    change = TaskChange(term=term, settings=tuple(keys), **so_far)
+    revised: dict[str, Any] = {"task_changes": (*run.record.task_changes, change)}
+    if "env.id" in keys:
+        revised["registration"] = Recipe.of(config).registration
+    if "eval.env_id" in keys:
+        revised["eval_registration"] = Recipe.of(for_evaluation(config)).registration
+    return revised
 
 
 def outdating_settings(old: Record, new: Record) -> list[str]:
@@ -20,7 +48,7 @@ def outdating_settings(old: Record, new: Record) -> list[str]:
 
     A run that collects no rows has none that depend on them. A secret is no part of a task.
     """
-    if is_offline(old.config) or is_offline(new.config) or not new.config.replay.retire_outdated:
+    if not (old.source.collects and new.source.collects and new.config.replay.retire_outdated):
         return []
 
     def is_same(before: str | None, after: str | None) -> bool:
@@ -43,6 +71,7 @@ def outdating_settings(old: Record, new: Record) -> list[str]:
 
 
 def announce_retirement(name: str, keys: list[str]) -> None:
+    """Warns that the rows of the run `name` are retired, because of the settings `keys`."""
     warnings.warn(
         f"The rows of {name!r} were collected under another {' and '.join(keys)}. They are kept "
         "until new rows evict them, but are no longer learned from. If the change does not affect "
@@ -52,6 +81,7 @@ def announce_retirement(name: str, keys: list[str]) -> None:
 
 
 def retire_all(table: Table) -> None:
+    """Stops every row of `table` from being drawn, and deletes none."""
     for keys, _ in stored_masses(table):
         table.retire(keys)
 

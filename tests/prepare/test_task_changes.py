@@ -3,7 +3,7 @@
 import pytest
 
 from replayflow.pipeline.config import changed
-from replayflow.pipeline.prepare.outdated_rows import outdating_settings
+from replayflow.pipeline.prepare.task_changes import outdating_settings
 
 
 @pytest.fixture

@@ -1,0 +1,138 @@
+"""`resolve`, on facts that are written down here: no simulator, and no Redis."""
+
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from replayflow.pipeline.config import LIVES, Config, Schedule, Source, changed
+from replayflow.pipeline.config.writing import as_toml
+from replayflow.pipeline.envs.check.checks import EnvFacts
+from replayflow.pipeline.prepare.inheritance import as_parent
+from replayflow.pipeline.prepare.resolve import resolve
+from replayflow.pipeline.prepare.situation import Facts, Supply
+from replayflow.pipeline.spaces.spaces import Spaces
+
+VECTOR = spaces.Box(-1, 1, (3,))
+CONTINUOUS = Facts(EnvFacts(spaces=Spaces.of(VECTOR, spaces.Box(-1, 1, (2,)))))
+DISCRETE = Facts(EnvFacts(spaces=Spaces.of(VECTOR, spaces.Discrete(2))))
+EXTERNAL = Facts(DISCRETE.env.model_copy(update={"is_external": True}))
+OFFLINE = {"collect.collectors": 0, "learner_steps": 500, "preload": "data.npz"}
+
+
+def resolved(settings=(), facts=DISCRETE, parent=None):
+    return resolve(Config.load(env="Any-v0", set=dict(settings)), facts, parent)
+
+
+def child_of(first, then=(), env_steps=3000, learner_steps=250, facts=DISCRETE):
+    """The settings of a run that starts from one that had `first`, and has come so far."""
+    config = resolved(first, facts).config
+    parent = as_parent(config, Source.of(config), env_steps, learner_steps)
+    return resolved({"from_run": "parent", **dict(then)}, facts, parent).config
+
+
+@pytest.mark.parametrize("limit", [{"steps": 100_000}, {"steps": None}])
+def test_a_default_limit_and_the_same_one_given_make_the_same_run(limit):
+    silent = resolved({"collect.collectors": 0}, CONTINUOUS).config
+    assert (silent.agent.kind, silent.agent.offline, silent.steps) == ("sac", False, 100_000)
+    spoken = resolved({"collect.collectors": 0, **limit}, CONTINUOUS).config
+    assert spoken.model_dump() == silent.model_dump()
+
+
+@given(
+    st.sampled_from([DISCRETE, CONTINUOUS, EXTERNAL]),
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "preset": st.just("thrifty"),
+            "collect.collectors": st.just(0),
+            "learner_steps": st.just(500),
+            "preload": st.just("data.npz"),
+            "agent.memory": st.just(8),
+            "replay.anneal_step": st.just(100),
+        },
+    ),
+    st.sampled_from(sorted(LIVES)),
+)
+def test_giving_a_setting_its_resolved_value_changes_no_other(facts, settings, key):
+    config = resolved(settings, facts).config
+    again = resolved({**settings, key: config.get(key)}, facts).config
+    # The descriptions of these two say that they depend on whether another is given.
+    dependent = {"eval": {"budget"}, "collect": {"search_steps"}}
+    assert again.model_dump(exclude=dependent) == config.model_dump(exclude=dependent)
+
+
+@pytest.mark.parametrize(
+    ("settings", "facts", "source"),
+    [
+        ({}, DISCRETE, Source.SIMULATOR),
+        ({"collect.collectors": 0}, DISCRETE, Source.SIMULATOR),
+        (OFFLINE, DISCRETE, Source.RECORDED),
+        (OFFLINE | {"steps": 10}, DISCRETE, Source.SIMULATOR),
+        ({"max_time": 5}, EXTERNAL, Source.ACTORS),
+        ({"preload": "data.npz"}, EXTERNAL, Source.ACTORS),
+        ({"preload": "data.npz", "learner_steps": 5}, EXTERNAL, Source.RECORDED),
+    ],
+)
+def test_the_source_of_the_rows(settings, facts, source):
+    assert Source.of(resolved(settings, facts).config) is source
+
+
+def test_a_child_goes_on_along_its_parents_schedules_with_its_capacity():
+    first = {
+        "collect.exploration": {"start": 1, "end": 0, "steps": 4000},
+        "replay.anneal_step": 1000,
+        "replay.capacity": 700_000,
+    }
+    child = child_of(first)
+    assert child.collect.exploration == Schedule(start=0.25, end=0, steps=1000)
+    assert (child.replay.beta, child.replay.anneal_step) == (pytest.approx(0.55), 750)
+    assert child.replay.capacity == 700_000
+    late = child_of(first, env_steps=9000, learner_steps=2000)
+    assert (late.collect.exploration, late.replay.beta, late.replay.anneal_step) == (0, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        {"replay.capacity": 5000},
+        {"replay.priority": False},
+        {"collect.initial_priority": "max"},
+        {"collect.exploration": [0.3]},
+    ],
+)
+def test_a_child_learns_as_its_parent_did(first):
+    [key], parent = first, resolved(first).config
+    assert child_of(first).get(key) == parent.get(key) != resolved().config.get(key)
+
+
+def test_what_is_given_holds_over_what_is_inherited():
+    first = {"replay.capacity": 5000, "collect.exploration": [0.3]}
+    child = child_of(first, {"replay.capacity": 2000, "collect.collectors": 2})
+    assert (child.replay.capacity, child.collect.exploration) == (2000, None)
+
+
+def test_an_inherited_capacity_is_still_fitted_to_the_rows_and_to_redis():
+    first, copied = {"replay.capacity": 5000}, (Supply(5000, is_copy=True), Supply(800))
+    assert child_of(first, facts=DISCRETE._replace(supplies=copied)).replay.capacity == 6000
+    small = DISCRETE._replace(room_bytes=10**6)
+    assert 1000 < child_of({"replay.capacity": 10**6}, facts=small).replay.capacity < 20_000
+
+
+def test_going_online_leaves_behind_what_only_suited_the_data():
+    episodes = DISCRETE._replace(supplies=(Supply(400_000, episodes=10),))
+    parent = resolved(OFFLINE, episodes).config
+    assert (parent.replay.priority, parent.replay.capacity) == (False, 500_000)
+    child = resolved({"from_run": "parent"}, parent=as_parent(parent, Source.RECORDED, 0, 500))
+    replay = child.config.replay
+    assert (replay.priority, replay.capacity, replay.demo_share) == (True, 100_000, 0.5)
+
+
+def test_each_value_says_where_it_came_from(tmp_path):
+    config, origins = resolved({"preset": "thrifty", "agent.kwargs.temperature": 1}, CONTINUOUS)
+    lines = as_toml(config, origins=origins).splitlines()
+    assert 'preset = "thrifty"  # given' in lines and "gamma = 0.99  # the default" in lines
+    assert "n_step = 2  # the preset thrifty, for sac" in lines
+    assert any(line.startswith("kwargs") and '"temperature": given' in line for line in lines)
+    (tmp_path / "explained.toml").write_text("\n".join(lines))
+    assert changed(Config.load(tmp_path / "explained.toml"), {}).model_dump() == config.model_dump()
