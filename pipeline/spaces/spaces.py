@@ -13,10 +13,10 @@ from pydantic import BaseModel, ConfigDict
 
 from replayflow.pipeline.errors import InputError, suggestion
 from replayflow.pipeline.spaces.actions import Actions
+from replayflow.pipeline.spaces.arrays import checked_array, refuse_where
 from replayflow.pipeline.spaces.masks import INFO_MASK, OBS_MASK, mask_columns
 from replayflow.pipeline.spaces.nesting import ARRAY_SPACES, dotted, find, members, nest, type_name
 from replayflow.pipeline.spaces.shapes import grid_axis, plane_axis
-from replayflow.pipeline.spaces.tensors import as_array
 
 Observations = dict[str, NDArray[Any]]
 """One array for each part, with the instances along the first axis."""
@@ -89,32 +89,7 @@ class Part(BaseModel):
 
     def batch(self, values: Any, count: int | None, where: str) -> NDArray[Any]:
         """A checked copy of `count` instances' values (None: of one, with no batch axis)."""
-        try:
-            array = as_array(values)
-        except (ValueError, TypeError):
-            raise InputError(f"{where}: {self.name} is not one array of numbers.") from None
-        shape = self.shape if count is None else (count, *self.shape)
-        if array.shape != shape:
-            moved = count is not None and sorted(array.shape) == sorted(shape)
-            raise InputError(
-                f"{where}: {self.name} has shape {array.shape}; expected {shape}."
-                + (" The batch axis comes first." if moved else "")
-            )
-        if array.dtype.kind not in "biuf":
-            raise InputError(
-                f"{where}: {self.name} has dtype {array.dtype}; expected {self.dtype}."
-            )
-        if array.dtype == self.dtype:
-            copy = array.copy()
-        else:
-            with np.errstate(all="ignore"):  # What the cast spoils is named below.
-                copy = array.astype(self.dtype)
-        if copy.dtype.kind == "f":
-            if np.count_nonzero(finite := np.isfinite(copy)) < copy.size:
-                expected = f"finite {self.dtype} values"
-                refuse_where(~finite, array, count, f"{where}: {self.name}", expected)
-        elif array.dtype != copy.dtype:
-            refuse_where(copy != array, array, count, f"{where}: {self.name}", self.dtype)
+        copy = checked_array(values, self.shape, self.dtype, f"{where}: {self.name}", count)
         if self.kind == "discrete" and not self.aux:
             low = np.reshape(self.starts, self.shape)
             outside = (copy < low) | (copy >= low + np.reshape(self.sizes, self.shape))
@@ -270,17 +245,6 @@ def _is_aux(path: tuple[str | int, ...], aux_keys: Sequence[str]) -> bool:
 
 def _is_under(name: str, key: str) -> bool:
     return f"{name}.".startswith(f"{key}.")
-
-
-def refuse_where(
-    wrong: NDArray[np.bool_], values: NDArray[Any], count: int | None, what: str, expected: str
-) -> None:
-    """Names the first instance with a wrong value, if there is one."""
-    if wrong.any():
-        place = tuple(np.argwhere(wrong)[0])
-        instance = "" if count is None else f" in instance {place[0]}"
-        value = "NaN" if np.isnan(values[place]) else values[place]
-        raise InputError(f"{what} is {value}{instance}; expected {expected}.")
 
 
 def _brief(description: BaseModel | None) -> str:
