@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks import workloads
 from replayflow import Config, Replay
-from replayflow.pipeline.model.model import Model
+from replayflow.pipeline.model.backends import torch_model
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.services.redis_binary import redis_server
 from replayflow.pipeline.store.connection import Store
@@ -99,7 +99,8 @@ def measure_rows(store: Store, recording: str, rows: int) -> tuple[float, Cost, 
 def measure_weights(store: Store) -> Cost:
     """The cost of one collector's read of the weights of examples/apex_atari.toml."""
     record = plan(Config.load(ROOT / "examples" / "apex_atari.toml", env="ALE/Pong-v5"))
-    store.call("HSET", "weights", "data", Model(record.config, record.spaces).dump_weights())
+    weights = torch_model(record.config, record.spaces).dump_weights()
+    store.call("HSET", "weights", "data", weights)
 
     def read() -> None:
         for _ in range(WEIGHT_READS):
