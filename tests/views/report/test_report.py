@@ -1,21 +1,16 @@
+"""Reports as HTML and CSV, in which users' text stays text."""
+
 import csv
-import io
 import os
 import shutil
 import subprocess
 from html.parser import HTMLParser
 
-import numpy as np
 import pytest
-from rich.console import Console
 
 from replayflow import RunFailedError, Trainer
-from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.runs.run import Run
-from replayflow.pipeline.views.charts.curves import Subject
 from replayflow.pipeline.views.report.writing import write_report
-from replayflow.pipeline.views.summary import markdown_summary
-from replayflow.pipeline.views.terminal.live import show_progress
 from replayflow.pipeline.views.text import harmless
 from tests.support.simulators.basic import Breaking, Counting
 
@@ -85,37 +80,6 @@ def test_a_browser_shows_the_charts_and_runs_nothing(runs, tmp_path):
     assert Page(dom).tags.count("svg") >= 12 and "script" not in Page(dom).tags
 
 
-def test_a_groups_band_is_its_median_and_quartiles_while_half_its_runs_last():
-    def run(level, length):
-        return {"x": np.array([0.0, length]), "y": np.array([level, level], float)}
-
-    columns = dict(enumerate(map(run, [0, 10, 20, 30, 100], [4, 4, 2, 4, 8])))
-    band = Subject(None, None, columns).band("x", "y")
-    assert (band.low[0], band.middle[0], band.high[0]) == (10, 20, 30)
-    assert band.x[-1] == pytest.approx(4, abs=0.05)
-
-
-@pytest.mark.parametrize("terminal", [True, False])
-def test_the_terminal_shows_speed_time_left_and_markup_as_text(terminal):
-    events = [
-        Event(run="a", state="running", seq=n, time=10 * n, progress=n / 10, env_steps=500 * n,
-              return_mean=float(n), metrics={"[red]x\x1b[2J": 1})
-        for n in (1, 2)
-    ]  # fmt: skip
-    console = Console(
-        file=io.StringIO(), force_terminal=terminal, width=100, _environ={"TERM": "xterm"}
-    )
-    show_progress(events, console)
-    shown = console.file.getvalue()
-    assert all(part in shown for part in ("1,000 steps", "50/s", "0:01:20 left", r"[red]x\x1b[2J"))
-    assert "\x1b[2J" not in shown and ("▁█" in shown) == terminal
-
-
-def test_an_error_cannot_leave_its_code_block_in_prefects_summary():
-    summary = markdown_summary(Event(run="a", state="failed", error=MARKUP))
-    assert summary.endswith(f"\n````\n{harmless(MARKUP)}\n````\n")
-
-
 def test_a_report_marks_a_change_of_task(trainer, store, url, name, tmp_path):
     [first] = trainer(Counting, {"steps": 400}).train()
     Trainer.resume(name, steps=800, set={"env.kwargs.length": 4}, url=url, home=tmp_path).result()
@@ -123,11 +87,3 @@ def test_a_report_marks_a_change_of_task(trainer, store, url, name, tmp_path):
     html = (tmp_path / "page.html").read_text()
     assert f"The task changed at {first.env_steps} steps: env.kwargs." in Page(html).text
     assert "stroke-dasharray" in html
-
-
-def test_a_line_says_what_a_run_past_its_limit_is_doing():
-    events = [
-        Event(run="r", seq=n, state="running", doing=d) for n, d in enumerate((None, "scoring"))
-    ]
-    show_progress(events, Console(file=(shown := io.StringIO())))
-    assert [line.endswith("scoring") for line in shown.getvalue().splitlines()] == [False, True]
