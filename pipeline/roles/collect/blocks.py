@@ -1,4 +1,4 @@
-"""What a collector or an actor has gathered, and sending it."""
+"""The block, in which a collector or an actor sends its experience to a run."""
 
 from dataclasses import dataclass
 
@@ -20,21 +20,32 @@ from replayflow.pipeline.runs.workers import WorkerId
 
 @dataclass
 class Block:
+    """Rows for the replay, and what the progress events are to know of the steps behind them."""
+
     rows: Rows | None
+    """None if no row is ready, as when the steps so far all wait for their n-step rewards."""
     env_steps: int
+    """The steps since the last block, over all instances."""
     episodes: list[Episode]
+    """The episodes that have ended since the last block."""
     metrics: Totals
+    """The recent totals of the user's own metrics."""
     dropped_rows: int = 0
+    """The rows that an actor's full buffer has lost since the last block that it sent."""
     reading: Reading | None = None
+    """The measurements of recent steps, if a new reading was due."""
 
     def __len__(self) -> int:
         return 0 if self.rows is None else len(self.rows["reward"])
 
     def send(self, run: Run, worker: WorkerId, table: Table, model: Model) -> None:
-        """It forgets the rows once they are stored, so it can be sent again after an error."""
+        """Stores the rows, with initial priorities from `model`, and reports the rest to `run`.
+
+        The block gives up its rows once they are stored, so it can be sent again after an error.
+        """
         if self.rows is not None:
-            table.add(self.rows, _priorities(run.config, model, self.rows), self.env_steps)
-        elif self.env_steps:
+            table.add(self.rows, _initial_priorities(run.config, model, self.rows), self.env_steps)
+        elif self.env_steps:  # The replay counts the steps, so it is told of them without rows.
             fields = table.layout.fields.items()
             no_rows = {name: np.empty((0, *field.shape), field.dtype) for name, field in fields}
             table.add(no_rows, None, self.env_steps)
@@ -45,11 +56,8 @@ class Block:
             report_episodes(run, worker, self.episodes, self.metrics, self.dropped_rows)
 
 
-def is_warming_up(config: Config, collected: int) -> bool:
-    return collected < config.learn.start_rows and not config.from_run
-
-
-def _priorities(config: Config, model: Model, rows: Rows) -> ArrayLike | None:
+def _initial_priorities(config: Config, model: Model, rows: Rows) -> ArrayLike | None:
+    """Returns what `collect.initial_priority` asks for. None stands for the replay's greatest."""
     choice = config.collect.initial_priority
     if choice == "max" or not config.replay.priority:
         return None

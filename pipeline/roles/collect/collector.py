@@ -1,20 +1,16 @@
-"""The collector: acts, has its adder build rows, gives them priorities and sends them."""
+"""The collector, which steps the simulator and sends the replay one block of rows at a time."""
 
 import math
 import time
 
 import numpy as np
 
-from replayflow.pipeline.envs.stepping import Episode, Stepper
+from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.model.model import Model
-from replayflow.pipeline.model.recurrent_state import RecurrentStates
-from replayflow.pipeline.progress.gauges import StepGauges
 from replayflow.pipeline.progress.metrics import CustomMetrics
-from replayflow.pipeline.progress.stopwatch import spending
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.roles.collect.blocks import Block, is_warming_up
-from replayflow.pipeline.roles.collect.exploration import exploration
-from replayflow.pipeline.roles.collect.search import Search
+from replayflow.pipeline.roles.collect.exploration import exploration, is_warming_up
+from replayflow.pipeline.roles.collect.rollout import Behaviour, Rollout
 from replayflow.pipeline.roles.pace import Pace, awaits_evaluations
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.rows.adder import Adder
@@ -24,6 +20,11 @@ from replayflow.pipeline.runs.workers import WorkerId
 
 
 class Collector:
+    """The role that gathers experience in a simulator, with the learner's newest weights.
+
+    It holds to the run's pace: it waits while the learner is too far behind.
+    """
+
     def __init__(
         self,
         run: Run,
@@ -36,31 +37,27 @@ class Collector:
         block_seconds: float = math.inf,
     ) -> None:
         """A slow simulator's block is sent after `block_seconds`, however few rows it has."""
-        self._run, self._table, self._model, self._stepper, self._rng = (
-            run,
-            table,
-            model,
-            stepper,
-            rng,
-        )
+        self._run, self._table, self._model = run, table, model
+        self._stepper, self._rng = stepper, rng
         self._worker, self._block_seconds = WorkerId("collector", number), block_seconds
         self._config = config = run.config
         self._pace = Pace.of_run(run.record)
-        self._adder, self._states = adder, RecurrentStates(stepper.spaces.actions)
-        self._metrics = CustomMetrics(config.metrics.custom, run.record.spaces)
-        self._gauges = StepGauges(run.record.spaces, stepper.num_envs)
-        self._search = Search(stepper.spaces, stepper.num_envs, config.collect.search_steps, rng)
+        spaces = run.record.spaces
+        metrics = CustomMetrics(config.metrics.custom, spaces)
+        self._rollout = Rollout(
+            model, spaces, stepper.num_envs, adder, metrics, rng, config.collect.search_steps
+        )
         self._version: str | None = None
         self._refresh_at = 0.0
         if (weights := newest_weights(run)) is not None:
             model.load_weights(weights.data)
 
     def step(self) -> Activity:
-        """Collects and sends one block."""
+        """Collects and sends one block, unless the run is over or the collector has to wait."""
         signals, counters = self._run.signals(), self._table.counters()
         if signals.over or counters.env_steps >= (self._config.steps or math.inf):
-            self._adder.cut_off()
-            self._send(0, [])
+            self._rollout.cut_off()
+            self._send_block()
             return Activity.DONE
         if awaits_evaluations(self._run.record) and counters.env_steps >= signals.due:
             return Activity.AWAITS_EVALUATOR
@@ -68,48 +65,36 @@ class Collector:
         if self._pace.collectors_wait(collected, signals.learner_steps):
             return Activity.AWAITS_LEARNER
         if signals.weights_version != self._version and time.monotonic() >= self._refresh_at:
-            self._refresh()
-        warming_up = is_warming_up(self._config, collected)
-        self._send(*self._collect(counters.env_steps, warming_up))
+            self._refresh_weights()
+        self._collect_block(self._behaviour(counters.env_steps, collected))
+        self._send_block()
         return Activity.WORKED
 
     def start_over(self) -> None:
-        """Begins new episodes, after someone else has used the simulator."""
-        self._adder.cut_off()
-        self._states.forget()
+        """Begins new episodes, after an evaluation has used the simulator."""
+        self._rollout.cut_off()
         self._stepper.reset(int(self._rng.integers(2**30)))
 
-    def _refresh(self) -> None:
+    def _collect_block(self, behaviour: Behaviour) -> None:
+        stepper, rollout = self._stepper, self._rollout
+        deadline = time.monotonic() + self._block_seconds
+        for _ in range(math.ceil(self._config.collect.block_rows / stepper.num_envs)):
+            action = rollout.choose(stepper.obs, behaviour)
+            rollout.observe(stepper.step(action))
+            if time.monotonic() > deadline:
+                break
+
+    def _send_block(self) -> None:
+        self._rollout.take().send(self._run, self._worker, self._table, self._model)
+
+    def _behaviour(self, run_steps: int, collected: int) -> Behaviour:
+        settings, stepper = self._config.collect, self._stepper
+        discrete = stepper.spaces.actions.discrete
+        levels = exploration(settings, discrete, self._worker.number, stepper.num_envs, run_steps)
+        return Behaviour(levels, is_warming_up(self._config, collected), run_steps)
+
+    def _refresh_weights(self) -> None:
         if (weights := published_weights(self._run)) is not None:
             self._model.load_weights(weights.data)
             self._version = weights.version
             self._refresh_at = time.monotonic() + self._config.collect.refresh_seconds
-
-    def _collect(self, run_steps: int, warming_up: bool) -> tuple[int, list[Episode]]:
-        stepper, settings = self._stepper, self._config.collect
-        discrete = stepper.spaces.actions.discrete
-        explore = exploration(settings, discrete, self._worker.number, stepper.num_envs, run_steps)
-        env_steps, episodes, deadline = 0, list[Episode](), time.monotonic() + self._block_seconds
-        for _ in range(math.ceil(settings.block_rows / stepper.num_envs)):
-            with spending("agent"):
-                obs = self._states.see(self._model, stepper.obs)
-                if warming_up:
-                    action = stepper.random_actions(self._rng)
-                else:
-                    action = self._model.act(obs, explore)
-            step = stepper.step(self._search.steer(action, stepper.obs, run_steps))
-            self._search.see(step)
-            self._states.follow(step)
-            self._adder.push(step)
-            self._metrics.see(step)
-            self._gauges.see(step, None if warming_up else explore)
-            env_steps += int(step.valid.sum())
-            episodes += step.episodes.values()
-            if time.monotonic() > deadline:
-                break
-        return env_steps, episodes
-
-    def _send(self, env_steps: int, episodes: list[Episode]) -> None:
-        block = Block(self._adder.take(), env_steps, episodes, self._metrics.totals())
-        block.reading = self._gauges.reading()
-        block.send(self._run, self._worker, self._table, self._model)

@@ -18,7 +18,8 @@ from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.model.recurrent_state import State, recall
 from replayflow.pipeline.replay.schema import row_bytes
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.roles.collect.blocks import Block, is_warming_up
+from replayflow.pipeline.roles.collect.blocks import Block
+from replayflow.pipeline.roles.collect.exploration import is_warming_up
 from replayflow.pipeline.roles.pace import Pace
 from replayflow.pipeline.runs import checkpoints, workers
 from replayflow.pipeline.runs.run import Run, find
@@ -28,19 +29,24 @@ from replayflow.pipeline.spaces.spaces import Observations
 _log = logging.getLogger("replayflow")
 
 BUFFER_BYTES = 256 << 20
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _CLOSING_SECONDS = 10
 
 
 class Uplink:
     """Buffers an actor's blocks, and exchanges them for weights on a thread.
 
-    The caller's methods never wait for Redis. A full buffer loses its oldest block. A write that
-    Redis refuses fails the run, as a collector's does, and the blocks wait for the run's resume.
+    It is also the actor's policy: `recall` and `act` use the newest weights that the thread has
+    loaded. Neither they nor `offer` ever wait for Redis, so a full buffer loses its oldest block.
+    A write that Redis refuses fails the run, as a collector's does, and the blocks then wait for
+    the run's resume.
     """
 
-    def __init__(self, run: Run, new_model: Callable[[], Model]) -> None:
-        self._acting, self._spare = new_model(), new_model()
+    def __init__(
+        self, run: Run, new_model: Callable[[], Model], has_masks: Callable[[], bool]
+    ) -> None:
+        """`has_masks` says whether the user has given an action mask, which the run is told."""
+        self._acting, self._spare, self._has_masks = new_model(), new_model(), has_masks
         self._swapping, self._buffering = threading.Lock(), threading.Lock()
         self._blocks: deque[Block] = deque()
         self._in_flight: Block | None = None
@@ -54,29 +60,33 @@ class Uplink:
         self._has_told_of_drops = self._has_met_limit = self._is_out_of_time = False
         self.failure: str | None = None
         """Why the run has failed, or that it was deleted."""
-        self.over = self.warming_up = self.has_masks = False
+        self.over = self.warming_up = False
         self.run_steps = 0
+        """The steps of the whole run, as of the last exchange."""
         self._join(run)
         layout = self._table.layout
         self._most_rows = min(BUFFER_BYTES // row_bytes(layout.fields), layout.capacity)
         self.chunk_rows = layout.chunk_rows
         self._load(checkpoints.newest_weights(run))
         self._exchange()
-        # One call's retries store nothing twice, which a second call could.
+        # The retries within one call store nothing twice, but a second call could. So none ends.
         run.store.wait_seconds = math.inf
         self._revive_redis, run.store.on_wait = run.store.on_wait, self._while_redis_is_away
         self._thread = threading.Thread(target=self._work, name="replayflow-uplink", daemon=True)
         self._thread.start()
 
     def recall(self, obs: Observations, state: State | None) -> tuple[Observations, State | None]:
+        """Returns the input of `act`, and the recurrent state once it has seen `obs`."""
         with self._swapping:
             return recall(self._acting, obs, state)
 
     def act(self, obs: Observations, exploration: NDArray[np.float32]) -> Any:
+        """Returns the actions of the newest weights."""
         with self._swapping:
             return self._acting.act(obs, exploration)
 
     def offer(self, block: Block) -> None:
+        """Queues `block` for the thread, and drops the oldest blocks if the buffer overflows."""
         with self._buffering:
             self._blocks.append(block)
             self._buffered_rows += len(block)
@@ -86,7 +96,7 @@ class Uplink:
                 self._dropped_rows += lost
 
     def check(self) -> None:
-        """Raises what has ended the thread, if anything has."""
+        """Raises the error that has ended the thread, if there is one."""
         if self._error is not None:
             raise self._error
 
@@ -112,7 +122,7 @@ class Uplink:
         try:
             is_last = False
             while not is_last:
-                is_last = self._closing.wait(_LOOK_SECONDS)
+                is_last = self._closing.wait(_POLL_SECONDS)
                 try:
                     self._exchange_in_any_term()
                 except StoreError as refusal:
@@ -127,7 +137,10 @@ class Uplink:
             self._error = error
 
     def _report_refusal(self) -> None:
-        """Fails the run. Redis takes this at its memory limit, but not while its disk is full."""
+        """Fails the run if Redis has refused a write.
+
+        Redis accepts the failure even at its memory limit, but not while its disk is full.
+        """
         if self._refusal is not None:
             self.run.fail(self._refusal)
             self._refusal = None
@@ -151,6 +164,7 @@ class Uplink:
         self._has_told_of_drops = self._dropped_rows > 0
 
     def _exchange_in_any_term(self) -> None:
+        """Exchanges with the run, and joins it anew if a resume has begun another term."""
         try:
             self._exchange()
         except SupersededError:
@@ -158,7 +172,7 @@ class Uplink:
             if current is None or current.id != self.run.id:
                 self._note_failure("The run was deleted.")
                 return
-            with suppress(SupersededError):  # The takeover is not yet whole.
+            with suppress(SupersededError):  # The takeover may not be complete yet.
                 self._join(current)
                 self._exchange()
 
@@ -169,12 +183,13 @@ class Uplink:
         self._refusal = self.failure = None
 
     def _exchange(self) -> None:
+        """Sends every block that waits. Before each, it reads the run's state and new weights."""
         run, config = self.run, self.run.config
         self._report_refusal()
         while True:
             signals, counters = run.signals(), self._table.counters()
             self.run_steps = counters.env_steps
-            # An actor may drive a machine. It acts at random only where a run cannot start without.
+            # An actor may drive a machine, so it acts at random only if nobody else can warm up.
             is_needed = not (config.collect.collectors or signals.learner_steps)
             self.warming_up = is_needed and is_warming_up(config, self._pace.collected(counters))
             has_all_steps = counters.env_steps >= (config.steps or math.inf)
@@ -183,16 +198,16 @@ class Uplink:
                 self._note_failure(error)
             self.over = signals.halted or self._has_met_limit
             if self.over:
-                workers.leave(run, self.worker, os.getpid())  # The learner waits for that.
+                workers.leave(run, self.worker, os.getpid())  # The learner waits for it to leave.
                 return
             workers.beat(run, self.worker)
-            if self.has_masks and not self._masks_noted:
+            if self._has_masks() and not self._masks_noted:
                 run.update(RunState(masked=True))
                 self._masks_noted = True
             if signals.weights_version != self._version and time.monotonic() >= self._refresh_at:
                 self._load(checkpoints.published_weights(run))
                 self._refresh_at = time.monotonic() + max(
-                    config.collect.refresh_seconds, _LOOK_SECONDS
+                    config.collect.refresh_seconds, _POLL_SECONDS
                 )
             if (block := self._next_block()) is None:
                 return
@@ -220,7 +235,10 @@ class Uplink:
             return self._in_flight
 
     def _load(self, weights: checkpoints.Weights | None) -> None:
-        """The caller acts with one model while the other is loaded, and gives priorities."""
+        """Loads `weights` into both models, without making the actor wait.
+
+        The actor acts with one model. The thread loads the other, and computes priorities with it.
+        """
         if weights is not None:
             self._spare.load_weights(weights.data)
             with self._swapping:

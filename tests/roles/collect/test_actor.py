@@ -50,7 +50,7 @@ def join(run):
 
 
 def play(actor, first, steps, info=None):
-    """One episode, whose observations count up from `first`."""
+    """Plays one episode, whose observations count up from `first`, and returns its actions."""
     actions = [actor.begin([first], info=info)]
     actions += [actor.step([first + n], 1, info=info) for n in range(1, steps)]
     actor.end([first + steps], 1, info=info)
@@ -102,6 +102,16 @@ def test_a_refused_call_stores_nothing(external):
         actor.end([5], 1)
     rows = stored_rows(run.store, run.name)
     assert (rows["obs"].tolist(), rows["next_obs"].tolist()) == ([[0]], [[5]])
+
+
+def test_a_refused_calls_mask_does_not_make_the_policy_need_masks(external):
+    run = external()
+    with join(run) as actor:
+        actor.begin([0])
+        with pytest.raises(ValueError, match="reward is NaN"):
+            actor.step([1], np.nan, info={"action_mask": [1, 1, 0]})
+        actor.end([1], 1)
+    assert event_of(run).env_steps == 1 and not run.state().masked
 
 
 def test_it_takes_up_new_weights_and_honours_masks(external):

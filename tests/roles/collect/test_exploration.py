@@ -1,10 +1,12 @@
+"""The search for sparse rewards, which holds random actions."""
+
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from gymnasium import spaces as gym_spaces
 
-from replayflow.pipeline.roles.collect.search import Search
+from replayflow.pipeline.roles.collect.exploration import RewardSearch
 from replayflow.pipeline.spaces.spaces import Spaces
 
 COUNT, BOX = 4, gym_spaces.Box(-2, 2, (1,))
@@ -12,11 +14,11 @@ COUNT, BOX = 4, gym_spaces.Box(-2, 2, (1,))
 
 def search_in(action_space, observation_space=BOX, steps=1000):
     spaces = Spaces.of(observation_space, action_space)
-    return Search(spaces, COUNT, steps, np.random.default_rng(0))
+    return RewardSearch(spaces, COUNT, steps, np.random.default_rng(0))
 
 
 def steered(search, run_steps=0, times=4000):
-    """What becomes of the action 0, as (times, instances)."""
+    """Returns what the search makes of the action 0, in the shape (times, instances)."""
     own = np.zeros((COUNT, 1), np.float32)
     return np.array([search.steer(own, {}, run_steps)[:, 0] for _ in range(times)])
 
@@ -53,12 +55,12 @@ def test_it_ends_on_dense_costs_but_not_on_the_cost_of_an_action(tells_states_ap
 
 
 def test_a_held_action_is_dropped_when_it_becomes_illegal():
-    action = gym_spaces.Dict(pick=gym_spaces.Discrete(3, start=5), force=BOX)
+    action = gym_spaces.Dict(choice=gym_spaces.Discrete(3, start=5), force=BOX)
     search = search_in(action, gym_spaces.Dict(x=BOX, action_mask=gym_spaces.MultiBinary(3)))
-    rng, picks = np.random.default_rng(1), []
-    own = {"pick": np.full(COUNT, 5), "force": np.zeros((COUNT, 1), np.float32)}
+    rng, choices = np.random.default_rng(1), []
+    own = {"choice": np.full(COUNT, 5), "force": np.zeros((COUNT, 1), np.float32)}
     for _ in range(300):
         mask = rng.random((COUNT, 3)) < [1, 0.8, 0.8]
-        picks.append(search.steer(own, {"obs.action_mask": mask}, 0)["pick"])
-        assert mask[np.arange(COUNT), picks[-1] - 5].all()
-    assert set(np.ravel(picks)) == {5, 6, 7}
+        choices.append(search.steer(own, {"obs.action_mask": mask}, 0)["choice"])
+        assert mask[np.arange(COUNT), choices[-1] - 5].all()
+    assert set(np.ravel(choices)) == {5, 6, 7}
