@@ -16,12 +16,11 @@ from replayflow.pipeline.envs.masks.forced_bits import ForcedBits
 from replayflow.pipeline.envs.stepping import Episode, Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Named
+from replayflow.pipeline.spaces.arrays import checked_array
 from replayflow.pipeline.spaces.masks import INFO_MASK, allowed_indices, allows_an_action, flat_mask
-from replayflow.pipeline.spaces.spaces import Observations, Part, Spaces
+from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 Info = Mapping[str, Any] | None
-
-_REWARD = Part(name="reward", path=(), kind="box", shape=(), dtype="float32")
 
 
 class _OpenStep(NamedTuple):
@@ -84,7 +83,7 @@ class StepReader:
         next_obs, has_mask = self._checked_obs(call, obs, info, needs_action=not terminated)
         if (begun := self._open) is None:
             raise InputError(f"{call}: no episode is under way. Call begin first.")
-        _REWARD.batch(reward, None, call)
+        checked_array(reward, (), "float32", f"{call}: reward")
         reward, info = float(reward), info or {}
         action = begun.action if taken is None else self._checked_action(call, taken, begun.obs)
         self._note_mask(next_obs, has_mask, needs_action=not terminated)
@@ -127,8 +126,8 @@ class StepReader:
         """Returns `taken` as a batch, if it lies in the action space and is legal in `obs`."""
         actions, named = self._spaces.actions, {}
         for part, given in zip(actions.parts, actions.flatten(taken, call).values(), strict=True):
-            stored = Part(name="taken", path=(), kind="box", shape=part.shape, dtype=part.dtype)
-            values, (low, high) = stored.batch(given, None, call), part.bounds()
+            values = checked_array(given, part.shape, part.dtype, f"{call}: taken")
+            low, high = part.bounds()
             if ((values < low) | (values > high)).any():
                 raise InputError(
                     f"{call}: taken has {part.name} {values}; expected {low} to {high}."

@@ -40,8 +40,9 @@ from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.snapshots import nearest_snapshot
 from replayflow.pipeline.services.workspace import Folder, Workspace
+from replayflow.pipeline.spaces.arrays import checked_array
 from replayflow.pipeline.spaces.masks import INFO_MASK, flat_mask
-from replayflow.pipeline.spaces.spaces import Observations, Part
+from replayflow.pipeline.spaces.spaces import Observations
 from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import anchored
 
@@ -119,8 +120,7 @@ class Policy:
         if state is None or not (memory := self._record.config.agent.memory):
             return None
         shape = (state_width(memory, self._model.spaces.actions),)
-        form = Part(name="state", path=(), kind="box", shape=shape, dtype="float32")
-        return form.batch(state, count, "step").reshape(-1, *shape)
+        return checked_array(state, shape, "float32", "step: state", count).reshape(-1, *shape)
 
 
 def load_policy(
