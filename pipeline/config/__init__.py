@@ -1,4 +1,4 @@
-"""The settings: their declarations, and reading, layering and writing them."""
+"""Declares the settings, and reads, layers and writes them."""
 
 from replayflow.pipeline.config.life import Life
 from replayflow.pipeline.config.resolved import ResolvedConfig

@@ -1,4 +1,4 @@
-"""The environment that a run's evaluations play in."""
+"""Derives the environment of a run's evaluations from training's and from `eval.env_*`."""
 
 from typing import Any
 
@@ -7,11 +7,14 @@ from replayflow.pipeline.config.settings import AnyConfig, Config, EvalSettings,
 
 _FIELDS = [name for name in EvalSettings.model_fields if name.startswith("env_")]
 EVALUATION_ENV = tuple(f"eval.{name}" for name in _FIELDS)
-"""The settings by which that environment differs from training's."""
+"""The keys of the settings by which that environment may differ from training's."""
 
 
 def for_evaluation(config: AnyConfig) -> AnyConfig:
-    """`config` with the `eval.env_*` settings applied to its `env`, and then unset."""
+    """A copy of `config` whose `env` section describes the environment of the evaluations.
+
+    The `eval.env_*` settings are applied to that section, and are unset in the copy.
+    """
     own, env = config.eval, config.env
     changes: dict[str, Any] = {"kwargs": merged(env.kwargs, own.env_kwargs)}
     if own.env_id is not None:
@@ -21,7 +24,8 @@ def for_evaluation(config: AnyConfig) -> AnyConfig:
         changes["wrappers"] = own.env_wrappers
     if own.env_max_episode_steps is not None:
         changes["max_episode_steps"] = own.env_max_episode_steps
-        if "max_episode_steps" in changes["kwargs"]:  # That would win over the setting.
+        # An argument of this name would win over the setting, so it is changed as well.
+        if "max_episode_steps" in changes["kwargs"]:
             changes["kwargs"] = changes["kwargs"] | {"max_episode_steps": own.env_max_episode_steps}
     unset = EvalSettings().model_dump(include=set(_FIELDS))
     return config.model_copy(
@@ -30,7 +34,7 @@ def for_evaluation(config: AnyConfig) -> AnyConfig:
 
 
 def evaluation_changes(config: Config) -> list[str]:
-    """The keys of those `eval.env_*` settings that are in use."""
+    """The keys of the `eval.env_*` settings that are in use."""
     return [f"eval.{name}" for name in _FIELDS if getattr(config.eval, name) not in (None, {})]
 
 

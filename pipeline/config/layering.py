@@ -1,4 +1,7 @@
-"""Lays sources of settings over one another, and blames each mistake on its source."""
+"""Lays settings from several places, such as a file and the flags, over one another.
+
+An error names the place that the wrong value came from.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -12,11 +15,12 @@ from replayflow.pipeline.errors import InputError, suggestion
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 Layer = tuple[str, Mapping[str, Any]]
-"""The name of a source, for messages, and its settings: nested, dotted or both."""
+"""The settings from one place, after the name that an error gives that place. Their keys may be
+nested, dotted or both."""
 
 
 def settings_of(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every setting of a model, under its dotted key."""
+    """Yields the dotted key and the field of every setting in `model` and its sections."""
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from settings_of(field.annotation, f"{prefix}{name}.")
@@ -25,7 +29,11 @@ def settings_of(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str,
 
 
 def combine(model: type[ModelT], layers: Iterable[Layer]) -> ModelT:
-    """Validates the layers as one. A later layer wins, and its `kwargs` are merged deeply."""
+    """Lays `layers` over one another, and validates the result as a `model`.
+
+    A later layer wins, and its `kwargs` are merged at every depth. A null for a setting that is
+    `Life.OPEN_IF_NULL` removes the earlier layers' value, so that the setting counts as not given.
+    """
     known = dict(settings_of(model))
     tree: dict[str, Any] = {}
     sources: dict[str, str] = {}
@@ -37,9 +45,10 @@ def combine(model: type[ModelT], layers: Iterable[Layer]) -> ModelT:
                 raise _error(source, f"{'.'.join(path)} is given twice.")
             seen.add(path)
             sources[key] = source
-            _put(tree, path, value, merges=key.endswith("kwargs") and bool(inner))
             if value is None and not inner and Life.OPEN_IF_NULL in Life.of(known[key]):
-                del tree[path[0]][path[1]]
+                _holder(tree, path).pop(path[-1], None)
+            else:
+                _put(tree, path, value, merges=key.endswith("kwargs") and bool(inner))
     try:
         return model.model_validate(tree)
     except ValidationError as error:
@@ -47,7 +56,7 @@ def combine(model: type[ModelT], layers: Iterable[Layer]) -> ModelT:
 
 
 def validated(model: type[ModelT], settings: BaseModel) -> ModelT:
-    """`settings` as a `model`, which may require values that they are allowed to leave open."""
+    """Converts `settings` to a `model`, which may require values that they could leave open."""
     try:
         return model.model_validate(settings.model_dump(exclude_unset=True))
     except ValidationError as error:
@@ -58,7 +67,10 @@ def validated(model: type[ModelT], settings: BaseModel) -> ModelT:
 def _entries(
     layer: Mapping[Any, Any], known: Mapping[str, FieldInfo], source: str, prefix: str = ""
 ) -> Iterator[tuple[str, tuple[str, ...], Any]]:
-    """Each value, with its setting's key and its path inside that setting."""
+    """Yields each value of a layer, after its setting's key and its path inside that setting.
+
+    For example, `env.kwargs.wind.speed = 2` gives `("env.kwargs", ("wind", "speed"), 2)`.
+    """
     for name, value in layer.items():
         written = f"{prefix}{name}".strip().split(".")
         words = [word.lower().replace("-", "_") for word in written]
@@ -86,6 +98,7 @@ def _entries(
 
 
 def _nearest(dotted: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the setting which an unknown key may have meant, or nothing."""
     by_last_word = {key.rpartition(".")[2]: key for key in known}
     misplaced = by_last_word.get(dotted.rpartition(".")[2])
     if misplaced:
@@ -93,16 +106,23 @@ def _nearest(dotted: str, known: Iterable[str]) -> str:
     return suggestion(dotted, [*known, *{key.partition(".")[0] for key in known}])
 
 
-def _put(tree: dict[str, Any], path: tuple[str, ...], value: Any, merges: bool) -> None:
+def _holder(tree: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
+    """The dictionary inside `tree` that holds the last word of `path`. It is made if need be."""
     for word in path[:-1]:
         if not isinstance(tree.get(word), dict):
             tree[word] = {}
         tree = tree[word]
-    name = path[-1]
-    tree[name] = merged({name: tree.get(name)}, {name: value})[name] if merges else copied(value)
+    return tree
+
+
+def _put(tree: dict[str, Any], path: tuple[str, ...], value: Any, merges: bool) -> None:
+    """Sets the value at `path`. With `merges`, a dictionary is merged into one that is there."""
+    table, name = _holder(tree, path), path[-1]
+    table[name] = merged({name: table.get(name)}, {name: value})[name] if merges else copied(value)
 
 
 def _explain(error: ValidationError, sources: Mapping[str, str]) -> InputError:
+    """Turns pydantic's first complaint into an error that names the setting and its layer."""
     first = error.errors()[0]
     place = ".".join(map(str, first["loc"])) + "."
     key = next((key for key in sources if place.startswith(f"{key}.")), None)

@@ -16,19 +16,21 @@ class Life(Flag):
     INHERITED = auto()
     """`--from` takes it from the parent run, unless it is given."""
     TUNED = auto()
-    """It is inherited too, unless the new run asks for another preset."""
+    """It is inherited like an `INHERITED` one, unless the new run asks for another preset."""
     WEIGHTS = auto()
     """It shapes the weights, so it is inherited and can never change."""
     ROWS = auto()
     """It shapes the rows, so it is inherited, and cannot change while those rows are in use."""
     REPLAY = auto()
-    """It is fixed when the replay is made. A run that starts `--from` this one makes its own."""
+    """It is fixed when the replay is made. A run that starts `--from` this one makes a replay of
+    its own, so it may have another value."""
     START = auto()
     """It applies only when a run starts, so a resume cannot change it."""
     TASK = auto()
     """It decides what a return means. A resume may change it, which outdates earlier scores."""
     OPEN_IF_NULL = auto()
-    """Null leaves it open, exactly as if it were not given, and `resolve` finds its value."""
+    """Null leaves it open, exactly as if it were not given, and `resolve` chooses its value. Its
+    field in `ResolvedConfig` then has a type without None."""
 
     @classmethod
     def of(cls, field: FieldInfo) -> "Life":

@@ -1,4 +1,4 @@
-"""The stated limits. Input past one is refused before any work starts."""
+"""The limits that the docs state. Input past one of them is refused before any work starts."""
 
 SETTINGS_FILE_BYTES = 1 << 20
 SETTINGS_NESTING = 32

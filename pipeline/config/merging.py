@@ -1,4 +1,7 @@
-"""Copies and merges keyword arguments. Every layer of them is laid over another in this way."""
+"""Copies, merges and compares the keyword arguments that go to the user's own code.
+
+Wherever one set of such arguments is laid over another, `merged` does it.
+"""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar

@@ -15,26 +15,27 @@ from pathlib import Path
 from typing import Any
 
 _USERS_TEXT = ("kwargs", "env_kwargs", "aux_keys")
-"""Keys whose text only may be a path: `/arm/camera` could as well name a topic."""
+"""The keys that hold the user's own text, which may only look like a path: `/arm/camera` could as
+well name a message topic."""
 
 
 @dataclass(frozen=True)
 class Move:
-    """The folder `old` was copied or moved to `new`, perhaps as a part of a larger one."""
+    """A copy or move of the folder `old` to `new`, perhaps as a part of a larger folder."""
 
     old: Path
     new: Path
 
     def counterpart(self, path: Path) -> Path:
-        """The path that lies beside `new` as `path` lay beside `old`."""
+        """Where `path` is after the move: the path that relates to `new` as `path` did to `old`."""
         return Path(os.path.normpath(self.new / os.path.relpath(path, self.old)))
 
     def has_brought(self, paths: Iterable[Path]) -> bool:
-        """Whether any of `paths` has come along."""
+        """Whether any of `paths` has a counterpart that exists, at another place than its own."""
         return any((new := self.counterpart(old)) != old and os.path.lexists(new) for old in paths)
 
     def applied(self, tree: Any, key: str = "") -> Any:
-        """Nested settings, in which each path and each `file.py:name` has followed the move."""
+        """A copy of nested settings in which each path and each `file.py:name` follows the move."""
         if isinstance(tree, dict):
             return {k: self.applied(v, key if key in _USERS_TEXT else k) for k, v in tree.items()}
         if isinstance(tree, list | tuple):
@@ -43,6 +44,7 @@ class Move:
         return f"{self.counterpart(path)}{name}" if path and self._takes(path, key) else tree
 
     def _takes(self, path: Path, key: str) -> bool:
+        """Whether `path`, which is a value of the setting `key`, is to follow the move."""
         is_inside = path.is_relative_to(self.old)
         if key in _USERS_TEXT:
             return is_inside and self.has_brought([path])
@@ -53,7 +55,7 @@ class Move:
 
 
 def inputs_in(tree: Any) -> Iterator[Path]:
-    """The absolute paths of the code and data that nested settings name."""
+    """Yields the absolute paths of the code and the data that nested settings name."""
     if isinstance(tree, dict):
         tree = [value for key, value in tree.items() if key not in (*_USERS_TEXT, "publish")]
     if isinstance(tree, list | tuple):
@@ -77,13 +79,19 @@ _HEADER = re.compile(r'# Written in the folder (".*")\n(?:# Written to the file 
 
 
 def header(file: Path | None = None) -> str:
-    """The first lines of a file whose paths were made absolute in the current folder."""
+    """The comment that begins a written settings file, and says where it was written.
+
+    It names the current folder, in which the paths were made absolute, and `file` if that is known.
+    """
     text = f"# Written in the folder {json.dumps(str(Path.cwd()))}\n"
     return text if file is None else f"{text}# Written to the file {json.dumps(str(file))}\n"
 
 
 def with_paths_moved(tree: dict[str, Any], text: str, file: Path) -> dict[str, Any]:
-    """`tree`, read from the `text` of `file`, with the paths of the project that now holds it."""
+    """`tree`, the settings in the `text` of `file`, with paths that follow a move of its project.
+
+    It warns if it changes any path.
+    """
     move = None
     if match := _HEADER.match(text):
         with suppress(ValueError):  # Someone has edited the comment.
@@ -103,9 +111,10 @@ def with_paths_moved(tree: dict[str, Any], text: str, file: Path) -> dict[str, A
 
 
 def _find_original(inputs: list[Path], file: Path) -> Move | None:
-    """The move of a sweep's HOME/runs/NAME/best.yaml that an earlier release wrote with no header.
+    """Finds the move of a sweep's `HOME/runs/NAME/best.yaml` that has no header.
 
-    It is a copy if a project that it names has the same file in a home of the same name.
+    An earlier release wrote the file without one. It counts as a copy if a project that it names
+    has an equal file, in a home of the same name.
     """
     for folder in (folder for path in inputs for folder in path.parents):
         with suppress(OSError):
@@ -115,6 +124,10 @@ def _find_original(inputs: list[Path], file: Path) -> Move | None:
 
 
 def _find_move(inputs: list[Path], folder: Path, written: Path | None, file: Path) -> Move | None:
+    """Finds the move of a `file` whose header names `folder` and `written`, or None if it has none.
+
+    Either the file has moved with some of its `inputs`, or the command runs in a copy of `folder`.
+    """
     if written and (move := Move(written.parent, file.parent)).has_brought(inputs):
         return move
     move = Move(folder, Path.cwd())

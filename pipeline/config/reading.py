@@ -15,7 +15,9 @@ from replayflow.pipeline.errors import InputError
 
 _ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
 
-# No alternative can fail once it has begun, so a scan is linear whatever is left unclosed.
+# These patterns find the words to rewrite before a standard parser runs, and skip strings and
+# comments. No alternative can fail once it has begun, so a scan takes linear time whatever is left
+# unclosed.
 _JSON_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.?)*+"?)|(?i:true|false)\b|(?<=\d)_(?=\d)')
 _TOML_TOKEN = re.compile(
     r"""
@@ -29,7 +31,7 @@ _TOML_TOKEN = re.compile(
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    """The settings in a TOML, YAML or JSON file."""
+    """Reads the settings in a TOML, YAML or JSON file, without checking their keys or values."""
     parse = _PARSERS.get(path.suffix.lower())
     if parse is None:
         raise InputError(f"{path}: a settings file ends in .toml, .yaml, .yml or .json.")
@@ -48,7 +50,7 @@ def read_file(path: Path) -> dict[str, Any]:
 
 
 def read_assignment(word: str) -> dict[str, Any]:
-    """The setting in one `KEY=VALUE`. The value is TOML, else YAML, else plain text."""
+    """Reads one `KEY=VALUE` word. The value is read as TOML, else as YAML, else as plain text."""
     key, equals, text = (part.strip() for part in word.partition("="))
     if not (key and equals):
         raise InputError(f"--set takes KEY=VALUE, as in learn.lr=3e-4; got {word!r}.")
@@ -83,6 +85,7 @@ def _has_assignment_as_key(value: Any) -> bool:
 
 
 def _read_text(path: Path) -> str:
+    """Reads a settings file in any encoding that the docs allow, with Unix line ends."""
     from bs4.dammit import UnicodeDammit
 
     try:
@@ -102,7 +105,7 @@ def _read_text(path: Path) -> str:
 
 
 def _toml(text: str) -> Any:
-    """Reads TOML, and takes `True` and `null` in a value. A key of such a name stays as it is."""
+    """Reads TOML in which a value may also be `True` or `null`. Keys are left as they are."""
     in_value, depth = False, 0
 
     def standard(token: re.Match[str]) -> str:
@@ -125,7 +128,7 @@ def _toml(text: str) -> Any:
 
 
 def _json(text: str) -> Any:
-    """Takes `True` for `true`, and `100_000` for `100000`."""
+    """Reads JSON in which `True` may stand for `true`, and `100_000` for `100000`."""
     standard = _JSON_TOKEN.sub(lambda token: token["string"] or token[0].lower().strip("_"), text)
     return json.loads(standard, object_pairs_hook=_without_repeats, parse_float=read_float)
 
@@ -140,6 +143,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _yaml(text: str) -> Any:
+    """Reads YAML 1.2, and marks a float that is written like 100.000 as `Grouped`."""
     from ruamel.yaml import YAML
     from ruamel.yaml.constructor import SafeConstructor
     from ruamel.yaml.error import YAMLError
@@ -163,7 +167,10 @@ def _yaml(text: str) -> Any:
 
 
 def _check_size(tree: Any, source: object) -> None:
-    """Counts values as if YAML aliases were written out, since they can multiply without end."""
+    """Refuses settings that are nested too deeply or hold too many values.
+
+    Values are counted as if YAML's aliases were written out, since those can multiply without end.
+    """
     pending, count = [(tree, 0)], 0
     while pending:
         node, depth = pending.pop()

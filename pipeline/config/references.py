@@ -1,4 +1,4 @@
-"""The settings that name the user's own code."""
+"""Lists and rewrites references: the settings that name the user's code, as in `file.py:Class`."""
 
 from collections.abc import Callable
 from operator import attrgetter
@@ -12,7 +12,7 @@ _WRAPPERS = ("env.wrappers", "eval.env_wrappers")
 
 
 def references(config: Config) -> list[str]:
-    """Those that the roles load."""
+    """The references that a run's roles load. They never load an `ExternalEnv`."""
     keys = [key for key in _SINGLE if not (key == "env.id" and config.env.external)]
     given = [*attrgetter(*keys)(config), *config.metrics.custom]
     wrappers = [one.id for listed in attrgetter(*_WRAPPERS)(config) for one in listed or ()]
@@ -20,7 +20,7 @@ def references(config: Config) -> list[str]:
 
 
 def map_references(config: Config, change: Callable[[str], str | None]) -> dict[str, Any]:
-    """Settings, by dotted key, in which each reference has gone through `change`."""
+    """The settings that hold references, by dotted key, with `change` applied to each reference."""
     return {
         **{key: change(value) for key in _SINGLE if (value := attrgetter(key)(config))},
         **{
@@ -33,10 +33,11 @@ def map_references(config: Config, change: Callable[[str], str | None]) -> dict[
 
 
 def relocations(config: Config, there: Path, here: Path) -> dict[str, Any]:
-    """Settings that name this machine's copies of the user's files.
+    """The settings that point a run's references at this machine's copies of its files.
 
-    A run records absolute paths. A file that is not at its path is looked for in `here`, as it lay
-    in `there`, the folder that the run was started in.
+    A run records absolute paths, which another machine may lack. `there` is the folder that the run
+    was started in. A file that is not at its path is looked for in `here`, at the same relative
+    place.
     """
 
     def find(reference: str) -> str:

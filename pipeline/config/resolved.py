@@ -17,7 +17,7 @@ class ResolvedEnv(EnvSettings):
 
 
 class ResolvedAgent(AgentSettings):
-    """`AgentSettings`, likewise."""
+    """`AgentSettings`, with a value for each setting that null would leave open."""
 
     kind: str
     clip_rewards: bool
@@ -25,13 +25,16 @@ class ResolvedAgent(AgentSettings):
 
 
 class ResolvedReplay(ReplaySettings):
-    """`ReplaySettings`, likewise. Only a run with memory has `sequence` and `burn_in`."""
+    """`ReplaySettings`, with a value for `hindsight`.
+
+    `sequence` and `burn_in` stay None unless the agent has memory.
+    """
 
     hindsight: int
 
 
 class ResolvedCollect(CollectSettings):
-    """`CollectSettings`, likewise."""
+    """`CollectSettings`, with a value for each setting that null would leave open."""
 
     block_rows: int
     search_steps: int
@@ -40,7 +43,7 @@ class ResolvedCollect(CollectSettings):
 class ResolvedConfig(Config):
     """A `Config` as `resolve` returns it, and as a run stores it.
 
-    Where a value is still None, None is its meaning, as in `max_time` for no limit.
+    A None that is left is a value with a meaning of its own: a `max_time` of None means no limit.
     """
 
     env: ResolvedEnv

@@ -17,11 +17,12 @@ class Source(StrEnum):
 
     @classmethod
     def of(cls, config: Config) -> "Source":
-        """The source under settings whose limits and `env.external` have been resolved."""
+        """Works the source out from settings whose limits and `env.external` have been resolved."""
         expects_no_steps = config.collect.collectors == 0 and config.steps is None
         if not config.env.external:
             return cls.RECORDED if expects_no_steps else cls.SIMULATOR
-        # An ExternalEnv never has collectors, so only a limit on updates says that nobody will act.
+        # An ExternalEnv never has collectors, so their absence says nothing. Its run is offline
+        # only if it also has first rows and a limit on updates.
         is_given_rows = config.has_first_rows and config.learner_steps is not None
         return cls.RECORDED if expects_no_steps and is_given_rows else cls.ACTORS
 

@@ -1,4 +1,4 @@
-"""What a sweep searches, and the names of its runs."""
+"""Describes a sweep: which settings it searches over which values, and the names of its runs."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from replayflow.pipeline.config.values import Integer, Number
 from replayflow.pipeline.errors import InputError
 
 TrialSettings = dict[str, JsonValue]
-"""By dotted key."""
+"""One trial's value for each searched setting, by dotted key."""
 
 _FORMS = "[1, 3, 5], uniform(a, b), log(a, b) or int(a, b)"
 _OVER: TypeAdapter[dict[str, Any] | list[str]] = TypeAdapter(dict[str, Any] | list[str])
@@ -22,46 +22,51 @@ _RANGE = re.compile(r"(uniform|log|int)\s*\((.*),(.*)\)", re.IGNORECASE)
 
 
 class Axis(BaseModel):
-    """The values that one setting may take."""
+    """The values that one searched setting may take: those of a list, or any in a range."""
 
     kind: Literal["list", "uniform", "log", "int"]
     values: list[JsonValue]
-    """A range has its two ends, which are both in it."""
+    """The list's values, or the two ends of the range, both of which are included."""
 
 
 class SweepPlan(BaseModel):
+    """Everything about a sweep that is fixed when it starts. It is stored in the sweep's record."""
+
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
     over: dict[str, Axis]
     trials: int
     seeds: int
+    """The number of runs in each trial."""
     prunes: bool
+    """Whether a trial that does badly is ended early."""
     given: dict[str, Any]
-    """The user's settings. What they leave open may depend on a trial's own."""
+    """The user's settings, unresolved, since a default may depend on a trial's own settings."""
     eval_every: int
-    """A trial's, unless it is given."""
+    """The `eval.every` of each trial, unless the user gives one."""
 
     def config(self, settings: TrialSettings) -> Config:
-        """The user's settings, under a trial's."""
+        """The user's settings, with a trial's `settings` laid over them."""
         return changed(Config.load(set=self.given), settings)
 
     def runs_of(self, sweep: str, trial: int | Literal["best"]) -> list[str]:
-        """One for each seed. Those of `best` score the winner again."""
+        """The names of a trial's runs, one for each seed. `best` is the winner, trained anew."""
         return [f"{sweep}-{trial}" + (f".{seed}" if seed else "") for seed in range(self.seeds)]
 
     def run_names(self, sweep: str) -> tuple[str, ...]:
+        """The names of all the runs that the sweep named `sweep` may make."""
         trials = (name for trial in range(self.trials) for name in self.runs_of(sweep, trial))
         return (*trials, *self.runs_of(sweep, "best"))
 
 
 def grid_size(over: Mapping[str, Axis]) -> int | None:
-    """None if a setting has a range."""
+    """The number of combinations of the listed values, or None if any setting has a range."""
     is_grid = all(axis.kind == "list" for axis in over.values())
     return math.prod(len(axis.values) for axis in over.values()) if is_grid else None
 
 
 def read_axes(over: Mapping[str, Any] | Iterable[str]) -> dict[str, Axis]:
-    """From `KEY=SPEC` words, or from a mapping whose specs are text or lists."""
+    """Reads what to search from `KEY=SPEC` words, or from a mapping of specs or lists."""
     try:
         words = _OVER.validate_python([over] if isinstance(over, str) else over)
     except ValidationError:

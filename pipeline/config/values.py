@@ -1,4 +1,4 @@
-"""The types of settings, which accept values as people type them."""
+"""The types of the settings, which accept values as people type them, such as `1e6` or `8h`."""
 
 import os
 import re
@@ -25,7 +25,10 @@ _SPAN = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
 
 
 class Grouped(float):
-    """A number written like 100.000, which is a hundred thousand in much of the world."""
+    """A float that was written like 100.000, which is a hundred thousand in much of the world.
+
+    A count refuses such a value as ambiguous, where it would otherwise be read as 100.
+    """
 
 
 def is_grouped(text: str) -> bool:
@@ -60,6 +63,7 @@ def _number(value: Any) -> Any:
 
 
 def _seconds(value: Any) -> Any:
+    """Reads a number of seconds, or a span such as `1h30m`."""
     value = _number(value)
     if not isinstance(value, str):
         return value
@@ -70,6 +74,7 @@ def _seconds(value: Any) -> Any:
 
 
 def _items(value: Any) -> Any:
+    """Reads a list that is given as one number, or as text with commas between its items."""
     if isinstance(value, str):
         if re.search(r"(^\d,\d{3}|\d,0\d\d)(,|$)", value.strip()):
             raise ValueError("a comma is ambiguous here: write it as [1024] or [64, 128]")
@@ -102,6 +107,7 @@ def one_of(forms: str) -> WrapValidator:
 
 
 def _reference(value: Any) -> Any:
+    """Turns a class or a function that is given in Python into the text that names it."""
     is_data = isinstance(value, str | int | float | list | dict | None)
     return value if is_data else reference_to(value)
 
@@ -111,6 +117,7 @@ def _path(value: Any) -> Any:
 
 
 def _as_json(value: Any) -> Any:
+    """Turns tuples into lists and `Grouped` into plain floats, as storing them as JSON would."""
     if isinstance(value, dict):
         return {key: _as_json(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
@@ -133,11 +140,14 @@ File = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
 SETTINGS_MODEL = ConfigDict(
     extra="forbid", frozen=True, use_attribute_docstrings=True, ser_json_inf_nan="constants"
 )
-"""How every group of settings behaves: it cannot be changed, and refuses unknown keys."""
+"""How every group of settings behaves: it is frozen, and refuses unknown keys."""
 
 
 class Schedule(BaseModel):
-    """A straight line from `start` to `end` over `steps` environment steps."""
+    """A value that goes in a straight line from `start` to `end` over `steps`, and then stays.
+
+    `steps` counts environment steps, or updates in an offline run.
+    """
 
     model_config = SETTINGS_MODEL
 
@@ -182,6 +192,7 @@ class WrapperSettings(BaseModel):
 
 
 def _wrappers(value: Any) -> Any:
+    """Reads one wrapper or several, each a name or a table, as a list of tables."""
     if isinstance(value, str):
         value = [name.strip() for name in value.split(",")]
     listed = value if isinstance(value, list | tuple) else [] if value is None else [value]
@@ -196,12 +207,13 @@ Wrappers = Annotated[
 
 
 NULL = "<null>"
-"""Stands for null in TOML, which has none. Text that looks like it gets more brackets."""
+"""The text that stands for null in TOML, which has none. A user's text that looks like it is
+written with one more pair of brackets."""
 _MARKED = re.compile(r"<+null>+")
 
 
 def without_nulls(tree: Any) -> Any:
-    """Nested settings as TOML can hold them."""
+    """A copy of nested settings that TOML can hold, with `NULL` in place of each None."""
     if isinstance(tree, dict):
         return {key: without_nulls(value) for key, value in tree.items()}
     if isinstance(tree, list | tuple):

@@ -17,7 +17,7 @@ _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
 def write_file(path: Path, config: Config, without: set[str]) -> None:
-    """Writes the settings that were given as YAML, but for the top-level ones in `without`."""
+    """Writes the given settings to a YAML file, except for the top-level keys in `without`."""
     yaml = YAML()
     # Unescaped, U+0085 would be read back as a line break.
     yaml.allow_unicode = False
@@ -32,9 +32,10 @@ def write_file(path: Path, config: Config, without: set[str]) -> None:
 def as_toml(
     config: Config, ascii_only: bool = False, origins: Mapping[str, str] | None = None
 ) -> str:
-    """Writes every setting as TOML. One that is unset is left out, unless it was given as null.
+    """Every setting as TOML text. One that is None is left out, unless it was given as null.
 
-    With `origins`, a comment after each value says where it came from.
+    With `origins`, a comment after each value says where it came from. With `ascii_only`, every
+    other character is escaped.
     """
 
     def comment(key: str) -> str:
@@ -66,10 +67,10 @@ def as_toml(
 
 
 def _inline(value: Any) -> str:
-    """A TOML value on one line.
+    """Formats a TOML value on one line.
 
-    Libraries write a nested table as a section, after its parent's other keys. That would change
-    the order of a dictionary, which a simulator may depend on.
+    TOML libraries write a nested table as a section, after its parent's other keys. That would
+    change the order of a dictionary's keys, which a simulator may depend on.
     """
     if isinstance(value, dict):
         pairs = [

@@ -1,4 +1,4 @@
-"""Sizes a new run's replay: to hold its first rows, and to fit the memory that Redis has."""
+"""Sizes a new run's replay, so that it holds its first rows and fits Redis's memory."""
 
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.envs.check.checks import EnvFacts
@@ -9,16 +9,23 @@ from replayflow.pipeline.replay.schema import read_schema
 from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.store.connection import Store
 
-# Shards fill unevenly, and each evicts at its own share of the capacity.
+# Rows get a quarter more room than they need, since shards fill unevenly and each evicts at its own
+# share of the capacity.
 _SHARD_MARGIN = 1.25
-# The rest is for the allocator's rounding, the weights, and replies on their way out.
+# The share of a run's memory that its rows may take. The rest is for the allocator's rounding, the
+# weights, and replies on their way out.
 _MEMORY_SHARE = 0.6
-# A sweep keeps its best trial's replay beside those under way. Its trials all get the same.
+# A sweep keeps its best trial's replay beside those under way, so each trial gets a fixed third of
+# the memory. That also gives all trials the same capacity.
 _REPLAYS_OF_A_SWEEP = 3
 
 
 def holding_capacity(s: Situation) -> Values:
-    """Raises the capacity to hold the first rows, and beside recorded ones as many new as usual."""
+    """Raises the capacity until the replay holds the rows that the run begins with.
+
+    A run that collects also keeps its usual capacity free beside recorded rows. Rows that are
+    copied from its parent count towards the usual capacity, as they did in the parent.
+    """
     usual, copied, recorded = s.config.replay.capacity, *_first_rows(s)
     if s.source.collects:
         capacity = max(usual, copied) + int(recorded * _SHARD_MARGIN)
@@ -40,7 +47,7 @@ def fitting_capacity(s: Situation) -> Values:
 
 
 def room_bytes(store: Store, runs: int, is_trial: bool) -> float | None:
-    """The memory that Redis has for each of `runs` new runs. None if it has no limit."""
+    """The memory that Redis has for each of `runs` new runs, or None if it states no limit."""
     servers = store.memory().values()
     if not all(map(memory_limit, servers)):
         return None
@@ -57,9 +64,10 @@ def row_bytes(config: Config, env: EnvFacts) -> int:
 
 
 def frame_bytes(config: Config, env: EnvFacts) -> int:
-    """What a row's large fields take, going by how well the simulator's observations compressed.
+    """About how many bytes a row's large fields take in Redis, where they are compressed frames.
 
-    Observations that have not been seen are taken not to compress.
+    It goes by how well the simulator's observations compressed when the environment was tried. A
+    field that was not seen then is taken not to compress.
     """
     fields = read_schema(row_kind(config).schema(env.spaces))
     # Consecutive rows of one instance share their frames, within a block.
@@ -77,7 +85,7 @@ def frame_bytes(config: Config, env: EnvFacts) -> int:
 
 
 def _first_rows(s: Situation) -> tuple[int, int]:
-    """The copied and the recorded rows that the replay begins with, apart from demonstrations."""
+    """Counts the copied and the recorded first rows, leaving demonstrations out."""
     evictable = [one for one in s.facts.supplies if not one.is_kept(s.config)]
     return (
         sum(one.most_rows(s.config) for one in evictable if one.is_copy),

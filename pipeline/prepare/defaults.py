@@ -1,14 +1,17 @@
 """The table of every default that depends on the run. None depends on an environment's name.
 
 `resolve` goes through `TABLE` from the top. Each rule sees the values of those above it, and
-replaces them where it has the rank. `docs/presets.md` has the measurements behind the presets.
+replaces them unless they have a higher rank. So the more special rule stands lower.
+
+To give a setting a preset's value, add its key to the `PresetRule` for the runs that should get it.
+`docs/presets.md` has the measurements behind the presets.
 """
 
 from replayflow.pipeline.config import Schedule, limits
 from replayflow.pipeline.config.evaluation import for_evaluation
 from replayflow.pipeline.prepare.capacity import fitting_capacity, holding_capacity
 from replayflow.pipeline.prepare.inheritance import inherited
-from replayflow.pipeline.prepare.situation import Rank, Rule, Situation, Values
+from replayflow.pipeline.prepare.situation import PresetRule, Rank, Rule, Situation, Values
 from replayflow.pipeline.rows.kinds import HindsightRows, row_kind
 
 _LEAST_FILTERS = 8
@@ -23,9 +26,10 @@ def _lacks_a_limit(s: Situation) -> bool:
 
 
 def _agent_for_the_actions(s: Situation) -> Values:
+    """Chooses DQN for discrete actions, SAC for continuous ones, and TD3 for mixed or offline."""
     if s.spaces.actions.discrete:
         return {"agent.kind": "dqn"}
-    # SAC's entropy is for exploring, and offline would only pull the policy away from the data.
+    # SAC's entropy bonus is for exploring. Offline it would only pull the policy off the data.
     is_sac = s.source.collects and not s.spaces.actions.choices
     return {"agent.kind": "sac" if is_sac else "td3"}
 
@@ -39,29 +43,36 @@ def _suits_filters(s: Situation) -> bool:
 
 
 def _sac_exploration(s: Situation) -> Values:
-    """Explores more for a wider action, which has more poor gaits to settle on too soon."""
+    """Scales SAC's target entropy, first temperature and random warm-up to the action's size.
+
+    The more dimensions an action has, the more poor behaviours there are to settle on too soon.
+    """
     config, size = s.config, s.spaces.actions.continuous_size
     values = {
         "agent.kwargs.target_entropy": -size / 2,
         "agent.kwargs.temperature": min(size, 6) / 20,
     }
     if not config.copies_rows:
-        # A short run, or a small replay, keeps room to learn.
+        # The warm-up fits the replay, and takes at most a quarter of a run, or 1,000 steps.
         room = min(config.replay.capacity, max((config.steps or limits.STEPS) // 4, 1000))
         values["learn.start_rows"] = min(500 * min(size, 6), room)
-    # Its policy is noise enough, but only on the continuous parts.
+    # SAC's policy is stochastic, so only the discrete parts of an action need further exploration.
     return values if s.spaces.actions.choices else values | {"collect.exploration": 0}
 
 
 def _block_rows(s: Situation) -> Values:
+    """Chooses how many rows a collector gathers before it sends them."""
     if any(part.is_image for part in s.spaces.parts):
-        # An instance's frames are shared only among its rows of one block.
+        # Equal frames are stored once only within a block, so each instance gets 64 rows of it.
         return {"collect.block_rows": 64 * min(s.config.collect.num_envs, 128)}
     return {"collect.block_rows": 128 if s.spaces.actions.discrete else 64}
 
 
 def _search_steps(s: Situation) -> Values:
-    """Searches for sparse rewards, unless the run has a start or the user directs exploration."""
+    """Turns the search for sparse rewards on, unless something else guides the first steps.
+
+    That may be a parent run, recorded data, the user's own actors, or a given exploration.
+    """
     config = s.config
     is_directed = not s.is_open("collect.exploration") and config.collect.exploration is not None
     has_a_start = config.preload or config.from_run
@@ -70,8 +81,12 @@ def _search_steps(s: Situation) -> Values:
     }
 
 
-def _settling_rate(s: Situation) -> Values:
-    """Ends the rate's schedule with the run, since offline nothing may pick the best weights."""
+def _lr_over_the_whole_run(s: Situation) -> Values:
+    """Stretches the learning rate's schedule so that it ends with an offline run's last update.
+
+    Such a run may have no simulator to choose the best weights in, so its last ones must have
+    settled.
+    """
     rate, updates = s.config.learn.lr, s.config.learner_steps
     if not (updates and isinstance(rate, Schedule)):
         return {}
@@ -79,14 +94,17 @@ def _settling_rate(s: Situation) -> Values:
 
 
 def _room_for_episodes(s: Situation) -> Values:
-    """Lets evaluations run to an episode limit that was given. `limits.STEPS` stands for none."""
+    """Raises `eval.max_episode_steps` to a longer episode limit that the user has given.
+
+    A limit of `limits.STEPS` stands for no limit, and raises nothing.
+    """
     limit = for_evaluation(s.config).env.max_episode_steps or 0
     is_longer = s.config.eval.max_episode_steps < limit < limits.STEPS
     return {"eval.max_episode_steps": limit} if is_longer else {}
 
 
-def _clones_choices(s: Situation) -> bool:
-    """Whether DQN imitates recorded episodes offline, in which case no row has its own priority."""
+def _imitates_discrete_actions(s: Situation) -> bool:
+    """Whether DQN learns offline from recorded episodes alone, which bring no priorities."""
     agent, supplies = s.config.agent, s.facts.supplies
     has_only_episodes = bool(supplies) and all(one.episodes is not None for one in supplies)
     return (
@@ -99,14 +117,14 @@ _FOUNDATIONS = (
         "a run with no other limit",
         lambda s: {"steps": 100_000 if s.config.target_return is None else 1_000_000},
         when=_lacks_a_limit,
-        rank=Rank.GIVEN,  # `steps=null` alone is no limit either.
+        rank=Rank.GIVEN,  # With no other limit, this replaces a given `steps=null` too.
     ),
     Rule(
         "an ExternalEnv",
         {"env.external": True, "collect.collectors": 0, "eval.episodes": 0},
         when=lambda s: s.facts.env.is_external,
     ),
-    # The source is decided from here on.
+    # The rules above fix where the rows come from, so those below may read `s.source`.
     Rule(
         "going online with the parent's data as demonstrations",
         {"replay.demo_share": 0.5},
@@ -121,18 +139,18 @@ _FOUNDATIONS = (
         lambda s: {"replay.hindsight": 0 if HindsightRows.obstacle(s.config, s.facts.env) else 4},
     ),
 )
-"""What the run is: its source, its agent and its kind of row."""
+"""The rules that decide what the run is: its source of rows, its agent and its kind of row."""
 
 _PRESETS = (
-    Rule(
+    PresetRule(
         "discrete actions",
         {},
         when=lambda s: s.spaces.actions.discrete,
         thrifty={"collect.num_envs": 4, "learn.samples_per_insert": 64, "eval.every": 1000},
     ),
-    Rule(
+    PresetRule(
         "continuous actions",
-        # An actor learns only from its critics, so each row needs more updates.
+        # The policy learns only through its critics, so each row needs more updates.
         {
             "collect.num_envs": 8,
             "learn.batch_size": 128,
@@ -142,13 +160,13 @@ _PRESETS = (
         when=lambda s: not s.spaces.actions.discrete,
         thrifty={"learn.samples_per_insert": 128},
     ),
-    Rule(
+    PresetRule(
         "a built-in agent",
         {
             "learn.lr": Schedule(start=2e-3, end=3e-4, steps=400_000),
-            # A narrow loss would all but ignore the rare large error of a fall.
+            # A narrow Huber loss would all but ignore a rare large error, such as a fall's.
             "agent.kwargs.huber_width": 100.0,
-            # With more, the networks learn by heart the rows in which luck was bad.
+            # With a higher alpha, the networks overfit the rows whose outcome was merely unlucky.
             "replay.alpha": 0.3,
         },
         when=lambda s: s.config.agent.is_built_in,
@@ -157,15 +175,14 @@ _PRESETS = (
             "agent.kwargs.target_rate": 0.05,
         },
     ),
-    Rule(
+    PresetRule(
         "dqn",
         {"learn.lr": Schedule(start=2e-3, end=5e-4, steps=60_000)},
         when=lambda s: s.config.agent.kind == "dqn",
-        thrifty={},
     ),
-    Rule(
+    PresetRule(
         "a grid",
-        # Filters learn from every place in a grid at once, so that fewer samples do.
+        # A filter learns from every cell of a grid at once, so fewer samples are enough.
         lambda s: {
             "agent.filters": max(_LEAST_FILTERS, *(grid.planes for grid in s.spaces.grids)),
             "agent.hidden": (128,),
@@ -178,7 +195,7 @@ _PRESETS = (
         when=_suits_filters,
         thrifty={"learn.samples_per_insert": 32},
     ),
-    Rule(
+    PresetRule(
         "sac",
         lambda s: {
             "agent.n_step": 1,
@@ -188,28 +205,27 @@ _PRESETS = (
             **_sac_exploration(s),
         },
         when=lambda s: s.config.agent.kind == "sac" and not s.spaces.actions.discrete,
-        # With an update at every step, quick targets and a high rate undo what has been learned.
+        # With an update at every step, fast targets and a high learning rate undo earlier learning.
         thrifty={
             "agent.n_step": 2,
             "agent.kwargs.target_rate": 0.02,
             "learn.lr": Schedule(start=1e-3, end=3e-4, steps=200_000),
         },
     ),
-    Rule(
+    PresetRule(
         "hindsight",
-        # A return of several steps would hold detours that ignored a relabelled goal.
+        # An n-step return would include actions that were not taken for the relabelled goal.
         {"agent.n_step": 1},
         when=lambda s: row_kind(s.config).relabels,
-        thrifty={},
     ),
-    Rule(
+    PresetRule(
         "hindsight with discrete actions",
-        # Each step gives several rows, for which DQN would have too few updates.
+        # Each step gives several rows, for which DQN's usual number of updates is too low.
         {"agent.gamma": 0.95, "learn.samples_per_insert": 64},
         when=lambda s: row_kind(s.config).relabels and s.spaces.actions.discrete,
         thrifty={"learn.samples_per_insert": 256},
     ),
-    Rule(
+    PresetRule(
         "large images",
         # A sample costs hundreds of times as much through the large convolutions.
         {
@@ -224,7 +240,7 @@ _PRESETS = (
         thrifty={"learn.samples_per_insert": 8, "eval.every": 25_000},
     ),
 )
-"""The values of `fast`, and what `thrifty` changes in them."""
+"""The rules that hold the values of the preset `fast`, and what `thrifty` changes in them."""
 
 _CONSEQUENCES = (
     Rule(
@@ -254,15 +270,22 @@ _CONSEQUENCES = (
         "whether a built-in agent learns offline",
         lambda s: {"agent.offline": s.config.agent.is_built_in and not s.source.collects},
     ),
-    Rule("the length of an offline run", _settling_rate, when=lambda s: not s.source.collects),
-    # Priorities would favour a controller's slips, which would then be imitated the most.
-    Rule("imitating recorded choices", {"replay.priority": False}, when=_clones_choices),
+    Rule(
+        "the length of an offline run", _lr_over_the_whole_run, when=lambda s: not s.source.collects
+    ),
+    # Priorities would favour the recorded controller's mistakes, which would be imitated the most.
+    Rule(
+        "imitating recorded choices",
+        {"replay.priority": False},
+        when=_imitates_discrete_actions,
+        rank=Rank.FITTED,
+    ),
     # Twenty long episodes can cost ten times the training between two evaluations.
     Rule("an open eval.every", {"eval.budget": 2}, when=lambda s: s.is_open("eval.every")),
     Rule("the limit of an episode", _room_for_episodes),
     Rule("the first rows", holding_capacity, rank=Rank.FITTED),
     Rule("Redis's memory", fitting_capacity, rank=Rank.FITTED),
 )
-"""What follows from the values above."""
+"""The rules whose values follow from the environment and from the values above."""
 
 TABLE = (*_FOUNDATIONS, *_PRESETS, *_CONSEQUENCES)

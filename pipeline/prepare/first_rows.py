@@ -25,7 +25,10 @@ from replayflow.pipeline.spaces.masks import INFO_MASK
 def open_supplies(
     record: Record, parent: Run | None
 ) -> list[tuple[Supply, Callable[[Meter], Blocks]]]:
-    """The data that a new run begins with, oldest first, each with a reader of its rows."""
+    """Opens the data that a new run begins with: its parent's tables, then its preloaded data.
+
+    Each supply comes with a function that reads its rows a block at a time.
+    """
     supplies: list[tuple[Supply, Callable[[Meter], Blocks]]] = []
     if parent is not None and record.config.copies_rows:
         table = Table.open(parent.store, parent.name)
@@ -34,7 +37,8 @@ def open_supplies(
             if one is not None and (size := one.counters().size):
                 supply = Supply(size, is_copy=True, can_demonstrate=can_demonstrate)
                 supplies.append((supply, partial(_copied, one, size)))
-        parent.state()  # Raises if the tables are those of a later run that has taken its name.
+        # This raises if the parent was deleted, and the tables belong to a new run of its name.
+        parent.state()
     if record.config.preload is not None:
         preload = Preload(record)
         supplies.append((preload.supply, preload.rows))
@@ -42,7 +46,11 @@ def open_supplies(
 
 
 def store_first_rows(run: Run, parent: Run | None, meter: Meter) -> Table:
-    """Makes and fills the run's replay, and its table of demonstrations if it keeps any."""
+    """Makes and fills the run's replay, and its table of demonstrations if it keeps any.
+
+    A copied row that was retired in the parent stays retired. If the task has changed, all the
+    copied rows are retired, except for demonstrations.
+    """
     config, supplies = run.config, open_supplies(run.record, parent)
     table = _new_table(run, Layout, config.replay.capacity)
     kept = sum(supply.most_rows(config) for supply, _ in supplies if supply.is_kept(config))
@@ -68,6 +76,7 @@ def store_first_rows(run: Run, parent: Run | None, meter: Meter) -> Table:
 
 
 def _copied(table: Table, size: int, meter: Meter) -> Blocks:
+    """Yields the rows of the parent's `table` with their priorities, and reports the progress."""
     done = 0
     for rows, priorities in blocks(table):
         yield rows, priorities
@@ -76,12 +85,12 @@ def _copied(table: Table, size: int, meter: Meter) -> Blocks:
 
 
 def _forbids(masks: NDArray[np.bool_]) -> bool:
-    """Whether any mask forbids a choice. One that allows nothing is only a sequence's padding."""
+    """Whether any mask forbids an action. A mask that allows none is only a sequence's padding."""
     return bool((masks.any(axis=-1) & ~masks.all(axis=-1)).any())
 
 
 def _completed(rows: Rows, layout: Layout) -> Rows:
-    """`rows`, with masks that allow every choice where they have none."""
+    """`rows` with every field of `layout`. A missing one is a mask that allows every action."""
     count = len(rows["reward"])
     return {
         name: rows[name] if name in rows else np.ones((count, *shape), dtype)
@@ -90,6 +99,7 @@ def _completed(rows: Rows, layout: Layout) -> Rows:
 
 
 def _new_table(run: Run, kind: type[Layout], capacity: int) -> Table:
+    """Stores an empty replay for `run`, or with `DemoLayout` an empty table of demonstrations."""
     replay, env = run.config.replay, run.record.env_facts
     alpha = replay.alpha if replay.priority else 0
     shards = replay.shards and min(replay.shards, capacity) if kind is DemoLayout else replay.shards

@@ -1,10 +1,11 @@
-"""What a run takes from the one that it starts `--from`, so that it goes on as that one would have.
+"""Decides what a new run inherits from its parent, the run that it starts `--from`.
 
-Each setting declares whether it is inherited. This module holds only the exceptions.
+The aim is that the new run goes on learning as its parent would have. Each setting declares in its
+`Life` whether it is inherited, so this module holds only the exceptions.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from replayflow.pipeline.agents.kinds import BUILT_IN
 from replayflow.pipeline.config import (
@@ -17,13 +18,16 @@ from replayflow.pipeline.config import (
 )
 from replayflow.pipeline.config.settings import IMITATION
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.prepare.situation import Parent, Situation, Values
+from replayflow.pipeline.prepare.situation import ARGUMENT, Parent, Situation, Values
 from replayflow.pipeline.replay.priorities import annealed_beta
 from replayflow.pipeline.rows.kinds import HindsightRows
 
 
 def as_parent(config: ResolvedConfig, source: Source, env_steps: int, learner_steps: int) -> Parent:
-    """A run that has come so far, with the rest of each schedule, since its child counts from 0."""
+    """A run that has done `env_steps` and `learner_steps`, as the parent of a new one.
+
+    The new run counts its steps from 0, so each schedule is cut to the part that is left.
+    """
 
     def rest(value: Any, clock: int) -> Any:
         return value.after(clock) if isinstance(value, Schedule) else value
@@ -37,14 +41,15 @@ def as_parent(config: ResolvedConfig, source: Source, env_steps: int, learner_st
     if replay.demo_share:
         values["agent.imitation"] = rest(config.agent.imitation, env_steps)
     config = changed(config, values)
-    # A schedule may have come down to 0, which no setting could give, so this is not validated.
+    # A learning rate may have come down to 0, which validation would refuse. `inherited` explains
+    # that case, unless the new run is given a rate of its own.
     rate = rest(config.learn.lr, source.clock(env_steps, learner_steps))
     learn = config.learn.model_copy(update={"lr": rate})
     return Parent(config.model_copy(update={"learn": learn}), source)
 
 
 def inherited(s: Situation) -> Values:
-    """The parent's values that a new run takes, where it is not given others."""
+    """The parent's values that a new run takes, unless the user gives it others."""
     if (parent := s.parent) is None:
         return {}
     lives = Life.WEIGHTS | Life.ROWS | Life.INHERITED
@@ -53,9 +58,9 @@ def inherited(s: Situation) -> Values:
     values = {
         key: parent.config.get(key)
         for key in settings_with(lives)
-        if key not in _CONDITIONS or _CONDITIONS[key](s, parent)
+        if key not in CONDITIONS or CONDITIONS[key].holds(s, parent)
     }
-    values.pop("agent.kwargs", None)  # They are inherited one by one.
+    values.pop("agent.kwargs", None)  # `_arguments` passes them on one by one.
     if values.get("learn.lr") == 0 and s.is_open("learn.lr"):
         raise InputError(
             f"The schedule in learn.lr of {s.config.from_run!r} has come down to 0, so a run that "
@@ -63,22 +68,32 @@ def inherited(s: Situation) -> Values:
         )
     weight = values.get("agent.imitation")
     if s.goes_online and isinstance(weight, float):
-        # Offline, any weight is constant. Kept so, it would hold the policy to the data for good.
+        # Offline, the weight of imitation is constant. Online it has to decay, or it would hold the
+        # policy to the recorded data for good.
         values["agent.imitation"] = IMITATION.model_copy(update={"start": weight})
     return values | _arguments(s, parent, lives)
 
 
 def _arguments(s: Situation, parent: Parent, lives: Life) -> dict[str, Any]:
-    """The arguments of a built-in agent that the run goes on with. They are `TUNED` by default."""
-    agent = parent.config.agent
-    if not agent.is_built_in or s.config.agent.kind not in (None, agent.kind):
+    """The arguments that a new run inherits, if it has the same built-in agent as its parent.
+
+    An argument that declares no life of its own counts as `Life.TUNED`.
+    """
+    if not _has_the_same_agent(s, parent):
         return {}
+    agent = parent.config.agent
     fields = BUILT_IN[agent.kind].arguments.model_fields
     return {
-        f"agent.kwargs.{name}": value
+        ARGUMENT + name: value
         for name, value in agent.kwargs.items()
         if (Life.of(fields[name]) or Life.TUNED) & lives
     }
+
+
+def _has_the_same_agent(s: Situation, parent: Parent) -> bool:
+    """Whether the parent's agent is built in, and the new run asks for no other."""
+    agent = parent.config.agent
+    return agent.is_built_in and s.config.agent.kind in (None, agent.kind)
 
 
 def _fits_the_collectors(s: Situation, parent: Parent) -> bool:
@@ -88,12 +103,23 @@ def _fits_the_collectors(s: Situation, parent: Parent) -> bool:
 
 
 def _can_both_relabel(s: Situation, parent: Parent) -> bool:
-    """Whether the parent chose its hindsight freely, and the new environment allows any."""
+    """Whether the new run can relabel goals, and its parent's `replay.hindsight` was a choice.
+
+    A parent with an `ExternalEnv` and no hindsight may just have had no goal functions.
+    """
     had_no_choice = parent.config.env.external and not parent.config.replay.hindsight
     return not (had_no_choice or HindsightRows.obstacle(s.config, s.facts.env))
 
 
+def _has_room_to_start(s: Situation, parent: Parent) -> bool:
+    """Whether the parent's capacity holds the rows that the new run collects before it learns."""
+    # With memory, the capacity counts sequences, while `learn.start_rows` counts steps.
+    theirs = parent.config
+    return bool(theirs.agent.memory) or theirs.replay.capacity >= s.config.learn.start_rows
+
+
 def _has_its_demonstrations(s: Situation, parent: Parent) -> bool:
+    """Whether the new run copies rows that its parent kept as demonstrations."""
     return s.config.copies_rows and parent.config.replay.demo_share > 0
 
 
@@ -104,17 +130,39 @@ def _goes_on_imitating(s: Situation, parent: Parent) -> bool:
     return has_demonstrations and s.source.collects and not s.config.preload
 
 
-_CONDITIONS: dict[str, Callable[[Situation, Parent], bool]] = {
+class Condition(NamedTuple):
+    """When a setting that declares itself inherited really is."""
+
+    holds: Callable[[Situation, Parent], bool]
+    words: str
+    """The same condition, as the reference of the settings states it after "only if"."""
+
+
+CONDITIONS = {
     # The user's own code is loaded only where the user names it.
-    "agent.kind": lambda s, parent: parent.config.agent.is_built_in,
-    "agent.imitation": _goes_on_imitating,
-    "collect.exploration": _fits_the_collectors,
-    # An offline run's capacity and priorities suited its data, and say nothing about new rows.
-    "replay.capacity": lambda s, parent: (
-        parent.source.collects and parent.config.replay.capacity >= s.config.learn.start_rows
+    "agent.kind": Condition(
+        lambda s, parent: parent.config.agent.is_built_in, "the parent's agent is built in"
     ),
-    "replay.priority": lambda s, parent: not s.goes_online,
-    "replay.demo_share": _has_its_demonstrations,
-    "replay.hindsight": _can_both_relabel,
+    "agent.kwargs": Condition(_has_the_same_agent, "both runs have the same built-in agent"),
+    "agent.imitation": Condition(
+        _goes_on_imitating,
+        "the new run collects rows beside demonstrations that all come from the parent",
+    ),
+    "collect.exploration": Condition(
+        _fits_the_collectors, "it is not a list, or lists a value for each new collector"
+    ),
+    # An offline run's capacity and priorities suited its data, and say nothing about new rows.
+    "replay.capacity": Condition(
+        lambda s, parent: parent.source.collects and _has_room_to_start(s, parent),
+        "the parent collected rows, and had room for the new `learn.start_rows`",
+    ),
+    "replay.priority": Condition(
+        lambda s, parent: not s.goes_online,
+        "the parent collected rows, or the new run collects none either",
+    ),
+    "replay.demo_share": Condition(
+        _has_its_demonstrations, "the new run copies the parent's demonstrations"
+    ),
+    "replay.hindsight": Condition(_can_both_relabel, "the new run's goals can be relabelled"),
 }
-"""The settings that are inherited only under a condition."""
+"""The settings that are inherited only under a condition, by dotted key."""

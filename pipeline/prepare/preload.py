@@ -1,4 +1,4 @@
-"""The rows that a run makes of the recorded data in `preload`."""
+"""Checks the recorded data that `--preload` names, and turns it into rows for a new run."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -27,16 +27,20 @@ from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.spaces.masks import INFO_MASK
 
 Meter = Callable[[str, int, int], None]
-"""Is told what is being done, how many rows are done, and of how many."""
+"""A callback that shows progress. It gets the activity, the rows done and the rows in all."""
 
 Blocks = Iterator[tuple[Rows, NDArray[Any] | None]]
-"""Rows, with their priorities if they have any."""
+"""Blocks of rows, each with its priorities, or with None if the rows bring none."""
 
 _TRIED_STEPS = 200
 
 
 class Preload:
-    """The recorded data of a run that is about to be stored."""
+    """The recorded data of a run that is about to be stored.
+
+    Data that marks episodes goes through the run's own adder, as collected steps do. Data that
+    marks none is taken as finished rows.
+    """
 
     def __init__(self, record: Record) -> None:
         self._record, source = record, str(record.config.preload)
@@ -56,7 +60,7 @@ class Preload:
         return Supply(self._dataset.count, self._dataset.episodes)
 
     def check(self, meter: Meter) -> None:
-        """Reads it all once, so that bad data is refused before anything is stored."""
+        """Reads all the data once, so that a fault in it is refused before anything is stored."""
         config, given = self._record.config, self._record.given
         if self._kind.relabels and self._dataset.episodes is None:
             lack = f"{config.preload} marks no episodes, so its rows get no relabelled copies."
@@ -75,7 +79,7 @@ class Preload:
             self._require_infos(first, trial.info_keys)
 
     def rows(self, meter: Meter) -> Blocks:
-        """The rows for the run's replay, a block at a time."""
+        """Yields the rows for the run's replay, a block at a time."""
         if self._dataset.episodes is None:
             for rows in self._metered("Loading", meter):
                 yield rows, rows.get("priority")
@@ -92,7 +96,10 @@ class Preload:
             warnings.warn(_lack_of(missed), stacklevel=1)
 
     def _require_infos(self, steps: Rows, given_live: frozenset[str]) -> None:
-        """Refuses steps that lack an `info` which the simulator gives and its goals depend on."""
+        """Refuses steps that lack an `info` key which the simulator gives and its goals need.
+
+        It finds out by relabelling the first few steps.
+        """
         missed, early = set[str](), {name: values[:_TRIED_STEPS] for name, values in steps.items()}
         early["truncated"] = np.append(early["truncated"][:-1], ~early["terminated"][-1])
         with self._open_adder() as adder:
@@ -105,6 +112,7 @@ class Preload:
         return self._record.open_adder(np.random.default_rng(seed))
 
     def _rows_of(self, steps: Rows, adder: Adder, missed: set[str]) -> Iterator[Rows]:
+        """Yields the rows of `steps`. Each `info` key that they lacked is added to `missed`."""
         spaces = self._record.spaces
         if spaces.mask == INFO_MASK and INFO_MASK not in steps:
             legal = np.ones((len(steps["reward"]), sum(spaces.actions.choices)), bool)
@@ -119,6 +127,7 @@ class Preload:
             ) from None
 
     def _gaps(self, count: int) -> str:
+        """The message about `count` steps at which a recorded episode had to be cut."""
         return (
             f"In {self._record.config.preload}, the next_obs of {count:,} steps is not the obs of "
             "their episode's next row, so the episode is cut there. Give each episode a number of "
@@ -126,6 +135,7 @@ class Preload:
         )
 
     def _metered(self, doing: str, meter: Meter) -> Iterator[Rows]:
+        """Yields the dataset's blocks, and reports the progress under the activity `doing`."""
         done = 0
         for block in self._dataset.blocks():
             yield block

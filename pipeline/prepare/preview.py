@@ -12,15 +12,15 @@ from replayflow.pipeline.services.workspace import Folder, Workspace
 
 
 class Preview(NamedTuple):
-    """Settings that give the same run as those that they were resolved from."""
+    """The settings that a new run would have. Training with them gives that same run."""
 
     config: Config
     origins: dict[str, str]
-    """As in a `Resolution`."""
+    """The reason for each value, by dotted key. A setting that has its plain default is absent."""
 
 
 def preview(given: Config, url: str | None = None, home: Folder | None = None) -> Preview:
-    """`given` with its defaults filled in, those that depend on `preload` and `from_run` too.
+    """Resolves `given` as `train` would, with what follows from `preload` and `from_run`.
 
     Nothing is stored, and the capacity is not fitted to Redis's memory.
     """
@@ -30,6 +30,7 @@ def preview(given: Config, url: str | None = None, home: Folder | None = None) -
     else:
         with Workspace(url, home) as workspace:
             record, origins = completed(record, open_parent(workspace.store, record))
+    # `plan` takes some settings from a Minari dataset, and passes them on as if they were given.
     for key in LIVES.keys() & origins.keys():
         if origins[key] == "given" and not given.gives(key):
             origins[key] = "the dataset"

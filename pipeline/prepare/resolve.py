@@ -7,9 +7,7 @@ from replayflow.pipeline.config import LIVES, Config, ResolvedConfig, changed
 from replayflow.pipeline.config.layering import validated
 from replayflow.pipeline.config.settings import AnyConfig
 from replayflow.pipeline.prepare.defaults import TABLE
-from replayflow.pipeline.prepare.situation import Facts, Parent, Rank, Situation, Values
-
-_ARGUMENT = "agent.kwargs."
+from replayflow.pipeline.prepare.situation import ARGUMENT, Facts, Parent, Rank, Situation, Values
 
 
 class Resolution(NamedTuple):
@@ -21,45 +19,52 @@ class Resolution(NamedTuple):
 
 
 def resolve(given: Config, facts: Facts, parent: Parent | None = None) -> Resolution:
-    """Lays the table of defaults under what was `given` and what is inherited from `parent`.
+    """Gives each setting that the user left open its inherited value, or else its default.
 
-    It is a pure function: it reads no file, no simulator and no Redis.
+    It applies the rules of `TABLE` in order. A rule's value is taken unless the setting already has
+    one of a higher rank. The result is validated once, at the end.
+
+    This is a pure function: it reads no file, no simulator and no Redis.
     """
     origins = given_origins(given)
     ranks = dict.fromkeys(origins, Rank.GIVEN)
-    config, values = given, dict[str, object]()
+    draft, chosen = given, dict[str, object]()
     for rule in TABLE:
-        offered = rule.values_in(Situation(config, ranks, facts, parent))
+        situation = Situation(draft, ranks, facts, parent)
+        offered = rule.values_in(situation) if rule.when(situation) else {}
         taken = {k: v for k, v in offered.items() if ranks.get(k, Rank.DEFAULT) <= rule.rank}
-        preset = "" if rule.thrifty is None else f"the preset {config.preset}, for "
+        origins |= dict.fromkeys(taken, rule.origin(situation))
         ranks |= dict.fromkeys(taken, rule.rank)
-        origins |= dict.fromkeys(taken, preset + rule.reason)
-        config, values = _with_values(config, taken), values | taken
-    resolved = validated(ResolvedConfig, changed(given, values))
-    if resolved.agent.is_built_in:  # All its arguments are stored, so later defaults change none.
+        chosen |= taken
+        draft = _with_values(draft, taken)
+    resolved = validated(ResolvedConfig, changed(given, chosen))
+    if resolved.agent.is_built_in:
+        # A run stores all its agent's arguments, so that a later release's defaults change none.
         arguments = agent_kind(resolved).read_arguments(resolved.agent.kwargs)
         resolved = _with_values(resolved, {"agent.kwargs": arguments})
     return Resolution(resolved, origins)
 
 
 def given_origins(given: Config) -> dict[str, str]:
-    """The origins of the settings, and of the agent's single arguments, that the user has given."""
-    keys = [key for key in LIVES if given.gives(key)]
-    return dict.fromkeys(
-        [*keys, *(_ARGUMENT + name.lower() for name in given.agent.kwargs)], "given"
-    )
+    """The origin "given" for each setting, and each argument of the agent, that the user gave."""
+    agent = given.agent
+    # An agent that is left open will be a built-in one, whose arguments ignore letter case.
+    names = map(str.lower, agent.kwargs) if agent.kind is None else agent.kwargs
+    keys = [*filter(given.gives, LIVES), *(ARGUMENT + name for name in names)]
+    return dict.fromkeys(keys, "given")
 
 
 def _with_values(config: AnyConfig, values: Values) -> AnyConfig:
-    """`config` with `values`, unchecked, since settings need to agree only once all are resolved.
+    """A copy of `config` with `values`, which is not validated.
 
-    No rule reads an agent's single arguments, so those are left out.
+    Settings need to agree with each other only once all of them are resolved. The agent's single
+    arguments are left out of the copy, since no rule reads them.
     """
     for key, value in values.items():
         section, _, name = key.partition(".")
         if not name:
             config = config.model_copy(update={key: value})
-        elif not key.startswith(_ARGUMENT):
+        elif not key.startswith(ARGUMENT):
             inner = getattr(config, section).model_copy(update={name: value})
             config = config.model_copy(update={section: inner})
     return config

@@ -1,7 +1,11 @@
-"""What the defaults of a new run may depend on, and the form of a rule that gives some."""
+"""What the defaults of a new run may depend on, and the form of a rule that gives defaults.
+
+`defaults.py` lists the rules, and `resolve.py` applies them. A rule is shown a `Situation`, and
+nothing else.
+"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -11,22 +15,29 @@ from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.spaces.spaces import Spaces
 
 Values = Mapping[str, Any]
-"""Settings by dotted key. A built-in agent's argument is `agent.kwargs.NAME`."""
+"""Values of settings, by dotted key."""
+
+ARGUMENT = "agent.kwargs."
+"""The prefix that makes the name of one of the agent's arguments a dotted key of its own."""
 
 
 class Supply(NamedTuple):
-    """Data that a new run begins with: a preloaded file, or a table of its parent's."""
+    """The size and kind of some data that a new run begins with.
+
+    The data is either recorded (`--preload`) or a copy of one of the parent's tables (`--from`).
+    """
 
     size: int
-    """Its finished rows, or its steps if it has `episodes`."""
+    """The number of steps if the data has `episodes`, and otherwise the number of finished rows."""
     episodes: int | None = None
+    """The number of episodes, or None if the data is finished rows that mark none."""
     is_copy: bool = False
     """Whether it is the parent's table, in which a priority of 0 marks a retired row."""
     can_demonstrate: bool = True
-    """False for rows that the parent collected itself."""
+    """Whether its rows may become demonstrations. Those that the parent collected may not."""
 
     def most_rows(self, config: Config) -> int:
-        """A close upper bound on the rows that it gives."""
+        """A close upper bound on the rows that the data gives a run with these settings."""
         if self.episodes is None:
             return self.size
         return row_kind(config).most_rows(self.size, self.episodes)
@@ -37,19 +48,22 @@ class Supply(NamedTuple):
 
 
 class Facts(NamedTuple):
-    """What has been found out for a new run. All but `env` is known only once Redis is open."""
+    """What has been found out about a new run's environment, first rows and Redis.
+
+    `plan` knows only `env`. Once Redis is open, the settings are resolved again with all the facts.
+    """
 
     env: EnvFacts
     supplies: tuple[Supply, ...] = ()
     room_bytes: float | None = None
-    """The share of Redis's memory that is this run's. None if Redis has no limit."""
+    """The part of Redis's memory that this run may use, or None if no limit is known."""
 
 
 class Parent(NamedTuple):
-    """The run that `--from` names."""
+    """The run that `--from` names, as far as a new run may inherit from it."""
 
     config: ResolvedConfig
-    """Its settings as they stand now: each schedule is what is left of it."""
+    """Its settings as they stand now, in which each schedule is cut to the part that is left."""
     source: Source
 
 
@@ -57,22 +71,26 @@ class Rank(IntEnum):
     """How firmly a value holds. A rule replaces only values of its own rank or a lower one."""
 
     DEFAULT = 0
+    """The value is the setting's plain default, or one that an ordinary rule gave."""
     INHERITED = 1
+    """The value is the parent run's."""
     FITTED = 2
-    """It makes a default or an inherited value fit the data or the machine."""
+    """The value replaces a default or an inherited one, to fit the run's data or its machine."""
     GIVEN = 3
+    """The user gave the value."""
     FORCED = 4
     """The environment allows no other value."""
 
 
 @dataclass(frozen=True)
 class Situation:
-    """What a rule sees."""
+    """Everything that a rule may look at: the settings so far, the facts and the parent run."""
 
     config: Config
-    """The given settings, with the values of the rules before this one."""
+    """The given settings, with the values of the earlier rules. Ask `is_open`, and not this
+    object's `gives`, whether the user left a setting open."""
     ranks: Mapping[str, Rank]
-    """For each setting that has been given a value so far."""
+    """The rank of each setting that the user or an earlier rule has given a value."""
     facts: Facts
     parent: Parent | None
 
@@ -82,6 +100,7 @@ class Situation:
 
     @property
     def source(self) -> Source:
+        """Where the run's rows come from. It is final after the table's first two rules."""
         return Source.of(self.config)
 
     @property
@@ -90,27 +109,46 @@ class Situation:
         return self.parent is not None and not self.parent.source.collects and self.source.collects
 
     def is_open(self, key: str) -> bool:
-        """Whether a setting is neither given nor inherited."""
+        """Whether a setting still has a default: it is not given, inherited, fitted or forced."""
         return self.ranks.get(key, Rank.DEFAULT) is Rank.DEFAULT
 
 
 @dataclass(frozen=True)
 class Rule:
-    """One row of the table of defaults."""
+    """One row of the table of defaults: some values, and the runs that get them."""
 
     reason: str
-    """Where its values come from, as `config --explain` says it."""
+    """What the values follow from, in the words that `config --explain` prints."""
     values: Values | Callable[[Situation], Values]
     when: Callable[[Situation], object] = lambda _: True
-    thrifty: Values | None = None
-    """Laid over `values` under that preset. A rule that has these belongs to the presets."""
+    """The rule applies to a run for which this returns something true."""
     rank: Rank = Rank.DEFAULT
 
     def values_in(self, situation: Situation) -> Values:
-        """The values that it gives, which are none where it does not apply."""
-        if not self.when(situation):
-            return {}
-        values = self.values(situation) if callable(self.values) else self.values
-        return (
-            {**values, **(self.thrifty or {})} if situation.config.preset == "thrifty" else values
-        )
+        """The values that the rule gives a run to which it applies."""
+        return self.values(situation) if callable(self.values) else self.values
+
+    def origin(self, situation: Situation) -> str:
+        """What `config --explain` prints beside each of those values."""
+        return self.reason
+
+
+@dataclass(frozen=True)
+class PresetRule(Rule):
+    """A rule that belongs to the presets. Its `values` are those of the preset `fast`."""
+
+    thrifty: Values = field(default_factory=dict)
+    """What the preset `thrifty` changes in those values."""
+
+    def values_in(self, situation: Situation) -> Values:
+        """The values of the run's preset. Only a built-in agent is given any arguments."""
+        config = situation.config
+        changes = self.thrifty if config.preset == "thrifty" else {}
+        return {
+            key: value
+            for key, value in {**super().values_in(situation), **changes}.items()
+            if config.agent.is_built_in or not key.startswith(ARGUMENT)
+        }
+
+    def origin(self, situation: Situation) -> str:
+        return f"the preset {situation.config.preset}, for {self.reason}"

@@ -1,4 +1,9 @@
-"""Deals with a change of the task in a resume or a `--from`, which outdates scores and rows."""
+"""Handles a change of the task in a `resume` or a `--from`.
+
+Such a change outdates what the run has gathered. Earlier scores no longer compare with new ones, so
+the record notes where the change came. Earlier rows would teach the old task, so they are retired:
+they get a priority of 0, and stay until new rows evict them.
+"""
 
 import warnings
 from pathlib import Path
@@ -21,7 +26,7 @@ from replayflow.pipeline.usercode.fingerprints import possible_files
 
 
 def revisions(run: Run, config: ResolvedConfig) -> dict[str, Any]:
-    """What else changes in the record of `run` when it is resumed with `config`."""
+    """The other fields of the record of `run` that change when it is resumed with `config`."""
     keys = [
         key for key in settings_with(Life.TASK) if not same(run.config.get(key), config.get(key))
     ]
@@ -31,8 +36,10 @@ def revisions(run: Run, config: ResolvedConfig) -> dict[str, Any]:
 
 
 def _task_change(run: Run, config: ResolvedConfig, keys: list[str]) -> dict[str, Any]:
+    """The fields of the record that note a change of the settings `keys` at the latest step."""
     so_far = latest_event(run).model_dump(include={"env_steps", "learner_steps", "seconds"})
-    # A group's run is changed before its own term begins.
+    # The change holds from the run's next term if it has ended or not yet begun, as is the case for
+    # a group's run. Otherwise the resume has begun that term already.
     term = run.term + (latest_event(run).ended or run.term == 0)
     change = TaskChange(term=term, settings=tuple(keys), **so_far)
     revised: dict[str, Any] = {"task_changes": (*run.record.task_changes, change)}
@@ -44,9 +51,10 @@ def _task_change(run: Run, config: ResolvedConfig, keys: list[str]) -> dict[str,
 
 
 def outdating_settings(old: Record, new: Record) -> list[str]:
-    """The settings whose change makes the rows collected under `old` those of another task.
+    """The keys of the settings whose change from `old` to `new` makes the old rows another task's.
 
-    A run that collects no rows has none that depend on them. A secret is no part of a task.
+    There are none unless both runs collect rows, since recorded rows do not depend on these
+    settings. A changed secret, or a file that has only moved, is no change of the task.
     """
     if not (old.source.collects and new.source.collects and new.config.replay.retire_outdated):
         return []

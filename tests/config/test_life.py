@@ -5,7 +5,7 @@ from typing import Annotated, get_args
 import pytest
 
 from replayflow.pipeline.config import LIVES, Config, Life, ResolvedConfig, changed, settings_with
-from replayflow.pipeline.config.layering import settings_of
+from replayflow.pipeline.config.layering import combine, settings_of
 from replayflow.pipeline.config.settings import Section
 from replayflow.pipeline.prepare.plan import plan
 
@@ -35,6 +35,13 @@ def test_null_and_silence_leave_a_setting_open_alike():
     nulls = dict.fromkeys(settings_with(Life.OPEN_IF_NULL))
     assert not any(map(Config.load(set=nulls).gives, nulls))
     assert Config.load(set={"eval.budget": None}).gives("eval.budget")
+
+
+def test_null_leaves_a_setting_outside_any_section_open_too():
+    class Plain(Section):
+        width: Annotated[int | None, Life.FREE | Life.OPEN_IF_NULL] = None
+
+    assert not combine(Plain, [("", {"width": 3}), ("", {"width": None})]).model_fields_set
 
 
 def test_a_resolved_run_has_a_value_for_what_null_leaves_open():

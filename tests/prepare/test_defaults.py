@@ -1,0 +1,52 @@
+"""Which rules of the table of defaults apply to a run, and which values they may replace."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from replayflow.pipeline.config import Config, Source
+from replayflow.pipeline.envs.check.checks import EnvFacts
+from replayflow.pipeline.prepare.inheritance import as_parent
+from replayflow.pipeline.prepare.resolve import resolve
+from replayflow.pipeline.prepare.situation import Facts, Supply
+from replayflow.pipeline.spaces.spaces import Spaces
+
+
+def facts_of(observation_space, *supplies):
+    return Facts(EnvFacts(spaces=Spaces.of(observation_space, spaces.Discrete(2))), supplies)
+
+
+VECTOR = spaces.Box(-1, 1, (3,))
+SCREEN = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+
+
+def resolved(settings, facts, parent=None):
+    return resolve(Config.load(env="Any-v0", set=settings), facts, parent)
+
+
+def parent_with(settings):
+    return as_parent(resolved(settings, facts_of(VECTOR)).config, Source.SIMULATOR, 3000, 250)
+
+
+@pytest.mark.parametrize("preset", ["fast", "thrifty"])
+def test_a_preset_gives_no_argument_to_the_users_own_agent(preset):
+    built_in = resolved({"preset": preset}, facts_of(SCREEN)).config
+    assert (built_in.learn.batch_size, built_in.agent.kwargs["target_rate"]) == (32, 0.02)
+    settings = {"preset": preset, "agent.kind": "own.py:Agent", "agent.kwargs.numAtoms": 5}
+    own, origins = resolved(settings, facts_of(SCREEN))
+    assert (own.learn.batch_size, own.agent.kwargs) == (32, {"numAtoms": 5})
+    assert origins["agent.kwargs.numAtoms"] == "given"
+
+
+def test_imitating_recorded_choices_is_uniform_whatever_the_parent_did():
+    offline = {"collect.collectors": 0, "learner_steps": 500, "preload": "data.npz"}
+    settings = {"from_run": "parent", "fresh_replay": True, **offline}
+    episodes, parent = facts_of(VECTOR, Supply(5000, episodes=10)), parent_with({})
+    assert parent.config.replay.priority
+    assert not resolved(settings, episodes, parent).config.replay.priority
+    assert resolved(settings | {"replay.priority": True}, episodes, parent).config.replay.priority
+
+
+def test_a_capacity_in_sequences_is_inherited_however_small():
+    parent = parent_with({"agent.memory": 8, "replay.capacity": 500})
+    assert resolved({"from_run": "parent"}, facts_of(VECTOR), parent).config.replay.capacity == 500
