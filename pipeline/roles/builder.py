@@ -1,4 +1,4 @@
-"""Hands a role its collaborators, in a process of its own or in a local run."""
+"""Builds a role with its collaborators, in a process of its own or in a local run."""
 
 import math
 import os
@@ -13,14 +13,14 @@ from threadpoolctl import threadpool_limits
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, seed_globals
 from replayflow.pipeline.envs.stepping import Watchdog
 from replayflow.pipeline.errors import StoreError, SupersededError
-from replayflow.pipeline.model.backends import build_model
+from replayflow.pipeline.model.backends import build_model, torch_model
 from replayflow.pipeline.progress.stopwatch import Stopwatch, timed
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.collect.collector import Collector
-from replayflow.pipeline.roles.evaluate.evaluator import Evaluator
+from replayflow.pipeline.roles.evaluate.evaluator import Evaluator, TakingTurns
 from replayflow.pipeline.roles.evaluate.playing import Player, open_env
-from replayflow.pipeline.roles.evaluate.turns import with_evaluations
 from replayflow.pipeline.roles.learner import Learner
+from replayflow.pipeline.roles.pace import shares_simulator
 from replayflow.pipeline.roles.role import Activity, Role
 from replayflow.pipeline.runs import reports, workers
 from replayflow.pipeline.runs.run import Run
@@ -28,6 +28,7 @@ from replayflow.pipeline.runs.workers import WorkerId
 
 _BEAT_SECONDS = 0.5
 _STEP_SECONDS = 2.0
+"""A collector or a learner cuts its step short after this time, to see if the run has ended."""
 
 
 class Worker:
@@ -44,15 +45,18 @@ class Worker:
             self._stack = stack.pop_all()
 
     def step(self) -> Activity:
+        """Has the role take one step, and times it."""
         with self._stopwatch:
             self._activity = self._role.step()
         return self._activity
 
     def close(self) -> None:
+        """Closes the role's collaborators, and leaves the run."""
         self._stack.close()
 
     @contextmanager
     def _present(self, run: Run, worker: WorkerId) -> Iterator[None]:
+        """Sends heartbeats from a thread while the block runs, and then leaves the run."""
         leaving = threading.Event()
 
         def keep_beating() -> None:
@@ -75,9 +79,10 @@ class Worker:
 
 
 def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) -> Role:
+    """Builds the role of `worker`. Whatever has to be closed with it goes on `stack`."""
     config, record, watchdog = run.config, run.record, timed(watchdog)
     seed = derive_seed(config.seed, Stream[worker.role.upper()], worker.number, run.count("starts"))
-    seed_globals(seed)  # Forked processes would otherwise share their streams.
+    seed_globals(seed)  # Forked processes would otherwise share their random streams.
     table = Table.open(run.store, run.name, seed, term=run.term)
     # Whatever depends on the clock would keep a local run from being reproducible.
     step_seconds = math.inf if record.local and config.max_time is None else _STEP_SECONDS
@@ -96,4 +101,8 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
     rng = np.random.default_rng([seed, Stream.COLLECTOR])
     adder = stack.enter_context(record.open_adder(rng, stepper))
     collector = Collector(run, worker.number, table, model, stepper, adder, rng, step_seconds)
-    return with_evaluations(collector, run, worker.number, table, stepper)
+    if worker.number == 0 and shares_simulator(config) and config.eval.episodes:
+        player = Player(record, config.eval.episodes, stepper=stepper)
+        evaluator = Evaluator(run, table, torch_model(config, record.spaces), player)
+        return TakingTurns(collector, evaluator, stepper)
+    return collector

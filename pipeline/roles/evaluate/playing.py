@@ -1,9 +1,9 @@
-"""Plays greedy episodes."""
+"""Plays whole episodes to score a policy: a greedy one, or the random baseline."""
 
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,17 +16,24 @@ from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, own_globals
 from replayflow.pipeline.envs.stepping import Episode, Step, Stepper, Watchdog
 from replayflow.pipeline.model.recurrent_state import RecurrentStates
-from replayflow.pipeline.replay.schema import Rows, join
+from replayflow.pipeline.progress.metrics import Summary, summarize
 from replayflow.pipeline.roles.pace import shares_simulator
 from replayflow.pipeline.runs.record import Record
-from replayflow.pipeline.spaces.spaces import Observations
+from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 Observer = Callable[[Step, NDArray[np.bool_]], None]
-"""Sees each step, and which instances are still in the episode that counts."""
+"""It is called with each step, and with which instances are still in the episode that counts."""
+
+# The random baseline plays this many episodes. Short ones are cheap, so it goes on until it has
+# this many steps, or as many episodes as an evaluation.
+_LEAST_EPISODES, _ENOUGH_STEPS = 3, 500
 
 
-class Greedy(Protocol):
-    def act(self, obs: Observations) -> Any: ...
+class GreedyPolicy(Protocol):
+    """What a player plays. One that has memory also has the `recall` of a `Model`."""
+
+    def act(self, obs: Observations) -> Any:
+        """Returns an action for each instance, nested as the environment takes it."""
 
 
 def open_env(
@@ -36,7 +43,7 @@ def open_env(
     watchdog: Watchdog = nullcontext,
     recipe: Recipe | None = None,
 ) -> Stepper:
-    """The run's environment, once it is known to have the run's spaces."""
+    """Makes the run's environment, or that of `recipe`, and refuses it if its spaces differ."""
     with ExitStack() as on_error:
         stepper = start(recipe or record.recipe, num_envs, seed, watchdog)
         on_error.callback(stepper.close)
@@ -46,8 +53,9 @@ def open_env(
 
 
 class Player:
-    """Each instance plays exactly one episode from a fresh reset.
+    """Plays `episodes` episodes of a policy in the environment of a run's evaluations.
 
+    It plays in rounds, in which each instance plays exactly one episode from a fresh reset.
     Counting whichever episodes end first would favour the short ones.
     """
 
@@ -58,7 +66,7 @@ class Player:
         watchdog: Watchdog = nullcontext,
         stepper: Stepper | None = None,
     ) -> None:
-        """Without `stepper` it makes its own instances."""
+        """It plays on `stepper` if one is given, and otherwise makes instances of its own."""
         self.episodes, self._most_steps = episodes, record.config.eval.max_episode_steps
         self._record, self._watchdog, self._stepper = record, watchdog, stepper
         self._cut_off = self._played = 0
@@ -67,23 +75,27 @@ class Player:
 
     def play(
         self,
-        policy: Greedy,
+        policy: GreedyPolicy,
         seed: int,
         observe: Observer = lambda *_: None,
         deadline: float = math.inf,
     ) -> list[Episode]:
-        """With a `deadline` by `time.monotonic`, as many episodes as end before it."""
+        """Returns all the episodes, or those that end before a `deadline` by `time.monotonic`."""
         return [one for batch in self.rounds(policy, seed, observe, deadline) for one in batch]
 
     def rounds(
         self,
-        policy: Greedy,
+        policy: GreedyPolicy,
         seed: int,
         observe: Observer,
         deadline: float = math.inf,
         sizes: Iterable[int] | None = None,
     ) -> Iterator[list[Episode]]:
-        """The `sizes` of an earlier play's rounds give the same episodes."""
+        """Yields the episodes of each round that ends before `deadline`.
+
+        `sizes` has the number of episodes in each round. The seed and the sizes of an earlier play
+        give the same episodes again.
+        """
         self._cut_off = self._played = 0
         for count in self._sizes(deadline) if sizes is None else sizes:
             with own_globals(round_seed := derive_seed(seed, Stream.EVALUATE, self._played)):
@@ -94,7 +106,7 @@ class Player:
             yield episodes
 
     def note(self) -> str:
-        """What to know about the last play before trusting its score."""
+        """Returns what to know before trusting the last play's score. It is usually empty."""
         notes = []
         if self._cut_off:
             which = (
@@ -114,10 +126,12 @@ class Player:
         return " ".join(notes)
 
     def close(self) -> None:
+        """Closes the instances, if any have been made."""
         if self._stepper is not None:
             self._stepper.close()
 
     def instances(self) -> Stepper:
+        """Returns the instances that it plays on, which the first call makes."""
         if self._stepper is None:
             record, config = self._record, self._record.config
             num_envs = evaluation_instances(config, self.episodes)
@@ -126,7 +140,11 @@ class Player:
         return self._stepper
 
     def _sizes(self, deadline: float) -> Iterator[int]:
-        """A round counts whole or not at all, so one is sized to take half the time left."""
+        """Yields the size of each round.
+
+        A round counts whole or not at all. So under a deadline the first has one episode, and each
+        later one is sized to take half of the time that is left.
+        """
         stepper, began = self.instances(), time.monotonic()
         while self._played < self.episodes:
             count = min(self.episodes - self._played, stepper.num_envs)
@@ -137,8 +155,9 @@ class Player:
             yield count
 
     def _round(
-        self, policy: Greedy, seed: int, count: int, observe: Observer, deadline: float
+        self, policy: GreedyPolicy, seed: int, count: int, observe: Observer, deadline: float
     ) -> list[Episode] | None:
+        """Plays one episode in each of `count` instances. Returns None if time runs out first."""
         stepper = self.instances()
         playing = np.arange(stepper.num_envs) < count
         stepper.reset(seed, playing)
@@ -159,28 +178,47 @@ class Player:
         return [ended.get(index) or stepper.cut_off(step, index) for index in range(count)]
 
 
-class Recorder:
-    """Keeps the steps of one round, to give them back episode by episode."""
+class _TooLongError(Exception):
+    """A round of random actions has used up its steps."""
 
-    def __init__(self) -> None:
-        self._steps: list[Rows] = []
-        self._episodes_before = 0
 
-    def __call__(self, step: Step, playing: NDArray[np.bool_]) -> None:
-        rows = {
-            **step.obs,
-            **{f"next_{name}": values for name, values in step.next_obs.items()},
-            **step.action,
-            **{name: getattr(step, name) for name in ("reward", "terminated", "truncated")},
-            "episode": self._episodes_before + np.arange(len(playing)),
-        }
-        self._steps.append({name: values[playing] for name, values in rows.items()})
+class _RandomPolicy:
+    """Takes uniformly random legal actions, for `steps_left` steps."""
 
-    def take(self) -> Rows:
-        rows, self._steps = join(self._steps), []
-        order = rows["episode"].argsort(kind="stable")
-        rows = {name: values[order] for name, values in rows.items()}
-        # An episode that was cut off ends in a truncation too.
-        rows["truncated"] |= (np.diff(rows["episode"], append=-1) != 0) & ~rows["terminated"]
-        self._episodes_before = int(rows["episode"][-1]) + 1
-        return rows
+    def __init__(self, spaces: Spaces, seed: int) -> None:
+        self._spaces, self._rng, self.steps_left = spaces, np.random.default_rng(seed), 0.0
+
+    def act(self, obs: Observations) -> Any:
+        self.steps_left -= 1
+        if self.steps_left < 0:
+            raise _TooLongError
+        count = len(next(iter(obs.values())))
+        return self._spaces.actions.random(count, self._spaces.legal(obs, np), self._rng)
+
+
+def score_random_baseline(
+    player: Player, seed: int, most_steps: float, observe: Callable[..., None]
+) -> Summary | None:
+    """Returns the score of uniformly random actions, which a policy has to beat.
+
+    They may never end an episode, so it gives up and returns None if one takes over `most_steps`.
+    """
+    stepper, episodes = player.instances(), list[Episode]()
+    policy = _RandomPolicy(stepper.spaces, seed)
+
+    def sizes() -> Iterator[int]:
+        while (left := player.episodes - len(episodes)) and (
+            len(episodes) < _LEAST_EPISODES or sum(one.length for one in episodes) < _ENOUGH_STEPS
+        ):
+            policy.steps_left = most_steps
+            # Instances that step as one array cost the same, however few of them count.
+            wanted = (
+                max(len(episodes), _LEAST_EPISODES) if isinstance(stepper.env, Copies) else left
+            )
+            yield min(left, stepper.num_envs, wanted)
+
+    with suppress(_TooLongError):
+        for played in player.rounds(policy, seed, observe, sizes=sizes()):
+            episodes += played
+        return summarize(episodes)
+    return None

@@ -1,4 +1,4 @@
-"""What the agent expected of its episodes, against the discounted return that followed."""
+"""Compares the values that an agent predicts with the discounted returns that follow."""
 
 from statistics import fmean
 
@@ -12,38 +12,41 @@ from replayflow.pipeline.spaces.spaces import Observations
 
 
 class ValueEstimates:
-    """Compares at each episode's first state.
+    """A player's observer that gathers the value and the return of each episode's first state.
 
-    An episode that is truncated gets the value of its last state for the rest, as in learning.
+    A truncated episode's return is bootstrapped from the value of its last state, as in learning.
     """
 
     def __init__(self, model: Model, settings: AgentSettings) -> None:
         self._model, self._settings = model, settings
         self._first: Observations = {}
         self._rewards: list[tuple[NDArray[np.float64], Mask]] = []
-        self._cuts: list[tuple[int, Mask, Observations]] = []
+        self._truncations: list[tuple[int, Mask, Observations]] = []
+        """For each step that truncated episodes: their length, their instances and where it led."""
         self._values: list[float] = []
         self._returns: list[float] = []
 
     def see(self, step: Step, playing: Mask) -> None:
+        """Keeps a step's rewards. Only the instances that are `playing` count."""
         self._first = self._first or step.obs
         self._rewards.append((step.reward, playing))
         if step.episodes and (cut := step.truncated & playing).any():
-            self._cuts.append((len(self._rewards), cut, step.next_obs))
+            self._truncations.append((len(self._rewards), cut, step.next_obs))
 
     def end_round(self) -> None:
+        """Works out the values and returns of the round that has just ended."""
         gamma, (rewards, playing) = self._settings.gamma, zip(*self._rewards, strict=True)
         if (values := self._model.values(self._first)) is not None:
             earned = np.clip(rewards, -1, 1) if self._settings.clip_rewards else np.array(rewards)
             returns = gamma ** np.arange(len(earned)) @ (earned * playing)
-            for length, cut, obs in self._cuts:
+            for length, cut, obs in self._truncations:
                 returns += cut * np.asarray(self._model.values(obs)) * gamma**length
             self._values += values[playing[0]].tolist()
             self._returns += returns[playing[0]].tolist()
-        self._first, self._rewards, self._cuts = {}, [], []
+        self._first, self._rewards, self._truncations = {}, [], []
 
     def means(self) -> dict[str, float]:
-        """Empty for an agent that has no values."""
+        """Returns both means as fields of an `Evaluation`, or none if the agent has no values."""
         if not self._values:
             return {}
         return {"value": fmean(self._values), "discounted_return": fmean(self._returns)}

@@ -37,7 +37,7 @@ _HOW = (
 
 
 def with_rendering(record: Record) -> Record:
-    """Asks for `render_mode="rgb_array"`, if the environment takes such an argument.
+    """Returns `record` with `render_mode="rgb_array"`, if the environment takes such an argument.
 
     One instance is made to see whether it accepts that value.
     """
@@ -71,7 +71,7 @@ def _try_making(record: Record) -> None:
 
 @contextmanager
 def filming(stepper: Stepper, path: Path) -> Iterator["Camera"]:
-    """The file appears only if the block ends without an error."""
+    """Yields a camera on `stepper`. Its file appears only if the block ends without an error."""
     check_output(path, ".mp4", ".gif")
     if importlib.util.find_spec("av") is None:
         raise InputError("A video needs PyAV. Install replayflow with its `video` extra.")
@@ -85,13 +85,19 @@ def filming(stepper: Stepper, path: Path) -> Iterator["Camera"]:
 
 
 class Camera:
-    """A player's observer. Instances play side by side, so their frames wait in files."""
+    """A player's observer that renders each step of the episodes that count.
+
+    The instances play side by side, but the video shows one episode after another. So each
+    instance's frames wait, compressed, in a temporary file until the round ends.
+    """
 
     def __init__(self, stepper: Stepper, encoder: "_Encoder") -> None:
         self._stepper, self._encoder = stepper, encoder
         self._playing = np.ones(stepper.num_envs, bool)
         self._taken: list[dict[int, Frame]] = []
+        """The frames, by instance, that were rendered since the last step was observed."""
         self._reels: dict[int, tuple[IO[bytes], int]] = {}
+        """Each instance's temporary file, and the number of frames in it."""
         self._files = ExitStack()
         stepper.on_move = self._take
 
@@ -106,6 +112,7 @@ class Camera:
         self._taken, self._playing = [], playing & ~ended
 
     def end_round(self) -> None:
+        """Adds the episodes that wait to the video."""
         for _, (file, count) in sorted(self._reels.items()):
             file.seek(0)
             for _ in range(count):
@@ -115,6 +122,7 @@ class Camera:
         self.close()
 
     def close(self) -> None:
+        """Deletes the temporary files."""
         self._files.close()
         self._reels = {}
 
@@ -135,7 +143,7 @@ class Camera:
 
 
 class _Encoder:
-    """Every frame gets the size of the first."""
+    """Writes frames to a video file with PyAV. Every frame is scaled to the size of the first."""
 
     def __init__(self, path: Path, fps: float) -> None:
         import av

@@ -15,7 +15,8 @@ from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.replay.inserting import Inserter
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.builder import Worker
-from replayflow.pipeline.roles.evaluate.policy import evaluate, load_model
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
+from replayflow.pipeline.roles.evaluate.weights import load_model
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import reports
 from replayflow.pipeline.runs.catalog import remove

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from replayflow import Config, Trainer
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.roles.evaluate.playing import Player
-from replayflow.pipeline.roles.evaluate.policy import evaluate
 from replayflow.pipeline.runs import checkpoints
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.views.report.writing import write_report
@@ -130,7 +130,7 @@ class Sluggish(Counting):
 
 
 def test_a_time_limit_cuts_the_closing_evaluations_short(trainer, monkeypatch):
-    monkeypatch.setattr("replayflow.pipeline.roles.evaluate.evaluator._GRACE_SECONDS", 2.5)
+    monkeypatch.setattr("replayflow.pipeline.roles.evaluate.closing._GRACE_SECONDS", 2.5)
     slow = {"eval.env_kwargs.seconds": 0.05, "eval.episodes": 5000, "env.check": False}
     job = trainer(Sluggish, {**slow, "max_time": 0.5, "steps": None}).train_async()
     assert "evaluating the last weights" in {event.doing for event in job}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from replayflow import load_policy
-from replayflow.pipeline.roles.evaluate.policy import evaluate
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.runs.run import Run
 from tests.support.simulators.basic import Counting, Masked, Sampled
 
