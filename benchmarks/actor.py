@@ -1,4 +1,4 @@
-"""How long `Actor.step` takes in a loop of 1,000 steps a second, with Redis up and down."""
+"""Times `Actor.step` in a loop of 1,000 steps a second, with Redis up and with it killed."""
 
 import subprocess
 import time
@@ -17,6 +17,7 @@ STEPS, PERIOD_SECONDS = 8000, 0.001
 
 
 def start_redis(folder: Path) -> subprocess.Popen[bytes]:
+    """Starts a Redis server on a socket in `folder`, and waits until it answers."""
     options = ["--port", "0", "--unixsocket", folder / "socket", "--appendonly", "yes"]
     server = subprocess.Popen([redis_server(), *options], cwd=folder, stdout=subprocess.DEVNULL)
     Store.again(f"unix://{folder}/socket", 10, lambda: None).close()
@@ -24,6 +25,7 @@ def start_redis(folder: Path) -> subprocess.Popen[bytes]:
 
 
 def milliseconds(actor: Actor, simulator: gymnasium.Env) -> tuple[str, ...]:
+    """Returns the median, the 99th percentile and the longest of `STEPS` calls, as text."""
     action, seconds = actor.begin(simulator.reset()[0]), []
     while len(seconds) < STEPS:
         time.sleep(PERIOD_SECONDS)

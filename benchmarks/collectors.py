@@ -25,18 +25,23 @@ SETTLE_SECONDS = 3
 
 
 class SlowCartPole(CartPoleEnv):
+    """A CartPole whose steps take time but no CPU, so that many collectors fit on few cores."""
+
     def step(self, action: Any) -> Any:
         time.sleep(STEP_SECONDS)
         return super().step(action)
 
 
 class Measurement(NamedTuple):
+    """The speed of a run, and the memory of its collectors."""
+
     steps_per_second: float
     megabytes: dict[str, float]
     """The median collector's RSS, PSS and USS."""
 
 
 def measure(workspace: Workspace, collectors: int, seconds: float) -> Measurement:
+    """Starts a run with so many collectors, and measures it for `seconds` once it has settled."""
     settings = {
         "env.max_episode_steps": 500,
         "collect.collectors": collectors,
@@ -68,7 +73,10 @@ def collectors_of(run: Run) -> list[WorkerStatus]:
 
 
 def steps_per_second(table: Table, seconds: float) -> float:
-    """A fitted slope. Steps arrive in blocks, so two readings alone could be a block off."""
+    """Returns the slope of a line fitted to the run's count of steps.
+
+    Steps arrive in blocks, so two readings alone could be a block off.
+    """
     readings, started = [], time.monotonic()
     while (elapsed := time.monotonic() - started) < seconds:
         readings.append((elapsed, table.counters().env_steps))

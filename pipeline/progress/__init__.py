@@ -1,1 +1,1 @@
-"""Progress events: their fields, publishing, subscribing and episode metrics."""
+"""A run's progress events: their fields, the measurements in them, and their channel."""

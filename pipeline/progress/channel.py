@@ -19,9 +19,10 @@ HISTORY_EVENTS = 2000
 def publish(
     store: Store, event: Event, run_id: str, term: int, totals: str = "", gap_seconds: float = 0
 ) -> None:
-    """Gives `event` its `seq` and `time`. It is dropped within `gap_seconds` of the last one.
+    """Numbers and dates `event`, stores it as the run's latest, and sends it to subscribers.
 
-    `progress` is held from falling for as long as `totals` stays the same.
+    An event that comes within `gap_seconds` of the last one is dropped. `totals` stands for the
+    limits that `progress` is a share of: while it stays the same, `progress` is kept from falling.
     """
     keys = RunKeys(event.run)
     store.run(
@@ -34,19 +35,23 @@ def publish(
 
 
 def history(store: Store, name: str, after: int = 0) -> list[Event]:
-    """Events from the whole run, thinned evenly, or those with a `seq` above `after`."""
+    """Returns the stored events with a `seq` above `after`. They are spread over the whole run."""
     entries = store.call("XRANGE", RunKeys(name).history, after + 1, "+")
     return [Event.model_validate_json(fields[b"event"]) for _, fields in entries]
 
 
 class Subscription:
-    """Some runs' channels. It reconnects by itself, and misses what is published meanwhile."""
+    """Listens to the events of the runs with the given names.
+
+    It reconnects by itself, and misses what is published meanwhile.
+    """
 
     def __init__(self, store: Store, *names: str) -> None:
         self._store, self._channels = store, [RunKeys(name).channel for name in names]
         self._pubsub: Any = self._subscribe()
 
     def receive(self, timeout_seconds: float) -> Event | None:
+        """Returns the next event, or None if none comes in time or the connection is lost."""
         try:
             message = self._pubsub.get_message(True, timeout_seconds)
         except (exceptions.RedisError, exceptions.RedisClusterException):
@@ -61,7 +66,7 @@ class Subscription:
         self._pubsub.close()
 
     def _subscribe(self) -> Any:
-        # By name, since an ACL allows a pattern only if it is, letter for letter, its own.
+        # Channels are named one by one, since an ACL allows only the very patterns that it lists.
         first, *others = self._channels
         pubsub = self._store.subscribe(first)
         if others:

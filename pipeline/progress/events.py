@@ -60,18 +60,18 @@ class Trial(_Message):
     """One point of a sweep."""
 
     run: str
-    """Of its first seed."""
+    """The name of the run with its first seed."""
     settings: dict[str, JsonValue]
-    """By dotted key."""
+    """The values of the searched settings, by dotted key."""
     state: State | Literal["pruned"]
     eval_return: float | None = None
-    """The mean over `runs`. Of a trial that did not finish, its best evaluation."""
+    """The mean score of `runs`. For a trial that did not finish, it is its best evaluation."""
     runs: list[str]
-    """One for each seed."""
+    """The names of its runs, one for each seed."""
     error: str | None = None
 
     def without_secrets(self) -> Self:
-        """A copy that may be shown or published."""
+        """Returns a copy that may be shown or published."""
         error = self.error and redact(self.error)
         return self.model_copy(update={"settings": redact_within(self.settings), "error": error})
 
@@ -84,13 +84,15 @@ class Winner(Trial):
 
 
 class Spread(_Message):
+    """The 10th, 50th and 90th percentiles of some values."""
+
     p10: float
     median: float
     p90: float
 
 
 class ObservationSpread(_Message):
-    """Of one part's elements, in the environment's own units."""
+    """The means and standard deviations of one part of the observation, in its own units."""
 
     offset: float | None = None
     """The largest distance of a mean from 0."""
@@ -99,14 +101,14 @@ class ObservationSpread(_Message):
 
 
 class ActionSpread(_Message):
-    """Means over one part's elements, exploration included."""
+    """How one part of the action varies, exploration included, averaged over its elements."""
 
     std: float | None = None
-    """Continuous: in half-widths of the range."""
+    """The standard deviation of a continuous action, in half-widths of its range."""
     at_bounds: float | None = None
-    """Continuous: the share within 5% of the range from a bound."""
+    """The share of continuous actions that lie within 5% of the range from a bound."""
     commonest: float | None = None
-    """Discrete: the share of the choice that is taken most."""
+    """The share of discrete actions that take the most frequent choice."""
 
 
 class Event(_Message):
@@ -115,22 +117,22 @@ class Event(_Message):
     v: int = 1
     run: str
     seq: int = 0
-    """Only rises, across restarts too."""
+    """The number of the event. It only rises, across restarts too."""
     time: float = 0
     """Unix time, by Redis's clock."""
     state: State
     progress: float = 0
-    """0 to 1. For one total it never falls."""
+    """The share of the run that is done, from 0 to 1. It never falls unless the limits change."""
     seconds: float = 0
     """How long the run has lived, over all its starts."""
     env_steps: int = 0
     steps_total: int | None = None
     learner_steps: int = 0
-    """Falls back to the checkpoint's count when the learner restarts."""
+    """The updates so far. It falls back to the checkpoint's count when the learner restarts."""
     episodes: int = 0
     replay_size: int = 0
     dropped_rows: int = 0
-    """Rows that actors lost to a full buffer."""
+    """The rows that actors have lost to a full buffer."""
     backend: Literal["fused", "torch"] | None = None
     """The path that the learner's updates take."""
     beta: float | None = None
@@ -147,21 +149,21 @@ class Event(_Message):
     """The mean epsilon, or scale of noise. This and the next four are one collector's, whichever
     reported last."""
     reward_min: float | None = None
-    """The least reward of one step since that collector started."""
+    """The smallest reward of one step since that collector started."""
     reward_max: float | None = None
     observations: dict[str, ObservationSpread] = {}
-    """Of recent steps, for each Box that is no image: the 16 largest at most."""
+    """The spread of recent observations, for each Box that is no image, or for the 16 largest."""
     actions: dict[str, ActionSpread] = {}
-    """Of recent steps after the warm-up, for the first 16 parts."""
+    """The spread of recent actions after the warm-up, for the first 16 parts."""
     time_shares: dict[str, dict[str, float]] = {}
     """For each role, the shares of `simulator`, `agent`, `replay` and `waiting` in the time since
     its process started."""
     return_mean: float | None = None
-    """Over the last `metrics.window` training episodes, exploration included."""
+    """The mean return of the last `metrics.window` training episodes, exploration included."""
     length_mean: float | None = None
-    """The steps of those episodes."""
+    """The mean length of those episodes, in steps."""
     success_rate: float | None = None
-    """Over those of the same episodes that reported an outcome."""
+    """The share of successes, among those of the same episodes that reported an outcome."""
     failure_rate: float | None = None
     timeout_rate: float | None = None
     eval_return: float | None = None
@@ -170,9 +172,9 @@ class Event(_Message):
     """The step of the weights that it scored."""
     eval_learner_steps: int | None = None
     best_return: float | None = None
-    """That of the best weights so far. In the last event it is the result's `eval_return`."""
+    """The mean return of the best weights so far. In the last event, the result's `eval_return`."""
     random_return: float | None = None
-    """That of uniformly random actions."""
+    """The random baseline: the mean return of uniformly random actions."""
     target_return: float | None = None
     """If it is set, the run may end before `progress` reaches 1."""
     eval_success_rate: float | None = None
@@ -183,17 +185,17 @@ class Event(_Message):
     doing: str | None = None
     """What a run that has met its limit is still busy with."""
     result: Result | None = None
-    """In a run's last event."""
+    """How the run ended. Only its last event has this."""
     error: str | None = None
     runs_done: int | None = None
-    """A group's runs that have ended."""
+    """How many of a group's runs have ended."""
     runs_total: int | None = None
     results: list[Result] | None = None
     """The results of a group's runs that have ended, in the order that they did."""
     best: Winner | None = None
-    """In a sweep's last event."""
+    """A sweep's winning trial. Only its last event has this."""
     trials: list[Trial] | None = None
-    """In a sweep's last event, in the order that they began."""
+    """A sweep's trials, in the order that they began. Only its last event has them."""
 
     @field_validator("best", "trials")
     @classmethod
@@ -209,18 +211,19 @@ class Event(_Message):
 
     @property
     def best_score(self) -> float | None:
-        """`best_return`, also of an event that an earlier release stored."""
+        """`best_return`, or for an event that lacks it, the mean score of its results."""
         scores = [
             result.eval_return for result in self.all_results if result.eval_return is not None
         ]
         return fmean(scores) if self.best_return is None and scores else self.best_return
 
     def flat(self) -> dict[str, Any]:
-        """Each single value, under a dotted key such as `learner.q_mean`."""
+        """Returns each single value, under a dotted key such as `learner.q_mean`."""
         return dict(_leaves(self.model_dump(), ""))
 
     @property
     def ended(self) -> bool:
+        """Whether this is the last event of the run, unless it is resumed."""
         return self.state not in ("starting", "running")
 
 

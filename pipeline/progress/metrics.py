@@ -21,6 +21,8 @@ _RECENT_CALLS = 1000
 
 
 class Summary(BaseModel):
+    """The score of some episodes. Each figure is None if no episode gave it."""
+
     episodes: int
     return_mean: float | None
     return_std: float | None
@@ -31,10 +33,10 @@ class Summary(BaseModel):
 
 
 def summarize(episodes: Sequence[Episode]) -> Summary:
-    """The three rates are shares of the episodes that reported an outcome.
+    """Returns the score of `episodes`. Its rates are shares of those that reported an outcome.
 
-    A simulator that has reported no failure may speak only of successes. Its silent episodes count
-    too, or every rate of success would be 1.
+    A simulator that has reported no failure may be one that reports only successes. Its silent
+    episodes then count too, or every rate of success would be 1.
     """
     returns = [episode.total_reward for episode in episodes]
     outcomes = [episode.outcome for episode in episodes if episode.outcome is not None]
@@ -73,6 +75,7 @@ class CustomMetrics:
             self._metrics.append((getattr(target, "__name__", type(target).__name__), metric))
 
     def see(self, step: Step) -> None:
+        """Calls each metric on the instances that have stepped, and keeps its finite values."""
         if not (self._metrics and step.valid.any()):
             return
         obs, next_obs = (
@@ -87,6 +90,7 @@ class CustomMetrics:
                     self._note(str(key), np.asarray(values, np.float64))
 
     def totals(self) -> Totals:
+        """Returns the sum and the count of each metric's values, over its recent calls."""
         return {
             name: (sum(total for total, _ in calls), sum(count for _, count in calls))
             for name, calls in self._recent.items()
@@ -100,6 +104,7 @@ class CustomMetrics:
 
 
 def pooled_means(collectors: Iterable[Totals]) -> dict[str, float | None]:
+    """Returns the mean of each metric over the totals of all collectors."""
     pooled: dict[str, list[tuple[float, int]]] = {}
     for totals in collectors:
         for name, pair in totals.items():

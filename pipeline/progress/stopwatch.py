@@ -1,4 +1,4 @@
-"""Where a role's time goes."""
+"""Measures how a role's time divides among the simulator, the agent, the replay and waiting."""
 
 import time
 from contextlib import AbstractContextManager, nullcontext
@@ -14,10 +14,10 @@ _RUNNING: ContextVar["Stopwatch | None"] = ContextVar("stopwatch", default=None)
 
 
 class Stopwatch:
-    """Each moment from the first step on counts towards exactly one use.
+    """Counts each moment from a role's first step on towards exactly one use.
 
-    Entering it marks a step of the role. Time within one is the replay's, unless `spending` says
-    otherwise, and time between two is spent waiting.
+    The role takes each step inside a `with` block of the stopwatch. Time within a step is the
+    replay's, unless `spending` says otherwise, and time between two steps is spent waiting.
     """
 
     def __init__(self) -> None:
@@ -34,19 +34,23 @@ class Stopwatch:
         _RUNNING.reset(self._token)
 
     def switch(self, use: Use) -> Use:
-        """Returns the use until now."""
+        """Counts the time from now on towards `use`, and returns the use until now."""
         now, before = time.perf_counter(), self._use
         self._seconds[before] += now - (self._since or now)
         self._use, self._since = use, now
         return before
 
     def shares(self) -> dict[Use, float]:
+        """Returns each use's share of the time so far, or nothing before the first step."""
         total = sum(self._seconds.values())
         return {use: round(s / total, 4) for use, s in self._seconds.items()} if total else {}
 
 
-class _Spell:
-    """A class, since a generator would cost three times as much at each step of a simulator."""
+class _Span:
+    """Counts a block towards one use, and then goes back to the use before it.
+
+    It is a class, since a generator would cost three times as much at each step of a simulator.
+    """
 
     def __init__(self, stopwatch: Stopwatch, use: Use) -> None:
         self._stopwatch, self._use = stopwatch, use
@@ -64,22 +68,24 @@ _UNTIMED = nullcontext()
 def spending(use: Use) -> AbstractContextManager[None]:
     """Counts a block towards `use`, if it is part of a role's step."""
     stopwatch = _RUNNING.get()
-    return _UNTIMED if stopwatch is None else _Spell(stopwatch, use)
+    return _UNTIMED if stopwatch is None else _Span(stopwatch, use)
 
 
 class _Watched:
+    """Wraps one call into the simulator, in a watchdog and in the simulator's share of the time."""
+
     def __init__(self, watchdog: Watchdog) -> None:
-        self._watch, self._spell = watchdog(), spending("simulator")
+        self._watch, self._span = watchdog(), spending("simulator")
 
     def __enter__(self) -> None:
         self._watch.__enter__()
-        self._spell.__enter__()
+        self._span.__enter__()
 
     def __exit__(self, *error: Any) -> None:
-        self._spell.__exit__(*error)
+        self._span.__exit__(*error)
         self._watch.__exit__(*error)
 
 
 def timed(watchdog: Watchdog) -> Watchdog:
-    """A watchdog wraps each call into the simulator. This one also counts its time."""
+    """Returns `watchdog`, made to count the time of each call that it wraps as the simulator's."""
     return partial(_Watched, watchdog)

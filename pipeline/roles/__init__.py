@@ -1,1 +1,4 @@
-"""The collector, the learner and the evaluator: short steps over what they are handed."""
+"""The roles of a run: the collector, the learner and the evaluator.
+
+Each does its work in short steps, with collaborators that `builder` hands it.
+"""

@@ -1,8 +1,8 @@
-"""Holds collecting and learning to `learn.samples_per_insert`.
+"""Holds a run to its update-to-data ratio, `learn.samples_per_insert`, as a rate limiter does.
 
 Invariant: the learner never does more updates than the rows collected have earned, and collectors
-wait while more than a window of rows is unpaid. The window exceeds one update's worth of rows, so
-at least one side can always go on.
+wait while the learner is more than a window of rows behind. The window exceeds one update's worth
+of rows, so at least one side can always go on.
 """
 
 import math
@@ -31,18 +31,23 @@ def awaits_evaluations(record: Record) -> bool:
 
 @dataclass(frozen=True)
 class Pace:
+    """Says how many updates the learner may do, and when collectors have to wait for it."""
+
     free_rows: int
-    """Rows that earn no updates: warm-up, preloaded, or collected before this pace was set."""
+    """The rows that earn no updates: warm-up, preloaded, or collected before this pace was set."""
     rows_per_update: float | None
-    """None if there is no pace to hold."""
+    """The rows that earn one update, or None if there is no pace to hold."""
     window_rows: float
+    """How many rows collectors may be ahead of the learner."""
     free_updates: int = 0
-    """Updates done before this pace was set."""
+    """The updates done before this pace was set."""
     step_origin: int | None = None
-    """Where a step is not one row, steps are counted in place of rows, from this number on."""
+    """None if each step is one row. Otherwise the pace counts steps in place of rows, and this is
+    the number of steps that the preloaded rows stand for."""
 
     @classmethod
     def of_run(cls, record: Record) -> Self:
+        """The pace of a stored run, from its start or from the resume that last changed it."""
         config, origin = record.config, row_kind(record.config).steps_in(record.preloaded_rows)
         rows, updates = record.pace_origin or (
             record.preloaded_rows if origin is None else origin,
@@ -54,6 +59,7 @@ class Pace:
 
     @classmethod
     def of(cls, config: ResolvedConfig, source: Source, preloaded_rows: int = 0) -> Self:
+        """The pace that the settings ask for. A window that could block both sides is refused."""
         learn, collect = config.learn, config.collect
         if not source.collects:
             return cls(1, None, math.inf)
@@ -74,17 +80,21 @@ class Pace:
         return cls(max(learn.start_rows, preloaded_rows), rows_per_update, window)
 
     def collected(self, counters: Counters) -> int:
-        """What the pace and the warm-up count. Steps earn nothing while there is no row to draw."""
+        """Returns the count that the pace and the warm-up go by.
+
+        It stays within the warm-up while the replay is empty, since there is then no row to draw.
+        """
         count = self.counted(counters)
         return count if counters.size else min(count, self.free_rows - 1)
 
     def counted(self, counters: Counters) -> int:
-        """The rows inserted so far, or the steps that stand for them."""
+        """Returns the rows inserted so far, or the steps that stand for them."""
         if self.step_origin is None:
             return counters.inserted
         return self.step_origin + counters.env_steps
 
     def updates_earned(self, collected: int) -> float:
+        """Returns how many updates the learner may have done in all, by now."""
         if collected < self.free_rows:
             return self.free_updates
         if self.rows_per_update is None:
@@ -92,6 +102,7 @@ class Pace:
         return self.free_updates + (collected - self.free_rows) // self.rows_per_update
 
     def collectors_wait(self, collected: int, learner_steps: int) -> bool:
+        """Whether the rows that the learner has yet to make up for exceed the window."""
         if self.rows_per_update is None:
             return False
         paid_rows = (learner_steps - self.free_updates) * self.rows_per_update

@@ -21,7 +21,7 @@ from replayflow.pipeline.rows.sequences import Schema, Sequences, overlapping_pi
 from replayflow.pipeline.spaces.spaces import Spaces
 
 _PIECE_STEPS = 1000
-"""A long recorded episode is cut where hindsight, too, ends the stretch that gives its goals."""
+"""A long recorded episode is cut after so many steps, which is where hindsight cuts it anyway."""
 _SEQUENCE_STEPS = 16
 _WITH_MEMORY = "With agent.memory, a row's stored state would belong to its real goal."
 
@@ -37,7 +37,7 @@ class RowKind:
     relabels: ClassVar[bool] = False
     """Whether its adder computes rewards of its own, for which it needs each step's `info`."""
     lane_steps: ClassVar[int | None] = _PIECE_STEPS
-    """A recorded episode may be cut after so many steps, to be played side by side with itself."""
+    """A recorded episode may be cut after so many steps, so that its pieces load side by side."""
 
     @property
     def learned_steps(self) -> int:
@@ -52,7 +52,7 @@ class RowKind:
     def open_adder(
         self, spaces: Spaces, recipe: Recipe, rng: np.random.Generator, stepper: Stepper | None
     ) -> Iterator[Adder]:
-        """The adder that makes such rows. It gets the steps of `stepper`, which has taken none."""
+        """Yields an adder of such rows, for the steps of `stepper`, which has yet to take any."""
         yield self._n_step()
 
     def most_rows(self, steps: int, episodes: int) -> int:
@@ -64,7 +64,7 @@ class RowKind:
         return None
 
     def recorded_pieces(self, steps: Rows) -> Iterator[tuple[Rows, dict[str, int]]]:
-        """Recorded episodes as the adder is to get them, and fields to overwrite in their rows."""
+        """Yields recorded episodes for the adder, with fields to overwrite in their rows."""
         yield steps, {}
 
     def defaults(self, spaces: Spaces) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class RowKind:
 
 
 class HindsightRows(RowKind):
-    """Each transition, and `replay.hindsight` copies of it under goals that were reached."""
+    """Rows for each transition and for `replay.hindsight` copies, under goals that were reached."""
 
     relabels = True
 
@@ -128,20 +128,20 @@ class HindsightRows(RowKind):
 
 
 class SequenceRows(RowKind):
-    """Stretches of an episode that overlap by half, for an agent with `agent.memory`."""
+    """Rows that are stretches of an episode and overlap by half, for an agent with memory."""
 
     needs_episodes = True
     lane_steps = None  # `recorded_pieces` has cut the long episodes already.
 
     @property
     def steps(self) -> int:
-        """The steps in a row, the burn-in included."""
+        """The number of steps in a row, the burn-in included."""
         replay = self.config.replay
         return replay.sequence or max(_SEQUENCE_STEPS, 2 * (replay.burn_in or 0))
 
     @property
     def burn_in(self) -> int:
-        """A row's first steps, which only warm the recurrent state up."""
+        """The number of steps at a row's start that only warm the recurrent state up."""
         given = self.config.replay.burn_in
         return self.steps // 4 if given is None else given
 
@@ -150,7 +150,7 @@ class SequenceRows(RowKind):
         return self.steps - self.burn_in
 
     def schema(self, spaces: Spaces) -> Schema:
-        """Each observation stands once, so there is one more of them than there are steps."""
+        """A row holds each observation once, so it has one more of them than it has steps."""
         steps, actions = self.steps, spaces.actions
         return {
             **{part.name: ((steps + 1, *part.shape), part.dtype) for part in spaces.parts},

@@ -15,14 +15,16 @@ class _Open(NamedTuple):
 
     step: Step
     waiting: NDArray[np.bool_]
+    """Which instances' transitions are still open."""
     reward: NDArray[np.float64]
 
 
 class NStep:
-    """A transition closes after `n_step` rewards, or with its episode.
+    """The adder of n-step transitions. One closes after `n_step` rewards or with its episode.
 
-    Its discount is gamma^k after k rewards, or 0 if the episode terminated. A truncated episode
-    keeps its discount, since the state that it was cut off in still has a value.
+    After k rewards, a transition has the reward r_0 + gamma r_1 + ... + gamma^(k-1) r_(k-1). Its
+    discount is gamma^k, or 0 if the episode terminated. A truncated episode keeps its discount,
+    since the state that it was cut off in still has a value.
     """
 
     def __init__(self, gamma: float, n_step: int, clip_rewards: bool = False) -> None:
@@ -32,10 +34,11 @@ class NStep:
         self._instances: list[NDArray[np.intp]] = []
 
     def __len__(self) -> int:
-        """Transitions that are ready to be taken."""
+        """The number of transitions that are ready to be taken."""
         return sum(map(len, self._instances))
 
     def push(self, step: Step) -> None:
+        """Opens a transition in each instance, and adds the step's reward to all that are open."""
         reward = step.reward.clip(-1, 1) if self.clip_rewards else step.reward
         self._open.append(_Open(step, step.valid.copy(), np.zeros(len(reward))))
         ended = step.terminated | step.truncated
@@ -50,13 +53,13 @@ class NStep:
             self._open.popleft()
 
     def cut_off(self) -> None:
-        """Closes the open transitions as a truncation would, when collecting ends."""
+        """Closes the open transitions as a truncation would."""
         for index, begun in enumerate(self._open):
             self._close(begun, begun.waiting.copy(), len(self._open) - index)
         self._open.clear()
 
     def take(self) -> Rows | None:
-        """The closed transitions, instance by instance, so that shared frames lie together."""
+        """Gives up the closed transitions, by instance, so that shared frames lie together."""
         if not self._closed:
             return None
         order = np.concatenate(self._instances).argsort(kind="stable")
@@ -65,6 +68,7 @@ class NStep:
         return rows
 
     def _close(self, begun: _Open, closing: NDArray[np.bool_], rewards: int) -> None:
+        """Makes rows of the `closing` instances' transitions, which hold so many `rewards`."""
         instances = closing.nonzero()[0]
         if not len(instances):
             return

@@ -1,1 +1,1 @@
-"""What Redis knows of a run: its record, leases, checkpoints, groups and the Job handle."""
+"""All that Redis holds of a run beside its replay: its record, state, workers and weights."""

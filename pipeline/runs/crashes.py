@@ -28,7 +28,7 @@ class Crashes(BaseModel):
 
 def count_crash(run: Run, worker: WorkerId, error: str) -> None:
     """Adds one crash or hang of `worker`. `error` may hold a traceback."""
-    # Not HINCRBY, which would count twice if its reply were lost. A worker has one supervisor.
+    # HINCRBY would count twice if its reply were lost. Only the worker's one supervisor writes.
     before = read_crashes(run).get(str(worker))
     count = before.count + 1 if before else 1
     crashes = Crashes(count=count, term=run.term, error=gist(redact(error)))
@@ -36,7 +36,7 @@ def count_crash(run: Run, worker: WorkerId, error: str) -> None:
 
 
 def read_crashes(run: Run) -> dict[str, Crashes]:
-    """Returns them by worker, without those from before the last change of the run's task."""
+    """Returns the crashes by worker, without those from before the last change of the task."""
     since = max((change.term for change in run.record.task_changes), default=0)
     stored = sorted(run.store.fields(run.keys.crashes).items())
     read = {name: Crashes.model_validate_json(text) for name, text in stored}
@@ -53,7 +53,7 @@ def gist(error: str) -> str:
         what, frame = error[frames[-1].end() :], frames[-1]
     elif is_dump:
         what, frame = first, _FRAME.search(stack)
-    else:  # The cause of its death, and the last line that it printed.
+    else:  # The first line is the cause of the process's death, and the last is its last output.
         what = " ".join([first, *others[-1:]])
     place = f" ({frame[1]}, line {frame[2]})" if frame else ""
     line = " ".join(what.split())[:_ERROR_CHARACTERS] + place

@@ -1,4 +1,4 @@
-"""A run's evaluations, each kept once, at the step of the weights that it scored."""
+"""Stores and reads a run's evaluations, and the score of its random baseline."""
 
 import json
 
@@ -13,8 +13,10 @@ KEPT_EVALUATIONS = 4000
 
 
 class Evaluation(Summary):
+    """The score of one version of the weights, with the point of the run that they stood at."""
+
     version: str
-    """Of the weights."""
+    """The version of the weights."""
     term: int
     time: float
     seconds: float
@@ -24,13 +26,13 @@ class Evaluation(Summary):
     """The multiple of `eval.every` that called for it. No two share one, so a closing evaluation
     may have none."""
     value: float | None = None
-    """What the agent expected of the episodes' first states."""
+    """The mean value that the agent predicted for the episodes' first states."""
     discounted_return: float | None = None
-    """What followed them."""
+    """The mean discounted return that followed those states."""
 
 
 class Baseline(BaseModel):
-    """The score of uniformly random actions."""
+    """The score of uniformly random actions, and the term in which it was measured."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -39,6 +41,7 @@ class Baseline(BaseModel):
 
 
 def save_evaluation(run: Run, evaluation: Evaluation) -> None:
+    """Stores `evaluation` as the run's latest, and thins the older ones if there are too many."""
     text = evaluation.model_dump_json()
     run.write("HSET", run.keys.evaluations, repr(evaluation.time), text)
     run.update(RunState(evaluation=json.loads(text)))
@@ -49,16 +52,18 @@ def save_evaluation(run: Run, evaluation: Evaluation) -> None:
 
 
 def read_evaluations(run: Run) -> list[Evaluation]:
-    """Oldest first."""
+    """Returns the run's stored evaluations, oldest first."""
     return EvaluationReader(run).news()
 
 
 class EvaluationReader:
+    """Follows a run's evaluations as they are stored."""
+
     def __init__(self, run: Run) -> None:
         self._run, self._seen = run, set[bytes]()
 
     def news(self) -> list[Evaluation]:
-        """Those that it has not given before, oldest first."""
+        """Returns the evaluations that it has not given before, oldest first."""
         store, key = self._run.store, self._run.keys.evaluations
         fields = set(store.call("HKEYS", key)) - self._seen
         self._seen |= fields
@@ -67,7 +72,7 @@ class EvaluationReader:
 
 
 def next_due(run: Run) -> int:
-    """The first multiple of `eval.every` that is past the warm-up and has no evaluation."""
+    """Returns the first multiple of `eval.every` past the warm-up and the stored evaluations."""
     passed = max((one.due or 0 for one in read_evaluations(run)), default=0)
     every = run.config.eval.every
     return (max(passed, _warm_up(run.config)) // every + 1) * every
@@ -78,11 +83,12 @@ def _warm_up(config: Config) -> int:
 
 
 def save_baseline(run: Run, score: Summary) -> None:
+    """Stores the score of random actions."""
     run.update(RunState(baseline=Baseline(score=score, term=run.term).model_dump(mode="json")))
 
 
 def baseline(run: Run) -> Summary | None:
-    """None also if it was measured on a task that has been changed since."""
+    """Returns the score of random actions, or None if it was not measured on the present task."""
     if (fields := run.state().baseline) is None:
         return None
     stored = Baseline.model_validate(fields)

@@ -19,7 +19,11 @@ from replayflow.pipeline.usercode.folder import current_folder
 
 
 def relocated(record: Record, homes: Move | None) -> Record:
-    """`record` with the paths of the project's present place. `homes` is its home's own move."""
+    """Returns `record` with the paths of the project's present place.
+
+    `homes` is the move from the run's stored home to the one that it was opened from, if they
+    differ. The project is looked for around the new home, and then in the current folder.
+    """
     folder, is_copy = Path(record.folder), homes is not None and os.path.lexists(homes.old)
     around = homes and _around_the_home(folder, homes)
     needed = [folder, *possible_files(record.references, []), *([around.old] if around else [])]
@@ -48,7 +52,7 @@ def relocated(record: Record, homes: Move | None) -> Record:
 
 
 def _around_the_home(folder: Path, homes: Move) -> Move:
-    """The move of the project, if that came along with its home."""
+    """Returns the move that the project in `folder` has made, if it came along with its home."""
     if homes.old.is_relative_to(folder):
         way = homes.old.relative_to(folder).parts
         if way and homes.new.parts[-len(way) :] == way:
@@ -68,6 +72,7 @@ def _looks_copied(move: Move, homes: Move) -> bool:
 
 
 def _moved(record: Record, move: Move) -> Record:
+    """Returns `record` with `move` applied to each of its paths."""
     changes: dict[str, Any] = {
         "config": ResolvedConfig.model_validate(move.applied(record.config.model_dump())),
         "folder": move.applied(record.folder),

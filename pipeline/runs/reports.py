@@ -1,4 +1,4 @@
-"""Gathers what the roles have reported into a progress event."""
+"""Stores what the roles report, and gathers that into a progress event."""
 
 import json
 import secrets
@@ -28,6 +28,7 @@ _ROLES = get_args(RoleName)
 def report_episodes(
     run: Run, worker: WorkerId, episodes: Sequence[Episode], metrics: Totals, dropped_rows: int = 0
 ) -> None:
+    """Adds a collector's ended episodes and dropped rows to the run, and replaces its metrics."""
     window = run.config.metrics.window
     report = json.dumps({"id": secrets.token_hex(4), "metrics": metrics})
     keys = [run.keys.episodes, run.keys.reported]
@@ -44,21 +45,27 @@ def report_episodes(
 
 
 def report_steps(run: Run, reading: Reading) -> None:
-    """Each collector spans the ladder of exploration, so the last to report stands for all."""
+    """Stores a collector's measurements of its recent steps, in place of any other's.
+
+    Each collector spans the ladder of exploration, so the last to report stands for all.
+    """
     run.update(RunState(collecting=reading))
 
 
 def report_time(run: Run, role: RoleName, stopwatch: Stopwatch) -> None:
+    """Stores how a role's time has been divided so far."""
     if shares := stopwatch.shares():
         run.mark("time", role, json.dumps(shares))
 
 
 def publish(run: Run, event: Event, gap_seconds: float = 0) -> None:
+    """Publishes `event`, unless the run's last one is less than `gap_seconds` old."""
     totals = str((run.config.steps, run.config.learner_steps, run.config.max_time))
     channel.publish(run.store, event, run.id, run.term, totals, gap_seconds)
 
 
 def current_event(run: Run, table: Table) -> Event:
+    """Returns the event that describes the run now, from what its roles have stored."""
     state, times = run.state(), run.marks("time", *_ROLES)
     recent, reported = run.store.calls(
         [("LRANGE", run.keys.episodes, 0, -1), ("HVALS", run.keys.reported)]
@@ -100,7 +107,7 @@ def current_event(run: Run, table: Table) -> Event:
 
 
 def last_event(run: Run, table: Table) -> Event:
-    """The event that ends a run whose roles have all left."""
+    """Returns the event that ends a run whose roles have all left, with its result and findings."""
     stored = run.state()
     ending, error, note = stored.ending, stored.error, stored.note
     # A stop may have cut the closing evaluation short, which a resume then makes up for.
@@ -126,7 +133,10 @@ def last_event(run: Run, table: Table) -> Event:
 
 
 def concluded(event: Event, state: State, error: str | None = None, **known: Any) -> Event:
-    """`event` as the last of its run, with a result."""
+    """Returns `event` as the last of its run or group.
+
+    A run's gets a `Result`, with the `known` fields in place of those read off the event.
+    """
     fields = event.model_dump(
         include={"run", "env_steps", "learner_steps", "eval_return", "seconds"}
     )

@@ -52,13 +52,13 @@ class RunState(BaseModel):
     learning: _Table = None
     """The learner's last measurements, under their names in the progress events."""
     collecting: _Table = None
-    """Likewise, those of the collector that reported last."""
+    """The measurements of the collector that reported last, under the same names."""
     evaluation: _Table = None
     """The last `Evaluation`."""
     baseline: _Table = None
     """The score of random actions, as a `Baseline`."""
     doing: str = ""
-    """What the evaluator is closing the run with."""
+    """Which of the closing steps the evaluator is busy with."""
     note: str = ""
     """What to know before trusting the best score."""
 
@@ -72,18 +72,18 @@ class RunState(BaseModel):
     starts: int = 0
     """The roles that have started so far, each of which has a seed of its own."""
     evaluations: int = 0
-    """The evaluations that have begun so far, likewise."""
+    """The evaluations that have begun so far, each of which has a seed of its own."""
     joined: int = 0
     """The collectors and actors that have joined so far."""
 
     @classmethod
     def decode(cls, names: Sequence[str], values: Sequence[bytes | None]) -> Self:
-        """The state that has these values from Redis, in which None is a missing field."""
+        """Reads the fields `names` from their `values` in Redis, where None is a missing field."""
         pairs = zip(names, values, strict=True)
         return cls.model_validate({name: value for name, value in pairs if value is not None})
 
     def encode(self) -> list[Any]:
-        """The names and values of the fields that were given, as the arguments of HSET."""
+        """Returns the names and values of the fields that were given, as the arguments of HSET."""
         return [word for name in self.model_fields_set for word in (name, self._encoded(name))]
 
     def _encoded(self, name: str) -> Any:

@@ -1,4 +1,8 @@
-"""What readers see of a run. They never wait on the dead: one whose owner is lost has failed."""
+"""Tells readers how a run stands: by its latest event, and by whether its owner still lives.
+
+An owner that was killed publishes no last event. Its run is reported as failed all the same, so
+that no reader waits for it for ever.
+"""
 
 import os
 import time
@@ -26,14 +30,19 @@ _GRACE_SECONDS = 3
 
 
 class Standing(NamedTuple):
+    """A run's latest event as a reader should see it, and the term that it belongs to."""
+
     event: Event
     term: int
     in_doubt: bool = False
-    """The lease has run out, but the owner may only have been cut off."""
+    """Whether the event says `failed` only because the lease ran out. The owner may yet renew."""
 
 
 class ErrorFile:
-    """Why an owner gave up, where Redis could not be told. Room for it is taken in advance."""
+    """The file in which an owner leaves the error that it could not tell Redis.
+
+    Its room is taken in advance, since the error may be that the disk is full.
+    """
 
     _BYTES = 4096
 
@@ -43,6 +52,7 @@ class ErrorFile:
 
     @classmethod
     def reserve(cls, run: Run, home: Path) -> Self:
+        """Makes the file for this term, and notes in the run which home it is in."""
         file = cls(run, home, run.term)
         with suppress(OSError, InputError):  # With a Redis of the user's, a run needs no home.
             make_folder(home, "runs", run.name)
@@ -51,10 +61,12 @@ class ErrorFile:
         return file
 
     def write(self, error: str) -> None:
+        """Writes as much of `error` as fits into the room that was reserved."""
         with suppress(OSError), self._path.open("r+b") as file:
             file.write((self._heading + error.encode(errors="replace"))[: self._BYTES])
 
     def read(self) -> str:
+        """Returns the error of this run and term, or an empty string if there is none."""
         with suppress(OSError):
             return (
                 self._path.read_bytes().partition(self._heading)[2].decode(errors="replace").strip()
@@ -63,6 +75,7 @@ class ErrorFile:
 
 
 def standing(run: Run) -> Standing:
+    """Returns how the run stands at this moment, without waiting for a silent owner."""
     reply = run.store.run(_STANDING, [run.keys.run, run.keys.latest])
     if reply is None or reply[0] != run.id.encode():
         raise SupersededError(f"The run {run.name!r} was deleted.")
@@ -94,7 +107,10 @@ def standing(run: Run) -> Standing:
 
 
 def settled_standing(run: Run) -> Standing:
-    """For those who act on the answer: it gives a silent owner a moment to speak."""
+    """Returns how the run stands, for a caller that acts on the answer.
+
+    While that is in doubt, it gives the owner a few seconds to renew its lease.
+    """
     deadline = time.monotonic() + _GRACE_SECONDS
     # A run in term 0 has had no owner to wait for.
     while (found := standing(run)).in_doubt and found.term and time.monotonic() < deadline:
@@ -103,18 +119,19 @@ def settled_standing(run: Run) -> Standing:
 
 
 def latest_event(run: Run) -> Event:
+    """Returns the run's latest event, or one that says `failed` if its owner is lost."""
     return standing(run).event
 
 
 class Poller:
-    """Reads a run's latest event again and again, and gives a silent owner a moment to speak."""
+    """Reads a run's latest event again and again, and gives a silent owner time to renew."""
 
     def __init__(self, run: Run, grace_seconds: float = _GRACE_SECONDS) -> None:
         self._run, self._grace_seconds = run, grace_seconds
         self._doubted: float | None = None
 
     def read(self) -> Event | None:
-        """None while in doubt."""
+        """Returns the latest event, or None while a silent owner still has time to renew."""
         event, _, in_doubt = standing(self._run)
         if not in_doubt:
             self._doubted = None
@@ -124,7 +141,7 @@ class Poller:
 
 
 def follow(run: Run) -> Iterator[Event]:
-    """The latest event at once, then each new one, up to the last."""
+    """Yields the run's latest event at once, and then each new one, up to the last."""
     run.store.wait_seconds = run.config.recovery.redis_wait_seconds
     # Subscribing before reading leaves no gap. What then arrives twice is dropped by its `seq`.
     with closing(Subscription(run.store, run.name)) as subscription:

@@ -39,6 +39,8 @@ class WorkerId(NamedTuple):
 
 
 class WorkerStatus(BaseModel):
+    """A live worker, as `replayflow status` shows it."""
+
     run: str
     name: str
     role: RoleName
@@ -49,6 +51,8 @@ class WorkerStatus(BaseModel):
 
 
 class LogLine(NamedTuple):
+    """One line of a run's log, with its Unix time and the worker that printed it."""
+
     time: float
     source: str
     line: str
@@ -60,13 +64,15 @@ class ProcessId(BaseModel):
     pid: int
     host: str
     machine: str
-    """Equal where process ids mean the same. Two containers can share a host name."""
+    """A name for the namespace in which `pid` is valid. Two containers can share a host name."""
 
     @classmethod
     def own(cls) -> Self:
+        """Describes the calling process."""
         return cls(pid=os.getpid(), host=socket.gethostname(), machine=_machine())
 
     def is_known_dead(self) -> bool:
+        """Whether the process is one of this machine's, and has ended."""
         if self.machine != _machine():
             return False
         try:
@@ -81,7 +87,7 @@ class _Entry(ProcessId):
 
 
 def planned(record: Record) -> list[WorkerId]:
-    """The workers that a run's owner keeps, in the order in which a local run steps them."""
+    """Returns the workers that a run's owner keeps, in the order that a local run steps them."""
     collectors = [
         WorkerId("collector", number) for number in range(record.config.collect.collectors)
     ]
@@ -97,7 +103,7 @@ def retire(run: Run, name: str) -> None:
 
 
 def has_lost_its_collectors(run: Run) -> bool:
-    """Whether each planned one is retired, and none that joined is at work."""
+    """Whether each planned collector is retired, and none that has joined is at work."""
     own = [str(each) for each in planned(run.record) if each.role == "collector"]
     if not (own and all(is_retired(run, name) for name in own)):
         return False
@@ -105,10 +111,12 @@ def has_lost_its_collectors(run: Run) -> bool:
 
 
 def is_retired(run: Run, name: str) -> bool:
+    """Whether the worker of this name was let go in this term."""
     return run.marks("retired", name) == [b"%d" % run.term]
 
 
 def beat(run: Run, worker: WorkerId, waiting_for: str | None = None) -> None:
+    """Sends a heartbeat, by which the worker counts as alive for another `LEASE_MS`."""
     run.call(_BEAT, [run.keys.workers], str(worker), _describe(worker, waiting_for), LEASE_MS)
 
 
@@ -121,7 +129,10 @@ def leave(run: Run, worker: WorkerId, pid: int) -> None:
 
 
 def claim_learner(run: Run, wait_seconds: float = 0) -> Run:
-    """The same run, as its one learner. Earlier learners can write to it no more."""
+    """Returns the handle of the run's one learner. Earlier learners can then write no more.
+
+    It waits up to `wait_seconds` for another learner's lease to run out.
+    """
     deadline, entry = time.monotonic() + wait_seconds, _describe(WorkerId("learner"))
     while not (fence := run.call(_CLAIM_LEARNER, [run.keys.workers], entry, LEASE_MS)):
         if time.monotonic() >= deadline:
@@ -131,11 +142,12 @@ def claim_learner(run: Run, wait_seconds: float = 0) -> Run:
 
 
 def new_collector(run: Run) -> WorkerId:
-    """A place for a collector that joins, after those that the run's settings ask for."""
+    """Returns a place for a collector that joins, after those that the settings ask for."""
     return WorkerId("collector", run.config.collect.collectors + run.count("joined"))
 
 
 def live_workers(run: Run) -> list[WorkerStatus]:
+    """Returns the workers whose heartbeats are recent, and whose processes are not known dead."""
     now_ms, restarts = run.store.now() * 1000, run.store.fields(run.keys.restarts)
     workers = []
     for name, value in run.store.fields(run.keys.workers).items():
@@ -154,13 +166,14 @@ def live_workers(run: Run) -> list[WorkerStatus]:
 
 
 def count_restart(run: Run, worker: WorkerId) -> None:
-    # Not HINCRBY, which would count twice if its reply were lost. A worker has one supervisor.
+    """Adds one to the worker's count of restarts."""
+    # HINCRBY would count twice if its reply were lost. Only the worker's one supervisor writes.
     so_far = int(run.store.call("HGET", run.keys.restarts, str(worker)) or 0)
     run.write("HSET", run.keys.restarts, str(worker), so_far + 1)
 
 
 def log(run: Run, source: object, lines: Iterable[str]) -> None:
-    """Keeps about the last `LOG_LINES` lines of a run."""
+    """Adds `lines` to the run's log, less their secrets. About the last `LOG_LINES` are kept."""
     for line in lines:
         text = redact(line)[:_LOG_CHARACTERS].encode(errors="replace")
         entry = ("source", str(source), "line", text)
@@ -168,7 +181,7 @@ def log(run: Run, source: object, lines: Iterable[str]) -> None:
 
 
 def read_logs(run: Run) -> list[LogLine]:
-    """A run's lines, or those of all a group's runs, oldest first."""
+    """Returns a run's lines, or those of all a group's runs, oldest first."""
     lines = []
     for one in (run, *run.members()):
         prefix = "" if one is run else f"{one.name} "
@@ -188,6 +201,7 @@ def _describe(worker: WorkerId, waiting_for: str | None = None) -> str:
 
 @cache
 def _machine() -> str:
+    """Returns a name for this boot of this machine, and on Linux for its namespace of pids."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}/{Path('/proc/self/ns/pid').stat().st_ino}"

@@ -1,3 +1,5 @@
+"""Summaries of episodes, and the events that a run publishes."""
+
 import json
 from contextlib import closing
 

@@ -1,3 +1,5 @@
+"""The pace that holds collecting and learning to one update-to-data ratio."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

@@ -1,3 +1,5 @@
+"""Hindsight's relabelled copies, on paper and in whole runs."""
+
 import warnings
 from contextlib import closing
 
@@ -36,7 +38,7 @@ class EveryGoal:
 
 
 def listed(rows):
-    """(time, goal, return, next time, discount) of each row."""
+    """Returns the (time, goal, return, next time, discount) of each row."""
     assert (rows["obs.desired_goal"] == rows["next_obs.desired_goal"]).all()
     return list(zip(*(rows[name].ravel().tolist() for name in COLUMNS), strict=True))
 

@@ -1,3 +1,5 @@
+"""The overlapping sequences of an agent with memory, and the windows that it learns from."""
+
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
@@ -16,7 +18,7 @@ COLUMNS = ("obs", "reward", "length", "burn_in", "terminated")
 
 
 def rows_of(episodes, steps, sequence=4, burn_in=1, flush_every=1000, mode="Disabled"):
-    """Each step's state is its observation."""
+    """Returns the rows of so many steps, in which each recurrent state is the observation."""
     makers = [lambda spec=spec: Counting(*spec) for spec in episodes]
     stepper = Stepper(SyncVectorEnv(makers, autoreset_mode=mode), [], 0)
     config = Config.load(agent={"memory": 1}, replay={"sequence": sequence})

@@ -1,3 +1,5 @@
+"""n-step transitions, and the steps that they are made of under each autoreset mode."""
+
 import gymnasium
 import numpy as np
 import pytest
@@ -17,16 +19,16 @@ def vector(mode, *makers):
 
 
 def rows_of(stepper, steps, n_step=3, flush_every=1000):
-    """(obs, return, next_obs, discount) of each transition, until `steps` real steps are done."""
-    builder, parts, done = NStep(0.5, n_step), [], 0
+    """Takes `steps` real steps, and returns each row as (obs, return, next_obs, discount)."""
+    adder, parts, done = NStep(0.5, n_step), [], 0
     while done < steps:
         step = stepper.step(np.zeros(stepper.num_envs, int))
-        builder.push(step)
+        adder.push(step)
         done += step.valid[0]
         if done % flush_every == 0:
-            parts.append(builder.take())
-    builder.cut_off()
-    rows = join([part for part in [*parts, builder.take()] if part])
+            parts.append(adder.take())
+    adder.cut_off()
+    rows = join([part for part in [*parts, adder.take()] if part])
     columns = (rows["obs"][:, 0], rows["reward"], rows["next_obs"][:, 0], rows["discount"])
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
@@ -61,19 +63,19 @@ def test_every_autoreset_mode_gives_the_same_rows(mode):
 )
 def test_every_row_agrees_with_the_plain_definition(mode, episodes, n_step):
     makers = [lambda spec=spec: Counting(*spec) for spec in episodes]
-    stepper, builder, expected = vector(mode, *makers), NStep(0.5, n_step), []
+    stepper, adder, expected = vector(mode, *makers), NStep(0.5, n_step), []
     taken = np.zeros(len(episodes), int)
     for _ in range(14):
-        builder.push(step := stepper.step(np.zeros(len(episodes), int)))
+        adder.push(step := stepper.step(np.zeros(len(episodes), int)))
         taken += step.valid
-    builder.cut_off()
+    adder.cut_off()
     for (length, terminates), count in zip(episodes, taken, strict=True):
         for index in range(count):
             start = index % length
             k = min(n_step, length - start, count - index)
             discount = 0 if terminates and start + k == length else 0.5**k
             expected.append((start, k * 2.0**start, start + k, discount))
-    rows = builder.take()
+    rows = adder.take()
     got = zip(
         rows["obs"][:, 0], rows["reward"], rows["next_obs"][:, 0], rows["discount"], strict=True
     )

@@ -1,4 +1,4 @@
-"""What a run has stored about its present task, in the terms that a diagnosis asks in."""
+"""Gathers what a run has stored about its present task, and answers a diagnosis's questions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +16,12 @@ from replayflow.pipeline.runs.evaluations import Evaluation, baseline, read_eval
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 
-# A healthy run starts out as badly as a sick one, so a live run gets this long.
+# A healthy run starts out as badly as a sick one, so a live run is judged only after this long.
 _SETTLING_UPDATES = 1000
 _SETTLING_EVALUATIONS = 50
 _CONFIDENCE = 0.95
-# A mean return this many of their standard deviations above random episodes' is still like theirs.
-_LIKE_CHANCE_STDS = 2
+# A mean return is like the random baseline's up to this many of its standard deviations above it.
+_LIKE_RANDOM_STDS = 2
 
 Verdict = Literal["better", "worse", "alike", "unknown"]
 """How a score compares with that of random actions."""
@@ -29,27 +29,32 @@ Verdict = Literal["better", "worse", "alike", "unknown"]
 
 @dataclass(frozen=True)
 class Evidence:
+    """A run's events, scores and crashes since its task last changed."""
+
     record: Record
     last: Event
     events: Sequence[Event]
+    """The stored history, followed by `last`."""
     evaluations: Sequence[Evaluation]
     best: Summary | None
-    chance: Summary | None
-    """The score of random actions."""
+    """The score of the best weights, if it has two episodes or more."""
+    random_baseline: Summary | None
+    """The score of random actions, on the same condition."""
     crashes: Mapping[str, Crashes] = field(default_factory=dict)
-    """By worker."""
+    """The crashes and hangs of each worker, by its name."""
 
     @classmethod
     def read(cls, run: Run, last: Event) -> Self:
+        """Reads the evidence of `run`, whose latest event is `last`."""
         events, evaluations = history(run.store, run.name), read_evaluations(run)
         for change in run.record.task_changes[-1:]:
             events = [event for event in events if event.env_steps > change.env_steps]
             evaluations = [one for one in evaluations if one.term >= change.term]
         # One episode says nothing of how returns vary.
-        best, chance = (
+        best, random = (
             one if one and one.episodes > 1 else None for one in (best_score(run), baseline(run))
         )
-        return cls(run.record, last, [*events, last], evaluations, best, chance, read_crashes(run))
+        return cls(run.record, last, [*events, last], evaluations, best, random, read_crashes(run))
 
     @property
     def config(self) -> Config:
@@ -61,11 +66,13 @@ class Evidence:
 
     @property
     def missed_target(self) -> bool:
+        """Whether the run has a target, and has finished without reaching it."""
         has_ended = self.last.state == "finished" and self.config.target_return is not None
         return has_ended and not self.reached_target
 
     @property
     def has_learned_a_while(self) -> bool:
+        """Whether a live run has had time to settle, or an ended one has learned at all."""
         return self.last.learner_steps >= (1 if self.last.ended else _SETTLING_UPDATES)
 
     @property
@@ -76,11 +83,13 @@ class Evidence:
 
     @property
     def is_not_learning(self) -> bool:
-        """Whether there is evidence that it fails to learn: in its evaluations where there are
-        any, and otherwise in its training return."""
+        """Whether there is evidence that the run fails to learn.
+
+        That is looked for in its evaluations if it has any, and otherwise in its training return.
+        """
         if self.reached_target:
             return False
-        if self.best and self.chance:
+        if self.best and self.random_baseline:
             return self.against_random(self.best) in ("worse", "alike")
         returns = self._training_returns()
         return bool(returns) and returns[-1] <= returns[0]
@@ -88,7 +97,7 @@ class Evidence:
     @property
     def has_one_reward(self) -> bool:
         """Whether all steps, and all episodes too, have earned the same."""
-        scores = [*self.evaluations, *filter(None, [self.chance])]
+        scores = [*self.evaluations, *filter(None, [self.random_baseline])]
         returns = [*self._training_returns(), *(_rounded(one.return_mean or 0) for one in scores)]
         counts = {event.episodes for event in self.events} - {0}
         # With one reward for each step, episodes of different lengths still earn differently.
@@ -106,7 +115,7 @@ class Evidence:
 
     @property
     def largest_reward(self) -> float:
-        """In size, as the agent learns from it. 0 if none is known."""
+        """The largest absolute reward that the agent learns from, or 0 if none is known."""
         seen = max(map(abs, self._rewards()), default=0.0)
         seen = min(seen, 1.0) if self.config.agent.clip_rewards else seen
         if not (self.record.preloaded_rows or row_kind(self.config).relabels):
@@ -120,13 +129,15 @@ class Evidence:
         A difference that is not significant may only be hidden by few or noisy episodes. So the
         two are `alike` only where a large difference is ruled out as well.
         """
-        assert self.chance is not None
-        low, high = difference_bounds(score, self.chance, _CONFIDENCE)
+        assert self.random_baseline is not None
+        low, high = difference_bounds(score, self.random_baseline, _CONFIDENCE)
         if low > 0:
             return "better"
         if high < 0:
             return "worse"
-        return "alike" if high <= _LIKE_CHANCE_STDS * sample_std(self.chance) else "unknown"
+        return (
+            "alike" if high <= _LIKE_RANDOM_STDS * sample_std(self.random_baseline) else "unknown"
+        )
 
     def _rewards(self) -> set[float]:
         ends = (end for event in self.events for end in (event.reward_min, event.reward_max))
@@ -137,5 +148,5 @@ class Evidence:
 
 
 def _rounded(mean: float) -> float:
-    """The mean of equal returns depends, in its last digits, on how many there are."""
+    """Rounds off the last digits, in which means of equal returns differ by their count."""
     return float(f"{mean:.12g}")

@@ -15,93 +15,99 @@ _LONG_EPISODE_STEPS = 1000
 _COLLAPSE_EVALUATIONS = 5
 # The best of many evaluations is a lucky one, so a fall from it has to be beyond much doubt.
 _COLLAPSE_CONFIDENCE = 0.999
-# Values start as noise, and SAC's hold entropy, for each continuous element of the action.
+# A value up to this size, for each element of a continuous action, is never taken as diverged.
+# Values start as noise, and SAC's include its entropy.
 _VALUE_SLACK = 10
 
 
 def diagnose(run: Run, last: Event) -> list[Finding]:
-    """`last` is the run's latest event."""
+    """Returns what looks wrong with `run`, whose latest event is `last`."""
     return findings_in(Evidence.read(run, last))
 
 
 def findings_in(evidence: Evidence) -> list[Finding]:
-    """Causes come before their symptoms."""
+    """Returns the finding of each check that has one. Causes come before their symptoms."""
     return [finding for check in _CHECKS if (finding := check(evidence))]
 
 
-def blind_spot(run: Evidence) -> str | None:
-    """What to know before taking a lack of findings for health."""
-    if run.last.state == "failed":
-        return f"It failed: `replayflow logs {run.record.name}` has the error."
-    if run.last.learner_steps and not run.last.time_shares:
+def blind_spot(evidence: Evidence) -> str | None:
+    """Returns why a lack of findings may not mean that the run is healthy, if there is a reason."""
+    if evidence.last.state == "failed":
+        return f"It failed: `replayflow logs {evidence.record.name}` has the error."
+    if evidence.last.learner_steps and not evidence.last.time_shares:
         return "An earlier release stored it without most signals. A resume gathers them."
-    if run.reached_target or _no_updates(run):
+    if evidence.reached_target or _no_updates(evidence):
         return None
-    if not run.can_be_judged:
+    if not evidence.can_be_judged:
         return "It is too early to judge its return."
-    if run.chance is None or run.best is None:
+    if evidence.random_baseline is None or evidence.best is None:
         return "Its return was not judged, which takes two greedy episodes and two random ones."
-    if run.against_random(run.best) == "unknown":
-        return f"There are too few episodes to judge its return: {_both_scores(run)}."
+    if evidence.against_random(evidence.best) == "unknown":
+        return f"There are too few episodes to judge its return: {_both_scores(evidence)}."
     return None
 
 
-def _both_scores(run: Evidence) -> str:
-    assert run.best is not None and run.chance is not None
+def _both_scores(evidence: Evidence) -> str:
+    best, random = evidence.best, evidence.random_baseline
+    assert best is not None and random is not None
     return (
-        f"the best policy returns {number(run.best.return_mean)} over {run.best.episodes} "
-        f"episodes, and random actions {number(run.chance.return_mean)} over {run.chance.episodes}"
+        f"the best policy returns {number(best.return_mean)} over {best.episodes} "
+        f"episodes, and random actions {number(random.return_mean)} over {random.episodes}"
     )
 
 
-def _crashed(run: Evidence) -> Finding | None:
-    if not run.crashes:
+def _crashed(evidence: Evidence) -> Finding | None:
+    if not evidence.crashes:
         return None
-    worker, worst = max(run.crashes.items(), key=lambda entry: entry[1].count)
-    total = sum(crashes.count for crashes in run.crashes.values())
+    worker, worst = max(evidence.crashes.items(), key=lambda entry: entry[1].count)
+    total = sum(crashes.count for crashes in evidence.crashes.values())
     times = "once" if total == 1 else f"{total:,} times"
-    if len(run.crashes) == 1:
+    if len(evidence.crashes) == 1:
         count = f"{worker} crashed or hung {times}. Its last error"
     else:
-        count = f"{len(run.crashes):,} workers crashed or hung {times}. The last error of {worker}"
+        count = (
+            f"{len(evidence.crashes):,} workers crashed or hung {times}. The last error of {worker}"
+        )
     return Finding(
         code="crashed",
         message=f"{count}: {worst.error}",
         remedy="Remove the cause. The step at which a simulator crashes is never stored, so the "
         "policy does not learn to avoid it, and no score counts that episode. "
-        f"`replayflow logs {run.record.name}` has the recent tracebacks.",
+        f"`replayflow logs {evidence.record.name}` has the recent tracebacks.",
     )
 
 
-def _dropped_rows(run: Evidence) -> Finding | None:
-    if not run.last.dropped_rows:
+def _dropped_rows(evidence: Evidence) -> Finding | None:
+    if not (dropped := evidence.last.dropped_rows):
         return None
     return Finding(
         code="dropped_rows",
-        message=f"Actors have dropped {run.last.dropped_rows:,} rows, because their buffers filled "
+        message=f"Actors have dropped {dropped:,} rows, because their buffers filled "
         "while they could not send them.",
         remedy="Check the actors' connection to Redis, and resume a run that has ended sooner.",
     )
 
 
-def _no_updates(run: Evidence) -> Finding | None:
-    if run.last.state != "finished" or run.last.learner_steps or not run.last.env_steps:
+def _no_updates(evidence: Evidence) -> Finding | None:
+    last = evidence.last
+    if last.state != "finished" or last.learner_steps or not last.env_steps:
         return None
     return Finding(
         code="no_updates",
-        message=f"It ended after {run.last.env_steps:,} steps, within the warm-up of "
-        f"{run.config.learn.start_rows:,} rows, so nothing was learned.",
+        message=f"It ended after {last.env_steps:,} steps, within the warm-up of "
+        f"{evidence.config.learn.start_rows:,} rows, so nothing was learned.",
         remedy="Resume it with more --steps, or lower learn.start_rows.",
     )
 
 
-def _obs_scale(run: Evidence) -> Finding | None:
-    if run.config.env.normalize_obs or run.reached_target:
+def _obs_scale(evidence: Evidence) -> Finding | None:
+    """Finds observations that are far from unit scale, and are not normalized."""
+    if evidence.config.env.normalize_obs or evidence.reached_target:
         return None
-    for name, part in run.last.observations.items():
+    for name, part in evidence.last.observations.items():
         offset, std = part.offset or 0, part.std_max or 0
-        is_faint = len(run.last.observations) == 1 and 0 < std < _SMALL_OBSERVATION
-        if max(offset, std) > _LARGE_OBSERVATION or (is_faint and run.is_not_learning):
+        is_faint = len(evidence.last.observations) == 1 and 0 < std < _SMALL_OBSERVATION
+        if max(offset, std) > _LARGE_OBSERVATION or (is_faint and evidence.is_not_learning):
             return Finding(
                 code="obs_scale",
                 message=f"{name} reaches the network unscaled, with means up to {number(offset)} "
@@ -112,24 +118,25 @@ def _obs_scale(run: Evidence) -> Finding | None:
     return None
 
 
-def _no_reward(run: Evidence) -> Finding | None:
-    if not run.has_learned_a_while or not run.has_one_reward:
+def _no_reward(evidence: Evidence) -> Finding | None:
+    if not evidence.has_learned_a_while or not evidence.has_one_reward:
         return None
+    last = evidence.last
     return Finding(
         code="no_reward",
-        message=f"Each of {run.last.env_steps:,} steps has earned {number(run.last.reward_max)}, "
+        message=f"Each of {last.env_steps:,} steps has earned {number(last.reward_max)}, "
         "and all episodes the same, so no action looks better than another.",
         remedy="Check that the simulator can give a reward. If it is only rare, raise "
         "collect.exploration, shape the reward, or --preload some episodes that reach it.",
     )
 
 
-def _no_episode_ends(run: Evidence) -> Finding | None:
-    collect, cap = run.config.collect, run.config.eval.max_episode_steps
-    each = run.last.env_steps // max(collect.collectors * collect.num_envs, 1)
-    lengths = [one.length_mean or 0 for one in run.evaluations]
+def _no_episode_ends(evidence: Evidence) -> Finding | None:
+    collect, cap = evidence.config.collect, evidence.config.eval.max_episode_steps
+    each = evidence.last.env_steps // max(collect.collectors * collect.num_envs, 1)
+    lengths = [one.length_mean or 0 for one in evidence.evaluations]
     is_endless = min(lengths) >= cap if lengths else each >= _LONG_EPISODE_STEPS
-    if run.last.episodes or not run.last.env_steps or not is_endless:
+    if evidence.last.episodes or not evidence.last.env_steps or not is_endless:
         return None
     cut_off = f", and evaluations were cut off after {cap:,}" if lengths else ""
     return Finding(
@@ -140,15 +147,17 @@ def _no_episode_ends(run: Evidence) -> Finding | None:
     )
 
 
-def _values_diverged(run: Evidence) -> Finding | None:
-    gamma, reward = run.config.agent.gamma, run.largest_reward
-    slack = _VALUE_SLACK * max(run.record.spaces.actions.continuous_size, 1)
+def _values_diverged(evidence: Evidence) -> Finding | None:
+    """Finds values beyond what the rewards can sum to, or far beyond the returns that followed."""
+    gamma, reward = evidence.config.agent.gamma, evidence.largest_reward
+    slack = _VALUE_SLACK * max(evidence.record.spaces.actions.continuous_size, 1)
     # Values that have swung far out may be back within bounds, with the policy still in ruins.
-    events = [run.last] if run.best and run.chance and not run.is_not_learning else run.events
+    is_healthy = evidence.best and evidence.random_baseline and not evidence.is_not_learning
+    events = [evidence.last] if is_healthy else evidence.events
     q_mean = max((event.learner.get("q_mean") or 0 for event in events), key=abs)
-    latest = run.evaluations[-1] if run.evaluations else None
-    followed = max((abs(one.discounted_return or 0) for one in run.evaluations), default=0)
-    if "Learning diverged" in (run.last.error or ""):
+    latest = evidence.evaluations[-1] if evidence.evaluations else None
+    followed = max((abs(one.discounted_return or 0) for one in evidence.evaluations), default=0)
+    if "Learning diverged" in (evidence.last.error or ""):
         message = "The agent's values grew until they were no longer finite."
     elif reward and gamma < 1 and abs(q_mean) > max(3 * reward / (1 - gamma), slack):
         message = (
@@ -170,78 +179,87 @@ def _values_diverged(run: Evidence) -> Finding | None:
     )
 
 
-def _action_saturated(run: Evidence) -> Finding | None:
-    # Many good policies push as hard as they can.
-    if not (run.can_be_judged and (run.missed_target or run.is_not_learning)):
+def _action_saturated(evidence: Evidence) -> Finding | None:
+    """Finds a continuous action that is stuck at its bounds, in a run that is doing badly."""
+    # Many good policies push as hard as they can, so that alone is no fault.
+    if not (evidence.can_be_judged and (evidence.missed_target or evidence.is_not_learning)):
         return None
-    for name, part in run.last.actions.items():
+    for name, part in evidence.last.actions.items():
         if (part.at_bounds or 0) >= _SATURATED_SHARE:
             return Finding(
                 code="action_saturated",
                 message=f"{part.at_bounds:.0%} of the recent values of {name} lie at a bound of "
                 "its range, where the actor gets hardly any gradient, and the return "
-                + ("has not risen." if run.is_not_learning else "missed its target."),
+                + ("has not risen." if evidence.is_not_learning else "missed its target."),
                 remedy="Train anew with a lower learn.lr, and with observations and rewards of "
                 "about 1 in size. If the best action does lie there, widen the range.",
             )
     return None
 
 
-def _against_chance(run: Evidence) -> Finding | None:
-    if not (run.best and run.chance and run.can_be_judged) or run.reached_target:
+def _against_random(evidence: Evidence) -> Finding | None:
+    """Finds best weights that score no better than the random baseline."""
+    if not (evidence.best and evidence.random_baseline and evidence.can_be_judged):
         return None
-    if not run.is_not_learning or run.has_one_reward:
+    if not evidence.is_not_learning or evidence.has_one_reward:
         return None
-    is_worse = run.against_random(run.best) == "worse"
+    is_worse = evidence.against_random(evidence.best) == "worse"
     # --steps would make a run that learns from recorded rows alone wait for collectors.
-    more = "with more --steps" if run.last.env_steps else "with a higher --set learner_steps"
+    more = (
+        "with more --steps"
+        if evidence.record.source.collects
+        else "with a higher --set learner_steps"
+    )
     return Finding(
         code="worse_than_random" if is_worse else "no_better_than_random",
-        message=f"After {run.last.learner_steps:,} updates {_both_scores(run)}.",
+        message=f"After {evidence.last.learner_steps:,} updates {_both_scores(evidence)}.",
         remedy=f"Resume it {more}, or train anew with a lower learn.lr. Check that the "
         "observation holds what the task needs, and that the reward has the right sign.",
     )
 
 
-def _collapsed(run: Evidence) -> Finding | None:
-    recent = run.evaluations[-_COLLAPSE_EVALUATIONS:]
-    if not (run.best and run.chance) or len(recent) < _COLLAPSE_EVALUATIONS:
+def _collapsed(evidence: Evidence) -> Finding | None:
+    """Finds a policy that has beaten the random baseline, and has since fallen back to it."""
+    best, random = evidence.best, evidence.random_baseline
+    recent = evidence.evaluations[-_COLLAPSE_EVALUATIONS:]
+    if not (best and random) or len(recent) < _COLLAPSE_EVALUATIONS:
         return None
-    halfway = ((run.best.return_mean or 0) + (run.chance.return_mean or 0)) / 2
-    if not run.can_be_judged or any((one.return_mean or 0) >= halfway for one in recent):
+    halfway = ((best.return_mean or 0) + (random.return_mean or 0)) / 2
+    if not evidence.can_be_judged or any((one.return_mean or 0) >= halfway for one in recent):
         return None
     lately = pooled(recent)
     if (
-        run.against_random(run.best) != "better"
-        or run.against_random(lately) not in ("worse", "alike")
-        or difference_bounds(run.best, lately, _COLLAPSE_CONFIDENCE)[0] <= 0
+        evidence.against_random(best) != "better"
+        or evidence.against_random(lately) not in ("worse", "alike")
+        or difference_bounds(best, lately, _COLLAPSE_CONFIDENCE)[0] <= 0
     ):
         return None
     return Finding(
         code="collapsed",
-        message=f"The best policy returns {number(run.best.return_mean)}, but the last "
+        message=f"The best policy returns {number(best.return_mean)}, but the last "
         f"{len(recent)} evaluations were no better than random actions "
-        f"({number(run.chance.return_mean)}). The best weights are kept.",
+        f"({number(random.return_mean)}). The best weights are kept.",
         remedy="Lower learn.lr or learn.samples_per_insert, or raise replay.capacity.",
     )
 
 
-def _waits_for_simulator(run: Evidence) -> Finding | None:
-    collector, learner = (run.last.time_shares.get(role) for role in ("collector", "learner"))
-    if not (collector and learner and run.last.learner_steps):
+def _waits_for_simulator(evidence: Evidence) -> Finding | None:
+    """Finds a learner that is mostly idle because the simulator is slow."""
+    collector, learner = (evidence.last.time_shares.get(role) for role in ("collector", "learner"))
+    if not (collector and learner and evidence.last.learner_steps):
         return None
-    # Shares of the collector's own work, since the roles of a local run wait for their turns.
+    # The collector's waiting is left out, since the roles of a local run wait for their turns.
     simulator, working = collector["simulator"], 1 - collector["waiting"]
     if simulator < 0.8 * working or simulator < 10 * (1 - learner["waiting"]):
         return None
-    settings = run.config
+    settings = evidence.config
     if settings.env.exclusive != "machine":
-        without = "Train without --local, and give" if run.record.local else "Give"
+        without = "Train without --local, and give" if evidence.record.local else "Give"
         more = f"{without} --collectors one for each idle core"
-    elif run.record.local:
+    elif evidence.record.local:
         more = "Train without --local, and add collectors on other machines"
     else:
-        more = f"Add collectors on other machines with `replayflow collect {run.record.name}`"
+        more = f"Add collectors on other machines with `replayflow collect {evidence.record.name}`"
     return Finding(
         code="waits_for_simulator",
         message=f"The learner waits {learner['waiting']:.0%} of the time, and a collector spends "
@@ -259,7 +277,7 @@ _CHECKS: Sequence[Callable[[Evidence], Finding | None]] = (
     _no_episode_ends,
     _values_diverged,
     _action_saturated,
-    _against_chance,
+    _against_random,
     _collapsed,
     _waits_for_simulator,
 )

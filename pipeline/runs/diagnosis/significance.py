@@ -30,12 +30,15 @@ def difference_bounds(ours: Summary, theirs: Summary, confidence: float) -> tupl
 
 
 def sample_std(score: Summary) -> float:
-    """The standard deviation of the returns, with Bessel's correction, which a summary lacks."""
+    """Returns the returns' standard deviation with Bessel's correction, which a summary lacks."""
     return (score.return_std or 0) * math.sqrt(score.episodes / (score.episodes - 1))
 
 
 def pooled(scores: Sequence[Summary]) -> Summary:
-    """The last score, with the count and the returns of all these scores' episodes."""
+    """Returns one score for the episodes of all `scores`.
+
+    Only the count and the return's mean and standard deviation are pooled. The rest is the last's.
+    """
     counts = [score.episodes for score in scores]
     means = np.array([score.return_mean or 0 for score in scores])
     stds = np.array([score.return_std or 0 for score in scores])

@@ -2,7 +2,7 @@
 -- Adds a collector's episodes and metrics, once however often the call is repeated.
 --
 -- KEYS: run, episodes, reported
--- ARGV: id, term, 0, worker, report (a number of its own, and its metrics), episodes ended,
+-- ARGV: id, term, 0, worker, report (a random id, and its metrics), episodes ended,
 --       window, rows that an actor has dropped, then the last of those episodes
 
 --#include guard

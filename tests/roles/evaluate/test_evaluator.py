@@ -1,3 +1,5 @@
+"""A run's evaluations: their seeds, their deadlines, and the choice of the best weights."""
+
 import random
 import time
 

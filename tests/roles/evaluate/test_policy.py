@@ -1,3 +1,5 @@
+"""A stored run's policy, in the user's own loop and in `evaluate`."""
+
 import numpy as np
 import pytest
 

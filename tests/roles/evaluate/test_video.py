@@ -1,3 +1,5 @@
+"""The videos of `evaluate`, decoded again and checked frame by frame."""
+
 import av
 import numpy as np
 import pytest
