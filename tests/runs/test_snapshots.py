@@ -28,8 +28,8 @@ def test_the_nearest_snapshot_is_evaluated_exported_and_loaded(trainer, store, u
         run := Run.open(store, name), 4000
     ) == checkpoints.newest_weights(run)
 
-    picks = [load_policy(name, which, **place).act([0.0]) for which in (900, "9e2", 10**6)]
-    assert picks == [0, 0, 1]
+    actions = [load_policy(name, which, **place).act([0.0]) for which in (900, "9e2", 10**6)]
+    assert actions == [0, 0, 1]
     assert [job.evaluate(1, checkpoint=n).return_mean for n in (900, 4000)] == [0, 50]
     job.export(tmp_path / "early.pt2", checkpoint=400)
     assert json.loads((tmp_path / "early.json").read_text())["origin"]["env_steps"] == steps[0]

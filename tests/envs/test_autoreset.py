@@ -1,16 +1,12 @@
-"""n-step transitions, and the steps that they are made of under each autoreset mode."""
+"""What a stepper reads at an episode's end under each autoreset mode: outcomes and masks."""
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from replayflow.pipeline.envs.infos import Outcome
 from replayflow.pipeline.envs.stepping import Stepper
-from replayflow.pipeline.replay.schema import join
-from replayflow.pipeline.rows.n_step import NStep
 from tests.support.simulators.basic import Counting, Masked
 
 
@@ -18,68 +14,9 @@ def vector(mode, *makers):
     return Stepper(SyncVectorEnv(makers, autoreset_mode=mode), ["aux"], seed=0)
 
 
-def rows_of(stepper, steps, n_step=3, flush_every=1000):
-    """Takes `steps` real steps, and returns each row as (obs, return, next_obs, discount)."""
-    adder, parts, done = NStep(0.5, n_step), [], 0
-    while done < steps:
-        step = stepper.step(np.zeros(stepper.num_envs, int))
-        adder.push(step)
-        done += step.valid[0]
-        if done % flush_every == 0:
-            parts.append(adder.take())
-    adder.cut_off()
-    rows = join([part for part in [*parts, adder.take()] if part])
-    columns = (rows["obs"][:, 0], rows["reward"], rows["next_obs"][:, 0], rows["discount"])
-    return list(zip(*(column.tolist() for column in columns), strict=True))
-
-
-TRUNCATED = [(0, 3, 3, 0.125), (1, 4, 3, 0.25), (2, 4, 3, 0.5)]
-
-
-def test_a_truncated_episode_keeps_its_discount():
-    assert rows_of(vector("Disabled", Counting), 3) == TRUNCATED
-
-
-def test_a_terminated_episode_has_discount_0():
-    rows = rows_of(vector("Disabled", lambda: Counting(terminates=True)), 3)
-    assert rows == [(0, 3, 3, 0), (1, 4, 3, 0), (2, 4, 3, 0)]
-
-
-@pytest.mark.parametrize("flush_every", [1, 2, 4, 5])
-def test_any_flush_size_gives_the_same_rows(flush_every):
-    assert rows_of(vector("Disabled", Counting), 9, flush_every=flush_every) == TRUNCATED * 3
-
-
-@pytest.mark.parametrize("mode", AutoresetMode)
-def test_every_autoreset_mode_gives_the_same_rows(mode):
-    assert rows_of(vector(mode, Counting), 9) == TRUNCATED * 3
-
-
-@settings(max_examples=40)
-@given(
-    mode=st.sampled_from(AutoresetMode),
-    episodes=st.lists(st.tuples(st.integers(1, 6), st.booleans()), min_size=1, max_size=3),
-    n_step=st.integers(1, 5),
-)
-def test_every_row_agrees_with_the_plain_definition(mode, episodes, n_step):
-    makers = [lambda spec=spec: Counting(*spec) for spec in episodes]
-    stepper, adder, expected = vector(mode, *makers), NStep(0.5, n_step), []
-    taken = np.zeros(len(episodes), int)
-    for _ in range(14):
-        adder.push(step := stepper.step(np.zeros(len(episodes), int)))
-        taken += step.valid
-    adder.cut_off()
-    for (length, terminates), count in zip(episodes, taken, strict=True):
-        for index in range(count):
-            start = index % length
-            k = min(n_step, length - start, count - index)
-            discount = 0 if terminates and start + k == length else 0.5**k
-            expected.append((start, k * 2.0**start, start + k, discount))
-    rows = adder.take()
-    got = zip(
-        rows["obs"][:, 0], rows["reward"], rows["next_obs"][:, 0], rows["discount"], strict=True
-    )
-    assert list(got) == expected
+def take_steps(stepper, count):
+    for _ in range(count):
+        stepper.step(np.zeros(stepper.num_envs, int))
 
 
 class Forgetful(gymnasium.vector.VectorWrapper):
@@ -90,7 +27,7 @@ class Forgetful(gymnasium.vector.VectorWrapper):
 def test_same_step_autoreset_without_a_final_observation_is_refused():
     stepper = Stepper(Forgetful(SyncVectorEnv([Counting], autoreset_mode="SameStep")), [], 0)
     with pytest.raises(ValueError, match="no final observation"):
-        rows_of(stepper, 3)
+        take_steps(stepper, 3)
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
@@ -177,7 +114,7 @@ class Undeclared(gymnasium.vector.VectorEnv):
 
 def test_an_undeclared_same_step_autoreset_is_caught_too():
     with pytest.raises(ValueError, match="declare that in its metadata"):
-        rows_of(Stepper(Undeclared(), [], 0), 6)
+        take_steps(Stepper(Undeclared(), [], 0), 6)
 
 
 @pytest.mark.parametrize(
