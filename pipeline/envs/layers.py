@@ -5,7 +5,7 @@ from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from replayflow.pipeline.envs.make.old_gym import current_space
+from replayflow.pipeline.envs.old_gym import current_space
 
 _MOST_MEMBERS = 64
 

@@ -15,12 +15,15 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from replayflow.pipeline.config import Config
+from replayflow.pipeline.envs.check.interface import ObservationCheck, check_partial_reset
 from replayflow.pipeline.envs.check.learned_state import check_wrappers
-from replayflow.pipeline.envs.check.observations import ObservationCheck
-from replayflow.pipeline.envs.check.partial_reset import check_partial_reset
 from replayflow.pipeline.envs.check.shared_state import check_members, shared_field
 from replayflow.pipeline.envs.copies import Copies
-from replayflow.pipeline.envs.goals.checks import GoalFacts, check_external_goals, check_goals
+from replayflow.pipeline.envs.goals.applicability import (
+    GoalFacts,
+    check_external_goals,
+    check_goals,
+)
 from replayflow.pipeline.envs.goals.functions import has_goal_keys
 from replayflow.pipeline.envs.layers import layers
 from replayflow.pipeline.envs.make.external import ExternalError, external_spaces

@@ -1,30 +1,31 @@
 """Makes an environment from whatever `env.id` names."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.config.merging import copied, merged
 from replayflow.pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
 from replayflow.pipeline.config.settings import EnvSettings
+from replayflow.pipeline.config.values import WrapperSettings
 from replayflow.pipeline.envs.copies import Vector
 from replayflow.pipeline.envs.make import registry
 from replayflow.pipeline.envs.make.external import ExternalEnv, ExternalError
 from replayflow.pipeline.envs.make.function import FunctionEnv
 from replayflow.pipeline.envs.make.scalar import ScalarEnv
-from replayflow.pipeline.envs.make.wrappers import are_for_vectors, wrap
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import (
     check_arguments,
     load_module,
+    load_object,
     parameters_of,
     was_imported_here,
 )
@@ -179,3 +180,34 @@ def _cannot_limit() -> InputError:
         "env.max_episode_steps cannot be imposed on a vector environment that resets itself. "
         "Give it the limit through its own arguments, in env.kwargs."
     )
+
+
+def wrap(env: Any, wrappers: Sequence[WrapperSettings]) -> Any:
+    """`env` is one instance or a vector environment, and each wrapper must be of its kind."""
+    is_vector = isinstance(env, VectorEnv)
+    for index, wrapper in enumerate(wrappers):
+        factory = load_object(wrapper.id)
+        if _is_a(factory, gymnasium.Wrapper if is_vector else VectorWrapper):
+            raise InputError(
+                f"env.wrappers: {wrapper.id} wraps a single environment, and this is a vector "
+                "environment. Use one like those in gymnasium.wrappers.vector."
+                if is_vector
+                else f"env.wrappers: {wrapper.id} wraps a vector environment, and this is a single "
+                "one. Use one like those in gymnasium.wrappers."
+            )
+        check_arguments(factory, wrapper.kwargs, f"env.wrappers[{index}].kwargs")
+        env = factory(env, **copied(wrapper.kwargs))
+        if not hasattr(env, "step"):
+            raise InputError(
+                f"env.wrappers: {wrapper.id} returned {type(env).__name__}; expected the wrapped "
+                "environment."
+            )
+    return env
+
+
+def are_for_vectors(wrappers: Sequence[WrapperSettings]) -> bool:
+    return all(_is_a(load_object(wrapper.id), VectorWrapper) for wrapper in wrappers)
+
+
+def _is_a(factory: Any, kind: type) -> bool:
+    return isinstance(factory, type) and issubclass(factory, kind)

@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from pydantic import BaseModel, ConfigDict
 
 from replayflow.pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX, reference_to
-from replayflow.pipeline.envs.make.old_gym import registry_advice
+from replayflow.pipeline.envs.old_gym import registry_advice
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.usercode.loading import follow_import, load_module, load_object
 

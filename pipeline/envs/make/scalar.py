@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 
 from replayflow.pipeline.envs.infos import OUTCOME_KEYS, OWN_INFO, Sealed, snapshot
-from replayflow.pipeline.envs.make.old_gym import current_space, is_old
 from replayflow.pipeline.envs.masks.finder import MaskFinder, add_masks_to_infos
+from replayflow.pipeline.envs.old_gym import current_space, is_old
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.tensors import as_array, is_tensor
 from replayflow.pipeline.usercode.loading import parameters_of
