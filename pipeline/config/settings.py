@@ -91,8 +91,9 @@ class EnvSettings(Section):
     """Also looks for an action mask where other libraries keep it, such as `action_masks()`. Off:
     only `action_mask` in `info` or in the observation is read."""
     check: Annotated[bool, Life.FREE] = True
-    """Refuses shared state, wrappers that learn, and constants that the calling script has
-    changed. Turn it off if these checks misjudge your simulator."""
+    """Probes the simulator before a run, and refuses it if the roles would get another one than
+    the calling script has, if its instances share state, or if a wrapper learns. It also holds
+    recorded data to the simulator. Turn it off if these checks misjudge your simulator."""
 
 
 def _is_built_in(kind: str | None) -> bool:
