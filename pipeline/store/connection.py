@@ -13,19 +13,17 @@ from redis.client import PubSub
 
 from replayflow.pipeline.errors import DiskFullError, InputError, StoreError, SupersededError
 from replayflow.pipeline.store.clients import (
+    NO_SUCH_KEY,
     ClusterClient,
     Command,
     ServerClient,
+    fault_of_scripting,
+    fault_of_server,
     further_nodes,
+    lacks,
     read_url,
 )
 from replayflow.pipeline.store.passwords import redact
-from replayflow.pipeline.store.requirements import (
-    NO_SUCH_KEY,
-    fault_of_scripting,
-    fault_of_server,
-    lacks,
-)
 from replayflow.pipeline.store.scripts import Script, with_source
 
 T = TypeVar("T")

@@ -15,8 +15,8 @@ from replayflow.pipeline.replay.scanning import blocks
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs import evaluations, reports
 from replayflow.pipeline.runs.workers import WorkerId
+from replayflow.pipeline.store.clients import COMMANDS
 from replayflow.pipeline.store.connection import Store
-from replayflow.pipeline.store.requirements import COMMANDS
 from tests.support.replays import NUMBERED, assert_consistent, contents, numbered
 from tests.support.servers import Proxy
 

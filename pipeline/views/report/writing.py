@@ -1,12 +1,14 @@
 """Writes a report in the format that its file's name asks for."""
 
+import csv
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.store.files import check_output, replacing
 from replayflow.pipeline.views.charts.curves import Subject
-from replayflow.pipeline.views.report.spreadsheet import write_csv
+from replayflow.pipeline.views.text import harmless
 
 
 def write_report(runs: Sequence[Run], path: Path) -> None:
@@ -17,8 +19,37 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
         if is_csv:
             write_csv(subjects, draft)
         else:
-            from replayflow.pipeline.views.report.page import (
-                write_page,  # matplotlib is slow to load.
-            )
+            # matplotlib is slow to load, so only a page pays for it.
+            from replayflow.pipeline.views.report.page import write_page
 
             write_page(subjects, draft)
+
+
+def write_csv(subjects: Sequence[Subject], path: Path) -> None:
+    """One row for each stored event of each run."""
+    names = list(
+        {name: None for s in subjects for columns in s.columns.values() for name in columns}
+    )
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(as_text, ["group", "run", "env", *names]))
+        written = set()
+        for subject in subjects:
+            record = subject.run.record
+            group = record.name if record.members else record.group or ""
+            for run, columns in subject.columns.items():
+                if run in written:
+                    continue
+                written.add(run)
+                labels = [as_text(label) for label in (group, run, record.config.env.id)]
+                for row in range(len(columns["seconds"])):
+                    values = (columns[name][row] if name in columns else math.nan for name in names)
+                    writer.writerow(
+                        [*labels, *("" if math.isnan(v) else f"{v:.15g}" for v in values)]
+                    )
+
+
+def as_text(value: object) -> str:
+    """A leading apostrophe keeps a spreadsheet from taking text for a formula."""
+    text = harmless(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
