@@ -43,11 +43,9 @@ class QuantileDQN(Agent):
 
     def of_action(self, network, obs, action):
         """An action of several discrete parts has a pick for each, and their values add up."""
-        rows, picks = (
-            torch.arange(len(action), device=action.device)[:, None],
-            action.reshape(len(action), -1),
-        )
-        return self.quantiles(network, obs)[rows, picks].sum(dim=1)
+        rows = torch.arange(len(action), device=action.device)[:, None]
+        indices = action.reshape(len(action), -1)
+        return self.quantiles(network, obs)[rows, indices].sum(dim=1)
 
     def predictions_and_targets(self, batch):
         with torch.no_grad():

@@ -4,7 +4,7 @@ from benchmarks.training.cases import Case, parser_for, run_cases
 from benchmarks.training.minatar import game
 from benchmarks.training.scores import ratio, with_interval
 from benchmarks.training.tables import print_table
-from benchmarks.training.untuned import HARD, outcome
+from benchmarks.training.untuned import HARD, steps_to_target
 
 # Each has evaluations at fixed, short gaps. The default ones widen, and would hide a difference.
 _SPARSE = (HARD[0].but("eval.every=1000", "eval.episodes=5"), HARD[1].but("eval.every=4000"))
@@ -32,8 +32,8 @@ def main() -> None:
             (
                 on.name,
                 f"{on.target:,g}",
-                *outcome(journal, on),
-                *outcome(journal, off),
+                *steps_to_target(journal, on),
+                *steps_to_target(journal, off),
                 with_interval(ratio([both])),
             )
             for (on, off), both in zip(pairs, steps, strict=True)

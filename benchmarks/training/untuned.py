@@ -37,7 +37,7 @@ def in_units(case: Case, kwargs: dict[str, float]) -> Case:
     return Case(f"{ENVIRONMENTS}:in_other_units", case.steps, target, tuple(settings), case.env)
 
 
-def outcome(journal: Journal, case: Case) -> tuple[str, str]:
+def steps_to_target(journal: Journal, case: Case) -> tuple[str, str]:
     trials = case.trials(journal)
     return (
         f"{sum(trial.reached for trial in trials)} of {len(trials)}",
@@ -57,7 +57,7 @@ def main() -> None:
             (
                 case.name,
                 f"{case.target:,.10g}",
-                *outcome(journal, case),
+                *steps_to_target(journal, case),
                 spread((trial.cpu_seconds for trial in case.trials(journal)), ".0f"),
             )
             for case in (*HARD, *OTHERS, *PLAIN)
@@ -70,7 +70,7 @@ def main() -> None:
     print_table(
         ("Task", "Units", "Reached", "Thousand steps", "Against its own units"),
         (
-            (plain.name, name, *outcome(journal, case), f"{steps(case) / steps(plain):.2f}")
+            (plain.name, name, *steps_to_target(journal, case), f"{steps(case) / steps(plain):.2f}")
             for (plain, name), case in changed.items()
         ),
     )

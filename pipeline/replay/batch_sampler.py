@@ -21,7 +21,7 @@ def demo_rows(share: float, batch_size: int) -> int:
     return min(max(round(share * batch_size), 1), batch_size - 1)
 
 
-class _Source:
+class _TableShare:
     """One table's columns of every batch."""
 
     def __init__(self, table: Table, columns: slice, look_ahead: int, prefetch: bool) -> None:
@@ -54,23 +54,26 @@ class BatchSampler:
         self.demo_rows = demo_rows(demo_share, batch_size) if demos else 0
         """Each batch begins with this many demonstrations."""
         parts = ((demos, slice(0, self.demo_rows)), (table, slice(self.demo_rows, batch_size)))
-        self._sources = [
-            _Source(one, columns, look_ahead, prefetch)
+        self._shares = [
+            _TableShare(one, columns, look_ahead, prefetch)
             for one, columns in parts
             if one is not None and columns.stop > columns.start
         ]
-        self.tables = [source.table for source in self._sources]
+        self.tables = [share.table for share in self._shares]
         for one in filter(None, (demos, table)):
             one.write_back.claim(fence)
 
     def take(self, most: int, beta: float) -> tuple[Rows, NDArray[np.int64], NDArray[np.float32]]:
         """The data, keys and weights of up to `most` batches. Each is (batches, rows, ...)."""
-        count = min(most, *(source.available() for source in self._sources))
-        stacks = [source.take(count) for source in self._sources]
+        count = min(most, *(share.available() for share in self._shares))
+        stacks = [share.take(count) for share in self._shares]
         return (
-            {name: _abreast([stack.data[name] for stack in stacks]) for name in stacks[0].data},
-            _abreast([stack.keys for stack in stacks]),
-            _abreast([importance_weights(stack.masses, beta) for stack in stacks]),
+            {
+                name: _side_by_side([stack.data[name] for stack in stacks])
+                for name in stacks[0].data
+            },
+            _side_by_side([stack.keys for stack in stacks]),
+            _side_by_side([importance_weights(stack.masses, beta) for stack in stacks]),
         )
 
     def update_priorities(self, keys: NDArray[np.int64], priorities: NDArray[np.float32]) -> None:
@@ -81,15 +84,15 @@ class BatchSampler:
         # Each row counts once, so that one which is drawn again and again cannot set the bounds.
         _, distinct = np.unique(keys[-1], return_index=True)
         priorities = bounded(priorities, typical_priority(priorities[-1, distinct]))
-        for source in self._sources:
-            own = source.columns
-            source.table.update_priorities(keys[:, own].ravel(), priorities[:, own].ravel())
+        for share in self._shares:
+            own = share.columns
+            share.table.update_priorities(keys[:, own].ravel(), priorities[:, own].ravel())
 
     def close(self) -> None:
         """Writes the last priorities back."""
-        for source in self._sources:
-            source.stacks.close()
+        for share in self._shares:
+            share.stacks.close()
 
 
-def _abreast(parts: list[NDArray[Any]]) -> NDArray[Any]:
+def _side_by_side(parts: list[NDArray[Any]]) -> NDArray[Any]:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replayflow.pipeline.replay.cache import RecordCache
-from replayflow.pipeline.replay.fetching import Chunks, Picked
+from replayflow.pipeline.replay.fetching import Chunks, EncodedRows
 from replayflow.pipeline.replay.layout import SLOT_BITS, Layout
 from replayflow.pipeline.store.connection import Store
 from replayflow.pipeline.store.scripts import Script
@@ -38,12 +38,12 @@ class Drawer:
         self.chunk_rows = 0.0
         """How many rows the chunks last drawn held, on average."""
 
-    def draw(self, count: int, depth: int) -> Picked | None:
+    def draw(self, count: int, depth: int) -> EncodedRows | None:
         """`count` independent chunks with `depth` rows from each. None if the replay is empty.
 
         Each of the `depth` columns is an exact, independent and identically distributed sample.
         """
-        parts: list[Picked] = []
+        parts: list[EncodedRows] = []
         missing, uncounted = count, count * depth
         while missing:
             drawn = self._draw_chunks(min(missing, _CALL_DRAWS), uncounted)
@@ -55,12 +55,12 @@ class Drawer:
             found = [part for part in found if len(part)]
             if not found:
                 continue
-            part = Picked.join(found)
+            part = EncodedRows.join(found)
             if len(drawn) > 1:
                 part = part[self._rng.permutation(len(part))[:missing]]
             parts.append(part)
             missing -= len(part)
-        return Picked.join(parts)
+        return EncodedRows.join(parts)
 
     def _draw_chunks(self, wanted: int, uncounted: int) -> list[_Drawn]:
         """Chunks by shard. Several shards may give more or fewer than `wanted`."""
@@ -92,11 +92,11 @@ class Drawer:
         )
         return float(envelope), size, _Drawn(*drawn)
 
-    def _draw_rows(self, shard: int, drawn: _Drawn, depth: int) -> Picked:
+    def _draw_rows(self, shard: int, drawn: _Drawn, depth: int) -> EncodedRows:
         chunks = Chunks(self._store, self._layout, shard, drawn.ids, drawn.masses)
         self.chunk_rows = np.count_nonzero(chunks.masses) / len(drawn.ids)
         places = np.array(drawn.places)[:, None]
-        return chunks.pick(
+        return chunks.fetch(
             places, _slots(chunks.masses, places, depth, self._rng), cache=self._cache
         )
 

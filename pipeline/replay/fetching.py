@@ -18,7 +18,7 @@ _CHUNK = Script(__file__, "chunk")
 
 
 @dataclass(frozen=True)
-class Picked:
+class EncodedRows:
     """Rows read but not yet decoded. The arrays agree in their leading axes."""
 
     keys: NDArray[np.int64]
@@ -32,13 +32,13 @@ class Picked:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, index: Any) -> "Picked":
+    def __getitem__(self, index: Any) -> "EncodedRows":
         places = None if self.places is None else self.places[index]
-        return Picked(
+        return EncodedRows(
             self.keys[index], self.masses[index], self.records[index], self.frames, places
         )
 
-    def by_column(self) -> "Picked":
+    def by_column(self) -> "EncodedRows":
         """The rows of two axes along one, a column after another."""
 
         def turned(values: NDArray[Any]) -> NDArray[Any]:
@@ -46,13 +46,13 @@ class Picked:
 
         places = None if self.places is None else turned(self.places)
         records = np.ascontiguousarray(turned(self.records))
-        return Picked(turned(self.keys), turned(self.masses), records, self.frames, places)
+        return EncodedRows(turned(self.keys), turned(self.masses), records, self.frames, places)
 
     def decode(self, codec: Codec) -> Rows:
         return codec.decode(self.records.view(codec.record), self.frames, self.places)
 
     @staticmethod
-    def join(parts: Sequence["Picked"]) -> "Picked":
+    def join(parts: Sequence["EncodedRows"]) -> "EncodedRows":
         if len(parts) == 1:
             return parts[0]
         frames: list[bytes] = []
@@ -61,7 +61,7 @@ class Picked:
             if part.places is not None:
                 places.append(part.places + len(frames))
                 frames += part.frames
-        return Picked(
+        return EncodedRows(
             np.concatenate([part.keys for part in parts]),
             np.concatenate([part.masses for part in parts]),
             np.concatenate([part.records for part in parts]),
@@ -87,20 +87,22 @@ class Chunks:
             masses = store.values(layout.shards[shard].masses, ids)
         self.masses = mass_table(masses, layout.chunk_rows)
 
-    def pick(
+    def fetch(
         self,
         chunks: NDArray[np.intp],
         slots: NDArray[np.intp],
         *,
         cache: RecordCache | None = None,
         codec: Codec | None = None,
-    ) -> Picked:
+    ) -> EncodedRows:
         """The rows at these places, less those along the first axis that are gone by now."""
         codec, width = codec or self._layout.codec, self._layout.chunk_rows
         cache = cache or RecordCache(self._layout, 0)
         names = row_keys(self._shard, np.array(list(map(int, self._ids))), 0)
         records, missing = cache.take(names.tolist(), chunks, slots)
-        picked = Picked(names[chunks] | slots, self.masses.take(chunks * width + slots), records)
+        encoded = EncodedRows(
+            names[chunks] | slots, self.masses.take(chunks * width + slots), records
+        )
         if missing.any():
             read = self._read_records(np.flatnonzero(missing).tolist(), names.tolist(), cache)
             lines, wanted = missing.cumsum()[chunks] - 1, missing[chunks].ravel()
@@ -109,16 +111,16 @@ class Chunks:
             )
             if None in read:
                 kept = ~(wanted & np.array([chunk is None for chunk in read])[lines.ravel()])
-                picked, chunks = picked[kept], chunks[kept]
-        if not (codec.has_frames and len(picked)):
-            return picked
-        numbers = codec.frame_numbers(picked.records.view(codec.record))
+                encoded, chunks = encoded[kept], chunks[kept]
+        if not (codec.has_frames and len(encoded)):
+            return encoded
+        numbers = codec.frame_numbers(encoded.records.view(codec.record))
         codes, places = np.unique(chunks[..., None] << 32 | numbers, return_inverse=True)
         fields = [b"%s:%d" % (self._ids[code >> 32], code & 0xFFFFFFFF) for code in codes.tolist()]
         frames = self._store.values(self._layout.shards[self._shard].rows, fields)
         gone = np.array([frame is None for frame in frames])
-        picked = replace(picked, frames=frames, places=places)
-        return picked[~gone[places].reshape(len(picked), -1).any(axis=1)]
+        encoded = replace(encoded, frames=frames, places=places)
+        return encoded[~gone[places].reshape(len(encoded), -1).any(axis=1)]
 
     def _read_records(
         self, indices: list[int], names: list[int], cache: RecordCache

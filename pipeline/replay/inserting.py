@@ -56,7 +56,7 @@ class Inserter:
             keys.append(self._send(records, packed, frames, 0 if first else env_steps))
         return np.concatenate(keys)
 
-    def retire(self) -> None:
+    def close(self) -> None:
         """Lets the server forget this writer."""
         if self._sequence and self._pid == os.getpid():
             self._store.calls([("HDEL", s.writers, self._writer) for s in self._layout.shards])

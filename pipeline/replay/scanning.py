@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.replay.codec import Codec
-from replayflow.pipeline.replay.fetching import Chunks, Picked
+from replayflow.pipeline.replay.fetching import Chunks, EncodedRows
 from replayflow.pipeline.replay.layout import chunk_ids, chunk_time, row_keys
 from replayflow.pipeline.replay.priorities import to_priorities
 from replayflow.pipeline.replay.schema import Field, Rows, row_bytes
@@ -40,9 +40,9 @@ def blocks(table: Table) -> Iterator[tuple[Rows, NDArray[np.float64]]]:
     last_keys, size, count, most = [-1] * len(layout.shards), before.size, 0, None
     while True:
         for unread in rows_after(table, last_keys):
-            picked = unread if most is None else unread[: most - count]
-            yield picked.decode(layout.codec), to_priorities(picked.masses, layout.alpha)
-            if (count := count + len(picked)) == most:
+            encoded = unread if most is None else unread[: most - count]
+            yield encoded.decode(layout.codec), to_priorities(encoded.masses, layout.alpha)
+            if (count := count + len(encoded)) == most:
                 break
         after = _counters(table)
         if count >= size:
@@ -111,7 +111,7 @@ def _counters(table: Table) -> Counters:
 
 def rows_after(
     table: Table, last_keys: list[int], codec: Codec | None = None, stride: int = 1
-) -> Iterator[Picked]:
+) -> Iterator[EncodedRows]:
     """Yields the stored rows that come after each shard's last key, and moves that key on.
 
     With `codec`, only its fields can be decoded. With `stride`, only every so many chunks are read.
@@ -124,9 +124,9 @@ def rows_after(
             first = int(is_new.any(axis=1).argmax())
             chunks = Chunks(table.store, layout, shard, ids[first:])
             places = np.nonzero(is_new[first:] & (chunks.masses > 0))
-            if len(picked := chunks.pick(*places, codec=codec)):
-                last_keys[shard] = int(picked.keys[-1])
-                yield picked
+            if len(encoded := chunks.fetch(*places, codec=codec)):
+                last_keys[shard] = int(encoded.keys[-1])
+                yield encoded
 
 
 def stored_masses(table: Table) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:

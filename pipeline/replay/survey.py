@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.replay.fetching import Picked
+from replayflow.pipeline.replay.fetching import EncodedRows
 from replayflow.pipeline.replay.layout import SHARD_SHIFT, row_keys
 from replayflow.pipeline.replay.priorities import SMALLEST_MASS
 from replayflow.pipeline.replay.scanning import rows_after
@@ -48,8 +48,8 @@ class Survey:
             return None
         stride = -(-size // self._most_rows)
         share = self._sample_rows * stride / size
-        for picked in rows_after(table, self._last_keys, self._codec, stride):
-            self._keep(picked, share)
+        for encoded in rows_after(table, self._last_keys, self._codec, stride):
+            self._keep(encoded, share)
         if not self._whole:
             return None
         heads = table.store.calls([("LINDEX", shard.order, 0) for shard in table.layout.shards])
@@ -59,16 +59,16 @@ class Survey:
         self._whole, self._sample = [whole], [sample]
         return (_in_use(whole), _in_use(sample)) if len(sample[_KEY]) else None
 
-    def _keep(self, picked: Picked, share: float) -> None:
-        rows = picked.decode(self._codec)
-        marks = {_KEY: picked.keys, _IN_USE: picked.masses > SMALLEST_MASS}
+    def _keep(self, encoded: EncodedRows, share: float) -> None:
+        rows = encoded.decode(self._codec)
+        marks = {_KEY: encoded.keys, _IN_USE: encoded.masses > SMALLEST_MASS}
         self._whole.append({name: rows[name] for name in self._whole_names} | marks)
         sampled = {name: rows[name] for name in self._sampled_names}
         for name, values in sampled.items():
             least, greatest = (end(axis=0).astype(float) for end in (values.min, values.max))
             self.least[name] = np.minimum(self.least.get(name, least), least)
             self.greatest[name] = np.maximum(self.greatest.get(name, greatest), greatest)
-        tickets = self._rng.random(len(picked))
+        tickets = self._rng.random(len(encoded))
         self._sample.append(_where(sampled | marks | {_TICKET: tickets}, tickets <= share))
 
 

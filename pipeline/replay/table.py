@@ -14,7 +14,7 @@ from replayflow.pipeline.config import limits
 from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.replay.cache import RecordCache
 from replayflow.pipeline.replay.drawing import Drawer
-from replayflow.pipeline.replay.fetching import Picked
+from replayflow.pipeline.replay.fetching import EncodedRows
 from replayflow.pipeline.replay.inserting import Inserter
 from replayflow.pipeline.replay.layout import COUNTERS, DemoLayout, Layout, whole_number
 from replayflow.pipeline.replay.prefetching import prefetched
@@ -121,9 +121,9 @@ class Table:
 
     def sample(self, batch_size: int, beta: float, timeout_seconds: float | None) -> Batch:
         batch_size = check_batch_size(batch_size, self.layout.fields)
-        picked = self._draw(self._drawer, batch_size, 1, timeout_seconds).by_column()
-        weights = importance_weights(picked.masses, beta)
-        return Batch(picked.decode(self.layout.codec), picked.keys, weights)
+        encoded = self._draw(self._drawer, batch_size, 1, timeout_seconds).by_column()
+        weights = importance_weights(encoded.masses, beta)
+        return Batch(encoded.decode(self.layout.codec), encoded.keys, weights)
 
     def stream(
         self,
@@ -135,7 +135,9 @@ class Table:
     ) -> Generator[Batch, None, None]:
         """Endless batches. Without `prefetch` there is no thread, so a seed fixes them all."""
         # One at a time, so that a batch which the caller keeps holds no other's memory.
-        return _weighed(self.stacks(batch_size, timeout_seconds, look_ahead, prefetch, 0), beta)
+        return _with_weights(
+            self.stacks(batch_size, timeout_seconds, look_ahead, prefetch, 0), beta
+        )
 
     def stacks(
         self,
@@ -190,11 +192,11 @@ class Table:
 
     def close(self) -> None:
         self.write_back.flush()
-        self._inserter.retire()
+        self._inserter.close()
 
     def _draws(
         self, batch_size: int, look_ahead: int, timeout_seconds: float | None
-    ) -> Iterator[Picked]:
+    ) -> Iterator[EncodedRows]:
         drawer = Drawer(self.store, self.layout, self._rng.spawn(1)[0], self._cache)
         while True:
             # Deeper than this, neighbouring batches would repeat many of the same rows.
@@ -202,15 +204,17 @@ class Table:
             depth = max(1, min(look_ahead, sparse))
             yield self._draw(drawer, batch_size, depth, timeout_seconds).by_column()
 
-    def _decoded(self, draws: Iterator[Picked], batch_size: int, height: int) -> Iterator[Stack]:
+    def _decoded(
+        self, draws: Iterator[EncodedRows], batch_size: int, height: int
+    ) -> Iterator[Stack]:
         def stacked(values: NDArray[Any]) -> NDArray[Any]:
             return values.reshape(-1, batch_size, *values.shape[1:])
 
         for draw in draws:
             for first in range(0, len(draw), height * batch_size):
-                picked = draw[first : first + height * batch_size]
-                data = {name: stacked(v) for name, v in picked.decode(self.layout.codec).items()}
-                yield Stack(data, stacked(picked.keys), stacked(picked.masses))
+                encoded = draw[first : first + height * batch_size]
+                data = {name: stacked(v) for name, v in encoded.decode(self.layout.codec).items()}
+                yield Stack(data, stacked(encoded.keys), stacked(encoded.masses))
 
     def _while_open(self, stacks: Iterator[Stack]) -> Generator[Stack, None, None]:
         self._open_streams += 1
@@ -224,20 +228,20 @@ class Table:
 
     def _draw(
         self, drawer: Drawer, count: int, depth: int, timeout_seconds: float | None
-    ) -> Picked:
+    ) -> EncodedRows:
         self.write_back.flush()
         started = time.monotonic()
-        while (picked := drawer.draw(count, depth)) is None:
+        while (encoded := drawer.draw(count, depth)) is None:
             if timeout_seconds is not None and time.monotonic() - started >= timeout_seconds:
                 raise TimeoutError(
                     f"The replay {self.layout.name!r} is empty: "
                     f"no row was added within {timeout_seconds:g} s."
                 )
             time.sleep(0.02)
-        return picked
+        return encoded
 
 
-def _weighed(
+def _with_weights(
     stacks: Generator[Stack, None, None], beta: Callable[[], float]
 ) -> Generator[Batch, None, None]:
     with closing(stacks):

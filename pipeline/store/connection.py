@@ -35,7 +35,7 @@ _CALL_FIELDS = 2048
 _LEAST_VALUE_LIMIT = 1 << 20  # Redis accepts no lower proto-max-bulk-len.
 _ERRORS = (exceptions.RedisError, exceptions.RedisClusterException)
 _REFUSED = (exceptions.AuthenticationError, exceptions.NoPermissionError)
-_PASSING = (
+_TRANSIENT = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
     exceptions.ReadOnlyError,
@@ -60,7 +60,7 @@ class Store:
         """The home folder of the workspace that opened this connection."""
         self.is_embedded = False
         """Whether the server keeps its data in that home."""
-        self._patient = True
+        self._may_wait = True
         try:
             self._client = self._connect(url)
         except _REFUSED as error:
@@ -99,7 +99,7 @@ class Store:
 
     def calls(self, commands: Sequence[Command]) -> list[Any]:
         """Several commands, or `Script.command`s, in one round trip to each server."""
-        return self._patiently(lambda: self._send(commands))
+        return self._retrying(lambda: self._send(commands))
 
     def run(self, script: Script, keys: Sequence[str], *args: Any) -> Any:
         """A Lua script."""
@@ -118,7 +118,7 @@ class Store:
 
     def scan(self, pattern: str) -> Iterator[str]:
         """The keys that match, on every primary."""
-        keys = self._patiently(lambda: set(self._client.redis.scan_iter(pattern, count=1000)))
+        keys = self._retrying(lambda: set(self._client.redis.scan_iter(pattern, count=1000)))
         return (key.decode(errors="replace") for key in sorted(keys))
 
     def now(self) -> float:
@@ -135,7 +135,7 @@ class Store:
             pubsub.get_message(timeout=5)
             return pubsub
 
-        return self._patiently(open_subscription)
+        return self._retrying(open_subscription)
 
     def primary_of(self, key: str) -> str:
         """The name of the server that holds `key`."""
@@ -143,7 +143,7 @@ class Store:
 
     def memory(self) -> dict[str, dict[str, Any]]:
         """`INFO memory` of each primary, by name. It is empty where INFO is not allowed."""
-        return self._patiently(lambda: self._client.info("memory"))
+        return self._retrying(lambda: self._client.info("memory"))
 
     def memory_usage(self, keys: Sequence[str]) -> int | None:
         """The bytes that these keys take, or None where MEMORY USAGE is missing or not allowed."""
@@ -152,20 +152,20 @@ class Store:
             try:
                 return self._client.send([("MEMORY USAGE", key, "SAMPLES", 10_000)])[0] or 0
             except exceptions.ResponseError as error:
-                if _passes(error):
+                if _is_transient(error):
                     raise
                 return None
 
-        sizes = self._patiently(lambda: [ask(key) for key in keys])
+        sizes = self._retrying(lambda: [ask(key) for key in keys])
         return None if None in sizes else sum(filter(None, sizes))
 
     def require_value_fits(self, size_bytes: int, what: str) -> None:
         """Refuses a size at which Redis would hang up in the middle of the upload."""
-        self._patiently(lambda: self._probe_value_limit(size_bytes, what))
+        self._retrying(lambda: self._probe_value_limit(size_bytes, what))
 
     def stop_waiting(self) -> None:
         """From now on a call that gets no answer fails at once, those under way included."""
-        self._patient = False
+        self._may_wait = False
 
     def close(self) -> None:
         self._client.close()
@@ -210,7 +210,7 @@ class Store:
             # A bit's offset has the same limit as a value, and needs no right to call CONFIG.
             self._client.send([("GETBIT", NO_SUCH_KEY, 8 * size_bytes - 1)])
         except exceptions.ResponseError as error:
-            if _passes(error):
+            if _is_transient(error):
                 raise
             if "out of range" not in str(error):
                 return  # A server without GETBIT does not tell its limit.
@@ -220,13 +220,13 @@ class Store:
                 "that setting and client-query-buffer-limit are higher."
             ) from None
 
-    def _patiently(self, send: Callable[[], T]) -> T:
+    def _retrying(self, send: Callable[[], T]) -> T:
         deadline, pause_seconds = None, 0.01
         while True:
             try:
                 return send()
             except _ERRORS as error:
-                if not _passes(error):
+                if not _is_transient(error):
                     raise self._explain(error) from None
                 last = error
             self._client.reset()
@@ -234,7 +234,7 @@ class Store:
                 deadline = time.monotonic() + self.wait_seconds
                 if isinstance(last, exceptions.ConnectionError):
                     continue  # The server may only have closed a connection that lay idle.
-            if time.monotonic() >= deadline or not self._patient:
+            if time.monotonic() >= deadline or not self._may_wait:
                 raise StoreError(
                     f"Redis at {self.shown_url} gave no answer for {self.wait_seconds:g} s "
                     f"({redact(str(last))}). Bring it back, then resume."
@@ -276,11 +276,11 @@ class Store:
         return f", which is probably full. Free some space, then resume. ({complaint})"
 
 
-def _passes(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     """Whether waiting may cure this error."""
     if str(error).startswith(("BUSY ", "NOREPLICAS ")):
         return True
-    return isinstance(error, _PASSING) and not isinstance(error, _REFUSED)
+    return isinstance(error, _TRANSIENT) and not isinstance(error, _REFUSED)
 
 
 def _first_that_answers(url: str, options: dict[str, Any], wait_seconds: float) -> ServerClient:

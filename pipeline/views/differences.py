@@ -10,7 +10,7 @@ from replayflow.pipeline.store.passwords import redact_within
 from replayflow.pipeline.views.text import harmless
 
 
-class Row(NamedTuple):
+class ComparedRow(NamedTuple):
     key: str
     cells: list[str]
     differs: bool
@@ -33,11 +33,11 @@ def value_as_text(value: object) -> str:
     return harmless(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
-def side_by_side(columns: Sequence[Mapping[str, str]]) -> list[Row]:
+def side_by_side(columns: Sequence[Mapping[str, str]]) -> list[ComparedRow]:
     """One row for each key, those that differ first."""
     keys = dict.fromkeys(key for column in columns for key in column)
     cells = {key: [column.get(key, "unset") for column in columns] for key in keys}
-    rows = [Row(key, own, len(set(own)) > 1) for key, own in cells.items()]
+    rows = [ComparedRow(key, own, len(set(own)) > 1) for key, own in cells.items()]
     return sorted(rows, key=lambda row: not row.differs)
 
 

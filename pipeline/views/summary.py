@@ -46,7 +46,7 @@ def outcomes(event: Event) -> str:
     return "\n".join(lines)
 
 
-def told_once(findings: Mapping[str, Sequence[Finding]]) -> list[tuple[list[str], Finding]]:
+def grouped_by_code(findings: Mapping[str, Sequence[Finding]]) -> list[tuple[list[str], Finding]]:
     """A group's runs tend to share a fault. Each comes with its runs, and the first's evidence."""
     by_code: dict[str, list[tuple[str, Finding]]] = {}
     for run, own in findings.items():
@@ -72,7 +72,7 @@ def findings_of(event: Event) -> dict[str, list[Finding]]:
 
 def diagnosis(findings: Mapping[str, Sequence[Finding]]) -> str:
     paragraphs = []
-    for (run, *others), one in told_once(findings):
+    for (run, *others), one in grouped_by_code(findings):
         also = f" (also {', '.join(others)})" if others else ""
         paragraphs.append(f"{run}: {one.code}{also}\n  {one.message}\n  Try: {one.remedy}")
     return harmless("\n\n".join(paragraphs))

@@ -12,7 +12,7 @@ from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import read_logs
 from replayflow.pipeline.store import passwords
-from replayflow.pipeline.views.dashboard.contents import Views
+from replayflow.pipeline.views.dashboard.contents import ViewCache
 from replayflow.pipeline.views.dashboard.feed import Feed
 from replayflow.pipeline.views.summary import markdown_summary
 from tests.support.simulators.basic import Counting
@@ -60,7 +60,7 @@ def shared(job, store, folder):
     return {
         "page": job.report(folder / "report.html").read_text(),
         "table": job.report(folder / "report.csv").read_text(),
-        "dashboard": Views(folder).get([entry], None),
+        "dashboard": ViewCache(folder).get([entry], None),
         "events": str(store.call("XRANGE", run.keys.history, "-", "+")) + str(events),
         "logs": str(read_logs(run)),
         "artifact": markdown_summary(entry.event),

@@ -10,7 +10,7 @@ from replayflow import Job
 from replayflow.pipeline.agents.dqn import DQN
 from replayflow.pipeline.progress.numbers import number
 from replayflow.pipeline.services.workspace import Workspace
-from replayflow.pipeline.views.dashboard.contents import Views, row_of
+from replayflow.pipeline.views.dashboard.contents import ViewCache, row_of
 from replayflow.pipeline.views.dashboard.feed import Feed
 from replayflow.pipeline.views.terminal import listings
 from tests.support import stored_runs
@@ -50,7 +50,7 @@ def test_a_run_of_an_earlier_release_opens_in_every_view(own_redis, tmp_path, fo
         stored_runs.load(workspace.store, snapshot["keys"])
         job = Job.attach(stored_runs.NAME, url=workspace.own_url, home=tmp_path)
         entry = wait_for(lambda: feed.entries.get(stored_runs.NAME))
-        view = json.loads(Views(tmp_path).get([entry], None))
+        view = json.loads(ViewCache(tmp_path).get([entry], None))
     score = snapshot["expected"]["result"]["eval_return"]
     assert row_of(entry)["best"] == score and f"best {number(score)}" in listings.status(
         entry.event, []

@@ -9,7 +9,7 @@ from replayflow.pipeline.views.charts.curves import Band, Subject
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
 
 
-class Chart(NamedTuple):
+class ChartSpec(NamedTuple):
     section: str
     title: str
     columns: dict[str, str]
@@ -26,11 +26,11 @@ class Line(NamedTuple):
     band: Band
 
 
-def _one(section: str, title: str, column: str, logarithmic: bool = False) -> Chart:
-    return Chart(section, title, {column: ""}, logarithmic)
+def _one(section: str, title: str, column: str, logarithmic: bool = False) -> ChartSpec:
+    return ChartSpec(section, title, {column: ""}, logarithmic)
 
 
-def drawn_charts(subjects: Sequence[Subject], x: str) -> Iterator[tuple[Chart, list[Line]]]:
+def drawn_charts(subjects: Sequence[Subject], x: str) -> Iterator[tuple[ChartSpec, list[Line]]]:
     """Those in which a subject has something to show."""
     for chart in _charts(subjects):
         lines = [
@@ -44,7 +44,7 @@ def drawn_charts(subjects: Sequence[Subject], x: str) -> Iterator[tuple[Chart, l
             yield chart._replace(logarithmic=chart.logarithmic and is_positive), lines
 
 
-def _charts(subjects: Sequence[Subject]) -> Iterator[Chart]:
+def _charts(subjects: Sequence[Subject]) -> Iterator[ChartSpec]:
     names = sorted({name for s in subjects for run in s.columns.values() for name in run})
 
     def under(prefix: str) -> list[str]:
@@ -53,9 +53,9 @@ def _charts(subjects: Sequence[Subject]) -> Iterator[Chart]:
     def parts(prefix: str) -> list[str]:
         return list(dict.fromkeys(name.rpartition(".")[0] for name in under(prefix)))
 
-    yield Chart("Score", "Greedy return", {"eval_return": "policy", "random_return": "random"})
+    yield ChartSpec("Score", "Greedy return", {"eval_return": "policy", "random_return": "random"})
     yield _one("Score", "Training return, with exploration", "return_mean")
-    yield Chart(
+    yield ChartSpec(
         "Score", "Episode length", {"length_mean": "training", "eval_length_mean": "greedy"}
     )
     yield _one("Score", "Greedy success rate", "eval_success_rate")
@@ -64,26 +64,26 @@ def _charts(subjects: Sequence[Subject]) -> Iterator[Chart]:
         yield _one("Score", name, f"metrics.{name}")
 
     values = {"eval_value": "predicted", "eval_discounted_return": "return that followed"}
-    yield Chart("Learning", "Value of a start", values)
+    yield ChartSpec("Learning", "Value of a start", values)
     yield _one("Learning", "Loss", "loss", True)
     for name in under("learner."):
         if name != "loss":
             yield _one("Learning", name, f"learner.{name}")
     spread = ("priority_p10", "priority_p90")
     title = "Priorities drawn: 10th to 90th percentile"
-    yield Chart("Learning", title, {"priority_median": ""}, True, spread)
+    yield ChartSpec("Learning", title, {"priority_median": ""}, True, spread)
     yield _one("Learning", "Age of the rows drawn, in seconds", "sample_age_seconds")
 
     yield _one("Collecting", "Exploration", "exploration")
     for part in parts("actions."):
         labels = {"std": "std", "at_bounds": "share at a bound"}
         columns = {f"actions.{part}.{key}": label for key, label in labels.items()}
-        yield Chart("Collecting", f"Spread of {part}", columns)
+        yield ChartSpec("Collecting", f"Spread of {part}", columns)
         yield _one("Collecting", f"Share of the commonest {part}", f"actions.{part}.commonest")
     for part in parts("observations."):
         labels = {"std_max": "most std", "std_min": "least std", "offset": "most |mean|"}
         columns = {f"observations.{part}.{key}": label for key, label in labels.items()}
-        yield Chart("Collecting", f"Spread of {part}", columns, True)
+        yield ChartSpec("Collecting", f"Spread of {part}", columns, True)
 
     yield _one("Speed", "Environment steps per second", "env_steps_per_second")
     yield _one("Speed", "Updates per second", "learner_steps_per_second")
@@ -91,10 +91,10 @@ def _charts(subjects: Sequence[Subject]) -> Iterator[Chart]:
         "time_shares.learner.waiting": "learner waiting",
         "time_shares.collector.simulator": "collector simulating",
     }
-    yield Chart("Speed", "Share of time", shares)
+    yield ChartSpec("Speed", "Share of time", shares)
 
 
-def _band(subject: Subject, chart: Chart, column: str, x: str) -> Band | None:
+def _band(subject: Subject, chart: ChartSpec, column: str, x: str) -> Band | None:
     band = subject.band(x, column)
     if band is None or chart.between is None:
         return band

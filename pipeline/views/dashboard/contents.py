@@ -17,7 +17,7 @@ from replayflow.pipeline.views.charts.layout import Line, drawn_charts
 from replayflow.pipeline.views.dashboard.feed import Entry
 from replayflow.pipeline.views.differences import settings_as_text, side_by_side
 from replayflow.pipeline.views.ranking import Ranking
-from replayflow.pipeline.views.summary import findings_of, told_once
+from replayflow.pipeline.views.summary import findings_of, grouped_by_code
 from replayflow.pipeline.views.text import harmless
 
 _ROW_FIELDS = {
@@ -52,18 +52,18 @@ def row_of(entry: Entry) -> dict[str, Any]:
     }
 
 
-class _Made(NamedTuple):
+class _CachedView(NamedTuple):
     stamp: list[tuple[str, int | None]]
     fresh_until: float
     text: str
 
 
-class Views:
+class ViewCache:
     """Makes each view once for all the pages that show it."""
 
     def __init__(self, home: Path) -> None:
         self._home, self._lock = home, threading.Lock()
-        self._made: dict[tuple[str | None, ...], _Made] = {}
+        self._made: dict[tuple[str | None, ...], _CachedView] = {}
 
     def get(self, entries: Sequence[Entry], axis: str | None) -> str:
         """The same text, not only an equal one, for as long as nothing needs to be sent again."""
@@ -76,7 +76,7 @@ class Views:
                 began = time.thread_time()
                 text = as_json(self._view(entries, axis))
                 pause = max((time.thread_time() - began) / _CORE_SHARE, _REFRESH_SECONDS)
-                made = _Made(stamp, time.monotonic() + pause, text)
+                made = _CachedView(stamp, time.monotonic() + pause, text)
             self._made[key] = made
             if len(self._made) > _KEPT_VIEWS:
                 del self._made[next(iter(self._made))]
@@ -145,10 +145,10 @@ def _diagnosis(entries: Sequence[Entry]) -> dict[str, Any]:
     found, caveat = [], None
     for entry in entries:
         if entry.run.record.sweep:
-            found += told_once(findings_of(entry.event) if entry.event.ended else {})
+            found += grouped_by_code(findings_of(entry.event) if entry.event.ended else {})
             caveat = "Each trial has its own."
         elif entry.run.record.members:
-            found += told_once(findings_of(entry.event))
+            found += grouped_by_code(findings_of(entry.event))
             caveat = None if entry.event.ended else "A group's runs are judged as they end."
         else:
             evidence = Evidence.read(entry.run, entry.event)

@@ -25,7 +25,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.runs.catalog import request_stop
 from replayflow.pipeline.services.workspace import Workspace
-from replayflow.pipeline.views.dashboard.contents import Views, as_json, row_of
+from replayflow.pipeline.views.dashboard.contents import ViewCache, as_json, row_of
 from replayflow.pipeline.views.dashboard.feed import REDIS_ERRORS, Entry, Feed
 from replayflow.pipeline.views.summary import command_line
 from replayflow.pipeline.views.text import harmless
@@ -107,7 +107,7 @@ def _guarded(app: ASGIApp, token: str) -> ASGIApp:
 
 class _Pages:
     def __init__(self, workspace: Workspace, feed: Feed, flags: str) -> None:
-        self._feed, self._views = feed, Views(workspace.home)
+        self._feed, self._views = feed, ViewCache(workspace.home)
         self._in_sight: set[_Page] = set()
         self._greeting = {
             "type": "hello",
@@ -149,7 +149,7 @@ class _Pages:
 class _Page:
     """Remembers what one page has been sent."""
 
-    def __init__(self, socket: WebSocket, feed: Feed, views: Views) -> None:
+    def __init__(self, socket: WebSocket, feed: Feed, views: ViewCache) -> None:
         self._socket, self._feed, self._views = socket, feed, views
         self._entries: dict[str, Entry] = {}
         self._is_cut_off: bool | None = None

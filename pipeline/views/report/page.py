@@ -12,10 +12,10 @@ from matplotlib.ticker import EngFormatter, LogFormatter
 
 from replayflow.pipeline.progress.numbers import duration, number
 from replayflow.pipeline.views.charts.curves import AXES, Subject, axes_of
-from replayflow.pipeline.views.charts.layout import COLOURS, Chart, Line, drawn_charts
+from replayflow.pipeline.views.charts.layout import COLOURS, ChartSpec, Line, drawn_charts
 from replayflow.pipeline.views.differences import settings_as_text, side_by_side
 from replayflow.pipeline.views.ranking import Ranking, Scatter
-from replayflow.pipeline.views.summary import findings_of, told_once
+from replayflow.pipeline.views.summary import findings_of, grouped_by_code
 from replayflow.pipeline.views.text import harmless
 
 _STYLE: Any = {
@@ -47,7 +47,7 @@ def write_page(subjects: Sequence[Subject], path: Path) -> None:
     environment.filters.update(number=number, duration=duration, harmless=harmless)
     page = environment.get_template("page.html").render(
         subjects=list(zip(subjects, colours, strict=True)),
-        findings=[told for s in subjects for told in told_once(findings_of(s.event))],
+        findings=[told for s in subjects for told in grouped_by_code(findings_of(s.event))],
         rankings=[
             (s.run.name, ranking, [(one.key, _draw_scatter(one)) for one in ranking.scatters])
             for s in subjects
@@ -66,7 +66,7 @@ def _key(lines: Sequence[Line]) -> str:
 
 
 def _draw(
-    subjects: Sequence[Subject], colours: Sequence[str], chart: Chart, lines: list[Line], x: str
+    subjects: Sequence[Subject], colours: Sequence[str], chart: ChartSpec, lines: list[Line], x: str
 ) -> str:
     """An SVG that holds none of the user's text, so that it can go into the page as it is."""
     with matplotlib.rc_context(_STYLE):

@@ -17,7 +17,7 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
     subjects = [Subject.read(run, whole=is_csv) for run in runs]
     with replacing(path) as draft:
         if is_csv:
-            write_csv(subjects, draft)
+            _write_csv(subjects, draft)
         else:
             # matplotlib is slow to load, so only a page pays for it.
             from replayflow.pipeline.views.report.page import write_page
@@ -25,14 +25,14 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
             write_page(subjects, draft)
 
 
-def write_csv(subjects: Sequence[Subject], path: Path) -> None:
+def _write_csv(subjects: Sequence[Subject], path: Path) -> None:
     """One row for each stored event of each run."""
     names = list(
         {name: None for s in subjects for columns in s.columns.values() for name in columns}
     )
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(map(as_text, ["group", "run", "env", *names]))
+        writer.writerow(map(_as_cell, ["group", "run", "env", *names]))
         written = set()
         for subject in subjects:
             record = subject.run.record
@@ -41,7 +41,7 @@ def write_csv(subjects: Sequence[Subject], path: Path) -> None:
                 if run in written:
                     continue
                 written.add(run)
-                labels = [as_text(label) for label in (group, run, record.config.env.id)]
+                labels = [_as_cell(label) for label in (group, run, record.config.env.id)]
                 for row in range(len(columns["seconds"])):
                     values = (columns[name][row] if name in columns else math.nan for name in names)
                     writer.writerow(
@@ -49,7 +49,7 @@ def write_csv(subjects: Sequence[Subject], path: Path) -> None:
                     )
 
 
-def as_text(value: object) -> str:
+def _as_cell(value: object) -> str:
     """A leading apostrophe keeps a spreadsheet from taking text for a formula."""
     text = harmless(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
