@@ -1,4 +1,4 @@
-"""The errors that reach users."""
+"""The errors that reach users, and helpers that word their messages."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ class StoreError(RuntimeError):
 
 
 class DiskFullError(StoreError):
-    """Redis cannot write its files. It still answers reads, but takes no record of this error."""
+    """Redis cannot write its files. It still answers reads, but cannot store this error."""
 
 
 class SupersededError(RuntimeError):
@@ -31,11 +31,11 @@ class RunFailedError(RuntimeError):
     def __init__(self, message: str, results: Sequence[Any] = ()) -> None:
         super().__init__(message)
         self.results = list(results)
-        """One result for each run that ended, those that did not fail included."""
+        """The result of each run that ended, including those that did not fail."""
 
 
 def diverged(what: str) -> InputError:
-    """The error for a number in learning that is no longer finite."""
+    """The error to raise when `what`, a number in learning, is no longer finite."""
     return InputError(
         f"Learning diverged: {what} is not finite. The last checkpoint is untouched. "
         "Lower learn.lr, or scale the observations and rewards."
@@ -43,11 +43,11 @@ def diverged(what: str) -> InputError:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest of `known`, or nothing if none is near."""
+    """A sentence that suggests the one of `known` nearest to `name`, or "" if none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def describe(error: BaseException) -> str:
-    """One line for an exception that came out of someone else's code."""
+    """The type and the message of an exception that came out of someone else's code."""
     return f"{type(error).__name__}: {error}".removesuffix(": ")

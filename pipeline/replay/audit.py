@@ -1,7 +1,8 @@
-"""Checks that a replay's sizes, rows, masses and scores agree, and mends what half a write left.
+"""Checks that a replay's counters, rows, masses and scores agree, and repairs them if not.
 
-Every script changes a shard in one step. Yet a Redis that has dropped a torn command from its
-append-only file applies the first part of that script's writes at a later start.
+Every script changes a shard in one step, so they normally do agree. The exception is a Redis that
+has dropped a torn command from its append-only file: at a later start, it applies only the first
+part of that script's writes.
 """
 
 import math
@@ -25,13 +26,18 @@ _TRIES = 3
 
 
 def mend(store: Store, name: str) -> list[str]:
-    """A line for each shard that needed mending. Raises if one is damaged beyond that."""
+    """Checks and repairs each shard of the replay `name`, and of its demonstrations.
+
+    It returns a note for each shard that it repaired or could not check, and raises `InputError` if
+    one is damaged beyond repair.
+    """
     layouts = filter(None, (Layout.load(store, name), DemoLayout.load(store, name)))
     notes = (_mend_shard(store, layout, keys) for layout in layouts for keys in layout.shards)
     return [note for note in notes if note]
 
 
 def _mend_shard(store: Store, layout: Layout, keys: ShardKeys) -> str:
+    """Repairs one shard, reading it again if rows arrive meanwhile. Returns a note, or ""."""
     for _ in range(_TRIES):
         shard = _Shard(store, layout, keys)
         if shard.has_changed():
@@ -50,19 +56,22 @@ def _mend_shard(store: Store, layout: Layout, keys: ShardKeys) -> str:
 
 
 class _Chunk(NamedTuple):
+    """A summary of what is stored of one chunk."""
+
     id: int
     slots: int
-    """How many masses it has."""
+    """The number of its masses, including those of evicted rows."""
     evicted: int
     total: float
+    """The sum of its masses, which its `score` should equal."""
     score: float
     record_bytes: int
     is_readable: bool
-    """Its masses are finite, and only the first ones are 0."""
+    """Whether its masses are finite, and only the first ones, those of evicted rows, are 0."""
 
 
 class _Shard:
-    """One shard as read, with a summary of each chunk that any of its keys names."""
+    """A shard as it was read, with a summary of each chunk that any of its keys names."""
 
     def __init__(self, store: Store, layout: Layout, keys: ShardKeys) -> None:
         self._store, self._layout, self._keys = store, layout, keys
@@ -84,10 +93,11 @@ class _Shard:
         self.kept_rows = 0
 
     def has_changed(self) -> bool:
+        """Whether rows were inserted since it was read, which would outdate its repairs."""
         return self._store.fields(self._keys.state).get("inserted") != self.state["inserted"]
 
     def repairs(self) -> list[tuple[Any, ...]]:
-        """The commands after which all keys agree. They drop no row that is whole."""
+        """The Redis commands that make all the shard's keys agree. They drop no whole row."""
         keys, width = self._keys, self._layout.codec.record.itemsize
         if not all(chunk.is_readable for chunk in self._chunks):
             raise self._damaged("some of its priorities cannot be read")
@@ -126,13 +136,16 @@ class _Shard:
         return commands + [("HSET", keys.state, *pair) for pair in wrong.items()]
 
     def _open_tail(self) -> int | None:
-        """The id of the chunk whose records are in `tail`. A closed chunk is no tail."""
+        """The id of the chunk whose records are in the key `tail`, or None if none is open."""
         last_id = self._number("last_id")
         is_closed = any(chunk.id == last_id and chunk.record_bytes for chunk in self._chunks)
         return last_id if "tail_server" in self.state and not is_closed else None
 
     def _kept(self, tail_id: int | None) -> dict[int, tuple[int, int]]:
-        """Oldest first, the first and the end slot of the rows that have a record and a mass."""
+        """The slots to keep, as `(first, end)` by chunk id, with the oldest chunk first.
+
+        A row is kept if it has both a record and a mass, and fits the shard's capacity.
+        """
         width, last_id = self._layout.codec.record.itemsize, self._number("last_id")
         room, kept = self._number("capacity"), {}
         for chunk in reversed(self._chunks):
@@ -147,6 +160,7 @@ class _Shard:
         return dict(reversed(kept.items()))
 
     def _with_masses(self, chunk_id: int, first: int, end: int) -> list[tuple[Any, ...]]:
+        """The commands that leave a chunk with masses only from slot `first` up to `end`."""
         masses = np.frombuffer(self._call("HGET", self._keys.masses, chunk_id), "<f4")[:end].copy()
         masses[:first] = 0
         return [
@@ -186,4 +200,5 @@ class _Shard:
 
 
 def _pages(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """Cuts `items` into pieces that are small enough for one Redis call."""
     return (items[first : first + _CALL_CHUNKS] for first in range(0, len(items), _CALL_CHUNKS))

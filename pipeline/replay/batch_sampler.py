@@ -1,7 +1,7 @@
-"""A learner's batches: a set share of demonstrations, and the rest from the replay.
+"""Samples a learner's batches: a fixed share of demonstrations, and the rest from the replay.
 
-Each table is drawn by its own priorities and has its own importance weights (Ball et al. 2023
-split their batches likewise), so neither kind of row can crowd the other out.
+Each of the two tables is drawn by its own priorities and has its own importance weights, so neither
+kind of row can crowd the other out. Ball et al. 2023 split their batches in the same way.
 """
 
 from typing import Any
@@ -15,14 +15,17 @@ from replayflow.pipeline.replay.table import Stack, Table
 
 
 def demo_rows(share: float, batch_size: int) -> int:
-    """A share between 0 and 1 leaves each side a row, if the batch has two."""
+    """The number of demonstrations in a batch.
+
+    A share strictly between 0 and 1 leaves each table at least one row, if the batch has two.
+    """
     if share in (0, 1):
         return int(share) * batch_size
     return min(max(round(share * batch_size), 1), batch_size - 1)
 
 
 class _TableShare:
-    """One table's columns of every batch."""
+    """The part of every batch that one table fills: the rows at `columns`."""
 
     def __init__(self, table: Table, columns: slice, look_ahead: int, prefetch: bool) -> None:
         self.table, self.columns = table, columns
@@ -30,17 +33,24 @@ class _TableShare:
         self._unused: Stack | None = None
 
     def available(self) -> int:
+        """The number of batches that are drawn and not yet taken. If none is, it draws more."""
         if self._unused is None or not len(self._unused.keys):
             self._unused = next(self.stacks)
         return len(self._unused.keys)
 
     def take(self, count: int) -> Stack:
+        """Removes and returns this part of the next `count` batches, which must be available."""
         assert self._unused is not None
         taken, self._unused = self._unused.part(slice(count)), self._unused.part(slice(count, None))
         return taken
 
 
 class BatchSampler:
+    """Draws a learner's batches from a replay and its demonstrations, and updates priorities.
+
+    It claims both tables with `fence`, after which they refuse an earlier learner's priorities.
+    """
+
     def __init__(
         self,
         table: Table,
@@ -52,7 +62,7 @@ class BatchSampler:
     ) -> None:
         demos = table.demos()
         self.demo_rows = demo_rows(demo_share, batch_size) if demos else 0
-        """Each batch begins with this many demonstrations."""
+        """The number of demonstrations with which each batch begins."""
         parts = ((demos, slice(0, self.demo_rows)), (table, slice(self.demo_rows, batch_size)))
         self._shares = [
             _TableShare(one, columns, look_ahead, prefetch)
@@ -64,7 +74,10 @@ class BatchSampler:
             one.write_back.claim(fence)
 
     def take(self, most: int, beta: float) -> tuple[Rows, NDArray[np.int64], NDArray[np.float32]]:
-        """The data, keys and weights of up to `most` batches. Each is (batches, rows, ...)."""
+        """The data, keys and importance weights of up to `most` batches.
+
+        Each array has the shape (batches, rows, ...).
+        """
         count = min(most, *(share.available() for share in self._shares))
         stacks = [share.take(count) for share in self._shares]
         return (
@@ -77,9 +90,10 @@ class BatchSampler:
         )
 
     def update_priorities(self, keys: NDArray[np.int64], priorities: NDArray[np.float32]) -> None:
-        """Writes priorities back, within their bounds.
+        """Writes priorities back, after clipping them to a range around the typical one.
 
-        Both arrays are shaped as `take` gave them, since a key's place says whose it is.
+        Both arrays have the shape (batches, rows) that `take` gave, since a key's column says which
+        table it belongs to.
         """
         # Each row counts once, so that one which is drawn again and again cannot set the bounds.
         _, distinct = np.unique(keys[-1], return_index=True)
@@ -89,7 +103,7 @@ class BatchSampler:
             share.table.update_priorities(keys[:, own].ravel(), priorities[:, own].ravel())
 
     def close(self) -> None:
-        """Writes the last priorities back."""
+        """Stops drawing, and writes back the priorities that still wait."""
         for share in self._shares:
             share.stacks.close()
 

@@ -1,4 +1,4 @@
-"""A client's copy of closed chunks' records, which never change."""
+"""A client's cache of the records of closed chunks, which never change."""
 
 import threading
 from typing import Any
@@ -10,9 +10,10 @@ from replayflow.pipeline.replay.layout import Layout
 
 
 class RecordCache:
-    """The chunk that came first leaves first, as in the replay. It takes memory only as it fills.
+    """Keeps chunks' records in one array of up to `most_bytes`, with a line for each chunk.
 
-    A chunk is known by the key of its first row, which is never given twice.
+    Chunks leave in the order in which they came, as they do in the replay. The array takes memory
+    only as it fills. A chunk's name is the key of its first row, which is never given twice.
     """
 
     def __init__(self, layout: Layout, most_bytes: int) -> None:
@@ -23,18 +24,22 @@ class RecordCache:
         self._lines: dict[int, int] = {}
         self._owners: list[int] = []
         self._kept = 0
-        self._lock = threading.Lock()  # A stream's thread shares it with `sample`.
+        self._lock = threading.Lock()  # A stream's thread shares the cache with `sample`.
 
     def take(
         self, names: list[int], chunks: NDArray[np.intp], slots: NDArray[np.intp]
     ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """The records at these places, and which chunks are missing, whose records are noise."""
+        """Looks up the record at each pair of `chunks`, which index `names`, and `slots`.
+
+        It also returns which of `names` are not in the cache. Their records are meaningless.
+        """
         with self._lock:
             lines = np.array([self._lines.get(name, -1) for name in names], np.intp)
             places = lines.clip(0)[chunks] * self._records.shape[1] + slots
             return self._records.take(places), lines < 0
 
     def keep(self, name: int, records: bytes) -> None:
+        """Stores a closed chunk's records, in place of the oldest chunk's if the cache is full."""
         with self._lock:
             line = self._kept % len(self._records)
             if line < len(self._owners):

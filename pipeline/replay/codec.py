@@ -1,8 +1,9 @@
-"""How rows become bytes.
+"""Turns rows into bytes and back.
 
-A row is a packed little-endian record of its fields. A large field is cut into frames, which are
-compressed one by one and stored beside the chunk; the record holds their numbers. Equal frames in
-a chunk are stored once, which removes the repeats of frame stacking and next observations.
+A row is stored as a record: its fields, packed and little-endian. A large field is cut into frames,
+which are compressed one by one and stored beside the chunk, and the record holds only their
+numbers. Equal frames in a chunk are stored once, which removes the repeats that frame stacking and
+next observations bring.
 """
 
 import copy
@@ -21,17 +22,21 @@ _SMALLEST_FRAME_BYTES = 256
 _MOST_FRAMES = 64
 
 FrameAxes = Mapping[str, int | None]
-"""The fields stored as frames, each with the axis that it is cut along (None: one frame)."""
+"""The fields that are stored as frames, each with the axis that it is cut along. With None for an
+axis, the whole field is one frame."""
 
 
 def frame_axes(fields: Mapping[str, Field]) -> dict[str, int | None]:
-    """Chooses which fields to store as frames."""
+    """Chooses which fields to store as frames, and the axis to cut each along."""
     large = {name: field for name, field in fields.items() if field.nbytes >= _LARGE_FIELD_BYTES}
     return {name: _stack_axis(field) for name, field in large.items()}
 
 
 def _stack_axis(field: Field) -> int | None:
-    """Where an image may be a stack. Cutting colour planes instead loses nothing."""
+    """The axis along which a field may be a stack of frames, or None to leave it whole.
+
+    A wrong guess, such as cutting an image into its colour planes, loses nothing.
+    """
     shape = field.shape
     if len(shape) < 3:
         return None
@@ -41,13 +46,15 @@ def _stack_axis(field: Field) -> int | None:
 
 
 class Codec:
+    """Encodes and decodes the rows of one replay. `record` is the numpy dtype of a stored row."""
+
     def __init__(self, fields: Mapping[str, Field], axes: FrameAxes) -> None:
         self._fields, self._axes = fields, axes
         self.has_frames = bool(axes)
         self.record = np.dtype([self._member(name) for name in fields])
 
     def only(self, names: Collection[str]) -> "Codec":
-        """A codec that decodes just these fields of the same records, and reads no other frames."""
+        """A codec that decodes only the fields `names`, and needs no other field's frames."""
         codec = copy.copy(self)
         codec._fields = {name: self._fields[name] for name in names}
         codec._axes = {name: axis for name, axis in self._axes.items() if name in names}
@@ -55,7 +62,7 @@ class Codec:
         return codec
 
     def encode(self, rows: Rows) -> tuple[bytes, list[bytes]]:
-        """The records of `rows`, and the frames that they number."""
+        """The packed records of `rows`, and the compressed frames whose numbers they hold."""
         records = np.empty(len(next(iter(rows.values()))), self.record)
         numbers: dict[bytes, int] = {}
         for name, values in rows.items():
@@ -70,7 +77,7 @@ class Codec:
         return records.tobytes(), [lz4.block.compress(frame) for frame in numbers]
 
     def frame_numbers(self, records: NDArray[Any]) -> NDArray[np.uint32]:
-        """The frames of each record, all fields side by side along a new last axis."""
+        """The frame numbers in each record, with all fields side by side along the last axis."""
         return np.concatenate([records[name] for name in self._axes], axis=-1)
 
     def decode(
@@ -79,7 +86,11 @@ class Codec:
         frames: Sequence[bytes] = (),
         places: NDArray[Any] | None = None,
     ) -> Rows:
-        """The rows again. `places` stands where `frame_numbers` did, and points into `frames`."""
+        """Turns records back into rows.
+
+        `places` has the shape of `frame_numbers(records)`, and gives each frame's index in
+        `frames`.
+        """
         unpacked = {} if places is None else self._unpack(frames, places)
         return {
             name: unpacked[name] if name in self._axes else records[name].copy()
@@ -87,6 +98,7 @@ class Codec:
         }
 
     def _member(self, name: str) -> tuple[str, Any, tuple[int, ...]]:
+        """The name, dtype and shape that a field has in the record."""
         field = self._fields[name]
         if name not in self._axes:
             return name, np.dtype(field.dtype).newbyteorder("<"), field.shape
@@ -94,6 +106,7 @@ class Codec:
         return name, "<u4", (1 if axis is None else field.shape[axis],)
 
     def _cut(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
+        """Cuts a field's values into frames, in an array of shape (rows, frames, ...)."""
         axis = self._axes[name]
         stacked = values[:, None] if axis is None else np.moveaxis(values, axis + 1, 1)
         return np.ascontiguousarray(stacked, values.dtype.newbyteorder("<"))
@@ -115,7 +128,11 @@ class Codec:
 
 
 def _decompress(frames: Sequence[bytes], frame_bytes: int) -> NDArray[np.uint8]:
-    """The frames end to end. Keeping none for a repeat is faster: each is copied while cached."""
+    """Decompresses frames into one array, end to end.
+
+    A repeated frame is decompressed again. That is faster than keeping it, since each frame is then
+    copied while it is still in the CPU's cache.
+    """
     joined = np.empty(len(frames) * frame_bytes, np.uint8)
     view = joined.data
     for start, frame in zip(range(0, len(joined), frame_bytes), frames, strict=True):

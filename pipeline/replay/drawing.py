@@ -1,4 +1,7 @@
-"""Samples in two stages: chunks by score on the server, then rows by mass in the client."""
+"""Samples rows in two stages: Redis draws chunks by score, and the client rows in them by mass.
+
+A chunk's score is the sum of its masses, so each row is drawn in proportion to its own mass.
+"""
 
 from typing import NamedTuple
 
@@ -20,7 +23,7 @@ _ENVELOPE_MARGIN = 1.1
 
 
 class _Drawn(NamedTuple):
-    """One shard's draws, as places in the list of its chunks that were drawn."""
+    """The chunks that one shard has drawn. `places` has an index into `ids` for each draw."""
 
     places: list[int]
     ids: list[bytes]
@@ -28,20 +31,28 @@ class _Drawn(NamedTuple):
 
 
 class Drawer:
+    """Draws rows from all the shards of a replay, in proportion to their masses.
+
+    A shard draws by rejection sampling under its envelope, which is an upper bound on the sum of
+    its scores. The drawer remembers each shard's last envelope, to divide the next tries among
+    them.
+    """
+
     def __init__(
         self, store: Store, layout: Layout, rng: np.random.Generator, cache: RecordCache
     ) -> None:
         self._store, self._layout, self._rng, self._cache = store, layout, rng, cache
         self._envelopes = np.zeros(len(layout.shards))
         self.size = 0
-        """Rows in the replay at the last draw."""
+        """The number of rows in the replay at the last draw."""
         self.chunk_rows = 0.0
         """How many rows the chunks last drawn held, on average."""
 
     def draw(self, count: int, depth: int) -> EncodedRows | None:
-        """`count` independent chunks with `depth` rows from each. None if the replay is empty.
+        """Draws `count` chunks independently, and `depth` rows from each.
 
-        Each of the `depth` columns is an exact, independent and identically distributed sample.
+        The result has the shape (count, depth), and each of its columns is an exact, independent
+        and identically distributed sample. It is None if the replay is empty.
         """
         parts: list[EncodedRows] = []
         missing, uncounted = count, count * depth
@@ -63,11 +74,15 @@ class Drawer:
         return EncodedRows.join(parts)
 
     def _draw_chunks(self, wanted: int, uncounted: int) -> list[_Drawn]:
-        """Chunks by shard. Several shards may give more or fewer than `wanted`."""
+        """Draws chunks from each shard. Several shards may give more or fewer than `wanted`.
+
+        `uncounted` rows are added to the replay's counter of sampled rows, on one shard.
+        """
         if len(self._envelopes) == 1:
             _, self.size, own = self._ask(0, wanted, wanted * _TRIES_PER_DRAW, 0, uncounted)
             return [own]
-        # Tries, not draws, are split by envelope: shards differ in how many tries they accept.
+        # It is the tries that are divided by envelope, and not the draws, since shards differ in
+        # the share of tries that they accept.
         assumed = self._envelopes * _ENVELOPE_MARGIN
         tries = np.zeros(len(assumed), int)
         if assumed.any():
@@ -79,12 +94,13 @@ class Drawer:
             )
             self.size += size
             drawn.append(own)
-        # A shard that outgrew its assumed envelope got too few tries, which spoils the round.
+        # A shard that outgrew its assumed envelope got too few tries, so the round is discarded.
         return [] if (self._envelopes > assumed).any() else drawn
 
     def _ask(
         self, shard: int, wanted: int, tries: int, assumed: float, rows: int
     ) -> tuple[float, int, _Drawn]:
+        """Runs `draw.lua` on a shard. Returns its envelope, its size, and the chunks drawn."""
         keys = self._layout.shards[shard]
         seed = int(self._rng.integers(2**31))  # Redis's generator takes no more bits than this.
         envelope, size, *drawn = self._store.run(
@@ -93,6 +109,7 @@ class Drawer:
         return float(envelope), size, _Drawn(*drawn)
 
     def _draw_rows(self, shard: int, drawn: _Drawn, depth: int) -> EncodedRows:
+        """Draws and fetches `depth` rows for each draw of a chunk from one shard."""
         chunks = Chunks(self._store, self._layout, shard, drawn.ids, drawn.masses)
         self.chunk_rows = np.count_nonzero(chunks.masses) / len(drawn.ids)
         places = np.array(drawn.places)[:, None]
@@ -104,11 +121,14 @@ class Drawer:
 def _slots(
     masses: NDArray[np.float32], lines: NDArray[np.intp], depth: int, rng: np.random.Generator
 ) -> NDArray[np.intp]:
-    """`depth` slots from each of a column of `lines`, in proportion to their masses."""
+    """Draws `depth` slots, in proportion to their masses, from each of the `lines` of `masses`.
+
+    `masses` is (chunks, slots), `lines` is (draws, 1), and the result is (draws, depth).
+    """
     cumulative = np.full((len(masses), 1 << SLOT_BITS), np.inf)
     masses.cumsum(axis=1, dtype=np.float64, out=cumulative[:, : masses.shape[1]])
     points = rng.random((len(lines), depth)) * cumulative[lines, masses.shape[1] - 1]
-    # A binary search in all the lines at once, for the first sum above each point.
+    # This is a binary search in all the lines at once, for the first sum above each point.
     found = (lines << SLOT_BITS).repeat(depth, axis=1)
     for bit in reversed(range(SLOT_BITS)):
         found += (cumulative.take(found + ((1 << bit) - 1)) <= points) << bit

@@ -1,4 +1,4 @@
-"""Reads chunks, and chosen rows out of them."""
+"""Fetches chunks from Redis, and chosen rows out of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,15 +19,15 @@ _CHUNK = Script(__file__, "chunk")
 
 @dataclass(frozen=True)
 class EncodedRows:
-    """Rows read but not yet decoded. The arrays agree in their leading axes."""
+    """Rows that have been fetched but not yet decoded. All the arrays share their leading axes."""
 
     keys: NDArray[np.int64]
     masses: NDArray[np.float32]
     records: NDArray[Any]
-    """Opaque bytes, which numpy copies several times as fast as structured values."""
+    """The records as opaque bytes, which numpy copies much faster than structured values."""
     frames: Sequence[bytes] = ()
     places: NDArray[np.intp] | None = None
-    """Where each row's frames are in `frames`."""
+    """For each row, the indices of its frames in `frames`. It is None if rows have no frames."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -39,7 +39,7 @@ class EncodedRows:
         )
 
     def by_column(self) -> "EncodedRows":
-        """The rows of two axes along one, a column after another."""
+        """Flattens rows of shape (draws, depth) to one axis, so that each column stays together."""
 
         def turned(values: NDArray[Any]) -> NDArray[Any]:
             return values.swapaxes(0, 1).reshape(-1, *values.shape[2:])
@@ -53,6 +53,7 @@ class EncodedRows:
 
     @staticmethod
     def join(parts: Sequence["EncodedRows"]) -> "EncodedRows":
+        """Concatenates `parts` along their first axis."""
         if len(parts) == 1:
             return parts[0]
         frames: list[bytes] = []
@@ -71,7 +72,10 @@ class EncodedRows:
 
 
 class Chunks:
-    """Chunks of one shard, with their masses. One that has been evicted has no mass at all."""
+    """Some chunks of one shard, whose masses have been read and whose rows can be fetched.
+
+    `masses` has the shape (chunks, slots). It is 0 throughout for a chunk that has been evicted.
+    """
 
     def __init__(
         self,
@@ -81,7 +85,11 @@ class Chunks:
         ids: Sequence[bytes],
         masses: Sequence[bytes | None] | None = None,
     ) -> None:
-        """Masses are read before records: the tail only grows, so each mass has its record."""
+        """Reads the masses, unless a draw has brought them.
+
+        They must be read before the records. The open chunk only grows, so each mass that is seen
+        then has its record.
+        """
         self._store, self._layout, self._shard, self._ids = store, layout, shard, ids
         if masses is None:
             masses = store.values(layout.shards[shard].masses, ids)
@@ -95,7 +103,11 @@ class Chunks:
         cache: RecordCache | None = None,
         codec: Codec | None = None,
     ) -> EncodedRows:
-        """The rows at these places, less those along the first axis that are gone by now."""
+        """Fetches the row at each pair of `chunks` and `slots`, from `cache` where it can.
+
+        An entry along the first axis is left out if its chunk has been evicted by now. With
+        `codec`, only the frames of that codec's fields are fetched.
+        """
         codec, width = codec or self._layout.codec, self._layout.chunk_rows
         cache = cache or RecordCache(self._layout, 0)
         names = row_keys(self._shard, np.array(list(map(int, self._ids))), 0)
@@ -125,6 +137,10 @@ class Chunks:
     def _read_records(
         self, indices: list[int], names: list[int], cache: RecordCache
     ) -> list[bytes | None]:
+        """Reads the records of the chunks at `indices`, and caches those that are closed.
+
+        A chunk that has been evicted gives None.
+        """
         keys = self._layout.shards[self._shard]
         read: list[bytes | None] = []
         closed = self._store.values(keys.rows, [self._ids[index] for index in indices])
@@ -139,7 +155,7 @@ class Chunks:
 
 
 def mass_table(chunks: Sequence[bytes | None], chunk_rows: int) -> NDArray[np.float32]:
-    """One line for each chunk, with 0 in the slots that hold no row."""
+    """Unpacks chunks' masses into shape (chunks, slots), with 0 where a slot holds no row."""
     return _table(chunks, np.dtype("<f4"), chunk_rows)
 
 

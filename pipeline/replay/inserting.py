@@ -1,4 +1,4 @@
-"""Adds rows, each exactly once."""
+"""Inserts rows into a replay, each exactly once, even if a call has to be repeated."""
 
 import os
 import secrets
@@ -21,9 +21,10 @@ _CALL_CHUNKS = 256
 
 
 def begin_term(store: Store, name: str, term: int) -> None:
-    """From now on the replay of this name, if there is one, refuses inserts of earlier terms.
+    """Makes the replay `name`, if there is one, refuse inserts from the roles of earlier terms.
 
-    Each shard keeps the term itself, since a script cannot read a key in another slot.
+    A run begins a new term each time it is started or resumed. Each shard keeps its own copy of the
+    term, since on a cluster a script cannot read a key in another slot.
     """
     layout = Layout.load(store, name)
     for shard in layout.shards if layout else ():
@@ -31,9 +32,11 @@ def begin_term(store: Store, name: str, term: int) -> None:
 
 
 class Inserter:
-    """Numbers its calls, so that the server can tell a retry from a new insert.
+    """Sends rows to the shards of a replay in turn.
 
-    A role gives its run's `term`. With 0, no later term stops the inserts.
+    It has a random writer id and numbers its calls, so that the server can tell a retry from a new
+    insert. A role gives its run's `term`, and is refused once a later one has begun. A writer with
+    a `term` of 0 is never refused.
     """
 
     def __init__(self, store: Store, layout: Layout, first_shard: int, term: int = 0) -> None:
@@ -43,7 +46,11 @@ class Inserter:
     def insert(
         self, rows: Rows, masses: NDArray[np.float32] | None, env_steps: int = 0
     ) -> NDArray[np.int64]:
-        """Stores checked rows, counts `env_steps` with them, and returns their keys."""
+        """Stores rows that fit the schema, and returns their keys.
+
+        Without `masses`, the rows get a current maximum. `env_steps` is added to the replay's count
+        of environment steps, in the same step as the first rows.
+        """
         if self._pid != os.getpid():
             self._become_new_writer()
         count = len(next(iter(rows.values())))
@@ -57,7 +64,7 @@ class Inserter:
         return np.concatenate(keys)
 
     def close(self) -> None:
-        """Lets the server forget this writer."""
+        """Deletes what the server remembers of this writer. A later insert starts a new one."""
         if self._sequence and self._pid == os.getpid():
             self._store.calls([("HDEL", s.writers, self._writer) for s in self._layout.shards])
         self._become_new_writer()
@@ -67,6 +74,7 @@ class Inserter:
         self._lock = threading.Lock()
 
     def _rows_per_call(self, count: int) -> int:
+        """How many of `count` rows to send at once: whole chunks, spread over the shards."""
         layout = self._layout
         if layout.codec.has_frames:
             return layout.chunk_rows
@@ -77,6 +85,7 @@ class Inserter:
     def _send(
         self, records: bytes, masses: bytes, frames: list[bytes], env_steps: int
     ) -> NDArray[np.int64]:
+        """Runs `insert.lua` on the next shard, and works out the keys of the new rows."""
         layout = self._layout
         with self._lock:
             self._sequence += 1

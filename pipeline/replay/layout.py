@@ -1,4 +1,4 @@
-"""What is fixed when a replay is made, and the keys of its rows."""
+"""A replay's layout, which is all that is fixed when it is made, and the format of row keys."""
 
 import itertools
 import json
@@ -24,21 +24,24 @@ from replayflow.pipeline.store.scripts import Script
 
 _CLAIM = Script(__file__, "claim")
 
-# A row's key is shard (8 bits), chunk id (49 bits), slot (6 bits).
+# From its highest bits down, a row's key is its shard (8 bits), chunk id (49) and slot (6).
 SLOT_BITS = 6
 SHARD_SHIFT = 55
 _CHUNK_BYTES = 1 << 15
 _CHUNK_FRAME_BYTES = 2 * limits.ROW_BYTES
 OVERHEAD_BYTES_PER_ROW = 25
+"""About what Redis needs for a row beside its record: its mass, and a share of its chunk."""
 
 COUNTERS = ("inserted", "evicted", "sampled", "stale_updates", "env_steps")
 
 
 def row_keys(shard: int, chunk_ids: Any, slots: Any) -> NDArray[np.int64]:
+    """The keys of the rows at `slots` of the chunks `chunk_ids`. The two arrays broadcast."""
     return np.asarray(shard << SHARD_SHIFT | chunk_ids << SLOT_BITS | slots, np.int64)
 
 
 def chunk_ids(keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The id of the chunk that holds each row."""
     return (keys & ((1 << SHARD_SHIFT) - 1)) >> SLOT_BITS
 
 
@@ -49,15 +52,21 @@ def chunk_time(ids: NDArray[np.int64]) -> NDArray[np.float64]:
 
 @dataclass(frozen=True)
 class Layout:
+    """Everything about a replay that never changes. It is stored in Redis as JSON."""
+
     format: int
     name: str
     id: str
+    """A random part of each shard's keys, which tells this replay from others of the same name."""
     fields: dict[str, Field]
     frames: dict[str, int | None]
+    """The fields that are stored as frames, each with the axis that it is cut along."""
     capacity: int
     alpha: float
     chunk_rows: int
+    """The most rows that a chunk holds."""
     tags: list[str]
+    """Each shard's hash tag, which decides the primary of a cluster that holds the shard."""
 
     @cached_property
     def codec(self) -> Codec:
@@ -78,7 +87,7 @@ class Layout:
         shards: int | None = None,
         frame_bytes: int | None = None,
     ) -> Self:
-        """A layout that the server can hold. Nothing is stored yet.
+        """Checks the arguments, and plans a layout that the server has room for. It stores nothing.
 
         `frame_bytes` is what a row's frames take once they are compressed, if that is known.
         """
@@ -106,6 +115,7 @@ class Layout:
 
     @classmethod
     def load(cls, store: Store, name: str) -> Self | None:
+        """Reads the layout of the replay `name`, or returns None if there is no such replay."""
         text = store.call("GET", cls._key(name))
         if text is None:
             return None
@@ -117,7 +127,10 @@ class Layout:
         return cls(**{**stored, "fields": fields})
 
     def save(self, store: Store, run_id: str = "") -> None:
-        """Makes the empty replay."""
+        """Stores the layout and its empty shards, unless the name is taken.
+
+        A replay that belongs to a run is given that run's id, since the two share their name.
+        """
         for index, shard in enumerate(self.shards):
             state = dict.fromkeys((*COUNTERS, "head_evicted", "last_id", "fence"), 0)
             state["capacity"] = self._shard_capacity(index)
@@ -132,7 +145,7 @@ class Layout:
             )
 
     def delete(self, store: Store) -> None:
-        """Removes the replay, with the demonstrations beside it."""
+        """Deletes the replay, and its run's demonstrations if there are any."""
         self._delete_shards(store)
         if Layout.load(store, self.name) == self:
             if (demos := DemoLayout.load(store, self.name)) is not None:
@@ -154,6 +167,10 @@ class Layout:
     def _check_servers(
         self, store: Store, memory: Mapping[str, Mapping[str, Any]], frame_bytes: int | None
     ) -> None:
+        """Refuses a server that may evict keys, or that has no room for its shards.
+
+        If the rows fit only provided that their frames compress, it warns.
+        """
         each = self.codec.record.itemsize + OVERHEAD_BYTES_PER_ROW + (frame_bytes or 0)
         # Each field brings one new frame a row, unless it is another field one step later.
         uncompressed = sum(
@@ -189,9 +206,9 @@ class Layout:
 
 
 class DemoLayout(Layout):
-    """Of a run's demonstrations: a second replay, which never evicts.
+    """The layout of a run's demonstrations, which are a second replay that never evicts.
 
-    Its `capacity` is only the number of rows that were expected.
+    Its `capacity` is only the number of rows that were expected, and sets no limit.
     """
 
     @staticmethod
@@ -203,12 +220,15 @@ class DemoLayout(Layout):
 
 
 def memory_limit(about: Mapping[str, Any]) -> int:
-    """The bytes that a server may use, by its `INFO memory`. 0 if it does not say."""
+    """The bytes that a server may use, according to its `INFO memory`, or 0 if it does not say."""
     return int(about.get("maxmemory") or about.get("total_system_memory") or 0)
 
 
 def whole_number(name: str, value: Any, most: int) -> int:
-    """`value` as an int from 1 to `most`. A float such as 1e6 counts."""
+    """Returns `value` as an int, and refuses it unless it is whole and from 1 to `most`.
+
+    A float such as 1e6 is accepted. `name` is what the error calls the value.
+    """
     if (
         isinstance(value, bool)
         or not isinstance(value, Real)
@@ -220,7 +240,7 @@ def whole_number(name: str, value: Any, most: int) -> int:
 
 
 def _chunk_rows(capacity: int, fields: Mapping[str, Field], codec: Codec) -> int:
-    """Up to 64, and of the counts near that the one that wastes least in Redis's allocator."""
+    """Chooses the rows in a chunk: up to 64, and near that the count that wastes least memory."""
     record_bytes = codec.record.itemsize
     most = max(1, min(1 << SLOT_BITS, capacity // 16, _CHUNK_BYTES // record_bytes))
     if codec.has_frames:
@@ -233,14 +253,18 @@ def _chunk_rows(capacity: int, fields: Mapping[str, Field], codec: Codec) -> int
 
 
 def _allocated(string_bytes: int) -> int:
-    """jemalloc has four sizes to each doubling, and Redis adds a header to each string."""
+    """The bytes that Redis allocates for a string of `string_bytes`.
+
+    Redis adds a header to each string, and jemalloc rounds up to one of four sizes in each
+    doubling.
+    """
     size = string_bytes + (4 if string_bytes < 256 else 6)
     step = max(16, 1 << max((size - 1).bit_length() - 3, 0))
     return -(-size // step) * step
 
 
 def _spread_tags(store: Store, name: str, count: int, primaries: int) -> list[str]:
-    """Hash tags that give each primary an even share of the shards."""
+    """Finds `count` hash tags that give each primary an even share of the shards."""
     if count == 1:
         return [name]
     tags: list[str] = []

@@ -1,4 +1,4 @@
-"""`.npz` files that are written and read a block at a time."""
+"""Writes and reads `.npz` files a block of rows at a time, so that they need not fit in memory."""
 
 import math
 import shutil
@@ -23,7 +23,7 @@ from replayflow.pipeline.store.files import check_output, check_unused, replacin
 
 
 def export_replay(table: Table, path: Path, force: bool = False) -> int:
-    """Writes every row, oldest first, with its priority. Returns how many.
+    """Writes every row of a replay with its priority, oldest first, and returns their number.
 
     Demonstrations come first, and the array `demo` marks them.
     """
@@ -42,7 +42,7 @@ def export_replay(table: Table, path: Path, force: bool = False) -> int:
 
 
 def check_npz_output(path: Path, force: bool) -> None:
-    """Refuses a name that is no `.npz` file's, or without `force` one that is taken."""
+    """Refuses a path that does not end in `.npz`, and without `force` one that exists."""
     check_output(path, ".npz")
     if not force:
         check_unused(path)
@@ -51,9 +51,9 @@ def check_npz_output(path: Path, force: bool) -> None:
 def write_npz(
     path: Path, fields: Mapping[str, Field], parts: Iterable[Rows], force: bool = False
 ) -> int:
-    """Writes the rows of `parts`, and returns how many. Only `force` replaces a file.
+    """Writes the rows of `parts`, and returns their number. Only `force` replaces a file.
 
-    An archive holds its arrays one after another, so each is first spooled to its own file.
+    An archive holds its arrays one after another, so each is first spooled to a file of its own.
     """
     check_npz_output(path, force)
     with replacing(path) as draft, ExitStack() as stack:
@@ -82,7 +82,7 @@ def write_npz(
 
 
 class StoredArray:
-    """One array of an archive, of which only the rows that are asked for are held in memory."""
+    """One array of an `.npz` file. Only the rows that are asked for are held in memory."""
 
     def __init__(self, member: IO[bytes], stack: ExitStack) -> None:
         first_version = npy.read_magic(member) == (1, 0)
@@ -92,21 +92,21 @@ class StoredArray:
         self._by_column = by_column
 
     def read(self, count: int) -> NDArray[Any]:
-        """The next `count` rows, or as many as are left."""
+        """Reads the next `count` rows, or as many as are left."""
         first, count = self._position, min(count, self.shape[0] - self._position)
         self._position += count
-        if self._by_column:  # A row of a transposed array is strewn over the whole member.
+        if self._by_column:  # In Fortran order, each row is spread over the whole array.
             return np.array(self._mapped[first : first + count])
         data = self._member.read(count * math.prod(self.shape[1:]) * self.dtype.itemsize)
         return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
 
     def take(self, rows: NDArray[np.intp]) -> NDArray[Any]:
-        """The given rows, in any order. An array is read either this way or with `read`."""
+        """Reads the given rows, in any order. Use either this or `read` on an array, not both."""
         return np.array(self._mapped[rows])
 
     @cached_property
     def _mapped(self) -> NDArray[Any]:
-        """The whole array, unpacked into a temporary file."""
+        """The whole array, unpacked into a temporary file and mapped into memory."""
         if self.dtype.hasobject:
             raise ValueError("an array holds Python objects")
         spool = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -118,7 +118,7 @@ class StoredArray:
 
 @contextmanager
 def open_npz(path: Path) -> Iterator[dict[str, StoredArray]]:
-    """The arrays of a file, by name. Nothing in it is unpickled."""
+    """Opens an `.npz` file, and yields its arrays by name. Nothing in it is unpickled."""
     try:
         with zipfile.ZipFile(path) as archive, ExitStack() as stack:
             yield {

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def prefetched(items: Iterator[T]) -> Generator[T, None, None]:
-    """Makes the next item of the endless `items` on a thread while the caller uses this one."""
+    """Yields the endless `items`, and makes the next on a thread while the caller uses one."""
     wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
     made: queue.SimpleQueue[tuple[Any, Exception | None]] = queue.SimpleQueue()
 

@@ -7,14 +7,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from replayflow.pipeline.errors import InputError
 
-# Above 0, so that every row can be drawn and 0 can mark an evicted one. Far enough inside
-# float32 that no sum of masses overflows.
+# Masses are clamped to this range. It starts above 0, so that every row can be drawn and 0 can mark
+# an evicted one. It lies far enough inside float32 that no sum of masses overflows.
 SMALLEST_MASS = np.float32(1e-30)
 LARGEST_MASS = np.float32(1e30)
 
 
 def to_masses(priorities: ArrayLike, alpha: float, count: int) -> NDArray[np.float32]:
-    """priority^alpha for `count` rows. One priority stands for all."""
+    """Checks `priorities`, and returns the masses of `count` rows: priority^alpha, clamped.
+
+    A single priority stands for all the rows.
+    """
     try:
         given = np.asarray(priorities)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -32,31 +35,35 @@ def to_masses(priorities: ArrayLike, alpha: float, count: int) -> NDArray[np.flo
 
 
 def to_priorities(masses: NDArray[np.float32], alpha: float) -> NDArray[np.float64]:
-    """Undoes `to_masses`. At alpha 0 priorities are not kept, and all read 1 until retired."""
+    """The priorities that `masses` stand for, which is the inverse of `to_masses`.
+
+    At an alpha of 0 the masses keep no priorities, so a row reads as 1, or as 0 once it is retired.
+    """
     priorities = masses.astype(np.float64) ** (1 / alpha) if alpha else 1.0
     return np.where(masses <= SMALLEST_MASS, 0.0, priorities)
 
 
 def bounded(priorities: NDArray[np.float32], typical: float) -> NDArray[np.float32]:
-    """Holds a run's priorities between a tenth of the `typical` one and a thousand times it.
+    """Clips a run's priorities to between a tenth of the `typical` one and a thousand times it.
 
-    So a row whose error happens to be 0 is drawn again, no one row fills the batches, and the
-    importance weights stay within bounds, all in whatever unit the rewards have.
+    So a row whose error happens to be 0 is still drawn again, no single row fills the batches, and
+    the importance weights stay within bounds. Since the bounds are relative, this holds whatever
+    the unit of the rewards.
     """
     return priorities.clip(typical / 10, typical * 1000)
 
 
 def typical_priority(priorities: NDArray[Any]) -> float:
-    """The lower median of those above 0, or 0 if there are none."""
+    """The lower median of the priorities that are above 0, or 0 if there are none."""
     positive = priorities[priorities > 0]
     middle = (len(positive) - 1) // 2
     return float(np.partition(positive, middle)[middle]) if len(positive) else 0.0
 
 
 def importance_weights(masses: NDArray[np.float32], beta: float) -> NDArray[np.float32]:
-    """(mass / the batch's smallest mass)^-beta, so that the largest weight is 1.
+    """The importance-sampling weights (mass / the batch's smallest mass)^-beta.
 
-    The last axis is a batch's.
+    The last axis of `masses` runs over the rows of a batch. Each batch's largest weight is 1.
     """
     if not (isinstance(beta, int | float | np.number) and 0 <= float(beta) <= 1):
         raise InputError(f"beta must be from 0 to 1; got {beta!r}.")
@@ -66,5 +73,8 @@ def importance_weights(masses: NDArray[np.float32], beta: float) -> NDArray[np.f
 
 
 def annealed_beta(beta: float, anneal_step: int, batches: int) -> float:
-    """Rises in a line from `beta` to 1 over `anneal_step` batches. 0 keeps it fixed."""
+    """The beta after `batches` batches, as it rises linearly from `beta` to 1.
+
+    It reaches 1 after `anneal_step` batches. With an `anneal_step` of 0 it stays at `beta`.
+    """
     return min(1.0, beta + (1 - beta) * batches / anneal_step) if anneal_step else beta

@@ -1,4 +1,4 @@
-"""Reads a whole replay, oldest first and a block at a time: to inspect, export or copy it."""
+"""Reads a whole replay, oldest first and a block at a time, to inspect, export or copy it."""
 
 import heapq
 import itertools
@@ -25,12 +25,12 @@ _QUANTILE_ROWS = 1 << 20
 
 
 def block_rows(fields: Mapping[str, Field]) -> int:
-    """How many rows to hold in memory at once."""
+    """The number of rows with these fields to hold in memory at once."""
     return max(1, _BLOCK_BYTES // row_bytes(fields))
 
 
 def blocks(table: Table) -> Iterator[tuple[Rows, NDArray[np.float64]]]:
-    """Yields a replay's rows with their priorities: all of them, or it ends in an error.
+    """Yields all of a replay's rows with their priorities, or else ends in an error.
 
     A replay that is being written may evict rows before they are reached. The rows that took their
     place are then read too, so that there are never fewer than the replay held at the start.
@@ -60,7 +60,7 @@ def blocks(table: Table) -> Iterator[tuple[Rows, NDArray[np.float64]]]:
 
 
 def require_loaded(table: Table) -> None:
-    """Refuses the replay of a run that has not stored all the rows that it was given."""
+    """Refuses the replay of a run that has not yet stored all the rows that it begins with."""
     name = table.layout.name
     record = table.store.call("HGET", RunKeys(name).run, "record")
     if record is not None and not json.loads(record).get("ready"):
@@ -71,7 +71,7 @@ def require_loaded(table: Table) -> None:
 
 
 def inspect(table: Table) -> dict[str, Any]:
-    """Size, counters, memory, and the spread of priorities and ages."""
+    """Measures a replay's size, counters and memory, and the spread of its priorities and ages."""
     store, layout, counters = table.store, table.layout, _counters(table)
     stride = counters.size // _QUANTILE_ROWS + 1
     priorities, times = _Spread(stride), _Spread(stride)
@@ -95,12 +95,12 @@ def inspect(table: Table) -> dict[str, Any]:
         "priority": priorities.summary(),
         "age_seconds": times.summary(),
     }
-    _counters(table)
+    _counters(table)  # This raises if the replay was deleted while it was being measured.
     return figures
 
 
 def _counters(table: Table) -> Counters:
-    """Raises if the replay has been deleted, whose chunks would otherwise read as evicted ones."""
+    """The replay's counters. It raises if the replay was deleted, which looks like eviction."""
     try:
         return table.counters()
     except SupersededError:
@@ -112,9 +112,10 @@ def _counters(table: Table) -> Counters:
 def rows_after(
     table: Table, last_keys: list[int], codec: Codec | None = None, stride: int = 1
 ) -> Iterator[EncodedRows]:
-    """Yields the stored rows that come after each shard's last key, and moves that key on.
+    """Yields the rows that are newer than `last_keys`, which has a key for each shard.
 
-    With `codec`, only its fields can be decoded. With `stride`, only every so many chunks are read.
+    It advances `last_keys` in place, so that the next call goes on from there. With `codec`, only
+    that codec's fields can be decoded. With `stride`, only every `stride`-th chunk is read.
     """
     layout = table.layout
     chunks_at_once = min(max(block_rows(layout.fields) // layout.chunk_rows, 1), _BLOCK_CHUNKS)
@@ -137,13 +138,13 @@ def stored_masses(table: Table) -> Iterator[tuple[NDArray[np.int64], NDArray[np.
 
 
 def _keys_in(table: Table, shard: int, ids: list[bytes]) -> NDArray[np.int64]:
-    """The key of each slot of some chunks, as (chunks, slots)."""
+    """The key of each slot of the chunks `ids`, in the shape (chunks, slots)."""
     numbers = np.array([int(chunk_id) for chunk_id in ids])
     return row_keys(shard, numbers[:, None], np.arange(table.layout.chunk_rows))
 
 
 def _chunk_ids(table: Table, at_once: int, stride: int = 1) -> Iterator[tuple[int, list[bytes]]]:
-    """The chunks that are there now, in the order they were made, in runs of one shard."""
+    """Yields the ids of the chunks that exist now, oldest first, up to `at_once` of a shard."""
     orders = table.store.calls([("LRANGE", shard.order, 0, -1) for shard in table.layout.shards])
     by_shard = [zip(ids[::stride], itertools.repeat(shard)) for shard, ids in enumerate(orders)]
     merged = heapq.merge(*by_shard, key=lambda entry: int(entry[0]))
@@ -153,7 +154,11 @@ def _chunk_ids(table: Table, at_once: int, stride: int = 1) -> Iterator[tuple[in
 
 
 class _Spread:
-    """The exact least, mean and greatest value, and quantiles of every `stride`-th."""
+    """Sums up a stream of values.
+
+    The least, the mean and the greatest are exact. The quantiles are those of every `stride`-th
+    value.
+    """
 
     def __init__(self, stride: int) -> None:
         self._stride, self._count, self._total = stride, 0, 0.0

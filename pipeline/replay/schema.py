@@ -1,4 +1,4 @@
-"""The named numpy fields of a row, and the check that rows fit them."""
+"""Describes a row as named numpy fields, and checks that users' rows fit them."""
 
 import math
 import operator
@@ -12,10 +12,12 @@ from replayflow.pipeline.config import limits
 from replayflow.pipeline.errors import InputError, suggestion
 
 Rows = dict[str, NDArray[Any]]
-"""One array for each field, with the rows along the first axis."""
+"""A number of rows, as one array for each field, with the rows along the first axis."""
 
 
 class Field(NamedTuple):
+    """The shape and the dtype of one field of a single row."""
+
     shape: tuple[int, ...]
     dtype: str
 
@@ -25,16 +27,17 @@ class Field(NamedTuple):
 
 
 def join(parts: Sequence[Rows]) -> Rows:
+    """Concatenates the rows of `parts`, which all have the same fields."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def row_bytes(fields: Mapping[str, Field]) -> int:
-    """The size of a row as arrays, before any compression."""
+    """The bytes that one row takes as arrays, before any compression."""
     return sum(field.nbytes for field in fields.values())
 
 
 def read_schema(schema: Mapping[str, Any]) -> dict[str, Field]:
-    """Checks a user's `{name: (shape, dtype)}`."""
+    """Checks a user's schema, which is `{name: (shape, dtype)}`, and returns its fields."""
     if not (isinstance(schema, Mapping) and schema):
         raise InputError('A schema maps names to (shape, dtype), as in {"obs": ((4,), "float32")}.')
     fields = {name: _read_field(name, spec) for name, spec in schema.items()}
@@ -60,7 +63,10 @@ def _read_field(name: str, spec: Any) -> Field:
 
 
 def conform(fields: Mapping[str, Field], rows: Mapping[str, ArrayLike]) -> Rows:
-    """`rows`, or one row without a batch axis, as arrays of the fields' own dtypes."""
+    """Checks `rows` against `fields`, and returns them as arrays of the fields' dtypes.
+
+    A single row may come without a batch axis, and is given one.
+    """
     if not isinstance(rows, Mapping):
         raise InputError(
             f"Expected a dict of the fields {list(fields)}, got {type(rows).__name__}."
@@ -89,7 +95,7 @@ def conform(fields: Mapping[str, Field], rows: Mapping[str, ArrayLike]) -> Rows:
 
 
 def convert(name: str, values: ArrayLike, dtype: str) -> NDArray[Any]:
-    """Casts to `dtype` if that costs at most the rounding of a float."""
+    """Casts the field `name` to `dtype`. It refuses to lose more than a float's rounding."""
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -1,4 +1,4 @@
-"""`Replay`: the store as a product of its own."""
+"""`Replay`, the public class that offers the replay to a training loop of the user's own."""
 
 import os
 import weakref
@@ -118,6 +118,7 @@ class Replay:
         self._table.update_priorities(keys, priorities)
 
     def __len__(self) -> int:
+        """The number of rows in the replay now."""
         return self._table.counters().size
 
     def close(self) -> None:
@@ -131,7 +132,7 @@ class Replay:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process that is sent this object opens the replay for itself."""
+        """Pickles the replay's address, so that another process opens the replay for itself."""
         workspace = self._client.workspace
         return partial(self.open, url=workspace.own_url, home=workspace.home), (
             self._table.layout.name,
@@ -143,7 +144,10 @@ class Replay:
 
 
 class _Client:
-    """The connection behind a `Replay`, and this process's table on it."""
+    """The connection behind a `Replay`, and this process's table on it.
+
+    It is apart from the `Replay` so that a finalizer can close it once that object is collected.
+    """
 
     def __init__(self, workspace: Workspace, table: Table) -> None:
         self.workspace, self._table = workspace, table
@@ -151,6 +155,7 @@ class _Client:
         self._closed = False
 
     def table(self) -> Table:
+        """The table for this process. After a fork, that is a new one."""
         if self._closed:
             raise InputError(f"The replay {self._table.layout.name!r} is closed.")
         if self._pid != os.getpid():
@@ -161,6 +166,7 @@ class _Client:
         return self._table
 
     def close(self) -> None:
+        """Sends the updates that wait. Only the process that opened the workspace closes it."""
         table, self._closed = self.table(), True
         with (
             self.workspace if self._opener == self._pid else nullcontext(),
@@ -170,7 +176,7 @@ class _Client:
 
 
 class _Stream(Iterator[Batch]):
-    """Unlike a generator, it goes on after an error, and in a forked process."""
+    """An endless iterator of batches. Unlike a generator, it survives an error and a fork."""
 
     def __init__(
         self, replay: Replay, begin: Callable[[Table], Generator[Batch, None, None]]

@@ -1,4 +1,7 @@
-"""Keeps what the learner's scales are fitted to: the replay's rows, whatever their priorities."""
+"""Keeps a uniform view of a replay's rows, to which the learner fits its normalizers.
+
+Batches would not do for that, since they are drawn by priority.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,18 +16,20 @@ from replayflow.pipeline.replay.scanning import rows_after
 from replayflow.pipeline.replay.schema import Rows, join, row_bytes
 from replayflow.pipeline.replay.table import Table
 
-# Of a larger replay, only every so many chunks are read.
+# Of a replay that is larger than this, only evenly spaced chunks are read.
 _MOST_ROWS, _MOST_BYTES = 1 << 20, 1 << 29
 _SAMPLE_ROWS, _SAMPLE_BYTES, _LEAST_SAMPLE_ROWS = 4096, 1 << 21, 256
+# The survey adds these fields to the rows that it keeps. The space sets them apart from a row's
+# own.
 _KEY, _IN_USE, _TICKET = " key", " in use", " ticket"
 
 
 class Survey:
-    """Follows one table, and reads each of its rows once.
+    """Follows a table as it changes, and reads each of its rows once.
 
-    It keeps the `whole` fields of every row, and the `sampled` fields of a uniform sample. Each row
-    has a random ticket, and the sample is those whose ticket is low enough for the table's size. So
-    the sample changes only as the table does.
+    It keeps the fields `whole` of every row, and the fields `sampled` of a uniform sample of the
+    rows. Each row draws a random ticket, and the sample is the rows whose ticket is low enough for
+    the table's size. So the sample changes only as the table does.
     """
 
     def __init__(self, table: Table, whole: Sequence[str], sampled: Sequence[str]) -> None:
@@ -38,11 +43,15 @@ class Survey:
         self._whole: list[Rows] = []
         self._sample: list[Rows] = []
         self.least: Rows = {}
-        """The least value that each sampled element has had, in the sample or outside it."""
+        """The least value that each element of a sampled field has had, in the sample or not."""
         self.greatest: Rows = {}
+        """The greatest such value."""
 
     def refresh(self) -> tuple[Rows, Rows] | None:
-        """The whole fields and the sample, oldest first. None if the table is empty."""
+        """Reads the new rows, forgets the evicted ones, and returns what it keeps, oldest first.
+
+        That is the `whole` fields and the sample, or None while there are no rows to give.
+        """
         table = self._table
         if not (size := table.counters().size):
             return None
@@ -60,6 +69,7 @@ class Survey:
         return (_in_use(whole), _in_use(sample)) if len(sample[_KEY]) else None
 
     def _keep(self, encoded: EncodedRows, share: float) -> None:
+        """Adds new rows to the survey, and about a `share` of them to the sample."""
         rows = encoded.decode(self._codec)
         marks = {_KEY: encoded.keys, _IN_USE: encoded.masses > SMALLEST_MASS}
         self._whole.append({name: rows[name] for name in self._whole_names} | marks)
@@ -73,11 +83,12 @@ class Survey:
 
 
 def _still_there(rows: Rows, oldest: NDArray[np.int64]) -> Rows:
+    """The rows that are not evicted, given the key of the `oldest` row of each shard."""
     return _where(rows, rows[_KEY] >= oldest[rows[_KEY] >> SHARD_SHIFT])
 
 
 def _in_use(rows: Rows) -> Rows:
-    """Rows of priority 0 are never drawn, unless all are such."""
+    """The rows that can be drawn: those of a priority above 0, or all if there are none."""
     return _where(rows, rows[_IN_USE]) if rows[_IN_USE].any() else rows
 
 

@@ -1,4 +1,4 @@
-"""A replay on an open connection: what the roles use, and what `Replay` fronts."""
+"""`Table`, a client of one replay. The roles use it directly, and `Replay` wraps it for users."""
 
 import math
 import time
@@ -36,7 +36,7 @@ _MOST_PENDING_BATCHES = 4 * MOST_LOOK_AHEAD
 
 @dataclass(frozen=True)
 class Batch:
-    """Sampled rows, the keys to update their priorities by, and their importance weights."""
+    """Sampled rows, with the keys to update their priorities by, and their importance weights."""
 
     data: Rows
     keys: NDArray[np.int64]
@@ -44,18 +44,21 @@ class Batch:
 
 
 class Stack(NamedTuple):
-    """Batches of one draw. Each array is (batches, rows, ...)."""
+    """Several batches of one draw. Each array has the shape (batches, rows, ...)."""
 
     data: Rows
     keys: NDArray[np.int64]
     masses: NDArray[np.float32]
 
     def part(self, batches: int | slice) -> "Stack":
+        """The stack of the batches in a slice, or for an index the arrays of that one batch."""
         data = {name: values[batches] for name, values in self.data.items()}
         return Stack(data, self.keys[batches], self.masses[batches])
 
 
 class Counters(NamedTuple):
+    """A replay's totals over all its shards. `docs/replay-format.md` says what each counts."""
+
     inserted: int
     evicted: int
     sampled: int
@@ -64,10 +67,17 @@ class Counters(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of rows in the replay."""
         return self.inserted - self.evicted
 
 
 class Table:
+    """Adds, samples and updates the rows of one replay, over an open connection.
+
+    `seed` seeds the sampling. A role gives its run's `term`, so that its inserts are refused once
+    the run has been resumed. `cache_bytes` limits this client's cache of the rows that it has read.
+    """
+
     def __init__(
         self,
         store: Store,
@@ -93,6 +103,7 @@ class Table:
         term: int = 0,
         cache_bytes: int = CACHE_BYTES,
     ) -> Self:
+        """Opens the stored replay `name`. It raises `InputError` if there is none."""
         layout = Layout.load(store, name)
         if layout is None and store.call("HEXISTS", RunKeys(name).run, "rows_freed"):
             raise InputError(
@@ -104,7 +115,7 @@ class Table:
         return cls(store, layout, seed, term, cache_bytes)
 
     def demos(self) -> "Table | None":
-        """The demonstrations that the replay's run keeps, if it has any."""
+        """Opens the demonstrations of this replay's run, or returns None if it has none."""
         layout = DemoLayout.load(self.store, self.layout.name)
         if layout is None:
             return None
@@ -113,6 +124,11 @@ class Table:
     def add(
         self, rows: Mapping[str, ArrayLike], priorities: ArrayLike | None = None, env_steps: int = 0
     ) -> NDArray[np.int64]:
+        """Checks and stores one row or many, and returns their keys.
+
+        Without `priorities`, the rows get a current maximum. `env_steps` is the number of
+        environment steps to count with them.
+        """
         checked = conform(self.layout.fields, rows)
         count = len(next(iter(checked.values())))
         masses = None if priorities is None else to_masses(priorities, self.layout.alpha, count)
@@ -120,6 +136,7 @@ class Table:
         return self._inserter.insert(checked, masses, env_steps)
 
     def sample(self, batch_size: int, beta: float, timeout_seconds: float | None) -> Batch:
+        """Draws one batch by the current priorities. It waits `timeout_seconds` for a first row."""
         batch_size = check_batch_size(batch_size, self.layout.fields)
         encoded = self._draw(self._drawer, batch_size, 1, timeout_seconds).by_column()
         weights = importance_weights(encoded.masses, beta)
@@ -133,8 +150,12 @@ class Table:
         look_ahead: int = MOST_LOOK_AHEAD,
         prefetch: bool = True,
     ) -> Generator[Batch, None, None]:
-        """Endless batches. Without `prefetch` there is no thread, so a seed fixes them all."""
-        # One at a time, so that a batch which the caller keeps holds no other's memory.
+        """Yields batches without end, drawing up to `look_ahead` of them at once.
+
+        `beta` is called for each batch. Without `prefetch` there is no thread, so the seed decides
+        all the batches.
+        """
+        # Each stack has one batch, so that a batch which the caller keeps holds no other's memory.
         return _with_weights(
             self.stacks(batch_size, timeout_seconds, look_ahead, prefetch, 0), beta
         )
@@ -147,7 +168,7 @@ class Table:
         prefetch: bool,
         stack_bytes: int = _STACK_BYTES,
     ) -> Generator[Stack, None, None]:
-        """The batches of `stream`, as many at a time as fit `stack_bytes`."""
+        """Yields the batches that `stream` would, in stacks of as many as fit `stack_bytes`."""
         batch_size = check_batch_size(batch_size, self.layout.fields)
         depth = whole_number("look_ahead", look_ahead, MOST_LOOK_AHEAD)
         batch_bytes = batch_size * row_bytes(self.layout.fields)
@@ -164,7 +185,7 @@ class Table:
         return self._while_open(prefetched(stacks) if slow_to_decode else stacks)
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
-        """Sent at once, or with the next draw while a stream is open."""
+        """Sets priorities. They are sent at once, or while a stream is open with its next draw."""
         self.write_back.put(keys, priorities)
         if not self._open_streams or len(self.write_back) > _MOST_PENDING_BATCHES:
             self.write_back.flush()
@@ -175,7 +196,7 @@ class Table:
         self.write_back.flush()
 
     def reinstate(self, keys: NDArray[np.int64], priority: float) -> None:
-        """Undoes `retire`, at any alpha."""
+        """Undoes `retire`, by giving the rows `priority`. It works at any alpha."""
         self.write_back.put_masses(keys, to_masses(priority, self.layout.alpha, len(keys)))
         self.write_back.flush()
 
@@ -185,21 +206,24 @@ class Table:
             self.store.run(_CLEAR, shard.stored()[:-1])
 
     def counters(self) -> Counters:
+        """Reads the replay's counters. It raises `SupersededError` if the replay was deleted."""
         states = self.store.calls([("HMGET", s.state, *COUNTERS) for s in self.layout.shards])
         if any(None in state for state in states):
             raise SupersededError("The replay was deleted.")
         return Counters(*(sum(map(int, values)) for values in zip(*states, strict=True)))
 
     def close(self) -> None:
+        """Sends the updates that wait, and lets the server forget this writer."""
         self.write_back.flush()
         self._inserter.close()
 
     def _draws(
         self, batch_size: int, look_ahead: int, timeout_seconds: float | None
     ) -> Iterator[EncodedRows]:
+        """Yields draws without end. Each holds up to `look_ahead` batches, one after another."""
         drawer = Drawer(self.store, self.layout, self._rng.spawn(1)[0], self._cache)
         while True:
-            # Deeper than this, neighbouring batches would repeat many of the same rows.
+            # With more batches to a draw than this, they would repeat many of the same rows.
             sparse = min(math.ceil(drawer.chunk_rows / 4), drawer.size // (2 * batch_size))
             depth = max(1, min(look_ahead, sparse))
             yield self._draw(drawer, batch_size, depth, timeout_seconds).by_column()
@@ -207,6 +231,8 @@ class Table:
     def _decoded(
         self, draws: Iterator[EncodedRows], batch_size: int, height: int
     ) -> Iterator[Stack]:
+        """Decodes draws into stacks of up to `height` batches."""
+
         def stacked(values: NDArray[Any]) -> NDArray[Any]:
             return values.reshape(-1, batch_size, *values.shape[1:])
 
@@ -217,6 +243,7 @@ class Table:
                 yield Stack(data, stacked(encoded.keys), stacked(encoded.masses))
 
     def _while_open(self, stacks: Iterator[Stack]) -> Generator[Stack, None, None]:
+        """Yields `stacks`, and counts as an open stream until it is closed."""
         self._open_streams += 1
         try:
             yield from stacks
@@ -229,6 +256,7 @@ class Table:
     def _draw(
         self, drawer: Drawer, count: int, depth: int, timeout_seconds: float | None
     ) -> EncodedRows:
+        """Sends the updates that wait, and draws. While the replay is empty, it tries again."""
         self.write_back.flush()
         started = time.monotonic()
         while (encoded := drawer.draw(count, depth)) is None:
@@ -244,6 +272,7 @@ class Table:
 def _with_weights(
     stacks: Generator[Stack, None, None], beta: Callable[[], float]
 ) -> Generator[Batch, None, None]:
+    """Turns stacks of one batch each into batches with importance weights."""
     with closing(stacks):
         for stack in stacks:
             data, keys, masses = stack.part(0)
@@ -251,6 +280,7 @@ def _with_weights(
 
 
 def check_batch_size(batch_size: int, fields: Mapping[str, Field]) -> int:
+    """Returns `batch_size` as an int. It refuses a batch of too many rows or bytes."""
     rows = whole_number("The batch size", batch_size, limits.BATCH_ROWS)
     size = rows * row_bytes(fields)
     if size > limits.BATCH_BYTES:

@@ -1,4 +1,4 @@
-"""Writes priorities back, several batches at a time."""
+"""Writes new priorities back to a replay, several batches at a time."""
 
 import threading
 
@@ -17,7 +17,10 @@ _CALL_CHUNKS = 2000
 
 
 class WriteBack:
-    """Updates reach the server in the order given, so the last value for a key wins."""
+    """A queue of priority updates, which `flush` sends to the shards.
+
+    Updates take effect in the order in which they were given, so the last value for a key wins.
+    """
 
     def __init__(self, store: Store, layout: Layout) -> None:
         self._store, self._layout = store, layout
@@ -26,16 +29,20 @@ class WriteBack:
         self._fence = 0
 
     def __len__(self) -> int:
-        """Batches that wait to be sent."""
+        """The number of batches that wait to be sent."""
         return len(self._pending)
 
     def claim(self, fence: int) -> None:
-        """From now on the server refuses updates that carry a lower fence."""
+        """Sends `fence` with all updates from now on, and makes the shards refuse any lower one.
+
+        Each new learner of a run has a higher fence, so this shuts out a learner that it replaced.
+        """
         self._fence = fence
         for shard in self._layout.shards:
             self._store.run(_FENCE, [shard.state], fence)
 
     def put(self, keys: ArrayLike, priorities: ArrayLike) -> None:
+        """Checks a batch of keys and their new priorities, and queues it."""
         given = np.atleast_1d(keys)
         if given.size == 0:
             return
@@ -50,15 +57,16 @@ class WriteBack:
         self.put_masses(own, to_masses(priorities, self._layout.alpha, len(own)))
 
     def put_masses(self, keys: NDArray[np.int64], masses: NDArray[np.float32]) -> None:
-        """As `put`, for keys that were read from the replay and masses that are in range."""
+        """Queues a batch unchecked. Its keys must be the replay's, and its masses in range."""
         if len(keys):
             self._pending.append((keys, masses))
 
     def forget(self) -> None:
-        """Drops what a forked process has inherited: its parent sends those updates."""
+        """Empties the queue in a forked process, since the parent process sends those updates."""
         self._pending, self._lock, self._sending = [], threading.RLock(), False
 
     def flush(self) -> None:
+        """Sends all the updates that wait."""
         with self._lock:
             # A signal handler, or an abandoned stream that is collected, can flush inside a flush.
             if self._sending:
@@ -83,6 +91,7 @@ class WriteBack:
         del self._pending[: len(batches)]
 
     def _send(self, shard: int, keys: NDArray[np.int64], masses: NDArray[np.float32]) -> None:
+        """Runs `update.lua` for the sorted `keys` of one shard, in calls of a bounded size."""
         names = self._layout.shards[shard]
         ids = chunk_ids(keys)
         starts = np.flatnonzero(np.diff(ids, prepend=-1, append=-1))

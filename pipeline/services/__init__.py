@@ -1,1 +1,1 @@
-"""A home's embedded Redis and Prefect servers, and their keeper."""
+"""Runs the embedded Redis and Prefect servers of a home folder, for as long as they are in use."""

@@ -1,11 +1,12 @@
 """Cuts a torn write off Redis's append-only file. Usage: `append_only_file.py MANIFEST`.
 
-A write is torn if the file ends inside it, or if zeros take the place of its end: after a power cut
-a file can have its new length without its new bytes. The exit status is 0 if it cut something.
-It is run by path, with only the standard library.
+A write is torn if the file ends inside it, or if zeros take the place of its end: after a power
+cut, a file can have its new length without its new bytes. The exit status is 0 if something was
+cut. The keeper runs this file by its path, so it imports only the standard library.
 
-Redis's `aof-load-truncated` drops a torn command but keeps the MULTI before it open.
-`redis-check-aof --fix` cuts at the first flaw of any kind, with all the good writes behind it.
+Neither of Redis's own repairs will do. `aof-load-truncated` drops a torn command, but leaves the
+MULTI before it open. `redis-check-aof --fix` cuts at the first flaw of any kind, and so loses all
+the good writes behind it.
 """
 
 import mmap
@@ -23,7 +24,10 @@ _BLOCK_BYTES = 1 << 20
 
 
 def cut_torn_write(file: Path) -> bool:
-    """Leaves whole commands and whole transactions. A file with other damage is left as it is."""
+    """Cuts `file` back to its last whole command or transaction, and returns whether it cut.
+
+    The bytes that are cut are kept in a file beside it. A file with other damage is left as it is.
+    """
     try:
         with file.open("rb") as log, mmap.mmap(log.fileno(), 0, access=mmap.ACCESS_READ) as data:
             whole = _whole_bytes(data)
@@ -40,7 +44,7 @@ def cut_torn_write(file: Path) -> bool:
 
 
 def ends_in_zeros(manifest: Path) -> bool:
-    """Whether the file's last byte is 0. That of a whole command is a line feed."""
+    """Whether the newest append-only file ends in a zero. A whole command ends in a line feed."""
     with suppress(OSError, IndexError), newest_file(manifest).open("rb") as log:
         log.seek(-1, os.SEEK_END)
         return log.read() == b"\0"
@@ -56,6 +60,10 @@ def _without_last_zeros(data: mmap.mmap) -> int:
 
 
 def _whole_bytes(data: mmap.mmap) -> int:
+    """The length of the part of `data` that consists of whole commands and transactions.
+
+    It raises `ValueError` if the damage is anything but a torn end.
+    """
     end, whole, position, in_transaction = _without_last_zeros(data), 0, 0, False
     try:
         while True:
@@ -69,21 +77,27 @@ def _whole_bytes(data: mmap.mmap) -> int:
             if words == 1:
                 name = data[position - length - 2 : position - 2].upper()
                 if name == b"MULTI":
-                    # Not the first open one: Redis's own repair may have left one long ago.
+                    # The cut is at the last MULTI, since Redis's own repair may have left an
+                    # earlier one open.
                     whole, in_transaction = start, True
                 elif name == b"EXEC":
                     in_transaction = False
             if not in_transaction:
                 whole = position
     except EOFError:
-        # A damaged length also reaches past the end, but over other commands. One may be a value.
+        # A damaged length in the middle of the file also reaches past the end, but then further
+        # commands follow it. It takes two to tell, since a stored value may look like one.
         if len(list(islice(_START_OF_COMMAND.finditer(data, start + 1), 2))) == 2:
             raise ValueError from None
         return whole
 
 
 def _header(data: mmap.mmap, position: int, end: int) -> tuple[int, int]:
-    """The number in the line at `position`, and where that line ends."""
+    """Reads the header line at `position`, and returns its number and the position after it.
+
+    It raises `EOFError` if the data ends inside the line, and `ValueError` if the line is no
+    header.
+    """
     if found := _HEADER.match(data, position, end):
         return int(found[1]), found.end()
     is_cut_short = position >= end or _START_OF_HEADER.fullmatch(data, position, end)
@@ -91,7 +105,7 @@ def _header(data: mmap.mmap, position: int, end: int) -> tuple[int, int]:
 
 
 def newest_file(manifest: Path) -> Path:
-    """The one that Redis appends to."""
+    """The file that Redis appends to, which is the last incremental one in its manifest."""
     return manifest.with_name(re.findall(r"(?m)^file (\S+) .*type i\b", manifest.read_text())[-1])
 
 

@@ -1,6 +1,6 @@
-"""The keeper process: runs one server for as long as anyone holds it, and restarts it.
+"""The keeper process, which runs one server while any command holds it, and restarts it.
 
-Usage: `keeper.py FOLDER`, with a `Launch` as JSON on standard input. It is run by path and
+Usage: `keeper.py FOLDER`, with a `Launch` as JSON on standard input. It is run by its path and
 imports only the standard library, so it starts in milliseconds. `service.py` describes the locks.
 """
 
@@ -29,20 +29,28 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Keeper:
+    """Runs a server until its last holder lets go, or it fails `MOST_FAILURES` times in a row.
+
+    Threads wait for the server's exit and for the holders' release, and report each as news on one
+    queue, which the main thread reads.
+    """
+
     def __init__(self, folder: Path, launch: dict[str, Any], log: IO[bytes]) -> None:
         self._folder, self._launch, self._log = folder, launch, log
         self._stop_signal = signal.Signals[launch["stop_signal"]]
         self._news: queue.SimpleQueue[str] = queue.SimpleQueue()
-        # Never closed, so that newcomers wait until this process and its server are gone.
+        # This is never closed, so that new holders wait until this process and its server are gone.
         self._holders = os.open(folder / "holders.lock", os.O_RDWR)
         self._server_lock = os.open(folder / "server.lock", os.O_RDWR | os.O_CREAT, 0o600)
 
     def keep(self) -> None:
+        """Waits until any earlier server is gone, then runs this one until it stops for good."""
         fcntl.flock(self._server_lock, fcntl.LOCK_EX)
         if self._launch["mend_first"]:
             self._mended()
         self._restart_until_released()
-        fcntl.flock(self._server_lock, fcntl.LOCK_UN)  # A child of the server may share it still.
+        # The lock is released outright, since a child of the server may still share it.
+        fcntl.flock(self._server_lock, fcntl.LOCK_UN)
 
     def _restart_until_released(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self._news.put("released"))
@@ -64,7 +72,7 @@ class Keeper:
             time.sleep(max(started + _LEAST_GAP_SECONDS - time.monotonic(), 0))
 
     def _run_server(self) -> int | None:
-        """Its exit status, or None if it was stopped because nobody holds it."""
+        """Runs the server once. Returns its exit status, or None if nobody holds it any more."""
         if not self._news.empty():
             return None
         server = subprocess.Popen(
@@ -88,15 +96,22 @@ class Keeper:
         return None
 
     def _become_server(self) -> None:
+        """Ties the server to this keeper, and notes in `server.lock` how to stop it.
+
+        It runs in the new process, just before the server's program does.
+        """
         end_with_parent(self._stop_signal)
         with suppress(OSError):
             os.pwrite(self._server_lock, f"{os.getpid()} {self._stop_signal}".ljust(32).encode(), 0)
 
     def _mended(self) -> bool:
+        """Runs the launch's `mend` command, and returns whether that repaired something."""
         mend = self._launch["mend"]
         return bool(mend) and subprocess.run(mend, stdout=self._log).returncode == 0
 
     def _tell(self, news: str, wait: Callable[[], object]) -> threading.Thread:
+        """Starts a thread that puts `news` on the queue once `wait` returns."""
+
         def tell() -> None:
             wait()
             self._news.put(news)
@@ -106,6 +121,7 @@ class Keeper:
         return thread
 
     def _next_news(self) -> str:
+        """Waits for news. Meanwhile it empties the server's log whenever that grows too large."""
         while True:
             with suppress(queue.Empty):
                 return self._news.get(timeout=1)
@@ -114,6 +130,7 @@ class Keeper:
 
 
 def end_with_parent(stop_signal: signal.Signals) -> None:
+    """Has Linux send this process `stop_signal` when its parent dies. Elsewhere it does nothing."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(stop_signal))
 
@@ -126,4 +143,4 @@ if __name__ == "__main__":
         except OSError as error:  # The server's program could not be started.
             os.truncate(home / "failures", MOST_FAILURES)
             output.write(f"{error}\n".encode())
-    os._exit(0)  # A command waits for this, and there is nothing to tidy.
+    os._exit(0)  # A command waits for this exit, and there is nothing to clean up.

@@ -10,6 +10,7 @@ from replayflow.pipeline.services.workspace import Workspace
 
 
 def parse_address(address: str) -> tuple[str, int]:
+    """Splits the value of `--listen` into its host and its port."""
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 65536) or any(map(str.isspace, host)):
         raise InputError(f"--listen takes HOST:PORT, as in 0.0.0.0:6379; got {address!r}.")
@@ -17,7 +18,10 @@ def parse_address(address: str) -> tuple[str, int]:
 
 
 class Listener:
-    """Invariant: the server asks for the password for as long as it has a TCP port or client."""
+    """Keeps a TCP port of the embedded Redis open until it is closed. `url` is the way in.
+
+    Invariant: the server asks for the password for as long as it has a TCP port or a TCP client.
+    """
 
     def __init__(self, workspace: Workspace, host: str, port: int) -> None:
         if workspace.embedded is None:
@@ -39,12 +43,13 @@ class Listener:
         self.open()
 
     def open(self) -> None:
-        """Does nothing if it is open already. Call it again, since a restart closes the port."""
+        """Opens the port unless it is open. Call this regularly, since a restart closes it."""
         address = {"bind": self._host, "port": str(self._port)}
         if self._store.call("CONFIG GET", *address) == address:
             return
         try:
-            # A listener that was killed has left its port open, which is not to move to this host.
+            # The port is closed first. A listener that was killed may have left its own port open,
+            # and that one must not be opened on the new host.
             for setting in (("requirepass", self._password), ("port", 0), *address.items()):
                 self._store.call("CONFIG SET", *setting)
         except ResponseError:
@@ -55,6 +60,7 @@ class Listener:
             ) from None
 
     def close(self) -> None:
+        """Closes the port, disconnects its clients, and only then stops asking for the password."""
         with self._lock:
             self._store.call("CONFIG SET", "port", 0)
             # Connections outlive the port, and one that never logged in would be let in next.

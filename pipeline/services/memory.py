@@ -1,4 +1,4 @@
-"""How much memory this process and its children may use."""
+"""Finds out how much memory this process and its children may use."""
 
 import os
 import resource
@@ -11,7 +11,7 @@ _GROUPS = Path("/sys/fs/cgroup")
 
 
 def machine_bytes() -> int:
-    """For all of them together: the machine's, or less in a container or a batch job."""
+    """The memory for all processes together: the machine's, or less in a container or batch job."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for file in _limit_files():
         with suppress(OSError, ValueError):  # A group without a limit says "max".
@@ -20,13 +20,16 @@ def machine_bytes() -> int:
 
 
 def process_bytes() -> int:
-    """For each alone, as `ulimit -v` and `ulimit -d` set it."""
+    """The memory for each single process, as `ulimit -v` and `ulimit -d` limit it."""
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=sys.maxsize)
 
 
 def _limit_files() -> list[Path]:
-    """Those of this process's control group and the groups above it, in both of Linux's layouts."""
+    """The files that may hold a memory limit of this process's control group or one above it.
+
+    They cover both of Linux's layouts, cgroup v1 and v2.
+    """
     files = []
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, path = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""The private Prefect server of a home folder. Nothing here imports Prefect."""
+"""Starts and finds the private Prefect server of a home folder, without importing Prefect."""
 
 import fcntl
 import os
@@ -16,15 +16,19 @@ from replayflow.pipeline.services.service import Launch, Service
 from replayflow.pipeline.services.telemetry import NO_TELEMETRY
 from replayflow.pipeline.store.passwords import redact
 
-# They look after paused flow runs, concurrency limits and automations, which no run uses.
+# These services of Prefect's are turned off. They look after paused flow runs, concurrency limits
+# and automations, which no run uses.
 _IDLE_SERVICES = ("PAUSE_EXPIRATIONS", "REPOSSESSOR", "TRIGGERS")
 
 
 class EmbeddedPrefect:
-    """A hold on the server in `folder`. It listens on loopback, behind a generated password."""
+    """A hold on the Prefect server in `folder`, which is started if it is not running.
+
+    The server listens on loopback, behind a generated password.
+    """
 
     def __init__(self, folder: Path, program: Sequence[str]) -> None:
-        """`program` is the command that serves Prefect on the port that is added to it."""
+        """`program` is the command that serves Prefect. The port is added as its last word."""
         self._program = program
         self.folder, self.login_file = folder, folder / "login"
         self.client_folder = folder / "client"
@@ -33,13 +37,16 @@ class EmbeddedPrefect:
 
     @property
     def page(self) -> str:
+        """The URL of the server's web page."""
         return f"http://127.0.0.1:{self._port()}"
 
     def addresses(self) -> dict[str, str]:
+        """The addresses that `replayflow server` prints for Prefect."""
         api, login = f"{self.page}/api", str(self.login_file)
         return {"prefect": self.page, "prefect_api": api, "prefect_login_file": login}
 
     def client_settings(self) -> dict[str, str]:
+        """The environment variables that point Prefect's client at this server."""
         return {
             "PREFECT_API_URL": f"{self.page}/api",
             "PREFECT_API_AUTH_STRING": self._login,
@@ -51,7 +58,7 @@ class EmbeddedPrefect:
         }
 
     def wait(self, give_up: Callable[[], bool] = lambda: False) -> bool:
-        """Returns whether the server is up."""
+        """Waits until the server is up or `give_up()` is true, and returns whether it is up."""
 
         def explain(log: str) -> str:
             return f"The embedded Prefect server did not start. Its log ends:\n{log}"
@@ -60,21 +67,23 @@ class EmbeddedPrefect:
         return self._is_up()
 
     def close(self) -> None:
+        """Lets go of the server, which stops unless another command holds it."""
         self._service.release()
 
     def _port(self) -> int:
+        """The port that the server has, or last had. It is 0 if there was none."""
         try:
             return int((self.folder / "port").read_text())
         except (OSError, ValueError):
             return 0
 
     def _is_up(self) -> bool:
-        """The server binds its port only once its database is ready."""
+        """Whether the port is open. The server binds it only once its database is ready."""
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self._port())) == 0
 
     def _launch(self) -> Launch:
-        # The last port again if it is free, so that links to earlier runs still work.
+        # The last port is used again if it is free, so that links to earlier runs still work.
         port = _free_port(self._port())
         (self.folder / "port").write_text(str(port))
         inherited = {
@@ -84,14 +93,16 @@ class EmbeddedPrefect:
             **inherited,
             **NO_TELEMETRY,
             "no_proxy": "*",
-            # It runs in its folder. Prefect would put that folder's path into a URL unescaped.
+            # The paths are relative to the server's folder, in which it runs. Prefect would put an
+            # absolute path into a URL without escaping it.
             "PREFECT_HOME": ".",
             "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
             "PREFECT_API_URL": f"{self.page}/api",
             "PREFECT_SERVER_API_AUTH_STRING": self._login,
             "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",  # The program sees to that.
             **{f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in _IDLE_SERVICES},
-            "PY_KEY_VALUE_DISABLE_BEARTYPE": "true",  # Type checks in a library of Prefect's.
+            # This turns off the run-time type checks of a library that Prefect uses.
+            "PY_KEY_VALUE_DISABLE_BEARTYPE": "true",
             "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
             "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
             "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
@@ -101,14 +112,14 @@ class EmbeddedPrefect:
 
 
 def remove_unless_held(folder: Path) -> None:
-    """Removes the folder of a server that was started in vain."""
+    """Removes the folder of a server that was started in vain, unless a command holds it."""
     with suppress(OSError), (folder / "holders.lock").open("a") as holders:
         fcntl.flock(holders, fcntl.LOCK_EX | fcntl.LOCK_NB)
         shutil.rmtree(folder)
 
 
 def login_note(folder: Path, page: str) -> str:
-    """What a visitor needs to know, if `page` is on the server in `folder`."""
+    """A line that says where the login for `page` is, or "" if another server has that page."""
     port = folder / "port"
     if not (port.exists() and page.startswith(f"http://127.0.0.1:{port.read_text()}/")):
         return ""
@@ -116,6 +127,7 @@ def login_note(folder: Path, page: str) -> str:
 
 
 def _free_port(preferred: int) -> int:
+    """`preferred` if that port is free on loopback, and otherwise any free one."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

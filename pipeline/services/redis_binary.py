@@ -19,11 +19,15 @@ or name a server of your own with --redis URL."""
 
 
 def cache_folder() -> Path:
+    """The folder for what replayflow downloads or compiles once for all of a user's homes."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "replayflow"
 
 
 def redis_server() -> str:
-    """The first of: a server on PATH, a copy installed earlier, a copy installed now."""
+    """The path of a Redis or Valkey server of version 7 or later.
+
+    It takes one on `PATH`, or else a copy that it installed earlier, or else installs one now.
+    """
     cache = cache_folder()
     installed = cache / "redis" / "bin" / "redis-server"
     for name in ("redis-server", "valkey-server", installed):
@@ -44,6 +48,7 @@ def _is_recent(program: str | Path) -> bool:
 
 
 def _install(cache: Path, program: Path) -> None:
+    """Installs the server as `program`, unless that is forbidden or another command just did."""
     if os.environ.get("REPLAYFLOW_NO_INSTALL"):
         raise InputError(f"Found no redis-server of version 7.0 or later. {_HOW_TO_INSTALL}")
     prefix = program.parent.parent
@@ -67,7 +72,10 @@ def _install(cache: Path, program: Path) -> None:
 
 
 def _installer(prefix: str) -> list[str]:
-    """The user's own conda comes first, since it knows their mirrors and proxies."""
+    """The command that installs the server into `prefix`.
+
+    The user's own conda is preferred, since it knows their mirrors and proxies.
+    """
     conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if conda is None:
         return [

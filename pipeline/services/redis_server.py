@@ -1,4 +1,4 @@
-"""The private Redis server of a home folder."""
+"""Starts and finds the private Redis server of a home folder."""
 
 import hashlib
 import os
@@ -32,7 +32,11 @@ SETTINGS = {
 
 
 class EmbeddedRedis:
-    """A hold on the server in `folder`, which listens on a socket that only its owner can reach."""
+    """A hold on the Redis server in `folder`, which is started if it is not running.
+
+    The server listens on a Unix socket that only the folder's user can reach. Making this object
+    waits until the server has loaded its data.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -50,19 +54,23 @@ class EmbeddedRedis:
         self.url = f"unix://default:{self.password}@{quote(str(self.socket))}"
 
     def revive(self) -> None:
-        """The keeper restarts the server. This restarts the keeper, if that was killed too."""
-        with suppress(OSError):  # The home is gone: the wait for Redis then runs out.
+        """Starts a new keeper if the old one was killed. A living keeper restarts Redis by itself.
+
+        It raises `StoreError` if the keeper has given up on the server.
+        """
+        with suppress(OSError):  # If the home is gone, the wait for Redis just runs out.
             if not self._service.keep():
                 raise StoreError(self._explain(self._service.log_tail()))
 
     def release(self) -> None:
+        """Lets go of the server, which stops unless another command holds it."""
         self._service.release()
 
     def _launch(self) -> Launch:
         own = {"dir": self.folder, "port": 0, "unixsocket": self.socket, "unixsocketperm": 700}
         own["hz"] = 100  # Redis acts on SIGTERM at its next tick, and a command waits for that.
-        # At its own limit Redis refuses rows, which fails a run with a checkpoint. At the system's,
-        # it would crash.
+        # At its own memory limit Redis refuses rows, and the run fails with a checkpoint. At the
+        # system's limit, Redis would crash.
         own["maxmemory"] = int(_MEMORY_SHARE * min(machine_bytes(), process_bytes()))
         words = (word for k, v in {**SETTINGS, **own}.items() for word in (f"--{k}", str(v)))
         return Launch(
@@ -73,7 +81,7 @@ class EmbeddedRedis:
         )
 
     def _accepts(self) -> bool:
-        """Whether the server has loaded its files. It listens before it has."""
+        """Whether the server has loaded its files. It already listens while it loads them."""
         with socket.socket(socket.AF_UNIX) as probe:
             try:
                 probe.settimeout(5)
@@ -86,6 +94,7 @@ class EmbeddedRedis:
                 return False
 
     def _explain(self, log: str) -> str:
+        """The message for a server that does not stay up, given the end of its `log`."""
         remedy = "If the disk is full, free some space and try again."
         if "append only file" in log or "AOF" in log:
             server = Path(redis_server())
@@ -98,13 +107,13 @@ class EmbeddedRedis:
 
 
 def secret(file: Path, prefix: str = "") -> str:
-    """The password in `file`, made on first use."""
+    """The password in `file`. On first use, a random one that starts with `prefix` is written."""
     if not file.exists():
         draft = file.with_name(f"{file.name}.{secrets.token_hex(4)}")
         draft.touch(mode=0o600)
         with draft.open("w") as text:
             print(prefix + secrets.token_hex(24), end="", file=text, flush=True)
-            os.fsync(text)  # Or a power cut could leave an empty password.
+            os.fsync(text)  # Otherwise a power cut could leave an empty password.
         try:
             os.link(draft, file)  # Unlike a rename, this lets the first of two commands win.
         except FileExistsError:
@@ -115,10 +124,11 @@ def secret(file: Path, prefix: str = "") -> str:
 
 
 def _socket_path(folder: Path) -> Path:
+    """The path of the server's socket: in `folder`, or under /tmp if that would be too long."""
     inside = folder / "redis.sock"
     if len(os.fsencode(inside)) <= _SOCKET_PATH_BYTES:
         return inside
-    # Not TMPDIR: every command of this home must arrive at the same short path.
+    # TMPDIR is ignored, since every command of this home must arrive at the same short path.
     short = Path(f"/tmp/replayflow-{os.getuid()}")
     short.mkdir(mode=0o700, exist_ok=True)
     about = short.lstat()

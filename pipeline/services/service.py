@@ -1,8 +1,11 @@
-"""Servers that the commands of one home share, and that stop when the last command ends.
+"""Shares a server among the commands of one home, and stops it when the last of them ends.
 
-Each command holds a shared lock on `holders.lock`. The system drops it however the command ends,
-and the keeper stops the server once it can take that lock for itself. `keeper.lock` is locked for
-as long as a keeper lives, and `server.lock` for as long as a keeper or its server does.
+The server is run by a keeper process, and three file locks say who is there:
+
+- `holders.lock`: each command holds a shared lock on it, which the system drops however the command
+  ends. The keeper stops the server once it can take this lock for itself.
+- `keeper.lock` is locked for as long as a keeper lives.
+- `server.lock` is locked for as long as a keeper or its server lives.
 """
 
 import fcntl
@@ -26,17 +29,19 @@ _START_SECONDS = 300
 
 @dataclass(frozen=True)
 class Launch:
+    """How a keeper is to start, stop and repair its server."""
+
     command: Sequence[str]
     environment: Mapping[str, str] | None = None
     stop_signal: str = "SIGTERM"
     mend: Sequence[str] = ()
-    """Is run when the server has failed. Its exit status is 0 if it has removed a cause."""
+    """A command to run when the server has failed. It exits with 0 if it has removed a cause."""
     mend_first: bool = False
     """Whether `mend` is also run before the first start."""
 
 
 class Service:
-    """A hold on the server that lives in `folder`, started as `launch()` says if need be."""
+    """A hold on the server that lives in `folder`. If none runs, one is started by `launch()`."""
 
     def __init__(self, folder: Path, launch: Callable[[], Launch]) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -47,14 +52,18 @@ class Service:
         self._hold = (folder / "holders.lock").open("a")
         fcntl.flock(self._hold, fcntl.LOCK_SH)
         try:
-            if not self.keep():  # An earlier command's failures are not this one's.
+            if not self.keep():  # If a keeper gave up under an earlier command, try afresh.
                 self.keep()
         except BaseException:
             self._hold.close()
             raise
 
     def keep(self) -> bool:
-        """Starts a keeper unless there is one. Returns False instead, once, if it has given up."""
+        """Starts a keeper unless one is running, and returns True.
+
+        If the last keeper gave up on its server, this call starts none and returns False. The next
+        call starts one again.
+        """
         if self._hold.closed:
             return True
         with (self.folder / "keeper.lock").open("a") as lock:
@@ -82,7 +91,11 @@ class Service:
         return True
 
     def wait_until(self, ready: Callable[[], bool], explain: Callable[[str], str]) -> None:
-        """Returns once `ready()`. If the server fails, raises `explain(the end of its log)`."""
+        """Waits until `ready()` is true.
+
+        If the server fails first, it raises `StoreError` with what `explain` makes of the log's
+        end.
+        """
         before = self._failures()
         for _ in _polls(_START_SECONDS):
             if ready():
@@ -92,10 +105,11 @@ class Service:
         raise StoreError(explain(self.log_tail()))
 
     def log_tail(self) -> str:
+        """The last five lines of the server's log."""
         return "\n".join((self.folder / "log").read_text(errors="replace").splitlines()[-5:])
 
     def release(self, wait: bool = True) -> None:
-        """Lets go. With `wait`, the last holder returns only once the server has stopped."""
+        """Gives up the hold. With `wait`, the last holder waits for the server to stop."""
         if self._hold.closed:
             return
         self._hold.close()
@@ -112,7 +126,7 @@ class Service:
                     return
 
     def _stop_orphan(self) -> None:
-        """Stops a server whose keeper was killed. Only Linux tells it of that by itself."""
+        """Stops a server whose keeper was killed. Only on Linux does it get a signal by itself."""
         for is_last_try in (False, True):
             if self._can_lock("server.lock", fcntl.LOCK_EX):
                 return
@@ -124,17 +138,18 @@ class Service:
                     return
 
     def _reap(self) -> None:
-        """Only for a keeper that has let go of its lock."""
+        """Collects the exit of a keeper that this object started, and whose lock is free by now."""
         if self._keeper is not None:
             self._keeper.wait()
 
     def _failures(self) -> int:
-        """How often in a row the server has failed by itself."""
+        """How often in a row the server has failed. The keeper notes that as a file's size."""
         file = self.folder / "failures"
         return file.stat().st_size if file.exists() else 0
 
     def _held_by_others(self) -> bool:
-        # A keeper that is stopping excludes both kinds of lock; other holders exclude only one.
+        # Other holders exclude only an exclusive lock, while a keeper that is stopping excludes a
+        # shared one too.
         free = self._can_lock("holders.lock", fcntl.LOCK_EX)
         return not free and self._can_lock("holders.lock", fcntl.LOCK_SH)
 
@@ -152,7 +167,10 @@ def _try_lock(file: IO[str], kind: int) -> bool:
 
 
 def _polls(seconds: float) -> Iterator[None]:
-    """Pauses for a twentieth of the time so far, so that a short wait is hardly made longer."""
+    """Yields again and again, with pauses, until `seconds` have passed.
+
+    Each pause is a twentieth of the time so far, so that a short wait is hardly made longer.
+    """
     started = time.monotonic()
     while (waited := time.monotonic() - started) < seconds:
         yield

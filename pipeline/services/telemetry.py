@@ -1,4 +1,7 @@
-"""Prefect reports usage unless these are in the environment when it is imported."""
+"""The environment variables that stop Prefect from reporting usage.
+
+They must be set before Prefect is imported.
+"""
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",

@@ -1,4 +1,4 @@
-"""Where runs live: a home folder, and a Redis that is the user's or the home's own."""
+"""Opens the place where runs live: a home folder, and the user's Redis or the home's own."""
 
 import os
 from pathlib import Path
@@ -14,9 +14,10 @@ from replayflow.pipeline.store.passwords import URL_VARIABLE, redact_forms
 
 
 def redis_url(given: str | None) -> str | None:
-    """The URL of the user's own Redis, or None for the embedded one.
+    """The URL of the user's own Redis, from `given` or the environment, or else None.
 
-    `given` may be the environment's URL with its password starred out, as we print it.
+    `given` may be the environment's URL with its password starred out, as the commands print it. It
+    then stands for the real one.
     """
     inherited = os.environ.get(URL_VARIABLE) or None
     return inherited if not given or given == redact_forms(inherited or "") else given
@@ -27,9 +28,10 @@ class NoHomeError(InputError):
 
 
 class Workspace:
-    """An open connection. Without a URL it keeps the home's embedded Redis up until closed.
+    """A home folder and an open connection to Redis, which is `store`.
 
-    Only with `create` may it make the home, so that a mistyped command leaves nothing behind.
+    Without a URL, it keeps the home's embedded Redis up until it is closed. It makes a new home
+    only with `create`, so that a mistyped command leaves nothing behind.
     """
 
     def __init__(
@@ -58,12 +60,12 @@ class Workspace:
 
     @property
     def own_url(self) -> str | None:
-        """The URL of the user's own Redis."""
+        """The URL of the user's own Redis, or None if the embedded one is in use."""
         return self.store.url if self.embedded is None else None
 
     @property
     def shown_url(self) -> str:
-        """The URL without its password, which the embedded server's socket does not need."""
+        """The URL of Redis without its password, which the embedded socket does not need."""
         return (
             self.store.shown_url
             if self.embedded is None
@@ -71,10 +73,11 @@ class Workspace:
         )
 
     def folder(self, *parts: str) -> Path:
-        """A folder in the home, made if need be."""
+        """Returns a folder in the home, which it makes if need be."""
         return make_folder(self.home, *parts)
 
     def close(self) -> None:
+        """Closes the connection, and lets go of the embedded Redis if that is in use."""
         self.store.close()
         if self.embedded is not None:
             self.embedded.release()

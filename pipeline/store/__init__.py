@@ -1,1 +1,1 @@
-"""Reaching Redis: connections, key names, the format version and the embedded server."""
+"""Talks to Redis: connections, Lua scripts and key names. It also guards secrets and files."""

@@ -1,4 +1,8 @@
-"""What carries commands to one server, or to a cluster. Neither tries anything twice."""
+"""The clients that carry commands to one server or to a cluster, and what they need of it.
+
+Neither client tries anything twice: that is left to `Store`. Hosted servers and look-alikes of
+Redis may lack commands or parts of Lua, so a new connection checks for those first.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -21,7 +25,11 @@ _SLICE_BYTES = 1 << 18
 
 
 class _Sliced(connection.AbstractConnection):
-    """Python's timeout covers a whole `sendall`. In slices, only a stalled upload runs into it."""
+    """A connection that uploads a command in slices.
+
+    Python's timeout covers a whole `sendall`. With slices, a slow upload does not run into it, and
+    a stalled one still does.
+    """
 
     def send_packed_command(self, command: Iterable[Any], check_health: bool = True) -> None:
         slices = [
@@ -45,7 +53,7 @@ class _Unix(_Sliced, connection.UnixDomainSocketConnection):
 
 
 def read_url(url: str) -> dict[str, Any]:
-    """The options of a connection to the server that `url` names first."""
+    """The options for a redis-py connection to the first server that `url` names."""
     parts = urlsplit(url)
     if ":" in parts.netloc and "@" in parts.path + parts.fragment:
         raise ValueError("The rest of a password would be taken for the address.")
@@ -65,13 +73,17 @@ def read_url(url: str) -> dict[str, Any]:
 
 
 def further_nodes(url: str) -> list[Address]:
-    """Each `node=HOST:PORT` in the URL's query: other ways into the same cluster."""
+    """The address in each `node=HOST:PORT` of the URL's query: more nodes of the same cluster."""
     nodes = (node.rpartition(":") for node in parse_qs(urlsplit(url).query).get("node", []))
     return [(host.strip("[]"), int(port)) for host, _, port in nodes]
 
 
 class ServerClient:
-    """Uses redis-py's connections without its client, which costs more than a round trip."""
+    """A client of a single server, which threads may share and which survives a fork.
+
+    It sends over redis-py's connections directly, since redis-py's own client costs more time than
+    a round trip.
+    """
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         self.url = url
@@ -82,6 +94,10 @@ class ServerClient:
         self._pid = os.getpid()
 
     def send(self, commands: Sequence[Command]) -> list[Any]:
+        """Sends `commands` in one round trip, and returns their replies.
+
+        If the server refuses any, it raises the first such error once all the replies are read.
+        """
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
         # A connection that is interrupted, or outlives a `reset`, never gets back into the list.
@@ -107,7 +123,10 @@ class ServerClient:
         return replies
 
     def reset(self) -> None:
-        """New connections look the address up again, which after a failover is another server."""
+        """Closes the idle connections, so that new ones look the server's address up again.
+
+        After a failover, that address leads to another server.
+        """
         idle, self._idle = self._idle, []
         while idle:
             try:
@@ -116,9 +135,11 @@ class ServerClient:
                 break
 
     def primary_of(self, key: str) -> str:
+        """The name of the server that holds `key`. A single server's name is empty."""
         return ""
 
     def info(self, section: str) -> dict[str, dict[str, Any]]:
+        """A section of `INFO`, under the server's name. It is empty if `INFO` is not allowed."""
         try:
             return {"": self.send([("INFO", section)])[0]}
         except exceptions.ResponseError:
@@ -130,6 +151,8 @@ class ServerClient:
 
 
 class ClusterClient:
+    """A client of a Redis Cluster, with the same methods as `ServerClient`."""
+
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         self._url, self._listed = url, further_nodes(url)
         known = [ClusterNode(host, port) for host, port in self._listed]
@@ -141,6 +164,7 @@ class ClusterClient:
 
     @property
     def url(self) -> str:
+        """The URL that was given, with a `node=HOST:PORT` added for each node known now."""
         nodes = {(node.host, node.port) for node in self.redis.get_nodes()} - {*self._listed}
         query = urlencode([("node", f"{host}:{port}") for host, port in sorted(nodes)], safe=":")
         return f"{self._url}{'&' if '?' in self._url else '?'}{query}" if query else self._url
@@ -158,7 +182,7 @@ class ClusterClient:
         return replies
 
     def reset(self) -> None:
-        """redis-py follows a cluster's failovers by itself."""
+        """Does nothing, since redis-py follows a cluster's failovers by itself."""
 
     def primary_of(self, key: str) -> str:
         return str(self.redis.get_node_from_key(key).name)
@@ -175,6 +199,7 @@ class ClusterClient:
 
 
 NO_SUCH_KEY = "replayflow:nothing"
+"""A key that is never written, for commands that only probe the server."""
 
 COMMANDS = (
     *("EVAL", "EVALSHA", "TIME", "PUBLISH", "SUBSCRIBE", "EXISTS", "DEL", "SADD", "SMEMBERS"),
@@ -190,20 +215,23 @@ _FEATURES = Script(__file__, "features")
 
 
 def fault_of_server(server: ServerClient, about: dict[str, Any]) -> str | None:
-    """Why a server whose `INFO server` is `about` is unfit, if its version or commands show it."""
+    """Why a server is unfit by its version or its commands, or None if it is not.
+
+    `about` is its `INFO server`. The result completes a sentence that begins "Redis at URL".
+    """
     version = str(about.get("redis_version", "7.0"))
     if tuple(map(int, version.split(".")[:2])) < _OLDEST_VERSION:
         return f"is {version}; 7.0 or later is needed."
     try:
         [described] = server.send([("COMMAND INFO", *COMMANDS)])
-    except exceptions.ResponseError:  # It does not say. A missing command is named when it is met.
+    except exceptions.ResponseError:  # A missing command is then named when it is first used.
         return None
     missing = [name for name, found in zip(COMMANDS, described, strict=False) if not found]
     return lacks(", ".join(missing)) if missing else None
 
 
 def fault_of_scripting(client: ServerClient | ClusterClient) -> str | None:
-    """Why the server cannot run our scripts, if it cannot."""
+    """Why a server cannot run replayflow's Lua scripts, or None if it can."""
     try:
         client.send([("EVAL", _FEATURES.source, 1, NO_SUCH_KEY)])
     except (exceptions.RedisError, exceptions.RedisClusterException) as error:
@@ -217,5 +245,5 @@ def fault_of_scripting(client: ServerClient | ClusterClient) -> str | None:
 
 
 def lacks(commands: str) -> str:
-    """The rest of a sentence about a server that does not know these commands."""
+    """The end of a sentence that says that a server does not know `commands`."""
     return f"lacks {commands}, which replayflow needs. Use a server where that is not disabled."

@@ -1,4 +1,4 @@
-"""A connection to Redis, Valkey or a cluster that outlasts restarts of the server."""
+"""`Store`, a connection to Redis, Valkey or a cluster that outlasts restarts of the server."""
 
 import re
 import resource
@@ -30,7 +30,8 @@ T = TypeVar("T")
 
 WAIT_SECONDS = 120
 
-# The server builds a whole reply in its own memory, and serves no one else meanwhile.
+# The most fields to read in one call. The server builds a whole reply in its own memory, and serves
+# no one else meanwhile.
 _CALL_FIELDS = 2048
 _LEAST_VALUE_LIMIT = 1 << 20  # Redis accepts no lower proto-max-bulk-len.
 _ERRORS = (exceptions.RedisError, exceptions.RedisClusterException)
@@ -46,16 +47,17 @@ _TRANSIENT = (
 
 
 class Store:
-    """Sends commands, and sends them again until `wait_seconds` pass without an answer.
+    """Sends commands to Redis, and repeats them until `wait_seconds` pass without an answer.
 
-    A reply can be lost after its command ran, so every write must be safe to repeat.
+    A reply can be lost after its command ran, so every write must be safe to repeat. An error that
+    waiting cannot cure is raised at once, with a message that gives the remedy where there is one.
     """
 
     def __init__(self, url: str, wait_seconds: float = WAIT_SECONDS) -> None:
         self.shown_url = redact(url)
         self.wait_seconds = wait_seconds
         self.on_wait: Callable[[], None] = lambda: None
-        """Called between tries, so that waiting for Redis does not look like a hang."""
+        """It is called between tries, so that waiting for Redis does not look like a hang."""
         self.home: Path | None = None
         """The home folder of the workspace that opened this connection."""
         self.is_embedded = False
@@ -90,34 +92,34 @@ class Store:
 
     @property
     def url(self) -> str:
-        """What another process connects by. A cluster's names every node that is known now."""
+        """The URL for another process to connect by. A cluster's names every node known now."""
         return self._client.url
 
     def call(self, *command: Any) -> Any:
-        """One command, with redis-py's usual parsing of the reply."""
+        """Sends one command, and returns its reply as redis-py usually parses it."""
         return self.calls((command,))[0]
 
     def calls(self, commands: Sequence[Command]) -> list[Any]:
-        """Several commands, or `Script.command`s, in one round trip to each server."""
+        """Sends several commands, or `Script.command`s, in one round trip to each server."""
         return self._retrying(lambda: self._send(commands))
 
     def run(self, script: Script, keys: Sequence[str], *args: Any) -> Any:
-        """A Lua script."""
+        """Runs a Lua script, and returns its reply."""
         return self.calls((script.command(keys, *args),))[0]
 
     def fields(self, key: str) -> dict[str, bytes]:
-        """A whole hash."""
+        """Reads all the fields of a hash."""
         return {name.decode(): value for name, value in self.call("HGETALL", key).items()}
 
     def values(self, key: str, fields: Sequence[Any]) -> list[Any]:
-        """The values of any number of a hash's fields, with None for one that is missing."""
+        """Reads any number of a hash's fields, with None for each one that is missing."""
         values = []
         for first in range(0, len(fields), _CALL_FIELDS):
             values += self.call("HMGET", key, *fields[first : first + _CALL_FIELDS])
         return values
 
     def scan(self, pattern: str) -> Iterator[str]:
-        """The keys that match, on every primary."""
+        """The keys that match `pattern`, from every primary, in sorted order."""
         keys = self._retrying(lambda: set(self._client.redis.scan_iter(pattern, count=1000)))
         return (key.decode(errors="replace") for key in sorted(keys))
 
@@ -127,7 +129,7 @@ class Store:
         return float(seconds + microseconds / 1e6)
 
     def subscribe(self, channel: str) -> PubSub:
-        """A subscription that is in force by the time it is returned."""
+        """Subscribes to `channel`, and returns only once the server has confirmed that."""
 
         def open_subscription() -> PubSub:
             pubsub: PubSub = self._client.redis.pubsub()
@@ -142,7 +144,7 @@ class Store:
         return self._client.primary_of(key)
 
     def memory(self) -> dict[str, dict[str, Any]]:
-        """`INFO memory` of each primary, by name. It is empty where INFO is not allowed."""
+        """The `INFO memory` of each primary, by name. It is empty where `INFO` is not allowed."""
         return self._retrying(lambda: self._client.info("memory"))
 
     def memory_usage(self, keys: Sequence[str]) -> int | None:
@@ -160,17 +162,21 @@ class Store:
         return None if None in sizes else sum(filter(None, sizes))
 
     def require_value_fits(self, size_bytes: int, what: str) -> None:
-        """Refuses a size at which Redis would hang up in the middle of the upload."""
+        """Refuses a value so large that Redis would hang up in the middle of its upload.
+
+        `what` names the value in the error.
+        """
         self._retrying(lambda: self._probe_value_limit(size_bytes, what))
 
     def stop_waiting(self) -> None:
-        """From now on a call that gets no answer fails at once, those under way included."""
+        """Makes each call that gets no answer fail at once, including those under way."""
         self._may_wait = False
 
     def close(self) -> None:
         self._client.close()
 
     def _connect(self, url: str) -> ServerClient | ClusterClient:
+        """Connects to a server or to its cluster, and refuses one that lacks what is needed."""
         try:
             options = read_url(url)
             server = _first_that_answers(url, options, self.wait_seconds)
@@ -193,6 +199,11 @@ class Store:
         return client
 
     def _send(self, commands: Sequence[Command]) -> list[Any]:
+        """Sends `commands` once, with the source of any script that the server does not know yet.
+
+        Redis hangs up on a value that is too large, which looks like an outage. So after an error
+        with a large value, this asks the server for its limit.
+        """
         try:
             try:
                 return self._client.send(commands)
@@ -206,6 +217,7 @@ class Store:
             raise
 
     def _probe_value_limit(self, size_bytes: int, what: str) -> None:
+        """Raises `InputError` if `size_bytes` is above the server's limit for one value."""
         try:
             # A bit's offset has the same limit as a value, and needs no right to call CONFIG.
             self._client.send([("GETBIT", NO_SUCH_KEY, 8 * size_bytes - 1)])
@@ -221,6 +233,7 @@ class Store:
             ) from None
 
     def _retrying(self, send: Callable[[], T]) -> T:
+        """Calls `send` until it succeeds, fails for good, or `wait_seconds` have passed."""
         deadline, pause_seconds = None, 0.01
         while True:
             try:
@@ -244,6 +257,7 @@ class Store:
             pause_seconds = min(pause_seconds * 2, 0.25)
 
     def _explain(self, error: Exception) -> Exception:
+        """Turns an error of Redis's into one that names the cause, if it is of a known kind."""
         text, where = str(error), f"Redis at {self.shown_url}"
         if "SUPERSEDED" in text:
             return SupersededError(text.partition("SUPERSEDED")[2].partition(" script:")[0].strip())
@@ -265,6 +279,7 @@ class Store:
         return error
 
     def _why_full(self, complaint: str) -> str:
+        """The end of the sentence that says why Redis cannot write to its disk, with the remedy."""
         # Redis reports a write that a limit cut short as "No space left". The embedded server has
         # inherited its limit from a process like this one.
         limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
@@ -277,13 +292,14 @@ class Store:
 
 
 def _is_transient(error: Exception) -> bool:
-    """Whether waiting may cure this error."""
+    """Whether waiting may cure an error, as it does during a restart or a failover."""
     if str(error).startswith(("BUSY ", "NOREPLICAS ")):
         return True
     return isinstance(error, _TRANSIENT) and not isinstance(error, _REFUSED)
 
 
 def _first_that_answers(url: str, options: dict[str, Any], wait_seconds: float) -> ServerClient:
+    """Connects to the first of the nodes in `url` that answers."""
     *others, last = [options] + [options | {"host": h, "port": p} for h, p in further_nodes(url)]
     for node in others:
         with suppress(exceptions.ConnectionError, exceptions.TimeoutError):
@@ -292,10 +308,11 @@ def _first_that_answers(url: str, options: dict[str, Any], wait_seconds: float) 
 
 
 def _once_loaded(server: ServerClient, wait_seconds: float) -> ServerClient:
+    """Returns `server` once it has loaded its data, which it does after it starts to listen."""
     deadline = time.monotonic() + wait_seconds
     while True:
         try:
-            # A read, since PING is refused while the server's disk is full.
+            # The probe is a read, since PING is refused while the server's disk is full.
             server.send([("EXISTS", NO_SUCH_KEY)])
             return server
         except exceptions.BusyLoadingError:
@@ -305,4 +322,4 @@ def _once_loaded(server: ServerClient, wait_seconds: float) -> ServerClient:
         except exceptions.ResponseError as error:
             if isinstance(error, _REFUSED):
                 raise
-            return server  # A cluster's node that does not hold this key.
+            return server  # It is a node of a cluster that does not hold this key.

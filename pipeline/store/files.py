@@ -1,4 +1,4 @@
-"""Writes a user's files whole or not at all."""
+"""Checks where a user's output file is to go, and writes it whole or not at all."""
 
 import secrets
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from replayflow.pipeline.errors import InputError
 
 
 def check_output(path: Path, *suffixes: str) -> None:
-    """Refuses a destination before any work is spent on it."""
+    """Refuses a folder, or a name without one of `suffixes`, before any work is spent on it."""
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path}: expected a file name that ends in {' or '.join(suffixes)}.")
     if path.is_dir():
@@ -27,7 +27,7 @@ def check_unused(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft beside `path`, which takes its place in one step if no error is raised."""
+    """Yields the path of a draft, which replaces `path` in one step unless an error is raised."""
     draft = path.with_name(f".{path.stem}.{secrets.token_hex(4)}{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Every key name, and the version of what the keys hold. `docs/storage.md` describes them."""
+"""Names every Redis key, and the versions of the formats. `docs/storage.md` describes them."""
 
 import re
 from dataclasses import dataclass
@@ -7,15 +7,16 @@ from replayflow.pipeline.config import limits
 from replayflow.pipeline.errors import InputError
 
 FORMAT = 6
-"""Of a run."""
+"""The version of the format in which a run is stored. `runs/migrations.py` reads earlier ones."""
 REPLAY_FORMAT = 1
+"""The version of the format in which a replay is stored."""
 
 NAMES = "replayflow:names"
-"""The set of all runs and groups, so that listing them needs no scan."""
+"""The key of the set of all runs' and groups' names, which spares a listing from scanning."""
 
 
 def check_name(name: str) -> str:
-    """Refuses a name that could break out of a key's hash tag or a folder."""
+    """Returns `name`, unless it is too long or could break out of a hash tag or a folder."""
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_.-]+", name) and name.strip(".")):
         raise InputError(
             f"{name!r} is not a valid name. Use letters, digits, '_', '.' and '-', not dots alone."
@@ -26,7 +27,7 @@ def check_name(name: str) -> str:
 
 
 def check_format(name: str, found: object, newest: int) -> None:
-    """Refuses data that a later release wrote."""
+    """Refuses data whose format is not one from 1 to `newest`, as a later release's may be."""
     if found not in range(1, newest + 1):
         raise InputError(
             f"{name!r} is stored in format {found}, and this replayflow reads up to {newest}. "
@@ -35,7 +36,10 @@ def check_format(name: str, found: object, newest: int) -> None:
 
 
 class RunKeys:
-    """The keys of one name. They share a hash tag, so one script may touch them all."""
+    """The keys of one run, group or replay.
+
+    They share a hash tag, so that one script may touch them all on a cluster too.
+    """
 
     def __init__(self, name: str) -> None:
         prefix = f"replayflow:{{{check_name(name)}}}:"
@@ -59,7 +63,7 @@ class RunKeys:
         self.trials = prefix + "trials"
 
     def stored(self) -> list[str]:
-        """All of them but the channel, which is no key."""
+        """All the keys. The progress channel is left out, since it is no key."""
         return [key for key in vars(self).values() if key != self.channel]
 
 
@@ -81,7 +85,9 @@ class ShardKeys:
 
     @classmethod
     def of(cls, tag: str, replay_id: str) -> "ShardKeys":
+        """The keys of the shard with the hash tag `tag`."""
         return cls(*(f"replayflow:{{{tag}}}:{replay_id}:{part}" for part in cls.__annotations__))
 
     def stored(self) -> list[str]:
+        """All the keys, in the order in which the Lua scripts expect them."""
         return list(vars(self).values())

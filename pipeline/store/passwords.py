@@ -1,7 +1,7 @@
 """Keeps passwords, tokens and keys out of everything that is shown or shared.
 
-A secret is known by its name (`api_key`), by its form (a URL's password, a JSON web token), or by
-being the value of a secret setting that this process has seen.
+A secret is recognized in three ways: by its name, such as `api_key`; by its form, such as a URL's
+password or a JSON web token; or by being the value of a secret setting that this process has seen.
 """
 
 import os
@@ -14,13 +14,14 @@ from urllib.parse import unquote
 URL_VARIABLE = "REPLAYFLOW_REDIS_URL"
 STARS = "***"
 
+# Each pattern matches one form of secret, and has the secret itself in a group of that name.
 _FORMS = tuple(
     re.compile(pattern)
     for pattern in (
         # Text that is just a URL has no words around it, so there a password may hold spaces too.
         r"\A(?:--redis=)?[\w+.:-]+://[^:/]*:(?P<secret>.*)@",
-        # Up to the last @, since people leave an @ or a / in a password unescaped. The rest of the
-        # word is taken even where no @ follows, so that no text is searched twice.
+        # A password goes up to the last @, since people leave an @ or a / in one unescaped. The
+        # rest of the word is consumed even where no @ follows, so that no text is searched twice.
         r"://[^\s:/]*:(?:(?P<secret>\S*)@)?\S*",
         r"(?i)\b(?:rediss?|https?|wss?|nats)://(?P<secret>[^\s:/@?]+)@",
         r"(?<![^\s'\"=])[\w.-]+:(?P<secret>[^\s@/:]+)@(?:tcp\(|[\w.-]+(?::\d|/))",
@@ -32,7 +33,8 @@ _FORMS = tuple(
         r"|(?:hf|pnu|pnb|npm)_[A-Za-z0-9]{20,})",
     )
 )
-# A name before its value: in a query, a connection string, a repr, JSON, a header or a command.
+# This matches a name before its value, as in a query, a connection string, a repr, JSON, a header
+# or a command line.
 _NAME = re.compile(
     r"(?<![\w.-])(?:(?P<flag>--[\w-]+) +(?!-)|(?P<header>[\w.-]+): +"
     r"|(?P<name>[\w.-]+)(?:=(?!=)|['\"]: *| = (?=['\"])))"
@@ -45,15 +47,16 @@ _VALUE = re.compile(
 _HEADER = re.compile(r"(?i)authorization|cookie|x-[\w-]+|api-key")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?|True|False|None|true|false|null")
 _SHORTEST_KNOWN = 6
-"""Starring a shorter value wherever it occurs would spoil innocent text."""
+"""The shortest secret that is starred out wherever it occurs. A shorter one would spoil innocent
+text."""
 
 _known: frozenset[str] = frozenset()
 
 
 def remember_secrets(settings: Any) -> None:
-    """Has `redact` star out the secret values of `settings` from now on, in any text.
+    """Makes `redact` star out the secret values of `settings` from now on, in any text.
 
-    A simulator's error or output may quote one with nothing around it that marks it.
+    A simulator's error or output may quote such a value with nothing around it that marks it.
     """
     global _known
     found: list[str] = []
@@ -74,7 +77,10 @@ def redact(text: str) -> str:
 
 
 def redact_forms(text: str) -> str:
-    """`text` without the secrets that it marks itself. Every process gets the same result."""
+    """`text` with those secrets starred out that the text itself marks, by a name or a form.
+
+    Unlike `redact`, it uses nothing that was remembered, so every process gets the same result.
+    """
     return _redacted_text(text, [])
 
 
@@ -97,7 +103,10 @@ def hide_from_process_list() -> None:
 
 
 def _redacted(tree: Any, name: str, is_secret: bool, found: list[str]) -> Any:
-    """Stars out `tree`, which stands under `name`, and adds what it has hidden to `found`."""
+    """A copy of `tree`, the value of `name`, with its secrets starred out and added to `found`.
+
+    With `is_secret`, an outer name has already marked all that is in `tree` as secret.
+    """
     *sections, last = name.split(".")
     is_secret |= marks_secret(last, tree) or any(marks_secret(one, {}) for one in sections)
     if isinstance(tree, dict):
@@ -120,7 +129,7 @@ def _redacted(tree: Any, name: str, is_secret: bool, found: list[str]) -> Any:
 
 
 def _labels(values: list[Any] | tuple[Any, ...], is_nested: bool) -> list[str]:
-    """The name of each of a list's values: the flag before it, or the first of a pair."""
+    """The name of each value of a list: the flag before it, the first of its pair, or ""."""
     is_pair = is_nested and len(values) == 2
     return [""] + [
         before if isinstance(before, str) and (is_pair or re.fullmatch(r"--[\w-]+", before)) else ""
@@ -136,6 +145,7 @@ def _redacted_text(text: str, found: list[str]) -> str:
 
 
 def _named_secrets(text: str) -> Iterator[tuple[int, int]]:
+    """Yields the span of each value in `text` whose name marks it as a secret."""
     position = 0
     while named := _NAME.search(text, position):
         position, name = named.end(), named[str(named.lastgroup)]
@@ -154,13 +164,17 @@ def _named_secrets(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _read(word: str) -> object:
-    """A bare word as a value of its type, since a flag or a fraction is no secret."""
+    """A stand-in for a bare word that has the word's type, for `marks_secret` to judge.
+
+    A whole number gives 0. A fraction, a truth value or a null gives None, since it is no secret.
+    """
     if not _NUMBER.fullmatch(word):
         return word
     return 0 if word.isdigit() else None
 
 
 def _starred(text: str, spans: list[tuple[int, int]], found: list[str]) -> str:
+    """`text` with stars in place of each span. What stood there is added to `found`."""
     found += (text[start:stop] for start, stop in spans)
     edges = [0, *(edge for span in spans for edge in span), len(text)]
     return STARS.join(text[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True))
@@ -177,7 +191,7 @@ _MARK = re.compile(
     r"|(?<![a-z])(?:pwd|pw|creds|o?auth|bearer|jwt|cookies?|sig|signature|webhook(?:_url)?)"
     r"|(?<![a-z])(?:^|db_|user_|smtp_|redis_|admin_)pass)(?![a-z])"
 )
-# These name something about a secret, or a token of a vocabulary.
+# These names are of something about a secret, such as its file, or of a token of a vocabulary.
 _INNOCENT = re.compile(
     r"_(?:len|length|size|dim|count|limit|budget|file|path|dir|name|type|kind|mode|method|env|var"
     r"|ids|index|timeout|endpoint|(?<!webhook_)ur[il])$"
@@ -210,4 +224,5 @@ def may_mark_secret(name: str) -> bool:
 
 
 def _words(name: str) -> str:
+    """`name` in snake case, so that `dbPassword` and `DB-PASSWORD` both give `db_password`."""
     return "_".join(filter(None, _WORD_BREAK.split(name))).lower()

@@ -1,9 +1,10 @@
 #!lua flags=no-writes
--- What is stored of some chunks: for each its masses, its score and the bytes of its closed
--- records, or '', 'nan' and 0 where there are none.
+-- Reads what is stored of some chunks, so that the client can check that it agrees.
 --
 -- KEYS: scores, masses, rows
 -- ARGV: the chunks' ids
+-- Returns three values for each chunk: its masses, its score, and the size in bytes of its closed
+-- records. Where it has none of these, they are '', 'nan' and 0.
 
 local found = {}
 for index, id in ipairs(ARGV) do

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- The records of one chunk, whether it is closed or still the open tail.
+-- Returns the records of one chunk, whether it is closed or still the open tail.
 --
 -- KEYS: state, rows, tail
 -- ARGV: the chunk's id

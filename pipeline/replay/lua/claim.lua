@@ -1,5 +1,5 @@
 #!lua
--- Stores a replay's layout, unless its name is taken. Returns 1 if the name is now ours.
+-- Stores a replay's layout, unless its name is taken. Returns 1 if the name now has this layout.
 --
 -- KEYS: replay, run
 -- ARGV: the layout, the id of the run that it belongs to ('' for none)

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Makes the shard refuse write-backs from earlier learners.
+-- Makes the shard refuse priority updates from learners with a lower fence, which are earlier ones.
 --
 -- KEYS: state
 -- ARGV: the new learner's fence

@@ -1,5 +1,5 @@
 #!lua
--- Stores rows, scores their chunks, evicts the oldest rows and counts, as one step.
+-- Stores rows, scores their chunks, evicts the oldest rows and updates the counters, in one step.
 --
 -- KEYS: state, scores, masses, rows, order, tail, writers
 -- ARGV: writer id, sequence number, environment steps, records, masses ('' for a current
@@ -24,6 +24,7 @@ local capacity, chunk_rows, width = tonumber(stored[1]), tonumber(stored[2]), to
 local last_id, tail_server = tonumber(stored[4]), stored[5]
 local count = #records / width
 
+-- A call that is sent again after a lost reply gets the same reply, and stores nothing.
 local previous = redis.call('HGET', writers, writer)
 if previous then
   local seen, tail_id, slot, appended, first_id = struct.unpack('<ddddd', previous)
@@ -32,6 +33,7 @@ if previous then
   end
 end
 
+-- The mass for rows that come without a priority: the largest in the chunk with the top score.
 local function current_maximum()
   local top = redis.call('ZRANGE', scores, -1, -1)[1]
   if not top then
@@ -39,7 +41,7 @@ local function current_maximum()
   end
   local chunk = redis.call('HGET', masses, top)
   local largest = math.max(unpack(read_masses(chunk, #chunk / 4), 1, #chunk / 4))
-  -- Beside rows that all have the least mass, which stands for a priority of 0, it is 1 too.
+  -- If every row has the least mass, which stands for a priority of 0, new rows get 1.
   return largest > 2e-30 and largest or 1
 end
 
@@ -48,20 +50,24 @@ local function set_masses(id, chunk)
   redis.call('ZADD', scores, sum(read_masses(chunk, #chunk / 4), #chunk / 4), id)
 end
 
--- Differs after a restart or a failover. A user who may not call INFO gets one constant.
+-- The server's run id, which differs after a restart or a failover. A user who may not call INFO
+-- always gets the same constant.
 local function server_id()
   local info = redis.pcall('INFO', 'server')
   return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or 'unknown'
 end
 
+-- Moves the records of the open chunk, the tail, to those of the closed chunks.
 local function close_tail()
   redis.call('HSET', rows, id_text(last_id), redis.call('GET', tail))
-  -- Not DEL: while a cluster moves this slot, a script dies half done at a key that is missing.
+  -- The key is emptied and not deleted. While a cluster moves this slot, a script that touches a
+  -- missing key dies half done.
   redis.call('SET', tail, '')
   redis.call('HDEL', state, 'tail_server')
 end
 
--- Returns the first slot written and the number of rows.
+-- Appends as many of the new rows to the tail as fit. Returns the first slot written, and the
+-- number of rows.
 local function fill_tail()
   -- A restarted server may have lost the tail's last rows, whose keys must not be given again.
   if tail_server ~= server_id() then
@@ -80,13 +86,15 @@ local function fill_tail()
   return slot, taken
 end
 
--- Ids follow the clock, 128 to a millisecond since 2020, so that a server which lost its newest
--- chunks does not use their ids again. They also tell a chunk's age.
+-- The id for a new chunk. Ids follow the clock, at 128 to a millisecond since 2020, so that a
+-- server which lost its newest chunks does not use their ids again. They also tell a chunk's age.
 local function next_id()
   local now = redis.call('TIME')
   return math.max(last_id + 1, math.floor((now[1] - 1577836800) * 128000 + now[2] * 0.128))
 end
 
+-- Stores the new rows from `first` up to `last` as a chunk. One that has room left and no frames
+-- becomes the tail.
 local function add_chunk(number, first, last)
   local id = id_text(number)
   local chunk = string.sub(records, first * width + 1, last * width)
@@ -114,7 +122,8 @@ local function drop_chunk(id)
   end
 end
 
--- An evicted row keeps its slot, with mass 0, until its whole chunk goes.
+-- Evicts the `excess` oldest rows. An evicted row keeps its slot, with a mass of 0, until its whole
+-- chunk goes.
 local function evict(excess)
   local gone = tonumber(redis.call('HGET', state, 'head_evicted'))
   while excess > 0 do

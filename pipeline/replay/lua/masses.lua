@@ -1,4 +1,5 @@
--- Shared by the scripts that change masses. A chunk's masses are little-endian float32 values.
+-- The scripts that change masses include these functions. A chunk's masses are stored as one string
+-- of little-endian float32 values.
 -- Invariant: a chunk's score is the sum of its masses, recomputed at every change.
 
 local formats = {}
@@ -8,7 +9,8 @@ local function format(count)
   return formats[count]
 end
 
--- The table has one value too many: struct.unpack ends with the position that it reached.
+-- Unpacks `count` masses into a table. The table has one value more, since struct.unpack ends with
+-- the position that it reached.
 local function read_masses(packed, count, position)
   return {struct.unpack(format(count), packed, position or 1)}
 end
@@ -25,7 +27,7 @@ local function sum(masses, count)
   return total
 end
 
--- Lua's own conversion would round an id to 14 digits.
+-- Writes a chunk's id in full. Lua's own conversion would round it to 14 digits.
 local function id_text(id)
   return string.format('%.0f', id)
 end

@@ -1,9 +1,10 @@
 #!lua flags=allow-oom
--- Applies a mend as one step. Returns 0 instead if the shard has taken rows since it was read.
+-- Applies the commands that repair a shard in one step, and returns 1. If the shard has taken rows
+-- since it was read, it changes nothing and returns 0.
 --
 -- KEYS: state, scores, masses, rows, order, tail, writers
 -- ARGV: `inserted` as it was read, then for each command its name, the place of its key in KEYS,
---       the number of its arguments, and those
+--       the number of its arguments, and those arguments
 
 if redis.call('HGET', KEYS[1], 'inserted') ~= ARGV[1] then
   return 0

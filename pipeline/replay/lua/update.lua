@@ -1,9 +1,12 @@
 #!lua flags=allow-oom
--- Writes masses back. One for an evicted row is dropped and counted.
+-- Sets the masses of some rows, and recomputes their chunks' scores. An update for an evicted row
+-- is dropped and counted.
 --
 -- KEYS: state, scores, masses
--- ARGV: fence (0 for none), rows per chunk (bytes), slots (bytes), masses, then the chunks' ids,
---       at most 2,000 of them since `unpack` fails near 8,000 values.
+-- ARGV: the fence (0 for none), the number of updates in each chunk (a byte each), their slots (a
+--       byte each), their masses, then the chunks' ids. There are at most 2,000 ids, since `unpack`
+--       fails near 8,000 values.
+-- Returns the number of updates that were dropped.
 
 --#include masses
 

@@ -1,5 +1,6 @@
 #!lua flags=no-writes,allow-oom
--- Fails on a server whose Lua lacks what the other scripts use: the first line's flags, or these.
+-- Fails on a server whose Lua lacks something that the other scripts use: the flags on the first
+-- line, or the functions below.
 --
 -- KEYS: any key, since some hosted servers refuse a script without one
 

@@ -1,5 +1,5 @@
--- Goes before a script whose arguments are too many for one command. They arrive as ARGV[1], a RESP
--- array of bulk strings, and the script sees them as its ARGV.
+-- Unpacks the arguments of a script that has too many for one command, and is put before its code.
+-- They arrive in ARGV[1] as a RESP array of bulk strings, and the script sees them as its ARGV.
 
 local ARGV = (function(packed)
   local words, at = {}, string.find(packed, '\n', 1, true) + 1
