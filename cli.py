@@ -1,4 +1,4 @@
-"""The `replayflow` command: its subcommands, and its exit status."""
+"""The `replayflow` command, which lists its subcommands and turns errors into exit statuses."""
 
 import argparse
 import gc
@@ -44,7 +44,9 @@ replay_app.command("export")(outputs.export_replay)
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # Collecting would take a fifth of the time of the imports to come.
+    """Runs the command. It exits with 2 on bad input, and with 1 if the run or Redis fails."""
+    # Garbage collection would take a fifth of the time of the imports to come.
+    gc.set_threshold(100_000)
     from replayflow.pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
     from replayflow.pipeline.store.passwords import hide_from_process_list
     from replayflow.pipeline.views.terminal.signals import interrupt_on_signals
@@ -60,7 +62,7 @@ def main() -> None:
         print(f"Error: {_with_place_flags(harmless(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
-        gc.freeze()  # Or Python would spend half a second on torch's objects as it exits.
+        gc.freeze()  # Otherwise Python would spend half a second on torch's objects as it exits.
 
 
 def _with_place_flags(message: str) -> str:

@@ -1,1 +1,1 @@
-"""What people read: the terminal, HTML, CSV and TensorBoard."""
+"""Shows runs to people: in a terminal, in a report, on the dashboard and in TensorBoard."""

@@ -1,4 +1,4 @@
-"""Settings as text, and where those of several runs differ."""
+"""Shows settings as text, and compares those of several runs side by side."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,13 +11,15 @@ from replayflow.pipeline.views.text import harmless
 
 
 class ComparedRow(NamedTuple):
+    """One key of a comparison, with its value in each run and whether those differ."""
+
     key: str
     cells: list[str]
     differs: bool
 
 
 def settings_as_text(config: Config) -> dict[str, str]:
-    """Every setting by its dotted key, each of the user's arguments too, without secrets."""
+    """The text of every setting and of each of the user's arguments, by key, without secrets."""
     tree, flat = redact_within(config.model_dump(mode="json")), dict[str, str]()
     for key, _ in settings_of(Config):
         section, _dot, name = key.rpartition(".")
@@ -30,11 +32,12 @@ def settings_as_text(config: Config) -> dict[str, str]:
 
 
 def value_as_text(value: object) -> str:
+    """A setting's value as it is shown: text as it is, and anything else as JSON."""
     return harmless(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
 def side_by_side(columns: Sequence[Mapping[str, str]]) -> list[ComparedRow]:
-    """One row for each key, those that differ first."""
+    """Compares `columns` in a row for each key. The rows whose values differ come first."""
     keys = dict.fromkeys(key for column in columns for key in column)
     cells = {key: [column.get(key, "unset") for column in columns] for key in keys}
     rows = [ComparedRow(key, own, len(set(own)) > 1) for key, own in cells.items()]
@@ -42,10 +45,11 @@ def side_by_side(columns: Sequence[Mapping[str, str]]) -> list[ComparedRow]:
 
 
 def changes_from(name: str, theirs: Config, ours: Config) -> str | None:
-    """Names what a run does otherwise than the one that it starts from.
+    """A message that lists how a new run's settings differ from its parent's, or None.
 
-    The top-level settings, such as the seed and the limits, are each run's own, and only a run
-    that starts from nothing has to search.
+    It leaves out the top-level settings, such as the seed and the limits, which are each run's own.
+    It leaves out `collect.search_steps` too, since only a run that starts from nothing has to
+    search.
     """
     rows = side_by_side([settings_as_text(theirs), settings_as_text(ours)])
     lines = [

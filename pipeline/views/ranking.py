@@ -1,4 +1,4 @@
-"""A sweep's trials as a table, and their scores against each setting."""
+"""Ranks a sweep's trials in a table, and sets their scores against each searched setting."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -16,6 +16,8 @@ from replayflow.pipeline.views.text import harmless
 
 
 class Point(NamedTuple):
+    """One trial in a scatter plot: its value of the setting, and its score."""
+
     x: float
     score: float
     run: str
@@ -23,23 +25,28 @@ class Point(NamedTuple):
 
 
 class Scatter(NamedTuple):
+    """The trials' scores against the setting `key`."""
+
     key: str
     points: list[Point]
     logarithmic: bool
     labels: list[str] | None
-    """Of a list's values, which stand at 0, 1, and so on."""
+    """The values of a setting that was searched over a list, which are plotted at 0, 1, and so on.
+    It is None for a range."""
 
 
 class Ranking(NamedTuple):
+    """All that a report or the dashboard shows about a sweep's trials."""
+
     headings: list[str]
     rows: list[list[str]]
-    """The best first. Each begins with its run."""
+    """A row for each trial, with the best first. Each begins with the name of the trial's run."""
     scatters: list[Scatter]
     verdict: str
 
     @classmethod
     def read(cls, run: Run) -> Self | None:
-        """None unless `run` is a sweep."""
+        """Reads the ranking of the sweep `run` as it stands, or returns None if it is no sweep."""
         if run.record.sweep is None:
             return None
         trials, winner = as_they_stand(run)
@@ -49,6 +56,7 @@ class Ranking(NamedTuple):
 
 
 def trial_table(trials: Sequence[Trial]) -> list[list[str]]:
+    """The cells of a table of `trials`: a row of headings, and then the best trial first."""
     keys = list(trials[0].settings) if trials else []
     rows = [
         [
@@ -63,6 +71,7 @@ def trial_table(trials: Sequence[Trial]) -> list[list[str]]:
 
 
 def verdict(winner: Winner | None) -> str:
+    """A sentence that names a sweep's winner and its score on fresh seeds, or "" if it has none."""
     if winner is None:
         return ""
     if winner.state == "failed":

@@ -1,4 +1,4 @@
-"""How a run ended, and what to do next."""
+"""Words how a run ended, what looks wrong with it, and which commands can go on from there."""
 
 import os
 import re
@@ -17,6 +17,7 @@ _HINT = re.compile(r"`replayflow ((?:resume|watch|stop|delete|logs|collect) [\w.
 
 
 def outcome(result: Result) -> str:
+    """A few sentences on how one run ended, and on its best policy."""
     verb = "reached its target" if result.reached_target else result.state
     parts = [
         f"{result.run} {verb} after {result.env_steps:,} steps and "
@@ -37,7 +38,7 @@ def outcome(result: Result) -> str:
 
 
 def outcomes(event: Event) -> str:
-    """Of each run in a last event, and what looks wrong with them."""
+    """The outcome of each run in a last event, or a sweep's ranking, and then any findings."""
     lines = [outcome(result) for result in event.all_results] or [f"{event.run} {event.state}."]
     if event.trials:
         lines = [f"{table(trial_table(event.trials))}\n\n{verdict(event.best)}".strip()]
@@ -47,7 +48,10 @@ def outcomes(event: Event) -> str:
 
 
 def grouped_by_code(findings: Mapping[str, Sequence[Finding]]) -> list[tuple[list[str], Finding]]:
-    """A group's runs tend to share a fault. Each comes with its runs, and the first's evidence."""
+    """Each kind of finding once, with the names of the runs that have it.
+
+    A group's runs tend to share a fault. The finding that is kept has the first run's evidence.
+    """
     by_code: dict[str, list[tuple[str, Finding]]] = {}
     for run, own in findings.items():
         for finding in own:
@@ -56,9 +60,10 @@ def grouped_by_code(findings: Mapping[str, Sequence[Finding]]) -> list[tuple[lis
 
 
 def findings_of(event: Event) -> dict[str, list[Finding]]:
-    """The findings of the runs that have ended, by run.
+    """The findings of the runs in `event` that have ended, by run.
 
-    A sweep's trials may well learn badly, so of those only the crashes that they survived count.
+    A sweep's losing trials may well learn badly, so of those only the crashes that they survived
+    count.
     """
     findings = {}
     for result in event.all_results:
@@ -71,6 +76,7 @@ def findings_of(event: Event) -> dict[str, list[Finding]]:
 
 
 def diagnosis(findings: Mapping[str, Sequence[Finding]]) -> str:
+    """The findings of some runs as text, with a paragraph for each kind."""
     paragraphs = []
     for (run, *others), one in grouped_by_code(findings):
         also = f" (also {', '.join(others)})" if others else ""
@@ -79,12 +85,15 @@ def diagnosis(findings: Mapping[str, Sequence[Finding]]) -> str:
 
 
 def command_line(arguments: str, flags: str) -> str:
-    """A command that the user can paste. `scripts/replayflow` says how it was called."""
+    """A command that the user can paste.
+
+    `scripts/replayflow` sets `REPLAYFLOW_COMMAND` to the path by which it was called.
+    """
     return f"{os.environ.get('REPLAYFLOW_COMMAND', 'replayflow')} {arguments}{flags}"
 
 
 def with_flags(text: str, flags: str) -> str:
-    """Completes each command that a message quotes for a run, so that it finds that run."""
+    """Adds `flags` to each command that `text` quotes for a run, so that it reaches that run."""
     return _HINT.sub(lambda hint: f"`{command_line(hint[1], flags)}`", text)
 
 
@@ -132,7 +141,10 @@ def _after_training(event: Event, record: Record) -> list[str]:
 
 
 def markdown_summary(event: Event) -> str:
-    """Names and errors stand in code blocks, so that no markup in them is rendered."""
+    """A run's last event as Markdown, for its summary in Prefect.
+
+    Names and errors stand in code spans and blocks, so that no markup in them is rendered.
+    """
     figures = {
         "Environment steps": event.env_steps,
         "Updates": event.learner_steps,

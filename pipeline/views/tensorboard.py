@@ -25,6 +25,7 @@ _OF_EVENTS = {
     "priority_median": "replay/priority_median",
     "sample_age_seconds": "replay/sample_age_seconds",
 }
+"""TensorBoard's tag for each figure of an event."""
 _OF_EVALUATIONS = {
     "return_mean": "eval/return",
     **{
@@ -32,10 +33,15 @@ _OF_EVALUATIONS = {
         for name in ("success_rate", "length_mean", "value", "discounted_return")
     },
 }
+"""TensorBoard's tag for each field of an evaluation."""
 
 
 class TensorBoardFiles:
-    """Each event and evaluation is written once, however late this starts, and across resumes."""
+    """Keeps a run's TensorBoard files up to date with its stored history.
+
+    Two small files note the last event and the last evaluation that were written. So each is
+    written once, however late this starts, and across resumes.
+    """
 
     def __init__(self, run: Run, home: Path) -> None:
         self._run, self._folder = run, files_of(home, run.name) / "tensorboard"
@@ -44,12 +50,13 @@ class TensorBoardFiles:
         self._file = self._folder / f"events.out.tfevents.{time.time_ns()}"
 
     def update(self) -> None:
-        """Cheap enough to call at every step."""
+        """Writes what is new, every few seconds. It is cheap enough to call at every step."""
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + _UPDATE_SECONDS
             self._catch_up()
 
     def close(self) -> None:
+        """Writes all that has not been written yet."""
         self._catch_up()
 
     def _catch_up(self) -> None:

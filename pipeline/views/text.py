@@ -1,4 +1,4 @@
-"""Numbers and users' text, as they are shown to people."""
+"""Makes users' text safe to show, and formats scores and tables as plain text."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,6 +17,7 @@ def harmless(text: object) -> str:
 
 
 def sparkline(values: Sequence[float], width: int = 16) -> str:
+    """Draws up to `width` evenly spaced `values` as a row of block characters."""
     shown = (
         [values[i * (len(values) - 1) // (width - 1)] for i in range(width)]
         if len(values) > width
@@ -27,7 +28,7 @@ def sparkline(values: Sequence[float], width: int = 16) -> str:
 
 
 def scores(event: Event) -> list[str]:
-    """The figures that say how well a run does, as far as it has any."""
+    """The phrases that say how well a run does, for each score that `event` has."""
     parts = [f"return {number(event.return_mean)}"] if event.return_mean is not None else []
     if event.eval_return is not None:
         target = "" if event.target_return is None else f" (target {event.target_return:g})"
@@ -41,7 +42,7 @@ def scores(event: Event) -> list[str]:
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
-    """Plain columns, which neither wrap nor cut a name short."""
+    """Lines `rows` up in plain columns, without wrapping or shortening any cell."""
     cells = [[harmless(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,4 +1,5 @@
-"""The subcommands of `cli.py`. Each parses, calls and prints.
+"""The subcommands of `cli.py`. Each reads its flags, calls the pipeline and prints the result.
 
-Imports are inside them, so that `--help` loads nothing but Typer.
+A subcommand's docstring is its text in `--help`. Its imports are inside it, so that `--help` loads
+nothing but Typer.
 """

@@ -1,4 +1,4 @@
-"""The flags that commands share, and what they make of them."""
+"""The flags that several commands share, and the functions that act on them."""
 
 import shlex
 from pathlib import Path
@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 def text(flag: str, metavar: str, help: str) -> Any:
-    """Numbers are taken as text too, so that flags read `1e6` and `100_000` as settings do."""
+    """Declares a flag that takes a value.
+
+    Numbers are taken as text too, so that a flag reads `1e6` and `100_000` as a setting does.
+    """
     return Option(flag, metavar=metavar, help=help)
 
 
@@ -56,6 +59,7 @@ _SETTING_FLAGS = (
 
 
 def config_of(context: typer.Context) -> "Config":
+    """The settings that a command's `--config`, `--set` and other flags give, in that order."""
     from replayflow.pipeline.config import Config
 
     given = {name: value for name, value in context.params.items() if value is not None}
@@ -68,23 +72,26 @@ def config_of(context: typer.Context) -> "Config":
 
 
 def open_workspace(url: str | None, home: str | None, create: bool = False) -> "Workspace":
+    """Opens the workspace that `--redis` and `--home` name."""
     from replayflow.pipeline.services.workspace import Workspace
 
     return Workspace(url, home, create=create)
 
 
 def open_output(as_json: bool) -> "Output":
+    """Takes over standard output for the command's results, which are JSON with `--json`."""
     from replayflow.pipeline.views.terminal.output import Output
 
     return Output(as_json)
 
 
 def wrote(output: "Output", *paths: Path) -> None:
+    """Reports the files that a command has written."""
     output.result({"files": [str(path) for path in paths]}, None)
     output.say(f"Wrote {' and '.join(map(str, paths))}.")
 
 
 def place_flags(context: typer.Context) -> str:
-    """The flags that another command needs to find the same run."""
+    """This command's `--home` and `--redis`, which another one needs to find the same run."""
     given = {flag: context.params[flag] for flag in ("home", "redis") if context.params[flag]}
     return "".join(f" --{flag} {shlex.quote(value)}" for flag, value in given.items())

@@ -1,4 +1,4 @@
-"""A run's history as columns of numbers, and a group's as a median with an interval."""
+"""Turns runs' histories into curves: columns of numbers, and a group's median in a band."""
 
 import warnings
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ Column = NDArray[np.float64]
 Columns = dict[str, Column]
 
 AXES = {"env_steps": "environment steps", "learner_steps": "updates", "seconds": "seconds"}
+"""The columns that a chart may have as its x axis, each with its label."""
 
 _FIELDS = (
     *("seconds", "env_steps", "learner_steps", "episodes", "replay_size", "beta", "loss"),
@@ -29,6 +30,7 @@ _FIELDS = (
     "sample_age_seconds",
 )
 _FAMILIES = ("metrics.", "learner.", "observations.", "actions.", "time_shares.")
+"""The prefixes of the figures whose names differ from run to run, such as a user's metrics."""
 _OF_EVALUATIONS = {
     "eval_return": "return_mean",
     "eval_success_rate": "success_rate",
@@ -36,11 +38,14 @@ _OF_EVALUATIONS = {
     "eval_value": "value",
     "eval_discounted_return": "discounted_return",
 }
+"""The columns that come from stored evaluations, each with the field that it is taken from."""
 _SPEED_SECONDS = 1.0
 _GRID_POINTS = 200
 
 
 class Band(NamedTuple):
+    """A curve `middle` against `x`, between a lower and an upper one. All have the same length."""
+
     x: Column
     low: Column
     middle: Column
@@ -49,18 +54,22 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class Subject:
-    """What was asked for by one name: a run, or a group and its runs."""
+    """The history of one thing that a user has asked to see: a run, a group or a sweep."""
 
     run: Run
     event: Event
     columns: dict[str, Columns]
-    """By run, then by figure, with a place for each event. NaN stands where there was no value."""
+    """The figures of the events, by run and then by figure. Each column has a value for each event,
+    which is NaN where the event lacks that figure."""
     evaluations: dict[str, Columns] = field(default_factory=dict)
-    """Likewise, with a place for each evaluation."""
+    """The figures of the evaluations, in the same form, with a value for each evaluation."""
 
     @classmethod
     def read(cls, run: Run, whole: bool = False) -> "Subject":
-        """Of a sweep, only the runs of its best trial so far, unless it is wanted `whole`."""
+        """Reads the history of `run`, or that of each of its runs if it is a group.
+
+        Of a sweep it reads only the runs of the best trial so far, unless it is wanted `whole`.
+        """
         runs = singles(run) if whole else representatives(run)
         columns = {one.name: columns_of(history(run.store, one.name)) for one in runs}
         evaluations = {
@@ -70,10 +79,11 @@ class Subject:
 
     @cached_property
     def task_changes(self) -> list[TaskChange]:
+        """The points at which any of its runs was resumed with another task."""
         return [each for run in (self.run, *self.run.members()) for each in run.record.task_changes]
 
     def best_returns(self) -> list[float]:
-        """The least, the median and the greatest over its runs, if any has a result."""
+        """The least, the median and the greatest of its runs' best returns, or [] if none."""
         results = self.event.all_results
         scores = [result.eval_return for result in results if result.eval_return is not None]
         if self.run.record.sweep:
@@ -81,7 +91,11 @@ class Subject:
         return np.quantile(scores, [0, 0.5, 1]).tolist() if scores else []
 
     def band(self, x: str, y: str) -> Band | None:
-        """The median and quartiles over the runs, for as long as at least half of them last."""
+        """The curve of the figure `y` against `x`, or None if no run has that figure.
+
+        For several runs it is their median between their quartiles, for as long as at least half of
+        them last.
+        """
         runs = self.evaluations if y in _OF_EVALUATIONS else self.columns
         lines = [line for run in runs.values() if (line := _line(run, x, y)) is not None]
         if not lines:
@@ -100,7 +114,7 @@ class Subject:
 
 
 def figures_of(event: Event) -> dict[str, float | None]:
-    """The numbers of an event that are worth a curve."""
+    """The numbers of an event that are worth a curve, by their columns' names."""
     flat = event.flat()
     return (
         {name: flat[name] for name in _FIELDS}
@@ -110,13 +124,14 @@ def figures_of(event: Event) -> dict[str, float | None]:
 
 
 def columns_of(events: Sequence[Event]) -> Columns:
+    """A column for each figure in `events`, and for the speeds of collecting and learning."""
     events = [event for event in events if event.state != "starting"]
     rows, always = list(map(figures_of, events)), figures_of(Event(run="", state="running"))
     names = [*always, *sorted(set().union(*rows).difference(always))]
     columns = {name: np.array([row.get(name) for row in rows], float) for name in names}
     times = np.array([event.time for event in events])
     earlier = (np.searchsorted(times, times - _SPEED_SECONDS, "right") - 1).clip(0)
-    with warnings.catch_warnings(action="ignore"):  # The first event has no speed: 0 / 0.
+    with warnings.catch_warnings(action="ignore"):  # The first event's speed is 0 / 0.
         for name in ("env_steps", "learner_steps"):
             speed = (columns[name] - columns[name][earlier]) / (times - times[earlier])
             columns[f"{name}_per_second"] = np.where(np.isfinite(speed), speed.clip(0), np.nan)
@@ -124,9 +139,10 @@ def columns_of(events: Sequence[Event]) -> Columns:
 
 
 def evaluation_columns(evaluations: Sequence[Evaluation], events: Columns) -> Columns:
-    """Each evaluation at the step of its weights.
+    """A column for each figure of the evaluations, each of which is at the step of its weights.
 
-    An earlier release kept no such record, so there it stands where an event first showed it.
+    An earlier release stored no evaluations. Those of such a run are taken from `events`, each at
+    the step where an event first showed it.
     """
     scores = events["eval_return"]
     is_news = np.isfinite(scores) & (np.diff(scores, prepend=np.nan) != 0)
@@ -144,7 +160,7 @@ def evaluation_columns(evaluations: Sequence[Evaluation], events: Columns) -> Co
 
 
 def axes_of(subjects: Sequence[Subject]) -> list[str]:
-    """What they can be charted against, the most telling first. An offline run takes no steps."""
+    """The x axes that suit `subjects`, the best first. An offline run has no environment steps."""
     are_offline = [s.event.learner_steps > 0 and not s.event.env_steps for s in subjects]
     if not any(are_offline):
         return list(AXES)
@@ -152,6 +168,7 @@ def axes_of(subjects: Sequence[Subject]) -> list[str]:
 
 
 def _line(columns: Columns, x: str, y: str) -> tuple[Column, Column] | None:
+    """One run's points of `y` against a rising `x`, or None if it has none."""
     known = np.isfinite(columns[y]) if y in columns else np.zeros(0, bool)
     if not (known.any() and columns[x].any()):
         return None

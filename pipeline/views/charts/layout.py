@@ -1,4 +1,4 @@
-"""Which charts a report and the dashboard show, and the lines in each."""
+"""Decides which charts a report and the dashboard show, and which lines each chart has."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,18 +10,25 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7
 
 
 class ChartSpec(NamedTuple):
+    """What one chart shows. The report and the dashboard each draw it in their own way."""
+
     section: str
     title: str
     columns: dict[str, str]
-    """Each with its label. A subject has one colour, so these differ in their dashes."""
+    """The columns to draw, each with its label. All the lines of one subject share a colour, so the
+    columns are told apart by their dashes."""
     logarithmic: bool = False
     between: tuple[str, str] | None = None
-    """Columns that bound the band, in place of a group's quartiles."""
+    """The two columns that bound the band, in place of a group's quartiles."""
 
 
 class Line(NamedTuple):
+    """One line of a chart."""
+
     subject: int
+    """The index of its subject, which decides its colour."""
     column: int
+    """The index of its column in the chart, which decides its dashes."""
     label: str
     band: Band
 
@@ -31,7 +38,10 @@ def _one(section: str, title: str, column: str, logarithmic: bool = False) -> Ch
 
 
 def drawn_charts(subjects: Sequence[Subject], x: str) -> Iterator[tuple[ChartSpec, list[Line]]]:
-    """Those in which a subject has something to show."""
+    """Yields each chart in which any subject has something to show, with its lines against `x`.
+
+    A chart keeps its logarithmic scale only if all its lines are above 0.
+    """
     for chart in _charts(subjects):
         lines = [
             Line(index, place, label, band)
@@ -45,6 +55,7 @@ def drawn_charts(subjects: Sequence[Subject], x: str) -> Iterator[tuple[ChartSpe
 
 
 def _charts(subjects: Sequence[Subject]) -> Iterator[ChartSpec]:
+    """Yields every chart that might be shown for `subjects`, in the order of the page."""
     names = sorted({name for s in subjects for run in s.columns.values() for name in run})
 
     def under(prefix: str) -> list[str]:

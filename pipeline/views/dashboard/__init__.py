@@ -1,1 +1,1 @@
-"""The live page: one more subscriber, and a web server on loopback."""
+"""The dashboard: a live web page of all runs, and the server on loopback that feeds it."""

@@ -1,4 +1,4 @@
-"""What a page is sent: a row for each run, and the view of the runs that it has chosen."""
+"""Makes what a page is sent: a row for each run, and a view of the runs that it has chosen."""
 
 import threading
 import time
@@ -27,15 +27,17 @@ _ROW_FIELDS = {
 _LOG_LINES = 500
 _KEPT_VIEWS = 32
 _REFRESH_SECONDS = 1.0
-# A live view is made no more often than keeps its cost at this share of one core.
+# The view of a live run is remade only so often that this takes such a share of one core.
 _CORE_SHARE = 0.02
 
 
 def as_json(tree: Any) -> str:
+    """`tree` as JSON that a browser can parse, with null in place of NaN and infinity."""
     return to_json(tree, inf_nan_mode="null").decode()
 
 
 def row_of(entry: Entry) -> dict[str, Any]:
+    """The data of one run's row in the list of runs."""
     record, event = entry.run.record, entry.event
     judged = {} if record.sweep and not event.ended else findings_of(event)
     return event.model_dump(include=_ROW_FIELDS) | {
@@ -53,20 +55,30 @@ def row_of(entry: Entry) -> dict[str, Any]:
 
 
 class _CachedView(NamedTuple):
+    """A view as JSON text, and what decides whether it is still current."""
+
     stamp: list[tuple[str, int | None]]
+    """The id of each of its runs, with the number of that run's last event if it has ended."""
     fresh_until: float
     text: str
 
 
 class ViewCache:
-    """Makes each view once for all the pages that show it."""
+    """Makes each view once for all the pages that show it, and keeps the most recent ones.
+
+    A view holds the charts, settings and findings of the chosen runs, and the details of a single
+    one.
+    """
 
     def __init__(self, home: Path) -> None:
         self._home, self._lock = home, threading.Lock()
         self._made: dict[tuple[str | None, ...], _CachedView] = {}
 
     def get(self, entries: Sequence[Entry], axis: str | None) -> str:
-        """The same text, not only an equal one, for as long as nothing needs to be sent again."""
+        """The view of `entries` against `axis`, as JSON.
+
+        It returns the very same string until the view is remade, so `is` tells whether to send it.
+        """
         key = (axis, *(entry.run.name for entry in entries))
         stamp = [(one.run.id, one.event.seq if one.event.ended else None) for one in entries]
         is_live = not all(entry.event.ended for entry in entries)
@@ -108,6 +120,7 @@ class ViewCache:
         }
 
     def _details(self, entry: Entry) -> dict[str, Any]:
+        """What is shown only for a single run: its error, workers, ranking and logs."""
         run, event, ranking = entry.run, entry.event, Ranking.read(entry.run)
         page = event.page if (event.page or "").startswith(("http://", "https://")) else None
         return {
@@ -141,7 +154,10 @@ def _line(line: Line) -> dict[str, Any]:
 
 
 def _diagnosis(entries: Sequence[Entry]) -> dict[str, Any]:
-    """A group shows what its runs found as they ended."""
+    """The findings of the chosen runs, and a caveat about what cannot be judged.
+
+    A single run is diagnosed now. A group or a sweep shows what its runs found as they ended.
+    """
     found, caveat = [], None
     for entry in entries:
         if entry.run.record.sweep:

@@ -1,4 +1,4 @@
-"""The latest event of every run, kept current by one thread for all open pages."""
+"""Keeps the latest event of every run current, on one thread that serves all open pages."""
 
 import threading
 import time
@@ -23,21 +23,27 @@ _LOOK_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Entry:
+    """A run or group, with its latest event."""
+
     run: Run
     event: Event
     stamp: list[bytes | None]
-    """Its id, term and `seq` when it was read."""
+    """The run's id, term and `seq` when it was read, by which the feed notices a change."""
     poller: Poller
 
 
 class Feed:
-    """Events come by the live runs' channels. What no channel announces is found by a look each
-    second: a run that is new, resumed or deleted, or whose owner has died."""
+    """Follows all the runs in a Redis, for as long as it is entered as a context manager.
+
+    Events arrive on the live runs' channels. Once a second it also looks for what no channel
+    announces: a run that is new, resumed or deleted, or whose owner has died.
+    """
 
     def __init__(self, store: Store) -> None:
         self.entries: dict[str, Entry] = {}
-        """Replaced and never changed, so that other threads can read it."""
+        """The runs by name. It is replaced and never changed, so that other threads can read it."""
         self.is_cut_off = False
+        """Whether Redis has stopped answering."""
         self._store, self._leaving = store, threading.Event()
         self._thread = threading.Thread(target=self._work, name="feed", daemon=True)
 
@@ -59,7 +65,7 @@ class Feed:
                 self._leaving.wait(_LOOK_SECONDS)
 
     def _follow(self) -> None:
-        """Returns once other runs are live than at its start."""
+        """Follows the channels of the live runs, and returns once the set of those has changed."""
         with ExitStack() as stack:
             channels = None
             if live := self._live():
@@ -81,6 +87,7 @@ class Feed:
             self.entries = self.entries | {event.run: replace(entry, event=event)}
 
     def _look(self) -> None:
+        """Lists the runs, and reads each one again unless it has ended and is unchanged."""
         found, entries = names(self._store), {}
         asked = [("HMGET", RunKeys(name).run, "id", "term", "seq") for name in found]
         for name, stamp in zip(found, self._store.calls(asked) if asked else [], strict=True):
@@ -88,7 +95,8 @@ class Feed:
             if known is not None and known.stamp == stamp and known.event.ended:
                 entries[name] = known
                 continue
-            with suppress(InputError, SupersededError):  # Of a newer format, or just deleted.
+            # A run of a newer format, or one that was just deleted, is left out.
+            with suppress(InputError, SupersededError):
                 entries[name] = self._read(name, stamp, known)
         self.entries, self.is_cut_off = entries, False
 
@@ -96,5 +104,6 @@ class Feed:
         run = Run.open(self._store, name)
         if known is None or known.run.id != run.id:
             return Entry(run, latest_event(run), stamp, Poller(run))
-        # After Redis has been away every lease has run out, and the poller lets owners renew.
+        # After Redis has been away, every lease has run out. The poller gives an owner time to
+        # renew its lease before it reports the run as failed.
         return Entry(run, known.poller.read() or known.event, stamp, known.poller)

@@ -1,7 +1,7 @@
-"""Serves the page, and a WebSocket that keeps it current.
+"""Serves the dashboard's page, and a WebSocket that keeps it current.
 
-Everything lies under a path that holds a random token. A cookie would be sent to every other
-server on this host, too.
+Everything lies under a path that holds a random token. The token is not kept in a cookie, since a
+browser would send that to every other server on this host too.
 """
 
 import asyncio
@@ -31,7 +31,8 @@ from replayflow.pipeline.views.summary import command_line
 from replayflow.pipeline.views.text import harmless
 
 _HOSTS = ("127.0.0.1", "localhost")
-# For each page in sight. They are drawn on the machine that trains, so they share one budget.
+# A page waits this long between updates for each page that is in sight. Pages are drawn on the
+# machine that trains, so they share one budget.
 _PUSH_SECONDS = 0.5
 _REDIS_WAIT_SECONDS = 1
 _HEADERS = [
@@ -42,7 +43,7 @@ _HEADERS = [
 
 
 class _Choice(BaseModel):
-    """What a page wants to see."""
+    """What a page asks to see: some runs against an axis, or nothing while it is hidden."""
 
     runs: list[str] = []
     axis: str | None = None
@@ -50,6 +51,7 @@ class _Choice(BaseModel):
 
 
 def listen(port: int) -> socket.socket:
+    """Opens a socket on loopback at `port`, or at a free port if that is 0."""
     try:
         return socket.create_server((_HOSTS[0], port))
     except OSError as error:
@@ -61,7 +63,11 @@ def listen(port: int) -> socket.socket:
 def serve(
     workspace: Workspace, listener: socket.socket, announce: Callable[[str], None], flags: str
 ) -> None:
-    """Until a signal comes. `flags` are those that a command needs to reach the same runs."""
+    """Serves the dashboard on `listener` until a signal comes.
+
+    `announce` is given the page's address. `flags` are those that a command needs to find the same
+    runs.
+    """
     token = secrets.token_urlsafe(24)
     workspace.store.wait_seconds = _REDIS_WAIT_SECONDS
     with Feed(workspace.store) as feed:
@@ -85,14 +91,14 @@ def serve(
 
 
 def _guarded(app: ASGIApp, token: str) -> ASGIApp:
-    """Refuses a request without the token, under another host's name, or from another site."""
+    """Wraps `app` to refuse a request that lacks the token, or names another host or site."""
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         headers, given = Headers(scope=scope), scope["path"].removeprefix("/").partition("/")[0]
         host = headers.get("host", "")
         if (
             secrets.compare_digest(given.encode(errors="replace"), token.encode())
-            and host.partition(":")[0] in _HOSTS  # With any port, so that a tunnel works.
+            and host.partition(":")[0] in _HOSTS  # Any port will do, so that a tunnel works.
             and headers.get("origin") in (None, f"http://{host}")
         ):
             await app(scope, receive, send)
@@ -106,6 +112,8 @@ def _guarded(app: ASGIApp, token: str) -> ASGIApp:
 
 
 class _Pages:
+    """The server's two endpoints: the pages' WebSockets, and the Stop button's request."""
+
     def __init__(self, workspace: Workspace, feed: Feed, flags: str) -> None:
         self._feed, self._views = feed, ViewCache(workspace.home)
         self._in_sight: set[_Page] = set()
@@ -116,7 +124,11 @@ class _Pages:
         }
 
     def stop(self, request: Request) -> Response:
-        """`id` keeps a page that is out of date from stopping a later run of the same name."""
+        """Asks a run to stop.
+
+        The page sends the run's `id`, so that a page which is out of date cannot stop a later run
+        of the same name.
+        """
         entry = self._feed.entries.get(request.path_params["run"])
         if entry is None or entry.run.id != request.query_params.get("id", entry.run.id):
             return PlainTextResponse("That run has been deleted.", 404)
@@ -128,7 +140,7 @@ class _Pages:
         return Response(status_code=204)
 
     async def keep_current(self, socket: WebSocket) -> None:
-        """Sends what has changed, at intervals and whenever the page chooses anew."""
+        """Sends a page what has changed, at intervals and whenever it makes a new choice."""
         await socket.accept()
         page, choice = _Page(socket, self._feed, self._views), _Choice()
         # A page that closes while it is being written to raises RuntimeError.
@@ -147,7 +159,7 @@ class _Pages:
 
 
 class _Page:
-    """Remembers what one page has been sent."""
+    """One open page. It remembers what it has been sent, so that only changes follow."""
 
     def __init__(self, socket: WebSocket, feed: Feed, views: ViewCache) -> None:
         self._socket, self._feed, self._views = socket, feed, views
@@ -168,7 +180,7 @@ class _Page:
         chosen = [self._entries[name] for name in choice.runs if name in self._entries]
         if not chosen or self._is_cut_off:
             return
-        # The rows tell of a Redis that is away, and of a run that was deleted.
+        # The page learns from the rows that Redis is away, or that a run was deleted.
         with suppress(InputError, SupersededError, *REDIS_ERRORS):
             view = await asyncio.to_thread(self._views.get, chosen, choice.axis)
             if view is not self.view:

@@ -1,4 +1,4 @@
-"""A report as one HTML page that needs no network and runs no script."""
+"""Writes a report as one HTML page, which needs no network and runs no script."""
 
 import io
 from collections.abc import Sequence
@@ -26,11 +26,12 @@ _STYLE: Any = {
 }
 _LABEL_CHARACTERS = 16
 _DASHES = ("solid", "dashed", "dotted")
-# Fixed margins, since fitting them takes as long as the drawing.
+# The margins are fixed, since fitting them takes as long as the drawing does.
 _MARGINS = {"left": 0.14, "right": 0.97, "bottom": 0.17, "top": 0.94}
 
 
 def write_page(subjects: Sequence[Subject], path: Path) -> None:
+    """Writes the page, with each chart drawn once for every x axis that the reader can choose."""
     colours = [COLOURS[index % len(COLOURS)] for index in range(len(subjects))]
     views = {
         AXES[x]: [
@@ -61,6 +62,7 @@ def write_page(subjects: Sequence[Subject], path: Path) -> None:
 
 
 def _key(lines: Sequence[Line]) -> str:
+    """A chart's legend, which says what each kind of dash stands for."""
     labels = sorted({(line.column, line.label) for line in lines if line.label})
     return "; ".join(f"{_DASHES[column]}: {label}" for column, label in labels)
 
@@ -68,7 +70,7 @@ def _key(lines: Sequence[Line]) -> str:
 def _draw(
     subjects: Sequence[Subject], colours: Sequence[str], chart: ChartSpec, lines: list[Line], x: str
 ) -> str:
-    """An SVG that holds none of the user's text, so that it can go into the page as it is."""
+    """Draws a chart as SVG. It holds none of the user's text, so the page can take it unescaped."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(4.8, 2.7))
         axes = figure.subplots(gridspec_kw=_MARGINS)
@@ -82,7 +84,8 @@ def _draw(
                 axes.axvline(getattr(change, x), color=colour, linestyle="--", linewidth=0.8)
         if chart.logarithmic:
             axes.set_yscale("log", nonpositive="mask")
-            axes.yaxis.set_major_formatter("{x:g}")  # The default typesets, which is slow.
+            # The default formatter typesets its labels, which is slow.
+            axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter(LogFormatter())
         axes.set_xlabel(AXES[x])
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if x != "seconds" else "{x:g}")
@@ -91,7 +94,10 @@ def _draw(
 
 
 def _draw_scatter(scatter: Scatter) -> str:
-    """Its labels are the user's text, which matplotlib escapes, and must not take for TeX."""
+    """Draws a scatter plot as SVG.
+
+    Its labels are the user's text. matplotlib escapes them, and is told not to read them as TeX.
+    """
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(4.8, 2.7))
         axes = figure.subplots(gridspec_kw=_MARGINS)

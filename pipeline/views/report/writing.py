@@ -1,4 +1,4 @@
-"""Writes a report in the format that its file's name asks for."""
+"""Writes a report in the format that its file's name asks for, and holds the CSV format."""
 
 import csv
 import math
@@ -12,6 +12,7 @@ from replayflow.pipeline.views.text import harmless
 
 
 def write_report(runs: Sequence[Run], path: Path) -> None:
+    """Writes a report of `runs` to an `.html` or a `.csv` file, whole or not at all."""
     check_output(path, ".html", ".csv")
     is_csv = path.suffix.lower() == ".csv"
     subjects = [Subject.read(run, whole=is_csv) for run in runs]
@@ -26,7 +27,7 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
 
 
 def _write_csv(subjects: Sequence[Subject], path: Path) -> None:
-    """One row for each stored event of each run."""
+    """Writes a row for each stored event of each run."""
     names = list(
         {name: None for s in subjects for columns in s.columns.values() for name in columns}
     )
@@ -50,6 +51,6 @@ def _write_csv(subjects: Sequence[Subject], path: Path) -> None:
 
 
 def _as_cell(value: object) -> str:
-    """A leading apostrophe keeps a spreadsheet from taking text for a formula."""
+    """Text for a cell. An apostrophe goes before any that a spreadsheet would run as a formula."""
     text = harmless(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,4 +1,4 @@
-"""Stays with a job in a terminal until it ends."""
+"""Follows a job in a terminal until it ends, and stops it on Ctrl-C."""
 
 import os
 import signal
@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 INTERRUPTED = 130
+"""The exit status of a command that a signal has ended, as shells give it for SIGINT."""
 
 
 def attend(job: Follower, output: Output, flags: str, *, owned: bool) -> int:
-    """Shows a job to its end, and returns the exit status.
+    """Shows a job's progress and how it ended, and returns the command's exit status.
 
-    A signal stops an `owned` job, and merely leaves any other.
+    A signal stops an `owned` job, which is one that this command started. Any other job is left
+    running.
     """
     with _stopping_on_signal(job) if owned else nullcontext(threading.Event()) as interrupted:
         try:
@@ -63,7 +65,7 @@ def _show(job: Follower, output: Output) -> Event:
 
 
 def show_job(job: Follower, console: "Console") -> Event:
-    """Shows its progress to its end, and returns the last event."""
+    """Shows a job's progress on `console` until it ends, and returns its last event."""
     from replayflow.pipeline.views.terminal.live import show_progress
 
     run, past = job._run, []
@@ -75,6 +77,7 @@ def show_job(job: Follower, console: "Console") -> Event:
 
 
 def _active(group: Run) -> list[Event]:
+    """The latest event of each of a group's runs that has begun and not ended."""
     with suppress(StoreError, SupersededError):
         events = map(latest_event, group.members())
         return [event for event in events if not event.ended and event.seconds]
@@ -83,11 +86,16 @@ def _active(group: Run) -> list[Event]:
 
 @contextmanager
 def _stopping_on_signal(job: Follower) -> Iterator[threading.Event]:
+    """Makes a signal stop `job` with a checkpoint, and a second Ctrl-C leave at once.
+
+    It yields an event that is set once a signal has come.
+    """
     interrupted = threading.Event()
 
     def stop(number: int, frame: FrameType | None) -> None:
         if interrupted.is_set() and number == signal.SIGINT:
-            os._exit(INTERRUPTED)  # The owner sees us gone, and finishes stopping by itself.
+            # The run's owner sees that this command is gone, and finishes stopping by itself.
+            os._exit(INTERRUPTED)
         interrupted.set()
         with suppress(OSError):
             os.write(2, b"\nStopping with a checkpoint. Press Ctrl-C again to leave at once.\n")

@@ -1,4 +1,4 @@
-"""Progress as it happens: bars on a terminal, plain lines elsewhere."""
+"""Shows progress as it happens: as bars on a terminal, and as plain lines elsewhere."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -19,13 +19,15 @@ _KEPT_RETURNS = 512
 
 
 class PipedConsole(Console):
+    """A Rich console that raises when its output is closed, so that the caller can decide."""
+
     def on_broken_pipe(self) -> None:
-        """Rich would end the process, and a local run with it."""
+        """Raises, where Rich would end the process and a local run with it."""
         raise BrokenPipeError
 
 
 class Trend:
-    """Speed, time left and the course of the return, from the events of one run."""
+    """Follows one run's events, to show its speed, its time left and the course of its return."""
 
     def __init__(self) -> None:
         self._recent: deque[Event] = deque()
@@ -33,6 +35,7 @@ class Trend:
         self._stride, self._seen = 1, 0
 
     def add(self, event: Event) -> "Trend":
+        """Takes in the run's next event, and returns this object."""
         if self._recent and self._recent[-1].seq == event.seq:
             return self
         if self._recent and self._recent[-1].state == "starting":
@@ -53,6 +56,7 @@ class Trend:
         return self._recent[-1]
 
     def pace(self) -> list[str]:
+        """The phrases that say how far the run is, how fast it goes and how long it has left."""
         first, last = self._recent[0], self.latest
         parts = [
             f"{last.env_steps:,} steps"
@@ -78,13 +82,16 @@ class Trend:
         return parts
 
     def line(self) -> str:
+        """The run's progress and scores on one line."""
         event = self.latest
         return "  ".join([f"{event.run} {event.progress:4.0%}", *self.pace(), *scores(event)])
 
     def course(self) -> str:
+        """A sparkline of the training return over the whole run."""
         return sparkline(self._returns)
 
     def panel(self) -> Group:
+        """The run's progress for a terminal: its name, a bar and its scores."""
         event, grid = self.latest, Table.grid(padding=(0, 1))
         for _ in range(4):
             grid.add_column(no_wrap=True)
@@ -103,7 +110,12 @@ def show_progress(
     past: Iterable[Event] = (),
     page_note: Callable[[str], str] = lambda page: "",
 ) -> Event:
-    """Shows `events` to their end, and returns the last. `members` gives a group's active runs."""
+    """Shows `events` until they end, and returns the last.
+
+    `members` gives the latest events of a group's active runs. `past` are the events from before
+    this call, which only shape the sparkline and the speed. `page_note` gives words to print after
+    the address of the run's page in Prefect.
+    """
     trend, trends, page = Trend(), dict[str, Trend](), None
     for event in past:
         trend.add(event)

@@ -1,11 +1,14 @@
-"""Shows rows being loaded, on standard error."""
+"""Shows the progress of loading a run's first rows, on standard error."""
 
 import sys
 from typing import Any, Self
 
 
 class LoadingBar:
-    """A bar on a terminal; elsewhere a line for each quarter. It appears on first use."""
+    """A `Meter` that draws a bar on a terminal, and elsewhere prints a line for each quarter.
+
+    It shows nothing until it is first called.
+    """
 
     def __init__(self) -> None:
         self._progress: Any = None

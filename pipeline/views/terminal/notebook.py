@@ -1,4 +1,4 @@
-"""A progress bar in a notebook's cell. It is plain HTML, so it needs no widget extension."""
+"""Shows a progress bar in a notebook's cell. It is plain HTML, so it needs no extension."""
 
 from collections.abc import Iterable
 from html import escape
@@ -10,6 +10,8 @@ from replayflow.pipeline.views.text import scores
 
 
 class _Bar:
+    """A run's progress, as HTML or as plain text, whichever the notebook can display."""
+
     def __init__(self, trend: Trend) -> None:
         self._trend = trend
 
@@ -26,7 +28,7 @@ class _Bar:
 
 
 def show_in_notebook(events: Iterable[Event]) -> Event:
-    """Shows `events` to their end, in one output that changes, and returns the last."""
+    """Shows `events` in one output that changes, until they end, and returns the last."""
     from IPython.display import DisplayHandle
 
     handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]

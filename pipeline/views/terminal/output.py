@@ -1,4 +1,4 @@
-"""A command's two streams: results on standard output, everything else on standard error."""
+"""Keeps a command's results on standard output, and everything else on standard error."""
 
 import json
 import os
@@ -11,7 +11,10 @@ from replayflow.pipeline.views.text import harmless
 
 
 class Output:
-    """Takes standard output for itself: what a simulator prints goes to standard error instead."""
+    """The only writer of a command's standard output.
+
+    From when it is made, whatever else prints there, such as a simulator, goes to standard error.
+    """
 
     def __init__(self, as_json: bool = False) -> None:
         self.as_json = as_json
@@ -20,7 +23,7 @@ class Output:
         os.dup2(2, 1)
 
     def result(self, data: BaseModel | dict[str, Any] | None, text: str | None) -> None:
-        """`data` for programs, or `text` for people."""
+        """Prints `data` as a line of JSON under `--json`, and else `text`, unless that is None."""
         if not self.as_json:
             if text is not None:
                 print(text, file=self.stream)
@@ -29,5 +32,5 @@ class Output:
             print(json.dumps(tree), file=self.stream)
 
     def say(self, text: str) -> None:
-        """Words for people, which `--json` moves out of the way."""
+        """Prints words for people. Under `--json` they go to standard error."""
         print(harmless(text), file=sys.stderr if self.as_json else self.stream)

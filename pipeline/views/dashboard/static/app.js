@@ -1,4 +1,5 @@
-// Holds the connection and the rows, and shows the screen that the address names.
+// The dashboard's entry point. It holds the WebSocket and the latest row of every run, and shows
+// the screen that the address names: the list of runs, or a view of some of them.
 
 import { RunList } from "./list.js";
 import { RunView } from "./view.js";
@@ -9,12 +10,14 @@ const rows = new Map();
 const list = new RunList(rows);
 let screen, socket, hasRows = false;
 
+// Tells the server which runs the page wants to see.
 function choose() {
   // A hidden tab is sent nothing, which spares the machine that trains.
   const choice = document.hidden ? { hidden: true } : screen === list ? {} : screen.choice();
   if (socket?.readyState === WebSocket.OPEN) socket.send(JSON.stringify(choice));
 }
 
+// Shows the screen that the address names.
 function route() {
   const names = new URLSearchParams(location.hash.slice(1)).get("runs")?.split(",").filter(Boolean);
   screen?.close();
@@ -30,6 +33,7 @@ function showConnection(label, trouble = "") {
   Object.assign(document.getElementById("trouble"), { textContent: trouble, hidden: !trouble });
 }
 
+// There is one handler for each type of message that the server sends.
 const handlers = {
   hello({ place, command }) {
     document.getElementById("place").textContent = place;

@@ -4,13 +4,14 @@ import { fill, h, muted, number, swatch, tick } from "./dom.js";
 
 const HEIGHT = 190;
 const DASHES = [[], [6, 4], [1.5, 3]];
-// uPlot's own end at 1e32, which a run that diverges passes.
+// The steps between an axis's ticks. uPlot's own list ends at 1e32, which a diverging run passes.
 const ROUND_NUMBERS = Array.from({ length: 90 }, (_, i) => [1, 2, 5].map((digit) => Number(`${digit}e${i - 45}`))).flat();
 export const theme = matchMedia("(prefers-color-scheme: dark)");
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 export const axisStyle = () => ({ stroke: colour("muted"), font: "11px system-ui, sans-serif", ticks: { show: false },
   grid: { stroke: colour("line"), width: 1 }, values: (_, values) => values.map(tick) });
 
+// All the charts of a view, under their sections' headings. It holds the zoom that they share.
 export class Charts {
   #charts = new Map();
   #view;
@@ -50,6 +51,7 @@ export class Charts {
   }
 }
 
+// One chart. Its `spec` is what the server sent: a title, a scale and the lines.
 class Chart {
   #group; #spec; #view; #end; #plot; #shape; #observers;
   #isOnScreen = false; #isStale = true; #isHovered = false;
@@ -90,6 +92,7 @@ class Chart {
 
   #size = () => ({ width: this.area.clientWidth, height: HEIGHT });
 
+  // Draws the chart if it is on screen and out of date. A plot is reused while its shape stays.
   #draw() {
     if (!(this.#isOnScreen && this.#isStale)) return;
     this.#isStale = false;
@@ -148,7 +151,8 @@ class Chart {
     this.tip.classList.toggle("above", this.element.getBoundingClientRect().bottom + this.tip.offsetHeight > innerHeight);
   }
 
-  // A resume under other settings of the environment: scores across it do not compare.
+  // Marks each point at which the run was resumed with another task. Scores on the two sides of
+  // such a mark do not compare.
   #markChanges(plot) {
     const { ctx, bbox } = plot;
     ctx.save();
@@ -162,7 +166,8 @@ class Chart {
   }
 }
 
-// A log axis shows five powers of ten or so, or also 2 and 5 where it spans little.
+// Chooses the ticks of a log axis: about five powers of ten. If the axis spans two decades or less,
+// it also gets the multiples 2 and 5.
 export function logTicks(plot, axis, least, greatest) {
   const decades = Math.log10(greatest / least), every = Math.ceil(decades / 5);
   return ROUND_NUMBERS.filter((value) => value >= least && value <= greatest && (decades <= 2 || Math.log10(value).toFixed(2) % every === 0));

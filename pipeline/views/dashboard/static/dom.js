@@ -1,5 +1,7 @@
-// Builds elements, and words figures. A string only ever becomes a text node, never markup.
+// Builds elements, and formats numbers and times. A string only ever becomes a text node and never
+// markup, so users' text stays text.
 
+// Makes an element. Children may be nested in arrays, and false or empty ones are left out.
 export function h(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
   element.append(...present(children));
@@ -9,7 +11,8 @@ export function h(tag, properties = {}, ...children) {
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 const filledFrom = new WeakMap();
 
-// Renders only if `data` has changed, so that a selection or a click survives a live update.
+// Fills `element` with what `render` makes of `data`, but only if `data` has changed. So a
+// selection or a click survives a live update.
 export function fill(element, data, render) {
   const text = JSON.stringify(data);
   if (filledFrom.get(element) === text) return;

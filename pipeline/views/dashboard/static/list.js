@@ -1,4 +1,4 @@
-// The table of runs. A group's or a series' runs fold away under it.
+// The screen that lists all runs. The runs of a group or of a series fold away under it.
 
 import { addressOf, badge, date, duration, fill, h, link, muted, number, percent } from "./dom.js";
 
@@ -86,6 +86,7 @@ export class RunList {
       (a == null) - (b == null) || sign * (typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : a - b));
   }
 
+  // The items to show, in order. With a filter they are flat, and otherwise under their parents.
   #visible() {
     const all = [...this.#rows.values()].map((row) => ({ key: row.name, row, children: [] }));
     const words = this.filter.value.toLowerCase().split(/\s+/).filter(Boolean);
@@ -107,6 +108,7 @@ export class RunList {
     return this.#sorted(top).flatMap((item) => [item, ...(this.#unfolded.has(item.key) ? this.#sorted(item.children) : [])]);
   }
 
+  // The table row of an item. It is made once, and then only its changed cells are filled again.
   #line(item) {
     const { key, row, children, isSeries, isChild } = item;
     if (!this.#lines.has(key)) {

@@ -1,4 +1,4 @@
-// A sweep's trials, the best first, and their scores against each setting.
+// Shows a sweep's trials in a table, the best first, and plots their scores against each setting.
 
 import { axisStyle, colour, logTicks, theme } from "./charts.js";
 import { badge, fill, h, link, muted, number, table } from "./dom.js";

@@ -1,4 +1,4 @@
-// One run or group in full, or several laid over one another.
+// The screen that shows one run or group in full, or several laid over one another.
 
 import { Charts } from "./charts.js";
 import { addressOf, badge, clock, date, duration, fill, h, isLive, link, muted, number, percent, swatch, table } from "./dom.js";
@@ -32,6 +32,7 @@ export class RunView {
   close = () => [this.charts, this.ranking].forEach((part) => part.close());
   #found = () => this.#names.filter((name) => this.#rows.has(name));
 
+  // Shows the parts that come from the runs' rows: the title, the tiles and a group's runs.
   showRows() {
     const rows = this.#found().map((name) => this.#rows.get(name));
     const missing = this.#names.filter((name) => !this.#rows.has(name));
@@ -55,6 +56,7 @@ export class RunView {
     this.body.hidden = String(this.#view?.runs) !== String(this.#found());
   }
 
+  // Shows the parts that come from the server's view: findings, settings, logs and charts.
   showView(view) {
     if (String(view.runs) !== String(this.#found())) return; // It answers an earlier choice.
     this.#view = view;
@@ -124,6 +126,7 @@ function findings({ findings, caveat, details, runs }) {
   ];
 }
 
+// The cards that show a run's workers, and how each role spends its time.
 function work({ workers, time_shares }, name) {
   const share = (use, value) => {
     const piece = h("span", { className: use, title: `${use} ${percent(value)}` }, value >= 0.12 && percent(value));
