@@ -1,1 +1,5 @@
-"""Measurements behind the figures in the docs. Run each as `python -m benchmarks.NAME`."""
+"""The measurements behind the figures in the docs.
+
+Run each as `python -m benchmarks.NAME` in the repository's root. Some name a simulator as
+`benchmarks.MODULE:NAME`, which `replayflow` looks for in the current folder.
+"""

@@ -26,6 +26,7 @@ from replayflow.pipeline.store.connection import Store
 
 ROOT = Path(__file__).resolve().parents[1]
 
+# The load of Ape-X: its actors, the rows a second that go in and come out, and its capacity.
 COLLECTORS, ROWS_IN, ROWS_OUT, CAPACITY = 360, 12_500, 19 * 512, 2_000_000
 BUSIEST_CORE = 0.5
 """The share of its one core that a primary is planned to use."""
@@ -37,12 +38,15 @@ WEIGHT_READS = 100
 
 
 class Cost(NamedTuple):
+    """What one operation costs the server: CPU time, and network bytes in both directions."""
+
     cpu_seconds: float
     wire_bytes: float
 
 
 @contextmanager
 def new_server(folder: Path) -> Iterator[Store]:
+    """Starts a Redis with the settings of infra/redis.conf, and yields a connection to it."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -58,7 +62,7 @@ def new_server(folder: Path) -> Iterator[Store]:
 
 
 def cost_of(store: Store, work: Callable[[], object], count: int) -> Cost:
-    """The server's CPU time, and its bytes both ways, for each of `count` things in `work`."""
+    """Runs `work`, which does `count` operations, and returns the cost of one."""
 
     def spent() -> Cost:
         info = store.call("INFO", "cpu", "stats")
@@ -73,7 +77,7 @@ def cost_of(store: Store, work: Callable[[], object], count: int) -> Cost:
 
 
 def measure_rows(store: Store, recording: str, rows: int) -> tuple[float, Cost, Cost]:
-    """A row's bytes in memory, its cost going into a full replay, and its cost coming out."""
+    """Measures a row's bytes in memory, and its costs going into a full replay and coming out."""
     example, rng = next(workloads.blocks(recording, 1)), np.random.default_rng(0)
     schema = {name: (values.shape[1:], values.dtype) for name, values in example.items()}
 
@@ -97,7 +101,7 @@ def measure_rows(store: Store, recording: str, rows: int) -> tuple[float, Cost, 
 
 
 def measure_weights(store: Store) -> Cost:
-    """The cost of one collector's read of the weights of examples/apex_atari.toml."""
+    """Measures one collector's read of the weights of examples/apex_atari.toml."""
     record = plan(Config.load(ROOT / "examples" / "apex_atari.toml", env="ALE/Pong-v5"))
     weights = torch_model(record.config, record.spaces).dump_weights()
     store.call("HSET", "weights", "data", weights)

@@ -1,8 +1,8 @@
-"""Blind Cliffwalk through `Replay`: prioritized against uniform sampling.
+"""Compares prioritized with uniform sampling from a `Replay`, on Blind Cliffwalk.
 
-The task is that of Schaul et al. 2016, "Prioritized Experience Replay". Of n states
-in a row, only the last pays, and one wrong action ends the episode. The replay holds every
-action sequence, so a single row among 2^(n+1) - 2 has a reward.
+The task is that of Schaul et al. 2016, "Prioritized Experience Replay". Of n states in a row, only
+the last pays, and one wrong action ends the episode. The replay holds every action sequence, so a
+single row among 2^(n+1) - 2 has a reward.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def experience(n: int) -> NDArray[np.int64]:
 
 
 def updates_to_learn(replay: Replay, n: int, rng: np.random.Generator) -> int:
-    """Q-learning, one row an update, until Q is within `TARGET_ERROR` of the truth."""
+    """Counts the one-row updates until Q-learning is within `TARGET_ERROR` of the true values."""
     gamma = 1 - 1 / n
     true_q = np.zeros((n, 2))
     for state in range(n):
@@ -65,6 +65,7 @@ def updates_to_learn(replay: Replay, n: int, rng: np.random.Generator) -> int:
 
 
 def trial(url: str, n: int, alpha: float, seed: int) -> int:
+    """Counts the updates that one seed needs for `n` states, on a new replay."""
     name, rows = f"cliff-{n}-{alpha}-{seed}", 2 ** (n + 1) - 2
     with Replay.create(name, SCHEMA, capacity=rows, alpha=alpha, url=url, seed=seed) as replay:
         return updates_to_learn(replay, n, np.random.default_rng([n, seed]))

@@ -1,6 +1,7 @@
-"""The replays under comparison. `insert` and `train` return rows per second.
+"""Wraps each replay under comparison in one interface, and times them in turn.
 
-A training step samples a batch with its importance weights and writes new priorities back.
+`insert` and `train` return rows per second. A training step samples a batch with its importance
+weights, and writes new priorities back.
 """
 
 import json
@@ -47,12 +48,13 @@ class Ours:
         return rate(lambda: self._write_back(self._replay.sample(BATCH_SIZE, BETA)), seconds)
 
     def train_by_released_sample(self, seconds: float, variables: Mapping[str, str]) -> float:
+        """Times the first release's `sample` on the same replay, in a process with `variables`."""
         script = Path(__file__).with_name("release_replay.py")
         command = [sys.executable, "-P", script, self._store.url, str(seconds)]
         return float(subprocess.check_output(command, env={**os.environ, **variables}))
 
     def bytes_per_row(self) -> float:
-        """All that the server has allocated since it was empty, not only the keys' own size."""
+        """The memory per row, counting all that the server has allocated since it was empty."""
         return (self._used_bytes() - self._empty_bytes) / len(self._replay)
 
     def settle(self) -> None:
@@ -69,6 +71,7 @@ class Ours:
 
 @contextmanager
 def ours(recording: str | None, capacity: int) -> Iterator[Ours]:
+    """Yields our contender, with an empty replay in a new home."""
     example = next(workloads.blocks(recording, 1))
     schema = {name: (values.shape[1:], values.dtype) for name, values in example.items()}
     with (
@@ -82,7 +85,7 @@ def ours(recording: str | None, capacity: int) -> Iterator[Ours]:
 
 
 class Cpprb:
-    """In this process, and not persistent."""
+    """cpprb's prioritized buffer, which lives in this process and keeps nothing on disk."""
 
     def __init__(self, capacity: int) -> None:
         import cpprb  # type: ignore[import-untyped]
@@ -108,7 +111,7 @@ class Cpprb:
 
 
 class Reverb:
-    """A server and its client in another Python. Reverb keeps nothing on disk as it runs."""
+    """Reverb's server and client, run by another Python. It keeps nothing on disk as it runs."""
 
     def __init__(self, python: Path, recording: str | None, capacity: int) -> None:
         libraries = subprocess.check_output(
@@ -153,7 +156,11 @@ class Reverb:
 def medians(
     trials: Mapping[str, Callable[[], float]], repeats: int, settle: Callable[[], None]
 ) -> dict[str, float]:
-    """Takes the trials in turn, so that a busy moment of the machine falls on all alike."""
+    """Repeats each of `trials`, and prints and returns their median rates.
+
+    The trials take turns, so that a busy moment of the machine falls on all alike. `settle` is
+    called before each.
+    """
     rates: dict[str, list[float]] = {name: [] for name in trials}
     for _ in range(repeats):
         for name, trial in trials.items():

@@ -1,4 +1,4 @@
-"""How soon the dashboard lists 200 runs, and the learner's speed with ten pages open on its run."""
+"""Measures how soon the dashboard lists 200 runs, and how much ten open pages slow a learner."""
 
 import argparse
 import json
@@ -23,7 +23,7 @@ from replayflow.pipeline.store.keys import NAMES, RunKeys
 
 
 def store_runs(workspace: Workspace, count: int) -> None:
-    """Copies of one short run, without its rows, which the list never reads."""
+    """Stores `count` copies of one short run. They lack its rows, which the list never reads."""
     config, store = Config.load(env="CartPole-v1", steps=2000), workspace.store
     Trainer(config, run="run-0", home=workspace.home, local=True).train()
     first = Run.open(store, "run-0")
@@ -38,6 +38,7 @@ def store_runs(workspace: Workspace, count: int) -> None:
 
 @contextmanager
 def dashboard(home: Path) -> Iterator[str]:
+    """Runs the dashboard's command, and yields its page's address."""
     command = [Path(sys.executable).with_name("replayflow"), "dashboard", "--json", "--home", home]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
@@ -47,7 +48,7 @@ def dashboard(home: Path) -> Iterator[str]:
 
 
 def seconds_to_list(browser: Browser, url: str, count: int) -> float:
-    """With an empty cache, from asking for the page to the frame after the last row."""
+    """The time from asking for the page, with an empty cache, to the frame after its last row."""
     with closing(browser.new_page()) as page:
         began = time.monotonic()
         page.goto(url, wait_until="commit")
@@ -57,6 +58,7 @@ def seconds_to_list(browser: Browser, url: str, count: int) -> float:
 
 
 def speed(run: Run, pages: list[Page], url: str | None, seconds: float) -> float:
+    """The run's updates a second while all `pages` show `url`, or while they are blank."""
     for page in pages:
         page.goto(url or "about:blank")
     for page in pages if url else []:

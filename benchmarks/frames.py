@@ -18,6 +18,7 @@ FRAME_BYTES = math.prod(workloads.STACK[1:])
 
 
 def measure(recording: str, options: argparse.Namespace) -> None:
+    """Prints the memory and the speeds of each contender on one recording."""
     with ExitStack() as stack:
         replay = stack.enter_context(ours(recording, options.rows))
         print(f"  inserts: {replay.insert(options.rows):,.0f} rows/s")

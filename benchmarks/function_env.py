@@ -1,4 +1,4 @@
-"""The double integrator as a `FunctionEnv`, against scalar copies under `SyncVectorEnv`."""
+"""Times the double integrator as a `FunctionEnv`, against single copies in a `SyncVectorEnv`."""
 
 import argparse
 import time

@@ -1,4 +1,7 @@
-"""The inventory examples against grid-searched base-stock rules, and a joint action's memory."""
+"""Measures joint actions: their scores on the inventory examples, and their peak memory.
+
+The baseline for each score is the best base-stock rule, found by a grid search.
+"""
 
 import argparse
 import itertools
@@ -20,6 +23,7 @@ SEARCH_SEED, TEST_SEED = 1, 2
 
 
 def cost(env: FunctionEnv, policy, episodes: int, seed: int) -> float:
+    """The mean cost of an episode under `policy`."""
     vector, total = env.make(episodes), 0.0
     obs, _ = vector.reset(seed=seed)
     for _ in range(inventory.DAYS):
@@ -29,10 +33,12 @@ def cost(env: FunctionEnv, policy, episodes: int, seed: int) -> float:
 
 
 def shop_rule(levels, obs):
+    """Orders each product up to its base-stock level."""
     return np.clip(np.array(levels) - np.rint(obs * inventory.SHELF), 0, 7).astype(int)
 
 
 def suppliers_rule(supplier, level, obs):
+    """Orders up to the base-stock `level`, always from the same supplier."""
     quantity = np.clip(level - obs * inventory.SHELF, 0, 10)
     return {"supplier": np.full(len(obs), supplier), "quantity": quantity}
 
@@ -47,6 +53,7 @@ TASKS = {
 
 
 def compare(task: str, seeds: int, home: str) -> tuple[str, ...]:
+    """Trains on `task`, and returns the table's row that sets the policy against the best rule."""
     (steps, rules), env = TASKS[task], getattr(inventory, task)
     best = min(rules, key=lambda rule: cost(env, rule, SEARCH_EPISODES, SEARCH_SEED))
     baseline, costs = cost(env, best, TEST_EPISODES, TEST_SEED), []
@@ -59,6 +66,7 @@ def compare(task: str, seeds: int, home: str) -> tuple[str, ...]:
 
 
 def idle(choices: list[int]) -> FunctionEnv:
+    """An environment that does nothing, with one discrete action part for each of `choices`."""
     return FunctionEnv(
         spaces.Box(0, 1, (8,)),
         spaces.MultiDiscrete(choices),
@@ -70,6 +78,7 @@ def idle(choices: list[int]) -> FunctionEnv:
 
 
 def peak_megabytes(choices: list[int], home: str) -> str:
+    """The peak memory of a `--local` run whose action has the parts `choices`."""
     command = [REPLAYFLOW, "train", "benchmarks.joint_actions:idle", "--local", "--home", home]
     command += ["--steps", "20000", "--set", f"env.kwargs.choices={choices}"]
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
@@ -83,7 +92,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     seeds = parser.parse_args().seeds
     with TemporaryDirectory() as home:
-        # First, since a child's peak starts from its parent's size.
+        # Memory is measured first, since a child's peak starts from its parent's size.
         memory = [(f"{n} x {k}", peak_megabytes([k] * n, home)) for n, k in ((20, 5), (1, 100))]
         print_table(("Parts x choices", "Peak MB"), memory)
         print_table(

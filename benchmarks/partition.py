@@ -29,6 +29,7 @@ REPLAYFLOW = str(Path(sys.executable).with_name("replayflow"))
 
 @contextmanager
 def running(*command: str, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs `command` in the background until the block ends."""
     with subprocess.Popen(command, **options) as process:
         try:
             yield process
@@ -37,12 +38,13 @@ def running(*command: str, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
 
 
 def ip(words: str, inside: tuple[str, ...] = ()) -> None:
+    """Runs the `ip` command, in another namespace if `inside` has the words for that."""
     subprocess.run([*inside, "ip", *words.split()], check=True)
 
 
 @contextmanager
 def far_machine() -> Iterator[tuple[str, ...]]:
-    """A namespace at the end of the link `near`. Yields the words that run a command in it."""
+    """Makes a namespace across the link `near`, and yields the words that run a command in it."""
     holding = ("unshare", "--net", "sh", "-c", "echo && exec cat")
     with running(*holding, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout is not None
@@ -57,6 +59,7 @@ def far_machine() -> Iterator[tuple[str, ...]]:
 
 
 def seconds_until(condition: Callable[[], object], most: float = 180) -> float:
+    """Waits for `condition`, and returns how long that took. It gives up after `most` seconds."""
     started = time.monotonic()
     while not condition():
         if time.monotonic() - started > most:
@@ -66,6 +69,7 @@ def seconds_until(condition: Callable[[], object], most: float = 180) -> float:
 
 
 def experiment(home: str, steps: int, outage_seconds: float) -> None:
+    """Trains across the link, cuts it for a while, and checks that each step gave one row."""
     with ExitStack() as stack:
         inside = stack.enter_context(far_machine())
         listen = (REPLAYFLOW, "server", "--listen", f"{NEAR}:6379", "--home", home, "--json")

@@ -1,4 +1,4 @@
-"""The first release, taken from git, to run beside the working tree with the same packages."""
+"""Takes an earlier commit from git, to run it beside the working tree with the same packages."""
 
 import subprocess
 import sys
@@ -13,11 +13,15 @@ ROOT = Path(__file__).resolve().parents[1]
 
 @contextmanager
 def released(commit: str = RELEASE) -> Iterator[dict[str, str]]:
-    """The environment variables under which `replayflow`, and all it starts, is `commit`'s."""
+    """Yields the environment variables under which `replayflow` runs the code of `commit`.
+
+    They hold for every process that the command starts. The default is the first release.
+    """
     with TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
         if not (command := Path(folder, "replayflow", "cli.py")).exists():
-            command.write_text("from cli import main")  # Where the installed command looks for it.
+            # The installed command imports `replayflow.cli`, which older commits have as `cli`.
+            command.write_text("from cli import main")
         subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
         yield {"PYTHONPATH": folder}

@@ -1,6 +1,7 @@
-"""The release's `Replay.sample`, in a process of its own, on the replay that ours is timed on.
+"""Times the first release's `Replay.sample` on the replay that `benchmarks.replay` has filled.
 
-Usage: `release_replay.py URL SECONDS`, with the release on Python's path. It prints rows a second.
+Usage: `release_replay.py URL SECONDS`, with the release on Python's path. That is where it finds
+`benchmarks.workloads` too. It prints rows a second.
 """
 
 import sys

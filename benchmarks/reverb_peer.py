@@ -1,6 +1,6 @@
-"""Reverb's side of the benchmarks, run by the Python of Reverb's own environment.
+"""Runs Reverb's side of the benchmarks, under the Python of Reverb's own environment.
 
-Each line of standard input is a JSON call `[method, *arguments]`, answered by one line.
+Each line of standard input is a JSON call `[method, *arguments]`, which one line answers.
 """
 
 import json
@@ -19,6 +19,8 @@ from benchmarks.workloads import ALPHA, BATCH_SIZE, BETA
 
 
 class Peer:
+    """A Reverb server with one prioritized table. Each method returns rows a second."""
+
     def __init__(self, recording: str | None, capacity: int) -> None:
         self._recording, self._rng = recording, np.random.default_rng(0)
         (example,) = _pack(next(workloads.blocks(recording, 1)))
@@ -47,11 +49,11 @@ class Peer:
         return rows / (time.perf_counter() - started)
 
     def train(self, seconds: float) -> float:
-        """From another process, as with any replay that processes share."""
+        """Trains from another process, as with any replay that processes share."""
         return self._learner.submit(_train, self._client.server_address, seconds).result()
 
     def train_in_process(self, seconds: float) -> float:
-        """In the server's own process, where Reverb reads its table directly and not by gRPC."""
+        """Trains in the server's process, where Reverb reads its table directly, without gRPC."""
         return _train(self._client.server_address, seconds)
 
 
@@ -72,7 +74,7 @@ def _train(address: str, seconds: float) -> float:
 
 
 def _pack(block: workloads.Rows) -> NDArray[np.uint8]:
-    """Reverb pays for each column, so it gets a row as one. It is not charged for unpacking."""
+    """Packs each row into one column, which is Reverb's fastest form. No unpacking is timed."""
     return np.hstack([values.reshape(len(values), -1).view(np.uint8) for values in block.values()])
 
 

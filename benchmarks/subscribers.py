@@ -1,4 +1,4 @@
-"""Training speed with 100 subscribers and with none, in alternating spells of one run."""
+"""Compares training speed with 100 subscribers and with none, in alternating spells of one run."""
 
 import argparse
 import tempfile
@@ -18,7 +18,10 @@ def updates_per_second(run: Run, seconds: float) -> float:
 
 
 def with_subscribers(job: Job, run: Run, count: int, seconds: float) -> float:
-    """Each subscriber is both a callback and a connection of its own to the channel."""
+    """The run's updates a second while it has `count` subscribers.
+
+    Each subscriber is both a callback and a connection of its own to the channel.
+    """
     received = []
     with ExitStack() as stack:
         for _ in range(count):

@@ -58,7 +58,10 @@ RESUMED = ("dqn", "sac", "memory")
 
 
 class Grid(gymnasium.Env):
-    """Random planes of truth values beside a float64 reading. An action guesses one cell."""
+    """A task that observes random planes of truth values and a float64 array.
+
+    The action guesses one cell of the planes.
+    """
 
     observation_space = spaces.Dict(
         {"map": spaces.MultiBinary((3, 6, 6)), "level": spaces.Box(0, 9, (5,), np.float64)}
@@ -79,7 +82,7 @@ class Grid(gymnasium.Env):
 
 
 def train_all(url: str) -> dict[str, dict[str, str]]:
-    """For each case, a hash of each tensor in its last checkpoint, optimizers included."""
+    """Trains every case, and hashes each tensor of its last checkpoint, optimizers included."""
     from replayflow import Config, Trainer
 
     hashes = {}
@@ -109,6 +112,7 @@ def start_side(folder: Path, variables: dict[str, str]) -> subprocess.Popen[byte
 
 
 def train_here() -> None:
+    """Trains every case on a Redis of the current folder's own, and writes `hashes.json`."""
     warnings.simplefilter("ignore")
     program = [Path(sys.executable).with_name("replayflow"), "server", "--json"]
     with subprocess.Popen(program, stdout=subprocess.PIPE) as server:

@@ -1,4 +1,4 @@
-"""The rows that every contender is given, and the clock. Reverb's Python imports this too."""
+"""Makes the rows for every contender, and times a step. Reverb's Python imports this too."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,17 +18,17 @@ STACK = (4, 84, 84)
 
 
 def blocks(recording: str | None, rows: int) -> Iterator[Rows]:
-    """`rows` transitions, one insert at a time: images from `recording`, or else vectors."""
+    """Yields `rows` transitions, an insert at a time: images from `recording`, or else vectors."""
     return _vector_blocks(rows) if recording is None else _image_blocks(recording, rows)
 
 
 def priorities(rng: np.random.Generator, count: int) -> NDArray[np.float64]:
-    """Spread like the TD errors of a learner."""
+    """Random priorities, which are spread like a learner's TD errors."""
     return np.abs(rng.standard_normal(count)) + 1e-3
 
 
 def rate(step: Callable[[], None], seconds: float) -> float:
-    """Rows a second, of a `step` that handles one batch."""
+    """Calls `step`, which handles one batch, for `seconds`, and returns the rows a second."""
     for _ in range(WARM_UP_BATCHES):
         step()
     started, rows = time.perf_counter(), 0
@@ -39,7 +39,10 @@ def rate(step: Callable[[], None], seconds: float) -> float:
 
 
 def record(game: str, rows: int, folder: Path) -> Path:
-    """Stacked observations of random play, or of "noise", by instance and step."""
+    """Records random play of an Atari game, or "noise", unless `folder` has that already.
+
+    The file holds stacked observations, in the shape (instances, steps, 4, 84, 84).
+    """
     path = folder / f"{game}-{rows}.npy"
     if not path.exists():
         steps = -(-rows // (INSTANCES * FLUSH_STEPS)) * FLUSH_STEPS + N_STEP
@@ -69,7 +72,7 @@ def _play(game: str) -> Iterator[NDArray[np.uint8]]:
 
 
 def _vector_blocks(rows: int) -> Iterator[Rows]:
-    """Rows of 80 bytes. One block is repeated, so that making it is not timed as inserting."""
+    """Yields rows of 80 bytes. One block is repeated, so that making it is not timed."""
     obs, next_obs = np.random.default_rng(0).random((2, VECTOR_BLOCK_ROWS, 8), np.float32)
     block = _transitions(obs, next_obs)
     for first in range(0, rows, VECTOR_BLOCK_ROWS):
@@ -77,7 +80,7 @@ def _vector_blocks(rows: int) -> Iterator[Rows]:
 
 
 def _image_blocks(recording: str, rows: int) -> Iterator[Rows]:
-    """As collectors send them: a run of consecutive steps of one instance at a time."""
+    """Yields blocks as collectors send them, each with consecutive steps of one instance."""
     stacks = np.load(recording, mmap_mode="r")
     for number, first in enumerate(range(0, rows, FLUSH_STEPS)):
         flush, instance = divmod(number, INSTANCES)

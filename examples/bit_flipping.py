@@ -11,6 +11,8 @@ from gymnasium import spaces
 
 
 class BitFlipping(gymnasium.Env):
+    """A goal environment. Each step costs 1 until the string equals the goal."""
+
     def __init__(self, bits=20):
         keys = ("observation", "achieved_goal", "desired_goal")
         self.observation_space = spaces.Dict({key: spaces.MultiBinary(bits) for key in keys})
@@ -30,7 +32,8 @@ class BitFlipping(gymnasium.Env):
         reward = self.compute_reward(self.string, self.goal, {})
         return self.observe(), reward, solved, self.steps >= self.bits, {"is_success": solved}
 
-    # With axis=-1 these two take one step or a batch, which is quicker.
+    # Hindsight calls these two. With axis=-1 they take a whole batch of steps, which is quicker
+    # than one step at a time.
     def compute_terminated(self, achieved_goal, desired_goal, info):
         return (achieved_goal == desired_goal).all(axis=-1)
 

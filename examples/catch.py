@@ -17,6 +17,7 @@ SIDE = CELLS * CELL_PIXELS
 
 
 def setup(info):
+    """Makes the state of all the instances, as arrays with one entry for each."""
     row, column, drift, paddle = np.zeros((4, info.num_envs), int)
     frames = np.zeros((info.num_envs, 2, SIDE, SIDE), np.uint8)
     return SimpleNamespace(
@@ -25,6 +26,7 @@ def setup(info):
 
 
 def draw(data):
+    """Draws each instance's ball and paddle as one frame."""
     instances = np.arange(len(data.row))
     cells = np.zeros((len(instances), CELLS, CELLS), np.uint8)
     for offset in (-1, 0, 1):
@@ -34,6 +36,7 @@ def draw(data):
 
 
 def reset(data, mask):
+    """Begins a new episode in the instances that `mask` marks, and returns their observations."""
     data.row[mask], data.paddle[mask] = 0, CELLS // 2
     data.column[mask] = data.rng.integers(CELLS, size=mask.sum())
     data.drift[mask] = data.rng.integers(-1, 2, size=mask.sum())
@@ -42,6 +45,7 @@ def reset(data, mask):
 
 
 def step(data, actions):
+    """Moves each paddle and ball. A catch pays 1, and the episode ends when the ball lands."""
     data.paddle = (data.paddle + actions - 1).clip(1, CELLS - 2)
     bounces = (data.column + data.drift < 0) | (data.column + data.drift >= CELLS)
     data.drift[bounces] *= -1

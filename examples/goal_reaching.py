@@ -19,12 +19,14 @@ TIME_LIMIT = 50
 
 
 def setup(info):
+    """Makes the state of all the instances, as arrays with one entry for each."""
     points = np.zeros((2, info.num_envs, 2), np.float32)
     steps = np.zeros(info.num_envs, int)
     return SimpleNamespace(rng=info.rng, position=points[0], goal=points[1], steps=steps)
 
 
 def reset(data, mask):
+    """Begins a new episode in the instances that `mask` marks, and returns their observations."""
     data.position[mask], data.goal[mask] = data.rng.uniform(-0.8, 0.8, (2, mask.sum(), 2))
     data.steps[mask] = 0
     reason = np.full(mask.sum(), NOT_DONE)
@@ -32,6 +34,7 @@ def reset(data, mask):
 
 
 def step(data, actions):
+    """Moves each instance. It is paid for nearing its goal, and pays for falling off."""
     before = np.linalg.norm(data.goal - data.position, axis=1)
     data.position += MOVES[actions]
     data.steps += 1

@@ -19,6 +19,8 @@ NEXT_DAY, SAME_DAY = 0, 1
 
 
 def stocks_of(products):
+    """Makes the `setup` function for a task with this many products."""
+
     def setup(info):
         return {"rng": info.rng, "stock": np.zeros((info.num_envs, products), np.float32)}
 
@@ -26,12 +28,16 @@ def stocks_of(products):
 
 
 def reset(data, mask):
+    """Gives the instances that `mask` marks a random stock, and returns their observations."""
     data["stock"][mask] = data["rng"].integers(0, 8, data["stock"][mask].shape)
     return data["stock"][mask] / SHELF, data
 
 
 def day(data, demand, arriving_first, arriving_after):
-    """Demand that the stock cannot meet is lost. Returns the day's costs."""
+    """Plays one day, and returns its costs. Demand that the stock cannot meet is lost.
+
+    Goods arrive either before the day's demand, or after it.
+    """
     stock = np.minimum(data["stock"] + arriving_first, SHELF)
     left, short = np.maximum(stock - demand, 0), np.maximum(demand - stock, 0)
     data["stock"][:] = np.minimum(left + arriving_after, SHELF)

@@ -21,6 +21,7 @@ GAMMA, EPSILON, WARM_UP_STEPS, MOST_STEPS, GOAL = 0.99, 0.05, 1_000, 50_000, 400
 
 
 def train(replay: Replay) -> None:
+    """Steps CartPole and learns from `replay` in turn, until ten episodes average `GOAL`."""
     env, rng = gym.make("CartPole-v1"), np.random.default_rng(0)
     q = nn.Sequential(
         *(nn.Linear(4, 64), nn.LayerNorm(64), nn.ReLU()),

@@ -1,6 +1,6 @@
 """CartPole steps itself in two processes, each with an `Actor`. One is killed on the way.
 
-python examples/own_simulator_loop.py
+Run it as `python examples/own_simulator_loop.py`.
 """
 
 import multiprocessing
@@ -12,10 +12,12 @@ from replayflow import Actor, Config, ExternalEnv, Trainer, load_policy
 
 STEPS = 100_000
 STEP_SECONDS = 0.0003
-"""An actor never waits for the learner, so a simulator as quick as this one has to."""
+"""A pause in each step. An actor never waits for the learner, so a simulator as quick as this one
+would outrun it."""
 
 
 def drive(run):
+    """Steps a simulator of its own with the actions of the run `run`, until that run is over."""
     simulator = gymnasium.make("CartPole-v1")
     with Actor.join(run) as actor:
         while not actor.over:
@@ -31,6 +33,7 @@ def drive(run):
 
 
 def score(policy, episodes=20):
+    """The mean return of `policy`."""
     simulator, total = gymnasium.make("CartPole-v1"), 0.0
     for seed in range(episodes):
         (obs, _), ended = simulator.reset(seed=seed), False
@@ -43,7 +46,7 @@ def score(policy, episodes=20):
 def main():
     cartpole = gymnasium.make("CartPole-v1")
     env = ExternalEnv(cartpole.observation_space, cartpole.action_space)
-    # No evaluator picks the best weights, so the last ones have to be steady.
+    # No evaluator chooses the best weights, so the last ones have to be steady.
     steady = {"learn.lr": 5e-4, "agent.kwargs.target_rate": 0.05}
     job = Trainer(Config.load(env=env, steps=STEPS, set=steady)).train_async()
     context = multiprocessing.get_context("spawn")

@@ -1,6 +1,6 @@
 """Follows a run with nothing but a Redis client.
 
-python examples/subscriber.py REDIS_URL RUN
+Run it as `python examples/subscriber.py REDIS_URL RUN`.
 """
 
 import json

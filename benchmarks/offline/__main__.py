@@ -1,4 +1,4 @@
-"""Offline scores beside d3rlpy's, going online, demonstrations, and the cost of loading."""
+"""Measures offline scores beside d3rlpy's, going online, demonstrations, and loading data."""
 
 import argparse
 import json
@@ -31,7 +31,10 @@ Figures = dict[str, Any]
 
 
 def offline_run(bench: Bench, name: str, seed: int, corrected: bool = True) -> Figures:
-    """No simulator has a say in training, so the last weights are scored."""
+    """Trains offline on one dataset, and scores the last weights, since no simulator chose any.
+
+    Without `corrected`, the policy is not held near the data.
+    """
     run = f"{name}-{'offline' if corrected else 'uncorrected'}-{seed}"
 
     def measure() -> Figures:
@@ -45,6 +48,8 @@ def offline_run(bench: Bench, name: str, seed: int, corrected: bool = True) -> F
 
 
 def peer_run(bench: Bench, python: str, name: str, seed: int) -> Figures:
+    """Trains d3rlpy on the same dataset, and scores its policy on the same episodes."""
+
     def measure() -> Figures:
         arrays, file = as_arrays(name, bench.folder / "arrays.npz"), bench.folder / "policy.pt"
         script = Path(__file__).with_name("d3rlpy_peer.py")
@@ -57,6 +62,7 @@ def peer_run(bench: Bench, python: str, name: str, seed: int) -> Figures:
 
 
 def offline(bench: Bench, seeds: list[int], names: list[str], python: str | None) -> None:
+    """Prints each contender's offline score on each dataset."""
     rows = []
     for name in names:
         contenders = {
@@ -71,6 +77,8 @@ def offline(bench: Bench, seeds: list[int], names: list[str], python: str | None
 
 
 def online(bench: Bench, seeds: list[int], names: list[str]) -> None:
+    """Prints how far a policy dips when it goes online after learning offline, and how it ends."""
+
     def measure(name: str, seed: int) -> Figures:
         run, env = f"{name}-online-{seed}", RECORDINGS[name].env
         before = offline_run(bench, name, seed)["score"]
@@ -92,6 +100,8 @@ def online(bench: Bench, seeds: list[int], names: list[str]) -> None:
 
 
 def demos(bench: Bench, seeds: list[int]) -> None:
+    """Prints the steps that MountainCar takes to solve, with demonstrations and without."""
+
     def given(name: str) -> tuple[str, ...]:
         return ("--preload", f"minari:{dataset(name).id}", "--set", "replay.demo_share=0.25")
 
@@ -120,6 +130,8 @@ def demos(bench: Bench, seeds: list[int]) -> None:
 
 
 def loading(bench: Bench) -> None:
+    """Prints the time and the memory that loading datasets of three sizes takes."""
+
     def measure(steps: int) -> Figures:
         dataset_id, rng = f"noise-{steps}-v0", np.random.default_rng(0)
         if dataset_id not in minari.list_local_datasets():

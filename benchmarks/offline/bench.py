@@ -1,4 +1,4 @@
-"""A folder in which commands are run and timed once each, so that a benchmark can go on later."""
+"""Runs and times commands, and keeps their results so that a benchmark can go on later."""
 
 import json
 import os
@@ -22,19 +22,24 @@ _EVALUATION_SEED = 5000
 
 
 class Cost(NamedTuple):
+    """What a command took, and what it printed."""
+
     cpu_seconds: float
-    """Of the command from start to exit, and of Redis meanwhile."""
+    """The CPU time of the command from start to exit, and of Redis meanwhile."""
     peak_megabytes: float
     output: str
 
 
 class Bench:
+    """A folder with a home, in which each measurement is made only once."""
+
     def __init__(self, folder: Path, workspace: Workspace) -> None:
         self.folder, self.workspace = folder, workspace
         self._file = folder / "results.json"
         self._results = json.loads(self._file.read_text()) if self._file.exists() else {}
 
     def once(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The stored result `name`. If there is none yet, it calls `measure` and stores that."""
         if name not in self._results:
             self._results[name] = measure()
             self._file.write_text(json.dumps(self._results, indent=1))
@@ -42,6 +47,7 @@ class Bench:
         return self._results[name]
 
     def train(self, run: str, *words: object, settings: Sequence[str] = ()) -> Cost:
+        """Trains the run `run` with `--local`, in place of any earlier one of that name."""
         if is_taken(self.workspace.store, run):  # It was interrupted.
             delete(self.workspace, run)
         flags = (word for setting in settings for word in ("--set", setting))
@@ -51,6 +57,7 @@ class Bench:
         return self.run(REPLAYFLOW, *words, "--home", self.workspace.home, "--json")
 
     def run(self, *command: object) -> Cost:
+        """Runs a command on one thread, and measures it."""
         words, before = list(map(str, command)), self._redis_seconds()
         variables = {"MINARI_DATASETS_PATH": os.environ["MINARI_DATASETS_PATH"]}
         variables |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -71,7 +78,7 @@ class Bench:
 
 
 def score(env_id: str, act: Callable[[np.ndarray], np.ndarray]) -> float:
-    """The mean return of a policy for batches, over the same episodes for every policy."""
+    """The mean return of `act`, which takes a batch. Every policy gets the same episodes."""
     envs = [gymnasium.make(env_id) for _ in range(_EPISODES)]
     playing = {env: env.reset(seed=_EVALUATION_SEED + i)[0] for i, env in enumerate(envs)}
     total = 0.0

@@ -1,6 +1,7 @@
 """Trains d3rlpy's TD3+BC or discrete CQL, and saves the policy as TorchScript.
 
-It runs under the Python of d3rlpy's own environment: ARRAYS.npz POLICY.pt UPDATES SEED.
+Usage, under the Python of d3rlpy's own environment: `d3rlpy_peer.py ARRAYS.npz POLICY.pt UPDATES
+SEED`.
 """
 
 import sys

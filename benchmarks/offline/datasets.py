@@ -1,4 +1,4 @@
-"""The datasets, recorded once with Minari's own collector from fixed seeds."""
+"""Records the benchmark's datasets once, with Minari's own collector and fixed seeds."""
 
 import itertools
 import warnings
@@ -37,7 +37,7 @@ def _car_expert(env: gymnasium.Env, rng: np.random.Generator) -> Controller:
 
 
 def _lander_autopilot(env: gymnasium.Env, rng: np.random.Generator) -> Controller:
-    """Gymnasium's own controller, which slips on one step in ten."""
+    """Gymnasium's own controller, with a random action on one step in ten."""
     return lambda obs: int(rng.integers(4)) if rng.random() < 0.1 else heuristic(env, obs)
 
 
@@ -47,6 +47,8 @@ def _car_driver(env: gymnasium.Env, rng: np.random.Generator) -> Controller:
 
 
 class Recording(NamedTuple):
+    """How a dataset is made: by which controller, and for how many steps or episodes."""
+
     env: str
     controller: Callable[[gymnasium.Env, np.random.Generator], Controller]
     steps: float = np.inf
@@ -62,18 +64,19 @@ RECORDINGS = {
 
 
 def dataset(name: str) -> minari.MinariDataset:
-    """It is recorded if `MINARI_DATASETS_PATH` lacks it."""
+    """Loads the dataset `name`, and first records it if `MINARI_DATASETS_PATH` lacks it."""
     if f"{name}-v0" not in minari.list_local_datasets():
         _record(RECORDINGS[name], f"{name}-v0")
     return minari.load_dataset(f"{name}-v0")
 
 
 def recorded_return(name: str) -> float:
+    """The mean return of a dataset's episodes."""
     return float(np.mean([episode.rewards.sum() for episode in dataset(name)]))
 
 
 def as_arrays(name: str, file: Path) -> Path:
-    """For d3rlpy, whose environment has no Minari."""
+    """Writes a dataset as an `.npz` file for d3rlpy, whose environment has no Minari."""
     episodes = list(dataset(name))
     terminals = np.concatenate([one.terminations for one in episodes])
     np.savez(

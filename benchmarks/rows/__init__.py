@@ -1,1 +1,1 @@
-"""Hindsight and memory, each against the same run without it."""
+"""Measures hindsight and memory, each against the same run without it."""

@@ -1,6 +1,6 @@
-"""Hindsight on three goal tasks, and its time on PointMaze against Stable-Baselines3's.
+"""Scores hindsight on three goal tasks, and races Stable-Baselines3 on PointMaze.
 
-Needs gymnasium-robotics, highway-env and stable-baselines3.
+It needs gymnasium-robotics, highway-env and stable-baselines3.
 """
 
 import json
@@ -17,7 +17,8 @@ PARKING = Task(
     100_000,
     0.9,
     "success_rate",
-    # A stuck car would fill the replay with 500 steps of that. At gamma 0.99, a crash would pay.
+    # Episodes are cut short, or a stuck car would fill the replay with 500 steps of that. The
+    # discount is lower, since at a gamma of 0.99 a crash would pay.
     settings=(
         *("--set", "env.max_episode_steps=100", "--set", "agent.gamma=0.95"),
         *("--set", "eval.every=10000"),
@@ -28,6 +29,7 @@ RACE_EVERY = 2000
 
 
 def peer(seed: int) -> dict:
+    """Trains Stable-Baselines3 on PointMaze, with the sizes that our defaults have."""
     flags = ("--set", f"seed={seed}", "--set", "steps=30000", "--json")
     config = json.dumps(last_line(command("config", MAZE.env, *flags)))
     module = (sys.executable, "-m", "benchmarks.rows.peer")
@@ -35,6 +37,7 @@ def peer(seed: int) -> dict:
 
 
 def parking(seed: int) -> dict:
+    """Trains on the quick copy of `parking-v0`, after checking that it equals the original."""
     from benchmarks.rows.parking import check
 
     check()

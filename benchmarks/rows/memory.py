@@ -1,4 +1,4 @@
-"""Three tasks that hide something, with memory and without. Needs popgym and the onnx extra.
+"""Scores three partly observed tasks, with memory and without. Needs popgym and the onnx extra.
 
 Each policy with memory is also exported, and played by onnxruntime on `evaluate`'s episodes.
 """
@@ -34,6 +34,7 @@ ROUND = 32
 
 
 def play(session: onnxruntime.InferenceSession, env: gymnasium.Env, seed: int) -> float:
+    """The return of one episode under an exported policy, whose state is carried along."""
     (obs, _), total, ended = env.reset(seed=seed), 0.0, False
     state = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)
     while not ended:
@@ -45,6 +46,7 @@ def play(session: onnxruntime.InferenceSession, env: gymnasium.Env, seed: int) -
 
 
 def exported_score(task: Task, home: str) -> dict:
+    """Exports the run in `home` to ONNX, and scores that file on `evaluate`'s episodes."""
     last_line(command("export", "run", "--out", f"{home}/policy.onnx", "--home", home, "--json"))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -1,4 +1,4 @@
-"""highway-env's `parking-v0`, without the pandas calls that take most of a step's time."""
+"""A copy of highway-env's `parking-v0` without the pandas calls that take most of a step's time."""
 
 import gymnasium
 import numpy as np
@@ -18,6 +18,8 @@ class _QuickObservation(KinematicsGoalObservation):
 
 
 class QuickParking(ParkingEnv):
+    """`parking-v0`, with observations that numpy alone builds."""
+
     def define_spaces(self):
         super().define_spaces()
         quick = _QuickObservation(self, **self.config["observation"])
@@ -25,7 +27,7 @@ class QuickParking(ParkingEnv):
 
 
 def check(steps=100):
-    """It must give what the original does."""
+    """Asserts that the quick copy gives the same steps as the original."""
     ours, theirs = QuickParking(), gymnasium.make("parking-v0")
     ours.reset(seed=0), theirs.reset(seed=0), theirs.action_space.seed(0)
     for _ in range(steps):

@@ -1,7 +1,7 @@
-"""Stable-Baselines3's SAC with hindsight, until an evaluation reaches a success rate.
+"""Trains Stable-Baselines3's SAC with hindsight, until an evaluation reaches a success rate.
 
-It takes the settings that `replayflow config --json` printed for the sizes of its networks and
-batches, and RL Zoo's for hindsight. Its evaluations are left out of its time.
+It takes the sizes of its networks and batches from what `replayflow config --json` printed, and its
+settings for hindsight from RL Zoo. Its evaluations are left out of its time.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from benchmarks.training.peer import EPISODES, Every
 
 
 def success_rate(model, envs, seed):
+    """The share of successes in the first episode of each of `envs`."""
     obs, _ = envs.reset(seed=seed)
     outcomes = np.full(envs.num_envs, np.nan)
     while np.isnan(outcomes).any():
@@ -27,6 +28,7 @@ def success_rate(model, envs, seed):
 
 
 def train(config, target, every):
+    """Trains with an evaluation `every` so many steps, and returns the score and the cost."""
     env_id, seed = config["env"]["id"], config["seed"]
     model = SAC(
         "MultiInputPolicy",

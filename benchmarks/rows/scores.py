@@ -20,14 +20,16 @@ EPISODES = 100
 
 
 class Task(NamedTuple):
+    """An environment, the steps to train on it, and the score that counts as a pass."""
+
     env: str
     steps: int
     target: float
     measure: str = "return_mean"
-    """Or `success_rate`."""
+    """The figure that `target` applies to: `return_mean` or `success_rate`."""
     settings: Sequence[object] = ()
     in_scoring: Sequence[object] = ()
-    """Flags for `evaluate`."""
+    """Further flags for `evaluate`."""
 
 
 def command(*words: object) -> list[str]:
@@ -35,12 +37,13 @@ def command(*words: object) -> list[str]:
 
 
 def last_line(words: Sequence[str]) -> dict:
+    """Runs a command, and returns the JSON on the last line of its output."""
     output = subprocess.run(words, env=ENVIRONMENT, stdout=subprocess.PIPE, check=True).stdout
     return json.loads(output.splitlines()[-1])
 
 
 def cpu_seconds(home: str) -> float:
-    """Of the processes that name `home` and their children: the command and its Redis."""
+    """The CPU time so far of the command and its Redis: all that names `home`, with children."""
     family = set()
     for process in psutil.process_iter(["cmdline"]):
         with suppress(psutil.Error):
@@ -59,7 +62,11 @@ def train(
     flags: Sequence[object] = (),
     afterwards: Callable[[str], dict] = lambda home: {},
 ) -> dict:
-    """The run `run`, in a new home. `passed` is at its first evaluation that met the target."""
+    """Trains and scores one run, which is named `run`, in a new home.
+
+    The result's `passed` has the steps and the CPU time at the first evaluation that met the
+    target. `afterwards` is given the home, and may add figures.
+    """
     watched = {"return_mean": "eval_return", "success_rate": "eval_success_rate"}[task.measure]
     with TemporaryDirectory() as home:
         place, passed = ("--home", home, "--json"), None
@@ -80,7 +87,7 @@ def train(
 def results(
     description: str, trials: Mapping[str, Callable[[int], dict]], seeds: Iterable[int] = (1, 2, 3)
 ) -> dict[str, list[dict]]:
-    """Runs the trials that the command line asks for and its journal lacks. Returns them all."""
+    """Runs the trials that the command line asks for and its journal lacks, and returns all."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("journal", type=Path, help="A .jsonl file. Trials in it are not repeated.")
     parser.add_argument("--only", nargs="*", choices=trials, default=list(trials))
@@ -100,7 +107,7 @@ def results(
 
 
 def print_scores(found: Mapping[str, list[dict]]) -> None:
-    """The last two columns are of the trials that passed."""
+    """Prints a row for each kind of trial. The last two columns count only those that passed."""
 
     def cells(name: str, trials: list[dict]) -> tuple[str, ...]:
         passed = [one["passed"] for one in trials if one["passed"]]

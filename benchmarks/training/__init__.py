@@ -1,1 +1,1 @@
-"""Whole training commands, timed: against Stable-Baselines3, and against our own variants."""
+"""Times whole training commands, against Stable-Baselines3 and against our own variants."""

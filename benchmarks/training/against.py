@@ -1,4 +1,4 @@
-"""The race's tasks with `--local`: today's defaults against those of an earlier commit."""
+"""Races today's defaults against those of an earlier commit, with `--local` on the race's tasks."""
 
 from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean, median

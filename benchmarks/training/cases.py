@@ -1,6 +1,6 @@
-"""Trials whose outcome is counted in steps, so that several can share a machine.
+"""Runs trials whose outcome is counted in steps, so that several can share a machine.
 
-They are `--local`, where the steps depend on the seed alone.
+They run with `--local`, where the steps depend on the seed alone.
 """
 
 import argparse
@@ -17,6 +17,8 @@ from replayflow.pipeline.services.workspace import Workspace
 
 
 class Case(NamedTuple):
+    """An environment with a limit, a target and settings, to be trained on several seeds."""
+
     env: str
     steps: int
     target: float | None = None
@@ -29,7 +31,7 @@ class Case(NamedTuple):
 
     @property
     def variant(self) -> str:
-        """Tells this case from others of the same name in a journal."""
+        """The case's flags, which tell it from others of the same name in a journal."""
         return " ".join(map(str, self.arguments()))
 
     def arguments(self) -> tuple[object, ...]:
@@ -38,12 +40,14 @@ class Case(NamedTuple):
         return ("--steps", self.steps, *target, *settings)
 
     def but(self, *settings: str) -> "Case":
+        """The same case with further `KEY=VALUE` settings."""
         return self._replace(settings=(*self.settings, *settings))
 
     def trials(self, journal: Journal) -> list[Trial]:
         return journal.of(self.name, self.variant)
 
     def run(self, seed: int) -> Trial:
+        """Trains one seed in a new home, and notes its evaluations and Redis's CPU time too."""
         with TemporaryDirectory() as home, Workspace(None, home, create=True) as workspace:
             trial = Trial(self.env, self.variant, seed)
             train(trial, home, "--local", "--run", "trial", *self.arguments())
@@ -56,6 +60,7 @@ class Case(NamedTuple):
 
 
 def parser_for(description: str, seeds: int) -> argparse.ArgumentParser:
+    """A parser of the arguments that `run_cases` takes."""
     parser = argparse.ArgumentParser(description=description)
     about = "A .jsonl file. Trials in it are not repeated, so take a new one for changed code."
     parser.add_argument("journal", type=Path, help=about)
@@ -65,6 +70,7 @@ def parser_for(description: str, seeds: int) -> argparse.ArgumentParser:
 
 
 def run_cases(arguments: argparse.Namespace, cases: Iterable[Case]) -> Journal:
+    """Runs each seed of each case that the journal lacks, and returns the journal."""
     journal, cases = Journal(arguments.journal), list(cases)
 
     def run(case: Case, seed: int) -> None:

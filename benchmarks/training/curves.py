@@ -1,4 +1,4 @@
-"""Every seed's evaluations against steps, with a chart for each task."""
+"""Plots every seed's evaluations against its steps, in a chart for each task."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ _COLOURS = ("#0072b2", "#d55e00")
 def plot(
     journal: Journal, presets: Mapping[str, Sequence[Case]], marks: Mapping[str, float], file: Path
 ) -> None:
-    """`marks` has, by the cases' name, the score to draw a dotted line at."""
+    """Writes the charts to `file`. `marks` has each task's score to draw a dotted line at."""
     figure = Figure(figsize=(11, 3), layout="constrained")
     charts = dict(zip(marks, figure.subplots(1, len(marks)), strict=True))
     for (preset, cases), colour in zip(presets.items(), _COLOURS, strict=False):

@@ -8,13 +8,14 @@ from gymnasium.wrappers import TransformObservation, TransformReward
 def in_other_units(
     env_id: str, obs_factor: float = 1, obs_shift: float = 0, reward_factor: float = 1
 ) -> gymnasium.Env:
+    """A Gymnasium environment whose observations and rewards are rescaled."""
     env = TransformReward(gymnasium.make(env_id), lambda reward: reward * reward_factor)
     space = gymnasium.spaces.Box(-np.inf, np.inf, env.observation_space.shape)
     return TransformObservation(env, lambda obs: np.float32(obs * obs_factor + obs_shift), space)
 
 
 def minatar(game: str) -> gymnasium.Env:
-    """With the minimal set of actions, and sticky ones."""
+    """A MinAtar game, with its minimal set of actions and with sticky actions."""
     from minatar.gym import register_envs
 
     if f"MinAtar/{game}-v1" not in gymnasium.registry:
@@ -23,7 +24,10 @@ def minatar(game: str) -> gymnasium.Env:
 
 
 class Warehouse(gymnasium.Env):
-    """Raw units: stock in hundreds, cash in millions. A day's reward is its profit."""
+    """An inventory task in raw units, with stock in the hundreds and cash in the millions.
+
+    A day's reward is its profit.
+    """
 
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
     action_space = gymnasium.spaces.Box(0, 400, (1,))

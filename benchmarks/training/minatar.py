@@ -1,4 +1,4 @@
-"""Four MinAtar games with the defaults, for a million steps, against their authors' DQN."""
+"""Scores the defaults on four MinAtar games after a million steps, against their authors' DQN."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from benchmarks.training.curves import plot
 from benchmarks.training.scores import interquartile_mean, with_interval
 from benchmarks.training.tables import print_table, spread
 
-# At 1 and 5 million steps, read from the plots of Young and Tian 2019.
+# DQN's scores at 1 and 5 million steps, as read from the plots of Young and Tian 2019.
 PUBLISHED = {
     "Breakout": (9, 10),
     "Asterix": (7, 17),

@@ -1,5 +1,6 @@
-"""Four MuJoCo tasks against published SAC: `thrifty`'s score at 100,000 steps, and `fast`'s time.
+"""Compares the presets with published SAC on four MuJoCo tasks.
 
+It measures `thrifty`'s score at 100,000 steps, and `fast`'s time to reach SAC's score.
 Stable-Baselines3's time for 100,000 steps is worked out from its rate in a short run.
 """
 
@@ -16,7 +17,7 @@ from benchmarks.training.tables import print_table, spread
 from benchmarks.training.trials import PEER, Journal, Trial
 
 STEPS = 100_000
-# At 100,000 steps, on v4 of each task: SAC, and SimbaV2 (Lee et al. 2025).
+# The scores of SAC and of SimbaV2 at 100,000 steps, on v4 of each task (Lee et al. 2025).
 PUBLISHED = {
     "HalfCheetah-v5": (6156, 7328),
     "Hopper-v5": (1103, 2821),
@@ -33,6 +34,7 @@ SB3 = "Stable-Baselines3's rate"
 
 
 def peers_seconds(journal: Journal, env: str) -> float:
+    """The CPU seconds that Stable-Baselines3 would take for `STEPS`, going by a short run."""
     if journal.lacks(trial := Trial(env, SB3, 1)):
         rate = json.loads(subprocess.check_output([*PEER, "--threads", "1", "rate", env]))
         trial.cpu_seconds, trial.progress = rate["cpu_seconds"], [(0, rate["env_steps"])]

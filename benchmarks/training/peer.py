@@ -46,7 +46,7 @@ _CARTPOLE_DQN = _WIDE | {
     "exploration_fraction": 0.16,
     "exploration_final_eps": 0.04,
 }
-# Algorithm, settings and steps, as RL Zoo has them; then our choice of steps between evaluations.
+# Each task has RL Zoo's algorithm, settings and steps, and then our steps between evaluations.
 ZOO = {
     "CartPole-v1": (DQN, _CARTPOLE_DQN, 50_000, 1000),
     "Acrobot-v1": (DQN, _SLOW_DQN, 100_000, 2000),
@@ -70,11 +70,13 @@ class Every(BaseCallback):
 
 
 def report(model, **fields):
+    """Prints one line of progress, and returns True so that training goes on."""
     print(json.dumps({"env_steps": model.num_timesteps, **fields}), flush=True)
     return True
 
 
 def zoo(env_id, seed, target):
+    """Trains with RL Zoo's settings until an evaluation reaches `target`."""
     algorithm, settings, steps, every = ZOO[env_id]
     model = algorithm("MlpPolicy", env_id, seed=seed, device="cpu", **settings)
     started = time.monotonic()
@@ -103,7 +105,7 @@ def zoo(env_id, seed, target):
 
 
 def matched(config):
-    """Its own layers have no LayerNorm and its replay no priorities, so it does less work."""
+    """Trains with our settings. Having no LayerNorm and no priorities, it does less work."""
     agent, collect, learn = config["agent"], config["collect"], config["learn"]
     instances = collect["collectors"] * collect["num_envs"]
     vector_steps = 8
@@ -128,7 +130,9 @@ def matched(config):
 
 
 def rate(env_id):
-    model = SAC("MlpPolicy", env_id, seed=1, device="cpu").learn(200)  # Past its warm-up.
+    """Prints the CPU seconds that SAC takes for `REPORT_STEPS` steps."""
+    # The first steps, which are its warm-up, are not timed.
+    model = SAC("MlpPolicy", env_id, seed=1, device="cpu").learn(200)
     started = time.process_time()
     model.learn(REPORT_STEPS, reset_num_timesteps=False)
     print(json.dumps({"env_steps": REPORT_STEPS, "cpu_seconds": time.process_time() - started}))

@@ -1,7 +1,7 @@
-"""Seconds from the first step until Pendulum scores -200: `--local` against RLtools with MKL.
+"""Races `--local` against RLtools with MKL, from the first step until Pendulum scores -200.
 
-RLtools needs a C++ compiler, and an environment of its own, since it cannot be loaded beside
-torch: `pip install rltools mkl mkl-include gymnasium`.
+RLtools needs a C++ compiler. It also needs an environment of its own, since it cannot be loaded
+beside torch: `pip install rltools mkl mkl-include gymnasium`.
 """
 
 import argparse

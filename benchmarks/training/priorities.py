@@ -1,4 +1,4 @@
-"""The steps that six tasks take to a target, with priorities and without."""
+"""Counts the steps that six tasks take to a target, with priorities and without."""
 
 from benchmarks.training.cases import Case, parser_for, run_cases
 from benchmarks.training.minatar import game
@@ -6,7 +6,7 @@ from benchmarks.training.scores import ratio, with_interval
 from benchmarks.training.tables import print_table
 from benchmarks.training.untuned import HARD, steps_to_target
 
-# Each has evaluations at fixed, short gaps. The default ones widen, and would hide a difference.
+# Each case is evaluated at fixed, short gaps. The default gaps widen, and would hide a difference.
 _SPARSE = (HARD[0].but("eval.every=1000", "eval.episodes=5"), HARD[1].but("eval.every=4000"))
 _MUJOCO = (
     Case("InvertedPendulum-v5", 50_000, 950),

@@ -1,4 +1,7 @@
-"""Wall time until 20 greedy episodes reach the threshold: our defaults against RL Zoo's SB3."""
+"""Races our defaults against Stable-Baselines3 with RL Zoo's settings.
+
+It measures the wall time until 20 greedy episodes reach each task's threshold.
+"""
 
 import argparse
 from pathlib import Path
@@ -19,11 +22,15 @@ COLOURS = {SB3: "#d55e00", COLD: "#009e73", WARM: "#0072b2", LOCAL: "#cc79a7"}
 
 
 def to_target(task: str) -> tuple[object, ...]:
+    """The flags that end a run at the task's threshold."""
     return "--target-return", TARGETS[task], "--steps", MOST_STEPS
 
 
 def run_seed(journal: Journal, seed: int, with_peer: bool) -> None:
-    """The contenders take turns, so that a change in the machine's speed meets them all."""
+    """Runs one seed of every contender on every task, where the journal lacks it.
+
+    The contenders take turns, so that a change in the machine's speed meets them all.
+    """
     for task, target in TARGETS.items():
         if with_peer and journal.lacks(trial := Trial(task, SB3, seed)):
             journal.add(trial.run([*PEER, "zoo", task, seed, target]))
@@ -57,7 +64,7 @@ def print_results(journal: Journal) -> None:
 
 
 def plot(journal: Journal, file: Path) -> None:
-    """Every seed's evaluations. A dot marks the median time at which the command ended."""
+    """Plots every seed's evaluations. A dot marks the median time at which the command ended."""
     figure = Figure(figsize=(10, 6), layout="constrained")
     for axes, (task, target) in zip(figure.subplots(2, 2).flat, TARGETS.items(), strict=True):
         for name, colour in COLOURS.items():

@@ -1,7 +1,7 @@
-"""RLtools' SAC with its defaults on Pendulum, for the Python of an environment that has RLtools.
+"""Trains RLtools' default SAC on Pendulum, under the Python of an environment that has RLtools.
 
-It prints its progress as `replayflow train --json` does. Its own evaluations are off, and the
-clock stops for ours.
+It prints its result as `replayflow train --json` does. Its own evaluations are off, and the clock
+stops for ours.
 """
 
 import json
@@ -33,7 +33,7 @@ def score(state, env):
 
 def main(seed, target):
     results = os.fdopen(os.dup(1), "w", 1)
-    os.dup2(2, 1)  # RLtools prints too.
+    os.dup2(2, 1)  # What RLtools prints goes to standard error.
 
     def seeded_env():
         env = make_env()

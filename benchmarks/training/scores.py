@@ -1,4 +1,4 @@
-"""Scores across tasks, with 95% intervals."""
+"""Aggregates scores across tasks, with 95% intervals."""
 
 from collections.abc import Sequence
 
@@ -9,9 +9,10 @@ _DRAWS = 10_000
 
 
 def interquartile_mean(tasks: Sequence[Sequence[float]]) -> tuple[float, float, float]:
-    """Of every task's scores together, by resampling each one's seeds (Agarwal et al. 2021).
+    """The interquartile mean of all the tasks' scores, and the two ends of its interval.
 
-    With three seeds, such an interval is somewhat too narrow.
+    The interval comes from resampling each task's seeds (Agarwal et al. 2021). With three seeds, it
+    is somewhat too narrow.
     """
     rng = np.random.default_rng(0)
     drawn = np.hstack([rng.choice(scores, (_DRAWS, len(scores))) for scores in tasks])
@@ -20,9 +21,10 @@ def interquartile_mean(tasks: Sequence[Sequence[float]]) -> tuple[float, float, 
 
 
 def ratio(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> tuple[float, float, float]:
-    """Each task's first values over its second, in geometric means.
+    """The ratio of each task's first values to its second, and the two ends of its interval.
 
-    The interval is Welch's, on the logarithms. Resampling five seeds would find effects in noise.
+    Values and tasks are both averaged by the geometric mean. The interval is Welch's, on the
+    logarithms, since resampling five seeds would find effects in noise.
     """
     centre = np.mean([np.log(first).mean() - np.log(second).mean() for first, second in tasks])
     sides = [np.log(side) for pair in tasks for side in pair]

@@ -1,4 +1,4 @@
-"""Trials as Markdown."""
+"""Prints the results of trials as Markdown tables."""
 
 from collections.abc import Iterable, Sequence
 from statistics import median
@@ -13,7 +13,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def spread(values: Iterable[float], form: str) -> str:
-    """The median, then the least and the most."""
+    """Formats `values` as "median (least to greatest)"."""
     values = list(values)
     return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
@@ -22,7 +22,7 @@ OUTCOME = ("Reached", "Seconds", "Thousand steps")
 
 
 def outcome(trials: Sequence[Trial]) -> tuple[str, str, str]:
-    """A miss counts with the time and steps at which it gave up."""
+    """The cells under `OUTCOME`. A miss counts with the time and steps at which it gave up."""
     return (
         f"{sum(trial.reached for trial in trials)} of {len(trials)}",
         spread((trial.seconds for trial in trials), ".1f"),

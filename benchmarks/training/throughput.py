@@ -1,4 +1,4 @@
-"""Environment steps a second, against Stable-Baselines3 given our settings."""
+"""Compares environment steps a second with those of Stable-Baselines3, given our settings."""
 
 import argparse
 import json
@@ -9,17 +9,18 @@ from benchmarks.training.tables import print_table, spread
 from benchmarks.training.trials import NO_EVALUATIONS, PEER, REPLAYFLOW, Trial, served_home, train
 
 PEER_STEPS = {"CartPole-v1": 40_000, "Pendulum-v1": 7_500}
-# Our runs would be over before Prefect's start-up is.
+# Our runs take so many times the peer's steps, or they would end before Prefect has started.
 OUR_FACTOR = 4
 
 
 def steps_per_second(trial: Trial) -> float:
-    """Over the last two thirds of the steps, which leaves start-up and warm-up out."""
+    """The speed over the last two thirds of the steps, which leaves start-up and warm-up out."""
     (begun, first), *_, (ended, last) = (p for p in trial.progress if p[1] > trial.env_steps / 3)
     return (last - first) / (ended - begun)
 
 
 def against_peer(home: str, task: str, seed: int) -> tuple[float, float]:
+    """Our steps a second and the peer's, for one seed."""
     steps = PEER_STEPS[task]
     # The peer's SAC cannot leave out updates of its actor, so both sides take TD3.
     kind = "dqn" if task == "CartPole-v1" else "td3"

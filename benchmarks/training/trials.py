@@ -15,31 +15,33 @@ REPLAYFLOW = str(Path(sys.executable).with_name("replayflow"))
 PEER = (sys.executable, "-m", "benchmarks.training.peer")
 NO_EVALUATIONS = ("--set", "eval.every=1e9", "--set", "eval.episodes=1")
 
-# Nobody's own servers, and bytecode cached as it is for a user.
+# A trial uses none of the caller's own servers, and caches bytecode as it would for a user.
 _UNSET = ("PREFECT_", "REPLAYFLOW_HOME", "REPLAYFLOW_REDIS", "PYTHONDONTWRITEBYTECODE")
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
 
 
 @dataclass
 class Trial:
+    """One run of one contender on one task. `run` fills in what it measures."""
+
     task: str
     contender: str
     seed: int
     seconds: float = 0.0
-    """From starting the command until it has exited, less `evaluating_seconds`."""
+    """The wall time from starting the command until it has exited, less `evaluating_seconds`."""
     reached: bool = False
     score: float | None = None
     evaluating_seconds: float = 0.0
     """For how long the peer's training stood still for evaluations. The clock stops for them."""
     training_seconds: float | None = None
-    """From just before the first step to the last event."""
+    """The time from just before the first step to the last event."""
     progress: list[tuple[float, int]] = field(default_factory=list)
-    """Seconds and environment steps, at each report of more steps."""
+    """The seconds and the environment steps, at each report of more steps."""
     curve: list[tuple[float, float]] = field(default_factory=list)
-    """Seconds and greedy return, at each report of another return."""
+    """The seconds and the greedy return, at each report of another return."""
 
     cpu_seconds: float = 0.0
-    """The command's, with the processes that it waited for."""
+    """The CPU time of the command, and of the processes that it waited for."""
     evaluations: list[tuple[int, float]] = field(default_factory=list)
     """The environment steps of each evaluation's weights, and its return."""
 
@@ -49,10 +51,11 @@ class Trial:
 
     @property
     def last_score(self) -> float:
-        """That of the last weights, where `score` is the best ones'."""
+        """The return of the last weights, whereas `score` is that of the best ones."""
         return self.curve[-1][1]
 
     def run(self, command: Sequence[object], **variables: str) -> "Trial":
+        """Runs `command`, which prints events as lines of JSON, and records its course."""
         words, started = list(map(str, command)), time.monotonic()
         self._first_step: float | None = None
         with TemporaryFile("w+") as errors:
@@ -90,7 +93,7 @@ class Trial:
 
 
 class Journal:
-    """Trials as lines of JSON, so that an interrupted benchmark goes on where it was."""
+    """Keeps trials as lines of JSON, so that an interrupted benchmark goes on where it was."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -98,6 +101,7 @@ class Journal:
         self.trials = [Trial(**json.loads(line)) for line in lines]
 
     def lacks(self, trial: Trial) -> bool:
+        """Whether no trial of this task, contender and seed has been run."""
         return all(done.seed != trial.seed for done in self.of(trial.task, trial.contender))
 
     def add(self, trial: Trial) -> None:
@@ -108,17 +112,19 @@ class Journal:
         print(f"{trial.task}, {trial.contender}, seed {trial.seed}: {outcome}", file=sys.stderr)
 
     def of(self, task: str, contender: str) -> list[Trial]:
+        """The trials of one contender on one task."""
         return [t for t in self.trials if (t.task, t.contender) == (task, contender)]
 
 
 def train(trial: Trial, home: str, *arguments: object, **variables: str) -> Trial:
+    """Runs `replayflow train` as `trial`, with further `arguments` and environment `variables`."""
     place = ("--seed", trial.seed, "--home", home, "--json")
     return trial.run([REPLAYFLOW, "train", trial.task, *place, *arguments], **variables)
 
 
 @contextmanager
 def served_home(variables: Mapping[str, str] = {}) -> Iterator[str]:
-    """A new home whose servers are up."""
+    """Yields a new home whose servers are up."""
     with TemporaryDirectory() as home:
         command = [REPLAYFLOW, "server", "--home", home, "--json"]
         environment = {**ENVIRONMENT, **variables}

@@ -1,4 +1,4 @@
-"""The steps that the defaults take on sparse and hard tasks, and on two tasks in other units."""
+"""Counts the steps that the defaults take on sparse and hard tasks, and on rescaled ones."""
 
 from pathlib import Path
 from statistics import median
@@ -18,7 +18,7 @@ HARD = [
 OTHERS = [
     Case("FrozenLake-v1", 100_000, 0.7),
     Case("Taxi-v4", 100_000, 7),
-    # Within a tenth of the 2.65 million that ordering up to the best fixed level earns.
+    # The target is within a tenth of the 2.65 million that the best base-stock rule earns.
     Case(f"{ENVIRONMENTS}:Warehouse", 50_000, 2.4e6, title="A warehouse in raw units"),
 ]
 PLAIN = [Case("CartPole-v1", 200_000, 475), Case("Pendulum-v1", 30_000, -200)]
@@ -30,6 +30,7 @@ UNITS = {
 
 
 def in_units(case: Case, kwargs: dict[str, float]) -> Case:
+    """`case` with its observations and rewards rescaled by `kwargs`, and its target to match."""
     settings = (
         f"env.kwargs.{key}={value}" for key, value in {"env_id": case.env, **kwargs}.items()
     )
@@ -38,6 +39,7 @@ def in_units(case: Case, kwargs: dict[str, float]) -> Case:
 
 
 def steps_to_target(journal: Journal, case: Case) -> tuple[str, str]:
+    """The cells that say how many seeds reached the target, and in how many thousand steps."""
     trials = case.trials(journal)
     return (
         f"{sum(trial.reached for trial in trials)} of {len(trials)}",

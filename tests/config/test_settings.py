@@ -1,3 +1,5 @@
+"""Settings are read from files, words and Python as people write them, and mistakes are named."""
+
 import json
 import tomllib
 from unittest.mock import Mock

@@ -1,3 +1,5 @@
+"""Fixtures that make and open a replay under the test's own name."""
+
 from contextlib import ExitStack
 
 import pytest

@@ -1,4 +1,4 @@
-"""Inspecting and exporting."""
+"""Inspecting a replay, and exporting its rows."""
 
 import tracemalloc
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""Adding, updating, evicting and waiting."""
+"""Adding rows, updating their priorities, evicting them, and waiting for an empty replay."""
 
 import threading
 

@@ -1,3 +1,5 @@
+"""A `Store` keeps replies in step across threads, forks and failovers, and names its errors."""
+
 import os
 import threading
 from contextlib import ExitStack, closing

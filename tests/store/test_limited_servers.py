@@ -22,7 +22,7 @@ from tests.support.servers import Proxy
 
 
 class Gateway(Proxy):
-    """Stands before a server, and itself answers each command of which `refusal` gives an error."""
+    """A proxy that refuses each command for which `refusal` gives an error, and passes the rest."""
 
     def __init__(self, port, refusal):
         self._refusal = refusal
@@ -47,7 +47,7 @@ class Gateway(Proxy):
 
 @pytest.fixture
 def url(shared_redis):
-    """Of a server that takes 3,999 words in a command at most."""
+    """The URL of a server that takes at most 3,999 words in a command."""
     with closing(Gateway(shared_redis.port, lambda w: len(w) > 3999 and b"too many")) as gateway:
         yield gateway.url
 

@@ -1,3 +1,5 @@
+"""Fixtures that start the dashboard on a Redis of its own, and open it in Chromium."""
+
 import json
 import shutil
 
