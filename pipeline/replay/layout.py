@@ -74,6 +74,7 @@ class Layout:
 
     @cached_property
     def shards(self) -> list[ShardKeys]:
+        """The Redis keys of each shard."""
         return [ShardKeys.of(tag, self.id) for tag in self.tags]
 
     @classmethod
