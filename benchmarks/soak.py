@@ -34,7 +34,7 @@ _PROGRAMS = {
     "redis-server": "Redis",
     "valkey-server": "Redis",
     "replayflow.flows.server": "Prefect's server",
-    "replayflow.flows.launch.owner": "owner",
+    "replayflow.flows.owner": "owner",
     "forkserver": "fork server",
 }
 

@@ -21,7 +21,7 @@ from prefect.states import Cancelled
 
 from replayflow.pipeline.config.references import relocations
 from replayflow.pipeline.errors import RunFailedError, StoreError, SupersededError
-from replayflow.pipeline.processes.guests import require_joinable
+from replayflow.pipeline.processes.joining import require_joinable
 from replayflow.pipeline.processes.starters import new_starter
 from replayflow.pipeline.processes.supervisor import RoleCrashedError, Supervisor
 from replayflow.pipeline.runs import workers

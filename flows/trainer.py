@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from replayflow.flows.launch.owner_process import OwnerProcess, warm_owner
-from replayflow.flows.launch.owning import needs_process, start_job
+from replayflow.flows.launch.handle import OwnerProcess, warm_owner
+from replayflow.flows.launch.starting import needs_process, start_job
 from replayflow.flows.server import connected_to, embedded_unless_configured
+from replayflow.pipeline.batches.planning import plan_sweep, require_optuna
 from replayflow.pipeline.config import Config, limits
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.job import Job
@@ -17,7 +18,6 @@ from replayflow.pipeline.prepare.create import check_preload, create
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.prepare.publishing import check_publish
 from replayflow.pipeline.prepare.resume import resume
-from replayflow.pipeline.prepare.sweeps import plan_sweep, require_optuna
 from replayflow.pipeline.progress.events import Result
 from replayflow.pipeline.replay.layout import whole_number
 from replayflow.pipeline.runs.record import Record

@@ -14,7 +14,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 from pydantic.json_schema import SkipJsonSchema
 
-from replayflow.flows.launch.owning import Ownership, in_background
+from replayflow.flows.launch.starting import Ownership, in_background
 from replayflow.flows.pools import pool_of, require_pools, require_reachable_redis
 from replayflow.flows.reporting import report
 from replayflow.flows.roles import as_subflow, keep_running

@@ -16,7 +16,7 @@ from benchmarks.training.trials import Trial, served_home, train
 ROLES, WALL = "Learner, collector and evaluator", "Wall time"
 BY_WORD = {
     "forkserver": "Fork server: loading torch and the kernels",
-    "replayflow.flows.launch.owner": "Owner: Prefect's client",
+    "replayflow.flows.owner": "Owner: Prefect's client",
     "replayflow.flows.server": "Prefect's server",
     "redis-server": "Redis",
 }

@@ -13,9 +13,8 @@ from statistics import fmean
 from typing import Any
 
 from replayflow.pipeline.batches.members import POLL_SECONDS, Members, OwnerHandle
-from replayflow.pipeline.batches.outages import is_outage
-from replayflow.pipeline.batches.planning import plan_apart
 from replayflow.pipeline.batches.study import Study
+from replayflow.pipeline.batches.trial_faults import is_outage, plan_apart
 from replayflow.pipeline.config import changed
 from replayflow.pipeline.config.writing import write_file
 from replayflow.pipeline.errors import InputError, NoRoomError, StoreError, SupersededError

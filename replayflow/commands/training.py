@@ -71,7 +71,7 @@ def train(
     redis: Redis = None,
 ) -> None:
     """Train an agent. The first limit met ends the run."""
-    from replayflow.flows.launch.owner_process import warm_owner
+    from replayflow.flows.launch.handle import warm_owner
 
     output = open_output(as_json)
     with warm_owner(home, local, runs is not None) as owner:
@@ -175,7 +175,7 @@ def collect(
     redis: Redis = None,
 ) -> None:
     """Add collectors to a live run, from any machine. Ctrl-C takes them away again."""
-    from replayflow.pipeline.processes.guests import Guests
+    from replayflow.pipeline.processes.joining import Guests
     from replayflow.pipeline.runs.run import Run
 
     output = open_output(False)

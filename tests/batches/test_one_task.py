@@ -5,8 +5,8 @@ import math
 import pytest
 
 from replayflow import Config
+from replayflow.pipeline.batches.planning import plan_sweep
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.prepare.sweeps import plan_sweep
 from replayflow.pipeline.runs.run import find
 from tests.support.simulators.dials import Dial, Shaped
 

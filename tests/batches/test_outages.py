@@ -7,7 +7,7 @@ import pytest
 
 from replayflow import RunFailedError, Trainer
 from replayflow.pipeline.batches import search as conductor
-from replayflow.pipeline.batches.outages import is_outage
+from replayflow.pipeline.batches.trial_faults import is_outage
 from tests.support.simulators.dials import Dial
 
 SHORT = {"steps": 400, "learn.start_rows": 64, "collect.collectors": 1}

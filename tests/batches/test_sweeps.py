@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from replayflow import Config, Job, Replay, RunFailedError, Trainer
-from replayflow.pipeline.batches.planning import plan_apart
+from replayflow.pipeline.batches.trial_faults import plan_apart
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import ProcessId

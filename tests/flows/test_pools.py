@@ -15,9 +15,9 @@ from prefect.exceptions import TerminationSignal
 
 from replayflow import Config
 from replayflow.flows import pools, roles, watcher
-from replayflow.flows.launch.owning import in_background
+from replayflow.flows.launch.starting import in_background
 from replayflow.flows.roles import collector_flow, learner_flow
-from replayflow.flows.schedules.series import Series
+from replayflow.flows.schedules.serving import Series
 from replayflow.flows.watcher import Watcher
 from replayflow.pipeline.runs import workers
 from replayflow.pipeline.runs.run import Run, find

@@ -18,7 +18,7 @@ from replayflow.flows.schedules.deployment import (
     turn,
     with_previous,
 )
-from replayflow.flows.schedules.series import Series
+from replayflow.flows.schedules.serving import Series
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.runs.checkpoints import (

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import psutil
 import pytest
 
-from replayflow.flows.launch.owner_process import OwnerProcess
+from replayflow.flows.launch.handle import OwnerProcess
 from replayflow.pipeline.processes.starters import ExecStarter, ForkServer
 from tests.support.servers import wait_for
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from replayflow import Config, Job, RunFailedError, Trainer
-from replayflow.flows.launch.owning import start_process
+from replayflow.flows.launch.starting import start_process
 from replayflow.pipeline.batches.members import conduct
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan
@@ -156,7 +156,7 @@ def test_a_group_keeps_nothing_of_its_runs_owners_and_reports_those_that_cannot_
     url, name, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
-        "replayflow.flows.launch.owner_process.python_module",
+        "replayflow.flows.launch.handle.python_module",
         lambda _: ["sh", "-c", "echo No such module."],
     )
     held, own = [], psutil.Process()

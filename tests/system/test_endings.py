@@ -73,9 +73,7 @@ def test_kill_9_of_the_owner_fails_the_run_and_of_the_command_stops_it(cli, api,
     process, _ = start_learning(cli, name)
     wait_for(lambda: list(api.states_of(name).values()) == ["RUNNING"] * 5)
     lost = {"id": {"any_": [each["id"] for each in api.flow_runs_of(name).values()]}}
-    [owner] = [
-        each for each in cli.processes() if "replayflow.flows.launch.owner" in each.cmdline()
-    ]
+    [owner] = [each for each in cli.processes() if "replayflow.flows.owner" in each.cmdline()]
     owner.kill()
     last = json.loads(process.communicate()[0].splitlines()[-1])
     assert process.returncode == 1

@@ -4,7 +4,7 @@ import pytest
 
 from replayflow import Config
 from replayflow.pipeline.config.references import relocations
-from replayflow.pipeline.processes.guests import Guests
+from replayflow.pipeline.processes.joining import Guests
 from replayflow.pipeline.replay.table import Table
 from tests.support.commands import SIMULATORS
 from tests.support.projects import USERCODE, stored_rows

@@ -41,7 +41,7 @@ class OwnerProcess:
         # A group holds Prefect's server too, so that it stays up between the group's runs.
         flags = [] if local else [WITH_PREFECT] if group else [WITH_PREFECT, WITH_ROLES]
         self._process = subprocess.Popen(
-            [*python_module("replayflow.flows.launch.owner"), str(home), *flags],
+            [*python_module("replayflow.flows.owner"), str(home), *flags],
             env=os.environ | accelerate_limit(threads),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

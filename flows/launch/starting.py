@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from replayflow.flows.launch.owner_process import OwnerProcess, OwnerSpec
+from replayflow.flows.launch.handle import OwnerProcess, OwnerSpec
 from replayflow.flows.server import variables
 from replayflow.pipeline.agents.fused.cache import announce_compilation
 from replayflow.pipeline.batches.members import conduct
@@ -121,7 +121,7 @@ def sweep_in_flow(
 ) -> None:
     try:
         with Heartbeat(sweep):
-            from replayflow.flows.batches import sweep_flow
+            from replayflow.flows.sweep import sweep_flow
 
             _settle_in()
             if server is not None:

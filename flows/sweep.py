@@ -9,7 +9,7 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
-from replayflow.flows.launch.owning import Ownership, in_background, run_flow
+from replayflow.flows.launch.starting import Ownership, in_background, run_flow
 from replayflow.flows.roles import is_cancel
 from replayflow.flows.server.client import flush_records
 from replayflow.flows.training import training_flow

@@ -1,4 +1,4 @@
-"""The process that owns a run or group: `python -m replayflow.flows.launch.owner HOME [FLAGS]`.
+"""The process that owns a run or group: `python -m replayflow.flows.owner HOME [FLAGS]`.
 
 Its standard input carries an `OwnerSpec`, and then closes when the process that started it ends.
 Its output ends with `READY`, and goes to the run's `owner.log` from then on. It imports late, so
@@ -16,7 +16,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from replayflow.flows.launch.owner_process import READY, WITH_PREFECT, WITH_ROLES, OwnerSpec
+from replayflow.flows.launch.handle import READY, WITH_PREFECT, WITH_ROLES, OwnerSpec
 from replayflow.flows.server import connected_to, embedded_unless_configured
 from replayflow.pipeline.processes.starters import new_starter
 
@@ -29,7 +29,7 @@ def main(home: Path, flags: list[str]) -> None:
         server = None
         if WITH_PREFECT in flags:
             server = stack.enter_context(embedded_unless_configured(home))
-        from replayflow.flows.launch.owning import (
+        from replayflow.flows.launch.starting import (
             Ownership,
             own_without_prefect,
             sweep_in_flow,
