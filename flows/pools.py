@@ -32,13 +32,11 @@ def pool_of(config: Config, role: RoleName) -> str | None:
     return {"learner": config.learn.pool, "collector": config.collect.pool}.get(role)
 
 
-def require_pools(config: Config) -> None:
-    for pool in filter(None, (config.learn.pool, config.collect.pool)):
-        _require_pool(pool)
+def require_usable_pools(config: Config, url: str | None) -> None:
+    """Refuses a pool that does not exist, or whose jobs cannot reach the run's Redis.
 
-
-def require_reachable_redis(config: Config, url: str | None) -> None:
-    """Refuses a Redis that the roles on pools cannot reach. `url` is as `Workspace` takes it."""
+    `url` is as `Workspace` takes it.
+    """
     for role, flow in _FLOWS.items():
         if pool := pool_of(config, role):
             _job_on(pool, flow).require_reachable(redis_url(url))

@@ -29,7 +29,7 @@ from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import RoleName, WorkerId
 from replayflow.pipeline.services.workspace import Workspace
 
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 
 
 def _crashed(task: Any, task_run: Any, state: State[Any]) -> bool:
@@ -88,7 +88,7 @@ def _dismissed_once_replaced(supervisor: Supervisor, flow_run_id: str) -> Iterat
 
     def watch() -> None:
         with suppress(StoreError, SupersededError):  # The supervisor meets the same error.
-            while not supervisor.dismissed.wait(_LOOK_SECONDS):
+            while not supervisor.dismissed.wait(_POLL_SECONDS):
                 if _is_replaced(supervisor.run, flow_run_id):
                     supervisor.dismissed.set()
 

@@ -1,42 +1,23 @@
 """`Trainer`: starts runs from Python. It loads Prefect only for pools, and torch only if local."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from functools import partial
-from pathlib import Path
 from typing import Any
 
-from replayflow.flows.launch.handle import OwnerProcess, warm_owner
-from replayflow.flows.launch.starting import needs_process, start_job
-from replayflow.flows.server import connected_to, embedded_unless_configured
-from replayflow.pipeline.batches.planning import plan_sweep, require_optuna
-from replayflow.pipeline.config import Config, limits
+from replayflow.flows.launch.launcher import Launcher, resume
+from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.job import Job
-from replayflow.pipeline.prepare.checks import check_parallel, require_importable
-from replayflow.pipeline.prepare.create import check_preload, create
-from replayflow.pipeline.prepare.plan import plan
-from replayflow.pipeline.prepare.publishing import check_publish
-from replayflow.pipeline.prepare.resume import resume
 from replayflow.pipeline.progress.events import Result
-from replayflow.pipeline.replay.layout import whole_number
-from replayflow.pipeline.runs.record import Record
-from replayflow.pipeline.runs.run import Run
-from replayflow.pipeline.services.home import home_folder
-from replayflow.pipeline.services.prefect_server import check_users_prefect
-from replayflow.pipeline.services.workspace import Folder, Workspace
-from replayflow.pipeline.store.keys import check_name
-from replayflow.pipeline.views.terminal.meter import LoadingBar
-
-_NEEDS_A_FILE = "Move it to a file, or train it in the foreground and one run at a time."
+from replayflow.pipeline.services.workspace import Folder
 
 
 class Trainer:
-    """Trains one run, or with `runs` a group: seeds seed + i, `parallel` of them at a time.
+    """Trains one run, or a group of `runs` with the seeds seed + i, `parallel` at a time.
 
-    `run` names it. With `local`, all roles take turns in this process, without Prefect, and one
-    seed gives the same weights bit for bit. A run stops, with a checkpoint, when this process
-    ends, unless it is started with `detach`.
+    `run` is its name. It is stored in the Redis at `url`, or else in the embedded one of `home`.
+    With `local`, all roles take turns in this process, without Prefect, and one seed gives the
+    same weights bit for bit. A run stops, with a checkpoint, when this process ends, unless it is
+    started with `detach`.
     """
 
     def __init__(
@@ -52,16 +33,9 @@ class Trainer:
     ) -> None:
         if not isinstance(config, Config):
             raise InputError(f"Expected a Config, from Config.load; got {type(config).__name__}.")
-        self._config, self._url, self._home, self._local = config, url, home, local
-        self._name = "" if run is None else check_name(run)
-        self._runs = None if runs is None else whole_number("runs", runs, limits.GROUP_RUNS)
-        self._parallel = min(whole_number("parallel", parallel, limits.GROUP_RUNS), self._runs or 1)
-        if runs is None and parallel > 1:
-            raise InputError(
-                "parallel is the number of a group's runs at a time, so give runs too."
-            )
-        check_parallel(config, self._parallel)
-        _check_collectors(config, self._parallel)
+        self._launcher = Launcher(
+            config, runs=runs, parallel=parallel, run=run, url=url, home=home, local=local
+        )
 
     def train(self, *, progress: bool = False) -> list[Result]:
         """Trains to the end, and returns one result for each run. Ctrl-C stops it cleanly.
@@ -78,8 +52,7 @@ class Trainer:
 
     def train_async(self, *, detach: bool = False) -> Job:
         """Checks the settings and the environment, starts training, and returns."""
-        with warm_owner(self._home, self._local, self._runs is not None) as owner:
-            return self._start(owner, detach)
+        return self._launcher.train(detach)
 
     def sweep(
         self,
@@ -95,36 +68,7 @@ class Trainer:
 
         `over` has, by dotted key, a list or a range: "uniform(a, b)", "log(a, b)" or "int(a, b)".
         """
-        if self._runs is not None:
-            raise InputError("A sweep takes no runs. Give it seeds, to score each trial over.")
-        parallel = whole_number("parallel", parallel, limits.GROUP_RUNS)
-        _check_collectors(self._config, parallel)
-        with warm_owner(self._home, self._local, group=False) as owner:
-            record = plan_sweep(
-                self._config, over, trials, seeds, prune, parallel, self._name, self._local
-            )
-            return self._launch(record, parallel, owner, detach)
-
-    def _start(self, owner: OwnerProcess | None, detach: bool) -> Job:
-        record = plan(self._config, self._name, self._local)
-        return self._launch(record, self._parallel, owner, detach)
-
-    def _launch(
-        self, record: Record, parallel: int, owner: OwnerProcess | None, detach: bool
-    ) -> Job:
-        home = home_folder(self._home)
-        if needs_process(record.model_copy(update={"parallel": parallel}), detach):
-            require_importable(record.config, _NEEDS_A_FILE)
-        if not self._local:
-            _check_prefect(home, self._url, record.config)
-        with ExitStack() as on_error, LoadingBar() as meter:
-            check_preload(record, meter)
-            create_home = record.config.from_run is None
-            workspace = on_error.enter_context(Workspace(self._url, home, create=create_home))
-            run = create(workspace, record, self._runs, parallel, meter)
-            job = start_job(workspace, run, detach, owner)
-            on_error.pop_all()
-        return job
+        return self._launcher.sweep(over, trials, parallel, seeds, prune, detach)
 
     @staticmethod
     def resume(
@@ -137,51 +81,9 @@ class Trainer:
         home: Folder | None = None,
         detach: bool = False,
     ) -> Job:
-        """Goes on with a stored run or group. `steps` is a new total; `set` changes settings.
+        """Goes on with a stored run, group or sweep, and returns.
 
-        `fresh_replay` deletes its rows first, but not its demonstrations. The job of one that has
-        nothing left to do just gives its results.
+        `steps` is a new total, and `set` changes settings. `fresh_replay` deletes the rows first,
+        but not the demonstrations. If nothing is left to do, the job just gives the results.
         """
-        with ExitStack() as on_error:
-            workspace = on_error.enter_context(Workspace(url, home))
-            stored = Run.open(workspace.store, run)
-            record = stored.record
-            if record.sweep:
-                require_optuna()
-            if needs_process(record, detach):
-                require_importable(stored.config, _NEEDS_A_FILE)
-            with warm_owner(workspace.home, record.local, record.has_owners) as owner:
-                check = partial(_check_resume, workspace.home, url, record)
-                taken = resume(stored, steps, set, check, fresh_replay)
-                job = (
-                    start_job(workspace, taken, detach, owner) if taken else Job(workspace, stored)
-                )
-            on_error.pop_all()
-        return job
-
-
-def _check_collectors(config: Config, parallel: int) -> None:
-    if parallel * config.collect.collectors > limits.COLLECTORS:
-        raise InputError(
-            f"{parallel} runs at a time with {config.collect.collectors} collectors each "
-            f"are over the limit of {limits.COLLECTORS:,} collectors."
-        )
-
-
-def _check_resume(home: Path, url: str | None, record: Record, config: Config) -> None:
-    check_publish(config, record.spaces)
-    if not record.local:
-        _check_prefect(home, url, config)
-
-
-def _check_prefect(home: Path, url: str | None, config: Config) -> None:
-    check_users_prefect()
-    if config.learn.pool or config.collect.pool:
-        # Prefect takes seconds to import.
-        from replayflow.flows.pools import require_pools, require_reachable_redis
-
-        with embedded_unless_configured(home) as server, connected_to(server):
-            if server is not None:
-                server.wait()
-            require_pools(config)
-            require_reachable_redis(config, url)
+        return resume(run, steps, set, fresh_replay, url, home, detach)

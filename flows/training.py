@@ -1,32 +1,39 @@
-"""The flow that trains a run, whoever has asked for it."""
+"""The flow `training`, which keeps one run's roles at work. It runs where the run's owner is.
+
+An owner's process calls it for a run that is stored already. When a user's flow or a deployment
+calls it, the flow's own process checks, stores and owns the run.
+"""
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 from uuid import UUID
 
+from prefect.client.schemas.objects import State
 from prefect.exceptions import Abort
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 from pydantic.json_schema import SkipJsonSchema
 
-from replayflow.flows.launch.starting import Ownership, in_background
-from replayflow.flows.pools import pool_of, require_pools, require_reachable_redis
+from replayflow.flows.ownership import Ownership, in_background
+from replayflow.flows.pools import pool_of, require_usable_pools
 from replayflow.flows.reporting import report
 from replayflow.flows.roles import as_subflow, keep_running
+from replayflow.flows.server import variables
 from replayflow.flows.server.client import RedactingFlow
 from replayflow.flows.watcher import Watcher
+from replayflow.pipeline.batches.owning import Driver, own
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
 from replayflow.pipeline.prepare.create import check_preload, create
 from replayflow.pipeline.prepare.plan import plan
-from replayflow.pipeline.processes.starters import new_starter
+from replayflow.pipeline.processes.starters import Starter, new_starter
 from replayflow.pipeline.processes.supervisor import Supervisor
-from replayflow.pipeline.progress.events import Result
+from replayflow.pipeline.progress.events import Event, Result
 from replayflow.pipeline.runs import workers
 from replayflow.pipeline.runs.lease import Lease
 from replayflow.pipeline.runs.run import explain
@@ -35,8 +42,10 @@ from replayflow.pipeline.services.workspace import Workspace
 from replayflow.pipeline.store.keys import check_name
 from replayflow.pipeline.store.passwords import redact
 
+T = TypeVar("T")
+
 _TURN_SECONDS = 2
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 def _run_name() -> str:
@@ -53,34 +62,57 @@ def training_flow(
     """Trains one run to its end, with a subflow for each collector, the learner and reporting.
 
     Redis is `REPLAYFLOW_REDIS_URL`, or else the embedded server of `home`. Raises
-    `RunFailedError` if the run fails. `owner` is internal: it stands for a run that is stored.
+    `RunFailedError` if the run fails. `owner` is internal, for a run that is stored already.
+    """
+    return _train(owner) if owner else train_new_run(config, run, home, _train)
+
+
+def train_as_flow(owner: Ownership) -> State[Any]:
+    """Calls `training_flow` for a run that this process owns already."""
+    run = owner.lease.run
+    return training_flow(run.config, run.name, owner=owner, return_state=True)  # type: ignore[return-value]
+
+
+def train_new_run(
+    config: Config,
+    name: str | None,
+    home: str | None,
+    train: Callable[[Ownership], T],
+    series: str | None = None,
+    simulators_variables: Mapping[str, str | None] | None = None,
+) -> T:
+    """Checks, stores and owns a run in the process of a flow, and returns what `train` does.
+
+    `simulators_variables` are environment variables for the checks and the roles alone.
     """
     with ExitStack() as stack:
-        owner = owner or stack.enter_context(own_new_run(config, run, home))
-        watcher = Watcher(owner.workspace, owner.lease.run, UUID(flow_run.id))
-        _train(owner, watcher)
-    event = owner.lease.last_event
-    if event.state == "failed":
-        raise RunFailedError(f"{event.run} failed: {event.error}", [event.result])
-    return Cancelled(message="Stopped with a checkpoint.") if watcher.cancelled else event.result  # type: ignore[return-value]
-
-
-@contextmanager
-def own_new_run(
-    config: Config, name: str | None, home: str | None, series: str | None = None
-) -> Iterator[Ownership]:
-    """Checks and stores a run, and owns it for the length of the block."""
-    with closing(new_starter()) as starter:
-        with without_secrets():
-            record = plan(config, check_name(name) if name else "")
-            check_preload(record)
-        require_pools(config)
-        require_reachable_redis(config, None)
-        with Workspace(home=home, create=True) as workspace:
+        with variables(simulators_variables or {}):
+            starter = stack.enter_context(closing(new_starter()))
+            with without_secrets():
+                record = plan(config, check_name(name) if name else "")
+                check_preload(record)
+            require_usable_pools(config, None)
+            workspace = stack.enter_context(Workspace(home=home, create=True))
             with without_secrets():
                 run = create(workspace, record.model_copy(update={"series": series}))
-            with Lease(run, workspace.home) as lease, closing(starter):
-                yield Ownership(workspace, lease, starter)
+        own(run, driver := _InFlowDriver(workspace, starter, train))
+    return driver.outcome
+
+
+class _InFlowDriver(Driver, Generic[T]):
+    """Trains on the calling thread, which is in a flow already, and so gets Prefect's signals."""
+
+    outcome: T
+
+    def __init__(
+        self, workspace: Workspace, starter: Starter, train: Callable[[Ownership], T]
+    ) -> None:
+        super().__init__(workspace)
+        self._starter, self._train = starter, train
+
+    def train(self, lease: Lease) -> None:
+        with closing(self._starter):  # No role is to outlive the lease.
+            self.outcome = self._train(Ownership(self.workspace, lease, self._starter))
 
 
 @contextmanager
@@ -92,7 +124,17 @@ def without_secrets() -> Iterator[None]:
         raise InputError(explain(error)) from None
 
 
-def _train(owner: Ownership, watcher: Watcher) -> None:
+def _train(owner: Ownership) -> Result:
+    """The body of the flow. A cancelled flow run returns Prefect's state in place of a result."""
+    watcher = Watcher(owner.workspace, owner.lease.run, UUID(flow_run.id))
+    event = _run_roles(owner, watcher)
+    if event.state == "failed":
+        raise RunFailedError(f"{event.run} failed: {event.error}", event.all_results)
+    return Cancelled(message="Stopped with a checkpoint.") if watcher.cancelled else event.result  # type: ignore[return-value]
+
+
+def _run_roles(owner: Ownership, watcher: Watcher) -> Event:
+    """Starts the roles that run here, waits for all roles, and publishes the run's last event."""
     owner.flow_begun.set()
     run, subflows = owner.lease.run, list[threading.Thread]()
     here = [each for each in workers.planned(run.record) if not pool_of(run.config, each.role)]
@@ -119,17 +161,22 @@ def _train(owner: Ownership, watcher: Watcher) -> None:
         for supervisor in supervisors:
             supervisor.dismissed.set()
         try:
-            owner.lease.declare_end()
+            last_event = owner.lease.declare_end()
             deadline = time.monotonic() + owner.bookkeeping_seconds
             for subflow in subflows:
                 subflow.join(max(deadline - time.monotonic(), 0))
         finally:
             watcher.leave.set()
         watching.join(max(deadline - time.monotonic(), 0))
+    return last_event
 
 
 def _supervise(supervisor: Supervisor) -> None:
-    """Only the supervisor knows how its role fared: a subflow also raises when Prefect is away."""
+    """Keeps one role running, in a subflow or, for the evaluator, in a task of this flow.
+
+    An error fails the run only if the role's supervisor is not done yet. A subflow also raises
+    when Prefect's server is away, although its role has ended well.
+    """
     run, name = supervisor.run, str(supervisor.worker)
     try:
         if supervisor.worker.role == "evaluator":
@@ -160,22 +207,26 @@ def _is_needed(supervisor: Supervisor) -> bool:
 
 
 def _wait_for_roles(lease: Lease, supervisors: list[Supervisor]) -> None:
+    """Waits for the roles that run here, and then for those on pools and other machines."""
     run = lease.run
     for supervisor in supervisors:
-        while _is_needed(supervisor) and not supervisor.settled.wait(_LOOK_SECONDS):
+        while _is_needed(supervisor) and not supervisor.settled.wait(_POLL_SECONDS):
             _check(lease, supervisors)
-    # Of the roles that run elsewhere, only Redis knows.
+    # Only Redis knows when the roles that run elsewhere are done.
     while (
         not _check(lease, supervisors) and run.config.learn.pool and not run.signals().learner_done
     ):
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
     deadline = time.monotonic() + run.config.recovery.hang_seconds
     while workers.live_workers(run) and time.monotonic() < deadline:
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
 
 
 def _check(lease: Lease, supervisors: list[Supervisor]) -> bool:
-    """Returns whether the run is halted. Redis may have refused a supervisor's error before."""
+    """Fails the run if a role has, and returns whether the run is halted.
+
+    A supervisor's error is written again here, since Redis may have refused or lost it before.
+    """
     lease.check()
     run = lease.run
     if errors := [each.error for each in supervisors if each.error is not None]:
@@ -187,6 +238,6 @@ def _check(lease: Lease, supervisors: list[Supervisor]) -> bool:
 
 
 def _page() -> str:
-    """Empty where Prefect has no page, as with its temporary server."""
+    """The URL of this flow run's page, or "" if there is none, as on a temporary server."""
     site = get_current_settings().ui_url
     return redact(f"{site.rstrip('/')}/runs/flow-run/{flow_run.id}") if site else ""

@@ -1,4 +1,4 @@
-"""`Job`: a handle on a run or a group, with what the commands can do to one.
+"""`Job`: a handle on a run, a group or a sweep, with what the commands can do to one.
 
 Imports are inside the methods, so that following a run loads neither torch nor matplotlib.
 """
@@ -21,7 +21,7 @@ from replayflow.pipeline.runs.evaluations import Evaluation, EvaluationReader
 from replayflow.pipeline.runs.follower import Follower
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event
-from replayflow.pipeline.runs.trials import as_they_stand, ranked, read_winner
+from replayflow.pipeline.runs.trials import as_they_stand, ranked, read_winner, require_sweep
 from replayflow.pipeline.services.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -31,14 +31,15 @@ File = str | os.PathLike[str]
 
 
 class Job(Follower):
-    """Get one from `Trainer.train_async` or `Job.attach`.
+    """A handle on a run, a group or a sweep, while it trains and after it has ended.
 
+    Get one from `Trainer.train_async`, `Trainer.sweep`, `Trainer.resume` or `Job.attach`.
     Whoever follows a job gets the latest event at once, skips ahead when slow, and always gets
     the last one.
     """
 
     def watch(self) -> list[Result]:
-        """`result`, with a progress bar in a terminal or a notebook, and then what looks wrong."""
+        """Waits as `result` does, with a progress bar, and then prints the outcome and findings."""
         from rich.console import Console
 
         from replayflow.pipeline.views.summary import outcomes
@@ -55,8 +56,10 @@ class Job(Follower):
             return [event.flat() for one in singles(run) for event in history(run.store, one.name)]
 
     def evaluations(self) -> Iterator[Evaluation]:
-        """Each that was due at a multiple of `eval.every`, once: the stored ones, then the new
-        ones until the run ends."""
+        """Yields each evaluation that was due at a multiple of `eval.every`, once.
+
+        The stored ones come first, and then the new ones until the run ends.
+        """
         with self._reopened() as (_, run):
             run.require_single()
             reader = EvaluationReader(run)
@@ -65,12 +68,16 @@ class Job(Follower):
 
     def trials(self) -> list[Trial]:
         """A sweep's trials so far, the best first."""
+        require_sweep(self._run)
         with self._reopened() as (_, run):
-            return ranked(as_they_stand(_sweep(run))[0])
+            return ranked(as_they_stand(run)[0])
 
     def best(self) -> Winner | None:
-        """Waits for a sweep to end. If it was stopped, there is no winner or a `stopped` one."""
-        _sweep(self._run)
+        """Waits for a sweep to end, and returns its winner.
+
+        A sweep that was stopped has none, or one whose state is `stopped`.
+        """
+        require_sweep(self._run)
         self.result()
         *_, last = self
         with self._reopened() as (_, run):  # An event has its secret settings starred out.
@@ -119,7 +126,7 @@ class Job(Follower):
     def export(self, path: File, checkpoint: "Which" = "best") -> Path:
         """Writes the policy as `.pt2` or `.onnx`, with its description beside it.
 
-        That is `STEM.json`, or `NAME.json` if another export has the first.
+        The description is `STEM.json`, or `NAME.json` if another export has the first.
         """
         from replayflow.pipeline.roles.evaluate.policy import export
 
@@ -146,15 +153,12 @@ class Job(Follower):
 
     @contextmanager
     def _reopened(self) -> Iterator[tuple[Workspace, Run]]:
-        """The job's own connection closes with the run, so that the embedded Redis can stop."""
+        """Opens the run on a new connection, for the length of the block.
+
+        The job's own connection closes when the run ends, so that the embedded Redis can stop.
+        """
         with Workspace(self._url, self._workspace.home) as workspace:
             run = Run.open(workspace.store, self.name)
             if run.id != self._run.id:
                 raise InputError(f"The run {self.name!r} was deleted, and another has its name.")
             yield workspace, run
-
-
-def _sweep(run: Run) -> Run:
-    if run.record.sweep is None:
-        raise InputError(f"{run.name!r} is no sweep, so it has no trials.")
-    return run

@@ -1,1 +1,4 @@
-"""Starts the process or thread that owns a run, and takes the run to its end there."""
+"""The command's side of a start: it checks and stores a run, and hands it to a new owner.
+
+A group's owner starts the owners of its runs in the same way.
+"""

@@ -1,7 +1,8 @@
-"""A handle on the process that owns a run or group.
+"""The command's handle on an owner's process, whose own code is in `flows/owner/`.
 
-It is started before the run is checked and stored, so that its imports, the fork server's and the
-start of Prefect's server overlap with that. So this module imports nothing large.
+That process is started before the run is checked and stored, so that the checks overlap with its
+imports, the fork server's, and the start of Prefect's server. This module must therefore import
+nothing large.
 """
 
 import json
@@ -34,12 +35,15 @@ class OwnerSpec(NamedTuple):
 
 
 class OwnerProcess:
-    """Unless it is detached, it stops the run when this process ends, however that happens."""
+    """A process that waits to be handed a run, a group or a sweep, and then owns it.
 
-    def __init__(self, home: Path, local: bool, group: bool, threads: int = 1) -> None:
-        """The owner of a local run is its learner too, which computes on `threads`."""
-        # A group holds Prefect's server too, so that it stays up between the group's runs.
-        flags = [] if local else [WITH_PREFECT] if group else [WITH_PREFECT, WITH_ROLES]
+    Unless it is detached, it stops the run when this process ends, however that happens.
+    """
+
+    def __init__(self, home: Path, local: bool, starts_roles: bool, threads: int = 1) -> None:
+        """`threads` is for the owner of a local run, which is that run's learner too."""
+        # A group's owner starts no roles. It holds Prefect's server, to keep it up between runs.
+        flags = [] if local else [WITH_PREFECT, WITH_ROLES] if starts_roles else [WITH_PREFECT]
         self._process = subprocess.Popen(
             [*python_module("replayflow.flows.owner"), str(home), *flags],
             env=os.environ | accelerate_limit(threads),
@@ -54,12 +58,16 @@ class OwnerProcess:
         self.has_run = False
 
     def hand(self, spec: OwnerSpec) -> None:
+        """Tells the process which run it owns."""
         self.has_run = True
         with suppress(BrokenPipeError):
             self._lifeline.write(json.dumps(spec).encode() + b"\n")
 
     def failure_to_start(self) -> str | None:
-        """Waits until it holds the lease and the embedded servers itself, or has died."""
+        """Waits until it holds the lease and the embedded servers itself, and returns None.
+
+        If it dies before that, returns an error with the end of its output.
+        """
         with self._output:
             said = self._output.read()
         if said.endswith(READY):
@@ -72,6 +80,7 @@ class OwnerProcess:
         return self._process.returncode is None
 
     def wait(self) -> None:
+        """Waits for it to exit, and kills it if it lingers. One without a run is ended at once."""
         if not self.has_run:
             # The signal goes first: after the end of its input, it would break into its tidying up.
             self._process.terminate()
@@ -90,14 +99,19 @@ class OwnerProcess:
 
 
 @contextmanager
-def warm_owner(home: Folder | None, local: bool, group: bool) -> Iterator[OwnerProcess | None]:
-    """An owner for the block to hand a run to. One that gets none leaves nothing behind."""
-    if local:  # It may need no process, and has nothing to warm up.
+def warm_owner(
+    home: Folder | None, local: bool, starts_roles: bool
+) -> Iterator[OwnerProcess | None]:
+    """Starts an owner's process in advance, for the block to hand a run to.
+
+    If it gets none, it is ended, and the folders that were made for it are removed.
+    """
+    if local:  # A local run may need no process, and has no server to start early.
         yield None
         return
     folder = home_folder(home)
     new_folders = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
-    owner = OwnerProcess(folder, local, group)
+    owner = OwnerProcess(folder, local, starts_roles)
     try:
         yield owner
     finally:
@@ -108,7 +122,7 @@ def warm_owner(home: Folder | None, local: bool, group: bool) -> Iterator[OwnerP
 
 
 def _remove_unused(new_folders: list[Path]) -> None:
-    """The first is a home. Another command may have come to use it meanwhile."""
+    """Removes a new home, which comes first, and its new parents, unless a command now uses it."""
     for home in new_folders[:1]:
         if {each.name for each in home.iterdir()} <= {".gitignore", "prefect"}:
             remove_unless_held(home / "prefect")

@@ -1,1 +1,1 @@
-"""The owner's process."""
+"""The process that owns a run, a group or a sweep. `launch/handle.py` starts it."""

@@ -1,8 +1,11 @@
-"""The process that owns a run or group: `python -m replayflow.flows.owner HOME [FLAGS]`.
+"""The life of an owner's process: `python -m replayflow.flows.owner HOME [FLAGS]`.
 
-Its standard input carries an `OwnerSpec`, and then closes when the process that started it ends.
-Its output ends with `READY`, and goes to the run's `owner.log` from then on. It imports late, so
-that what takes longest to start is started first.
+It is started before its run is stored. Its standard input then brings an `OwnerSpec`, and closes
+when the process that started it ends. It writes `READY` once it holds the lease, and from then on
+its output goes to the run's `owner.log`.
+
+The order in `main` matters. The fork server and Prefect's server take longest, so they are started
+first, and this process's own imports come after them.
 """
 
 import gc
@@ -22,20 +25,18 @@ from replayflow.pipeline.processes.starters import new_starter
 
 
 def main(home: Path, flags: list[str]) -> None:
-    gc.disable()  # An import makes nothing to collect, and collecting takes a fifth of its time.
+    """Starts what `flags` ask for, waits to be given a run, and owns it to its end."""
+    gc.disable()  # Imports leave no garbage, yet looking for it takes a fifth of their time.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Until it has a run to stop.
     with ExitStack() as stack:
         starter = stack.enter_context(closing(new_starter())) if WITH_ROLES in flags else None
         server = None
         if WITH_PREFECT in flags:
             server = stack.enter_context(embedded_unless_configured(home))
-        from replayflow.flows.launch.starting import (
-            Ownership,
-            own_without_prefect,
-            sweep_in_flow,
-            train_in_flow,
-        )
-        from replayflow.pipeline.runs.lease import Heartbeat, Lease
+        from replayflow.flows.launch.starting import DirectDriver
+        from replayflow.flows.owner.drivers import PrefectDriver
+        from replayflow.pipeline.batches.owning import own
+        from replayflow.pipeline.runs.lease import Heartbeat
         from replayflow.pipeline.runs.run import Run
         from replayflow.pipeline.services.workspace import Workspace
 
@@ -46,26 +47,29 @@ def main(home: Path, flags: list[str]) -> None:
         run = replace(Run.open(workspace.store, spec.name), term=spec.term)
         run.record.find_users_code()
         _stop_when_told(run.stop, spec.detached)
-        # The lease names the process that started this one, which may leave once it hears.
+        # The lease still names the process that started this one, and that may be about to leave.
         Heartbeat(run).beat()
-        with (workspace.folder("runs", run.name) / "owner.log").open("wb") as log:
-            with suppress(BrokenPipeError):
-                os.write(1, READY)
-            for stream in (1, 2):
-                os.dup2(log.fileno(), stream)
+        _say_ready(workspace.folder("runs", run.name) / "owner.log")
         if starter is None:
             gc.enable()
-            own_without_prefect(workspace, run)
-            return
-        if run.record.sweep:
+            own(run, DirectDriver(workspace))
+        else:
             with connected_to(server):
-                sweep_in_flow(workspace, run, starter, server)
-            return
-        with Lease(run, home) as lease, closing(starter), connected_to(server):
-            train_in_flow(Ownership(workspace, lease, starter), server)
+                own(run, PrefectDriver(workspace, starter, server))
+
+
+def _say_ready(log_file: Path) -> None:
+    """Tells the process that started this one that it may leave, and sends output to the log."""
+    with log_file.open("wb") as log:
+        with suppress(BrokenPipeError):
+            os.write(1, READY)
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
 
 
 def _stop_when_told(stop_run: Callable[[], None], detached: bool) -> None:
+    """Stops the run on a signal and, unless it is detached, when the command has gone."""
+
     def stop() -> None:
         with suppress(Exception):
             stop_run()

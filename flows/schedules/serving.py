@@ -1,9 +1,10 @@
-"""What `replayflow serve` does around its deployment: checks first, then the servers."""
+"""The command `serve`: it checks the settings, starts the servers, and serves the deployment."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
 
+from replayflow.flows.schedules.series import SeriesSpec, only_server, runs_of, with_previous
 from replayflow.flows.server import connected_to, embedded_unless_configured
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError
@@ -18,8 +19,8 @@ from replayflow.pipeline.store.keys import check_name
 _LONGEST_DATE = "-YYYYMMDD-HHMMSS.N"
 
 
-class Series:
-    """Runs on a schedule. Whatever would fail each of them is refused now, not at two at night."""
+class Scheduler:
+    """Trains runs on a schedule. What would fail every one of them is refused before the first."""
 
     def __init__(
         self,
@@ -37,10 +38,8 @@ class Series:
         check_preload(self._record)
         check_publish(self._record.config, self._record.spaces)
         check_users_prefect()
-        from replayflow.flows.schedules.deployment import (  # Prefect takes seconds to import.
-            SeriesSpec,
-            deployment,
-        )
+        # Prefect takes seconds to import, so the quick refusals come before it.
+        from replayflow.flows.schedules.deployment import deployment
 
         self._deployment = deployment(name, cron, interval_seconds)
         self._spec = SeriesSpec(
@@ -52,25 +51,28 @@ class Series:
         )
 
     def serve(self, url: str | None, home: Folder | None, say: Callable[[str], None]) -> None:
-        from replayflow.flows.pools import require_pools, require_reachable_redis
-        from replayflow.flows.schedules.deployment import only_server, runs_of, serve, with_previous
+        """Makes the checks that need Redis and Prefect, and then serves until interrupted."""
+        from replayflow.flows.pools import require_usable_pools
+        from replayflow.flows.schedules.deployment import serve
 
-        config = self._spec.config
-        with (
-            Workspace(url, home, create=True) as workspace,
-            only_server(workspace, self._spec.series),
-        ):
-            earlier = runs_of(workspace, self._spec.series)
-            first = with_previous(self._record.config, earlier)
-            record = self._record.with_config(first).model_copy(
-                update={"given": with_previous(config, earlier)}
-            )
-            completed(record, open_parent(workspace.store, record))
+        series = self._spec.series
+        with Workspace(url, home, create=True) as workspace, only_server(workspace, series):
+            self._rehearse_next_run(workspace)
             with embedded_unless_configured(workspace.home) as server, connected_to(server):
                 if server is not None:
                     server.wait()
                     say(f"Prefect: {server.page} (the login is in {server.login_file})")
-                require_pools(config)
-                require_reachable_redis(config, url)
-                say(f"Serving scheduled-training/{self._spec.series}. Ctrl-C ends it.")
+                require_usable_pools(self._spec.config, url)
+                say(f"Serving scheduled-training/{series}. Ctrl-C ends it.")
                 serve(workspace, self._spec, self._deployment)
+
+    def _rehearse_next_run(self, workspace: Workspace) -> None:
+        """Refuses a `--from` whose spaces, weights or rows the next run could not take over.
+
+        It completes that run's record as its creation will, and stores nothing.
+        """
+        planned, earlier = self._record, runs_of(workspace, self._spec.series)
+        assert planned.given is not None
+        record = planned.with_config(with_previous(planned.config, earlier))
+        record = record.model_copy(update={"given": with_previous(planned.given, earlier)})
+        completed(record, open_parent(workspace.store, record))

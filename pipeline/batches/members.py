@@ -1,37 +1,40 @@
-"""A group's one aggregator: it starts the runs in turn, and publishes their joint progress."""
+"""The runs of a batch as its conductor sees them: waiting for their turn, training, or ended."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import Protocol
 
-from replayflow.pipeline.errors import SupersededError
-from replayflow.pipeline.progress.events import SCORES, Event, State
+from replayflow.pipeline.errors import InputError, SupersededError
+from replayflow.pipeline.prepare.resume import announce_start, has_work_left
+from replayflow.pipeline.progress.events import SCORES, Event
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs.catalog import request_stop
-from replayflow.pipeline.runs.lease import Heartbeat, hold
+from replayflow.pipeline.runs.lease import hold, take_over
 from replayflow.pipeline.runs.reports import concluded, last_event, publish
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import OWNER_LOST, Poller, latest_event
 
-POLL_SECONDS = 0.25
 _HOLD_SECONDS = 1
 _SUMMED = ("env_steps", "learner_steps", "episodes", "replay_size", "dropped_rows")
 
 
 class OwnerHandle(Protocol):
-    def is_alive(self) -> bool:
-        """Once it is not, it holds nothing of this process's."""
-        ...
+    """The thread or process that owns one member."""
 
-    def kill(self) -> None: ...
+    def is_alive(self) -> bool:
+        """Whether it still runs. Once it does not, its handle holds no pipe or child process."""
+
+    def kill(self) -> None:
+        """Ends an owner that is frozen, and with it its roles."""
 
 
 @dataclass(eq=False)
 class _Member:
+    """One run of the batch, with its latest event."""
+
     run: Run
     event: Event
 
@@ -39,13 +42,14 @@ class _Member:
         self._poller, self._held = Poller(self.run), 0.0
 
     def refresh(self) -> None:
+        """Reads its latest event. A run that was deleted counts as stopped."""
         try:
             self.event = self._poller.read() or self.event
         except SupersededError:
             self.event = concluded(self.event, "stopped")
 
     def keep_waiting(self, halted: bool) -> None:
-        """Until its turn comes, the aggregator is the run's owner, and speaks for it."""
+        """Acts as the run's owner until its turn comes: keeps its lease, or ends it if halted."""
         if halted or time.monotonic() - self._held >= _HOLD_SECONDS:
             self._held = time.monotonic()
             with suppress(SupersededError):
@@ -60,29 +64,46 @@ class _Member:
 
 
 class Members:
-    """Runs a group's members `parallel` at a time. One failure leaves the rest running."""
+    """Trains a batch's runs `parallel` at a time. One failure leaves the rest running."""
 
-    def __init__(self, group: Run, start: Callable[[Run], OwnerHandle]) -> None:
-        group.store.wait_seconds = group.config.recovery.redis_wait_seconds
-        self._group, self._start = group, start
+    def __init__(self, batch: Run, start: Callable[[Run], OwnerHandle]) -> None:
+        batch.store.wait_seconds = batch.config.recovery.redis_wait_seconds
+        self._batch, self._start = batch, start
         self._all: dict[str, _Member] = {}
         self._waiting: list[_Member] = []
         self._ended: list[_Member] = []
         self._owners: dict[_Member, OwnerHandle] = {}
 
-    def add(self, run: Run, is_ours: bool) -> None:
-        """One that this process has taken over is started in its turn. Any other is watched."""
-        self._all[run.name] = member = _Member(run, latest_event(run))
-        self._waiting += [member] if is_ours else []
+    def watch(self, run: Run) -> None:
+        """Adds a run that is not to be started, since it has ended or has another owner."""
+        self._all[run.name] = _Member(run, latest_event(run))
+
+    def enqueue(self, run: Run) -> None:
+        """Adds a run that this process owns, to be started in its turn."""
+        self.watch(run)
+        self._waiting.append(self._all[run.name])
+
+    def take_over(self, run: Run) -> None:
+        """Enqueues a stored run, or only watches it if it is done or someone has resumed it."""
+        taken = None
+        with suppress(InputError):  # It is live, under an owner of its own.
+            taken = announce_start(take_over(run)) if has_work_left(run) else None
+        if taken is None:
+            self.watch(run)
+        else:
+            self.enqueue(taken)
 
     def event_of(self, name: str) -> Event | None:
+        """The latest event of the member `name`, or None if it has not been added."""
         return self._all[name].event if name in self._all else None
 
     @property
     def unended(self) -> int:
+        """How many members are training or waiting."""
         return len(self._all) - len(self._ended)
 
     def refresh(self, halted: bool) -> None:
+        """Reads the members' latest events, and asks each to stop if the batch is `halted`."""
         self._owners = {member: one for member, one in self._owners.items() if one.is_alive()}
         for member in [member for member in self._all.values() if member not in self._ended]:
             if member in self._waiting:
@@ -97,66 +118,34 @@ class Members:
         self._waiting = [member for member in self._waiting if member not in self._ended]
 
     def start_those_due(self) -> None:
-        while self._waiting and self.unended - len(self._waiting) < self._group.record.parallel:
+        """Starts waiting members, in order, while fewer than `parallel` are training."""
+        while self._waiting and self.unended - len(self._waiting) < self._batch.record.parallel:
             member = self._waiting.pop(0)
             self._owners[member] = self._start(member.run)
 
     def wait_for_owners(self) -> None:
+        """Waits for the members' owners, which tidy up for a moment after their last events."""
         while any(owner.is_alive() for owner in self._owners.values()):
             time.sleep(0.05)
 
     def joint_event(self) -> Event:
-        group, members = self._group, self._all.values()
+        """An event of the batch, with the sums of its members' counts and their mean scores."""
+        batch, members = self._batch, self._all.values()
         events = [member.event for member in members]
         means = {}
         for name in SCORES:
             values = [value for event in events if (value := getattr(event, name)) is not None]
             means[name] = fmean(values) if values else None
         return Event(
-            run=group.name,
+            run=batch.name,
             state="running" if any(event.state != "starting" for event in events) else "starting",
             progress=fmean([event.progress for event in events] or [1]),
-            seconds=round(group.state().seconds, 3),
+            seconds=round(batch.state().seconds, 3),
             steps_total=sum(member.run.config.steps or 0 for member in members) or None,
-            target_return=group.config.target_return,
+            target_return=batch.config.target_return,
             runs_done=len(self._ended),
             runs_total=len(members),
             results=[member.event.result for member in self._ended if member.event.result],
             **{name: sum(getattr(event, name) for event in events) for name in _SUMMED},
             **means,
         )
-
-
-def conduct(
-    group: Run, home: Path, enlist: Callable[[Run], Run | None], start: Callable[[Run], OwnerHandle]
-) -> None:
-    """`enlist` takes a member over, or gives None if that one is not to be started."""
-    members = Members(group, start)
-    with Heartbeat(group, home) as heartbeat:
-        for run in group.members():
-            taken = enlist(run)
-            members.add(taken or run, is_ours=taken is not None)
-        while True:
-            heartbeat.check()
-            members.refresh(group.signals().halted)
-            if not members.unended:
-                break
-            members.start_those_due()
-            publish(group, members.joint_event())
-            time.sleep(POLL_SECONDS)
-        publish(group, _last(members.joint_event()))
-    members.wait_for_owners()
-
-
-def _last(event: Event) -> Event:
-    results = event.results or []
-    failures = [f"{result.run}: {result.error}" for result in results if result.state == "failed"]
-    finished = sum(result.state == "finished" for result in results)
-    state: State = "finished" if finished == event.runs_total else "stopped"
-    if not failures:
-        return concluded(event, state)
-    return concluded(
-        event,
-        "failed",
-        f"{len(failures)} of {event.runs_total} runs failed.\n" + "\n".join(failures),
-    )

@@ -44,8 +44,8 @@ def plan_sweep(
     parallel: int,
     name: str,
     local: bool,
-) -> Record:
-    """The sweep's record. Its own `config` is that of one point of the search."""
+) -> tuple[Record, SweepPlan]:
+    """Checks a search. Returns the record of one point of it that works, and the whole plan."""
     require_optuna()
     axes, seeds = read_axes(over), whole_number("seeds", seeds, limits.GROUP_RUNS)
     for key in axes.keys() & _NOT_SEARCHED.keys():
@@ -71,7 +71,7 @@ def plan_sweep(
         given=_given(config),
         eval_every=record.config.eval.every if config.gives("eval.every") else every,
     )
-    return record.model_copy(update={"sweep": sweep})
+    return record, sweep
 
 
 def require_optuna() -> None:
@@ -81,6 +81,7 @@ def require_optuna() -> None:
 
 
 def _count(axes: Mapping[str, Axis], trials: int | None, seeds: int) -> int:
+    """The number of trials: as given, but at most the size of a grid."""
     size = grid_size(axes)
     count = size or _TRIALS if trials is None else whole_number("trials", trials, limits.GROUP_RUNS)
     if size and count > size:
@@ -94,7 +95,7 @@ def _count(axes: Mapping[str, Axis], trials: int | None, seeds: int) -> int:
 
 
 def _probes(axis: Axis) -> list[Any]:
-    """The values of an axis to check: of a range, its ends and a fraction between them."""
+    """The values of an axis to check: all of a list, or a range's ends and a fraction between."""
     if axis.kind in ("list", "int"):
         return axis.values
     low, high = (float(str(end)) for end in axis.values)
@@ -104,7 +105,10 @@ def _probes(axis: Axis) -> list[Any]:
 def _plan_one(
     config: Config, axes: Mapping[str, Axis], name: str, local: bool
 ) -> tuple[Record, TrialSettings]:
-    """The first point that works. A simulator may refuse some values, which fails their trials."""
+    """Plans the first point of the search that the simulator accepts.
+
+    It may refuse some of its own settings' values, which later fails only their trials.
+    """
     refusals = []
     choices = [
         axis.values if key.startswith("env.") else axis.values[:1] for key, axis in axes.items()
@@ -120,10 +124,11 @@ def _plan_one(
 
 
 def _check(record: Record, config: Config, key: str, parallel: int) -> None:
+    """Refuses `config`, in which `key` has a searched value, without making the environment."""
     if config.eval.episodes == 0 or not record.has_simulator:
         raise InputError("A sweep goes by evaluations, and these runs would have none.")
     check_parallel(config, parallel)
-    if not key.startswith("env.") and record.env_facts:  # Else the spaces may differ.
+    if not key.startswith("env.") and record.env_facts:  # `env.*` may change the spaces.
         config = changed(config, {"env.id": record.config.env.id})
         resolved = resolve(anchor_references(config), Facts(record.env_facts)).config
         check_against_env(resolved, record.env_facts)
@@ -161,6 +166,7 @@ def _scored_task(config: Config, key: str) -> dict[str, Any]:
 
 @contextmanager
 def _blaming(point: TrialSettings) -> Iterator[None]:
+    """Names the values of `point` in a refusal from the block."""
     try:
         yield
     except InputError as error:

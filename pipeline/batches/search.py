@@ -1,32 +1,34 @@
-"""Takes a sweep to its end: begins trials, prunes and scores them, then scores the winner again.
+"""The strategy of a sweep: it begins trials, prunes and scores them, and then scores the winner.
+
+A trial's verdict is the state that it ends in: finished, pruned, failed or stopped.
 
 Invariant: a trial is stored before its runs are made, and its verdict before its rows are freed.
-So whenever its owner dies, the next one can tell what is left to do.
+So whenever the sweep's owner dies, the next one can tell what is left to do.
 
-A fault of the surroundings is no verdict. It fails the sweep, whose resume goes on with the trial.
+An outage, such as a full Redis, gives a trial no verdict. It fails the sweep, whose resume then
+goes on with that trial.
 """
 
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-from replayflow.pipeline.batches.members import POLL_SECONDS, Members, OwnerHandle
+from replayflow.pipeline.batches.members import Members
 from replayflow.pipeline.batches.study import Study
-from replayflow.pipeline.batches.trial_faults import is_outage, plan_apart
+from replayflow.pipeline.batches.trial_faults import is_outage, plan_in_subprocess
 from replayflow.pipeline.config import changed
+from replayflow.pipeline.config.sweeps import SweepPlan
 from replayflow.pipeline.config.writing import write_file
 from replayflow.pipeline.errors import InputError, NoRoomError, StoreError, SupersededError
-from replayflow.pipeline.prepare.create import create
+from replayflow.pipeline.prepare.capacity import room_bytes
+from replayflow.pipeline.prepare.create import Creation
 from replayflow.pipeline.prepare.plan import anchor_references, plan
-from replayflow.pipeline.prepare.resume import enlist
 from replayflow.pipeline.progress.events import Event, Trial, Winner
 from replayflow.pipeline.runs import trials
 from replayflow.pipeline.runs.catalog import remove, request_stop
 from replayflow.pipeline.runs.evaluations import EvaluationReader, read_evaluations
-from replayflow.pipeline.runs.lease import Heartbeat
-from replayflow.pipeline.runs.reports import concluded, publish
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.runs.reports import concluded
 from replayflow.pipeline.runs.run import Run, explain, files_of
 from replayflow.pipeline.runs.status import latest_event
 from replayflow.pipeline.runs.trials import AnyTrial
@@ -34,36 +36,16 @@ from replayflow.pipeline.services.workspace import Workspace
 from replayflow.pipeline.usercode.folder import WorkingFolder
 
 
-def conduct_sweep(workspace: Workspace, sweep: Run, start: Callable[[Run], OwnerHandle]) -> None:
-    members = Members(sweep, start)
-    with Heartbeat(sweep, workspace.home) as heartbeat:
-        conductor = _Conductor(workspace, sweep, members)
-        while True:
-            heartbeat.check()
-            halted = sweep.signals().halted
-            members.refresh(halted)
-            conductor.judge(halted)
-            # Judging a trial may have halted the sweep.
-            has_begun = not sweep.signals().halted and conductor.begin_next()
-            if not (has_begun or members.unended):
-                break
-            members.start_those_due()
-            publish(sweep, conductor.event())
-            time.sleep(0 if has_begun else POLL_SECONDS)
-        publish(sweep, conductor.last_event())
-    members.wait_for_owners()
+class Search:
+    """Has Optuna propose trials, gives each a verdict, and trains the best again on new seeds."""
 
-
-class _Conductor:
-    def __init__(self, workspace: Workspace, sweep: Run, members: Members) -> None:
-        assert sweep.record.sweep is not None
-        self._workspace, self._sweep, self._members = workspace, sweep, members
-        self._plan = sweep.record.sweep
+    def __init__(self, plan: SweepPlan, workspace: Workspace, sweep: Run, members: Members) -> None:
+        self._plan, self._workspace, self._sweep, self._members = plan, workspace, sweep, members
         self._study = Study(self._plan, sweep.config.seed)
         self._trials, self._winner = trials.read_trials(sweep), trials.read_winner(sweep)
         self._reopen_after_failure()
         self._readers: dict[int, EvaluationReader] = {}
-        """Of the first seed of each trial that is open."""
+        """The evaluations of each open trial's first seed, by the trial's number."""
         self._freed: set[str] = set()
         for number, trial in enumerate(self._trials):
             self._study.recall(trial.settings)
@@ -74,8 +56,13 @@ class _Conductor:
         if self._winner is not None:
             self._score_again(self._winner)
 
-    def begin_next(self) -> bool:
-        """Returns whether there was room for a trial, or the time had come for the winner."""
+    def advance(self, halted: bool) -> bool:
+        self._judge(halted)
+        # Judging may have met an outage, which halts the sweep.
+        return not self._sweep.signals().halted and self._begin_next()
+
+    def _begin_next(self) -> bool:
+        """Begins a trial if there is room, or the winner's runs if all trials have ended."""
         number, name = len(self._trials), self._sweep.name
         if number < self._plan.trials and self._members.unended < self._sweep.record.parallel:
             runs, settings = self._plan.runs_of(name, number), self._study.propose()
@@ -89,15 +76,15 @@ class _Conductor:
             self._score_again(Winner(**dict(best) | {"runs": self._plan.runs_of(name, "best")}))
         return best is not None
 
-    def judge(self, halted: bool) -> None:
+    def _judge(self, halted: bool) -> None:
         """Gives each open trial its verdict, if it has earned one."""
         for trial in self._trials:
             if event := self._members.event_of(trial.run):
                 self._study.see_random_baseline(event.random_return)
         for number, reader in list(self._readers.items()):
-            hopeless = self._study.is_hopeless(number, reader.news())
+            should_prune = self._study.should_prune(number, reader.news())
             trial = self._scored(self._trials[number], halted)
-            if trial.state == "running" and hopeless:
+            if trial.state == "running" and should_prune:
                 trial = trial.model_copy(
                     update={"state": "pruned", "eval_return": self._study.best_so_far[number]}
                 )
@@ -165,6 +152,7 @@ class _Conductor:
             trials.save_trial(self._sweep, number, self._trials[number])
 
     def _open(self, number: int) -> None:
+        """Has a stored trial's runs trained, and begins to read their evaluations."""
         trial = self._with_runs(self._trials[number], first_seed=0)
         for run in self._runs(trial)[:1]:
             self._readers[number] = EvaluationReader(run)
@@ -173,11 +161,12 @@ class _Conductor:
     def _recall(self, number: int, trial: Trial) -> None:
         """Shows the study a trial that an earlier owner has judged."""
         for index, run in enumerate(self._runs(trial)):
-            self._members.add(run, is_ours=False)
-            self._study.is_hopeless(number, [] if index else read_evaluations(run))
+            self._members.watch(run)
+            self._study.should_prune(number, [] if index else read_evaluations(run))
         self._study.end(number, trial)
 
     def _update(self, number: int, trial: Trial) -> None:
+        """Stores what is now known of a trial, and tells the study if that is its verdict."""
         if trial != self._trials[number]:
             trials.save_trial(self._sweep, number, trial)
             self._trials[number] = trial
@@ -186,8 +175,9 @@ class _Conductor:
             self._study.end(number, trial)
 
     def _score_again(self, winner: Winner) -> None:
+        """Writes `best.yaml`, and has the winner's settings trained on seeds that no trial had."""
         file = files_of(self._workspace.home, self._sweep.name) / "best.yaml"
-        # With a Redis of the user's, a run needs no home.
+        # The home may be unwritable, since a run on the user's own Redis does not need it.
         with suppress(InputError), WorkingFolder(self._sweep.record.working_folder):
             write_file(file, anchor_references(self._plan.config(winner.settings)), {"publish"})
             winner = winner.model_copy(update={"config": str(file)})
@@ -201,17 +191,19 @@ class _Conductor:
             self._winner = winner
 
     def _with_runs(self, trial: AnyTrial, first_seed: int) -> AnyTrial:
-        """Makes its runs, or takes over those that exist. It fails if its settings cannot work."""
+        """Makes a trial's runs, or takes over those that exist.
+
+        Returns the trial, which has failed if its settings cannot work.
+        """
         try:
             for seed, name in enumerate(trial.runs, self._sweep.config.seed + first_seed):
                 stored = self._sweep.member(name)
                 if stored is not None and not stored.record.ready:
                     remove(self._workspace, stored)
                 if stored is not None and stored.record.ready:
-                    taken = enlist(stored)
-                    self._members.add(taken or stored, is_ours=taken is not None)
+                    self._members.take_over(stored)
                 else:
-                    self._members.add(self._new_run(trial, name, seed), is_ours=True)
+                    self._members.enqueue(self._new_run(trial, name, seed))
         except (NoRoomError, StoreError) as error:
             self._interrupt(name, explain(error))
         except InputError as error:
@@ -226,6 +218,7 @@ class _Conductor:
         )
 
     def _new_run(self, trial: Trial, name: str, seed: int) -> Run:
+        """Plans and stores one run of a trial. Only the winner's runs publish."""
         config, record = self._plan.config(trial.settings), self._sweep.record
         own: dict[str, Any] = {"seed": seed} | (
             {} if isinstance(trial, Winner) else {"publish": None}
@@ -236,12 +229,17 @@ class _Conductor:
             # A searched value may crash the simulator. A local sweep has no other process for it.
             is_risky = not record.local and any(key.startswith("env.") for key in trial.settings)
             config = changed(config, own)
-            planned = plan_apart(config, name) if is_risky else plan(config, name, record.local)
+            planned = (
+                plan_in_subprocess(config, name) if is_risky else plan(config, name, record.local)
+            )
         place = {"group": record.name, "is_trial": True, "folder": record.folder}
-        return create(self._workspace, planned.model_copy(update=place))
+        return create_trial(self._workspace, planned.model_copy(update=place))
 
     def _scored(self, trial: AnyTrial, halted: bool) -> AnyTrial:
-        """With the state and score of its runs. Those that the sweep has stopped will go on."""
+        """The trial with the mean score of its runs, and with its verdict if they give one.
+
+        The runs of a halted sweep stop through no fault of theirs, so their trial stays open.
+        """
         events = [event for name in trial.runs if (event := self._members.event_of(name))]
         states = {event.state for event in events}
         scores = [event.best_return for event in events if event.best_return is not None]
@@ -259,6 +257,7 @@ class _Conductor:
         return trial.model_copy(update=known)
 
     def _free_losers(self) -> None:
+        """Deletes the replay of each trial that has ended, except that of the best so far."""
         best = trials.leader(self._trials)
         for trial in self._trials:
             if trial.run in self._freed or trial.state == "running" or trial is best:
@@ -275,6 +274,13 @@ class _Conductor:
 
     def _runs(self, trial: Trial) -> list[Run]:
         return list(filter(None, map(self._sweep.member, trial.runs)))
+
+
+def create_trial(workspace: Workspace, record: Record) -> Run:
+    """Stores one run of a sweep. It needs no review, since the sweep has had one."""
+    with Creation(workspace, record) as creation:
+        creation.complete(room_bytes(workspace.store, 1, True))
+        return creation.store_run()
 
 
 def _reopened(trial: AnyTrial) -> AnyTrial:

@@ -1,4 +1,4 @@
-"""Optuna's part in a sweep. It lives in memory, and is rebuilt from the trials in Redis."""
+"""Optuna's part in a sweep: it proposes each trial's settings, and says which trials to prune."""
 
 import random
 from collections.abc import Iterable
@@ -20,11 +20,13 @@ from replayflow.pipeline.runs.evaluations import Evaluation
 # Successive halving (Li et al. 2020) compares trials at their 1st evaluation, their 3rd, and so
 # on, and lets the best third go on each time.
 _REDUCTION = 3
-# Beside so few others, a trial cannot be called hopeless.
+# The first trials are never pruned, since there are too few others to compare them with.
 _SPARED_TRIALS = 3
 
 
 class Study:
+    """An Optuna study in memory. Each new owner of the sweep rebuilds it from the stored trials."""
+
     def __init__(self, plan: SweepPlan, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         pruner = optuna.pruners.SuccessiveHalvingPruner(plan.eval_every, _REDUCTION)
@@ -33,9 +35,10 @@ class Study:
         self._space = {key: _distribution(axis) for key, axis in plan.over.items()}
         self._trials: list[optuna.Trial] = []
         self.best_so_far: dict[int, float] = {}
+        """Each trial's best evaluation, by the trial's number."""
         self._best_at: dict[int, float] = {}
-        """Of any trial, by step."""
-        self._chance: float | None = None
+        """The best evaluation that any trial had reached at each step."""
+        self._random_baseline: float | None = None
 
     def propose(self) -> TrialSettings:
         """Begins the next trial. Its settings follow from the seed and from the trials so far."""
@@ -48,7 +51,7 @@ class Study:
         return {key: _value(over[key], trial.params[key]) for key in over}
 
     def recall(self, settings: TrialSettings) -> None:
-        """Begins the next trial as it began before."""
+        """Begins the next trial with the settings that an earlier owner gave it."""
         self._study.enqueue_trial(
             {
                 key: axis.values.index(settings[key]) if axis.kind == "list" else settings[key]
@@ -58,13 +61,16 @@ class Study:
         self._trials.append(self._study.ask(self._space))
 
     def see_random_baseline(self, score: float | None) -> None:
-        """Takes the return of random actions in a trial. The lowest counts."""
-        if score is not None and (self._chance is None or score < self._chance):
-            self._chance = score
+        """Notes the return of random actions in a trial. The lowest of all trials is kept."""
+        if score is not None and (self._random_baseline is None or score < self._random_baseline):
+            self._random_baseline = score
 
-    def is_hopeless(self, number: int, evaluations: Iterable[Evaluation]) -> bool:
-        """Takes a trial's new evaluations. It goes by the best so far, as its final score does."""
-        trial, hopeless = self._trials[number], False
+    def should_prune(self, number: int, evaluations: Iterable[Evaluation]) -> bool:
+        """Reports a trial's new evaluations, and returns whether it should now be pruned.
+
+        A trial is judged by its best evaluation so far, as its final score is.
+        """
+        trial, is_behind = self._trials[number], False
         for one in evaluations:
             if one.due is None or one.return_mean is None:
                 continue
@@ -73,19 +79,27 @@ class Study:
             trial.report(best, one.due)
             self._best_at[one.due] = max(self._best_at.get(one.due, best), best)
             # Where no trial has learned anything yet, their order is noise.
-            is_telling = self._chance is None or self._best_at[one.due] > self._chance
-            hopeless |= trial.should_prune() and is_telling
-        return hopeless and self._plan.prunes and number >= _SPARED_TRIALS
+            has_learned = (
+                self._random_baseline is None or self._best_at[one.due] > self._random_baseline
+            )
+            is_behind |= trial.should_prune() and has_learned
+        return is_behind and self._plan.prunes and number >= _SPARED_TRIALS
 
     def end(self, number: int, trial: Trial) -> None:
-        """The sampler would ignore a failed trial and come back to it, so it counts as pruned."""
+        """Tells the sampler a trial's verdict.
+
+        A failed trial counts as pruned, or the sampler would ignore it and try its settings again.
+        """
         if trial.state == "finished" and trial.eval_return is not None:
             self._study.tell(self._trials[number], trial.eval_return)
         else:
             self._study.tell(self._trials[number], state=TrialState.PRUNED)
 
     def _grid_point(self, number: int, size: int) -> dict[str, int]:
-        """The grid in its order, or a random part of it if there are fewer trials."""
+        """The index of each setting's value in trial `number` of a grid of `size` points.
+
+        The trials are the grid in its order, or a random part of it if there are fewer of them.
+        """
         rng, chosen = random.Random(self._seed), set[int]()
         while len(chosen) < self._plan.trials:
             chosen.add(rng.randrange(size))
@@ -96,7 +110,7 @@ class Study:
 
 
 def _distribution(axis: Axis) -> BaseDistribution:
-    """Optuna's choices are plain values, and ours may be lists, so it chooses their places."""
+    """What Optuna draws for an axis. For a list that is an index, as the values may be lists."""
     values: list[Any] = axis.values
     if axis.kind == "list":
         return CategoricalDistribution(range(len(values)))

@@ -1,7 +1,7 @@
-"""Tells a fault of a trial's surroundings from one of its own.
+"""Keeps a trial's own faults from its sweep, and faults of its surroundings from the trial.
 
-The first says nothing about the trial's settings, so the sweep must not go on without that trial.
-A run's error comes from another process as text, and is known by the words that we gave it.
+A simulator that crashes under a trial's settings must fail that trial alone. An outage of Redis,
+Prefect or the disk says nothing about those settings, so the sweep must not go on without them.
 """
 
 import errno
@@ -16,7 +16,8 @@ from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.status import OWNER_LOST
 
-# A role's name may come first. A traceback of the user's code begins otherwise.
+# A run's error comes from another process as text, so an outage is known by the words that we gave
+# it. A role's name may come before them. A traceback of the user's code begins with other words.
 _OF_A_SERVER = re.compile(
     r"([\w-]+: )?(Redis |Cannot reach Redis|The embedded Redis|Prefect could not)"
     r"|[\w-]+ keeps failing on its work pool"
@@ -27,14 +28,16 @@ _OF_A_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 def is_outage(error: str, is_local: bool) -> bool:
     """Whether a run has failed with `error` because of Redis, Prefect, a pool or a full disk.
 
-    A local run's owner also steps its simulator, whose crash may be what has ended it.
+    A lost owner is an outage too, except in a local run: that owner steps the simulator itself,
+    so the simulator's crash may be what ended it.
     """
     if error.startswith(OWNER_LOST):
         return not is_local
     return bool(_OF_A_SERVER.match(error)) or any(words in error for words in _OF_A_DISK)
 
 
-def plan_apart(config: Config, name: str) -> Record:
+def plan_in_subprocess(config: Config, name: str) -> Record:
+    """Calls `plan` in a new process, so that a simulator's crash or hang is only an InputError."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_plan, args=(config, name, theirs))

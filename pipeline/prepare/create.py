@@ -1,17 +1,16 @@
-"""Stores a new run or group: its record, its replay, and its first rows and weights."""
+"""Stores a new run, group or sweep: its record, its replay, and its first rows and weights."""
 
 import re
 import time
 import warnings
 from contextlib import ExitStack
+from typing import Self
 
 from replayflow.pipeline.config import Config, changed
 from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.prepare.capacity import room_bytes
 from replayflow.pipeline.prepare.completion import as_it_stands, completed, open_parent
-from replayflow.pipeline.prepare.first_rows import (
-    store_first_rows,
-)
+from replayflow.pipeline.prepare.first_rows import store_first_rows
 from replayflow.pipeline.prepare.preload import Meter, Preload
 from replayflow.pipeline.prepare.publishing import check_publish
 from replayflow.pipeline.prepare.sizes import check_checkpoint_fits
@@ -35,7 +34,7 @@ def no_meter(doing: str, done: int, total: int) -> None:
 
 
 def default_name(config: Config) -> str:
-    """The environment's name, as far as a run's name can hold it."""
+    """The environment's name, cut down to the characters and length that a run's may have."""
     last_part = re.split(r"[/:]", str(config.env.id).partition("@")[0])[-1]
     return re.sub(r"[^a-z0-9_.-]+", "-", last_part.lower())[:64].strip(".-") or "run"
 
@@ -51,32 +50,99 @@ def dated_name(store: Store, stem: str) -> str:
 
 
 def check_preload(record: Record, meter: Meter = no_meter) -> None:
-    """Reads the whole file once, so that a bad row is found before anything is stored."""
+    """Reads all of `--preload` once, so that a bad row is found before anything is stored."""
     if record.config.preload is not None:
         Preload(record).check(meter)
 
 
-def create(
-    workspace: Workspace,
-    record: Record,
-    runs: int | None = None,
-    parallel: int = 1,
-    meter: Meter = no_meter,
-) -> Run:
-    """Stores a run, or a group of `runs`, which this process then owns. An error stores nothing.
+def named(store: Store, record: Record) -> Record:
+    """`record`, with a dated name if the user gave it none."""
+    name = record.name or dated_name(store, default_name(record.config))
+    return record.model_copy(update={"name": name})
 
-    A sweep's runs are only named here. Each is made when its turn comes.
+
+def create(workspace: Workspace, record: Record, meter: Meter = no_meter) -> Run:
+    """Stores a single run, which this process then owns. An error stores nothing."""
+    with Creation(workspace, named(workspace.store, record), meter) as creation:
+        creation.complete(room_bytes(workspace.store, 1, False))
+        creation.review()
+        return creation.store_run()
+
+
+class Creation:
+    """The steps by which a planned record is stored, as a single run or as a batch of `members`.
+
+    Take them in a `with` block, in the order of the methods below. The block holds the lease of
+    what it has stored, and removes all of that again if it raises.
     """
-    parent = open_parent(workspace.store, record)
-    try:
-        return _create(workspace, record, parent, runs, parallel, meter)
-    except SupersededError:
-        if parent is None or _is_whole(parent):
-            raise
-        raise InputError(
-            f"The run {parent.name!r} was deleted while it was being copied, or its rows were. "
-            "No new run was made."
-        ) from None
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        record: Record,
+        meter: Meter = no_meter,
+        members: tuple[str, ...] = (),
+    ) -> None:
+        self._workspace, self._store = workspace, workspace.store
+        self._record, self._meter, self._members = record, meter, members
+        self._parent = open_parent(self._store, record)
+        self._heartbeat, self._removals = ExitStack(), ExitStack()
+        for name in (record.name, *members):
+            if is_taken(self._store, check_name(name)):
+                raise name_taken(name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def complete(self, room: float | None) -> None:
+        """Settles the settings that depend on Redis, which has `room` bytes for each replay."""
+        self._record, _ = completed(self._record, self._parent, room)
+        check_checkpoint_fits(self._store, self._record.config, self._record.spaces)
+
+    def review(self) -> None:
+        """Refuses a bad file for `--publish`, and says what differs from the run of `--from`."""
+        check_publish(self._record.config, self._record.spaces)
+        if self._parent is not None:
+            _warn_of_changes(self._parent, self._record)
+
+    def store_run(self) -> Run:
+        """Stores a single run with its first rows and weights, and marks it ready."""
+        run = self._store_owned(self._record, Event(run=self._record.name, state="starting"))
+        return _fill(run, self._parent, self._meter)
+
+    def store_batch(self, parallel: int) -> Run:
+        """Stores the record of a group or a sweep, which the caller has yet to mark ready."""
+        record = self._record.model_copy(update={"members": self._members, "parallel": parallel})
+        first = Event(run=record.name, state="starting", runs_total=len(self._members), runs_done=0)
+        return self._store_owned(record, first)
+
+    def store_member(self, name: str, seed: int) -> None:
+        """Stores one run of the batch, which has no owner until the conductor takes it over."""
+        config = changed(self._record.config, {"seed": seed})
+        own = {"name": name, "config": config, "group": self._record.name}
+        _fill(self._store_record(self._record.model_copy(update=own)), self._parent, self._meter)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._heartbeat.close()
+        if error is None:
+            return
+        self._removals.close()
+        if isinstance(error, SupersededError) and self._parent and not _is_whole(self._parent):
+            raise InputError(
+                f"The run {self._parent.name!r} was deleted while it was being copied, or its rows "
+                "were. No new run was made."
+            ) from None
+
+    def _store_record(self, record: Record) -> Run:
+        run = Run.create(self._store, record)
+        self._removals.callback(remove, self._workspace, run)
+        return run
+
+    def _store_owned(self, record: Record, first: Event) -> Run:
+        """Stores `record` and takes it over. `first` is published at each beat of its lease."""
+        run = take_over(self._store_record(record))
+        self._heartbeat.enter_context(Heartbeat(run, on_beat=lambda _: reports.publish(run, first)))
+        return run
 
 
 def _is_whole(parent: Run) -> bool:
@@ -84,49 +150,6 @@ def _is_whole(parent: Run) -> bool:
     current = find(parent.store, parent.name)
     has_rows = parent.store.call("EXISTS", parent.keys.replay)
     return current is not None and current.id == parent.id and bool(has_rows)
-
-
-def _create(
-    workspace: Workspace,
-    record: Record,
-    parent: Run | None,
-    runs: int | None,
-    parallel: int,
-    meter: Meter,
-) -> Run:
-    store = workspace.store
-    name = record.name or dated_name(store, default_name(record.config))
-    seeded = tuple(f"{name}-{index}" for index in range(runs or 0))
-    members = record.sweep.run_names(name) if record.sweep else seeded
-    for wanted in (name, *members):
-        if is_taken(store, check_name(wanted)):
-            raise name_taken(wanted)
-    record = record.model_copy(update={"name": name})
-    record, _ = completed(record, parent, room_bytes(store, runs or 1, record.is_trial))
-    check_checkpoint_fits(store, record.config, record.spaces)
-    if not record.is_trial:  # Its sweep has done these.
-        check_publish(record.config, record.spaces)
-        if parent is not None:
-            _warn_of_changes(parent, record)
-
-    with ExitStack() as on_error:
-
-        def begin(record: Record) -> Run:
-            run = Run.create(store, record)
-            on_error.callback(remove, workspace, run)
-            return run
-
-        run = take_over(begin(record.model_copy(update={"members": members, "parallel": parallel})))
-        counts = {"runs_total": len(members), "runs_done": 0} if members else {}
-        first = Event(run=name, state="starting", **counts)
-        with Heartbeat(run, on_beat=lambda _: reports.publish(run, first)):
-            for index, member in enumerate(seeded):
-                config = changed(record.config, {"seed": record.config.seed + index})
-                own = record.model_copy(update={"name": member, "config": config, "group": name})
-                _fill(begin(own), parent, meter)
-            filled = run.revised(ready=True) if members else _fill(run, parent, meter)
-        on_error.pop_all()
-    return filled
 
 
 def _warn_of_changes(parent: Run, record: Record) -> None:
@@ -150,7 +173,7 @@ def _fill(run: Run, parent: Run | None, meter: Meter) -> Run:
 
 
 def _inherit(run: Run, parent: Run) -> None:
-    """Copies the parent's checkpoint."""
+    """Copies the parent's checkpoint, with its counts of steps and updates set to 0."""
     checkpoint = checkpoints.load_checkpoint(parent)
     counts = parent.state()  # Raises if it has been deleted.
     assert checkpoint is not None

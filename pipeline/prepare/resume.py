@@ -1,10 +1,11 @@
-"""Takes a stored run or group over, with changes that its data can follow."""
+"""The steps of a resume, which takes a stored run over with changes that its data can follow.
 
-import time
+`batches/kinds.py` puts them together for a single run, a group and a sweep.
+"""
+
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from replayflow.pipeline.config import Life, ResolvedConfig, Source, changed
 from replayflow.pipeline.config.evaluation import with_room_for_episodes
@@ -25,29 +26,33 @@ from replayflow.pipeline.replay.inserting import begin_term
 from replayflow.pipeline.replay.layout import DemoLayout
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.pace import Pace
-from replayflow.pipeline.runs import catalog, checkpoints, reports
+from replayflow.pipeline.runs import checkpoints, reports
 from replayflow.pipeline.runs.lease import still_live, take_over
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event, settled_standing
-from replayflow.pipeline.runs.trials import awaits_verdict
 
-_STOPPING_SECONDS = 60
-_NO_VERDICT = dict.fromkeys(("best", "trials"))
 _FIXED = Life.WEIGHTS | Life.ROWS | Life.REPLAY | Life.START
 
 
-def resume(
-    run: Run,
-    steps: int | None,
-    changes: Mapping[str, Any] | Iterable[str],
-    check: Callable[[ResolvedConfig], None] | None,
-    fresh_replay: bool = False,
-) -> Run | None:
-    """The run or group in a new term, owned by this process. None if it has nothing left to do.
+class ResumeRequest(NamedTuple):
+    """What the user asks of a resume."""
 
-    `check` may refuse the new settings, before anything is changed. `fresh_replay` deletes
-    the rows.
-    """
+    steps: int | None
+    """A new total of environment steps."""
+    changes: Mapping[str, Any] | Sequence[str]
+    """Settings by dotted key, or as `KEY=VALUE` words."""
+    fresh_replay: bool
+    """Whether the rows are deleted first. Demonstrations are kept."""
+    check: Callable[[ResolvedConfig], None]
+    """The caller's own check of the new settings, which is made before anything is changed."""
+
+    @property
+    def has_changes(self) -> bool:
+        return self.steps is not None or bool(self.changes) or self.fresh_replay
+
+
+def require_resumable(run: Run) -> None:
+    """Refuses a run that is live or was never ready. Otherwise makes its code importable here."""
     if not latest_event(run).ended:
         raise still_live(run)
     if not run.record.ready:
@@ -56,88 +61,44 @@ def resume(
             f"nothing. Remove it with `replayflow delete {run.name}`, and train again."
         )
     run.record.find_users_code()
-    changes = changes if isinstance(changes, Mapping | str) else list(changes)
-    is_changed = steps is not None or bool(changes) or fresh_replay
-    if run.record.sweep:
-        return _resume_sweep(run, is_changed, check)
-    if is_changed and awaits_verdict(run):
-        raise InputError(
-            f"The sweep {run.record.group!r} has yet to score {run.name!r}, so its settings cannot "
-            "change. Train --from it instead."
-        )
-    singles = catalog.singles(run)
+
+
+def take_over_as_asked(
+    run: Run, singles: list[Run], request: ResumeRequest
+) -> tuple[Run, list[ResolvedConfig]] | None:
+    """Checks that `singles` can go on as asked, mends their replays, and takes `run` over.
+
+    `singles` are the runs of the group `run`, or `run` alone. Returns `run` in its new term and
+    the new settings of each single, which `reconfigured` stores. Returns None, and changes
+    nothing, if they have all finished.
+    """
     for single in singles:
-        Table.open(single.store, single.name)  # A sweep's loser has no rows to go on with.
-    configs = [_new_config(single, steps, changes) for single in singles]
+        Table.open(single.store, single.name)  # Refuses a sweep's loser, whose rows are gone.
+    configs = [_new_config(single, request.steps, request.changes) for single in singles]
     # A group whose runs were each resumed alone has still to say that it has finished.
     is_finished = latest_event(run).state == "finished"
     if not singles or (is_finished and not any(map(has_work_left, singles, configs))):
-        if fresh_replay or configs != [single.config for single in singles]:
+        if request.fresh_replay or configs != [single.config for single in singles]:
             raise InputError(
                 f"{run.name!r} has finished, so the change would do nothing. Give --steps too."
             )
         return None
-    if fresh_replay and not Source.of(configs[0]).collects:
+    if request.fresh_replay and not Source.of(configs[0]).collects:
         raise InputError(f"{run.name!r} collects no rows, so --fresh-replay would leave it none.")
     _check(singles[0], configs[0])
-    if check is not None:
-        check(configs[0])
+    request.check(configs[0])
     for single in singles:
-        _mend_replay(single)
+        mend_replay(single)
     run = take_over(run)
-    if not fresh_replay and (keys := _outdating(singles[0], configs[0])):
+    if not request.fresh_replay and (keys := _outdating(singles[0], configs[0])):
         announce_retirement(run.name, keys)
-    if not run.record.members:
-        return announce_start(_reconfigured(run, configs[0], fresh_replay))
-    for member, config in zip(singles, configs, strict=True):
-        if not latest_event(member).ended and member.term:
-            continue  # Someone has resumed it alone.
-        _reconfigured(member, config, fresh_replay)
-    run = run.revised(config=changed(configs[0], {"seed": run.config.seed}))
-    return announce_start(run.revised(files=run.record.hash_files()))
-
-
-def _resume_sweep(
-    sweep: Run, is_changed: bool, check: Callable[[ResolvedConfig], None] | None
-) -> Run | None:
-    if is_changed:
-        raise InputError(
-            f"{sweep.name!r} is a sweep, whose trials would not compare after a change. "
-            "Resume it as it is, or train --from one of its runs."
-        )
-    if latest_event(sweep).state == "finished":
-        return None
-    if check is not None:
-        check(sweep.config)
-    deadline = time.monotonic() + _STOPPING_SECONDS
-    for member in sweep.members():
-        # Runs with owners of their own outlive a killed sweep, while they write a checkpoint.
-        while not settled_standing(member).event.ended:
-            if time.monotonic() > deadline:
-                raise still_live(member)
-            time.sleep(0.2)
-        _mend_replay(member)
-        member.revised()  # Roles read the stored record, whose paths may be from before a move.
-    return announce_start(take_over(sweep).revised(files=sweep.record.hash_files()))
+    return run, configs
 
 
 def announce_start(run: Run) -> Run:
-    """Replaces the event that ended the last term, before anyone follows the new one."""
-    if run.record.members:
-        event = latest_event(run).model_copy(
-            update={"state": "starting", "error": None, "progress": 0.0, **_NO_VERDICT}
-        )
-    else:
-        event = reports.current_event(run, Table.open(run.store, run.name))
-    reports.publish(run, event)
+    """Replaces the event that ended a single run's last term, before anyone follows the new one."""
+    reports.publish(run, reports.current_event(run, Table.open(run.store, run.name)))
     return run
-
-
-def enlist(member: Run) -> Run | None:
-    """Takes a group's run over, unless it has no work left or someone has resumed it alone."""
-    with suppress(InputError):
-        return announce_start(take_over(member)) if has_work_left(member) else None
-    return None
 
 
 def has_work_left(run: Run, config: ResolvedConfig | None = None) -> bool:
@@ -146,11 +107,12 @@ def has_work_left(run: Run, config: ResolvedConfig | None = None) -> bool:
     return event.state != "finished" or not _limits_met(event, config or run.config)
 
 
-def _reconfigured(run: Run, config: ResolvedConfig, fresh_replay: bool) -> Run:
-    """Stores the new settings, and sets aside the rows that they leave out of date.
+def reconfigured(run: Run, config: ResolvedConfig, fresh_replay: bool) -> Run:
+    """Stores a single run's new settings, and retires the rows that they leave out of date.
 
-    A new pace holds from here on. Applied to the past, it would stall one side for long. A run that
-    is left without rows to learn from gathers `learn.start_rows` first.
+    A new update-to-data ratio holds only from here on. If it were applied to the steps so far, the
+    learner or the collectors would have to wait long for the other to catch up. A run that is left
+    without rows to learn from gathers `learn.start_rows` first.
     """
     table, revised = Table.open(run.store, run.name), revisions(run, config)
     starts_over = fresh_replay or bool(_outdating(run, config))
@@ -175,11 +137,16 @@ def _reconfigured(run: Run, config: ResolvedConfig, fresh_replay: bool) -> Run:
 
 
 def _outdating(run: Run, config: ResolvedConfig) -> list[str]:
+    """The settings in which `config` changes the task, so that the stored rows are out of date."""
     return outdating_settings(run.record, run.record.with_config(config))
 
 
 def _undoes_retirement(run: Run, config: ResolvedConfig) -> bool:
-    """Beside a change of the environment, turning retirement off speaks of that change alone."""
+    """Whether `config` brings back the rows that earlier resumes have retired.
+
+    It does if it turns `replay.retire_outdated` off, unless it also changes the environment: the
+    user then means only that this one change is harmless.
+    """
     is_turned_off = run.config.replay.retire_outdated and not config.replay.retire_outdated
     return is_turned_off and config.env == run.config.env
 
@@ -187,6 +154,7 @@ def _undoes_retirement(run: Run, config: ResolvedConfig) -> bool:
 def _new_config(
     run: Run, steps: int | None, changes: Mapping[str, Any] | Iterable[str]
 ) -> ResolvedConfig:
+    """The run's settings with the changes. Refuses one that its rows or weights cannot follow."""
     event, old = latest_event(run), run.config
     config = changed(changed(old, changes), {} if steps is None else {"steps": steps})
     if config.steps != old.steps and config.steps is not None and config.steps <= event.env_steps:
@@ -206,6 +174,7 @@ def _new_config(
 
 
 def _limits_met(event: Event, config: ResolvedConfig) -> set[str]:
+    """The names of the limits in `config` that the run had met at `event`."""
     result = event.result
     score = result.eval_return if result and result.reached_target else None
     pairs = {
@@ -222,6 +191,7 @@ def _limits_met(event: Event, config: ResolvedConfig) -> set[str]:
 
 
 def _check(run: Run, config: ResolvedConfig) -> None:
+    """Tries the new settings on the environment, the model and the replay."""
     check_again(run.record, config)
     check_checkpoint_fits(run.store, config, run.record.spaces)
     require_same_model(run, config)
@@ -238,7 +208,8 @@ def _check(run: Run, config: ResolvedConfig) -> None:
         )
 
 
-def _mend_replay(run: Run) -> None:
+def mend_replay(run: Run) -> None:
+    """Repairs an insert that Redis applied only in part, unless the run is live again."""
     event, term, _ = settled_standing(run)
     if event.ended:
         begin_term(run.store, run.name, term + 1)  # No role of the last term inserts meanwhile.

@@ -1,4 +1,4 @@
-"""Lists, stops and deletes runs and groups."""
+"""Lists, stops and deletes runs, groups and sweeps."""
 
 import shutil
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from replayflow.pipeline.store.keys import NAMES
 
 
 def all_runs(store: Store) -> list[Run]:
-    """Oldest first, without those of a newer format."""
+    """The stored runs, oldest first. Those in a format newer than this release's are left out."""
     runs = []
     for name in names(store):
         with suppress(InputError):
@@ -28,12 +28,17 @@ def all_runs(store: Store) -> list[Run]:
 
 
 def singles(run: Run) -> list[Run]:
-    """A group's runs, or the run itself."""
+    """The stored runs of a group or a sweep, or else the run itself."""
     return run.members() if run.record.members else [run]
 
 
+def single_names(run: Run) -> tuple[str, ...]:
+    """The names of `singles` in order, including runs that are deleted or yet to be stored."""
+    return run.record.members or (run.name,)
+
+
 def representatives(run: Run) -> list[Run]:
-    """`singles`, but of a sweep only the runs of its best trial so far."""
+    """The runs that stand for `run`: its `singles`, or those of a sweep's best trial so far."""
     if run.record.sweep is None:
         return singles(run)
     best = [name for trial in ranked(read_trials(run))[:1] for name in trial.runs]
@@ -41,6 +46,7 @@ def representatives(run: Run) -> list[Run]:
 
 
 def latest_events(store: Store) -> list[tuple[Record, Event]]:
+    """The record and the latest event of each stored run, oldest first."""
     found = []
     for run in all_runs(store):
         with suppress(SupersededError):  # It has just been deleted.
@@ -82,6 +88,7 @@ def delete(workspace: Workspace, name: str, confirm: Callable[[], None] = lambda
 
 
 def _removable(store: Store, name: str) -> tuple[Layout | None, list[Run]]:
+    """The standalone replay, or else the runs, that go with `name`. Refuses a live run."""
     layout = Layout.load(store, name)
     if layout is not None and find(store, name) is None:
         return layout, []
@@ -94,6 +101,7 @@ def _removable(store: Store, name: str) -> tuple[Layout | None, list[Run]]:
 
 
 def remove(workspace: Workspace, run: Run) -> None:
+    """Deletes one run's keys and files without any check. `delete` is the safe way."""
     layout = Layout.load(workspace.store, run.name)
     if layout is not None:
         layout.delete(workspace.store)

@@ -1,4 +1,4 @@
-"""Follows a run or a group to its end, from any process that reaches its Redis."""
+"""Follows a run, a group or a sweep to its end, from any process that reaches its Redis."""
 
 import asyncio
 import concurrent.futures
@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from replayflow.pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
 from replayflow.pipeline.progress.events import Event, Result
-from replayflow.pipeline.runs.catalog import request_stop
+from replayflow.pipeline.runs.catalog import request_stop, single_names
 from replayflow.pipeline.runs.reports import concluded
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import follow
@@ -23,12 +23,15 @@ _CALLBACK_WAIT_SECONDS = 30
 
 
 class Follower:
-    """Each listener gets the latest event at once, skips ahead when slow, and gets the last one."""
+    """Reads a run's events on a thread, and passes them on to any number of listeners.
+
+    Each listener gets the latest event at once, skips ahead when slow, and gets the last one.
+    """
 
     def __init__(
         self, workspace: Workspace, run: Run, owner_exit: Callable[[], object] = lambda: None
     ) -> None:
-        """The job closes `workspace`. `owner_exit` waits until the owner has left."""
+        """`workspace` is closed at the end, after `owner_exit` has waited for the run's owner."""
         self.name = run.name
         self._workspace, self._run, self._owner_exit = workspace, run, owner_exit
         self._url = workspace.own_url
@@ -91,6 +94,7 @@ class Follower:
             request_stop(self._run)
 
     def done(self) -> bool:
+        """Whether the job has ended, so that `result` need not wait for it."""
         return self._outcome.done()
 
     def __iter__(self) -> Iterator[Event]:
@@ -136,7 +140,7 @@ class Follower:
             yield seen
 
     def _let_subscribers_finish(self) -> None:
-        """So that a script which ends after `result` has seen the last event in its callbacks."""
+        """Waits for the callbacks, so that they get the last event even if the script then ends."""
         if threading.current_thread() not in self._subscribers:
             for thread in list(self._subscribers):
                 thread.join(_CALLBACK_WAIT_SECONDS)
@@ -146,7 +150,7 @@ class Follower:
             last = self._follow()
             self._announce(last)
             self._owner_exit()
-        order = self._run.record.members or (self.name,)
+        order = single_names(self._run)
         results = last.all_results
         results.sort(key=lambda result: order.index(result.run))
         if last.state == "failed":

@@ -7,7 +7,7 @@ declared the end or is lost.
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -33,12 +33,12 @@ _CLUSTER_LEASE_MS = 6 * LEASE_MS
 _BEAT_SECONDS = 0.5
 # The learner publishes more often than this. The owner fills the gaps that it leaves.
 _EVENT_GAP_SECONDS = 0.7
-# More than the longest pause before a joined collector's restart.
+# These beats last longer than the longest pause before a joined collector's restart.
 _BEATS_WITHOUT_COLLECTORS = 30
 
 
 def take_over(run: Run) -> Run:
-    """The same run in a new term, which this process owns."""
+    """Begins a new term that this process owns, and returns the run in it. Refuses a live run."""
     event, term, _ = settled_standing(run)
     if term and not event.ended:
         raise still_live(run)
@@ -60,6 +60,7 @@ def hold(run: Run) -> None:
 
 
 def still_live(run: Run) -> InputError:
+    """The refusal of something that can only be done to a run that has ended."""
     return InputError(
         f"The run {run.name!r} is still running. Follow it with `replayflow watch {run.name}`, "
         f"or end it with `replayflow stop {run.name}`."
@@ -67,9 +68,10 @@ def still_live(run: Run) -> InputError:
 
 
 class Heartbeat:
-    """Renews the lease from a thread, and tells `on_beat` how long the run has lived.
+    """Renews a lease from a thread for the length of a block.
 
-    An error of Redis that ends the block is kept in `home`, since Redis cannot take it.
+    At each beat, `on_beat` gets the seconds that the run has lived. If an error of Redis ends the
+    block, it is written to a file in `home`, since Redis itself cannot store it.
     """
 
     def __init__(
@@ -96,6 +98,7 @@ class Heartbeat:
             self._error_file.write(explain(error))
 
     def beat(self) -> None:
+        """Renews the lease once, in this process's name."""
         seconds = time.monotonic() - self._born
         lease_ms = _CLUSTER_LEASE_MS if self.run.store.is_cluster else LEASE_MS
         self.run.call(_RENEW, [], ProcessId.own().model_dump_json(), lease_ms, seconds)
@@ -112,7 +115,7 @@ class Heartbeat:
                 self.beat()
             except Exception as error:
                 self._lost = error
-                self.run.store.stop_waiting()  # Nothing else need wait that long again.
+                self.run.store.stop_waiting()  # Spares other threads the same wait for Redis.
                 return
 
     def _stop_beating(self) -> None:
@@ -121,7 +124,10 @@ class Heartbeat:
 
 
 class Lease(Heartbeat):
-    """A single run's. However the block is left, the run gets its last event if Redis takes it."""
+    """The heartbeat of a single run, which also keeps its clock and publishes its last event.
+
+    However the block is left, the run gets that event, as long as Redis accepts it.
+    """
 
     def __init__(self, run: Run, home: Path | None = None) -> None:
         run.store.wait_seconds = run.config.recovery.redis_wait_seconds
@@ -129,19 +135,23 @@ class Lease(Heartbeat):
         self._table, self._ending = Table.open(run.store, run.name), threading.Lock()
         self._idle_beats = 0
         self.last_event: Event | None = None
+        self.after_end = ExitStack()
+        """Holds what is to be closed once the last event is published."""
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        with suppress(StoreError, SupersededError):
-            if isinstance(error, Exception) and self.last_event is None:
-                self.run.fail(explain(error))
-        try:
-            self.declare_end()
-        except (StoreError, SupersededError) as refusal:
-            super().__exit__(kind, refusal, trace)
-            if error is None:
-                raise
+        with self.after_end:
+            with suppress(StoreError, SupersededError):
+                if isinstance(error, Exception) and self.last_event is None:
+                    self.run.fail(explain(error))
+            try:
+                self.declare_end()
+            except (StoreError, SupersededError) as refusal:
+                super().__exit__(kind, refusal, trace)
+                if error is None:
+                    raise
 
     def declare_end(self) -> Event:
+        """Publishes the run's last event, which gives up the lease. Later calls only return it."""
         with self._ending:
             if self.last_event is None:
                 self._stop_beating()
@@ -153,6 +163,7 @@ class Lease(Heartbeat):
             return self.last_event
 
     def _keep_time(self, seconds: float) -> None:
+        """Enforces `max_time`, keeps events coming, and stops a run that has no collector left."""
         limit = self.run.config.max_time
         if limit is not None and seconds >= limit:
             self.run.end("time")

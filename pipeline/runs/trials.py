@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from typing import TypeVar
 
+from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.progress.events import Trial, Winner
 from replayflow.pipeline.replay.layout import Layout
 from replayflow.pipeline.runs.run import Run, find
@@ -17,6 +18,12 @@ _WINNER = "best"
 _RANKS = {"finished": 0, "failed": 2}
 
 
+def require_sweep(run: Run) -> None:
+    """Refuses a single run or a group."""
+    if run.record.sweep is None:
+        raise InputError(f"{run.name!r} is no sweep, so it has no trials.")
+
+
 def save_trial(sweep: Run, number: int, trial: Trial) -> None:
     sweep.write("HSET", sweep.keys.trials, number, _as_json(trial))
 
@@ -26,7 +33,7 @@ def save_winner(sweep: Run, winner: Winner) -> None:
 
 
 def _as_json(trial: Trial) -> str:
-    """Keeps an infinite setting, for which an event's strict JSON has only null."""
+    """A trial as JSON that keeps an infinite setting, which an event's JSON turns into null."""
     return json.dumps(trial.model_dump())
 
 
@@ -35,7 +42,7 @@ def forget_winner(sweep: Run) -> None:
 
 
 def read_trials(sweep: Run) -> list[Trial]:
-    """In the order that they began."""
+    """The stored trials, in the order that they began."""
     stored = sweep.store.fields(sweep.keys.trials)
     stored.pop(_WINNER, None)
     return [Trial.model_validate_json(stored[number]) for number in sorted(stored, key=int)]
@@ -47,7 +54,7 @@ def read_winner(sweep: Run) -> Winner | None:
 
 
 def as_they_stand(sweep: Run) -> tuple[list[Trial], Winner | None]:
-    """For those who watch: what a sweep has left open when it ended is `stopped`."""
+    """The trials and the winner for display. If the sweep has ended, open ones are `stopped`."""
     trials, winner = read_trials(sweep), read_winner(sweep)
     if not latest_event(sweep).ended:
         return trials, winner
@@ -55,6 +62,7 @@ def as_they_stand(sweep: Run) -> tuple[list[Trial], Winner | None]:
 
 
 def as_left(trial: AnyTrial) -> AnyTrial:
+    """The trial as a sweep that has ended leaves it: `stopped`, if it has no verdict."""
     return trial.model_copy(update={"state": "stopped"}) if trial.state == "running" else trial
 
 
@@ -66,7 +74,7 @@ def awaits_verdict(run: Run) -> bool:
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
-    """By score, those that finished first. Of equals, the earlier leads."""
+    """The best first: finished trials lead and failed ones trail, each by score and then by age."""
 
     def rank(trial: Trial) -> tuple[int, float]:
         score = -math.inf if trial.eval_return is None else trial.eval_return
@@ -76,12 +84,13 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def leader(trials: Iterable[Trial]) -> Trial | None:
+    """The finished trial with the best score, if there is one."""
     scored = (one for one in trials if one.state == "finished" and one.eval_return is not None)
     return next(iter(ranked(scored)), None)
 
 
 def free_rows(run: Run) -> None:
-    """Deletes the replay of a run that has ended. All else of it stays."""
+    """Deletes the replay of a run that has ended. Its weights, history and logs stay."""
     if (layout := Layout.load(run.store, run.name)) is not None:
         run.update(RunState(rows_freed=True))
         layout.delete(run.store)

@@ -109,7 +109,7 @@ def serve(
     redis: Redis = None,
 ) -> None:
     """Train on a schedule, as a Prefect deployment."""
-    from replayflow.flows.schedules.serving import Series
+    from replayflow.flows.schedules.serving import Scheduler
 
     output = open_output(False)
-    Series(config_of(context), run, keep, cron, interval).serve(redis, home, output.say)
+    Scheduler(config_of(context), run, keep, cron, interval).serve(redis, home, output.say)

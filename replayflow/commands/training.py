@@ -1,10 +1,13 @@
-"""Commands that check, start, stop and join runs."""
+"""Commands that check, start, stop and join runs.
+
+Each imports what it needs only when it is called, so that `--help` answers at once.
+"""
 
 import codecs
 import os
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -74,13 +77,15 @@ def train(
     from replayflow.flows.launch.handle import warm_owner
 
     output = open_output(as_json)
-    with warm_owner(home, local, runs is not None) as owner:
+    # The owner is started before the settings are read, so that its imports overlap with ours.
+    with warm_owner(home, local, starts_roles=runs is None) as owner:
         config = _config_to_train(context, local)
-        from replayflow.flows.trainer import Trainer
+        from replayflow.flows.launch.launcher import Launcher
 
-        options: dict[str, Any] = {"run": run, "url": redis, "home": home, "local": local}
-        trainer = Trainer(config, runs=runs, parallel=parallel, **options)
-        job = trainer._start(owner, detach)
+        launcher = Launcher(
+            config, runs=runs, parallel=parallel, run=run, url=redis, home=home, local=local
+        )
+        job = launcher.train_with(owner, detach)
     _attend(job, output, context, detach)
 
 
@@ -242,7 +247,10 @@ def show_config(
 
 
 def _config_to_train(context: typer.Context, local: bool) -> "Config":
-    """Reads the settings. Call it before numpy is loaded, when macOS reads its thread limit."""
+    """Reads the settings, and limits this process's threads if it is to be the learner.
+
+    Call it before numpy is imported, since that is when macOS's BLAS reads the limit.
+    """
     from replayflow.pipeline.processes.threads import accelerate_limit
 
     config = config_of(context)
@@ -252,6 +260,7 @@ def _config_to_train(context: typer.Context, local: bool) -> "Config":
 
 
 def _attend(job: "Job", output: "Output", context: typer.Context, detach: bool) -> None:
+    """Shows the job to its end, or says how to follow it if it is detached."""
     from replayflow.pipeline.views.summary import command_line
     from replayflow.pipeline.views.terminal.attending import attend
 

@@ -15,7 +15,8 @@ CLIP = {"id": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 0.5}}
 
 
 def planned(over, settings):
-    return plan_sweep(Config.load(env=SHAPED, set=settings), over, None, 1, True, 1, "a", True)
+    _, sweep = plan_sweep(Config.load(env=SHAPED, set=settings), over, None, 1, True, 1, "a", True)
+    return sweep
 
 
 def test_a_bonus_that_teaches_nothing_does_not_win(trainer, store, name):
@@ -42,7 +43,7 @@ def test_a_bonus_that_teaches_nothing_does_not_win(trainer, store, name):
 def test_a_search_that_changes_the_task_needs_the_task_named(over, remedy, value):
     with pytest.raises(InputError, match=f"changes the task.*--set {remedy}=VALUE"):
         planned(over, {})
-    assert planned(over, {remedy: value}).sweep.over.keys() == over.keys()
+    assert planned(over, {remedy: value}).over.keys() == over.keys()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +69,7 @@ def test_the_scoring_itself_cannot_be_searched(over):
     ],
 )
 def test_a_search_that_leaves_the_task_alone_is_taken(over, settings):
-    assert planned(over, settings).sweep.over.keys() == over.keys()
+    assert planned(over, settings).over.keys() == over.keys()
 
 
 def test_an_infinite_value_is_stored_as_it_is(trainer):

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from replayflow import RunFailedError, Trainer
-from replayflow.pipeline.batches import search as conductor
+from replayflow.pipeline.batches import search
 from replayflow.pipeline.batches.trial_faults import is_outage
 from tests.support.simulators.dials import Dial
 
@@ -19,7 +19,7 @@ SHORT = {"steps": 400, "learn.start_rows": 64, "collect.collectors": 1}
 def test_a_trial_that_meets_a_full_redis_is_tried_again(
     trainer, own_redis, name, tmp_path, monkeypatch, victim, moment
 ):
-    server, create = own_redis(), conductor.create
+    server, create = own_redis(), search.create_trial
 
     def create_and_fill_up(workspace, record):
         is_victim = record.name == f"{name}-{victim}"
@@ -28,7 +28,7 @@ def test_a_trial_that_meets_a_full_redis_is_tried_again(
         server.client.config_set("maxmemory", int(is_victim))
         return run
 
-    monkeypatch.setattr(conductor, "create", create_and_fill_up)
+    monkeypatch.setattr(search, "create_trial", create_and_fill_up)
     job = trainer(Dial, SHORT, url=server.url).sweep({"learn.lr": [0.1, 0.2]})
     with pytest.raises(
         RunFailedError, match=rf"(?s){name}-{victim}: .*memory limit.*resume {name}"
@@ -45,14 +45,14 @@ def test_a_trial_that_meets_a_full_redis_is_tried_again(
 def test_a_trial_whose_replay_finds_no_room_is_tried_again(
     trainer, own_redis, name, tmp_path, monkeypatch
 ):
-    server, create = own_redis("--maxmemory", "30mb"), conductor.create
+    server, create = own_redis("--maxmemory", "30mb"), search.create_trial
 
     def fill_up_and_create(workspace, record):
         if record.name == f"{name}-1":
             server.client.setrange("ballast", 20 << 20, "x")
         return create(workspace, record)
 
-    monkeypatch.setattr(conductor, "create", fill_up_and_create)
+    monkeypatch.setattr(search, "create_trial", fill_up_and_create)
     settings = SHORT | {"replay.capacity": 300_000}
     with pytest.raises(RunFailedError, match=rf"(?s){name}-1: .*resume {name}"):
         trainer(Dial, settings, url=server.url).sweep({"learn.lr": [0.1, 0.2]}).best()

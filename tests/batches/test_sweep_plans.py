@@ -95,5 +95,5 @@ def test_no_trial_is_hopeless_before_one_has_beaten_chance(chance, is_pruned):
     for number, score in enumerate([13, 9, 9, 9]):
         study.propose()
         first = Evaluation.model_construct(due=1, return_mean=score)
-        verdicts.append(study.is_hopeless(number, [first]))
+        verdicts.append(study.should_prune(number, [first]))
     assert verdicts == [False, False, False, is_pruned]

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from replayflow import Config, Job, Replay, RunFailedError, Trainer
-from replayflow.pipeline.batches.trial_faults import plan_apart
+from replayflow.pipeline.batches.trial_faults import plan_in_subprocess
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import ProcessId
@@ -150,7 +150,7 @@ def test_a_killed_sweep_resumes_without_repeating_a_trial(cli, api, store, url, 
 
 def test_a_simulator_that_crashes_while_a_trial_is_planned_fails_that_trial():
     with pytest.raises(InputError, match="with status 7"):
-        plan_apart(Config.load(env=DIAL, set={"env.kwargs.fault": "crashes"}), "a")
+        plan_in_subprocess(Config.load(env=DIAL, set={"env.kwargs.fault": "crashes"}), "a")
 
 
 def test_a_sweep_that_is_cancelled_in_prefect_keeps_its_open_trial(cli, api, name):

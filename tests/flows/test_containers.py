@@ -10,7 +10,7 @@ from prefect.workers.base import BaseJobConfiguration
 from pydantic import field_validator
 
 from replayflow import Config
-from replayflow.flows.pools import PooledWorker, deployment_on, require_reachable_redis
+from replayflow.flows.pools import PooledWorker, deployment_on, require_usable_pools
 from replayflow.flows.roles import collector_flow
 from replayflow.flows.training import training_flow
 from replayflow.pipeline.errors import InputError
@@ -110,7 +110,7 @@ def test_a_list_of_variables_in_the_form_of_kubernetes_is_kept(new_pool, place, 
 
 def test_a_pool_that_knows_redis_by_its_own_address_keeps_that(new_pool, place, name):
     new_pool("docker", env={VARIABLE: "redis://redis:6379"})
-    require_reachable_redis(Config.load(env="CartPole-v1", set={"collect.pool": name}), None)
+    require_usable_pools(Config.load(env="CartPole-v1", set={"collect.pool": name}), None)
     assert place().env == {VARIABLE: "redis://redis:6379"}
 
 
@@ -127,7 +127,7 @@ def test_a_redis_that_no_container_can_reach_is_refused_before_the_run_is_stored
     new_pool(kind)
     config = Config.load(env="CartPole-v1", set={"learn.pool": name})
     with pytest.raises(InputError, match="cannot reach a Unix socket"):
-        require_reachable_redis(config, f"unix://{tmp_path}/redis.sock")
+        require_usable_pools(config, f"unix://{tmp_path}/redis.sock")
     with pytest.raises(InputError, match=r"cannot reach the embedded Redis.*server --listen"):
         training_flow(config, home=str(tmp_path / "home"))
     assert not (tmp_path / "home").exists()

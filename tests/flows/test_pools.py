@@ -15,9 +15,9 @@ from prefect.exceptions import TerminationSignal
 
 from replayflow import Config
 from replayflow.flows import pools, roles, watcher
-from replayflow.flows.launch.starting import in_background
+from replayflow.flows.ownership import in_background
 from replayflow.flows.roles import collector_flow, learner_flow
-from replayflow.flows.schedules.serving import Series
+from replayflow.flows.schedules.serving import Scheduler
 from replayflow.flows.watcher import Watcher
 from replayflow.pipeline.runs import workers
 from replayflow.pipeline.runs.run import Run, find
@@ -145,7 +145,7 @@ def test_serve_refuses_an_unknown_pool_at_once(
     monkeypatch.setenv("PREFECT_API_URL", prefect_environment["PREFECT_API_URL"])
     config = Config.load(env="CartPole-v1", set={"collect.pool": name})
     with pytest.raises(ValueError, match="There is no work pool"):
-        Series(config, None, None, "0 2 * * *", None).serve(url, tmp_path, pytest.fail)
+        Scheduler(config, None, None, "0 2 * * *", None).serve(url, tmp_path, pytest.fail)
 
 
 def test_a_deployment_keeps_the_job_variables_that_it_was_given(api, pool):

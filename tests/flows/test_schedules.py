@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from replayflow import Config
-from replayflow.flows.schedules.deployment import (
+from replayflow.flows.schedules.series import (
     SeriesSpec,
     only_server,
     prune,
@@ -18,7 +18,7 @@ from replayflow.flows.schedules.deployment import (
     turn,
     with_previous,
 )
-from replayflow.flows.schedules.serving import Series
+from replayflow.flows.schedules.serving import Scheduler
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.runs.checkpoints import (
@@ -149,13 +149,13 @@ print(nightly().model_dump_json())
 )
 def test_a_bad_schedule_is_refused(cron, interval, words):
     with pytest.raises(ValueError, match=words):
-        Series(Config.load(env="CartPole-v1"), None, None, cron, interval)
+        Scheduler(Config.load(env="CartPole-v1"), None, None, cron, interval)
 
 
 def test_a_source_that_does_not_fit_is_refused_before_anything_is_served(past, url, tmp_path):
     config = Config.load(env="Acrobot-v1", from_run=past("finished").name)
     with pytest.raises(ValueError, match=config.from_run):
-        Series(config, None, None, "0 2 * * *", None).serve(url, tmp_path, pytest.fail)
+        Scheduler(config, None, None, "0 2 * * *", None).serve(url, tmp_path, pytest.fail)
 
 
 @pytest.fixture
@@ -208,7 +208,7 @@ def test_what_would_fail_every_run_is_refused_when_serving_starts(
 ):
     def serve(**settings):
         config = Config.load(env="CartPole-v1", from_run="previous", **settings)
-        Series(config, name, None, None, 60).serve(url, workspace.home, print)
+        Scheduler(config, name, None, None, 60).serve(url, workspace.home, print)
 
     with only_server(workspace, name), pytest.raises(ValueError, match="served already"):
         serve()

@@ -44,7 +44,7 @@ def test_the_fork_server_gets_one_thread():
 
 def test_the_owner_of_a_local_run_gets_the_learners_limit(tmp_path):
     owners = []
-    limit = limit_of_new_process(lambda: owners.append(OwnerProcess(tmp_path, True, False, 3)))
+    limit = limit_of_new_process(lambda: owners.append(OwnerProcess(tmp_path, True, True, 3)))
     owners[0].wait()
     assert limit == "3"
 

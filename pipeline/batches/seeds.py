@@ -1,0 +1,32 @@
+"""The strategy of a group, which trains the same settings once for each seed."""
+
+from replayflow.pipeline.batches.members import Members
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.runs.reports import concluded
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.services.workspace import Workspace
+
+
+class Seeds:
+    """Has every stored member trained. One that fails lets the others finish, then fails all."""
+
+    def __init__(self, workspace: Workspace, group: Run, members: Members) -> None:
+        self._members = members
+        for run in group.members():
+            members.take_over(run)
+
+    def advance(self, halted: bool) -> bool:
+        """Begins nothing, since a group has all its members from the start."""
+        return False
+
+    def event(self) -> Event:
+        return self._members.joint_event()
+
+    def last_event(self) -> Event:
+        event = self.event()
+        results = event.results or []
+        if failures := [f"{one.run}: {one.error}" for one in results if one.state == "failed"]:
+            heading = f"{len(failures)} of {event.runs_total} runs failed."
+            return concluded(event, "failed", "\n".join([heading, *failures]))
+        finished = sum(result.state == "finished" for result in results)
+        return concluded(event, "finished" if finished == event.runs_total else "stopped")
