@@ -26,7 +26,7 @@ _PREFECTS_IMAGE = "prefecthq/prefect"
 
 
 class ContainerJob:
-    """What a pool and a deployment on it have set, and what is left for replayflow to set."""
+    """Works out which job variables a pool and its deployment have left for replayflow to set."""
 
     def __init__(self, pool: WorkPool, deployed: Mapping[str, Any]) -> None:
         """`deployed` holds the deployment's job variables."""
@@ -49,7 +49,7 @@ class ContainerJob:
             )
 
     def variables(self, url: str | None) -> dict[str, Any]:
-        """Those that are missing. The URL is saved as a Secret block, which the worker reads."""
+        """The job variables that are missing. The URL goes in a Secret block, for the worker."""
         self.require_reachable(url)
         variables: dict[str, Any] = {}
         if url is not None and self._needs_url():
@@ -67,12 +67,12 @@ class ContainerJob:
         return variables
 
     def _needs_url(self) -> bool:
-        """The user's own value stays, since containers may know Redis by another address."""
+        """Whether to set the URL. A user's own stays: containers may know another address."""
         is_ours = _SECRET_PREFIX in self._everything
         return self._is_container and (is_ours or URL_VARIABLE not in self._everything)
 
     def _needs_image(self) -> bool:
-        """Prefect's image lacks replayflow, unless it is told to install more packages."""
+        """Whether the job would get Prefect's image, and install no replayflow into it."""
         is_prefects = _PREFECTS_IMAGE in str(self._given.get("image", _PREFECTS_IMAGE))
         is_fixed = '"image"' in self._template and not re.search(r"{{ *image *}}", self._template)
         installs = "EXTRA_PIP_PACKAGES" in self._everything

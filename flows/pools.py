@@ -1,10 +1,11 @@
-"""Has Prefect's workers run a role on a work pool."""
+"""The owner's side of work pools: it deploys the roles' flows, and keeps their runs going."""
 
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from prefect import Flow, get_client
+from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.client.schemas.objects import FlowRun, WorkPool
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.deployments import run_deployment
@@ -23,12 +24,14 @@ from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import RoleName, WorkerId
 from replayflow.pipeline.services.workspace import Workspace, redis_url
 
-# How much silence counts in each state. A worker may need long to pull an image, but not for ever.
+# The weight of a role's silence in each state of its flow run. A pending one gets ten times as
+# long, since its worker may be pulling an image. One that is only scheduled may wait for ever.
 _SILENCE = {"RUNNING": 1.0, "PENDING": 0.1}
 _FLOWS: dict[RoleName, Flow[..., Any]] = {"learner": learner_flow, "collector": collector_flow}
 
 
 def pool_of(config: Config, role: RoleName) -> str | None:
+    """The work pool that runs this role, or None if it runs beside the owner."""
     return {"learner": config.learn.pool, "collector": config.collect.pool}.get(role)
 
 
@@ -67,13 +70,15 @@ def _job_on(pool: str, flow: Flow[..., Any]) -> ContainerJob:
 
 
 def deployment_on(pool: str, flow: Flow[..., Any], url: str | None = None) -> UUID:
-    """The deployment `FLOW/POOL`. One that exists is kept, with the job variables it was given.
+    """The id of the deployment `FLOW/POOL`, which is made if it is missing.
 
-    Workers import the flow from their own replayflow, so no code travels. With `url`, a new one on
-    a pool of containers can be started by hand, with that Redis.
+    One that exists keeps what the user has set on it. Workers import the flow from their own
+    replayflow, so no code travels. A new deployment on a pool of containers is given the Redis at
+    `url`, if there is one, so that it can be started by hand.
     """
     _require_pool(pool)
     if found := _find_deployment(pool, flow):
+        _upgrade_entry_point(found, flow)
         return found.id
     deployment = RunnerDeployment.from_flow(
         flow,
@@ -85,10 +90,22 @@ def deployment_on(pool: str, flow: Flow[..., Any], url: str | None = None) -> UU
     return deployment.apply()  # type: ignore[return-value]
 
 
-class PooledWorker:
-    """The flow run on the pool restarts its own process. This replaces a flow run that is lost.
+def _upgrade_entry_point(deployment: DeploymentResponse, flow: Flow[..., Any]) -> None:
+    """Renames the entry point of a deployment from when `flows` was a top-level package.
 
-    Time is counted in looks, so that none passes while Redis, Prefect or this machine is away.
+    That name now imports nothing, or a project's own `flows`. Any other entry point is the user's.
+    """
+    current = f"{flow.fn.__module__}.{flow.fn.__name__}"
+    if deployment.entrypoint == current.removeprefix("replayflow."):
+        with get_client(sync_client=True) as client:
+            client.update_deployment(deployment.id, DeploymentUpdate(entrypoint=current))
+
+
+class PooledWorker:
+    """Keeps one collector or learner on its pool, by replacing a flow run of it that is lost.
+
+    The flow run itself restarts a process that dies. Time is counted in calls of `tend` and not by
+    the clock, so that none passes while Redis, Prefect or this machine is away.
     """
 
     def __init__(self, workspace: Workspace, run: Run, worker: WorkerId) -> None:
@@ -103,7 +120,11 @@ class PooledWorker:
         self.replaced: set[UUID] = set()
 
     def tend(self, flow_runs: dict[UUID, FlowRun], is_alive: bool, seconds: float) -> None:
-        """`is_alive` says whether Redis hears its process, and `seconds` is the time of a look."""
+        """Starts the worker's flow run, or replaces it if it is lost.
+
+        `flow_runs` are the run's, `is_alive` says whether the worker's heartbeat reaches Redis,
+        and `seconds` is the time between two calls.
+        """
         if self._flow_run_id is not None:
             flow_run = flow_runs.get(self._flow_run_id)
             fault = self._fault(flow_run, is_alive, seconds)
@@ -125,6 +146,7 @@ class PooledWorker:
                     client.set_flow_run_state(flow_run_id, Cancelling(message=why))
 
     def _place(self) -> None:
+        """Creates a flow run for the worker, without waiting for the pool to start it."""
         pool, flow = str(pool_of(self._run.config, self.id.role)), _FLOWS[self.id.role]
         variables = _job_on(pool, flow).variables(self._workspace.own_url)
         flow_run = run_deployment(
@@ -142,6 +164,7 @@ class PooledWorker:
         workers.log(self._run, self.id, [f"Waiting for a worker of its pool.{image}"])
 
     def _fault(self, flow_run: FlowRun | None, is_alive: bool, seconds: float) -> str | None:
+        """Why the flow run counts as lost, or None if it does not."""
         state = None if flow_run is None else flow_run.state
         if state is not None and (state.is_completed() or is_cancel(state)):
             return None
@@ -159,6 +182,7 @@ class PooledWorker:
         return None
 
     def _give_up_on(self, flow_run_id: UUID, fault: str) -> None:
+        """Counts a crash and leaves the worker to be placed anew, or fails the run after many."""
         mark_replaced(self._run, flow_run_id)
         self.replaced.add(flow_run_id)
         self._flow_run_id = None

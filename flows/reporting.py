@@ -26,12 +26,13 @@ _ARTIFACT_SECONDS = 5
 
 @flow(name="reporting", flow_run_name="{run}-reporting", persist_result=False)
 def reporting_flow(run: str, home: str | None = None) -> None:
-    """Follows a run or group to its end."""
+    """Keeps the artifacts and TensorBoard files of a run or group current, until it ends."""
     with Workspace(home=home) as workspace:
         report(Run.open(workspace.store, run), workspace.home)
 
 
 def report(run: Run, home: Path) -> None:
+    """The work of the reporting flow. It ends with the run, or when its subflow is cancelled."""
     artifacts = _Artifacts(run.name)
     with closing(TensorBoardFiles(run, home)) as board:
         for event in follow(run):
@@ -43,6 +44,8 @@ def report(run: Run, home: Path) -> None:
 
 
 class _Artifacts:
+    """A run's progress bar on Prefect's page, and its summary at the end."""
+
     def __init__(self, run: str) -> None:
         self._key = re.sub(r"[^a-z0-9]", "-", run.lower())  # Prefect allows nothing else in a key.
         self._progress: UUID | None = None

@@ -1,7 +1,9 @@
 """The collector and learner flows. Each holds one task, which is retried when its process dies.
 
-Both can be deployed alone. They then find Redis through the worker's `REPLAYFLOW_REDIS_URL`,
-and the user's files in the folder that the run was started in, or else in `REPLAYFLOW_FOLDER`.
+In the owner's process they are subflows of `training`, made by `as_subflow`. On a work pool they
+are `collector_flow` and `learner_flow`, which can be started by hand too. Those find Redis through
+the worker's `REPLAYFLOW_REDIS_URL`, and the user's files in the folder that the run was started in,
+or else in `REPLAYFLOW_FOLDER`.
 """
 
 import os
@@ -40,12 +42,14 @@ def _crashed(task: Any, task_run: Any, state: State[Any]) -> bool:
 # spell of health and Prefect's does not.
 @task(retries=10**9, retry_condition_fn=_crashed, cache_policy=NO_CACHE, persist_result=False)
 def run_process(supervisor: Supervisor) -> None:
+    """Runs one process of a role to its end. Prefect retries the task if that has crashed."""
     supervisor.attempt()
     if supervisor.error is not None:
         raise RunFailedError(supervisor.error)
 
 
 def keep_running(supervisor: Supervisor) -> None:
+    """Runs a role, with its restarts, as a task that has the worker's name."""
     run_process.with_options(name=str(supervisor.worker))(supervisor)
 
 
@@ -66,6 +70,7 @@ def as_subflow(run: Run, name: str, work: Callable[[], None]) -> State[Any]:
 
 
 def is_cancel(state: State[Any] | None) -> bool:
+    """Whether a flow run in this state is being cancelled, or has been."""
     return state is not None and (state.is_cancelling() or state.is_cancelled())
 
 
@@ -121,20 +126,24 @@ def learner_flow(run: str, term: int | None = None, home: str | None = None) -> 
 def _work_for(
     name: str, role: RoleName, number: int | None, term: int | None, home: str | None
 ) -> None:
-    """`term` is given by the run's owner. A flow that starts after that term does nothing."""
+    """Supervises one role of the run `name` on this machine, until the run needs it no more.
+
+    The run's owner gives its `term`, and a flow run that starts after that term does nothing. One
+    that was started by hand has no term, and joins the run.
+    """
     own_id = str(flow_run.id)
     with closing(new_starter()) as starter, Workspace(home=home) as workspace:
-        run, guest = Run.open(workspace.store, name), term is None
+        run, is_joiner = Run.open(workspace.store, name), term is None
         workspace.store.wait_seconds = run.config.recovery.redis_wait_seconds
-        if guest:
+        if is_joiner:
             require_joinable(run)
         elif term != run.term or _is_replaced(run, own_id):
             return
         folder = Path(os.environ.get("REPLAYFLOW_FOLDER") or run.record.folder).resolve()
         changes = relocations(run.config, Path(run.record.folder), folder)
-        extra = role == "collector" and (guest or number is None)
+        extra = role == "collector" and (is_joiner or number is None)
         worker = workers.new_collector(run) if extra else WorkerId(role, number or 0)
-        supervisor = Supervisor(run, worker, starter, guest, changes, str(folder))
+        supervisor = Supervisor(run, worker, starter, is_joiner, changes, str(folder))
         with closing(supervisor), _dismissed_once_replaced(supervisor, own_id):
             try:
                 keep_running(supervisor)
@@ -143,7 +152,7 @@ def _work_for(
                 # has yet to send its last rows or write its checkpoint.
                 with get_client(sync_client=True) as client:
                     state = client.read_flow_run(flow_run.id).state
-                if is_cancel(state) and (extra or not guest) and not _is_replaced(run, own_id):
+                if is_cancel(state) and (extra or not is_joiner) and not _is_replaced(run, own_id):
                     workers.retire(run, str(worker))
                     supervisor.attempt()
                 raise

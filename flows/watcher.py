@@ -27,6 +27,8 @@ _PAGE_ROWS = 200  # The most that Prefect's API gives at once.
 
 
 class Watcher:
+    """Turns cancels in Prefect into stops and retirements, and tends the workers on pools."""
+
     def __init__(self, workspace: Workspace, run: Run, flow_run_id: UUID) -> None:
         self._run, self._id = run, flow_run_id
         self._lost_id = run.state().flow_run
@@ -41,18 +43,19 @@ class Watcher:
         """Whether the training flow itself was cancelled."""
 
     def watch(self) -> None:
+        """Polls until `leave` is set. First it marks a lost owner's flow runs as crashed."""
         with self._despite_prefect():
             if self._lost_id is not None and UUID(self._lost_id) != self._id:
                 mark_lost_flow_runs(UUID(self._lost_id))
-        pause = 0 if self._pooled else POLL_SECONDS  # The first look places the pooled workers.
+        pause = 0 if self._pooled else POLL_SECONDS  # The first poll places the pooled workers.
         while not self.leave.wait(pause):
             pause = POLL_SECONDS
             with self._despite_prefect():
-                self._look()
+                self._poll()
         with self._despite_prefect():
             self._tidy_up()
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         found = self._flow_runs()
         replaced = {each for worker in self._pooled for each in worker.replaced}
         for flow_run in found.values():
@@ -68,7 +71,10 @@ class Watcher:
             worker.tend(found, str(worker.id) in alive, POLL_SECONDS)
 
     def _tidy_up(self) -> None:
-        """No flow run is to start after its run, or to stay `Cancelling` with nobody to end it."""
+        """Cancels the subflows that no pool has started, and those here that are `Cancelling`.
+
+        The first would start after their run, and nobody else would end the second.
+        """
         with get_client(sync_client=True) as client:
             for flow_run in self._flow_runs().values():
                 state, is_here = flow_run.state, flow_run.deployment_id is None
@@ -84,7 +90,10 @@ class Watcher:
 
     @contextmanager
     def _despite_prefect(self) -> Iterator[None]:
-        """Training goes on while Prefect's server is away, and the next look makes up for this."""
+        """Only logs an error of Prefect's, since training goes on while its server is away.
+
+        A refusal, such as that of a pool which has been deleted, fails the run.
+        """
         try:
             yield
         except InputError as error:
@@ -94,7 +103,7 @@ class Watcher:
 
 
 def mark_lost_flow_runs(lost: UUID) -> None:
-    """Nobody else ends those that ran in an owner that was killed."""
+    """Marks the flow runs of a killed owner as crashed. Nobody else would ever end them."""
     with get_client(sync_client=True) as client:
         for flow_run in _with_subflows(lost):
             was_in_owner = flow_run.id == lost or flow_run.deployment_id is None

@@ -21,6 +21,7 @@ RUN pip install --constraint constraints.txt ${TORCH_INDEX_URL:+--index-url $TOR
 
 ARG EXTRAS=onnx,tensorboard
 COPY pyproject.toml README.md LICENSE cli.py ./
+# replayflow/ has links to cli.py, flows/ and pipeline/, which COPY keeps as links.
 COPY replayflow replayflow
 COPY flows flows
 COPY pipeline pipeline

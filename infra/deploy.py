@@ -1,7 +1,8 @@
 """Makes three process work pools on the configured Prefect server, and deploys the flows to them.
 
-Pools and deployments that exist are left as they are, so it is safe to run at every start. New
-deployments on a pool of containers get REPLAYFLOW_REDIS_URL, as a Secret block, and an image.
+Pools and deployments that exist keep their settings, so it is safe to run at every start. Only an
+entry point from an earlier release is brought up to date. New deployments on a pool of containers
+get REPLAYFLOW_REDIS_URL, as a Secret block, and an image.
 """
 
 import argparse
@@ -38,6 +39,7 @@ def main() -> None:
 
 
 def create_pool(name: str) -> None:
+    """Makes a process pool, unless there is a pool of that name."""
     template = ProcessWorker.get_default_base_job_template()
     with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
         client.create_work_pool(

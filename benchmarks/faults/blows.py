@@ -54,7 +54,10 @@ def kill_everything(trial: Trial) -> bool:
 
 
 def freeze_owner(trial: Trial) -> bool:
-    """With its command, which would kill it, and some roles. All wake once the run is resumed."""
+    """Freezes the owner, some roles, and the command, which would otherwise kill the owner.
+
+    All are woken once the run has been resumed, and must then leave without adding a row.
+    """
     if not (trial.is_whole() and (owner := trial.owner())):
         return False
     roles = set(trial.workers().values())
@@ -78,7 +81,7 @@ def freeze_owner(trial: Trial) -> bool:
 
 
 def cancel_collector(trial: Trial) -> bool:
-    """It is retired, and the run goes on. The last one's cancel stops the run."""
+    """Cancels a collector's flow run. The run goes on, or stops if that was its last collector."""
     if not trial.is_whole():
         return False
     collectors = {name: pid for name, pid in trial.workers().items() if "collector" in name}
@@ -97,13 +100,13 @@ def cancel_collector(trial: Trial) -> bool:
 
 
 def cancel_collectors(trial: Trial) -> bool:
-    """One after the other."""
+    """Cancels one collector at each call, and returns True once that has stopped the run."""
     command = trial.command
     return cancel_collector(trial) and trial.command is not command
 
 
 def cancel_to_stop(trial: Trial, suffix: str) -> bool:
-    """The run stops with a checkpoint of its last update, and a resume restores every role."""
+    """Cancels a flow run that stops the run. Checks its last checkpoint, and then resumes it."""
     if not trial.is_whole():
         return False
     with trial.home.serving():

@@ -22,11 +22,13 @@ KINDS_OF_REDIS = {"embedded": Embedded, "replicated": Replicated, "cluster": Clu
 
 
 class Fault(NamedTuple):
+    """A kind of fault, and how often it is drawn."""
+
     weight: float
     """0 for one that costs a start of the owner or of Prefect. One run of each set gets that."""
     inject: Callable[[Trial], bool]
     needs: type = object
-    """The kind of Redis."""
+    """The kind of Redis that it can be done to."""
 
 
 def _on_role(role: str, number: int) -> Callable[[Trial], bool]:
@@ -64,6 +66,8 @@ FAULTS = {
 
 
 class Plan(NamedTuple):
+    """One run, with its kind of Redis and its faults in order."""
+
     name: str
     redis: type
     kinds: list[str]
@@ -71,7 +75,7 @@ class Plan(NamedTuple):
 
 
 def draw(faults: int, seed: int, servers: Sequence[str] = tuple(KINDS_OF_REDIS)) -> list[Plan]:
-    """Sets of runs, one on each kind of Redis. A set meets every fault, if it is long enough."""
+    """Deals faults out over sets of runs, one on each kind of Redis. A long set meets them all."""
     rng, plans = random.Random(seed), []
     costly = [kind for kind, fault in FAULTS.items() if not fault.weight]
     in_set = len(servers)
@@ -91,8 +95,9 @@ def draw(faults: int, seed: int, servers: Sequence[str] = tuple(KINDS_OF_REDIS))
 
 
 def strike(home: Home, plan: Plan, steps: int, least_return: float, gap_seconds: float) -> dict:
-    """The run's counts. A fault follows the last within `gap_seconds`, recovered or not.
+    """Trains a run under the faults of `plan`, and returns its counts.
 
+    A fault follows the last within `gap_seconds`, whether or not the run has recovered.
     The seed fixes the faults and their order. Where in a run each lands is up to the machine.
     """
     rng = random.Random(plan.seed)
@@ -110,7 +115,7 @@ def strike(home: Home, plan: Plan, steps: int, least_return: float, gap_seconds:
 
 
 def _inject(trial: Trial, kind: str, share: float) -> None:
-    """The run goes at full speed just before, unless it has used more than this share of steps."""
+    """Injects a fault after a burst at full speed, unless the run is near `share` of its steps."""
 
     def attempt() -> bool:
         trial.require_training()

@@ -92,7 +92,7 @@ class Clustered(Redis):
     def _lose(
         self, old: Server, new: Server, shard: Shard, rng: random.Random, how: Failover
     ) -> None:
-        """The replica lacks the last moments, and the cluster elects it once it misses `old`."""
+        """Cuts `new` off from the last writes, takes `old` away, and waits for the election."""
         others = [node for node in self._nodes() if node is not old]
         for node in others if how != "dies" else ():
             node.client.config_set("cluster-node-timeout", _DEFAULT_TIMEOUT_MS)
@@ -123,7 +123,7 @@ class Clustered(Redis):
         return [node for pair in self._pairs for node in pair]
 
     def _is_whole(self) -> bool:
-        """Every node is up, and knows each replica as one."""
+        """Whether every node is up, and knows each replica as one."""
         views = [_cluster(node, "NODES") for node in self._nodes()]
         return all(view.count(b"slave") == _PRIMARIES and b",fail" not in view for view in views)
 

@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 150
 
 
 class BrokenPromiseError(AssertionError):
-    pass
+    """The product did not do what `docs/recovery.md` says."""
 
 
 def require(condition: object, complaint: str) -> None:
@@ -37,7 +37,7 @@ def wait_for(condition: Callable[[], T], what: str, seconds: float = _PATIENCE_S
 
 
 class Home:
-    """A mark in their environment tells its processes from all others on the machine."""
+    """Runs commands in one home. A mark in their environment tells its processes from others."""
 
     def __init__(self, folder: Path, **environment: str) -> None:
         self.folder, self._mark = folder, secrets.token_hex(8)
@@ -89,7 +89,7 @@ class Home:
         return (self._prefect("GET", f"flow_runs/{flow_run}") or {}).get("state_type")
 
     def _prefect(self, method: str, path: str, body: object = None) -> Any:
-        """None while the server is away or busy."""
+        """The answer of Prefect's API, or None while the server is away or busy."""
         api, login = (self.environment.get(f"PREFECT_API_{key}") for key in ("URL", "AUTH_STRING"))
         if api is None:
             port, login = ((self.folder / "prefect" / f).read_text() for f in ("port", "login"))
@@ -115,7 +115,7 @@ class Home:
         return [process for process in found if is_alive(process)]
 
     def kill_all(self) -> list[int]:
-        """Freezes them all first, so that none can react to the death of another."""
+        """Kills the home's processes. All are frozen first, so that none sees another die."""
         pids = []
         while processes := self.processes():
             for act in (psutil.Process.suspend, psutil.Process.kill):

@@ -30,17 +30,17 @@ _LOOKS_FOR_AN_INSERT = 40
 
 
 class Redis:
-    """The server at a socket."""
+    """The Redis of a run, as the harness reaches it through a socket."""
 
     def __init__(self, address: Path, run: str) -> None:
         self._address, self._run = address, run
         self.losses = 0
         """How often it was made to lose writes that it had acknowledged."""
         self.lacking: list[np.ndarray] = []
-        """The ids of each insert among those."""
+        """The row ids of each insert among those lost writes."""
 
     def ask(self, question: Callable[[redis.Redis], T]) -> T | None:
-        """None while it is away."""
+        """The answer to `question`, or None while the server is away."""
         away = suppress(redis.ConnectionError, redis.TimeoutError, ClusterDownError, MovedError)
         with away, closing(_client(self._address)) as client:
             return question(client)
@@ -54,11 +54,11 @@ class Redis:
         return self.insist(lambda client: Shard(client, self._run))
 
     def ids(self) -> np.ndarray:
-        """Of every row that is stored now."""
+        """The ids of every row that is stored now."""
         return self.insist(self.shard.ids)
 
     def final_ids(self) -> np.ndarray:
-        """From one more start on its files, since that is when half a write would be applied."""
+        """The ids after one more start on its files, which would apply any half write."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -79,7 +79,7 @@ class Redis:
 
 
 class Embedded(Redis):
-    """The home's own, which the product restarts."""
+    """The home's own Redis, which the product restarts."""
 
     def __init__(self, home: Home, run: str) -> None:
         self._folder = home.folder / "redis"
@@ -118,7 +118,7 @@ class Embedded(Redis):
             return self.ids()
 
     def _process(self) -> psutil.Process | None:
-        """Only a server that has loaded its files."""
+        """The server's process, or None until it has loaded its files."""
         found = self.ask(lambda client: (client.dbsize(), client.info("server")))
         with suppress(psutil.NoSuchProcess):
             return found and psutil.Process(found[1]["process_id"])
@@ -143,7 +143,7 @@ class Replicated(Redis):
         return True
 
     def fail_over(self, rng: random.Random) -> bool:
-        """The replica lacks the last moments. The old primary dies, or keeps its connections."""
+        """Promotes a replica that lacks the last writes. The old primary dies, or only stalls."""
         old, new, shard = self._primary, self._replica, self.shard
         if not new.has_caught_up_with(old):
             return False
@@ -173,7 +173,7 @@ class Replicated(Redis):
 
 
 class Server:
-    """One of the harness's own. Its log is never compacted, so that every insert can be read."""
+    """A Redis that the harness starts. Its log is never compacted, so every insert can be read."""
 
     def __init__(self, folder: Path, address: Path, options: Mapping[str, object] = {}) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -208,7 +208,7 @@ class Server:
         wait_for(is_loaded, "Redis to load")
 
     def freeze(self) -> None:
-        """Its connections stay open and silent, as those of a machine that has lost its power."""
+        """Suspends it, so that its connections stay open and silent, as after a power cut."""
         psutil.Process(self._process.pid).suspend()
 
     def follow(self, primary: "Server") -> None:

@@ -17,6 +17,8 @@ def key(run: str, part: str) -> str:
 
 
 class Shard:
+    """The keys and the row format of one shard of a run's replay."""
+
     def __init__(self, client: redis.Redis, run: str, number: int = 0) -> None:
         """`client` is on the server that holds the run's own keys."""
         layout = json.loads(client.get(key(run, "replay")))
@@ -26,7 +28,7 @@ class Shard:
         self._record = np.dtype([(name, dtype, tuple(shape)) for name, (shape, dtype) in fields])
 
     def ids(self, client: redis.Redis) -> np.ndarray:
-        """Of every row, having checked that sizes, rows, masses and scores agree."""
+        """The ids of every row, having checked that sizes, rows, masses and scores agree."""
         prefix, moment = self._prefix, client.pipeline()
         for part in ("state", "rows", "masses"):
             moment.hgetall(prefix + part)

@@ -1,4 +1,4 @@
-"""One run under fire: what is known of it, and the checks on what it leaves."""
+"""One run that faults are injected into: what is known of it, and the checks on what it leaves."""
 
 import json
 import math
@@ -25,7 +25,10 @@ _WORKERS = {"learner", "evaluator", "collector-0", "collector-1"}
 
 
 class Trial:
-    """Its simulators crawl until `conclude`, so that the run lasts through all its faults."""
+    """Starts a run, and keeps count of what was done to it.
+
+    Its simulators are slowed until `conclude`, so that the run lasts through all its faults.
+    """
 
     def __init__(self, home: Home, redis: Redis, name: str, steps: int, seed: int) -> None:
         self.home, self.redis, self.name, self.rng = home, redis, name, random.Random(seed)
@@ -57,7 +60,7 @@ class Trial:
         )
 
     def note(self, fault: str) -> None:
-        """For whoever looks into a home that was kept."""
+        """Logs a fault in the home, which is kept for inspection if a promise is broken."""
         with (self.home.folder / "faults.log").open("a") as log:
             print(f"{time.time():.2f} {self._events[-1]['env_steps']} {fault}", file=log)
 
@@ -95,7 +98,7 @@ class Trial:
         return pids
 
     def is_whole(self) -> bool:
-        """Every worker that was struck has been replaced."""
+        """Whether every worker that was struck has been replaced."""
         return self.workers().keys() == _WORKERS - self.retired
 
     def owner(self) -> int | None:
@@ -108,7 +111,7 @@ class Trial:
         return int(np.isin(self.redis.ids()[:, 0], instances).sum())
 
     def signal(self, pid: int, number: signal.Signals) -> bool:
-        """Only ever to a process of this home, and once: a second signal would be no new fault."""
+        """Signals a process of this home, unless it was struck before. Returns whether it did."""
         with suppress(psutil.NoSuchProcess):
             if pid not in self.killed and self.home.owns(process := psutil.Process(pid)):
                 process.send_signal(number)
@@ -126,13 +129,12 @@ class Trial:
         self._launch("resume", self.name)
 
     def abandon_command(self) -> None:
-        """What it prints from now on is no longer the run's record."""
+        """Stops counting what the present command prints among the run's events."""
         self._events = list(self._events)
         threading.Thread(target=self.command.wait, daemon=True).start()
 
     def wait_for_exit(self) -> dict:
-        """The last event."""
-
+        """Waits for the command to end, and returns its last event."""
         while self.command.poll() is None:
             self.workers()
             self._wait_for_news()
@@ -187,7 +189,7 @@ class Trial:
         wait_for(lambda: work() != before or self.command.poll() is not None, "progress")
 
     def _check_events(self) -> None:
-        """Only a loss of writes may set a counter back, and then once."""
+        """Checks that `seq` rises, and that a counter falls at most once for each loss."""
         pairs = list(pairwise(self._events))
         for before, after in pairs:
             require(after["seq"] > before["seq"], f"seq did not rise: {before} {after}")
@@ -209,7 +211,7 @@ class Trial:
 
 
 def _pause_seconds(env_steps: int, steps: int) -> float:
-    """Long enough for the steps that are left to last two collectors three minutes."""
+    """The pause in each step under which those that are left last two collectors three minutes."""
     if env_steps < _START_ROWS:
         return 0.001
     return min(2 * 180 / max(steps - env_steps, 1), 0.25)

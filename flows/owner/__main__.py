@@ -86,8 +86,10 @@ def _stop_when_told(stop_run: Callable[[], None], detached: bool) -> None:
 
 
 if __name__ == "__main__":
+    home_folder, *given_flags = sys.argv[1:]
+    del sys.argv[1:]  # A simulator must not see them as its own.
     try:
-        main(Path(sys.argv[1]), sys.argv[2:])
+        main(Path(home_folder), given_flags)
     except Exception as error:
         from replayflow.pipeline.runs.run import explain
 

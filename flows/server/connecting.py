@@ -11,6 +11,7 @@ from replayflow.pipeline.services.prefect_server import EmbeddedPrefect, remove_
 
 
 def users_api_url() -> str | None:
+    """The Prefect server that the user's environment or profile names, if any."""
     from prefect.settings import Settings
 
     return Settings().api.url

@@ -21,6 +21,8 @@ from replayflow.pipeline.services.redis_binary import cache_folder
 
 
 class _WritersTakeTurns(AioSqliteConfiguration):
+    """Begins every transaction as Prefect does one that is known to write."""
+
     def begin_transaction(self, session: Any, with_for_update: bool = False) -> Any:
         return super().begin_transaction(session, with_for_update=True)
 
@@ -28,15 +30,18 @@ class _WritersTakeTurns(AioSqliteConfiguration):
 def take_turns_at_writing() -> None:
     """Has each transaction take the write lock as it begins, and so wait for it.
 
-    SQLite fails one that has read first if another has written since, which Prefect answers with
-    503, and its client with a pause of seconds.
+    Otherwise SQLite fails a transaction that reads and then writes, if another has written in
+    between. The server answers that with 503, and the client waits seconds before it tries again.
     """
     url = PREFECT_API_DATABASE_CONNECTION_URL.value()
     set_database_config(_WritersTakeTurns(connection_url=url))
 
 
 def provide_database(file: Path) -> None:
-    """Makes or migrates it, in place of the server. Without a usable cache, it is only slower."""
+    """Makes the database, or migrates one of another version. The server is told not to.
+
+    If the cache cannot be read or written, this still works, but slowly.
+    """
     current, mark = version("prefect"), file.with_name("migrated-to")
     if not any(file.parent.glob(f"{file.name}*")):
         _create(file, cache_folder() / f"prefect-{current}.db")
@@ -64,7 +69,7 @@ async def _migrate() -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """Whole or not at all. SQLite reads every row, and so refuses a damaged source."""
+    """Copies a database whole or not at all. SQLite reads every row, and refuses damage."""
     with (
         closing(sqlite3.connect(f"{source.absolute().as_uri()}?mode=ro", uri=True)) as database,
         TemporaryDirectory(dir=target.parent) as folder,

@@ -18,6 +18,7 @@ _READ_BYTES = 1 << 16
 
 
 def is_stopped(pid: int) -> bool:
+    """Whether the process is suspended, as by SIGSTOP."""
     try:
         return psutil.Process(pid).status() == psutil.STATUS_STOPPED
     except psutil.Error:
@@ -25,6 +26,8 @@ def is_stopped(pid: int) -> bool:
 
 
 class Child:
+    """Reads a role's messages from its `link` and its printed lines from `output`, and kills it."""
+
     def __init__(
         self, link: socket.socket, output: int, process: subprocess.Popen[bytes] | None = None
     ) -> None:
@@ -33,12 +36,13 @@ class Child:
         self._partial = {link.fileno(): b"", output: b""}
         self._unread: deque[str] = deque(maxlen=_KEPT_LINES)
         self.last_lines: deque[str] = deque(maxlen=_KEPT_LINES)
-        self.said: dict[str, Any] = {}
-        """Its `pid`, then `done` or `error` and `fatal`, then its `exit` status."""
+        self.messages: dict[str, Any] = {}
+        """All its messages, merged: `pid`, `healthy_seconds`, `done` or `error` with `fatal`, and
+        at last its `exit` status."""
         self.stack: list[str] = []
-        """Where it stood when its simulator was overdue, if it has said nothing since."""
+        """Its traceback from when a step of its simulator was overdue. A new message clears it."""
         self.silent_seconds = 0.0
-        """Only time spent listening counts, so a machine that sleeps adds none."""
+        """The time since its last message. Only `listen` adds to it, so sleep does not."""
         self.ended = False
 
     def listen(self, seconds: float) -> list[str]:
@@ -49,7 +53,7 @@ class Child:
             self._read(left)
         if self._process is not None and (self.ended or self._process.poll() is not None):
             self.kill()
-            self.said["exit"], self.ended = self._process.wait(), True
+            self.messages["exit"], self.ended = self._process.wait(), True
         self._read(0)
         if self.ended and self._partial.get(self._output):
             self._take(self._output, b"\n")
@@ -58,12 +62,12 @@ class Child:
         return lines
 
     def is_frozen(self) -> bool:
-        return "pid" in self.said and is_stopped(self.said["pid"])
+        return "pid" in self.messages and is_stopped(self.messages["pid"])
 
     def kill(self) -> None:
-        """With the processes that its simulator started."""
-        pid = self._process.pid if self._process else self.said.get("pid")
-        if pid is not None and "exit" not in self.said:
+        """Kills the process, along with any that its simulator has started."""
+        pid = self._process.pid if self._process else self.messages.get("pid")
+        if pid is not None and "exit" not in self.messages:
             with suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
 
@@ -89,6 +93,7 @@ class Child:
                 self.ended |= descriptor != self._output
 
     def _take(self, descriptor: int, data: bytes) -> None:
+        """Handles the whole lines that `data` completes, and keeps the rest for the next call."""
         *lines, rest = (self._partial[descriptor] + data).split(b"\n")
         texts = [line.decode(errors="replace") for line in lines if line.strip()]
         if descriptor == self._output:
@@ -99,8 +104,8 @@ class Child:
         self._partial[descriptor] = rest
         for text in texts:
             try:
-                self.said |= json.loads(text)
+                self.messages |= json.loads(text)
                 self.silent_seconds, self.stack = 0.0, []
             except ValueError:
                 self.stack.append(text)
-        self.ended |= "exit" in self.said
+        self.ended |= "exit" in self.messages

@@ -24,10 +24,11 @@ from replayflow.pipeline.services.keeper import end_with_parent
 
 ROLE_MODULE = "replayflow.pipeline.processes.role_process"
 BUILT_IN_AGENT, OWN_AGENT = b".", b"+"
-"""The byte of a request."""
+"""The byte of a request, which says whether the role has an agent of the user's."""
 
 
 def main(requests: socket.socket) -> None:
+    """Forks a role for each request, until the owner closes the socket."""
     _preload(ROLE_MODULE)
     if is_compiled():  # Otherwise the first role that needs the kernels compiles them.
         _preload("replayflow.pipeline.model.fused")
@@ -53,14 +54,16 @@ def main(requests: socket.socket) -> None:
 
 
 def _preload(module: str) -> None:
+    """Imports a module for the roles to share. Freezing keeps them from copying its pages."""
     gc.disable()
-    with suppress(Exception):  # Each role meets the same error, and its output is kept.
+    with suppress(Exception):  # Each role will meet the same error, and its log shows it.
         importlib.import_module(module)
     gc.freeze()
     gc.enable()
 
 
 def _become_role(link: socket.socket, output: int, others: list[socket.socket]) -> NoReturn:
+    """In a new fork: takes a process group of its own, closes `others`, and runs the role."""
     try:
         os.setpgid(0, 0)
         end_with_parent(signal.SIGKILL)
@@ -77,6 +80,7 @@ def _become_role(link: socket.socket, output: int, others: list[socket.socket]) 
 
 
 def _reap(links: dict[int, socket.socket]) -> None:
+    """Sends the exit status of each role that has ended to its supervisor."""
     while links and (ended := os.waitpid(-1, os.WNOHANG))[0]:
         pid, status = ended
         with suppress(OSError):
@@ -93,5 +97,5 @@ def _kill_group(pid: int) -> None:
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])))
+    main(socket.socket(fileno=int(sys.argv.pop())))  # A simulator must not see it as its own.
     os._exit(0)  # Tearing torch down takes most of a second.

@@ -22,6 +22,7 @@ _OWN_SECTIONS = {"env", "agent", "collect", "metrics", "recovery"}
 
 
 def require_joinable(run: Run) -> None:
+    """Refuses anything but a single run that is under way and is not local."""
     run.require_single()
     event = latest_event(run)
     if event.ended or run.term == 0 or not run.record.ready:
@@ -31,8 +32,12 @@ def require_joinable(run: Run) -> None:
         raise InputError(f"The run {run.name!r} is local: it is one process, and takes no others.")
 
 
-class Guests:
-    """Collectors whose environment has been checked against the run's spaces."""
+class Joiner:
+    """This machine's share in a run, as `replayflow collect` makes it.
+
+    `env` and `changes` apply to this machine alone. They are checked against the run's spaces and
+    model before any collector starts.
+    """
 
     def __init__(self, run: Run, env: str | None, changes: Iterable[str]) -> None:
         require_joinable(run)
@@ -50,34 +55,37 @@ class Guests:
         self._settings = config.model_dump(mode="json", include=_OWN_SECTIONS)
 
     def collect(self, collectors: int) -> None:
-        """Returns when the run needs no more steps. The collectors leave with this process."""
+        """Keeps the collectors at work until the run needs no more steps, or this process ends."""
         run, here = self._run, str(Path.cwd())
         with closing(new_starter()) as starter:
             ids = [new_collector(run) for _ in range(collectors)]
-            guests = [Supervisor(run, each, starter, True, self._settings, here) for each in ids]
+            supervisors = [
+                Supervisor(run, each, starter, is_joiner=True, changes=self._settings, folder=here)
+                for each in ids
+            ]
             try:
-                for guest in guests:
-                    threading.Thread(target=_keep, args=[guest], daemon=True).start()
-                for guest in guests:
-                    guest.settled.wait()
+                for supervisor in supervisors:
+                    threading.Thread(target=_keep_running, args=[supervisor], daemon=True).start()
+                for supervisor in supervisors:
+                    supervisor.settled.wait()
             finally:
-                for guest in guests:
-                    guest.dismissed.set()
-                for guest in guests:
-                    guest.settled.wait(2)
-        for guest in guests:
-            if guest.error is not None:
-                raise RunFailedError(guest.error)
+                for supervisor in supervisors:
+                    supervisor.dismissed.set()
+                for supervisor in supervisors:
+                    supervisor.settled.wait(2)
+        for supervisor in supervisors:
+            if supervisor.error is not None:
+                raise RunFailedError(supervisor.error)
 
 
-def _keep(guest: Supervisor) -> None:
-    """A joiner knows only the Redis URL, so there is no Prefect to retry for it."""
+def _keep_running(supervisor: Supervisor) -> None:
+    """Restarts a collector that crashes. A joiner has no Prefect to do that for it."""
     try:
-        while not guest.settled.is_set():
+        while not supervisor.settled.is_set():
             with suppress(RoleCrashedError):
-                guest.attempt()
+                supervisor.attempt()
     except Exception as error:
-        guest.give_up(explain(error))
+        supervisor.give_up(explain(error))
 
 
 def _require_own_changes(run: Run, config: Config) -> None:

@@ -26,18 +26,22 @@ class WorkerSpec(BaseModel):
     worker: WorkerId
     folder: str
     new_home: str | None = None
-    """The copy of the run's home that the process which starts this role has opened it from."""
+    """The home that the supervisor opened the run from, if that is a copy or has been moved."""
     changes: Mapping[str, Any] = {}
     """Settings that differ on this machine."""
 
 
 class Link:
-    """The role's end. Each message is one line of JSON. Any other line is part of a traceback."""
+    """The role's end of the socket.
+
+    Each message is one line of JSON. Any other line is part of a traceback, which `faulthandler`
+    writes there when a step of the simulator is overdue.
+    """
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel, self._pulsed = channel, 0.0
         self.healthy_seconds = 0.0
-        """From the role's first whole step to its latest. Starting and hanging do not count."""
+        """The time from the role's first whole step to its latest. A start or a hang adds none."""
 
     def receive_spec(self) -> WorkerSpec:
         with self._channel.makefile("rb") as lines:
@@ -47,7 +51,7 @@ class Link:
         self._channel.sendall(json.dumps(message).encode() + b"\n")
 
     def pulse(self) -> None:
-        """Says that the role makes progress, or waits for a good reason."""
+        """Tells the supervisor, twice a second at most, that the role works or rightly waits."""
         if (now := time.monotonic()) - self._pulsed >= _PULSE_SECONDS:
             self._pulsed = now
             self.send(healthy_seconds=self.healthy_seconds)

@@ -1,4 +1,4 @@
-"""The life of a role's process."""
+"""The code of a role's process: it opens the run, and steps one worker until that is done."""
 
 import faulthandler
 import os
@@ -29,11 +29,12 @@ _EVALUATOR_NICENESS = 5
 
 
 def main(channel: socket.socket) -> None:
+    """Does the work that the supervisor sends on `channel`, and reports there how it ended."""
     channel.set_inheritable(False)
     link = Link(channel)
     link.send(pid=os.getpid())
     spec = link.receive_spec()
-    threading.Thread(target=_die_with_watcher, args=[link], daemon=True).start()
+    threading.Thread(target=_die_with_supervisor, args=[link], daemon=True).start()
     faulthandler.enable()
     # The handler is C, so it gives the traceback of a simulator that holds the GIL too. Whether
     # that is a hang is for the supervisor to say: the whole machine may have slept.
@@ -75,7 +76,7 @@ def _work(spec: WorkerSpec, link: Link) -> None:
         if activity is Activity.WORKED:
             worked = time.monotonic()
         else:
-            # The longer a wait has lasted, the less a late look costs.
+            # The longer the role has waited, the less it matters if it polls a little late.
             pause = max(_SHORTEST_PAUSE_SECONDS[role], (time.monotonic() - worked) / 4)
             time.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
     link.send(done=True)  # Before the simulator is closed, which may hang or crash.
@@ -84,6 +85,7 @@ def _work(spec: WorkerSpec, link: Link) -> None:
 
 @contextmanager
 def _watchdog(link: Link, seconds: float) -> Iterator[None]:
+    """Sends the supervisor a traceback if the block, a call of the simulator, takes `seconds`."""
     link.pulse()
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
@@ -92,11 +94,12 @@ def _watchdog(link: Link, seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _die_with_watcher(link: Link) -> None:
+def _die_with_supervisor(link: Link) -> None:
+    """Kills this process and its children once the supervisor's end of the link closes."""
     link.wait_until_closed()
     os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])))
+    main(socket.socket(fileno=int(sys.argv.pop())))  # A simulator must not see it as its own.
     os._exit(0)  # Tearing torch down takes most of a second.

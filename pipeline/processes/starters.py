@@ -1,6 +1,6 @@
 """The two ways in which a role's process starts: by fork on Linux, and by exec elsewhere.
 
-An owner loads this module before all else, so it leaves pydantic and redis alone.
+An owner loads this module before all else, so it must not import pydantic or redis.
 """
 
 import os
@@ -22,23 +22,28 @@ def python_module(module: str) -> list[str]:
 
 
 class Starter(Protocol):
-    """Roles get the environment variables that this process had when the starter was made."""
+    """Starts roles' processes, with the environment variables of the time when it was made."""
 
     def spawn(self, spec: bytes, own_agent: bool, threads: int = 1) -> Child:
-        """Starts a role that may compute on this many threads."""
+        """Starts a role, and sends it `spec`, a `WorkerSpec` as JSON.
 
-    def kill_if_frozen(self) -> None: ...
+        `own_agent` says whether the agent is the user's, and `threads` how many it may compute on.
+        """
 
-    def close(self) -> None: ...
+    def kill_if_frozen(self) -> None:
+        """Kills the starter's own process, if it has one and that is suspended."""
+
+    def close(self) -> None:
+        """Ends the starter's own process, if it has one, and the roles that were forked from it."""
 
 
 def new_starter() -> Starter:
-    """On macOS, system libraries that torch loads do not survive a fork."""
+    """A fork server on Linux. On macOS, system libraries that torch loads do not survive a fork."""
     return ForkServer() if sys.platform == "linux" else ExecStarter()
 
 
 class ExecStarter:
-    """Each role imports torch for itself."""
+    """Starts each role as a new Python process, which imports torch for itself."""
 
     def __init__(self) -> None:
         self._environment = dict(os.environ)
@@ -60,7 +65,11 @@ class ExecStarter:
 
 
 class ForkServer:
-    """Starts importing torch at once, so that this overlaps the rest of a run's start."""
+    """Has each role forked from one process, whose code is in `forkserver.py`.
+
+    That process begins to import torch at once, which so overlaps with the rest of a run's start.
+    If it dies, the next `spawn` starts another.
+    """
 
     def __init__(self) -> None:
         self._environment, self._lock = os.environ | role_limits(), threading.Lock()
@@ -83,7 +92,6 @@ class ForkServer:
         return Child(ours, reading)
 
     def kill_if_frozen(self) -> None:
-        """Its roles end with it, and the next `spawn` starts another."""
         if self._process.poll() is None and is_stopped(self._process.pid):
             self._process.kill()
 
@@ -103,7 +111,7 @@ class ForkServer:
 def _start(
     module: str, channel: socket.socket, environment: Any, output: int
 ) -> subprocess.Popen[bytes]:
-    """`channel` passes to the new process, and is closed in this one."""
+    """Runs `module` in a new session. `channel` passes to it, and is closed in this process."""
     with channel:
         return subprocess.Popen(
             [*python_module(module), str(channel.fileno())],

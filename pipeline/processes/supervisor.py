@@ -31,25 +31,31 @@ class RoleCrashedError(RuntimeError):
 
 
 def crashes_in_a_row(before: int, healthy_seconds: float) -> int:
-    """The count after one more crash. A spell of health wipes out those before it."""
+    """The count after one more crash. A minute of healthy work wipes out those before it."""
     return 1 if healthy_seconds > _HEALTHY_SECONDS else before + 1
 
 
 class Supervisor:
-    """Each `attempt` is one process's life. Whoever calls it again restarts the role."""
+    """Starts a worker's process, kills it if it hangs, and decides whether another should follow.
+
+    Each call of `attempt` is one process's life, so whoever calls it again restarts the role.
+    """
 
     def __init__(
         self,
         run: Run,
         worker: WorkerId,
         starter: Starter,
-        guest: bool = False,
+        is_joiner: bool = False,
         changes: Mapping[str, Any] | None = None,
         folder: str | None = None,
     ) -> None:
-        """A guest has joined of its own accord, so its failure is not the run's."""
+        """`changes` and `folder` replace the run's settings and folder for this worker alone.
+
+        A joiner has come of its own accord, so its failure does not fail the run.
+        """
         self.run, self.worker = replace(run, worker=str(worker)), worker
-        self._starter, self._guest = starter, guest
+        self._starter, self._is_joiner = starter, is_joiner
         self._spec = WorkerSpec(
             url=run.store.url,
             redis_wait_seconds=run.config.recovery.redis_wait_seconds,
@@ -70,6 +76,7 @@ class Supervisor:
         self.settled = threading.Event()
         """Set once no further attempt is wanted."""
         self.error: str | None = None
+        """Why it has given up, if it has."""
 
     def attempt(self) -> None:
         """Returns when the worker needs no process any more, or raises `RoleCrashedError`.
@@ -89,8 +96,9 @@ class Supervisor:
         self.settled.set()
 
     def give_up(self, error: str) -> None:
+        """Makes no further attempt, and fails the run unless the worker is a joiner."""
         self.error = error
-        if not self._guest:
+        if not self._is_joiner:
             with suppress(StoreError, SupersededError):
                 self.run.fail(error)
         self.settled.set()
@@ -101,6 +109,7 @@ class Supervisor:
             child.close()
 
     def _spawn(self) -> Child | None:
+        """Starts a process if one is needed, after a pause that doubles with each crash."""
         if self._crashes:
             self.dismissed.wait(min(2 ** min(self._crashes, 10) / 8, _LONGEST_PAUSE_SECONDS))
         if not self._needs_process():
@@ -109,24 +118,25 @@ class Supervisor:
             workers.count_restart(self.run, self.worker)
         own_agent = not self.run.config.agent.is_built_in
         threads = self.run.config.learn.threads if self.worker.role == "learner" else 1
-        # A cluster's nodes change.
+        # The URL is read anew, since a cluster's nodes change.
         spec = self._spec.model_copy(update={"url": self.run.store.url})
         return self._starter.spawn(spec.model_dump_json().encode(), own_agent, threads)
 
     def _see_out(self, child: Child) -> None:
-        verdict = self._watch(child)
+        """Watches the process to its end. Raises `RoleCrashedError` if another should follow."""
+        why_killed = self._watch(child)
         self.close()
-        workers.leave(self.run, self.worker, child.said.get("pid", 0))
-        if child.said.get("done") or self._is_unwanted():
+        workers.leave(self.run, self.worker, child.messages.get("pid", 0))
+        if child.messages.get("done") or self._is_unwanted():
             return
-        cause = verdict or _cause_of_death(child)
-        error = child.said.get("error") or redact("\n".join([cause, *child.last_lines]))
-        if child.said.get("fatal"):
+        cause = why_killed or _cause_of_death(child)
+        error = child.messages.get("error") or redact("\n".join([cause, *child.last_lines]))
+        if child.messages.get("fatal"):
             self.give_up(f"{self.worker}: {error}")
             return
-        workers.log(self.run, self.worker, child.said.get("error", cause).splitlines())
+        workers.log(self.run, self.worker, child.messages.get("error", cause).splitlines())
         count_crash(self.run, self.worker, error)
-        self._crashes = crashes_in_a_row(self._crashes, child.said.get("healthy_seconds", 0))
+        self._crashes = crashes_in_a_row(self._crashes, child.messages.get("healthy_seconds", 0))
         if self._crashes > self.run.config.recovery.max_restarts:
             self.give_up(
                 f"{self.worker} failed {self._crashes} times in a row. The last time:\n{error}"
@@ -136,22 +146,23 @@ class Supervisor:
 
     def _watch(self, child: Child) -> str | None:
         """Listens until the process ends. Returns why it was killed, if it was."""
-        verdict, overstayed_seconds = None, 0.0
+        why_killed, overstayed_seconds = None, 0.0
         while True:
             workers.log(self.run, self.worker, child.listen(_LISTEN_SECONDS))
             if child.ended:
-                return verdict
+                return why_killed
             if child.silent_seconds > _FROZEN_SECONDS:
                 self._starter.kill_if_frozen()
-            if child.said.get("done") or self._should_have_left():
+            if child.messages.get("done") or self._should_have_left():
                 overstayed_seconds += _LISTEN_SECONDS
             if overstayed_seconds > _LEAVING_SECONDS or self._is_unwanted():
-                child.said["done"] = True
+                child.messages["done"] = True
                 return None
-            if verdict := verdict or self._fault(child):
+            if why_killed := why_killed or self._fault(child):
                 child.kill()
 
     def _fault(self, child: Child) -> str | None:
+        """Why a silent process has to be killed, or None if it may go on."""
         step_seconds = self.run.config.collect.step_timeout_seconds
         hang_seconds = self.run.config.recovery.hang_seconds
         if self.worker.role != "learner":
@@ -159,27 +170,33 @@ class Supervisor:
         if child.stack and child.silent_seconds > step_seconds:
             cause = f"The environment hung for collect.step_timeout_seconds ({step_seconds:g})."
             return "\n".join([cause, *child.stack])
-        if "pid" in child.said and child.silent_seconds > hang_seconds:
+        if "pid" in child.messages and child.silent_seconds > hang_seconds:
             return f"It made no progress for {hang_seconds:g} s, and was killed."
         if child.silent_seconds > _FROZEN_SECONDS and child.is_frozen():
             return "It was frozen, and was killed."
         return None
 
     def _needs_process(self) -> bool:
-        """In a halted run, only a learner that died does: it leaves its count at a checkpoint."""
+        """Whether the worker should get a process.
+
+        In a halted run only a learner that has died does, so that the run's count of updates goes
+        back to that of its checkpoint.
+        """
         if self._is_unwanted():
             return False
         return (self.worker.role == "learner" and self._crashes > 0) or not self.should_halt()
 
     def should_halt(self) -> bool:
+        """Whether the run is halted or, for a collector, has met a limit."""
         signals = self.run.signals()
         return signals.over if self.worker.role == "collector" else signals.halted
 
     def _should_have_left(self) -> bool:
-        """The learner is given its time, since it writes the last checkpoint."""
+        """Whether the process is overstaying. A learner never is: it writes the last checkpoint."""
         return self.worker.role != "learner" and self.should_halt()
 
     def _is_unwanted(self) -> bool:
+        """Whether the worker was dismissed, or the run has ended or lost its owner."""
         if self.dismissed.is_set():
             return True
         event = self._poller.read()
@@ -187,7 +204,7 @@ class Supervisor:
 
 
 def _cause_of_death(child: Child) -> str:
-    status = child.said.get("exit")
+    status = child.messages.get("exit")
     if status is None:
         return "Its process ended with the fork server."
     if status < 0:

@@ -180,14 +180,14 @@ def collect(
     redis: Redis = None,
 ) -> None:
     """Add collectors to a live run, from any machine. Ctrl-C takes them away again."""
-    from replayflow.pipeline.processes.joining import Guests
+    from replayflow.pipeline.processes.joining import Joiner
     from replayflow.pipeline.runs.run import Run
 
     output = open_output(False)
     with open_workspace(redis, home) as workspace:
-        guests = Guests(Run.open(workspace.store, run), env, changes or ())
+        joiner = Joiner(Run.open(workspace.store, run), env, changes or ())
         output.say(f"Joining {run} with {collectors} collector(s).")
-        guests.collect(collectors)
+        joiner.collect(collectors)
     output.say(f"{run} needs no more steps.")
 
 

@@ -1,3 +1,5 @@
+"""How a search is read and refused, and which trials its study proposes and prunes."""
+
 import itertools
 
 import pytest
@@ -88,10 +90,10 @@ def test_a_study_that_is_rebuilt_proposes_what_the_first_would_have():
     assert rebuilt.propose() == first.propose()
 
 
-@pytest.mark.parametrize(("chance", "is_pruned"), [(20, False), (10, True)])
-def test_no_trial_is_hopeless_before_one_has_beaten_chance(chance, is_pruned):
+@pytest.mark.parametrize(("random_baseline", "is_pruned"), [(20, False), (10, True)])
+def test_no_trial_is_pruned_before_one_has_beaten_random_actions(random_baseline, is_pruned):
     study, verdicts = study_of(read_axes("x=uniform(0, 1)"), 4), []
-    study.see_random_baseline(chance)
+    study.see_random_baseline(random_baseline)
     for number, score in enumerate([13, 9, 9, 9]):
         study.propose()
         first = Evaluation.model_construct(due=1, return_mean=score)

@@ -1,3 +1,5 @@
+"""Whole sweeps: their ranking, their failed trials, and their resumes."""
+
 import csv
 import os
 import signal

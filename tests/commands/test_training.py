@@ -9,23 +9,22 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.support.commands import QUICK_FLAGS, ROOT, SIMULATORS, UNHURRIED, read_until
+from tests.support.projects import IMPORTS_NAMESAKES, ONLY_THE_PACKAGE, users_folder
 from tests.support.servers import wait_for
 
 ENDLESS = ("--steps", "1e9", *QUICK_FLAGS)
 
 
 def test_one_command_learns_cartpole_beside_a_users_own_pipeline(commands, tmp_path):
-    """Everything is embedded, and the environment's module lies among namesakes of ours.
+    """Everything is embedded, and the environment imports the project's namesakes of our folders.
 
     Its home has a name that is no part of a URL, and a proxy is set that httpx cannot use.
     """
-    (tmp_path / "flows").mkdir()
-    for file in ("pipeline.py", "cli.py", "flows/__init__.py"):
-        (tmp_path / file).write_text("raise SystemExit('the wrong module was imported')")
+    users_folder(tmp_path)
     (tmp_path / "mine.py").write_text(
         "import os, gymnasium\ndef make(num_envs):\n"
         "    print('chatter', os.environ.get('no_proxy'))\n"
-        "    return gymnasium.make_vec('CartPole-v1', num_envs)\n"
+        "    return gymnasium.make_vec('CartPole-v1', num_envs)\n" + IMPORTS_NAMESAKES
     )
     home = tmp_path / "homes" / "études%20#1 what?"
     home.parent.mkdir()
@@ -33,6 +32,7 @@ def test_one_command_learns_cartpole_beside_a_users_own_pipeline(commands, tmp_p
         REPLAYFLOW_HOME=str(home),
         PREFECT_HOME=str(home.parent / ".prefect"),
         ALL_PROXY="socks5://127.0.0.1:9",
+        **ONLY_THE_PACKAGE,
     )
     *_, last = cli.json("train", "mine:make", "--target-return", 150, "--run", "demo")
     assert last["result"]["reached_target"] and cli.processes() == []

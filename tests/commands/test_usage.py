@@ -1,3 +1,5 @@
+"""What the commands say to good and bad arguments."""
+
 import json
 import sys
 import tomllib

@@ -16,8 +16,10 @@ from prefect.exceptions import TerminationSignal
 from replayflow import Config
 from replayflow.flows import pools, roles, watcher
 from replayflow.flows.ownership import in_background
+from replayflow.flows.reporting import reporting_flow
 from replayflow.flows.roles import collector_flow, learner_flow
 from replayflow.flows.schedules.serving import Scheduler
+from replayflow.flows.training import training_flow
 from replayflow.flows.watcher import Watcher
 from replayflow.pipeline.runs import workers
 from replayflow.pipeline.runs.run import Run, find
@@ -25,7 +27,13 @@ from replayflow.pipeline.runs.workers import WorkerId
 from replayflow.pipeline.store.connection import Store
 from tests.support.commands import QUICK_FLAGS, ROOT, read_until
 from tests.support.probes import assert_stopped_with_a_checkpoint
-from tests.support.projects import command_lines, users_folder
+from tests.support.projects import (
+    IMPORTS_NAMESAKES,
+    ONLY_THE_PACKAGE,
+    USERCODE,
+    command_lines,
+    users_folder,
+)
 from tests.support.servers import wait_for
 
 COLLECTOR = WorkerId("collector", 0)
@@ -35,13 +43,16 @@ COLLECTOR = WorkerId("collector", 0)
 def test_the_learner_and_a_collector_run_on_two_pools(
     commands, prefect_environment, own_redis, api, name, tmp_path
 ):
-    """The workers have the user's file in another folder than the one that the run recorded."""
+    """The workers have the user's file in another folder than the one that the run recorded.
+
+    They start beside the project's own `flows`, which is what the old deployments would import.
+    """
     password = "a-password-of-redis"
     server = own_redis()
     server.client.config_set("requirepass", password)
     url = f"redis://default:{password}@127.0.0.1:{server.port}"
-    here, there = users_folder(tmp_path), tmp_path / "worker"
-    environment = {**prefect_environment, "REPLAYFLOW_REDIS_URL": url}
+    here, there = users_folder(tmp_path), users_folder(tmp_path / "worker")
+    environment = {**prefect_environment, **ONLY_THE_PACKAGE, "REPLAYFLOW_REDIS_URL": url}
     cli = commands(**environment)
     placing = commands(
         **environment, REPLAYFLOW_FOLDER=str(there), PREFECT_WORKER_QUERY_SECONDS="1"
@@ -50,8 +61,12 @@ def test_the_learner_and_a_collector_run_on_two_pools(
     out, err = cli.start(ROOT / "infra" / "deploy.py", *named, program=sys.executable).communicate()
     assert len(out.split()) == 4, err
 
+    for role in ("learner", "collector"):
+        deployed = api.get(f"/deployments/name/{role}/{name}-{role}s").json()
+        api.patch(f"/deployments/{deployed['id']}", json={"entrypoint": f"flows.roles.{role}_flow"})
+
     (here / "sims").mkdir()
-    shutil.move(here / "usercode.py", here / "sims")
+    (here / "sims" / "usercode.py").write_text(USERCODE.read_text() + IMPORTS_NAMESAKES)
     shutil.copytree(here / "sims", there / "sims")
     train = cli.start(
         *("train", "sims/usercode.py:Dial", *QUICK_FLAGS, "--run", name, "--json"),
@@ -155,6 +170,33 @@ def test_a_deployment_keeps_the_job_variables_that_it_was_given(api, pool):
     assert api.get(f"/deployments/{deployment}").json()["job_variables"] == variables
 
 
+@pytest.mark.parametrize(
+    ("flow", "stored", "expected"),
+    [
+        (learner_flow, "flows.roles.learner_flow", "replayflow.flows.roles.learner_flow"),
+        (training_flow, "flows.training.training_flow", "replayflow.flows.training.training_flow"),
+        (
+            reporting_flow,
+            "flows.reporting.reporting_flow",
+            "replayflow.flows.reporting.reporting_flow",
+        ),
+        (learner_flow, "flows.mine.learner_flow", "flows.mine.learner_flow"),
+    ],
+)
+def test_only_the_entry_point_of_an_earlier_releases_deployment_changes(
+    api, pool, flow, stored, expected
+):
+    path = f"/deployments/{pools.deployment_on(pool, flow)}"
+    nightly = {"schedule": {"cron": "0 2 * * *"}, "active": False, "slug": "nightly"}
+    own = {"job_variables": {"image": "mine"}, "tags": ["mine"], "concurrency_limit": 3}
+    api.patch(path, json=own | {"entrypoint": stored, "schedules": [nightly]})
+    before = api.get(path).json()
+    assert before["schedules"] and before["job_variables"] and before["global_concurrency_limit"]
+    pools.deployment_on(pool, flow)
+    after = api.get(path).json()
+    assert after == before | {"entrypoint": expected, "updated": after["updated"]}
+
+
 def test_one_call_watches_all_flow_runs_and_those_that_nobody_took_end_with_the_run(
     pooled, api, name, monkeypatch
 ):
@@ -167,10 +209,10 @@ def test_one_call_watches_all_flow_runs_and_those_that_nobody_took_end_with_the_
         return send(client, request, **options)
 
     monkeypatch.setattr(PrefectHttpxSyncClient, "send", counted)
-    looks = []
-    monkeypatch.setattr(workers, "live_workers", lambda run: looks.append(len(calls)) or [])
-    wait_for(lambda: len(looks) > 3)
-    assert looks[3] - looks[1] == 2
+    polls = []
+    monkeypatch.setattr(workers, "live_workers", lambda run: polls.append(len(calls)) or [])
+    wait_for(lambda: len(polls) > 3)
+    assert polls[3] - polls[1] == 2
     pooled.end()
     assert [each["state_type"] for each in flow_runs(api, name)] == ["CANCELLED"] * 4
 
@@ -187,14 +229,14 @@ def test_a_lost_flow_run_is_replaced_until_the_restarts_are_used_up(pooled, api,
 
 def test_a_spell_of_health_on_a_pool_resets_the_count(pooled, api, name, monkeypatch):
     monkeypatch.setattr("replayflow.pipeline.processes.supervisor._HEALTHY_SECONDS", 0.15)
-    looks = []
+    polls = []
     alive = [workers.WorkerStatus.model_construct(name=str(COLLECTOR))]
-    monkeypatch.setattr(workers, "live_workers", lambda run: looks.append(1) or alive)
+    monkeypatch.setattr(workers, "live_workers", lambda run: polls.append(1) or alive)
     run = pooled({"recovery.max_restarts": 1})
     for index in range(3):
         placed = wait_for(lambda index=index: flow_runs(api, name)[index:])[0]
-        looks.clear()
-        wait_for(lambda: len(looks) > 3)
+        polls.clear()
+        wait_for(lambda: len(polls) > 3)
         api.set_state(placed, "CRASHED", force=True)
     wait_for(lambda: len(flow_runs(api, name)) == 4)
     assert run.state().error is None

@@ -31,7 +31,14 @@ from replayflow.pipeline.runs.lease import Lease
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event
 from tests.support.commands import QUICK, ROOT
-from tests.support.projects import command_lines, flags, stored_rows, users_folder
+from tests.support.projects import (
+    IMPORTS_NAMESAKES,
+    ONLY_THE_PACKAGE,
+    command_lines,
+    flags,
+    stored_rows,
+    users_folder,
+)
 from tests.support.servers import wait_for
 
 PASSWORD = "a-password-of-the-simulator"
@@ -42,9 +49,17 @@ def test_a_served_series(cli, api, workspace, name, tmp_path):
     """One server for the whole story, since starting it is most of the cost."""
     users_folder(tmp_path)
     (tmp_path / "dial.py").write_text(
-        "import unhurried\ndef make(database):\n    return unhurried.make()\n"
+        "import unhurried\ndef make(database):\n    return unhurried.make()\n" + IMPORTS_NAMESAKES
     )
     shutil.copy(ROOT / "tests/support/simulators/unhurried.py", tmp_path)
+    earlier = {
+        "name": name,
+        "flow_id": api.post("/flows/", json={"name": "scheduled-training"}).json()["id"],
+        "entrypoint": "flows.schedules.scheduled_flow",  # As an earlier release has left it.
+        "job_variables": {"env": {"SITE": "2"}},
+    }
+    earlier = api.post("/deployments/", json=earlier).json()
+    cli.environment |= ONLY_THE_PACKAGE
     cli.environment["PREFECT_LOGGING_LEVEL"] = "WARNING"  # Nobody reads the pipe.
     database = f"redis://user:{PASSWORD}@127.0.0.1"
     (tmp_path / "run.json").write_text(json.dumps({"env.kwargs.database": database}))
@@ -73,6 +88,7 @@ def test_a_served_series(cli, api, workspace, name, tmp_path):
 
     first, second = eventually(lambda: len(runs := ready_runs()) == 2 and runs)
     served = api.get(f"/deployments/name/scheduled-training/{name}").json()
+    assert (served["id"], served["job_variables"]) == (earlier["id"], earlier["job_variables"])
     schedule = f"/deployments/{served['id']}/schedules/{served['schedules'][0]['id']}"
     api.patch(schedule, json={"active": False}).raise_for_status()
     before, after = ended(first), ended(second)

@@ -1,3 +1,5 @@
+"""Local runs, whose roles take turns in one process."""
+
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

@@ -9,15 +9,27 @@ import psutil
 from replayflow.pipeline.replay.scanning import blocks
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.evaluate.policy import load_model
+from tests.support.commands import ROOT
 
 USERCODE = Path(__file__).parent / "simulators/known_returns.py"
 
 
+IMPORTS_NAMESAKES = """
+import cli, flows.roles, pipeline.features
+assert cli.OWNER == flows.roles.OWNER == pipeline.features.OWNER == "the project"
+"""
+"""Source that fails unless it gets the modules of `users_folder`."""
+
+ONLY_THE_PACKAGE = {"PYTHONPATH": str(ROOT / "scripts/editable")}
+"""Variables under which a command finds `replayflow`, but not the checkout's other folders."""
+
+
 def users_folder(folder):
-    """Fills `folder` with the user's code, and with files named like our own packages."""
-    (folder / "flows").mkdir(parents=True)
-    for name in ("pipeline.py", "cli.py", "flows/__init__.py"):
-        (folder / name).write_text(f"raise SystemExit('imported the {name} of the user')")
+    """Fills `folder` with `usercode.py`, and with modules that are named like parts of ours."""
+    packages = ("flows/__init__.py", "flows/roles.py", "pipeline/__init__.py")
+    for name in ("cli.py", "pipeline/features.py", *packages):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("OWNER = 'the project'")
     shutil.copy(USERCODE, folder / "usercode.py")
     return folder
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from replayflow.pipeline.errors import InputError, RunFailedError, SupersededError
-from replayflow.pipeline.model.model import Model
+from replayflow.pipeline.model.backends import torch_model
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.builder import Worker
 from replayflow.pipeline.roles.learner import Learner
@@ -33,7 +33,7 @@ def test_a_frozen_learner_that_wakes_can_overwrite_nothing(new_run, store, name)
 
     def start_learner():
         claimed, table = workers.claim_learner(run), Table.open(store, name)
-        learner = Learner(claimed, table, Model(run.config, run.record.spaces))
+        learner = Learner(claimed, table, torch_model(run.config, run.record.spaces))
         return claimed, learner
 
     frozen_run, frozen = start_learner()

@@ -4,7 +4,7 @@ import pytest
 
 from replayflow import Config
 from replayflow.pipeline.config.references import relocations
-from replayflow.pipeline.processes.joining import Guests
+from replayflow.pipeline.processes.joining import Joiner
 from replayflow.pipeline.replay.table import Table
 from tests.support.commands import SIMULATORS
 from tests.support.projects import USERCODE, stored_rows
@@ -12,7 +12,7 @@ from tests.support.projects import USERCODE, stored_rows
 
 def test_each_joiner_has_its_own_number_and_seeds_and_leaves_at_the_budget(live_run):
     run = live_run({"steps": 2000, "collect.collectors": 1, "collect.block_rows": 1000}).run
-    Guests(run, None, []).collect(2)
+    Joiner(run, None, []).collect(2)
     rows, counters = stored_rows(run), Table.open(run.store, run.name).counters()
     assert set(run.store.fields(run.keys.reported)) == {"collector-1", "collector-2"}
     assert len(rows) == counters.env_steps >= 2000
@@ -31,16 +31,16 @@ def test_each_joiner_has_its_own_number_and_seeds_and_leaves_at_the_budget(live_
 )
 def test_a_joiner_that_does_not_fit_is_refused(live_run, env, changes, words):
     with pytest.raises(ValueError, match=words):
-        Guests(live_run().run, env, changes)
+        Joiner(live_run().run, env, changes)
 
 
 def test_an_ended_or_local_run_cannot_be_joined(live_run, new_run, name):
     lease = live_run()
     lease.declare_end()
     with pytest.raises(ValueError, match="nothing to join"):
-        Guests(lease.run, None, [])
+        Joiner(lease.run, None, [])
     with pytest.raises(ValueError, match="is local"):
-        Guests(new_run(name=f"{name}-local"), None, [])
+        Joiner(new_run(name=f"{name}-local"), None, [])
 
 
 def test_files_are_found_as_they_lay_in_the_runs_folder(tmp_path):
