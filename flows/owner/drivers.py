@@ -80,9 +80,6 @@ class _SubflowDriver(Driver):
 
 
 def _finish_imports() -> None:
-    """Gives Prefect the chosen server, and turns on the garbage collection that `main` put off."""
-    from replayflow.flows.server.client import adopt_environment
-
-    adopt_environment()
+    """Turns on the garbage collection that `main` has put off, but not for what was imported."""
     gc.freeze()
     gc.enable()

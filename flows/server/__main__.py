@@ -1,6 +1,7 @@
 """A home's Prefect server: `python -m replayflow.flows.server PORT`, in the folder of its files.
 
 It is the application that `prefect server start` serves, on a database that `database.py` prepares.
+That command would leave no place to set how the server's own process uses SQLite.
 """
 
 import gc
@@ -10,7 +11,8 @@ from pathlib import Path
 
 
 def main(port: int) -> None:
-    gc.disable()  # Collecting would take a quarter of the start.
+    """Prepares the database, and serves Prefect on loopback until a signal ends it."""
+    gc.disable()  # Garbage collection would take a quarter of the start.
     import uvicorn
     from prefect.server.api.server import create_app
 

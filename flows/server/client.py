@@ -1,12 +1,11 @@
 """What an owner's process needs of Prefect's client, beyond what Prefect documents."""
 
+import logging
 from contextlib import suppress
 from typing import Any, Self
 
 from prefect import Flow
-from prefect.context import refresh_global_settings_context
 from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
 from pydantic_core import to_jsonable_python
 
 from replayflow.pipeline.progress.events import Result
@@ -22,18 +21,17 @@ class RedactingFlow(Flow[..., Result]):
         return dict(redact_within(plain))
 
     def with_options(self, **options: Any) -> Self:
+        """A copy that still redacts. Prefect's own method would return a plain `Flow`."""
         copy = super().with_options(**options)
         copy.__class__ = type(self)
         return copy  # type: ignore[return-value]
 
 
-def adopt_environment() -> None:
-    """Gives Prefect's own threads, which have no context, the settings now in the environment."""
-    refresh_global_settings_context()
-
-
 def flush_records() -> None:
-    """Sends queued events and logs, for a process that leaves without running exit handlers."""
+    """Sends queued events and logs, for a process that leaves without running exit handlers.
+
+    A task's states travel as events, so a task whose last one is lost is shown as running for ever.
+    """
     with suppress(Exception):
         EventsWorker.drain_all(timeout=5)
-        APILogWorker.drain_all(timeout=5)
+    logging.shutdown()  # It flushes every handler, including the one that sends logs to Prefect.
