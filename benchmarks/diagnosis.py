@@ -1,4 +1,4 @@
-"""What `diagnose` says of healthy runs, and what gathering its signals costs."""
+"""Measures what `diagnose` says of healthy runs, and what gathering its signals costs."""
 
 import argparse
 import tempfile
@@ -11,7 +11,7 @@ from unittest import mock
 
 from replayflow import Config, Trainer
 from replayflow.pipeline.progress import gauges, stopwatch
-from replayflow.pipeline.roles.evaluate import evaluator, value_estimates
+from replayflow.pipeline.roles.evaluate import scoring, value_estimates
 from replayflow.pipeline.runs import reports
 from replayflow.pipeline.services.workspace import Workspace
 
@@ -23,7 +23,8 @@ TARGETS = {
     "InvertedPendulum-v5": 950,
 }
 
-# All that exists only for the signals. A stopwatch's few calls at each step are too short to time.
+# The functions that exist only for the signals. A stopwatch's calls are too short to time singly,
+# so they are counted instead.
 _SIGNALS = [
     (gauges.StepGauges, "see"),
     (gauges.StepGauges, "reading"),
@@ -31,16 +32,16 @@ _SIGNALS = [
     (gauges.UpdateGauges, "reading"),
     (value_estimates.ValueEstimates, "see"),
     (value_estimates.ValueEstimates, "end_round"),
-    (evaluator, "score_random_baseline"),
-    (evaluator.evaluations, "save_evaluation"),
+    (scoring, "score_random_baseline"),
+    (scoring.evaluations, "save_evaluation"),
     (reports, "report_time"),
     (reports, "baseline"),
     (reports, "diagnose"),
 ]
 
 
-class Bill:
-    """The CPU seconds of the functions that it wraps, and how often a stopwatch is switched."""
+class SignalCosts:
+    """Sums the CPU seconds of the signals' functions, and counts the switches of stopwatches."""
 
     def __init__(self, stack: ExitStack) -> None:
         self.seconds, self.switches = Counter[str](), 0
@@ -67,6 +68,7 @@ class Bill:
 
 
 def seconds_of_a_switch(count: int = 100_000) -> float:
+    """The CPU seconds that one switch of a stopwatch takes."""
     watchdog, began = stopwatch.timed(stopwatch.nullcontext), time.thread_time()
     with stopwatch.Stopwatch():
         for _ in range(count):
@@ -95,11 +97,11 @@ def main() -> None:
                 # Reaching a target excuses a run from some checks, so this one has none.
                 config = Config.load(env=task, seed=seed, steps=first.env_steps)
                 with ExitStack() as stack:
-                    bill, began = Bill(stack), time.process_time()
+                    costs, began = SignalCosts(stack), time.process_time()
                     [result] = Trainer(config, **place).train()
                     seconds = time.process_time() - began
-                once = bill.seconds.pop("score_random_baseline", 0)
-                share = (bill.seconds.total() + bill.switches * switch) / seconds
+                once = costs.seconds.pop("score_random_baseline", 0)
+                share = (costs.seconds.total() + costs.switches * switch) / seconds
                 codes = [finding.code for finding in (*first.findings, *result.findings)]
                 print(
                     f"{task} seed {seed}: return {result.eval_return:.0f} after "

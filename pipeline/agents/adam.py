@@ -11,24 +11,25 @@ BETAS, EPSILON = (0.9, 0.999), 1e-8
 
 
 class Adam:
-    """Gives the same steps and state as `torch.optim.Adam(fused=True)`.
+    """An optimizer with the same steps and state as `torch.optim.Adam(fused=True)`.
 
-    That class imports torch's compiler, which doubles the time that a run needs to load torch,
-    and its bookkeeping is a tenth of a small network's update.
+    It stands in for that class, which imports torch's compiler and so doubles the time that a run
+    needs to load torch, and whose bookkeeping takes a tenth of a small network's update.
     """
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
         self.parameters, self.param_groups = list(parameters), [{"lr": lr}]
         self.steps = 0
-        """Counted here too, since reading the state's count would wait for a GPU."""
+        """The updates so far. The state has this count too, but reading it would wait for a GPU."""
         self._state: dict[int, dict[str, Tensor]] = {}
 
     @property
     def lr(self) -> float:
+        """The learning rate, which a schedule sets through `param_groups` as for torch's own."""
         return self.param_groups[0]["lr"]
 
     def descend(self, loss: Tensor) -> None:
-        """One step down the gradient of `loss`, computed for these parameters alone."""
+        """Takes one step down the gradient of `loss`, computed for its own parameters alone."""
         for parameter in self.parameters:
             parameter.grad = None
         loss.backward(inputs=[p for p in self.parameters if p.requires_grad])
@@ -54,16 +55,21 @@ class Adam:
             )
 
     def state_dict(self) -> dict[str, Any]:
+        """The moments and the count of each parameter, in the form that torch's optimizers give."""
         return {"state": self._state}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Undoes `state_dict`. It copies in place, since the fused backend has views of these."""
         for index, stored in saved["state"].items():
             for key, value in self.state_of(index).items():
                 value.copy_(stored[key])
         self.steps = max((int(stored["step"]) for stored in saved["state"].values()), default=0)
 
     def state_of(self, index: int) -> dict[str, Tensor]:
-        """Made on first use: only a learner needs this memory, on the device that it moves to."""
+        """The state of one parameter.
+
+        It is made on first use, since only a learner needs it, and only once it is on its device.
+        """
         if index not in self._state:
             parameter = self.parameters[index]
             self._state[index] = {

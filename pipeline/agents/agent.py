@@ -1,67 +1,31 @@
-"""What an algorithm implements to train with replayflow."""
+"""The interface that an algorithm implements to train with replayflow."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from replayflow.pipeline.agents.adam import Adam
 from replayflow.pipeline.agents.networks.layers import Target, mlp
+from replayflow.pipeline.agents.transitions import Observation, Transitions
 
 Metrics = Mapping[str, float | Tensor]
 
 
-class Observation(NamedTuple):
-    """A batch of observations, ready for a network."""
-
-    parts: dict[str, Tensor]
-    """Float32, by name: `obs`, or `obs.KEY`. Discrete values are one-hot, images 0 to 1."""
-    legal: Tensor | None
-    """Which discrete choices are allowed, if the environment says."""
-
-    def best_action(self, values: Tensor) -> Tensor:
-        """The legal action of the highest value, from one value for each choice."""
-        return self._allowed(values).argmax(dim=1)
-
-    def _allowed(self, values: Tensor) -> Tensor:
-        return values if self.legal is None else values.masked_fill(~self.legal, -torch.inf)
-
-
-class JointObservation(Observation):
-    """For an action of several parts. `best_action` gives a pick for each discrete element."""
-
-    slots: Tensor
-    """As `Actions.slots`. It is no field, so that the tuple keeps its length."""
-
-    def best_action(self, values: Tensor) -> Tensor:
-        return self._allowed(values)[:, self.slots].argmax(dim=2) + self.slots[:, 0]
-
-
-class Transitions(NamedTuple):
-    """A batch of n-step transitions, whose target is `reward + discount * value(next_obs)`."""
-
-    obs: Observation
-    action: Tensor
-    """Discrete: an index from 0. Otherwise a vector: the amounts in [-1, 1], then for each
-    discrete element an index into all the choices."""
-    reward: Tensor
-    next_obs: Observation
-    discount: Tensor
-
-
 @dataclass(frozen=True)
 class AgentSpec:
-    """What an agent is built from."""
+    """The sizes, rate and network factories that an agent is built from."""
 
     discrete: bool
-    """Whether every part of the action is."""
+    """Whether every part of the action is discrete."""
     action_size: int
     """How many continuous numbers an action has, or without any, how many choices."""
     hidden: Sequence[int]
+    """The widths of the hidden layers."""
     lr: float
+    """The learning rate, or the largest of its schedule."""
     features: int
     """The width of an encoder's output."""
     encoder: Callable[[], nn.Module]
@@ -70,11 +34,11 @@ class AgentSpec:
     """How many choices each discrete element of the action has."""
 
     def network(self, outputs: int) -> nn.Module:
-        """A new encoder, the hidden layers, and a linear output."""
+        """A new network: an encoder, the hidden layers, and a linear layer of `outputs` units."""
         return nn.Sequential(self.encoder(), mlp(self.features, self.hidden, outputs))
 
-    def target(self, network: nn.Module, rate: float) -> Target:
-        """A copy in evaluation mode. Its `follow()` moves it `rate` of the way to `network`."""
+    def target(self, network: nn.Module, rate: float) -> Target[nn.Module]:
+        """A target copy of `network`. Its `follow()` moves it `rate` of the way to the original."""
         return Target(network, rate)
 
 
@@ -91,26 +55,27 @@ class Agent(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, obs: Observation) -> Tensor:
-        """The greedy actions, in the form of `Transitions.action`. This is what gets exported."""
+        """Returns the greedy actions, in the form of `Transitions.action`. This gets exported."""
 
     @abstractmethod
     def priorities(self, batch: Transitions) -> Tensor:
-        """One priority, 0 or more, for each new transition."""
+        """Returns a priority of 0 or more for each new transition."""
 
     @abstractmethod
     def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
-        """One update, with each sample's loss multiplied by its weight.
+        """Makes one update, in which each sample's loss is multiplied by its importance weight.
 
-        Returns the new priorities, and metrics. `loss` goes into the progress events. Left as a
-        tensor, it is read once for several updates, so that a GPU is not waited for after each.
+        Returns the new priorities, and metrics for the progress events, such as `loss`. A metric
+        that is left as a tensor is read once for several updates, so that a GPU is not waited for
+        after each.
         """
 
     def act(self, obs: Observation, exploration: Tensor) -> Tensor:
-        """Exploring actions. Each instance has its own epsilon, or scale of Gaussian noise."""
+        """Returns exploring actions. `exploration` has each instance's epsilon or noise scale."""
         return self._perturbed(self(obs), obs, exploration)
 
     def save(self) -> dict[str, Tensor]:
-        """What learning needs beyond the `state_dict`: by default, its optimizers' state."""
+        """Returns what learning needs beyond the `state_dict`: by default, optimizers' state."""
         return {
             f"{name}.{index}.{key}": torch.as_tensor(value)
             for name, optimizer in self._optimizers().items()
@@ -130,19 +95,49 @@ class Agent(nn.Module, ABC):
             optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
 
     def _perturbed(self, action: Tensor, obs: Observation, exploration: Tensor) -> Tensor:
-        """Noise on the amounts. Each discrete element is drawn anew with probability epsilon."""
+        """`action` with exploration added.
+
+        The continuous elements get Gaussian noise. With probability epsilon, each discrete element
+        is replaced by a random legal choice.
+        """
         count, scale = len(action), exploration[:, None]
-        vectors, amounts = (
-            action.reshape(count, -1),
-            0 if self.spec.discrete else self.spec.action_size,
-        )
-        parts, picks = [], vectors[:, amounts:]
-        if amounts:
-            parts.append((vectors[:, :amounts] + scale * torch.randn(count, amounts)).clamp(-1, 1))
-        if picks.numel() and self.spec.choices:
+        size = 0 if self.spec.discrete else self.spec.action_size
+        vectors, parts = action.reshape(count, -1), []
+        continuous, indices = vectors[:, :size], vectors[:, size:]
+        if size:
+            parts.append((continuous + scale * torch.randn(count, size)).clamp(-1, 1))
+        if indices.numel() and self.spec.choices:
             random = obs.best_action(torch.rand(count, sum(self.spec.choices))).reshape(count, -1)
-            parts.append(torch.where(torch.rand(random.shape) < scale, random, picks))
+            parts.append(torch.where(torch.rand(random.shape) < scale, random, indices))
         return torch.cat(parts, dim=1).reshape(action.shape)
 
     def _optimizers(self) -> dict[str, torch.optim.Optimizer | Adam]:
+        """The optimizers among its attributes, by name."""
         return {k: v for k, v in vars(self).items() if isinstance(v, torch.optim.Optimizer | Adam)}
+
+
+class BuiltInAgent(Agent):
+    """One of replayflow's own algorithms, which offers more than a user's `Agent` has to.
+
+    That lets the model normalize its rewards, report its values, give it a memory, and hold it to
+    recorded actions.
+    """
+
+    @property
+    @abstractmethod
+    def value_optimizer(self) -> Adam:
+        """The optimizer of the networks that estimate values."""
+
+    @abstractmethod
+    def greedy_value(self, obs: Observation) -> Tensor:
+        """Returns its estimate of each greedy action's value, as (batch,)."""
+
+    @abstractmethod
+    def rescale_values(self, factor: float) -> None:
+        """Multiplies all its values by `factor`, after the unit of reward has changed."""
+
+    @abstractmethod
+    def learn(
+        self, batch: Transitions, weights: Tensor, imitation: Tensor | None = None
+    ) -> tuple[Tensor, Metrics]:
+        """Makes one update. `imitation` weighs the term that holds it to each recorded action."""

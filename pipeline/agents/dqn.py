@@ -6,53 +6,68 @@ import torch
 from torch import Tensor, nn
 
 from replayflow.pipeline.agents.adam import Adam
-from replayflow.pipeline.agents.agent import Agent, AgentSpec, Metrics, Observation, Transitions
+from replayflow.pipeline.agents.agent import AgentSpec, BuiltInAgent, Metrics
 from replayflow.pipeline.agents.arguments import DQNArguments
 from replayflow.pipeline.agents.imitation import conservative_losses
-from replayflow.pipeline.agents.losses import huber, td_errors, weighted_mean
-from replayflow.pipeline.agents.networks.layers import Dueling, Target, rescale_outputs, value_of
+from replayflow.pipeline.agents.losses import td_targets, weighted_mean
+from replayflow.pipeline.agents.networks.layers import ByChoice, Target, last_layers, of_action
+from replayflow.pipeline.agents.transitions import Observation, Transitions
+from replayflow.pipeline.agents.value_heads import value_head
 
 
-class DQN(Agent):
+class DQN(BuiltInAgent):
+    """Learns the value of each discrete choice, and acts by the highest.
+
+    `q` and `target` map an `Observation` to the head's outputs, as (batch, choices, head.size).
+    """
+
     def __init__(self, spec: AgentSpec, **kwargs: Any) -> None:
         super().__init__(spec)
         self.arguments = arguments = DQNArguments(**kwargs)
-        self.q = spec.network(spec.action_size + arguments.dueling)
-        if arguments.dueling:
-            self.q = nn.Sequential(self.q, Dueling(spec.choices))
+        self.head = value_head(arguments)
+        by_choice = ByChoice(spec.choices, self.head.size, arguments.dueling)
+        network = spec.network(by_choice.inputs)
+        # The nesting gives the parameters the names that stored weights have.
+        layers = [network] if arguments.dueling else list(network.children())
+        self.q = nn.Sequential(*layers, by_choice)
         self.target = Target(self.q, arguments.target_rate)
         self.optimizer = Adam(self.q.parameters(), spec.lr)
 
+    @property
+    def value_optimizer(self) -> Adam:
+        return self.optimizer
+
     def forward(self, obs: Observation) -> Tensor:
-        return obs.best_action(self.q(obs))
+        return obs.best_action(self.head.expected(self.q(obs)))
 
     def greedy_value(self, obs: Observation) -> Tensor:
-        values = self.q(obs)
-        return value_of(values, obs.best_action(values))
+        outputs = self.q(obs)
+        best = obs.best_action(self.head.expected(outputs))
+        return self.head.expected(of_action(outputs, best))
 
     def rescale_values(self, factor: float) -> None:
-        """Multiplies all its values by `factor`, when the unit of reward has changed."""
-        rescale_outputs(factor, self.q, self.target)
+        self.head.rescale(factor, last_layers(self.q, self.target))
 
     def priorities(self, batch: Transitions) -> Tensor:
-        return self._errors(batch)[0].abs()
+        targets = self._targets(batch)
+        return self.head.priorities(of_action(self.q(batch.obs), batch.action), targets)
 
     def learn(
         self, batch: Transitions, weights: Tensor, imitation: Tensor | None = None
     ) -> tuple[Tensor, Metrics]:
-        errors, values, choices = self._errors(batch)
-        loss = weighted_mean(huber(errors, self.arguments.huber_width), weights)
-        metrics = {"loss": loss, "q_mean": values.mean()}
+        targets, by_choice = self._targets(batch), self.q(batch.obs)
+        outputs = of_action(by_choice, batch.action)
+        loss = weighted_mean(self.head.losses(outputs, targets), weights)
+        metrics = {"loss": loss, "q_mean": self.head.expected(outputs).mean()}
         if imitation is not None:
-            losses = conservative_losses(choices, batch.obs, batch.action)
+            losses = conservative_losses(self.head.expected(by_choice), batch.obs, batch.action)
             metrics["conservative_loss"] = weighted_mean(losses, imitation)
         self.optimizer.descend(loss + metrics.get("conservative_loss", 0))
         self.target.follow()
-        return errors.detach().abs(), metrics
+        return self.head.priorities(outputs.detach(), targets), metrics
 
-    def _errors(self, batch: Transitions) -> tuple[Tensor, Tensor, Tensor]:
-        """The TD errors, the values that have them, and the values of all choices."""
-        with torch.no_grad():
-            next_values = value_of(self.target(batch.next_obs), self.forward(batch.next_obs))
-        values = value_of(choices := self.q(batch.obs), batch.action)
-        return td_errors(values, batch.reward, batch.discount, next_values), values, choices
+    @torch.no_grad()
+    def _targets(self, batch: Transitions) -> Tensor:
+        """The TD targets: the online network chooses the next action, and the target values it."""
+        outputs = of_action(self.target(batch.next_obs), self.forward(batch.next_obs))
+        return td_targets(batch.reward, batch.discount, self.head.expected(outputs))

@@ -1,46 +1,61 @@
-"""Terms that hold a policy near recorded actions, where values of other actions are guesses."""
+"""The loss terms that hold a policy near recorded actions.
+
+Without new rows, the values of actions that the data lacks are only guesses, and a policy that
+followed them would chase their errors.
+"""
 
 import torch
 from torch import Tensor
 
-from replayflow.pipeline.agents.agent import JointObservation, Observation
 from replayflow.pipeline.agents.losses import weighted_mean
+from replayflow.pipeline.agents.transitions import Observation
 
 CLONING = 0.4
-"""1 / alpha of TD3+BC."""
+"""The weight of behaviour cloning, which is 1 / alpha in TD3+BC."""
 CONSERVATISM = 8.0
-"""The alpha of CQL."""
+"""The weight of the conservative loss, which is alpha in CQL."""
 TEMPERATURE = 0.6
-"""In the agent's unit of reward. A choice that the data lacks ends up a few of these below the
-recorded one. A much wider gap would dwarf the true advantages, and inflate the recorded values."""
+"""The temperature of the conservative loss's soft maximum, in the agent's unit of reward.
+
+The value of a choice that the data lacks ends up a few of these below the recorded choice's. A much
+wider gap would dwarf the true advantages, and inflate the recorded values.
+"""
 
 
 def cloning_loss(
-    amounts: Tensor, recorded: Tensor, targets: Tensor, imitation: Tensor | None
+    continuous: Tensor, recorded: Tensor, targets: Tensor, imitation: Tensor | None
 ) -> dict[str, Tensor]:
-    """The squared distance from the recorded amounts (Fujimoto and Gu 2021), by its metric's name.
+    """The behaviour cloning loss of TD3+BC (Fujimoto and Gu 2021), by its metric's name.
 
-    It grows with the size of the TD `targets`, so no unit of reward changes the balance. The paper
-    takes the values of the policy's own actions, but where rewards are costs, overestimating those
-    would loosen the hold.
+    It is the squared distance of the policy's `continuous` actions from the `recorded` ones, times
+    the mean size of the TD `targets`, so that the unit of reward does not change the balance. The
+    paper scales by the values of the policy's own actions instead. Where rewards are costs, though,
+    overestimating those values would weaken the term.
+
+    `continuous` is (batch, elements), and `recorded` may have action indices after those.
+    `imitation` has each sample's weight. Without it, there is no loss.
     """
     if imitation is None:
         return {}
-    distances = (amounts - recorded[:, : amounts.shape[1]]).square().mean(dim=1)
+    distances = (continuous - recorded[:, : continuous.shape[1]]).square().mean(dim=1)
     size = targets.detach().abs().mean()
     return {"cloning_loss": CLONING * size * weighted_mean(distances, imitation)}
 
 
-def conservative_losses(values: Tensor, obs: Observation, picks: Tensor) -> Tensor:
-    """How far a soft maximum of the legal choices' `values` is above the recorded pick's (Kumar et
-    al. 2020), summed over the action's discrete elements."""
-    scores = values if obs.legal is None else values.masked_fill(~obs.legal, -torch.inf)
-    if isinstance(obs, JointObservation):
-        is_padding = obs.slots == obs.slots[:, :1]
-        is_padding[:, 0] = False
-        by_element = scores[:, obs.slots].masked_fill(is_padding, -torch.inf)
-    else:
+def conservative_losses(values: Tensor, obs: Observation, indices: Tensor) -> Tensor:
+    """The conservative loss of CQL (Kumar et al. 2020) for each sample.
+
+    It is how far a soft maximum of the legal choices' values lies above the recorded choice's,
+    summed over the action's discrete elements. `values` is (batch, choices), and `indices` has the
+    recorded action indices.
+    """
+    scores, table = obs.masked(values), obs.index_table
+    if table is None:
         by_element = scores[:, None]
-    recorded = values.gather(1, picks.long().reshape(len(values), -1))
+    else:
+        is_padding = table == table[:, :1]
+        is_padding[:, 0] = False
+        by_element = scores[:, table].masked_fill(is_padding, -torch.inf)
+    recorded = values.gather(1, indices.long().reshape(len(values), -1))
     gaps = (by_element - recorded[:, :, None]) / TEMPERATURE
     return CONSERVATISM * TEMPERATURE * gaps.logsumexp(dim=2).sum(dim=1)

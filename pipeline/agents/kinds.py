@@ -33,7 +33,7 @@ class AgentKind(ABC):
 
     @abstractmethod
     def torch_class(self) -> "type[Agent]":
-        """The agent's definition."""
+        """The torch module that defines the algorithm."""
 
     @abstractmethod
     def read_arguments(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,20 +7,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from replayflow.pipeline.agents.actor_critic import ActorCritic
+from replayflow.pipeline.agents.actor_critic import ActorCritic, critics_for
 from replayflow.pipeline.agents.adam import Adam
-from replayflow.pipeline.agents.agent import AgentSpec, Metrics, Observation, Transitions
+from replayflow.pipeline.agents.agent import AgentSpec, Metrics
 from replayflow.pipeline.agents.arguments import SACArguments
 from replayflow.pipeline.agents.imitation import cloning_loss
-from replayflow.pipeline.agents.losses import pessimistic_value, td_errors, weighted_mean
-from replayflow.pipeline.agents.networks.critics import critics_for
+from replayflow.pipeline.agents.losses import pessimistic_value, td_targets, weighted_mean
 from replayflow.pipeline.agents.networks.layers import Target
+from replayflow.pipeline.agents.transitions import Observation, Transitions
+from replayflow.pipeline.agents.value_heads import value_head
 
 LOG_STD_RANGE = (-5.0, 2.0)
 
 
 class SAC(ActorCritic):
-    """An n-step return holds only the rewards: entropy enters at the bootstrapped state alone."""
+    """Learns a squashed Gaussian policy that maximizes the return and its own entropy.
+
+    An n-step return holds only the rewards, so entropy enters a target only at the state that it
+    bootstraps from.
+    """
 
     def __init__(self, spec: AgentSpec, **kwargs: Any) -> None:
         super().__init__(spec)
@@ -28,7 +33,7 @@ class SAC(ActorCritic):
         wanted = arguments.target_entropy
         self.target_entropy = -spec.action_size if wanted is None else wanted
         self.actor = spec.network(2 * spec.action_size)
-        self.critics = critics_for(spec)
+        self.critics = critics_for(spec, value_head(arguments))
         self.target_critics = Target(self.critics, arguments.target_rate)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(arguments.temperature)))
         self.actor_optimizer = Adam([*self.actor.parameters(), self.log_temperature], spec.lr)
@@ -38,19 +43,19 @@ class SAC(ActorCritic):
         return self.critics.complete(obs, self.actor(obs)[:, : self.spec.action_size].tanh())
 
     def act(self, obs: Observation, exploration: Tensor) -> Tensor:
-        """A draw from the policy, with the instance's own noise on top."""
+        """Returns a draw from the policy, with each instance's own exploration on top."""
         return self._perturbed(self._sample(obs)[0], obs, exploration)
 
     def rescale_values(self, factor: float) -> None:
-        """Also the temperature, which is what entropy is worth in the unit of reward."""
+        """Rescales the temperature too, since it is what entropy is worth in the unit of reward."""
         super().rescale_values(factor)
         self.log_temperature.data += math.log(factor)
 
     def learn(
         self, batch: Transitions, weights: Tensor, imitation: Tensor | None = None
     ) -> tuple[Tensor, Metrics]:
-        width = self.arguments.huber_width
-        priorities, targets, metrics = self._learn_critics(batch, weights, imitation, width)
+        targets = self._targets(batch)
+        priorities, metrics = self._learn_critics(batch, targets, weights, imitation)
         if self.critic_optimizer.steps % self.arguments.actor_every == 0:
             metrics |= self._learn_actor(batch, targets, weights, imitation)
             self.target_critics.follow()
@@ -59,12 +64,13 @@ class SAC(ActorCritic):
     def _learn_actor(
         self, batch: Transitions, targets: Tensor, weights: Tensor, imitation: Tensor | None
     ) -> dict[str, Tensor]:
+        """Updates the actor and the temperature, and returns the metrics."""
         action, log_prob, mean = self._sample(batch.obs)
         temperature = self.log_temperature.detach().exp()
         values = self.critics(batch.obs, action).amin(dim=0)
         loss = weighted_mean(temperature * log_prob - values, weights)
         shortfall = weighted_mean(log_prob.detach() + self.target_entropy, weights)
-        # On a draw, it would shrink the noise, and the temperature would rise against it.
+        # Cloning a draw instead of the mean would shrink the noise, and so raise the temperature.
         cloning = cloning_loss(mean.tanh(), batch.action, targets, imitation)
         self.actor_optimizer.descend(sum(cloning.values(), loss) - self.log_temperature * shortfall)
         return {
@@ -74,28 +80,30 @@ class SAC(ActorCritic):
             **cloning,
         }
 
-    def _errors(self, batch: Transitions) -> tuple[Tensor, Tensor]:
-        """The TD errors, and the values that have them."""
-        with torch.no_grad():
-            next_action, log_prob, _ = self._sample(batch.next_obs)
-            first, second = self.target_critics(batch.next_obs, next_action)
-            next_values = pessimistic_value(first, second, self.arguments.pessimism)
-            next_values -= self.log_temperature.exp() * log_prob
-        values = self.critics(batch.obs, batch.action)
-        return td_errors(values, batch.reward, batch.discount, next_values), values
+    @torch.no_grad()
+    def _targets(self, batch: Transitions) -> Tensor:
+        """Bootstraps from the pessimistic value of a drawn action, plus its entropy bonus."""
+        next_action, log_prob, _ = self._sample(batch.next_obs)
+        first, second = self.target_critics(batch.next_obs, next_action)
+        next_values = pessimistic_value(first, second, self.arguments.pessimism)
+        next_values -= self.log_temperature.exp() * log_prob
+        return td_targets(batch.reward, batch.discount, next_values)
 
     def _sample(self, obs: Observation) -> tuple[Tensor, Tensor, Tensor]:
-        """An action, its log density, and the mean that it was drawn around."""
+        """Draws an action, and returns it with its log density and the Gaussian's mean."""
         mean, log_std = self.actor(obs).chunk(2, dim=1)
         log_std, noise = log_std.clamp(*LOG_STD_RANGE), torch.randn_like(mean)
-        amounts, log_prob = squashed_gaussian(mean, log_std, noise)
-        return self.critics.complete(obs, amounts), log_prob, mean
+        continuous, log_prob = squashed_gaussian(mean, log_std, noise)
+        return self.critics.complete(obs, continuous), log_prob, mean
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """tanh(mean + std * noise), and its log density (appendix C of the paper)."""
+    """The action `tanh(mean + std * noise)`, and its log density (appendix C of the paper).
+
+    The arguments and the action are (batch, elements), and the log density is (batch,).
+    """
     raw = mean + log_std.exp() * noise
     gaussian = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_std
-    # log(1 - tanh^2), in a form that stays finite where tanh rounds to 1.
-    log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
-    return raw.tanh(), (gaussian - log_slope).sum(dim=1)
+    # This is log(1 - tanh^2), in a form that stays finite where tanh rounds to 1.
+    log_derivative = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
+    return raw.tanh(), (gaussian - log_derivative).sum(dim=1)

@@ -126,9 +126,6 @@ class AgentSettings(Section):
     clip_rewards: Annotated[bool | None, Life.ROWS | Life.OPEN_IF_NULL] = None
     """Learns from rewards clipped to [-1, 1]; scores stay unclipped. Unset: on where the
     environment would have clipped them itself, as Atari's does."""
-    unit_free: Annotated[bool, Life.WEIGHTS] = True
-    """The built-in agents divide rewards by a running measure of returns, and `env.normalize_obs`
-    scales the smallest values too. Off: only large rewards are scaled, by a fixed factor."""
     memory: Annotated[Integer, Field(ge=0, le=4096), Life.WEIGHTS] = 0
     """The width of a recurrent state, for tasks whose observations hide something. 0: none."""
     offline: Annotated[bool | None, Life.FREE | Life.OPEN_IF_NULL] = None

@@ -56,10 +56,9 @@ class BlockCheck:
         `goes_on` marks the rows whose next observation has a value.
         """
         for part in spaces.parts:
-            if part.kind == "discrete" and not part.aux:
-                low = np.reshape(part.starts, part.shape)
+            if (allowed_values := part.allowed_values) is not None and not part.aux:
                 for name in (part.name, f"next_{part.name}"):
-                    self.bound(name, rows, low, low + np.reshape(part.sizes, part.shape) - 1)
+                    self.bound(name, rows, *np.reshape(allowed_values, (2, *part.shape)))
         actions = spaces.actions
         for action in actions.parts:
             low, high = action.bounds()

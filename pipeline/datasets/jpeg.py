@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.spaces.spaces import Part
+from replayflow.pipeline.spaces.observations import Part
 
 _FAINT = 32
 """JPEG leaves little of a frame whose values all lie closer together than this."""

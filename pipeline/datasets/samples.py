@@ -36,7 +36,7 @@ class Elements:
 
     def __init__(self, spaces: Spaces) -> None:
         self._actions = spaces.actions
-        parts = [p for p in spaces.seen if p.kind == "box" and p.dtype != "bool" and not p.is_image]
+        parts = [part for part in spaces.seen if part.has_unit]
         self._indices = {p.name: _evenly(math.prod(p.shape), _PART_ELEMENTS) for p in parts}
         self.names = [
             part.name + (str(list(map(int, np.unravel_index(i, part.shape)))) if part.shape else "")

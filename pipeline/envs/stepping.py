@@ -21,8 +21,9 @@ from replayflow.pipeline.envs.infos import (
 )
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Named
+from replayflow.pipeline.spaces.arrays import refuse_where
 from replayflow.pipeline.spaces.masks import INFO_MASK, allows_an_action, flat_mask
-from replayflow.pipeline.spaces.spaces import Observations, Spaces, refuse_where
+from replayflow.pipeline.spaces.spaces import Observations, Spaces
 from replayflow.pipeline.spaces.tensors import as_array
 from replayflow.pipeline.usercode.folder import WorkingFolder
 

@@ -1,1 +1,4 @@
-"""An agent with all that surrounds it: normalization, batching, a backend and exports."""
+"""An agent with all that surrounds it: normalization, batching, a backend and exports.
+
+Start at `model.py`, which says how these fit together.
+"""

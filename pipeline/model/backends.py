@@ -1,4 +1,7 @@
-"""Chooses between the fused learner and torch. It imports either only to build a model."""
+"""Chooses between the fused backend and torch, and builds a model with the one that it chose.
+
+Planning a run asks for the choice without loading torch, so the models are imported on demand.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -11,22 +14,26 @@ if TYPE_CHECKING:
 
 
 def build_model(config: Config, spaces: Spaces, device: str = "cpu") -> "Model":
-    """A role's model. Collectors and the evaluator are fused beside a learner on a GPU, too."""
+    """A role's model, which is fused wherever that applies.
+
+    Only the learner is given a device, so the other roles may be fused beside a learner on a GPU.
+    """
     from replayflow.pipeline.model.devices import choose_device
 
     device = str(choose_device(device))
     if device != "cpu" or not is_fused(config, spaces):
         return torch_model(config, spaces, device)
-    from replayflow.pipeline.model.fused import FusedModel
+    from replayflow.pipeline.model.fused import FusedBackend
+    from replayflow.pipeline.model.model import Model
 
-    return FusedModel(config, spaces)
+    return Model(config, spaces, device, FusedBackend)
 
 
 def torch_model(config: Config, spaces: Spaces, device: str = "cpu") -> "Model":
+    """A model on the torch backend, whatever `learn.backend` says, which needs no compiling."""
     from replayflow.pipeline.model.model import Model
-    from replayflow.pipeline.model.recurrent import RecurrentModel
 
-    return (RecurrentModel if config.agent.memory else Model)(config, spaces, device)
+    return Model(config, spaces, device)
 
 
 def is_fused(config: Config, spaces: Spaces) -> bool:
@@ -35,6 +42,7 @@ def is_fused(config: Config, spaces: Spaces) -> bool:
 
 
 def check_backend(config: Config, spaces: Spaces) -> None:
+    """Refuses `learn.backend=fused` where it cannot apply."""
     if config.learn.backend != "fused":
         return
     device = config.learn.device
@@ -47,6 +55,7 @@ def check_backend(config: Config, spaces: Spaces) -> None:
 
 
 def _obstacle(config: Config, spaces: Spaces) -> str | None:
+    """What keeps the run off the fused backend, in the words of an error, or None."""
     if not config.agent.is_built_in:
         return "your own agent.kind"
     if config.agent.network is not None:
@@ -57,4 +66,5 @@ def _obstacle(config: Config, spaces: Spaces) -> str | None:
         return "agent.filters with a continuous action"
     if spaces.actions.continuous_size and spaces.actions.choices:
         return "an action with both discrete and continuous parts"
-    return next((f"the image {p.name}" for p in spaces.seen if p.is_image), None)
+    lacking = (part for part in spaces.seen if not part.has_fused_twin)
+    return next((f"the {part.describe()} {part.name}" for part in lacking), None)

@@ -1,4 +1,4 @@
-"""The device that the learner computes on."""
+"""Chooses the device that the learner computes on, and checks that torch can use it."""
 
 import subprocess
 import sys
@@ -11,7 +11,7 @@ from replayflow.pipeline.errors import InputError, describe
 
 
 def choose_device(name: str) -> torch.device:
-    """The device of this name, tried out here. `auto` is the first that works, or else the CPU."""
+    """The device of this name, once tried. `auto` is the first that works, or else the CPU."""
     if name == "auto":
         return _first_usable(_accelerators())
     if name != "cpu":
@@ -30,7 +30,7 @@ def check_device(name: str) -> None:
 
 
 def _accelerators() -> list[str]:
-    """Those that torch lists. Asking creates no CUDA context."""
+    """The names of the GPUs that torch lists. Asking for them creates no CUDA context."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     return gpus + ["mps"] * torch.backends.mps.is_available()
 
@@ -49,6 +49,7 @@ def _require_usable(name: str, probe: Callable[[str], str | None]) -> None:
 
 
 def _why_unusable_elsewhere(name: str) -> str | None:
+    """Runs `why_unusable` in a new process."""
     program = f"import sys, {__name__} as devices; sys.exit(devices.why_unusable(sys.argv[1]))"
     probe = subprocess.run(
         [sys.executable, "-P", "-W", "ignore", "-c", program, name], capture_output=True, text=True
@@ -60,7 +61,10 @@ def _why_unusable_elsewhere(name: str) -> str | None:
 
 
 def why_unusable(name: str) -> str | None:
-    """torch also lists a GPU whose driver is too old, or for which it was built with no kernels."""
+    """Tries a small product on the device, and returns why it failed, or None.
+
+    torch lists a GPU even if its driver is too old, or if torch was built without kernels for it.
+    """
     try:
         ones = torch.ones(2, 2, device=name)
         (ones @ ones).sum().item()
@@ -70,6 +74,7 @@ def why_unusable(name: str) -> str | None:
 
 
 def _first_usable(accelerators: list[str]) -> torch.device:
+    """The first accelerator that works, or else the CPU. It warns of each that it passes over."""
     causes = {}
     for name in accelerators:
         if (cause := why_unusable(name)) is None:

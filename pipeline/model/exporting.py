@@ -1,4 +1,4 @@
-"""The greedy policy as a file that runs without replayflow: `.pt2` or `.onnx`."""
+"""Writes the greedy policy as a `.pt2` or `.onnx` file that runs alone, and acts with one."""
 
 import json
 import logging
@@ -15,13 +15,15 @@ from torch import Tensor, nn
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.formats import check_policy_file, description_of
 from replayflow.pipeline.model.model import Model, example_inputs
+from replayflow.pipeline.model.networks import Networks
 from replayflow.pipeline.model.recurrent_state import (
     NEXT_STATE,
     STATE,
     State,
+    action_codes,
     after_action,
-    recall,
 )
+from replayflow.pipeline.spaces.actions import ContinuousPart
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 from replayflow.pipeline.store.files import replacing
 from replayflow.pipeline.usercode.loading import blame
@@ -29,22 +31,54 @@ from replayflow.pipeline.usercode.loading import blame
 _DESCRIPTION_FORMAT = 1
 
 
-class _ByKey(nn.Module):
-    """Takes one tensor, or a dict of them by input name if there are several."""
+class _GreedyPolicy(nn.Module):
+    """The module that is exported, from raw observations to the environment's greedy actions.
 
-    def __init__(self, model: Model, names: Mapping[str, str]) -> None:
+    It takes one tensor, or a dict of them by input name if there are several, and returns its
+    outputs likewise. With memory, the recurrent state is one more input and one more output.
+    """
+
+    def __init__(self, networks: Networks, names: Mapping[str, str]) -> None:
         super().__init__()
-        self.model, self._names = model, names
+        self.model, self._actions, self._names = networks, networks.spaces.actions, names
 
     def forward(self, obs: Tensor | dict[str, Tensor]) -> Tensor | dict[str, Tensor]:
         given = obs if isinstance(obs, dict) else {"obs": obs}
-        named = self.model.forward({part: given[name] for part, name in self._names.items()})
+        raw = {part: given[name] for part, name in self._names.items()}
+        seen = self.model.preprocess(raw)
+        if self.model.memory is None:
+            named = self._for_env(self.model.agent(seen))
+        else:
+            features, state = self.model.memory(seen, raw[STATE])
+            vectors = self.model.agent(seen._replace(parts={"obs": features}))
+            named = self._for_env(vectors)
+            named[NEXT_STATE] = self._after_action(state, vectors, named)
         return named["action"] if list(named) == ["action"] else named
+
+    def _for_env(self, vectors: Tensor) -> dict[str, Tensor]:
+        """The parts of the environment's actions, in the dtypes that exports have."""
+        named, parts = self._actions.scale(vectors, torch), self._actions.parts
+        return {part.name: named[part.name].to(getattr(torch, part.export_dtype)) for part in parts}
+
+    def _after_action(self, state: Tensor, vectors: Tensor, named: dict[str, Tensor]) -> Tensor:
+        """`state` with the action's code. As in a stored row, the action is the rounded one."""
+        actions = self._actions
+        continuous = [
+            part.normalized(named[part.name].reshape(-1, part.width), torch)
+            for part in actions.parts
+            if isinstance(part, ContinuousPart)
+        ]
+        if continuous:
+            vectors = torch.cat([*continuous, vectors[:, actions.continuous_size :]], dim=1)
+        codes = action_codes(actions, vectors, torch)
+        return torch.cat([state[:, : -codes.shape[1]], codes], dim=1)
 
 
 def input_names(spaces: Spaces, recurrent: bool = False) -> dict[str, str]:
-    """The export's name for each part: its observation key, or `obs` if there are no keys. A key
-    that the state's names would clash with stays `obs.KEY`."""
+    """The name of the export's input for each part: its key, or `obs` if the space has no keys.
+
+    A key that would clash with the names of the recurrent state stays `obs.KEY`.
+    """
     names = {part.name: part.name.removeprefix("obs.") for part in spaces.inputs}
     if not recurrent:
         return names
@@ -53,18 +87,21 @@ def input_names(spaces: Spaces, recurrent: bool = False) -> dict[str, str]:
 
 
 def _output_names(spaces: Spaces, recurrent: bool) -> list[str]:
-    """ONNX allows no output the name of an input."""
+    """The names of the outputs. One that an input has gets `next_` before it, as ONNX requires."""
     taken = input_names(spaces, recurrent).values()
     names = [f"next_{p.name}" if p.name in taken else p.name for p in spaces.actions.parts]
     return [*names, NEXT_STATE] if recurrent else names
 
 
 def export_policy(model: Model, path: Path, origin: Mapping[str, Any] | None = None) -> Path:
-    """Replaces `path` in one step. Returns the JSON file beside it, which describes it."""
+    """Writes the policy to `path`, which is replaced in one step.
+
+    Returns the JSON file beside it, which describes its inputs, its outputs and its `origin`.
+    """
     check_policy_file(path)
     example = example_inputs(model.spaces, 2)
-    if (state := recall(model, example, None)[1]) is not None:
-        example[STATE] = np.zeros_like(state)
+    if model.state_width:
+        example[STATE] = np.zeros((2, model.state_width), np.float32)
     names = input_names(model.spaces, STATE in example)
     argument = _argument(names, example)
     batch = {0: torch.export.Dim("batch")}
@@ -73,7 +110,7 @@ def export_policy(model: Model, path: Path, origin: Mapping[str, Any] | None = N
     with replacing(described) as description, replacing(path) as draft, _quietly():
         try:
             program = torch.export.export(
-                _ByKey(model, names).eval(), (argument,), dynamic_shapes=(shapes,)
+                _GreedyPolicy(model.networks, names).eval(), (argument,), dynamic_shapes=(shapes,)
             )
         except Exception as error:
             raise InputError(f"torch.export cannot trace this agent: {blame(error)}") from error
@@ -89,7 +126,7 @@ def export_policy(model: Model, path: Path, origin: Mapping[str, Any] | None = N
                 verbose=False,
             )
             for operation in converted.model.graph.all_nodes():
-                operation.metadata_props.clear()  # Notes for debugging, with those paths again.
+                operation.metadata_props.clear()  # These hold such paths too.
             converted.save(draft, external_data=False)
         first = {name: values[:1] for name, values in example.items()}
         about = _describe(model, first) | {"file": path.name, "origin": origin}
@@ -98,7 +135,7 @@ def export_policy(model: Model, path: Path, origin: Mapping[str, Any] | None = N
 
 
 class ExportedPolicy:
-    """Acts with an exported file."""
+    """Acts with an exported file, as a `Model` would. It refuses one that does not fit `spaces`."""
 
     def __init__(self, path: Path, spaces: Spaces) -> None:
         self._spaces, self._is_onnx = spaces, path.suffix.lower() == ".onnx"
@@ -116,6 +153,7 @@ class ExportedPolicy:
                 raise InputError(f"{path} gives actions of shape {shape}; expected {part.shape}.")
 
     def recall(self, obs: Observations, state: State | None) -> tuple[Observations, State | None]:
+        """Returns what `act` takes, and the export's next state, or None if it has no memory."""
         if not self._state_width:
             return obs, None
         if state is None:
@@ -123,12 +161,13 @@ class ExportedPolicy:
         return obs | {STATE: state}, self._run(obs | {STATE: state})[-1]
 
     def act(self, obs: Observations) -> Any:
+        """Returns the environment's greedy actions."""
         actions = self._spaces.actions
         pairs = zip(actions.parts, self._run(obs), strict=False)
         return actions.nest({part.name: np.asarray(values, part.dtype) for part, values in pairs})
 
     def _run(self, obs: Observations) -> list[Any]:
-        """The parts of the action, then the next state if there is one."""
+        """Runs the file, and returns the parts of the action, then the next state if it has one."""
         spaces, recurrent = self._spaces, self._state_width > 0
         names = input_names(spaces, recurrent)
         if self._is_onnx:
@@ -147,9 +186,10 @@ def _argument(names: Mapping[str, str], obs: Observations) -> Tensor | dict[str,
 
 
 def _describe(model: Model, example: Observations) -> dict[str, Any]:
+    """The export's inputs and outputs, with the model's answer to one `example` for a check."""
     actions, recurrent = model.spaces.actions, STATE in example
     names = input_names(model.spaces, recurrent)
-    recalled, state = recall(model, example, None)
+    recalled, state = model.recall(example, None)
     answer = actions.flatten(model.act(recalled))
     dtypes = [part.export_dtype for part in actions.parts]
     if state is not None:
@@ -178,7 +218,7 @@ def _describe(model: Model, example: Observations) -> dict[str, Any]:
 
 
 def _load(path: Path) -> tuple[Any, int]:
-    """The program, and the width of its state."""
+    """Loads a `.pt2` file, and returns its module and the width of its recurrent state."""
     program = torch.export.load(path)
     module, ((example,), _) = program.module(), program.example_inputs
     outputs = module(example)
@@ -187,6 +227,7 @@ def _load(path: Path) -> tuple[Any, int]:
 
 
 def _load_onnx(path: Path) -> tuple[Any, int]:
+    """Loads an `.onnx` file, and returns its session and the width of its recurrent state."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -198,7 +239,7 @@ def _load_onnx(path: Path) -> tuple[Any, int]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporters warn about torch's own internals, which a user can do nothing about."""
+    """Silences the exporters' warnings about torch's internals, which are of no use to a user."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)

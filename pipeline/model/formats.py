@@ -1,4 +1,4 @@
-"""The file formats of an exported policy. Checking a name needs no torch."""
+"""The names of an exported policy's file and of the JSON file beside it. This needs no torch."""
 
 import importlib.util
 import json
@@ -38,13 +38,15 @@ def check_policy_file(path: Path) -> None:
 
 
 def _places_of(export: Path) -> tuple[Path, Path]:
+    """The short and the long name that an export's description may have."""
     return export.with_suffix(".json"), export.with_name(f"{export.name}.json")
 
 
 def _export_of(description: Path) -> Path | None:
     """The existing export that `description` is of, if any.
 
-    One that names none of the files beside it is of the newest that has no other description.
+    A description names its export. If no export beside it has that name, it is taken to be of the
+    newest one that has no other description.
     """
     if (about := _read_description(description)) is None:
         return None
@@ -64,6 +66,7 @@ def _export_of(description: Path) -> Path | None:
 
 
 def _read_description(path: Path) -> dict[str, Any] | None:
+    """The contents of `path`, or None unless it is the description of an export."""
     try:
         about = json.loads(path.read_bytes())
     except (OSError, ValueError):

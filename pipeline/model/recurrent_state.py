@@ -1,7 +1,7 @@
-"""A recurrent state, and carrying it from step to step. None of this needs torch.
+"""The recurrent state of an agent with memory, and how it is carried from step to step.
 
-A state is an LSTM's output and cell, then the code of the last action. It is zeros at an episode's
-start.
+A state is an LSTM's output, its cell, and then the code of the last action, as (instances, width).
+It is all zeros at an episode's start. Nothing here needs torch.
 """
 
 from collections.abc import Mapping
@@ -16,29 +16,35 @@ from replayflow.pipeline.spaces.actions import Actions
 from replayflow.pipeline.spaces.spaces import Observations
 
 STATE, NEXT_STATE = "state", "next_state"
+"""The state's name in a row and among an export's inputs, and among an export's outputs."""
 State = NDArray[np.float32]
 
 
 def code_width(actions: Actions) -> int:
+    """The width of an action's code, as `action_codes` gives it."""
     return actions.continuous_size + sum(actions.choices)
 
 
 def state_width(memory: int, actions: Actions) -> int:
+    """The width of a state, given `agent.memory`."""
     return 2 * memory + code_width(actions)
 
 
 def action_codes(actions: Actions, vectors: Any, xp: ModuleType) -> Any:
-    """An agent's `vectors` with their picks one-hot. `xp` is numpy or torch."""
+    """An agent's `vectors` with their action indices made one-hot. `xp` is numpy or torch."""
     vectors = vectors[:, None] if vectors.ndim == 1 else vectors
-    amounts, picks = vectors[:, : actions.continuous_size], vectors[:, actions.continuous_size :]
+    continuous, indices = (
+        vectors[:, : actions.continuous_size],
+        vectors[:, actions.continuous_size :],
+    )
     if not actions.choices:
-        return amounts
-    chosen = (picks[:, :, None] == xp.arange(sum(actions.choices))).sum(1) * 1.0
-    return xp.concatenate([amounts, chosen], 1) if actions.continuous_size else chosen
+        return continuous
+    chosen = (indices[:, :, None] == xp.arange(sum(actions.choices))).sum(1) * 1.0
+    return xp.concatenate([continuous, chosen], 1) if actions.continuous_size else chosen
 
 
 def after_action(state: State, actions: Actions, action: Mapping[str, Any]) -> State:
-    """`state`, once the environment has been given `action`."""
+    """`state` with the code of the `action` that the environment was given."""
     codes = action_codes(actions, actions.to_agent(action), np)
     return np.concatenate([state[:, : -codes.shape[1]], codes], axis=1, dtype=np.float32)
 
@@ -46,7 +52,10 @@ def after_action(state: State, actions: Actions, action: Mapping[str, Any]) -> S
 def recall(
     policy: Any, obs: Observations, state: State | None
 ) -> tuple[Observations, State | None]:
-    """What `policy.act` takes, and the state that has seen `obs`. Without memory, that is None."""
+    """Returns what `policy.act` takes, and the state that has seen `obs`.
+
+    For a policy without memory, those are `obs` and None.
+    """
     if not hasattr(policy, "recall"):
         return obs, None
     recalled: tuple[Observations, State | None] = policy.recall(obs, state)
@@ -54,7 +63,7 @@ def recall(
 
 
 class RecurrentStates:
-    """The states of some instances, each from the start of an episode."""
+    """Carries the states of some instances along their episodes: `see`, then act, then `follow`."""
 
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
@@ -62,12 +71,12 @@ class RecurrentStates:
         self._seen: State | None = None
 
     def see(self, policy: Any, obs: Observations) -> Observations:
-        """Returns what `policy.act` takes."""
+        """Shows the policy's memory `obs`, and returns what `policy.act` takes."""
         obs, self._seen = recall(policy, obs, self._before)
         return obs
 
     def forget(self) -> None:
-        """Every instance begins a new episode."""
+        """Clears the states, for when every instance begins a new episode."""
         self._before = None
 
     def follow(self, step: Step) -> None:

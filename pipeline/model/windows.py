@@ -10,17 +10,20 @@ _WEIGHT_OF_THE_LARGEST = 0.9
 
 
 class Windows(NamedTuple):
-    """One for each step that is neither burn-in nor padding, row by row."""
+    """The transitions of some sequences, row by row: one from each step but burn-in and padding."""
 
     row: NDArray[np.intp]
+    """The sequence that each transition is in."""
     first: NDArray[np.intp]
+    """The place of the observation that it begins with."""
     last: NDArray[np.intp]
-    """The observation that it bootstraps from. It is never beyond its row's end."""
+    """The place of the observation that it bootstraps from, which is never beyond the row's end."""
     reward: NDArray[np.float32]
     discount: NDArray[np.float32]
 
     @classmethod
     def of(cls, rows: Mapping[str, NDArray[Any]], gamma: float, n_step: int) -> "Windows":
+        """Finds the transitions in `rows`, and sums their discounted rewards."""
         rewards, length = rows["reward"], rows["length"]
         steps = np.arange(rewards.shape[1])
         row, first = ((steps >= rows["burn_in"][:, None]) & (steps < length[:, None])).nonzero()
@@ -33,7 +36,10 @@ class Windows(NamedTuple):
         return cls(row, first, last, returns.astype(np.float32), discount.astype(np.float32))
 
     def by_row(self, errors: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Mostly the largest of a row's errors, since a mean would wash a rare one out."""
+        """Each sequence's priority, given its transitions' `errors`: `0.9 * max + 0.1 * mean`.
+
+        The mean alone would wash out a rare large error.
+        """
         _, starts, counts = np.unique(self.row, return_index=True, return_counts=True)
         largest, mean = (
             np.maximum.reduceat(errors, starts),

@@ -1,4 +1,4 @@
-"""Refuses a file for `--publish` at a run's start, where it would otherwise fail its end."""
+"""Checks the file for `--publish` when a run starts, so that it does not fail the run's end."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ _PROBE_SCALES = (0.1, 1, 10, 1000)
 
 
 def check_publish(config: Config, spaces: Spaces) -> None:
-    """The file's folder must be writable, and a policy that is there must fit the environment."""
+    """Refuses a folder that cannot be written to, or a policy there that is for other spaces."""
     if config.publish is None:
         return
     path = Path(config.publish)
@@ -29,7 +29,10 @@ def check_publish(config: Config, spaces: Spaces) -> None:
 
 
 def _try_policy(path: Path, spaces: Spaces) -> None:
-    """An export does not list its choices, so it is shown varied inputs to bring them out."""
+    """Refuses an export that fails on this environment's observations, or gives unknown choices.
+
+    An export does not list its choices, so it is shown varied inputs to bring them out.
+    """
     from replayflow.pipeline.model.exporting import ExportedPolicy  # torch takes seconds to load.
     from replayflow.pipeline.model.model import example_inputs
 
@@ -40,9 +43,9 @@ def _try_policy(path: Path, spaces: Spaces) -> None:
             scales = rng.choice(_PROBE_SCALES, (_PROBES, *[1] * len(part.shape)))
             obs[part.name] = (scales * rng.normal(size=obs[part.name].shape)).astype(part.dtype)
     actions = spaces.actions.flatten(policy.act(policy.recall(obs, None)[0]))
-    for action in spaces.actions.parts:
+    for action in spaces.actions.discrete_parts:
         values, (low, high) = actions[action.name], action.bounds()
-        if action.kind == "choices" and (outside := (values < low) | (values > high)).any():
+        if (outside := (values < low) | (values > high)).any():
             raise InputError(
                 f"{path} is not a policy for this environment: it gives {action.name} "
                 f"{values[outside][0]}, and the choices are {low} to {high}."

@@ -20,6 +20,7 @@ class NetworkSizes(NamedTuple):
     """The sizes of an agent's networks, in bytes."""
 
     trained: int
+    """The networks that have an optimizer."""
     weights: int
     """What is published to the other roles: the trained networks and their targets."""
 
@@ -30,8 +31,8 @@ class NetworkSizes(NamedTuple):
 
 
 def network_sizes(config: Config, spaces: Spaces) -> NetworkSizes:
-    """Sums the dense and recurrent layers. Other encoders are left out, and a user's agent is 0."""
-    parts = [] if config.agent.network else [part for part in spaces.seen if not part.is_image]
+    """Sums the dense and recurrent layers. Encoders are left out, and a user's agent counts 0."""
+    parts = () if config.agent.network else spaces.seen
     features = sum(part.features(config.agent.filters) for part in parts)
     actions = spaces.actions.size
     memory = config.agent.memory
@@ -61,7 +62,7 @@ def check_memory(config: Config, spaces: Spaces) -> None:
     # A checkpoint is copied twice on its way to Redis.
     on_cpu = checkpoint + max(2 * checkpoint, sizes.trained + activations)
     learner = 0 if config.learn.pool else on_cpu if config.learn.device == "cpu" else 2 * checkpoint
-    others = 0 if config.collect.pool else config.collect.collectors or 0
+    others = 0 if config.collect.pool else config.collect.collectors
     for needed, limit, whose in (
         (learner + others * sizes.weights, machine_bytes(), "this machine allows"),
         (learner, process_bytes(), "`ulimit` allows a process"),

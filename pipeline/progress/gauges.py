@@ -33,7 +33,7 @@ class StepGauges:
     """The range of the rewards, the spread of observations and actions, and exploration."""
 
     def __init__(self, spaces: Spaces, instances: int) -> None:
-        self._parts = [part for part in spaces.seen if part.kind == "box" and not part.is_image]
+        self._parts = [part for part in spaces.seen if part.is_gauged]
         self._action_parts = spaces.actions.parts
         numbers = instances * sum(math.prod(part.shape) for part in self._parts)
         kept = min(max(_KEPT_NUMBERS // max(numbers, 1), 2), _KEPT_STEPS)

@@ -1,72 +1,92 @@
-"""Weights as published, the last checkpoint, and the best weights. Each is replaced in one step."""
+"""A run's weights in Redis: the published ones, the last checkpoint, and the best.
+
+Each is replaced in one step. Weights that an earlier release stored are upgraded as they are read.
+"""
 
 from typing import NamedTuple, Self
 
 from replayflow.pipeline.progress.metrics import Summary
+from replayflow.pipeline.runs.migrations import upgraded_weights
 from replayflow.pipeline.runs.run import Run
 
 
 class Weights(NamedTuple):
+    """One version of a run's weights."""
+
     fence: int
+    """The fence of the learner that wrote them. A restarted learner repeats `learner_steps`."""
     learner_steps: int
-    """With `fence`, the version: a restarted learner goes over the same steps again."""
     data: bytes
+    """A safetensors file, as `Model.dump_weights` gives it."""
 
     @classmethod
-    def of(cls, version: bytes, data: bytes) -> Self:
+    def read(cls, run: Run, version: bytes, data: bytes) -> Self:
+        """The weights that `run` has stored as these two values, in today's format."""
         fence, learner_steps = map(int, version.split(b":"))
-        return cls(fence, learner_steps, data)
+        return cls(fence, learner_steps, upgraded_weights(data, run.record.earlier_weights))
 
     @property
     def version(self) -> str:
+        """`FENCE:UPDATES`, which no other weights of the run have."""
         return f"{self.fence}:{self.learner_steps}"
 
 
 class Checkpoint(NamedTuple):
+    """All that a learner needs to go on."""
+
     weights: Weights
     training: bytes
+    """The optimizers' state, as `Model.dump_training` gives it."""
 
 
 def publish_weights(run: Run, weights: Weights) -> None:
-    # Many times a second, and replaced within one: not worth a place in the append-only file.
+    """Offers the learner's newest weights to the other roles.
+
+    They stay out of the append-only file, since they are replaced many times a second.
+    """
     run.write("HSET", run.keys.weights, *_fields(weights), durable=False)
 
 
 def published_weights(run: Run) -> Weights | None:
+    """The weights that were published last, if Redis has any."""
     return _read(run, run.keys.weights)
 
 
 def newest_weights(run: Run) -> Weights | None:
-    """A restart of Redis loses the published weights, or brings old ones back."""
+    """The published weights or the checkpoint's, whichever are newer.
+
+    A restart of Redis loses the published weights, or brings old ones back.
+    """
     found = filter(None, (published_weights(run), _read(run, run.keys.checkpoint)))
     return max(found, default=None, key=lambda weights: weights[:2])
 
 
 def save_checkpoint(run: Run, checkpoint: Checkpoint) -> None:
+    """Replaces the run's checkpoint."""
     fields = _fields(checkpoint.weights)
     run.write("HSET", run.keys.checkpoint, *fields, "training", checkpoint.training)
 
 
 def load_checkpoint(run: Run) -> Checkpoint | None:
-    stored = run.store.fields(run.keys.checkpoint)
-    return (
-        Checkpoint(Weights.of(stored["version"], stored["data"]), stored["training"])
-        if stored
-        else None
-    )
+    """The run's checkpoint, or None before its first."""
+    if not (stored := run.store.fields(run.keys.checkpoint)):
+        return None
+    return Checkpoint(Weights.read(run, stored["version"], stored["data"]), stored["training"])
 
 
 def save_best(run: Run, weights: Weights, score: Summary) -> None:
+    """Replaces the best weights, and notes their score and the term in which it was measured."""
     scored = ("score", score.model_dump_json(), "term", run.term)
     run.write("HSET", run.keys.best, *_fields(weights), *scored)
 
 
 def best_weights(run: Run) -> Weights | None:
+    """The weights that have scored best, or None if there are none or evaluation is off."""
     return _read(run, run.keys.best) if run.config.eval.episodes else None
 
 
 def best_score(run: Run) -> Summary | None:
-    """None also if it was measured on a task that has been changed since."""
+    """The score of the best weights. It is None too if the task has been changed since."""
     score, term = run.store.call("HMGET", run.keys.best, "score", "term")
     is_outdated = any(change.term > int(term or 0) for change in run.record.task_changes)
     if score is None or is_outdated or not run.config.eval.episodes:
@@ -75,6 +95,7 @@ def best_score(run: Run) -> Summary | None:
 
 
 def best_is_from_earlier_term(run: Run) -> bool:
+    """Whether there are best weights, and they were scored before the last resume."""
     version, term = run.store.call("HMGET", run.keys.best, "version", "term")
     return version is not None and int(term or 0) < run.term
 
@@ -85,4 +106,4 @@ def _fields(weights: Weights) -> tuple[str | bytes, ...]:
 
 def _read(run: Run, key: str) -> Weights | None:
     version, data = run.store.call("HMGET", key, "version", "data")
-    return None if version is None else Weights.of(version, data)
+    return None if version is None else Weights.read(run, version, data)

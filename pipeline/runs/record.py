@@ -1,4 +1,4 @@
-"""What is written down about a run or a group when it is made."""
+"""The record: what is written down about a run, a group or a sweep when it is made."""
 
 import ast
 import importlib.metadata
@@ -22,12 +22,14 @@ from replayflow.pipeline.envs.make.registry import Registration
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.rows.adder import Adder
 from replayflow.pipeline.rows.kinds import row_kind
+from replayflow.pipeline.runs.migrations import EarlierWeights
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.store.passwords import remember_secrets
 from replayflow.pipeline.usercode.fingerprints import changed_files, hashes
 from replayflow.pipeline.usercode.loading import search_in
 
 FOLDER_VARIABLE = "REPLAYFLOW_FOLDER"
+"""The environment variable that names a project's folder, where that is not the recorded one."""
 
 _PACKAGES = ("replayflow", "torch", "numpy", "gymnasium", "redis", "prefect")
 
@@ -51,18 +53,24 @@ class Record(BaseModel):
     config: ResolvedConfig
     """Its settings, with every default filled in, so that a later release resumes it unchanged."""
     source: Source
+    """Where its new rows come from."""
     given: Config | None = Field(None, exclude=True)
     """The settings as they were given. Only a record that has yet to be stored has them."""
     env_facts: EnvFacts | None = Field(None, exclude=True)
-    """What a try of the environment showed, likewise."""
+    """What a try of the environment showed. This is not stored either."""
     spaces: Spaces
+    earlier_weights: EarlierWeights | None = None
+    """How to read the weights that it stored in an earlier format, if it began in one."""
     created: float
+    """When it was planned, in Unix seconds."""
     versions: dict[str, str]
+    """The `installed_versions` at that time."""
     folder: str
     """Where the run was started. Its simulator runs there, on machines that have that folder."""
     registration: Registration | None = None
+    """How `env.id` was registered with Gymnasium, for processes that lack that registration."""
     eval_registration: Registration | None = None
-    """That of `eval.env_id`."""
+    """The same for `eval.env_id`."""
     task_changes: tuple[TaskChange, ...] = ()
     search_path: tuple[str, ...] = ()
     """Further folders in which the user's modules were found."""
@@ -75,9 +83,11 @@ class Record(BaseModel):
     originals: tuple[str, ...] = Field((), exclude=True)
     """The code that a copy of a home shares with the original, as it was not copied too."""
     local: bool = False
+    """Whether all its roles take turns in one process."""
     ready: bool = False
     """False until the replay exists and is preloaded."""
     preloaded_rows: int = 0
+    """The rows that its replay began with."""
     pace_origin: tuple[int, int] | None = None
     """The rows and updates at the resume that last changed the pace."""
     group: str | None = None
@@ -85,9 +95,11 @@ class Record(BaseModel):
     series: str | None = None
     """The schedule that started this run."""
     members: tuple[str, ...] = ()
-    """A group's runs. A run has none."""
+    """The names of a group's or a sweep's runs. A single run has none."""
     parallel: int = 1
+    """How many of its members train at a time."""
     sweep: SweepPlan | None = None
+    """What it searches, if it is a sweep."""
     is_trial: bool = False
     """Whether its group is a sweep."""
 

@@ -1,10 +1,12 @@
 """An action space as a list of parts, each of one kind, in a form that can be stored as JSON.
 
-An agent sees one vector for the whole action: first the amounts, each in [-1, 1], then one pick
-for each discrete element. A pick counts from 0 through the choices of all the elements in a row,
-so it indexes a network's outputs as it is. For a plain Discrete the vector is that one number.
+An agent sees one vector for the whole action. It has the continuous elements first, each scaled to
+[-1, 1], and then an action index for each discrete element. An index counts from 0 through the
+choices of all the elements in a row, so that it selects one of a network's outputs as it is. With
+`MultiDiscrete([3, 2])`, the first index is 0 to 2 and the second 3 to 4. For a plain Discrete, the
+vector is that one number.
 
-What an export repeats is written for `xp`, which is numpy or torch.
+The code that an exported policy runs too takes a module `xp`, which is numpy or torch.
 """
 
 from collections.abc import Mapping
@@ -48,82 +50,102 @@ class _Part(BaseModel):
 
     @property
     def export_dtype(self) -> str:
+        """The dtype in which an exported policy gives this part."""
         return "float32" if self.dtype.startswith("float") else "int64"
+
+    def declaration(self) -> dict[str, Any]:
+        """What its space declares. Two environments fit one run only if this is the same."""
+        return self.model_dump(exclude={"name", "path"}, exclude_defaults=True)
 
 
 class DiscretePart(_Part):
-    """Each element is one of `size` whole numbers, from `start` up."""
+    """A part in which each element is one of `size` whole numbers, from its `start` up."""
 
-    kind: Literal["choices"] = "choices"
+    kind: Literal["discrete"] = "discrete"
     starts: tuple[int, ...]
     sizes: tuple[int, ...]
     binary: bool = False
-    """A MultiBinary, whose mask has a form of its own."""
+    """Whether it is a MultiBinary, whose mask has a form of its own."""
 
     @property
     def width(self) -> int:
+        """The number of its elements."""
         return len(self.sizes)
 
     def bounds(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The lowest and the highest values, each in the part's shape."""
         low = np.reshape(self.starts, self.shape)
         return low, low + np.reshape(self.sizes, self.shape) - 1
 
     def describe(self) -> str:
+        """What `check-env` calls it."""
         return f"{sum(self.sizes)} choices" + (f" in {self.width} parts" if self.width > 1 else "")
 
     def to_env(self, indices: Any, xp: ModuleType) -> Any:
+        """The environment's values, given each element's choice counted from 0."""
         return indices + xp.asarray(self.starts)
 
     def to_agent(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Undoes `to_env`."""
         return np.asarray(values.astype(np.int64) - self.starts)
 
 
 class ContinuousPart(_Part):
-    """Each element lies from `low` to `high`. With a whole dtype, it is rounded."""
+    """A part in which each element lies from its `low` to its `high`."""
 
-    kind: Literal["amounts"] = "amounts"
+    kind: Literal["continuous"] = "continuous"
     low: tuple[float, ...]
     high: tuple[float, ...]
 
     @property
     def width(self) -> int:
+        """The number of its elements."""
         return len(self.low)
 
     @property
     def rounded(self) -> bool:
+        """Whether it has an integer dtype, so that the agent's values are rounded."""
         return not self.dtype.startswith("float")
 
     def bounds(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The lowest and the highest values, each in the part's shape."""
         low, high = np.array([self.low, self.high], self.dtype).reshape(2, *self.shape)
         return low, high
 
     def describe(self) -> str:
+        """What `check-env` calls it."""
         return "continuous, rounded" if self.rounded else "continuous"
 
-    def to_env(self, amounts: Any, xp: ModuleType) -> Any:
+    def to_env(self, values: Any, xp: ModuleType) -> Any:
+        """The environment's values, given the agent's in [-1, 1]."""
         # numpy works in float64, so that bounds which float32 rounds outwards are not passed.
         low, high = xp.asarray(self.low), xp.asarray(self.high)
-        # Half a step beyond each bound gives the two ends as wide a share as the rest.
-        scaled = (low + high) / 2 + amounts * ((high - low + int(self.rounded)) / 2)
+        # Before rounding, half a step beyond each bound makes the ends as likely as the rest.
+        scaled = (low + high) / 2 + values * ((high - low + int(self.rounded)) / 2)
         return xp.minimum(xp.maximum(scaled.round() if self.rounded else scaled, low), high)
 
     def to_agent(self, values: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(self.to_unit(values, np), np.float32)
+        """Undoes `to_env`, as far as rounding allows."""
+        return np.asarray(self.normalized(values, np), np.float32)
 
-    def to_unit(self, values: Any, xp: ModuleType) -> Any:
+    def normalized(self, values: Any, xp: ModuleType) -> Any:
+        """The environment's values scaled to [-1, 1]."""
         low, high = xp.asarray(self.low), xp.asarray(self.high)
         width = (high - low + int(self.rounded)).clip(min=1e-12)
-        # An element without a range is -1, as stored weights have learned it.
+        # An element whose bounds are equal gives -1, which stored weights depend on.
         return (2 * (values - low) + int(self.rounded)) / width - 1
 
 
 class Actions(BaseModel):
+    """An action space, which converts between the environment's actions and an agent's vectors."""
+
     model_config = ConfigDict(frozen=True)
 
     parts: tuple[DiscretePart | ContinuousPart, ...]
 
     @classmethod
     def of(cls, space: Any) -> Self:
+        """Reads a Gymnasium space, and refuses one that a run cannot take."""
         _require_text_keys(space)
         parts = tuple(_part_of(path, leaf) for path, leaf in members(space))
         if not parts or not all(part.width for part in parts):
@@ -148,30 +170,36 @@ class Actions(BaseModel):
 
     @property
     def discrete(self) -> bool:
+        """Whether every part is discrete."""
         return not self.continuous_size
 
     @property
     def size(self) -> int:
-        """How many amounts there are, or without any, how many choices."""
+        """How many continuous elements there are, or without any, how many choices."""
         return self.continuous_size or sum(self.choices)
 
     @cached_property
     def vector_shape(self) -> tuple[int, ...]:
+        """The shape of an agent's vector for one action."""
         plain_discrete = self.discrete and not (self.parts[0].path or self.parts[0].shape)
         return () if plain_discrete else (self.continuous_size + len(self.choices),)
 
     @cached_property
-    def firsts(self) -> tuple[int, ...]:
-        """Each discrete element's lowest pick."""
+    def offsets(self) -> tuple[int, ...]:
+        """The lowest action index of each discrete element."""
         return tuple(np.cumsum((0, *self.choices))[:-1].tolist())
 
-    def slots(self) -> NDArray[np.int64]:
-        """A row of each discrete element's picks. A short one repeats its first at the end."""
+    def index_table(self) -> NDArray[np.int64]:
+        """The action indices of each discrete element, as (elements, most choices).
+
+        A short row is padded with its first index: choices of (3, 2) give [[0, 1, 2], [3, 4, 3]].
+        """
         places = np.arange(max(self.choices))
         within = np.where(places < np.array(self.choices)[:, None], places, 0)
-        return np.asarray(np.array(self.firsts)[:, None] + within)
+        return np.asarray(np.array(self.offsets)[:, None] + within)
 
     def flatten(self, action: Any, where: str = "action") -> Named:
+        """The arrays of a nested action, by the names of its parts."""
         return {part.name: find(action, part.path, f"{where}: {part.name}") for part in self.parts}
 
     def nest(self, named: Mapping[str, Any]) -> Any:
@@ -179,14 +207,14 @@ class Actions(BaseModel):
         return nest([(part.path, named[part.name]) for part in self.parts])
 
     def scale(self, vectors: Any, xp: ModuleType) -> dict[str, Any]:
-        """An agent's vectors as the environment's values, in whatever dtype the sums give."""
+        """The environment's values for an agent's vectors, by name, and not yet in their dtypes."""
         vectors = vectors[:, None] if vectors.ndim == 1 else vectors
         columns = {
-            "amounts": vectors[:, : self.continuous_size],
-            "choices": vectors[:, self.continuous_size :],
+            "continuous": vectors[:, : self.continuous_size],
+            "discrete": vectors[:, self.continuous_size :],
         }
         if self.choices:
-            columns["choices"] = columns["choices"] - xp.asarray(self.firsts)
+            columns["discrete"] = columns["discrete"] - xp.asarray(self.offsets)
         named = {}
         for part in self.parts:
             own, rest = columns[part.kind][:, : part.width], columns[part.kind][:, part.width :]
@@ -197,7 +225,7 @@ class Actions(BaseModel):
         return named
 
     def to_env(self, vectors: NDArray[Any]) -> Any:
-        """The actions that a vector environment takes."""
+        """The nested actions that a vector environment takes, given an agent's vectors."""
         named = self.scale(vectors, np)
         return nest([(part.path, named[part.name].astype(part.dtype)) for part in self.parts])
 
@@ -208,25 +236,25 @@ class Actions(BaseModel):
         columns = [part.to_agent(named[part.name].reshape(count, part.width)) for part in ordered]
         dtype = "float32" if self.continuous_size else "int64"
         vectors: NDArray[Any] = np.concatenate(columns, axis=1, dtype=dtype)
-        vectors[:, self.continuous_size :] += np.array(self.firsts, np.int64)
+        vectors[:, self.continuous_size :] += np.array(self.offsets, np.int64)
         return vectors.reshape(count, *self.vector_shape)
 
     def indices(self, vectors: NDArray[Any]) -> NDArray[np.int64]:
-        """(count, discrete elements)."""
+        """The action indices in an agent's vectors, as (batch, discrete elements)."""
         return vectors.reshape(len(vectors), -1)[:, self.continuous_size :].astype(np.int64)
 
     def random(self, count: int, legal: NDArray[np.bool_] | None, rng: np.random.Generator) -> Any:
-        """Uniform over the legal actions."""
+        """`count` actions for the environment, drawn uniformly from the legal ones."""
         vectors = rng.uniform(-1, 1, (count, self.continuous_size))
         if self.choices:
             scores = (1 + rng.random((count, sum(self.choices)))) * (1 if legal is None else legal)
-            picks = scores[:, self.slots()].argmax(axis=2) + self.firsts
-            vectors = np.concatenate([vectors, picks], axis=1)
+            indices = scores[:, self.index_table()].argmax(axis=2) + self.offsets
+            vectors = np.concatenate([vectors, indices], axis=1)
         return self.to_env(vectors)
 
 
 def _require_text_keys(space: Any, path: Path = ()) -> None:
-    """In a path, a number stands for a place in a Tuple."""
+    """Refuses a Dict with other keys, since a number in a path stands for a place in a Tuple."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         inner = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, member in inner:
@@ -239,6 +267,7 @@ def _require_text_keys(space: Any, path: Path = ()) -> None:
 
 
 def _part_of(path: Path, space: Any) -> DiscretePart | ContinuousPart:
+    """The part for one array space. A Box of a few whole numbers is discrete."""
     if not isinstance(space, ARRAY_SPACES):
         raise InputError(
             f"{dotted('action', path)} is a {type_name(space)}, which is not supported. Turn it "

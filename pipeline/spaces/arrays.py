@@ -1,5 +1,6 @@
 """Checks the arrays that a simulator or a user's program hands over."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,9 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.tensors import as_array
+
+Arrays = Mapping[str, NDArray[Any]]
+"""Arrays by name, all with the same first axis, such as the fields of some rows."""
 
 
 def checked_array(

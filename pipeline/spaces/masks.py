@@ -1,7 +1,8 @@
 """Reads action masks, in the forms that Gymnasium's `space.sample(mask=)` takes.
 
-The result is one flag for each choice of each discrete element. That flat form is taken too. A
-MultiBinary's mask has a code for each bit: 0 or 1 to force that value, 2 to leave it free.
+Each is turned into a flat mask, which has one flag for each choice of each discrete element. An
+environment may also give that form itself. A MultiBinary's mask has a code for each bit: 0 or 1 to
+force that value, and 2 to leave it free.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,11 +17,13 @@ from replayflow.pipeline.spaces.nesting import Path, dotted, find
 from replayflow.pipeline.spaces.tensors import as_array, is_tensor
 
 INFO_MASK = "action_mask"
+"""The name of the part that holds a mask from `info`."""
 OBS_MASK = "obs.action_mask"
+"""The name of the part, or of the key above the parts, of a mask in the observation."""
 
 
 def flat_mask(actions: Actions, given: Any, what: str) -> NDArray[np.bool_]:
-    """One instance's mask. `what` names it in errors."""
+    """The flat mask of one instance, from a mask in any form. `what` names it in errors."""
     given = as_array(given) if is_tensor(given) else given
     if isinstance(given, np.ndarray) and given.shape == (sum(actions.choices),):
         return _checked(given, 1, what).astype(bool)
@@ -34,9 +37,10 @@ def flat_mask(actions: Actions, given: Any, what: str) -> NDArray[np.bool_]:
 
 
 def mask_columns(actions: Actions, widths: Mapping[str, int]) -> tuple[list[int], list[int]]:
-    """How to read a mask that is made of an observation's parts, whose `widths` are given.
+    """Works out how to read a mask that is made of an observation's parts, of these `widths`.
 
-    With those parts side by side, it gives each choice's column, and the value that forbids it.
+    With those parts flattened side by side, it returns the column that decides each choice, and
+    the value there that forbids the choice.
     """
     total = sum(actions.choices)
     if widths == {OBS_MASK: total}:
@@ -62,11 +66,11 @@ def mask_columns(actions: Actions, widths: Mapping[str, int]) -> tuple[list[int]
 
 def allows_an_action(actions: Actions, legal: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """For each instance, whether every discrete element has a choice left."""
-    return np.asarray(np.logical_or.reduceat(legal, actions.firsts, axis=1).all(axis=1))
+    return np.asarray(np.logical_or.reduceat(legal, actions.offsets, axis=1).all(axis=1))
 
 
 def allowed_indices(actions: Actions, legal: NDArray[np.bool_], vectors: Any) -> NDArray[np.bool_]:
-    """For each of an agent's `vectors` and each discrete element, whether its pick is legal."""
+    """Whether each action index in an agent's `vectors` is legal, as (batch, elements)."""
     return np.take_along_axis(legal, actions.indices(vectors), axis=1)
 
 
@@ -81,7 +85,11 @@ def forces_every_bit(finding: str, remedy: str = "") -> InputError:
 
 
 def _member(given: Any, path: Path, siblings: list[Path], what: str) -> Any:
-    """A key that is left out masks nothing, so one that is misspelt has to be refused."""
+    """The member of a nested mask at `path`, or None if it is left out.
+
+    A key that is left out masks nothing, so one that is in none of the `siblings` paths is refused
+    as a likely misspelling.
+    """
     if given is None or not path:
         return given
     name, inner = dotted(what, path[:1]), [other[1:] for other in siblings if other[0] == path[0]]
@@ -93,6 +101,7 @@ def _member(given: Any, path: Path, siblings: list[Path], what: str) -> Any:
 
 
 def _flags(part: DiscretePart, given: Any, what: str) -> NDArray[np.bool_]:
+    """The flat mask of one part of the action."""
     if given is None:
         return np.ones(sum(part.sizes), bool)
     rows = list(_rows(given))

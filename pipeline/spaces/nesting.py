@@ -1,4 +1,4 @@
-"""Between Gymnasium's nested Dicts and Tuples, and flat arrays with dotted names."""
+"""Converts between Gymnasium's nested Dicts and Tuples, and flat arrays with dotted names."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,10 +8,10 @@ from gymnasium import spaces
 from replayflow.pipeline.errors import InputError
 
 Path = tuple[str | int, ...]
-"""The keys that lead to one array."""
-
+"""The keys that lead to one array. A number is a place in a Tuple."""
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+"""Gymnasium's spaces whose values are each one array."""
 
 
 def members(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -25,10 +25,12 @@ def members(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def dotted(root: str, path: Path) -> str:
+    """The name of the array at `path`, such as `obs.arm.0` for the root `obs`."""
     return ".".join(map(str, (root, *path)))
 
 
 def find(value: Any, path: Path, what: str) -> Any:
+    """The member of a nested `value` at `path`. `what` names it in the error if it is missing."""
     for key in path:
         try:
             value = value[key]
@@ -39,7 +41,7 @@ def find(value: Any, path: Path, what: str) -> Any:
 
 
 def nest(entries: list[tuple[Path, Any]]) -> Any:
-    """The values in dicts and tuples, each at its path."""
+    """Builds the nested dicts and tuples that have each entry's value at its path."""
     if not entries[0][0]:
         return entries[0][1]
     groups: dict[str | int, list[tuple[Path, Any]]] = {}
@@ -50,5 +52,6 @@ def nest(entries: list[tuple[Path, Any]]) -> Any:
 
 
 def type_name(space: Any) -> str:
+    """The name of a space's class for an error, with its package unless that is Gymnasium."""
     package = type(space).__module__.split(".")[0]
     return type(space).__name__ if package == "gymnasium" else f"{package}.{type(space).__name__}"

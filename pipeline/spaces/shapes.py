@@ -1,12 +1,13 @@
 """Tells an image's or a grid's height and width from its channels, by its shape alone."""
 
 GRID_SIDES = range(8, 21)
+"""The heights and widths that a grid may have."""
 
 
 def plane_axis(shape: tuple[int, ...]) -> int:
-    """The axis of the height, which that of the width follows.
+    """The axis of an image's height. That of its width is the next.
 
-    Two equal sizes side by side are taken first, then the pair whose shorter side is longest.
+    Two equal sizes side by side are preferred, and then the pair whose shorter side is longest.
     """
 
     def likeliness(axis: int) -> tuple[bool, int, int]:
@@ -17,9 +18,10 @@ def plane_axis(shape: tuple[int, ...]) -> int:
 
 
 def grid_axis(shape: tuple[int, ...]) -> int | None:
-    """Likewise for a grid, whose planes may well outnumber its rows. None if no grid has `shape`.
+    """The axis of a grid's height, or None if no grid has this shape.
 
-    The planes are last, unless the shape fits only the other way, or is square only the other way.
+    A grid's planes may outnumber its rows, so `plane_axis` would misjudge it. The planes are taken
+    to be last, unless the shape fits a grid, or is square, only with the planes first.
     """
     if len(shape) != 3:
         return None

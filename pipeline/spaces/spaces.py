@@ -4,111 +4,47 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Self
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from replayflow.pipeline.errors import InputError, suggestion
 from replayflow.pipeline.spaces.actions import Actions
-from replayflow.pipeline.spaces.arrays import checked_array, refuse_where
 from replayflow.pipeline.spaces.masks import INFO_MASK, OBS_MASK, mask_columns
-from replayflow.pipeline.spaces.nesting import ARRAY_SPACES, dotted, find, members, nest, type_name
-from replayflow.pipeline.spaces.shapes import grid_axis, plane_axis
+from replayflow.pipeline.spaces.nesting import Path, dotted, members, nest, type_name
+from replayflow.pipeline.spaces.observations import (
+    AnyPart,
+    BinaryPart,
+    GridPart,
+    Part,
+    StoredPart,
+    kind_of,
+)
 
 Observations = dict[str, NDArray[Any]]
 """One array for each part, with the instances along the first axis."""
 
-_SMALLEST_IMAGE_SIDE = 8
-LARGE_IMAGE_SIDE = 64
-FILTER_SIDE = 3
-"""Of the patches in which a grid is read."""
-
-
-class Part(BaseModel):
-    """One array of an observation: `obs`, or `obs.KEY` inside a Dict or Tuple."""
-
-    model_config = ConfigDict(frozen=True)
-
-    name: str
-    path: tuple[str | int, ...]
-    kind: Literal["box", "binary", "discrete"]
-    shape: tuple[int, ...]
-    dtype: str
-    starts: tuple[int, ...] = ()
-    sizes: tuple[int, ...] = ()
-    """Each discrete element takes `size` values from `start` up."""
-    aux: bool = False
-    """Stored, but seen by no network."""
-    brightest: int = 255
-    """The upper bound of a uint8 Box."""
-    pixels: bool = True
-    """False for a board: it has an image's shape and dtype, but its values are counts or kinds."""
-
-    @property
-    def height_axis(self) -> int:
-        axis = grid_axis(self.shape) if self.is_grid else None
-        return plane_axis(self.shape) if axis is None else axis
-
-    @property
-    def sides(self) -> tuple[int, ...]:
-        """Height and width, if this is an image or a grid."""
-        return self.shape[self.height_axis :][:2]
-
-    @property
-    def is_image(self) -> bool:
-        fits = self.kind == "box" and self.dtype == "uint8" and 2 <= len(self.shape) <= 4
-        return self.pixels and fits and min(self.sides) >= _SMALLEST_IMAGE_SIDE
-
-    @property
-    def is_large_image(self) -> bool:
-        return self.is_image and min(self.sides) >= LARGE_IMAGE_SIDE
-
-    @property
-    def is_grid(self) -> bool:
-        """Whether it is a small map with a plane of truth values for each kind of thing on it."""
-        is_binary = self.kind == "binary" or self.dtype == "bool"
-        return is_binary and grid_axis(self.shape) is not None
-
-    @property
-    def planes(self) -> int:
-        """Of an image or a grid: its channels, times its stacked frames."""
-        return math.prod(self.shape) // math.prod(self.sides)
-
-    def features(self, filters: int = 0) -> int:
-        """How many numbers the default encoder makes of it, if it is no image."""
-        if filters and self.is_grid:
-            return filters * math.prod(side - FILTER_SIDE + 1 for side in self.sides)
-        return sum(self.sizes) or math.prod(self.shape)
-
-    def find(self, observation: Any, where: str) -> Any:
-        """This part of an observation that is nested as the environment gives it."""
-        return find(observation, self.path, f"{where}: {self.name}") if self.path else observation
-
-    def batch(self, values: Any, count: int | None, where: str) -> NDArray[Any]:
-        """A checked copy of `count` instances' values (None: of one, with no batch axis)."""
-        copy = checked_array(values, self.shape, self.dtype, f"{where}: {self.name}", count)
-        if self.kind == "discrete" and not self.aux:
-            low = np.reshape(self.starts, self.shape)
-            outside = (copy < low) | (copy >= low + np.reshape(self.sizes, self.shape))
-            refuse_where(outside, copy, count, f"{where}: {self.name}", "a value of its space")
-        return copy
+_TOTAL_VARIANCE = 3
 
 
 class Spaces(BaseModel):
+    """The parts of an environment's observation, its actions, and where its action mask is."""
+
     model_config = ConfigDict(frozen=True)
 
-    parts: tuple[Part, ...]
+    parts: tuple[StoredPart, ...]
     actions: Actions
-    mask: str | None = None
-    """The part, or the key above the parts, that says which choices are legal."""
+    mask: str | None
+    """The name of the part, or of the key above the parts, that says which choices are legal."""
+    standardized: dict[str, float]
+    """The parts that `env.normalize_obs` standardizes, with the standard deviation that it gives
+    their elements. A run's weights depend on this, so it is decided once and stored."""
 
     @classmethod
-    def of(
-        cls, observation_space: Any, action_space: Any, aux_keys: Sequence[str] = ()
-    ) -> "Spaces":
+    def of(cls, observation_space: Any, action_space: Any, aux_keys: Sequence[str] = ()) -> Self:
+        """Reads Gymnasium's spaces, and refuses those that a run cannot take."""
         parts = tuple(parts_of(observation_space, aux_keys))
         if len({part.name for part in parts}) < len(parts):
             raise InputError("Two keys of the observation space are the same once joined by dots.")
@@ -122,17 +58,29 @@ class Spaces(BaseModel):
             raise InputError("The observation has nothing but env.aux_keys for a network to see.")
         actions = Actions.of(action_space)
         is_masked = actions.choices and any(_is_under(part.name, OBS_MASK) for part in parts)
-        found = cls(parts=parts, actions=actions, mask=OBS_MASK if is_masked else None)
+        mask = OBS_MASK if is_masked else None
+        found = cls(parts=parts, actions=actions, mask=mask, standardized=_standardized(parts))
+        # Reading a mask once refuses one that does not fit the actions.
         found.legal({part.name: np.ones((1, *part.shape)) for part in found.mask_parts}, np)
         return found
 
-    def with_info_mask(self) -> "Spaces":
-        shape = (sum(self.actions.choices),)
-        mask = Part(name=INFO_MASK, path=(), kind="binary", shape=shape, dtype="bool", aux=True)
-        return Spaces(parts=(*self.parts, mask), actions=self.actions, mask=INFO_MASK)
+    def with_parts(self, parts: Sequence[AnyPart]) -> Self:
+        """These spaces with `parts`, some of which have turned out to be of another kind."""
+        return self._replaced(parts=parts, standardized=_standardized(parts))
 
-    def without_info_mask(self) -> "Spaces":
-        return Spaces(parts=self.observed, actions=self.actions) if self.mask == INFO_MASK else self
+    def with_info_mask(self) -> Self:
+        """These spaces with one more part, which holds an action mask that comes in `info`."""
+        shape = (sum(self.actions.choices),)
+        mask = BinaryPart(name=INFO_MASK, path=(), shape=shape, dtype="bool", aux=True)
+        return self._replaced(parts=(*self.parts, mask), mask=INFO_MASK)
+
+    def without_info_mask(self) -> Self:
+        """Undoes `with_info_mask`. Spaces that have no such mask stay as they are."""
+        return self._replaced(parts=self.observed, mask=None) if self.mask == INFO_MASK else self
+
+    def _replaced(self, **changes: Any) -> Self:
+        # `model_copy` would bring the cached properties along, which the changes outdate.
+        return type(self)(**{name: getattr(self, name) for name in Spaces.model_fields} | changes)
 
     @cached_property
     def observed(self) -> tuple[Part, ...]:
@@ -141,7 +89,7 @@ class Spaces(BaseModel):
 
     @cached_property
     def inputs(self) -> tuple[Part, ...]:
-        """The parts that a policy needs."""
+        """The parts that a policy needs: those that its networks see, and the mask."""
         return tuple(part for part in self.parts if not part.aux or part in self.mask_parts)
 
     @cached_property
@@ -150,19 +98,24 @@ class Spaces(BaseModel):
         return tuple(part for part in self.parts if not part.aux)
 
     @property
-    def grids(self) -> list[Part]:
-        return [part for part in self.seen if part.is_grid]
+    def grids(self) -> list[GridPart]:
+        """The parts that `agent.filters` applies to."""
+        return [part for part in self.seen if isinstance(part, GridPart)]
 
     @cached_property
     def mask_parts(self) -> tuple[Part, ...]:
+        """The parts that make up the action mask."""
         return tuple(part for part in self.parts if self.mask and _is_under(part.name, self.mask))
 
     def legal(self, obs: Mapping[str, Any], xp: ModuleType) -> Any:
-        """A flag for each choice, or None if nothing is masked. `xp` is numpy or torch."""
+        """Whether each choice is legal, as (batch, choices), or None if there is no mask.
+
+        `xp` is numpy or torch, whichever the arrays of `obs` belong to.
+        """
         if self.mask is None:
             return None
         if self._mask_columns is None:
-            # As floats, since older ONNX runtimes cannot compare small integers.
+            # They are compared as floats, since older ONNX runtimes cannot compare small integers.
             return obs[self.mask] * 1.0 != 0
         flat = [obs[part.name].reshape(-1, math.prod(part.shape)) * 1.0 for part in self.mask_parts]
         columns, forbidding = self._mask_columns
@@ -170,12 +123,14 @@ class Spaces(BaseModel):
 
     @cached_property
     def _mask_columns(self) -> tuple[list[int], list[int]] | None:
+        """How to read the mask's parts, or None if it is one part with a flag for each choice."""
         shapes = {part.name: part.shape for part in self.mask_parts}
         if shapes == {self.mask: (sum(self.actions.choices),)}:
             return None
         return mask_columns(self.actions, {name: math.prod(s) for name, s in shapes.items()})
 
     def flatten(self, observation: Any, count: int | None, where: str) -> Observations:
+        """Checked copies of the arrays in a nested observation, as `Part.batch` gives them."""
         return {p.name: p.batch(p.find(observation, where), count, where) for p in self.observed}
 
     def nest(self, observations: Observations) -> Any:
@@ -183,7 +138,7 @@ class Spaces(BaseModel):
         return nest([(part.path, observations[part.name]) for part in self.observed])
 
     def row_schema(self) -> dict[str, tuple[tuple[int, ...], str]]:
-        """The fields of a transition in the replay."""
+        """The shape and dtype of each field of a transition in the replay."""
         observation = {part.name: (part.shape, part.dtype) for part in self.parts}
         return {
             **observation,
@@ -194,44 +149,31 @@ class Spaces(BaseModel):
         }
 
     def require(self, other: "Spaces", whose: str) -> None:
-        """Refuses an environment whose spaces are not these."""
-        ours, theirs = ({p.name: p for p in (*s.parts, *s.actions.parts)} for s in (self, other))
+        """Refuses an environment whose spaces, `other`, are not these. `whose` names our side."""
+        ours, theirs = self._declarations(), other._declarations()
         for name in [*ours, *theirs]:
-            expected, got = (_brief(side.get(name)) for side in (ours, theirs))
+            expected, got = (side.get(name, "absent") for side in (ours, theirs))
             if expected != got:
                 raise InputError(f"The environment's {name} is {got}, but {whose} has {expected}.")
 
-
-def parts_of(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[Part]:
-    for path, leaf in leaves(space, aux_keys):
-        common = {
-            "name": dotted("obs", path),
-            "path": path,
-            "shape": leaf.shape,
-            "dtype": leaf.dtype.name,
-            "aux": _is_aux(path, aux_keys),
-        }
-        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
-            starts, sizes = (tuple(np.ravel(values).tolist()) for values in (leaf.start, sizes))
-            yield Part(kind="discrete", starts=starts, sizes=sizes, **common)
-        elif isinstance(leaf, spaces.Box):
-            brightest = max(int(leaf.high.max()), 1) if leaf.dtype == np.uint8 else 255
-            yield Part(kind="box", brightest=brightest, **common)
-        else:
-            yield Part(kind="binary", **common)
+    def _declarations(self) -> dict[str, dict[str, Any]]:
+        of_observation = {part.name: part.declaration() for part in self.parts}
+        return of_observation | {part.name: part.declaration() for part in self.actions.parts}
 
 
-def leaves(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """The array spaces inside `space`, each with the keys that lead to it. Any other space is
-    passed over if it is under one of `aux_keys`."""
-    for path, leaf in members(space):
-        if isinstance(leaf, ARRAY_SPACES):
-            yield path, leaf
+def parts_of(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[AnyPart]:
+    """The parts of an observation space.
+
+    A member of no supported kind, such as text, is left out if it is under one of `aux_keys`, and
+    is refused otherwise.
+    """
+    for path, member in members(space):
+        if (kind := kind_of(member)) is not None:
+            yield kind.of(member, path, _is_aux(path, aux_keys))
         elif not _is_aux(path, aux_keys):
             key = ".".join(map(str, path))
             raise InputError(
-                f"{dotted('obs', path)} is a {type_name(leaf)}, which is not "
+                f"{dotted('obs', path)} is a {type_name(member)}, which is not "
                 "supported: a replay row has a fixed size. "
                 + (f"Leave it out with env.aux_keys=[{key!r}], or turn" if path else "Turn")
                 + " it into Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary with "
@@ -239,17 +181,27 @@ def leaves(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[tuple[tuple[Any
             )
 
 
-def _is_aux(path: tuple[str | int, ...], aux_keys: Sequence[str]) -> bool:
+def leaves(space: Any, aux_keys: Sequence[str] = ()) -> list[tuple[Path, Any]]:
+    """The path and the Gymnasium space of each of `parts_of(space, aux_keys)`."""
+    by_path = dict(members(space))
+    return [(part.path, by_path[part.path]) for part in parts_of(space, aux_keys)]
+
+
+def _standardized(parts: Sequence[Part]) -> dict[str, float]:
+    """Gives each element with a unit a variance of 1, or less if that would sum to over 3.
+
+    Many such elements would otherwise drown out the action, beside which they enter a critic.
+    """
+    with_unit = [part for part in parts if part.has_unit and not part.aux]
+    count = sum(math.prod(part.shape) for part in with_unit)
+    std = min(1, math.sqrt(_TOTAL_VARIANCE / max(count, 1)))
+    return {part.name: std for part in with_unit}
+
+
+def _is_aux(path: Path, aux_keys: Sequence[str]) -> bool:
     return any(_is_under(".".join(map(str, path)), key) for key in aux_keys)
 
 
 def _is_under(name: str, key: str) -> bool:
+    """Whether a dotted name is `key`, or lies inside it."""
     return f"{name}.".startswith(f"{key}.")
-
-
-def _brief(description: BaseModel | None) -> str:
-    if description is None:
-        return "absent"
-    # What was read off the values is no part of the space.
-    left_out = {"name", "path", "pixels"}
-    return str(description.model_dump(exclude=left_out, exclude_defaults=True))

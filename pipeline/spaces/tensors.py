@@ -7,11 +7,15 @@ from numpy.typing import NDArray
 
 
 def is_tensor(value: Any) -> bool:
+    """Whether `value` is a torch tensor."""
     return hasattr(value, "detach")
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    """A tensor may be on any device, need gradients, or have a float type that numpy lacks."""
+    """`value` as a numpy array.
+
+    It may be a tensor that is on any device, needs gradients, or has a float type that numpy lacks.
+    """
     if type(value) is np.ndarray:
         return value
     if is_tensor(value):

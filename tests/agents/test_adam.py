@@ -1,3 +1,5 @@
+"""Our Adam stands in for torch's."""
+
 import copy
 import subprocess
 import sys

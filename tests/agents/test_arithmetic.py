@@ -1,10 +1,12 @@
+"""Pure functions, on numbers worked out on paper."""
+
 import numpy as np
 import pytest
 import torch
 from torch import distributions
 
 from replayflow import Config
-from replayflow.pipeline.agents.losses import td_errors, weighted_mean
+from replayflow.pipeline.agents.losses import td_targets, weighted_mean
 from replayflow.pipeline.agents.sac import squashed_gaussian
 from replayflow.pipeline.replay.priorities import annealed_beta, importance_weights
 from replayflow.pipeline.roles.collect.exploration import exploration
@@ -18,9 +20,11 @@ def test_each_loss_is_multiplied_by_its_own_weight():
         weighted_mean(torch.tensor([[1.0], [3.0]]), torch.from_numpy(weights))
 
 
-def test_td_errors():
-    values, reward, discount, following = torch.tensor([[1, 1], [2, 2], [0.5, 0], [4, 4]])
-    assert td_errors(values, reward, discount, following).tolist() == [3, 1]
+def test_td_targets():
+    reward, discount, following = torch.tensor([[2, 2], [0.5, 0], [4, 4]])
+    assert td_targets(reward, discount, following).tolist() == [4, 2]
+    with pytest.raises(ValueError, match="one value for each sample"):
+        td_targets(reward, discount, following[:, None])
 
 
 def test_beta_rises_to_1_and_stays():

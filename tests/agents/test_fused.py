@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from replayflow import Config, RunFailedError, Trainer
 from replayflow.pipeline.agents.fused import cache
-from replayflow.pipeline.model.fused import FusedModel
+from replayflow.pipeline.model.fused import FusedBackend
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.spaces.spaces import Spaces
@@ -64,15 +64,16 @@ def problems(draw, kind, filters):
             "kind": kind,
             "kwargs": draw(AGENT_KWARGS[kind]) | {"huber_width": draw(st.sampled_from([1, 2.5]))},
             "filters": filters,
-            "unit_free": draw(st.booleans()),
             "hidden": draw(st.lists(st.sampled_from([3, 7, 17, 33]), max_size=3)),
         },
         env={"normalize_obs": draw(st.booleans())},
     )
-    oracle, fused = Model(config, spaces), FusedModel(config, spaces)
+    oracle, fused = Model(config, spaces), Model(config, spaces, backend=FusedBackend)
     torch.manual_seed(0)
     with torch.no_grad():
-        for parameter in oracle.parameters():  # Far enough for bounds and clamps to be met.
+        for (
+            parameter
+        ) in oracle.networks.parameters():  # Far enough for bounds and clamps to be met.
             parameter += 0.4 * torch.randn_like(parameter)
     rows, rng = draw(st.sampled_from([2, 9, 31, 67])), np.random.default_rng(size)
     fit(oracle, random_batch(spaces, 50, rng))
@@ -88,8 +89,8 @@ def random_batch(spaces, count, rng):
         if name.endswith("mode"):
             rows[name] = rng.integers(2, 5, count)
         if name.endswith("mask"):
-            firsts = spaces.actions.firsts
-            rows[name][:, firsts] |= ~np.logical_or.reduceat(rows[name], firsts, axis=1)
+            offsets = spaces.actions.offsets
+            rows[name][:, offsets] |= ~np.logical_or.reduceat(rows[name], offsets, axis=1)
     rows |= spaces.actions.flatten(spaces.actions.random(count, spaces.legal(rows, np), rng))
     return rows | {"discount": rng.choice(np.float32([0, 0.9, 0.99]), count)}
 
@@ -239,13 +240,22 @@ def test_where_it_does_not_apply_auto_takes_torch_and_fused_is_refused(env, sett
         build(env, settings | {"learn.backend": "fused"})
 
 
-def test_processes_that_start_together_compile_once_and_outside_the_package(tmp_path):
+def test_processes_that_start_together_compile_once_outside_the_package_and_agree(tmp_path):
     script = """
 from replayflow.pipeline.agents.fused.cache import announce_compilation
 announce_compilation()
 from replayflow.pipeline.agents.fused import kernels
 stats = [kernel.stats for kernel in vars(kernels).values() if hasattr(kernel, "py_func")]
 print(sum(len(one.cache_misses) for one in stats if one.cache_path))
+
+import numpy as np
+rng, widths = np.random.default_rng(0), np.array([33, 2])
+parameters, inputs, tape, outputs, gradient = (
+    rng.normal(size=shape).astype("f4") for shape in (332, (5, 256), (67, 256), (2, 256), 332)
+)
+kernels.forward(parameters, widths, inputs, tape, outputs)
+kernels.backward(parameters, widths, inputs, tape, outputs.copy(), gradient, True)
+print(outputs.tobytes().hex() + gradient.tobytes().hex())
 announce_compilation()
 """
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
@@ -258,14 +268,17 @@ announce_compilation()
     starts = [
         subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **options) for _ in range(2)
     ]
-    compiled, said = zip(*(process.communicate() for process in starts), strict=True)
+    printed, said = zip(*(process.communicate() for process in starts), strict=True)
+    compiled, results = zip(*map(str.split, printed), strict=True)
     assert [words.count("Compiling the fused learner") for words in said] == [1, 1]
     assert sum(map(int, compiled)) == len(list(tmp_path.rglob("*.nbc"))) > 0
     assert not list((ROOT / "pipeline").rglob("*.nb[ic]"))
 
     next(tmp_path.rglob("kernels.follow-*.nbi")).write_bytes(b"")
     again = subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, **options)
-    assert (again.stdout, again.stderr) == ("1\n", "")
+    assert (again.stdout.split()[0], again.stderr) == ("1", "")
+    # Whether a process has compiled a kernel or loaded it makes no difference to a single bit.
+    assert {*results} == {again.stdout.split()[1]}
 
 
 def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch, capsys):

@@ -61,7 +61,7 @@ def test_filters_with_a_continuous_action_learn_on_torch():
     env, settings = seeing(GRID, spaces.Box(-1, 1)), {"agent.filters": 2}
     record = planned(env, settings)
     model = build_model(record.config, record.spaces)
-    filters = [one.weight for one in model.modules() if isinstance(one, torch.nn.Conv2d)]
+    filters = [one.weight for one in model.networks.modules() if isinstance(one, torch.nn.Conv2d)]
     before = filters[0].clone()
     model.learn(stacked(*[batch_for(model)] * 2), np.ones((2, 8), np.float32))
     assert model.backend == "torch" and not filters[0].equal(before)
@@ -88,11 +88,11 @@ def test_planes_are_last_unless_the_shape_says_otherwise(shape, sides, planes):
 def test_stored_filters_keep_their_names_and_the_order_of_their_features():
     record = planned(seeing(spaces.MultiBinary((8, 8, 8))), {"agent.filters": 2})
     model, grid = torch_model(record.config, record.spaces), torch.zeros(1, 8, 8, 8)
-    weights = model.state_dict()
+    weights = model.networks.state_dict()
     kernel, bias = (weights[f"agent.q.0.0.parts.0.filters.{name}"] for name in ("weight", "bias"))
     kernel.zero_()[1, 5, 0, 2], grid[0, 3, 6, 5] = 7, 1
     bias.zero_()
-    (features,) = model.agent.q[0][0](model.preprocess({"obs": grid}))
+    (features,) = model.agent.q[0][0](model.networks.preprocess({"obs": grid}))
     expected = torch.zeros(6, 6, 2)
     expected[3, 4, 1] = 7
     assert features.equal(expected.flatten())

@@ -1,3 +1,5 @@
+"""Exported policies act as the live one does."""
+
 import json
 import subprocess
 import sys

@@ -1,11 +1,12 @@
+"""A schedule in `learn.lr`."""
+
 import numpy as np
 import pytest
 
 from replayflow import Agent, Config, Trainer
 from replayflow.pipeline.roles.evaluate.policy import load_model
 from replayflow.pipeline.runs.run import Run
-from tests.model.test_model import QUANTILES
-from tests.support.models import batch_for, build, stacked
+from tests.support.models import QUANTILES, batch_for, build, stacked
 
 
 @pytest.mark.parametrize(
@@ -14,9 +15,12 @@ from tests.support.models import batch_for, build, stacked
 @pytest.mark.parametrize(("clock", "rate"), [(0, 0), (25, 0.01), (100, 0.04), (10**9, 0.04)])
 def test_adams_first_step_is_the_schedules_rate(agent, clock, rate):
     model = build("CartPole-v1", agent | {"learn.lr": {"start": 0, "end": 0.04, "steps": 100}})
-    before = [parameter.detach().clone() for parameter in model.parameters()]
+    before = [parameter.detach().clone() for parameter in model.networks.parameters()]
     model.learn(stacked(batch_for(model)), np.ones((1, 8), np.float32), clock)
-    moves = [(new - old).abs().max() for new, old in zip(model.parameters(), before, strict=True)]
+    moves = [
+        (new - old).abs().max()
+        for new, old in zip(model.networks.parameters(), before, strict=True)
+    ]
     assert max(moves).item() == pytest.approx(rate, abs=1e-5)
 
 

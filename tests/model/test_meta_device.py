@@ -14,8 +14,7 @@ from replayflow import Config
 from replayflow.pipeline.model.backends import torch_model
 from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.spaces.spaces import Spaces
-from tests.model.test_model import QUANTILES
-from tests.support.models import stacked
+from tests.support.models import QUANTILES, stacked
 
 aten = torch.ops.aten
 BOX = spaces.Box(-1, 1, (2,))
@@ -34,10 +33,10 @@ CHOICES = [
     (spaces.Dict(a=spaces.Discrete(3), b=spaces.Discrete(2)), spaces.Dict(a=FLAGS)),
     (spaces.Tuple([spaces.Discrete(3)] * 2), spaces.Tuple([FLAGS] * 2)),
 ]
-AMOUNTS = [(BOX, None), (spaces.Dict(a=spaces.Discrete(3), b=BOX), spaces.Dict(a=FLAGS))]
+CONTINUOUS = [(BOX, None), (spaces.Dict(a=spaces.Discrete(3), b=BOX), spaces.Dict(a=FLAGS))]
 CASES = [
     *(("dqn", *case, memory) for case in CHOICES for memory in (0, 4)),
-    *((kind, *case, memory) for kind in ("sac", "td3") for case in AMOUNTS for memory in (0, 4)),
+    *((kind, *case, memory) for kind in ("sac", "td3") for case in CONTINUOUS for memory in (0, 4)),
     (QUANTILES, *CHOICES[1], 0),
 ]
 
@@ -79,4 +78,4 @@ def test_a_learner_keeps_every_tensor_on_its_device(kind, action, mask, memory):
         priorities, metrics = model.learn(stacked(rows, rows), weights, 0, weights[0])
         assert (priorities.shape, model.priorities(rows).shape) == ((2, 5), (5,))
     assert "loss" in metrics
-    assert all(parameter.is_meta for parameter in model.parameters())
+    assert all(parameter.is_meta for parameter in model.networks.parameters())

@@ -1,14 +1,14 @@
+"""A model acts, learns and is stored alike for every agent."""
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from replayflow.pipeline.model.model import example_inputs
-from tests.support.commands import ROOT
-from tests.support.models import batch_for, build, fit, stacked
+from tests.support.models import QUANTILES, batch_for, build, fit, moody, stacked
 from tests.support.simulators.basic import Masked, Sampled
 
-QUANTILES = f"{ROOT}/examples/quantile_dqn.py:QuantileDQN"
 AGENTS = [
     ("CartPole-v1", {}),
     ("CartPole-v1", {"agent.kwargs.dueling": False}),
@@ -51,24 +51,23 @@ def test_a_sample_of_weight_0_teaches_nothing(env, settings):
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
-def test_a_fixed_unit_scales_large_rewards_down_and_priorities_keep_their_size(env):
+def test_the_unit_of_reward_reaches_collectors_whose_priorities_are_in_the_environments(env):
     def priorities(factor):
-        learner, collector = (build(env, {"agent.unit_free": False}) for _ in range(2))
+        learner, collector = build(env), build(env)
         rows = batch_for(learner)
         rows["reward"] *= factor
         fit(learner, rows)
         collector.load_weights(learn(learner, rows))
-        assert learner.reward_unit.size == collector.reward_unit.size == pytest.approx(0.7 * factor)
+        assert learner.networks.reward_unit.size == collector.networks.reward_unit.size != 1
         return collector.priorities(rows)
 
     assert priorities(1024) == pytest.approx(priorities(4) * 256, rel=1e-4)
 
 
-def test_a_fixed_unit_leaves_small_rewards_and_a_users_agent_has_none():
-    for settings, size in (({"agent.unit_free": False}, 0.01), ({"agent.kind": QUANTILES}, 1000)):
-        model = build("CartPole-v1", settings)
-        fit(model, batch_for(model) | {"reward": np.full(8, size)})
-        assert model.reward_unit.size == 1
+def test_a_users_agent_gets_rewards_as_they_are():
+    model = build("CartPole-v1", {"agent.kind": QUANTILES})
+    assert not fit(model, batch_for(model) | {"reward": np.full(8, 1000)})
+    assert model.networks.reward_unit.size == 1
 
 
 def set_values(network, values):
@@ -85,7 +84,7 @@ def test_a_forbidden_action_is_not_taken_explored_or_used_in_the_target():
     rows["action_mask"][:, 1] = rows["next_action_mask"][:, 1] = False
     assert set(model.act(rows)) == {12}
     assert set(model.act(rows, np.ones(400, np.float32))) == {10, 12}
-    # Double DQN: the online network picks the third action, and the target network values it.
+    # Double DQN: the online network chooses the third action, and the target network values it.
     assert model.priorities(rows).tolist() == (rows["reward"] + 0.5 * 20 - 1).tolist()
 
 
@@ -119,14 +118,10 @@ def test_discrete_observations_are_one_hot_from_their_start():
     model = build(Sampled)
     raw = {name: torch.from_numpy(v) for name, v in example_inputs(model.spaces, 1).items()}
     raw |= {"obs.inner.choice": torch.tensor([1]), "obs.dials": torch.tensor([[[1, 5], [2, 0]]])}
-    parts = model.preprocess(raw).parts
+    parts = model.networks.preprocess(raw).parts
     assert parts["obs.inner.choice"].tolist() == [[0, 0, 1]]
     assert parts["obs.dials"].tolist() == [[0, 1, 1, 0, 0, 0, 0, 0, 1, 1, 0]]
     assert "obs.aux" not in parts
-
-
-def moody(shape):
-    return nn.Sequential(nn.Linear(shape[0], 8), nn.BatchNorm1d(8), nn.Dropout(0.5))
 
 
 def test_buffers_reach_the_target_and_collectors_which_act_in_evaluation_mode():
@@ -136,7 +131,11 @@ def test_buffers_reach_the_target_and_collectors_which_act_in_evaluation_mode():
     collector.load_weights(learn(learner, rows))
     means = [
         next(m for m in network.modules() if isinstance(m, nn.BatchNorm1d)).running_mean
-        for network in (learner.agent.actor, learner.agent.target_actor, collector.agent.actor)
+        for network in (
+            learner.agent.actor,
+            learner.agent.target_actor,
+            collector.agent.actor,
+        )
     ]
     assert means[0].any() and means[0].equal(means[1]) and means[0].equal(means[2])
     assert not any(module.training for module in learner.agent.target_actor.network.modules())

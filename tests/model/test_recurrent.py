@@ -1,3 +1,5 @@
+"""An agent with memory, from its sequences to its exports."""
+
 import json
 import pickle
 from contextlib import closing
@@ -92,7 +94,7 @@ def test_the_learner_sees_in_a_row_what_the_collector_saw(env, settings):
     record = planned(env, settings)
     model = build_model(record.config, record.spaces)
     history, rows = played(record, model)
-    batch = model._unrolled(model._sequences(rows))
+    (batch,) = model._batcher.batches(rows, len(rows["length"])).transitions()
     learned = batch.obs.parts["obs"].detach().numpy()
     acted = np.concatenate([seen["features"][step.valid] for step, seen in history])
     close = np.abs(learned[:, None] - acted).max(axis=2) < 1e-5
@@ -110,9 +112,11 @@ def test_padding_changes_no_update_and_a_checkpoint_holds_the_memorys_optimizer(
         for part in record.spaces.parts:
             spoiled[part.name][row, length + 1 :] = 1
     weights, before = np.ones((1, len(rows["length"])), np.float32), first.dump_weights()
-    lstm = first.memory.lstm.weight_hh_l0.detach().clone()
+    lstm = first.networks.memory.lstm.weight_hh_l0.detach().clone()
     first.learn(stacked(rows), weights)
-    assert first.dump_weights() != before and not torch.equal(first.memory.lstm.weight_hh_l0, lstm)
+    assert first.dump_weights() != before and not torch.equal(
+        first.networks.memory.lstm.weight_hh_l0, lstm
+    )
     second.load_weights(first.dump_weights())
     second.load_training(first.dump_training())
     for model, batch in ((first, rows), (second, spoiled)):

@@ -110,10 +110,12 @@ def test_new_scales_change_no_value_action_or_target(action_space, settings):
         actions = model.spaces.actions.flatten(model.act(rows))
         return np.concatenate([model.values(rows), model.priorities(rows), *actions.values()], None)
 
-    before, unit = outputs(), model.reward_unit.size.item()
+    before, unit = outputs(), model.networks.reward_unit.size.item()
     assert not fit(model, scattered(model, [1, 4, -2, 0, 1], [3, 3, 3, 9, 1], 6))
-    assert model.reward_unit.size == pytest.approx(6 * unit)
-    assert model.preprocess.steps[0].mean.tolist() == pytest.approx([1, 4, -2, 0, 1], abs=1.5)
+    assert model.networks.reward_unit.size == pytest.approx(6 * unit)
+    assert model.networks.preprocess.steps[0].mean.tolist() == pytest.approx(
+        [1, 4, -2, 0, 1], abs=1.5
+    )
     assert outputs() == pytest.approx(before, abs=1e-4)
 
 
@@ -169,7 +171,7 @@ def test_stretched_weights_decay_with_learning():
     model = build(env_of(BOX, CHOICE))
     fit(model, scattered(model, 0, 1, 1))
     fit(model, wider := scattered(model, 0, [8, 1], 1))
-    weight = model.agent.q[0][1].first.weight
+    weight = model.agent.q[0][1][0].weight
     stretched = weight.detach().norm(dim=0)
     model.learn(stacked(*[wider] * 200), np.zeros((200, 200), np.float32))
     fit(model, wider)
@@ -226,11 +228,11 @@ def test_values_keep_their_meaning_when_a_good_policy_has_far_smaller_costs(fall
 
 def test_scales_grow_at_once_and_shrink_only_as_the_networks_learn():
     model = build("Pendulum-v1", {"learn.lr": 2e-3})
-    rows, (step,) = batch_for(model, 64), model.preprocess.standardized.values()
+    rows, (step,) = batch_for(model, 64), model.networks.preprocess.standardized.values()
 
     def sizes_after_fit(factor):
         fit(model, rows | {name: factor * rows[name] for name in ("obs", "reward")})
-        return np.append(step.deviation, model.reward_unit.size)
+        return np.append(step.deviation, model.networks.reward_unit.size)
 
     first = sizes_after_fit(1)
     assert sizes_after_fit(4) == pytest.approx(4 * first)
@@ -260,7 +262,7 @@ def test_units_whose_squares_float32_cannot_hold_are_standardized(unit):
     model = build(env_of(spaces.Box(-np.inf, np.inf, (5,)), CHOICE))
     rows = scattered(model, 1, 2, 1)
     fit(model, rows := rows | {"obs": rows["obs"] * np.float32(unit)})
-    scaled = model.preprocess.steps[0](torch.from_numpy(rows["obs"]))
+    scaled = model.networks.preprocess.steps[0](torch.from_numpy(rows["obs"]))
     assert scaled.var(dim=0).sum() == pytest.approx(3, rel=0.05)
 
 

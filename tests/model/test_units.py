@@ -50,6 +50,6 @@ def test_an_element_that_never_varied_is_ignored_also_by_a_large_export(backend,
     rows["obs"][:, 0] = 0.1000001
     assert model.act(rows) == pytest.approx(expected)
     if backend == "torch":  # Above 8,192 elements, the exporter simplifies otherwise.
-        export_policy(model.eval(), tmp_path / "policy.onnx")
+        export_policy(model, tmp_path / "policy.onnx")
         exported = ExportedPolicy(tmp_path / "policy.onnx", model.spaces)
         assert exported.act({"obs": rows["obs"]}) == pytest.approx(expected, abs=1e-4)

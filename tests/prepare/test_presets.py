@@ -1,4 +1,5 @@
-import json
+"""The presets' values, and what a run that starts from another keeps of them."""
+
 import warnings
 
 import pytest
@@ -6,8 +7,7 @@ import pytest
 from replayflow import Config
 from replayflow.pipeline.agents.arguments import SACArguments, TD3Arguments
 from replayflow.pipeline.prepare.plan import plan
-from replayflow.pipeline.store.keys import RunKeys
-from tests.model.test_model import QUANTILES, moody
+from tests.support.models import QUANTILES, moody
 
 
 def planned(env="Pendulum-v1", settings=()):
@@ -47,35 +47,30 @@ def test_exploration_that_is_given_is_all_there_is():
 
 
 @pytest.fixture
-def follow(trainer, new_run, store, name):
+def follow(trainer, new_run, name):
     """Trains a run with `first`, and returns the settings of one that starts from it."""
 
-    def settings(first, then, as_released=False):
+    def settings(first, then):
         trainer("Pendulum-v1", {"steps": 300, "eval.episodes": 0, **first}).train()
-        if as_released:
-            record = json.loads(store.call("HGET", RunKeys(name).run, "record"))
-            del record["config"]["agent"]["unit_free"], record["config"]["preset"]
-            record["config"]["agent"]["kwargs"] = {}
-            store.call("HSET", RunKeys(name).run, "record", json.dumps(record), "format", 4)
         return new_run({"from_run": name, **then}, "Pendulum-v1", f"{name}-next").config
 
     return settings
 
 
-RELEASED = {"agent.kind": "td3", "agent.unit_free": False, "env.normalize_obs": False}
-RELEASED |= {"replay.alpha": 0.6}
+UNUSUAL = {"agent.kind": "td3", "agent.kwargs": dict(TD3Arguments()), "env.normalize_obs": False}
+UNUSUAL |= {"replay.alpha": 0.6}
 
 
 def test_a_run_from_another_takes_its_algorithm_under_the_settings_that_are_given(follow):
-    config = follow(RELEASED | {"learn.lr": 0.002}, {"agent.kwargs.Target_Rate": 0.5}, True)
-    assert (config.agent.kind, config.agent.n_step, config.agent.unit_free) == ("td3", 3, False)
+    config = follow(UNUSUAL | {"learn.lr": 0.002}, {"agent.kwargs.Target_Rate": 0.5})
+    assert (config.agent.kind, config.agent.n_step) == ("td3", 3)
     assert config.agent.kwargs == {**dict(TD3Arguments()), "target_rate": 0.5}
     assert (config.learn.lr, config.collect.exploration, config.replay.alpha) == (0.002, None, 0.6)
     assert not config.env.normalize_obs
 
 
 def test_another_preset_holds_as_far_as_the_weights_and_rows_allow(follow):
-    config = follow(RELEASED | {"agent.n_step": 2}, {"preset": "thrifty"}, as_released=True)
+    config = follow(UNUSUAL | {"agent.n_step": 2}, {"preset": "thrifty"})
     assert (config.agent.kind, config.agent.n_step, config.replay.alpha) == ("td3", 2, 0.3)
     assert (config.agent.kwargs["target_rate"], config.learn.lr.steps) == (0.05, 100_000)
 

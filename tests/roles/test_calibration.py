@@ -18,7 +18,7 @@ from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.learner import Learner
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import workers
-from tests.model.test_model import QUANTILES
+from tests.support.models import QUANTILES
 from tests.support.probes import stored_rows
 
 OBSERVATION = spaces.Box(-np.inf, np.inf, (3,), np.float64)
@@ -70,8 +70,11 @@ def learn(new_run, name, tmp_path):
                 pass
         numbers = {value: number for number, value in enumerate(rows["next_obs"][:, 0])}
         drawn = np.concatenate([stack["next_obs"][..., 0] for stack, *_ in seen], None)
-        steps = model.preprocess.standardized.values()
-        scales = [model.reward_unit.size, *(one for s in steps for one in (s.mean, s.deviation))]
+        steps = model.networks.preprocess.standardized.values()
+        scales = [
+            model.networks.reward_unit.size,
+            *(one for s in steps for one in (s.mean, s.deviation)),
+        ]
         return Learned(
             np.array([numbers[value] for value in drawn]),
             np.concatenate([weights for _, weights, *_ in seen], None),

@@ -117,20 +117,14 @@ def test_refresh_seconds_keeps_a_collector_on_the_weights_that_it_has(new_run, w
     assert rows["priority"] == pytest.approx(first_weights.priorities(rows), abs=1e-4)
 
 
-@pytest.mark.parametrize(("usual", "unit"), [(1, 1), (50, 10)])
-def test_a_fixed_reward_unit_comes_from_typical_rows_and_stays(new_run, worker, usual, unit):
-    run = new_run({"agent.unit_free": False})
+def test_the_reward_unit_comes_from_typical_rows_whatever_their_priorities(new_run, worker):
+    run = new_run()
     until_it_waits(worker(run, "collector"))
     rows = {name: values[:100] for name, values in stored(run).items() if name != "priority"}
     table = Table.open(run.store, run.name)
-
-    def unit_after(reward, priority, times):
-        for _ in range(times):
-            table.add({**rows, "reward": np.full(100, reward, np.float32)}, priority)
-        until_it_waits(learner)
-        return load_model(run, "last").reward_unit.size
-
-    learner = worker(run, "learner")
-    table.add({**rows, "reward": np.full(100, -10_000, np.float32)}, 1e9)
-    assert unit_after(usual, 1, times=15) == unit
-    assert unit_after(1000, 1, times=30) == unit
+    table.add({**rows, "reward": np.full(100, -1e6, np.float32)}, 1e9)
+    for _ in range(15):
+        table.add(rows, 1)
+    until_it_waits(worker(run, "learner"))
+    # CartPole's returns are below 100, and the unit is a thirtieth of them.
+    assert 0.1 < load_model(run, "last").networks.reward_unit.size < 100 / 30

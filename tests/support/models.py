@@ -1,20 +1,32 @@
-"""Small models on either path, and rows for them."""
+"""Small models on either backend, and rows for them."""
 
 import numpy as np
+from torch import nn
 
 from replayflow import Config
 from replayflow.pipeline.model.backends import build_model
 from replayflow.pipeline.model.model import example_inputs
 from replayflow.pipeline.prepare.plan import plan
+from tests.support.commands import ROOT
+
+QUANTILES = f"{ROOT}/examples/quantile_dqn.py:QuantileDQN"
+"""The `agent.kind` of a user's own agent."""
+
+
+def moody(shape):
+    """An `agent.network` that has buffers, and behaves otherwise in training than in evaluation."""
+    return nn.Sequential(nn.Linear(shape[0], 8), nn.BatchNorm1d(8), nn.Dropout(0.5))
 
 
 def build(env, settings=()):
+    """A small model for `env`, on torch unless the settings say otherwise."""
     given = {"agent.hidden": [16], "learn.backend": "torch", **dict(settings)}
     record = plan(Config.load(env=env, set=given), local=True)
     return build_model(record.config, record.spaces)
 
 
 def batch_for(model, count=8):
+    """Rows with the model's example observations, and rewards that count from 0."""
     obs, actions = example_inputs(model.spaces, count), model.spaces.actions
     return {
         **obs,
@@ -26,7 +38,7 @@ def batch_for(model, count=8):
 
 
 def _least(part):
-    return part.bounds()[0] if part.kind == "choices" else 0
+    return part.bounds()[0] if part.kind == "discrete" else 0
 
 
 def fit(model, rows):
@@ -36,4 +48,5 @@ def fit(model, rows):
 
 
 def stacked(*batches):
+    """Batches as the stack that `Model.learn` takes."""
     return {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}

@@ -2,6 +2,10 @@
 
 `python -m tests.support.stored_runs` writes the fixture of the present format. Run it once, when
 the format's number rises: a fixture is there to stay as it is.
+
+The other fixtures were made by the releases that stored formats 1 and 4. `fixed-unit-N.json` is a
+TD3 run of `stored_simulator.Panel` with the actions of its weights, and `released-records.json` has
+records alone.
 """
 
 import base64
@@ -22,11 +26,12 @@ NAME = "kept"
 OBSERVATIONS = 10 * np.sin(np.arange(128, dtype=np.float32) ** 2).reshape(32, 4)
 
 
-def fixture(format):
-    return Path(__file__).parent / f"formats/format-{format}.json"
+def fixture(format, stem="format"):
+    return Path(__file__).parent / f"formats/{stem}-{format}.json"
 
 
 def load(store, keys):
+    """Undoes `dump`."""
     for key, (command, *entries) in keys.items():
         for entry in entries:
             store.call(command, key, *map(_from_json, entry))

@@ -1,5 +1,9 @@
-"""The built-in agents' arithmetic without torch's dispatch, autograd and allocation.
+"""The built-in agents' arithmetic in numpy and compiled loops, for the fused backend.
 
-The torch agents stay the definition: they own the parameters, which the code here updates in place.
-Arrays here hold one sample in each column, so every loop runs along the batch.
+A small network's update in torch is mostly dispatch, autograd and allocation. Each class here is
+the twin of a torch one, and does the same arithmetic without those. The torch agents stay the
+definition: they own the parameters, which the twins update in place.
+
+Arrays here hold one sample in each column, so that every loop runs along the batch. In a backward
+pass, `of_x` is the gradient of the loss with respect to `x`.
 """

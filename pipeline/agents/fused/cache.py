@@ -1,4 +1,4 @@
-"""Where the compiled kernels are kept. Asking whether they are needs neither numba nor torch."""
+"""The folder in which the compiled kernels are kept. This module loads neither numba nor torch."""
 
 import fcntl
 import hashlib
@@ -16,16 +16,21 @@ _COMPLETE = "complete"
 
 
 def is_compiled() -> bool:
+    """Whether the cache has every kernel, so that importing them is quick."""
     return (_folder() / _COMPLETE).exists()
 
 
 def note_compiled() -> None:
+    """Marks the cache as complete, if it can be written."""
     with suppress(OSError):
         (_folder() / _COMPLETE).touch()
 
 
 def announce_compilation() -> None:
-    """For the command that starts a run, whose roles compile where the user cannot see them."""
+    """Tells the user if the kernels have yet to be compiled.
+
+    The command that starts a run calls it, since the roles compile where the user cannot see them.
+    """
     if (lock := _open_lock()) is None:
         how_often = f"in every run, since {cache_folder()} cannot be written. Set XDG_CACHE_HOME"
     else:
@@ -39,9 +44,9 @@ def announce_compilation() -> None:
 
 @contextmanager
 def locked_cache() -> Iterator[Path | None]:
-    """The folder, to one process at a time, so that runs which start together compile once.
+    """Gives the folder to one process at a time, so that runs which start together compile once.
 
-    It is None if it cannot be written.
+    It gives None if the folder cannot be written.
     """
     if (lock := _open_lock()) is None:
         yield None
@@ -60,7 +65,7 @@ def _open_lock() -> IO[str] | None:
 
 @cache
 def _folder() -> Path:
-    """Its name changes with whatever the compiled code depends on."""
+    """The cache's folder, whose name is a hash of all that the compiled code depends on."""
     here = Path(__file__).parent
     changed = [source.stat().st_mtime for source in (here / "kernels.py", here.parent / "adam.py")]
     identity = (here, changed, version("numba"), sys.version)

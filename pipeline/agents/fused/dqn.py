@@ -8,26 +8,34 @@ import torch
 from replayflow.pipeline.agents.dqn import DQN
 from replayflow.pipeline.agents.fused import kernels
 from replayflow.pipeline.agents.fused.agent import Columns, FusedAgent, Legal
-from replayflow.pipeline.agents.fused.imitation import conservative
+from replayflow.pipeline.agents.fused.imitation import conservative_loss
 from replayflow.pipeline.agents.fused.kernels import Floats, Integers
-from replayflow.pipeline.agents.fused.network import Learned, TargetParameters
-from replayflow.pipeline.agents.networks.layers import Dueling
+from replayflow.pipeline.agents.fused.network import Network, TargetParameters, TrainedParameters
+from replayflow.pipeline.agents.fused.value_heads import fused_head
+from replayflow.pipeline.agents.networks.layers import ByChoice
 from replayflow.pipeline.errors import diverged
 
 
 class FusedDQN(FusedAgent):
+    """Double DQN, over networks whose outputs are (groups, head.size, batch).
+
+    There is a group for each choice, and with dueling one for the state before those.
+    """
+
     def __init__(self, agent: DQN) -> None:
-        self._learned = Learned(agent.optimizer)
-        self._follower = TargetParameters(agent.target, self._learned)
-        self._q, self._target = self._learned.network(agent.q), self._follower.network(agent.target)
-        self._huber_width = agent.arguments.huber_width
-        self._choices = np.array(agent.spec.choices)
-        factors = Dueling(agent.spec.choices).factors if agent.arguments.dueling else torch.zeros(0)
-        self._factors, self._first_choice = factors.numpy(), int(agent.arguments.dueling)
+        self._head, dueling = fused_head(agent.head), agent.arguments.dueling
+        self._trained = TrainedParameters(agent.optimizer)
+        self._target_parameters = TargetParameters(agent.target, self._trained)
+        self._q = self._trained.network(agent.q)
+        self._target = self._target_parameters.network(agent.target)
+        self._choices, self._first_choice = np.array(agent.spec.choices), int(dueling)
+        self._factors = ByChoice(agent.spec.choices, agent.head.size, dueling).factors.numpy()
+        self._needs_baseline = dueling and not self._head.is_linear
 
     def greedy(self, obs: Floats, legal: Legal) -> Integers:
-        values = self._q(obs)[self._first_choice :]
-        if not math.isfinite(values.sum()):  # No choice, masked or not, compares with a NaN.
+        values = self._head.expected(self._by_choice(self._outputs(self._q, obs)))
+        # Every comparison with a NaN is false, so even a forbidden choice could come out best.
+        if not math.isfinite(values.sum()):
             raise diverged("an action's value")
         return self._best(values, legal)
 
@@ -36,39 +44,59 @@ class FusedDQN(FusedAgent):
         explores = exploration > torch.rand(len(exploration), len(self._choices)).numpy().T
         return np.where(explores, self._best(scores, legal), self.greedy(obs, legal))
 
-    def errors(self, batch: Columns) -> Floats:
-        values = kernels.action_value(self._q(batch.obs), batch.action, self._factors)
-        return self._targets(batch) - values
+    def priorities(self, batch: Columns) -> Floats:
+        taken = kernels.of_action(self._outputs(self._q, batch.obs), batch.action, self._factors)
+        return self._head.priorities(taken[None], self._targets(batch))
 
     def learn(
         self, batch: Columns, priorities: Floats, weights: Floats, imitation: Floats | None = None
     ) -> dict[str, float]:
-        targets, outputs = self._targets(batch), self._q(batch.obs)
-        slopes = kernels.action_value(outputs, batch.action, self._factors)
-        q_mean = float(slopes.sum()) / slopes.size
-        loss = kernels.huber_slopes(slopes, targets, weights, priorities, self._huber_width)
+        targets, outputs = self._targets(batch), self._outputs(self._q, batch.obs)
+        taken = kernels.of_action(outputs, batch.action, self._factors)
+        q_mean = float(self._head.expected(taken).sum()) / len(targets)
+        loss, of_taken = self._head.loss(taken[None], targets, weights, priorities)
         metrics = {"loss": loss, "q_mean": q_mean}
-        of_outputs = kernels.action_value_backward(
-            slopes, batch.action, self._factors, len(outputs)
+        of_outputs = kernels.of_action_backward(
+            of_taken[0], batch.action, self._factors, len(outputs)
         )
         if imitation is not None:
-            own = slice(self._first_choice, None)
-            metrics["conservative_loss"], of_choices = conservative(
-                outputs[own], batch.legal, batch.action, self._choices, imitation
-            )
-            of_outputs[own] += of_choices
-        self._q.backward(of_outputs)
-        self._learned.descend()
-        self._follower.follow()
+            metrics["conservative_loss"] = self._imitate(batch, outputs, imitation, of_outputs)
+        self._q.backward(of_outputs.reshape(-1, len(targets)))
+        self._trained.descend()
+        self._target_parameters.follow()
         return metrics
+
+    def _imitate(
+        self, batch: Columns, outputs: Floats, weights: Floats, of_outputs: Floats
+    ) -> float:
+        """Returns the conservative loss, and adds its gradient to `of_outputs`."""
+        by_choice = self._by_choice(outputs)
+        loss, of_values = conservative_loss(
+            self._head.expected(by_choice), batch.legal, batch.action, self._choices, weights
+        )
+        of_choices = self._head.expected_backward(by_choice, of_values)
+        of_outputs[self._first_choice :] += of_choices
+        if self._needs_baseline:
+            of_outputs += self._factors[:, None, None] * of_choices.sum(axis=0) / len(self._choices)
+        return loss
 
     def _targets(self, batch: Columns) -> Floats:
         best = self.greedy(batch.next_obs, batch.next_legal)
-        next_values: Floats = kernels.action_value(
-            self._target(batch.next_obs), best, self._factors
-        )
-        return batch.reward + batch.discount * next_values.ravel()
+        outputs = self._outputs(self._target, batch.next_obs)
+        next_values = self._head.expected(kernels.of_action(outputs, best, self._factors))
+        return batch.reward + batch.discount * next_values
+
+    def _outputs(self, network: Network, obs: Floats) -> Floats:
+        return network(obs).reshape(-1, self._head.size, obs.shape[1])
+
+    def _by_choice(self, outputs: Floats) -> Floats:
+        """The twin of `ByChoice`. For a linear head, it gives only the advantages."""
+        choices = outputs[self._first_choice :]
+        if not self._needs_baseline:
+            return choices
+        return choices + np.tensordot(self._factors, outputs, 1) / len(self._choices)
 
     def _best(self, values: Floats, legal: Legal) -> Integers:
+        """The twin of `Observation.best_action`, from (choices, batch) to (elements, batch)."""
         allowed = values if legal is None else np.where(legal, values, -np.inf)
         return kernels.best_indices(np.ascontiguousarray(allowed), self._choices)

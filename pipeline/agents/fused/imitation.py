@@ -1,6 +1,7 @@
-"""The fused twins of the terms in `replayflow.pipeline.agents.imitation`.
+"""The fused twins of the loss terms in `agents/imitation.py`.
 
-Each returns the mean of its losses times `weights`, and that mean's slopes.
+Each returns the mean of its losses times `weights`, and the gradient of that mean with respect to
+its first argument.
 """
 
 import numpy as np
@@ -10,28 +11,33 @@ from replayflow.pipeline.agents.fused.agent import Legal
 from replayflow.pipeline.agents.fused.kernels import Floats, Integers
 
 
-def cloning(
-    amounts: Floats, recorded: Floats, targets: Floats, weights: Floats
+def cloning_loss(
+    continuous: Floats, recorded: Floats, targets: Floats, weights: Floats
 ) -> tuple[float, Floats]:
-    scale = imitation.CLONING * float(np.abs(targets).sum()) / (len(targets) * amounts.size)
-    gaps = amounts - recorded
-    slopes = 2 * scale * weights * gaps
-    return float(np.vdot(slopes, gaps)) / 2, slopes
+    """The behaviour cloning loss of `continuous` actions, which are (elements, batch)."""
+    scale = imitation.CLONING * float(np.abs(targets).sum()) / (len(targets) * continuous.size)
+    gaps = continuous - recorded
+    gradient = 2 * scale * weights * gaps
+    return float(np.vdot(gradient, gaps)) / 2, gradient
 
 
-def conservative(
-    values: Floats, legal: Legal, picks: Integers, choices: Integers, weights: Floats
+def conservative_loss(
+    values: Floats, legal: Legal, indices: Integers, choices: Integers, weights: Floats
 ) -> tuple[float, Floats]:
-    """What all of an element's values have in common cancels, so they may be advantages."""
+    """The conservative loss of `values`, which are (choices, batch).
+
+    They may as well be advantages, since what an element's values have in common cancels.
+    """
     samples, temperature = np.arange(len(weights)), imitation.TEMPERATURE
-    slopes = (values if legal is None else np.where(legal, values, -np.inf)) / temperature
+    # The scores are turned into the gradient in place, one discrete element at a time.
+    scores = (values if legal is None else np.where(legal, values, -np.inf)) / temperature
     loss, first, shares = 0.0, 0, imitation.CONSERVATISM * weights / len(weights)
-    for size, own_picks in zip(choices, picks, strict=True):
-        own, first = slopes[first : first + size], first + size
+    for size, own_indices in zip(choices, indices, strict=True):
+        own, first = scores[first : first + size], first + size
         own -= own.max(axis=0)
-        recorded = slopes[own_picks, samples]
+        recorded = scores[own_indices, samples]
         totals = np.exp(own, out=own).sum(axis=0)
         loss += temperature * float(shares @ (np.log(totals) - recorded))
         own *= shares / totals
-        slopes[own_picks, samples] -= shares
-    return loss, slopes
+        scores[own_indices, samples] -= shares
+    return loss, scores

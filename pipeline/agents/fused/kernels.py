@@ -1,10 +1,11 @@
-"""The compiled loops. Importing this compiles them, or loads them from the user's cache.
+"""The loops that numba compiles. Importing this compiles them, or loads them from the user's cache.
 
 They share one file because numba's cache does not notice a change in another file's function.
 
 A network's `parameters` lie end to end in torch's order: for each layer its matrix and bias, and
-for a hidden one LayerNorm's gain and shift. Its `tape` has, for each hidden layer, a row of
-LayerNorm's scales, then the normalized values, then the activations.
+for a hidden one LayerNorm's gain and shift. Its `tape` is what a forward pass keeps for the
+backward one. For each hidden layer, that is a row of LayerNorm's scales, then the normalized
+values, and then the activations.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-import scipy.linalg.cython_blas  # noqa: F401  Behind np.dot. Loaded now, forked roles share it.
+import scipy.linalg.cython_blas  # noqa: F401  np.dot needs it, and forked roles then share it.
 from numpy import float32
 from numpy.typing import NDArray
 
@@ -24,27 +25,31 @@ Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.int64]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_VECTOR, _MATRIX, _INTEGERS, _PICKS = "f4[::1]", "f4[:, ::1]", "i8[::1]", "i8[:, ::1]"
+_VECTOR, _MATRIX, _GROUPS = "f4[::1]", "f4[:, ::1]", "f4[:, :, ::1]"
+_INTEGERS, _INDICES = "i8[::1]", "i8[:, ::1]"
 _ZERO, _ONE, _HALF = float32(0), float32(1), float32(0.5)
 _LAYER_NORM_EPSILON = float32(1e-5)
-# Moments of an unused unit decay into denormal numbers, which some processors are very slow at.
+# Adam's moments are set to 0 below this. Those of an unused unit would decay into denormal numbers,
+# which some processors are very slow at.
 _NEGLIGIBLE = float32(1e-30)
 # Sums may be reordered, which lets them use vector instructions. NaN and infinity keep their
 # meaning, unlike under the whole of fastmath, so a divergence reaches the checks.
-_LIBERTIES = {"reassoc", "contract", "nsz"}
+_FASTMATH = {"reassoc", "contract", "nsz"}
 
 
 def _kernel(*types: str) -> Callable[[Function], Function]:
+    """A decorator that compiles a function for arguments of these types, through our own cache."""
+
     def compiled(function: Function, cache: bool) -> Function:
         signature = f"({', '.join(types)})"
         jit = numba.njit(
-            signature, cache=cache, nogil=True, fastmath=_LIBERTIES, error_model="numpy"
+            signature, cache=cache, nogil=True, fastmath=_FASTMATH, error_model="numpy"
         )
         return cast(Function, jit(function))
 
     def cached(function: Function) -> Function:
         config: Any = numba.config
-        usual = config.CACHE_DIR  # A simulator's own kernels stay where they were.
+        usual = config.CACHE_DIR  # It is restored for a simulator's own kernels.
         with locked_cache() as folder:
             if folder is None:
                 return compiled(function, cache=False)
@@ -61,19 +66,21 @@ def _kernel(*types: str) -> Callable[[Function], Function]:
     return cached
 
 
-_inner = numba.njit(fastmath=_LIBERTIES, error_model="numpy")
+# A kernel's helpers must be inlined. Otherwise, the process that compiles a kernel calls a copy of
+# the helper that was optimized on its own, and that rounds otherwise than the copy in the cache.
+_inner = numba.njit(forceinline=True, fastmath=_FASTMATH, error_model="numpy")
 
 
 @_inner
 def _layer(flat: Floats, start: Any, inputs: int, width: int) -> tuple[Floats, Floats]:
-    """A layer's matrix, and its vectors end to end."""
+    """Views of the layer at `start`: its matrix, and its bias, gain and shift end to end."""
     middle = start + width * inputs
     return flat[start:middle].reshape((width, inputs)), flat[middle : middle + 3 * width]
 
 
 @_inner
 def _activate(vectors: Floats, scale: Floats, values: Floats, activations: Floats) -> None:
-    """Bias, LayerNorm (Ba et al. 2016) and ReLU. `values` is left normalized."""
+    """Applies the bias, LayerNorm (Ba et al. 2016) and ReLU. It leaves `values` normalized."""
     width, samples = values.shape
     mean, share = np.zeros(samples, float32), float32(1 / width)
     for unit in range(width):
@@ -104,37 +111,47 @@ def _activate(vectors: Floats, scale: Floats, values: Floats, activations: Float
 
 @_inner
 def _activate_backward(
-    vectors: Floats, scale: Floats, normalized: Floats, slopes: Floats, gradients: Floats
+    vectors: Floats, scale: Floats, normalized: Floats, gradients: Floats, of_vectors: Floats
 ) -> None:
-    """Turns the activations' `slopes` into those before `_activate`, and fills `gradients`."""
-    width, samples = slopes.shape
-    mean, tilt, share = np.zeros(samples, float32), np.zeros(samples, float32), float32(1 / width)
+    """The backward pass of `_activate`, which fills `of_vectors`.
+
+    It turns `gradients` in place from those of the activations into those of the values.
+    """
+    width, samples = gradients.shape
+    mean, projection, share = (
+        np.zeros(samples, float32),
+        np.zeros(samples, float32),
+        float32(1 / width),
+    )
     for unit in range(width):
         gain, shift = vectors[width + unit], vectors[2 * width + unit]
         of_gain = of_shift = _ZERO
         for i in range(samples):
-            value, slope = normalized[unit, i], slopes[unit, i]
-            slope = slope if value * gain + shift > _ZERO else _ZERO
-            of_gain += slope * value
-            of_shift += slope
-            slope *= gain
-            slopes[unit, i] = slope
-            mean[i] += slope
-            tilt[i] += slope * value
-        gradients[width + unit], gradients[2 * width + unit] = of_gain, of_shift
+            value, gradient = normalized[unit, i], gradients[unit, i]
+            gradient = gradient if value * gain + shift > _ZERO else _ZERO
+            of_gain += gradient * value
+            of_shift += gradient
+            gradient *= gain
+            gradients[unit, i] = gradient
+            mean[i] += gradient
+            projection[i] += gradient * value
+        of_vectors[width + unit], of_vectors[2 * width + unit] = of_gain, of_shift
     for unit in range(width):
         of_bias = _ZERO
         for i in range(samples):
-            slope = (slopes[unit, i] - (mean[i] + normalized[unit, i] * tilt[i]) * share) * scale[i]
-            slopes[unit, i] = slope
-            of_bias += slope
-        gradients[unit] = of_bias
+            gradient = (
+                gradients[unit, i] - (mean[i] + normalized[unit, i] * projection[i]) * share
+            ) * scale[i]
+            gradients[unit, i] = gradient
+            of_bias += gradient
+        of_vectors[unit] = of_bias
 
 
 @_kernel(_VECTOR, _INTEGERS, _MATRIX, _MATRIX, _MATRIX)
 def forward(
     parameters: Floats, widths: Integers, inputs: Floats, tape: Floats, outputs: Floats
 ) -> None:
+    """Fills `outputs` and `tape` for an `Mlp` whose layers have these `widths`."""
     start = row = np.int64(0)
     for width in widths[:-1]:
         matrix, vectors = _layer(parameters, start, len(inputs), width)
@@ -155,46 +172,51 @@ def backward(
     widths: Integers,
     inputs: Floats,
     tape: Floats,
-    slopes: Floats,
-    gradient: Floats,
-    whole: bool,
+    gradients: Floats,
+    of_parameters: Floats,
+    with_matrices: bool,
 ) -> Floats:
-    """From the outputs' slopes to the first product's, which it returns. It uses the tape up.
+    """The backward pass of `forward`, given the outputs' `gradients`. It overwrites the tape.
 
-    Without `whole`, the matrices' gradients are left out.
+    It fills `of_parameters`, but for the matrices only `with_matrices`. It returns the gradient of
+    the first layer's matrix product, from which that of the inputs follows.
     """
     end, row, last = len(parameters), len(tape), len(widths) - 1
     for index in range(last, -1, -1):
         width, below = widths[index], widths[index - 1] if index else len(inputs)
         end -= width * (below + (1 if index == last else 3))
         matrix, vectors = _layer(parameters, end, below, width)
-        of_matrix, of_vectors = _layer(gradient, end, below, width)
+        of_matrix, of_vectors = _layer(of_parameters, end, below, width)
         if index == last:
             for unit in range(width):
-                of_vectors[unit] = slopes[unit].sum()
+                of_vectors[unit] = gradients[unit].sum()
         else:
             row -= 1 + 2 * width
-            _activate_backward(vectors, tape[row], tape[row + 1 :][:width], slopes, of_vectors)
+            _activate_backward(vectors, tape[row], tape[row + 1 :][:width], gradients, of_vectors)
         seen = tape[row - below : row] if index else inputs
-        if whole:
-            np.dot(slopes, seen.T, of_matrix)
+        if with_matrices:
+            np.dot(gradients, seen.T, of_matrix)
         if index:
-            np.dot(matrix.T, slopes, seen)
-            slopes = seen
-    return slopes
+            np.dot(matrix.T, gradients, seen)
+            gradients = seen
+    return gradients
 
 
 @_inner
 def _gather(inputs: Floats, rows: Integers, patch: Floats) -> None:
+    """Copies these `rows` of `inputs` into `patch`."""
     for cell in range(len(rows)):
         row = rows[cell]
         for i in range(inputs.shape[1]):
             patch[cell, i] = inputs[row, i]
 
 
-@_kernel(_VECTOR, _PICKS, _MATRIX, _MATRIX)
+@_kernel(_VECTOR, _INDICES, _MATRIX, _MATRIX)
 def convolve(parameters: Floats, patches: Integers, inputs: Floats, maps: Floats) -> None:
-    """With bias and ReLU. `patches` has, for each place, the rows of `inputs` around it."""
+    """Fills `maps` with a convolution of `inputs`, after its bias and ReLU.
+
+    `patches` has, for each place of a filter, the rows of `inputs` that lie under it.
+    """
     (places, cells), samples = patches.shape, inputs.shape[1]
     width, patch = len(maps) // places, np.empty((cells, samples), float32)
     matrix, biases = _layer(parameters, 0, cells, width)
@@ -209,23 +231,23 @@ def convolve(parameters: Floats, patches: Integers, inputs: Floats, maps: Floats
                 values[unit, i] = _ZERO if output < _ZERO else output
 
 
-@_kernel(_PICKS, _MATRIX, _MATRIX, _MATRIX, _VECTOR)
+@_kernel(_INDICES, _MATRIX, _MATRIX, _MATRIX, _VECTOR)
 def convolve_backward(
-    patches: Integers, inputs: Floats, maps: Floats, slopes: Floats, gradient: Floats
+    patches: Integers, inputs: Floats, maps: Floats, gradients: Floats, of_parameters: Floats
 ) -> None:
-    """Fills the filters' `gradient`, given the slopes at `maps`. It uses those up."""
+    """Fills `of_parameters`, given the `gradients` of the maps, which it overwrites."""
     (places, cells), samples = patches.shape, inputs.shape[1]
     width, patch = len(maps) // places, np.empty((cells, samples), float32)
-    gradient[:] = _ZERO
-    of_matrix, of_biases = _layer(gradient, 0, cells, width)
+    of_parameters[:] = _ZERO
+    of_matrix, of_biases = _layer(of_parameters, 0, cells, width)
     for place in range(places):
-        own, values = slopes[place * width :][:width], maps[place * width :][:width]
+        own, values = gradients[place * width :][:width], maps[place * width :][:width]
         for unit in range(width):
             of_bias = _ZERO
             for i in range(samples):
-                slope = own[unit, i] if values[unit, i] > _ZERO else _ZERO
-                own[unit, i] = slope
-                of_bias += slope
+                gradient = own[unit, i] if values[unit, i] > _ZERO else _ZERO
+                own[unit, i] = gradient
+                of_bias += gradient
             of_biases[unit] += of_bias
         _gather(inputs, patches[place], patch)
         of_matrix += np.dot(own, patch.T)
@@ -235,7 +257,7 @@ def convolve_backward(
 def adam(
     parameters: Floats, gradient: Floats, means: Floats, squares: Floats, steps: Floats, lr: float
 ) -> None:
-    """`steps` has one count for each torch parameter, and they are all equal."""
+    """Takes one step of Adam. `steps` has a count for each torch parameter, and all are equal."""
     for i in range(len(steps)):
         steps[i] += _ONE
     step = float(steps[0])
@@ -250,17 +272,19 @@ def adam(
 
 @_kernel(_VECTOR, _VECTOR, "f4")
 def follow(target: Floats, online: Floats, rate: float) -> None:
+    """Moves `target` by a share `rate` of its way to `online`."""
     for i in range(len(target)):
         target[i] += rate * (online[i] - target[i])
 
 
 @_kernel(_MATRIX, _VECTOR, _VECTOR, _VECTOR, "f4")
-def huber_slopes(
+def huber_loss(
     values: Floats, targets: Floats, weights: Floats, priorities: Floats, width: float
 ) -> float:
-    """The weighted mean Huber loss of one or more rows of estimates.
+    """Returns the weighted mean Huber loss of `values`, which are (estimates, batch).
 
-    `values` becomes that loss's slopes, and `priorities` gets each sample's mean |error|.
+    It overwrites `values` with that loss's gradient, and `priorities` with each sample's mean
+    absolute error.
     """
     estimates, samples = values.shape
     loss = _ZERO
@@ -268,51 +292,59 @@ def huber_slopes(
         share, total = weights[i] / float32(values.size), _ZERO
         for row in range(estimates):
             error = values[row, i] - targets[i]
-            slope = min(max(error, -width), width)
-            values[row, i] = share * slope
-            loss += share * slope * (error - _HALF * slope)
+            clipped = min(max(error, -width), width)
+            values[row, i] = share * clipped
+            loss += share * clipped * (error - _HALF * clipped)
             total += abs(error)
         priorities[i] = total / float32(estimates)
     return float(loss)
 
 
-@_kernel(_MATRIX, _PICKS, _VECTOR)
-def action_value(outputs: Floats, picks: Integers, factors: Floats) -> Floats:
-    """A row of the actions' values. `factors` are `Dueling`'s, or there are none."""
-    values, first = np.zeros((1, picks.shape[1]), float32), min(len(factors), 1)
-    for row in range(len(factors)):
-        for i in range(picks.shape[1]):
-            values[0, i] += factors[row] * outputs[row, i]
-    for element in range(len(picks)):
-        for i in range(picks.shape[1]):
-            values[0, i] += outputs[first + picks[element, i], i]
-    return values
+@_kernel(_GROUPS, _INDICES, _VECTOR)
+def of_action(outputs: Floats, indices: Integers, factors: Floats) -> Floats:
+    """The twin of `ByChoice` and then `of_action`, from (groups, size, batch) to (size, batch).
+
+    `indices` is (elements, batch), and `factors` are those of `ByChoice`.
+    """
+    (_, size, samples), first = outputs.shape, min(len(factors), 1)
+    taken = np.zeros((size, samples), float32)
+    for unit in range(size):
+        for group in range(len(factors)):
+            for i in range(samples):
+                taken[unit, i] += factors[group] * outputs[group, unit, i]
+        for element in range(len(indices)):
+            for i in range(samples):
+                taken[unit, i] += outputs[first + indices[element, i], unit, i]
+    return taken
 
 
-@_kernel(_MATRIX, _PICKS, _VECTOR, "i8")
-def action_value_backward(slopes: Floats, picks: Integers, factors: Floats, outputs: int) -> Floats:
-    of_outputs, first = np.zeros((outputs, picks.shape[1]), float32), min(len(factors), 1)
-    for row in range(len(factors)):
-        for i in range(picks.shape[1]):
-            of_outputs[row, i] = factors[row] * slopes[0, i]
-    for element in range(len(picks)):
-        for i in range(picks.shape[1]):
-            of_outputs[first + picks[element, i], i] += slopes[0, i]
+@_kernel(_MATRIX, _INDICES, _VECTOR, "i8")
+def of_action_backward(of_taken: Floats, indices: Integers, factors: Floats, groups: int) -> Floats:
+    """The gradient of the outputs that `of_action` was given, from that of its result."""
+    (size, samples), first = of_taken.shape, min(len(factors), 1)
+    of_outputs = np.zeros((groups, size, samples), float32)
+    for unit in range(size):
+        for group in range(len(factors)):
+            for i in range(samples):
+                of_outputs[group, unit, i] = factors[group] * of_taken[unit, i]
+        for element in range(len(indices)):
+            for i in range(samples):
+                of_outputs[first + indices[element, i], unit, i] += of_taken[unit, i]
     return of_outputs
 
 
 @_kernel(_MATRIX, _INTEGERS)
 def best_indices(values: Floats, choices: Integers) -> Integers:
-    """For each discrete element, a row of the picks of the highest value."""
-    picks, first = np.empty((len(choices), values.shape[1]), np.int64), 0
+    """The index of each element's highest value, from (choices, batch) to (elements, batch)."""
+    indices, first = np.empty((len(choices), values.shape[1]), np.int64), 0
     for element in range(len(choices)):
         for i in range(values.shape[1]):
             best = first
             for row in range(first + 1, first + choices[element]):
                 best = row if values[row, i] > values[best, i] else best
-            picks[element, i] = best
+            indices[element, i] = best
         first += choices[element]
-    return picks
+    return indices
 
 
 note_compiled()

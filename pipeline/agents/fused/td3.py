@@ -11,19 +11,21 @@ from replayflow.pipeline.agents.fused.agent import (
     with_noise,
 )
 from replayflow.pipeline.agents.fused.critics import FusedCritics
-from replayflow.pipeline.agents.fused.imitation import cloning
+from replayflow.pipeline.agents.fused.imitation import cloning_loss
 from replayflow.pipeline.agents.fused.kernels import Floats
-from replayflow.pipeline.agents.fused.network import Learned, TargetParameters
+from replayflow.pipeline.agents.fused.network import TargetParameters, TrainedParameters
 from replayflow.pipeline.agents.td3 import FREE_RANGE, SATURATION_COST, TD3
 
 
 class FusedTD3(FusedAgent):
+    """TD3, with the same penalty on a saturating actor as the torch agent has."""
+
     def __init__(self, agent: TD3) -> None:
         self._agent, self._critics = agent, FusedCritics(agent)
-        self._learned = Learned(agent.actor_optimizer)
-        self._follower = TargetParameters(agent.target_actor, self._learned)
-        self._actor = self._learned.network(agent.actor)
-        self._target_actor = self._follower.network(agent.target_actor)
+        self._trained = TrainedParameters(agent.actor_optimizer)
+        self._target_parameters = TargetParameters(agent.target_actor, self._trained)
+        self._actor = self._trained.network(agent.actor)
+        self._target_actor = self._target_parameters.network(agent.target_actor)
         self._updates = agent.updates.view(1).numpy()
 
     def greedy(self, obs: Floats, legal: Legal) -> Floats:
@@ -32,8 +34,8 @@ class FusedTD3(FusedAgent):
     def act(self, obs: Floats, legal: Legal, exploration: Floats) -> Floats:
         return with_noise(self.greedy(obs, legal), exploration)
 
-    def errors(self, batch: Columns) -> Floats:
-        return self._targets(batch) - self._critics(batch.obs, batch.action)
+    def priorities(self, batch: Columns) -> Floats:
+        return self._critics.priorities(batch, self._targets(batch))
 
     def learn(
         self, batch: Columns, priorities: Floats, weights: Floats, imitation: Floats | None = None
@@ -43,26 +45,29 @@ class FusedTD3(FusedAgent):
         self._updates[0] = steps = self._agent.critic_optimizer.steps
         if steps % self._agent.arguments.policy_delay == 0:
             metrics |= self._learn_actor(batch, targets, weights / len(weights), imitation)
-            self._follower.follow()
-            self._critics.follower.follow()
+            self._target_parameters.follow()
+            self._critics.target_parameters.follow()
         return metrics
 
     def _learn_actor(
         self, batch: Columns, targets: Floats, shares: Floats, imitation: Floats | None
     ) -> dict[str, float]:
+        """Updates the actor. `shares` are the importance weights divided by the batch size."""
         unbounded, critic = self._actor(batch.obs), self._critics.first
         action = np.tanh(unbounded)
-        (values,) = critic(np.concatenate((batch.obs, action)))
-        of_action = critic.input_slopes(-shares[None], len(action))
+        values = critic(np.concatenate((batch.obs, action)))
+        of_action = critic.action_gradient(-shares, len(action))
         excess = unbounded - clip(unbounded, FREE_RANGE)
         losses = SATURATION_COST * (excess * excess).mean(axis=0) - values
         metrics = {"actor_loss": float(shares @ losses)}
         if imitation is not None:
-            metrics["cloning_loss"], pull = cloning(action, batch.action, targets, imitation)
-            of_action += pull
+            metrics["cloning_loss"], of_cloning = cloning_loss(
+                action, batch.action, targets, imitation
+            )
+            of_action += of_cloning
         of_excess = 2 * SATURATION_COST / len(action) * shares * excess
         self._actor.backward(of_action * (1 - action * action) + of_excess)
-        self._learned.descend()
+        self._trained.descend()
         return metrics
 
     def _targets(self, batch: Columns) -> Floats:

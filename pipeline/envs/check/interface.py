@@ -37,7 +37,7 @@ class ObservationCheck:
     def see(self, function: str, obs: Observations) -> None:
         """Notes a value of `obs`, which `function` returned, that lies outside its bounds."""
         for part, leaf in zip(self._parts, self._leaves, strict=True):
-            if self._gives_notes and part.kind != "discrete":
+            if self._gives_notes and isinstance(leaf, spaces.Box | spaces.MultiBinary):
                 low, high = (leaf.low, leaf.high) if isinstance(leaf, spaces.Box) else (0, 1)
                 values = obs[part.name]
                 if (outside := (values < low) | (values > high)).any():
@@ -52,9 +52,9 @@ class ObservationCheck:
         arrays = {name: as_array(values) for name, values in given.items()}
         count = len(arrays[self._parts[0].name]) if self._is_batched else None
         cast = {part.name: part.batch(arrays[part.name], count, function) for part in self._parts}
-        for part in self._parts if self._gives_notes else ():
+        for part, leaf in zip(self._parts, self._leaves, strict=True) if self._gives_notes else ():
             dtype, has_dtype = arrays[part.name].dtype, hasattr(given[part.name], "dtype")
-            if has_dtype and part.kind == "box" and not np.can_cast(dtype, part.dtype):
+            if has_dtype and isinstance(leaf, spaces.Box) and not np.can_cast(dtype, part.dtype):
                 self._note(
                     (part.name, "dtype"),
                     f"{function}: {part.name} has dtype {dtype}, and its space has {part.dtype}. "

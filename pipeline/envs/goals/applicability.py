@@ -69,7 +69,7 @@ def _obstacle_in(spaces: Spaces) -> str | None:
     achieved, desired = parts[ACHIEVED], parts[DESIRED]
     if desired.aux:
         return "desired_goal is in env.aux_keys, so no network sees it."
-    forms = [(part.shape, part.starts, part.sizes) for part in (achieved, desired)]
+    forms = [(part.shape, part.allowed_values) for part in (achieved, desired)]
     casting = "same_kind" if np.dtype(desired.dtype).kind == "f" else "safe"
     if forms[0] != forms[1] or not np.can_cast(achieved.dtype, desired.dtype, casting):  # type: ignore[arg-type]
         return "achieved_goal cannot stand in for desired_goal, whose space is another."

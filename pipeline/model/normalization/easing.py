@@ -1,7 +1,8 @@
 """Lets a scale grow at once, but shrink only as fast as the networks learn.
 
 A good policy's rows vary far less than the failures from which it learned. If the scales followed
-them at once, as into an emptied replay, each update would do more harm to all that they lack.
+those rows at once, as they could in an emptied replay, every update would become larger in effect,
+and would undo more of what the networks know about the states that the rows lack.
 """
 
 import math
@@ -10,11 +11,15 @@ from typing import Any
 import numpy as np
 
 MOST_FALL = 300
-"""A scale that falls by more than this factor is taken to be of other units."""
+"""If a scale falls by more than this factor, the units are taken to have changed."""
 _RATE = 0.5
 
 
-def eased(old: Any, wanted: Any, learning: float) -> Any:
-    """The scale that follows `old`, after updates whose rates sum to `learning`."""
-    least = np.where(wanted * MOST_FALL > old, old * math.exp(-_RATE * learning), 0)
+def eased(old: Any, wanted: Any, lr_sum: float) -> Any:
+    """The scale that follows `old` on its way to `wanted`, as a number or an array.
+
+    After updates whose learning rates sum to `lr_sum`, it is at least `old * exp(-lr_sum / 2)`,
+    unless the units have changed.
+    """
+    least = np.where(wanted * MOST_FALL > old, old * math.exp(-_RATE * lr_sum), 0)
     return np.maximum(wanted, least)

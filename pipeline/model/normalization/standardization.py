@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from replayflow.pipeline.model.normalization.easing import eased
-from replayflow.pipeline.spaces.spaces import Part
+from replayflow.pipeline.spaces.observations import Part
 
 Floats = NDArray[np.float64]
 
 CLIP_DEVIATIONS = 10.0
+"""A standardized value is clipped at this many standard deviations from the mean."""
 _USUAL_QUANTILE = 0.99
 _OUTLIER_FACTOR = 10
 _DECAY = 2.5
@@ -24,7 +25,7 @@ _GRADUAL_SHARE, _ENTRY_SHARE = 0.1, 0.01
 
 
 class InputChange(NamedTuple):
-    """How to adjust a layer to new statistics: it should see `gain * new input + shift`."""
+    """How new statistics change a layer's input: `old input = gain * new input + shift`."""
 
     gain: Floats
     shift: Floats
@@ -33,10 +34,10 @@ class InputChange(NamedTuple):
 def robust_moments(values: NDArray[Any]) -> tuple[Floats, Floats]:
     """The mean and standard deviation of each column of `values`, without its outliers.
 
-    A column's usual distance is the 99th percentile of the distances from its median, among the
-    values that differ from it. So a flag that is rarely raised is no outlier. An outlier lies over
-    ten times as far out, or is a sentinel. The deviation is large enough that the usual distance is
-    not clipped.
+    A column's usual distance is the 99th percentile of the distances from its median. Only values
+    that differ from the median count, so that a flag which is rarely raised is no outlier. An
+    outlier lies over ten times the usual distance out, or is a sentinel. The deviation is raised if
+    need be, so that a value at the usual distance is not clipped.
     """
     columns = np.ascontiguousarray(values.T, np.float64)
     count = columns.shape[1]
@@ -53,10 +54,10 @@ def robust_moments(values: NDArray[Any]) -> tuple[Floats, Floats]:
 
 
 def _sentinels(columns: Floats) -> NDArray[np.bool_]:
-    """Marks values that stand for a missing reading, such as 65535. A row is one column.
+    """Marks values that stand for a missing reading, such as 65535, in (columns, samples).
 
-    A sentinel is a column's greatest or least value, if under half of all have it, and it lies over
-    ten times the width of the others away from them. Clipping it loses nothing.
+    A sentinel is a column's greatest or least value, if under half of the samples have it, and it
+    lies over ten times the others' width away from them. Clipping it loses nothing.
     """
     least, most = columns.min(axis=1, keepdims=True), columns.max(axis=1, keepdims=True)
     low = np.where(columns > least, columns, most).min(axis=1, keepdims=True)
@@ -78,12 +79,12 @@ class Standardize(nn.Module):
     count: Tensor
     """The rows of the last fit, or 0 before the first."""
     stretch: Tensor
-    """By how much the weights of each element have been multiplied, to keep a network's outputs."""
+    """The factor by which fits have enlarged each element's weights, to keep the outputs."""
 
-    def __init__(self, part: Part, least_variance: float, spread: float = 1) -> None:
-        """`spread` is the standard deviation that each element is given."""
+    def __init__(self, part: Part, std: float) -> None:
+        """`std` is the standard deviation that each element is given."""
         super().__init__()
-        self._least_variance, self._spread = least_variance, spread
+        self._std = std
         # A wide value is centred before it is rounded to float32, which could erase its variation.
         dtype = torch.float32 if np.can_cast(part.dtype, np.float32) else torch.float64
         self.register_buffer("mean", torch.zeros(part.shape, dtype=dtype))
@@ -99,25 +100,23 @@ class Standardize(nn.Module):
 
     def scaled(self, centred: Any, deviation: Any) -> Any:
         """Scales and clips values from which the mean has been taken, in numpy or in torch."""
-        if self._least_variance:
-            deviation = (deviation**2 + self._least_variance) ** 0.5
         scores = centred / (deviation + (deviation == 0))
-        return scores.clip(-CLIP_DEVIATIONS, CLIP_DEVIATIONS) * (deviation != 0) * self._spread
+        return scores.clip(-CLIP_DEVIATIONS, CLIP_DEVIATIONS) * (deviation != 0) * self._std
 
     def fit(
-        self, values: NDArray[Any], span: NDArray[Any], learning: float, gradually: bool
+        self, values: NDArray[Any], span: NDArray[Any], lr_sum: float, gradually: bool
     ) -> InputChange | None:
         """Takes the statistics of `values`, a sample of rows whose elements range over `span`.
 
-        `learning` is the sum of the updates' rates since the last fit. Returns what keeps the
-        outputs of a layer that has learned from the old statistics. Where that layer is unknown,
-        the statistics move `gradually` instead.
+        `lr_sum` is the sum of the learning rates of the updates since the last fit. Returns the
+        change by which to adjust a layer that has learned from the old statistics. If that layer is
+        unknown, the statistics move `gradually` instead, and it returns None, as on the first fit.
         """
         mean, deviation = robust_moments(values.reshape(len(values), -1))
         is_first, (old_mean, old_deviation) = not self.count, self._moments()
         self.count.fill_(len(values))
         has_varied = (self.deviation.numpy().ravel() > 0) & (not is_first)
-        # The sample may have missed an element's few changes.
+        # An element that is constant in the sample may still have changed in a few other rows.
         unsampled = np.where(has_varied, old_deviation, span.ravel() / CLIP_DEVIATIONS)
         deviation = np.where(deviation > 0, deviation, unsampled)
         if gradually and not is_first:
@@ -126,7 +125,7 @@ class Standardize(nn.Module):
             deviation = np.where(has_varied, nearer, deviation / _ENTRY_SHARE)
         else:
             is_near = has_varied & (np.abs(mean - old_mean) < CLIP_DEVIATIONS / 2 * old_deviation)
-            wanted, deviation = deviation, eased(is_near * old_deviation, deviation, learning)
+            wanted, deviation = deviation, eased(is_near * old_deviation, deviation, lr_sum)
             # The mean goes as much of its way as the deviation does.
             lag = (deviation - wanted) / np.where(deviation > wanted, old_deviation - wanted, 1)
             mean += lag * (old_mean - mean)
@@ -137,18 +136,19 @@ class Standardize(nn.Module):
             return None
         return self._change_since(old_mean, old_deviation, has_varied)
 
-    def relax(self, learning: float) -> InputChange:
-        """Decays the weights that have been stretched, after updates whose rates sum to `learning`.
+    def relax(self, lr_sum: float) -> InputChange:
+        """Returns the change that shrinks enlarged weights back, as far as `lr_sum` allows.
 
-        Left as they are, those of an element whose spread keeps growing would drown out the rest.
+        Otherwise, the weights of an element whose deviation keeps growing would drown out the rest.
         """
-        gain = self.stretch.numpy().astype(np.float64) ** math.expm1(-_DECAY * learning)
+        gain = self.stretch.numpy().astype(np.float64) ** math.expm1(-_DECAY * lr_sum)
         self.stretch.mul_(torch.from_numpy(gain))
         return InputChange(gain, np.zeros_like(gain))
 
     def _change_since(
         self, old_mean: Floats, old_deviation: Floats, has_varied: NDArray[np.bool_]
     ) -> InputChange:
+        """The change from the old statistics to the present ones. It adds to `stretch`."""
         mean, deviation = self._moments()
         unit = np.where(has_varied, old_deviation, np.inf)
         gain, shift = deviation / unit, (mean - old_mean) / unit
@@ -159,10 +159,10 @@ class Standardize(nn.Module):
         # An element that starts to vary enters with weights of 0. Until then they are not used.
         gain[self.deviation.numpy().ravel() == 0] = 1
         self.stretch.mul_(torch.from_numpy(gain)).clamp_(min=1)
-        return InputChange(gain, shift * self._spread)
+        return InputChange(gain, shift * self._std)
 
     def _moments(self) -> tuple[Floats, Floats]:
         mean, deviation = (
             one.numpy().astype(np.float64).ravel() for one in (self.mean, self.deviation)
         )
-        return mean, np.sqrt(deviation**2 + self._least_variance)
+        return mean, deviation

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.model.recurrent_state import State, after_action, recall, state_width
+from replayflow.pipeline.model.recurrent_state import State, after_action, recall
 from replayflow.pipeline.roles.evaluate.exporting import export
 from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.roles.evaluate.weights import (
@@ -41,7 +41,7 @@ class Policy:
         `action_mask` is for an environment that gives its mask outside the observation, as in
         `info["action_mask"]` or `action_masks()`. For a batch, it has one for each observation.
         """
-        if self._record.config.agent.memory:
+        if self._model.state_width:
             raise InputError(
                 "act: this policy has memory, so call `action, state = policy.step(obs, state)`, "
                 "with a state of None at an episode's start."
@@ -89,9 +89,9 @@ class Policy:
         return parts if count is not None else {k: v[None] for k, v in parts.items()}, count
 
     def _read_state(self, state: Any, count: int | None) -> State | None:
-        if state is None or not (memory := self._record.config.agent.memory):
+        if state is None or not self._model.state_width:
             return None
-        shape = (state_width(memory, self._model.spaces.actions),)
+        shape = (self._model.state_width,)
         return checked_array(state, shape, "float32", "step: state", count).reshape(-1, *shape)
 
 

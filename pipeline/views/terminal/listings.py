@@ -10,7 +10,8 @@ from replayflow.pipeline.progress.numbers import duration, number
 from replayflow.pipeline.progress.stopwatch import Use
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.workers import WorkerStatus
-from replayflow.pipeline.spaces.spaces import Part, Spaces
+from replayflow.pipeline.spaces.observations import Part
+from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.views.terminal.live import Trend
 from replayflow.pipeline.views.text import harmless, table
 
@@ -102,11 +103,7 @@ def log_line(moment: float, source: str, line: str) -> str:
 def _use_of(part: Part, spaces: Spaces) -> str:
     if part in spaces.mask_parts:
         return "masks actions"
-    if part.aux:
-        return "seen by no network"
-    if part.is_grid:
-        return "grid of {} x {}, planes {}".format(*part.sides, part.planes)
-    return "image" if part.is_image else part.kind
+    return "seen by no network" if part.aux else part.describe()
 
 
 def findings(found: EnvFacts) -> str:

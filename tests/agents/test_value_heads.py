@@ -1,0 +1,66 @@
+"""Every value head agrees with its fused twin. A new subclass of `ValueHead` is tested as it is."""
+
+import numpy as np
+import pytest
+import torch
+
+from replayflow.pipeline.agents.arguments import Arguments
+from replayflow.pipeline.agents.fused import kernels
+from replayflow.pipeline.agents.fused.value_heads import fused_head
+from replayflow.pipeline.agents.losses import weighted_mean
+from replayflow.pipeline.agents.networks.layers import ByChoice, of_action
+from replayflow.pipeline.agents.value_heads import ScalarHead, ValueHead
+
+
+def in_columns(outputs):
+    """(..., batch, size) as the twins have it."""
+    return outputs.detach().transpose(-1, -2).numpy().copy()
+
+
+def test_the_scalar_heads_loss_is_squared_within_its_width_and_linear_beyond():
+    head, outputs = ScalarHead(Arguments(huber_width=2)), torch.tensor([[1.0], [9.0]])
+    targets = torch.tensor([2.0, 4.0])
+    assert head.losses(outputs, targets).tolist() == [1 / 2, 2 * (5 - 2 / 2)]
+    assert head.priorities(outputs, targets).tolist() == [1, 5]
+
+
+@pytest.mark.parametrize("kind", ValueHead.__subclasses__())
+def test_a_heads_twin_has_its_values_losses_priorities_and_gradients(kind):
+    torch.manual_seed(0)
+    head = kind(Arguments())
+    twin, outputs = fused_head(head), torch.randn(2, 9, head.size, requires_grad=True)
+    targets, weights, of_values = 2 * torch.randn(9), torch.rand(9), torch.randn(2, 9)
+
+    def assert_same(ours, theirs):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+    values = head.expected(outputs)
+    assert_same(twin.expected(in_columns(outputs)), values.detach())
+    (gradient,) = torch.autograd.grad(values, outputs, of_values)
+    assert_same(
+        twin.expected_backward(in_columns(outputs), of_values.numpy()), in_columns(gradient)
+    )
+
+    loss, filled = weighted_mean(head.losses(outputs, targets), weights), np.zeros(9, np.float32)
+    twins_loss, gradient = twin.loss(in_columns(outputs), targets.numpy(), weights.numpy(), filled)
+    assert_same(twins_loss, loss.item())
+    assert_same(gradient, in_columns(*torch.autograd.grad(loss, outputs)))
+    priorities = head.priorities(outputs.detach(), targets).mean(dim=0)
+    assert_same(filled, priorities)
+    assert_same(twin.priorities(in_columns(outputs), targets.numpy()), priorities)
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+def test_an_actions_outputs_are_gathered_alike_for_a_head_of_several(dueling):
+    torch.manual_seed(0)
+    by_choice, indices = ByChoice((3, 2), 4, dueling), torch.tensor([[0, 3], [2, 4], [1, 4]])
+    outputs, of_taken = torch.randn(3, by_choice.inputs, requires_grad=True), torch.randn(3, 4)
+    taken = of_action(by_choice(outputs), indices)
+    (gradient,) = torch.autograd.grad(taken, outputs, of_taken)
+    groups, given = (
+        in_columns(outputs).reshape(-1, 4, 3),
+        (in_columns(indices), by_choice.factors.numpy()),
+    )
+    np.testing.assert_allclose(kernels.of_action(groups, *given), in_columns(taken), atol=1e-6)
+    backward = kernels.of_action_backward(in_columns(of_taken), *given, len(groups))
+    np.testing.assert_allclose(backward.reshape(-1, 3), in_columns(gradient), atol=1e-6)
