@@ -1,11 +1,12 @@
 """Plans a run: tries its environment, resolves its settings and checks them. It stores nothing."""
 
-import sys
+import hashlib
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -19,9 +20,15 @@ from replayflow.pipeline.config.references import map_references
 from replayflow.pipeline.config.settings import AnyConfig
 from replayflow.pipeline.datasets.minari_env import with_datasets_env
 from replayflow.pipeline.datasets.minari_folder import anchored_source
-from replayflow.pipeline.envs.check.checks import EnvFacts, check_env, check_for_evaluation
-from replayflow.pipeline.envs.check.constants import check_constants
+from replayflow.pipeline.envs.check.checks import (
+    EnvFacts,
+    check_env,
+    check_for_evaluation,
+    time_limit,
+)
 from replayflow.pipeline.envs.make.recipe import Recipe
+from replayflow.pipeline.envs.probe.fresh_process import FreshProcessProbe
+from replayflow.pipeline.envs.probe.script_values import require_script_values, script_values
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.checks import check_against_env, check_external, check_settings
 from replayflow.pipeline.prepare.resolve import resolve
@@ -29,12 +36,16 @@ from replayflow.pipeline.prepare.situation import Facts
 from replayflow.pipeline.rows.kinds import HindsightRows, row_kind
 from replayflow.pipeline.runs.record import Record, installed_versions
 from replayflow.pipeline.store.passwords import remember_secrets
+from replayflow.pipeline.usercode.fingerprints import users_search_path
 from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import anchored, being_loaded
 
 
 def plan(config: Config, name: str = "", local: bool = False) -> Record:
-    """The record of a new run, which `create` completes and stores."""
+    """Checks `config` against its environment, and returns the record of a new run.
+
+    `create` completes the record and stores it.
+    """
     remember_secrets(config.model_dump())
     if being_loaded() is not None:
         raise InputError(
@@ -49,7 +60,7 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
             other = _portable_recipe(for_evaluation(given), local)
         given = changed(given, {"eval.env_id": other.settings.id})
         eval_registration = other.registration
-    env = check_env(given, thorough=False, recipe=recipe, local=local)
+    env = _check_training_env(given, recipe, local)
     check_external(given, env)
     config = resolve(given, Facts(env)).config
     check_against_env(config, env)
@@ -75,15 +86,21 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
         folder=str(Path.cwd()),
         registration=recipe.registration,
         eval_registration=eval_registration,
-        search_path=tuple(_users_search_path()),
+        search_path=tuple(map(str, users_search_path())),
         local=local,
     )
     _check_evaluation_env(record, config.env.check)
-    return record.model_copy(update={"files": record.hash_files()})
+    record = record.model_copy(update={"files": record.hash_files()})
+    if not config.env.check or env.is_external:
+        return record
+    constants: dict[str, str] = {}
+    for one in _recipes(record):
+        constants |= script_values(one, local)
+    return record.model_copy(update={"constants": constants, "constants_hash": _hash(record.files)})
 
 
 def _portable_recipe(config: Config, local: bool) -> Recipe:
-    """The recipe of `config.env`, if it gives the run's roles the environment that it does here."""
+    """The recipe of `config.env`. A registration that cannot reach the roles is refused."""
     recipe = Recipe.of(config)
     if recipe.settings.id != config.env.id and not local:
         raise InputError(
@@ -91,9 +108,48 @@ def _portable_recipe(config: Config, local: bool) -> Recipe:
             "make again, such as a lambda or an array. Register it at the top of a module and "
             f"name it as module:{config.env.id}, or train with local=True."
         )
-    if config.env.check and (config.env.exclusive or not local):
-        check_constants(recipe)
     return recipe
+
+
+def _check_training_env(config: Config, recipe: Recipe, local: bool) -> EnvFacts:
+    with _fresh_process_probe(config, recipe, local) as probe:
+        env = check_env(config, thorough=False, recipe=recipe, local=local)
+        if probe and not env.is_external:
+            probe.compare()
+    return env
+
+
+def require_same_in_fresh_process(record: Record) -> None:
+    """Refuses a simulator that another process would get otherwise than this one has it.
+
+    `plan` does so by itself, except for a local run. This is for one that is given a process of
+    its own all the same.
+    """
+    for recipe in _recipes(record) if record.has_simulator else ():
+        with _fresh_process_probe(record.config, recipe, local=False) as probe:
+            if probe:
+                probe.compare()
+
+
+def _fresh_process_probe(
+    config: Config, recipe: Recipe, local: bool
+) -> AbstractContextManager[FreshProcessProbe | None]:
+    """The probe, or None if it is turned off or the run makes all its instances in this process."""
+    if not config.env.check or (local and config.env.exclusive is None):
+        return nullcontext()
+    watchdog = partial(time_limit, config.collect.step_timeout_seconds)
+    return FreshProcessProbe(recipe, min(config.collect.num_envs, 3), watchdog)
+
+
+def _recipes(record: Record) -> list[Recipe]:
+    """The recipe of the run's environment, and that of its evaluations if they have another."""
+    has_own = evaluation_changes(record.config) and record.config.eval.episodes
+    return [record.recipe, *([record.for_evaluation().recipe] if has_own else [])]
+
+
+def _hash(files: dict[str, str]) -> str:
+    """One hash of the contents of the user's files, wherever those lie."""
+    return hashlib.sha256("".join(sorted(files.values())).encode()).hexdigest()
 
 
 def _warn_of_guesses(given: Config, config: ResolvedConfig, env: EnvFacts) -> None:
@@ -120,10 +176,17 @@ def check_again(record: Record, config: ResolvedConfig) -> None:
     recipe = record.recipe
     if accepted:  # The run has begun with these, so they only have to work.
         recipe = replace(recipe, settings=recipe.settings.model_copy(update={"check": False}))
-    env = check_env(config, thorough=False, recipe=recipe, local=record.local)
+    env = _check_training_env(config, recipe, record.local)
     record.spaces.require(env.spaces, f"the run {record.name!r}")
     check_against_env(config, env)
     _check_evaluation_env(record, recipe.settings.check)
+    if (
+        config.env.check
+        and record.constants
+        and record.constants_hash == _hash(record.hash_files())
+    ):
+        for one in _recipes(record):
+            require_script_values(one, record.constants)
 
 
 def anchor_references(config: AnyConfig) -> AnyConfig:
@@ -135,27 +198,29 @@ def anchor_references(config: AnyConfig) -> AnyConfig:
 
 
 def _check_evaluation_env(record: Record, looks_inside: bool) -> None:
-    """Tries the environment of the evaluations too, if it is another than training's."""
+    """Tries the environment of the evaluations too, if it is another than training's.
+
+    `looks_inside` says whether it is also checked for shared state and for wrappers that learn.
+    """
     config = record.config
-    if evaluation_changes(config) and config.eval.episodes:
-        recipe = record.for_evaluation().recipe
-        settings = recipe.settings.model_copy(update={"check": looks_inside})
-        with _blaming_evaluation(config):
-            recipe = replace(recipe, settings=settings)
+    for recipe in _recipes(record)[1:]:
+        recipe = replace(
+            recipe, settings=recipe.settings.model_copy(update={"check": looks_inside})
+        )
+        with (
+            _blaming_evaluation(config),
+            _fresh_process_probe(config, recipe, record.local) as probe,
+        ):
             found = check_for_evaluation(config, recipe, config.eval.episodes)
             record.spaces.require(found, "the one for training")
+            if probe:
+                probe.compare()
 
 
 @contextmanager
 def _blaming_evaluation(config: Config) -> Iterator[None]:
+    """Names the `eval.env_*` settings in an error about the environment of the evaluations."""
     try:
         yield
     except InputError as error:
         raise InputError(f"With {' and '.join(evaluation_changes(config))}: {error}") from None
-
-
-def _users_search_path() -> list[str]:
-    """The folders on this process's path that are not Python's own."""
-    folders = (Path(entry).resolve() for entry in sys.path)
-    pythons = [Path(prefix).resolve() / "lib" for prefix in (sys.prefix, sys.base_prefix)]
-    return [str(folder) for folder in folders if not any(map(folder.is_relative_to, pythons))]

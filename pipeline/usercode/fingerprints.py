@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +10,13 @@ from pathlib import Path
 
 _MOST_FILES = 200
 """A simulator may import a whole repository. The files nearest to it are taken first."""
+
+
+def users_search_path() -> list[Path]:
+    """The folders on this process's import path that are not Python's own."""
+    folders = (Path(entry).resolve() for entry in sys.path)
+    pythons = [Path(prefix).resolve() / "lib" for prefix in (sys.prefix, sys.base_prefix)]
+    return [folder for folder in folders if not any(map(folder.is_relative_to, pythons))]
 
 
 def possible_files(references: Iterable[str], folders: Sequence[Path]) -> Iterator[Path]:
@@ -39,7 +47,7 @@ def hashes(references: Iterable[str], folders: Sequence[Path]) -> dict[str, str]
 
 
 def changed_files(recorded: Mapping[str, str]) -> Iterator[str]:
-    """Those of the recorded files that are here, and have other contents."""
+    """The files of `recorded`, a result of `hashes`, that exist and now have other contents."""
     for file, digest in recorded.items():
         with suppress(OSError):
             if hashlib.sha256(Path(file).read_bytes()).hexdigest() != digest:
@@ -47,6 +55,7 @@ def changed_files(recorded: Mapping[str, str]) -> Iterator[str]:
 
 
 def _imports(file: Path, source: bytes, folders: Sequence[Path]) -> Iterator[Path]:
+    """The paths at which the modules that `file` imports could lie."""
     with warnings.catch_warnings(action="ignore"):  # Importing the file has shown them already.
         tree = ast.parse(source)
     for node in ast.walk(tree):
@@ -62,7 +71,10 @@ def _imports(file: Path, source: bytes, folders: Sequence[Path]) -> Iterator[Pat
 
 
 def _files_of_module(name: str, folders: Sequence[Path]) -> Iterator[Path]:
-    """Those of the module and of its packages. The last word may as well name an attribute."""
+    """The paths at which a module and its packages could lie.
+
+    The last word of `name` may as well be an attribute, as in `from package import function`.
+    """
     for path in folders:
         for word in name.split("."):
             yield from (path / f"{word}.py", (path := path / word) / "__init__.py")

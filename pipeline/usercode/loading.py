@@ -1,4 +1,7 @@
-"""Loads the user's own code from a reference: `package.module:name` or `path/file.py:name`."""
+"""Loads the user's own code from a reference: `package.module:name` or `path/file.py:name`.
+
+The part of a reference before the colon is its *place*.
+"""
 
 import importlib
 import inspect
@@ -6,7 +9,8 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -23,12 +27,16 @@ _IF_MOVED = (
     "or set REPLAYFLOW_FOLDER to that. Or name the code anew, as in --set env.id=path/file.py:name."
 )
 _loading = threading.local()
-_IMPORTED_HERE: set[str] = set()
+_IMPORTED_AS_BY_A_ROLE: set[str] = set()
+"""The modules that `load_module` was the first to import, and that read no command line."""
+_OUR_IMPORTS = ("replayflow.pipeline.envs.", "gymnasium.wrappers")
+"""Modules that a reference may name, and that replayflow itself always imports."""
 _MOVED_TO: dict[str, str] = {}
 """The folder that a module changed to while it was imported, by its place."""
 
 
 def load_object(reference: str) -> Any:
+    """The object that `reference` names. Its module is imported if need be."""
     if reference.startswith(MEMORY_PREFIX):
         if reference not in IN_MEMORY:
             raise InputError(
@@ -47,6 +55,7 @@ def load_object(reference: str) -> Any:
 
 
 def load_module(place: str) -> ModuleType:
+    """Imports a module or a file, and turns any failure into an `InputError`."""
     search_in(Path.cwd())
     file = _file_of(place)
     if file is not None and not file.is_file():
@@ -58,9 +67,10 @@ def load_module(place: str) -> ModuleType:
         before = set(sys.modules)
         if file is not None:
             search_in(file.parent)
-        with WorkingFolder() as folder:
+        with WorkingFolder() as folder, watching_command_line() as command_line:
             module = importlib.import_module(file_modules.module_name(file) if file else place)
-        _IMPORTED_HERE.update(sys.modules.keys() - before)
+        if not command_line.was_read:
+            _IMPORTED_AS_BY_A_ROLE.update(sys.modules.keys() - before)
         if folder.path != current_folder():
             _MOVED_TO[str(file or place)] = folder.path
         return module
@@ -70,18 +80,73 @@ def load_module(place: str) -> ModuleType:
         hint = ""
         if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
             hint = f". {_IF_MOVED}"
-        raise InputError(f"Cannot import {place}: {blame(error)}{hint}{trace(error)}") from error
+        raise InputError(
+            f"Cannot import {place}: {blame(error)}{hint}{users_traceback(error)}"
+        ) from error
     finally:
         _loading.place = outer
 
 
-def is_loaded(place: str) -> bool:
-    return _loaded(place) is not None
+def is_as_in_a_role(module: ModuleType) -> bool:
+    """Whether `module` was imported as a role imports it: by replayflow, before the user's own
+    code could change it, and without a look at the command line."""
+    return module.__name__ in _IMPORTED_AS_BY_A_ROLE or module.__name__.startswith(_OUR_IMPORTS)
 
 
-def was_imported_here(module: ModuleType) -> bool:
-    """Whether `load_module` imported it, before the user's own code could."""
-    return module.__name__ in _IMPORTED_HERE
+def may_be_changed(references: Iterable[str], files: Collection[str]) -> bool:
+    """Whether this process has a module of `references`, or of `files`, that a role may get
+    otherwise. It imports nothing."""
+    modules = [_loaded(reference.rpartition(":")[0]) for reference in references]
+    if files:
+        paths = {Path(file).resolve() for file in files}
+        modules += [module for module, file in _users_modules() if file.resolve() in paths]
+    return not all(is_as_in_a_role(module) for module in modules if module is not None)
+
+
+def forget_users_modules() -> None:
+    """Makes the next import of each of the user's own modules run its file again."""
+    for module, _ in _users_modules():
+        sys.modules.pop(module.__name__, None)
+
+
+def is_users_file(file: str) -> bool:
+    """Whether `file` is the user's own, and not Python's, an installed package's or ours."""
+    is_library = "-packages" in file or file.startswith(("<", sys.base_prefix))
+    return not (is_library or Path(file).is_relative_to(_OUR_FOLDER))
+
+
+class CommandLine(list[str]):
+    """Stands in for `sys.argv`, and notes whether anything reads it."""
+
+    was_read = False
+
+    def __getitem__(self, index: Any) -> Any:
+        self.was_read = True
+        return super().__getitem__(index)
+
+    def __iter__(self) -> Iterator[str]:
+        self.was_read = True
+        return super().__iter__()
+
+    def __contains__(self, word: object) -> bool:
+        self.was_read = True
+        return super().__contains__(word)
+
+    def __len__(self) -> int:
+        self.was_read = True
+        return super().__len__()
+
+
+@contextmanager
+def watching_command_line() -> Iterator[CommandLine]:
+    """Notes whether the block reads `sys.argv`, whose arguments no role will have."""
+    original = sys.argv
+    sys.argv = watched = CommandLine(original.copy())
+    try:
+        yield watched
+    finally:
+        if sys.argv is watched:  # The block may have changed the list, or put in another.
+            original[:], sys.argv = watched.copy(), original
 
 
 def follow_import(place: str) -> None:
@@ -103,7 +168,7 @@ def anchored(reference: str) -> str:
 
 
 def search_in(folder: str | Path) -> None:
-    """Looks for the user's modules here too. It comes last, so that it hides no library."""
+    """Adds `folder` to the import path. It comes last, so that it hides no library."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 
@@ -121,6 +186,7 @@ def check_arguments(factory: Callable[..., Any], keywords: Iterable[str], settin
 
 
 def parameters_of(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """The parameters of `factory` by name, or none if Python cannot tell them."""
     try:
         if sys.version_info >= (3, 14):
             from annotationlib import Format
@@ -133,15 +199,14 @@ def parameters_of(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter
 
 
 def blame(error: BaseException) -> str:
-    """The error, and the last line of the user's own code that it passed through."""
+    """Describes `error` in one line, with the last place in the user's code that it passed."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        library = "-packages" in frame.filename or frame.filename.startswith(("<", sys.base_prefix))
-        if not (library or Path(frame.filename).is_relative_to(_OUR_FOLDER)):
+        if is_users_file(frame.filename):
             return f"{describe(error)} (in {frame.name}, {frame.filename}:{frame.lineno})"
     return describe(error)
 
 
-def trace(error: BaseException) -> str:
+def users_traceback(error: BaseException) -> str:
     """The traceback without replayflow's frames, as a new paragraph. Empty if none is left."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [
@@ -152,11 +217,21 @@ def trace(error: BaseException) -> str:
     return "\n\n" + "".join(report.format()).rstrip() if report.stack else ""
 
 
+def _users_modules() -> Iterator[tuple[ModuleType, Path]]:
+    """Each loaded module whose source is a file of the user's, with that file."""
+    for module in list(sys.modules.values()):
+        # Asking a lazy module for an attribute would load it.
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        if isinstance(file, str) and file.endswith(".py") and is_users_file(file):
+            yield module, Path(file)
+
+
 def _file_of(place: str) -> Path | None:
     return Path(place).expanduser().resolve() if place.endswith(".py") else None
 
 
 def _loaded(place: str) -> ModuleType | None:
+    """The module of `place` if this process has it, be it as the script or by the file's name."""
     if (file := _file_of(place)) is None:
         return sys.modules.get(place)
     for name in (file_modules.module_name(file), file.stem, "__main__"):

@@ -1,6 +1,5 @@
 """A simulator runs as it would in the user's own script."""
 
-import importlib
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -98,47 +97,6 @@ def test_a_registration_that_cannot_travel_trains_only_locally(register, monkeyp
     monkeypatch.undo()
     with pytest.raises(ValueError, match="existed only in the process"):
         start(recipe, 1, 0)
-
-
-@pytest.mark.parametrize(
-    ("change", "complaint"),
-    [
-        ("sim.LENGTH = 9", "LENGTH was changed from 3 to 9"),
-        ("sim.PRICES['oil'] = 2", "PRICES was changed"),
-        ("sim.Env.drag = 0.0", "Env.drag was changed"),
-        ("sim.Env(); sim.UNUSED = 1", None),
-        ("sim.Env().deal()", None),
-        ("sim.HANDS['size'] = 3", "HANDS was changed"),
-    ],
-)
-def test_a_constant_that_the_script_changed_is_refused(tmp_path, monkeypatch, change, complaint):
-    source = """
-        LENGTH, UNUSED, MADE = 3, 0, 0
-        PRICES = {"oil": 1}
-        DECK, PILE, HANDS = [2, 1], [1], {"size": 2, "mine": [1]}
-
-        class Env(Counting):
-            drag = 0.1
-
-            def __init__(self):
-                global MADE
-                MADE += 1
-                super().__init__(LENGTH + PRICES.get("oil") * self.drag)
-
-            def deal(self):
-                list.sort(DECK)
-                pile, hand = PILE, HANDS["mine"]
-                hand.append(pile.pop())
-    """
-    monkeypatch.syspath_prepend(written(tmp_path / "tunable.py", source).parent)
-    monkeypatch.delitem(sys.modules, "tunable", raising=False)
-    exec(change, {"sim": (sim := importlib.import_module("tunable"))})
-    planned(sim.Env, local=True)
-    if complaint is None:
-        planned(sim.Env, local=False)
-    else:
-        with pytest.raises(ValueError, match=f"{complaint}.*env.kwargs"):
-            planned(sim.Env, local=False)
 
 
 def test_an_older_atari_id_gets_the_usual_preprocessing():

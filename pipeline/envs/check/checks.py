@@ -16,8 +16,6 @@ from pydantic import BaseModel, Field
 
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.envs.check.interface import ObservationCheck, check_partial_reset
-from replayflow.pipeline.envs.check.learned_state import check_wrappers
-from replayflow.pipeline.envs.check.shared_state import check_members, shared_field
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.goals.applicability import (
     GoalFacts,
@@ -36,12 +34,15 @@ from replayflow.pipeline.envs.make.instances import (
 )
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.masks.forced_bits import check_forced_bits
+from replayflow.pipeline.envs.probe.other_episodes import check_wrappers
+from replayflow.pipeline.envs.probe.second_instance import check_vector_members, shared_state
+from replayflow.pipeline.envs.probe.trace import BRIEF, THOROUGH
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Episode, Step, Stepper
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.image_detection import ImageDetector
 from replayflow.pipeline.spaces.spaces import Spaces, leaves
-from replayflow.pipeline.usercode.loading import blame, trace
+from replayflow.pipeline.usercode.loading import blame, users_traceback
 
 _QUICK_STEPS = 3
 _GOAL_STEPS = 200
@@ -137,8 +138,9 @@ def check_env(
             with blaming("step"):
                 check_forced_bits(stepper)
             with blaming("the environment"), time_limit(config.collect.step_timeout_seconds):
-                for check in (check_members, check_wrappers):
-                    call_inside(stepper, check, recipe.settings.aux_keys)
+                effort = THOROUGH if thorough else BRIEF
+                for check in (check_vector_members, check_wrappers):
+                    call_inside(stepper, check, recipe.settings.aux_keys, effort)
             if not borrowed:
                 _check_a_second(config, recipe, stepper, local, thorough, patience)
     return findings
@@ -254,9 +256,9 @@ def _check_a_second(
                     "needs its own. Make a new one in each call."
                 )
             with blaming("step"):
-                field = shared_field(first, second, *((_FULL_STEPS, 0.05) if thorough else ()))
-        return field and (
-            f"The environment's instances share state: stepping one changes another's {field}. "
+                finding = shared_state(first, second, THOROUGH if thorough else BRIEF)
+        return finding and (
+            f"The environment's instances share state: {finding}. "
             "If that is meant, set env.check=false."
         )
 
@@ -282,7 +284,7 @@ def blaming(doing: str) -> Iterator[None]:
     except SimulatorError as error:
         raise InputError(f"{doing} failed: {error}") from None
     except (Exception, SystemExit) as error:
-        raise InputError(f"{doing} failed: {blame(error)}{trace(error)}") from error
+        raise InputError(f"{doing} failed: {blame(error)}{users_traceback(error)}") from error
 
 
 @contextmanager

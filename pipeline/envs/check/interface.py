@@ -52,9 +52,10 @@ class ObservationCheck:
         arrays = {name: as_array(values) for name, values in given.items()}
         count = len(arrays[self._parts[0].name]) if self._is_batched else None
         cast = {part.name: part.batch(arrays[part.name], count, function) for part in self._parts}
-        for part, leaf in zip(self._parts, self._leaves, strict=True) if self._gives_notes else ():
+        for part, leaf in zip(self._parts, self._leaves, strict=True):
             dtype, has_dtype = arrays[part.name].dtype, hasattr(given[part.name], "dtype")
-            if has_dtype and isinstance(leaf, spaces.Box) and not np.can_cast(dtype, part.dtype):
+            is_noted = self._gives_notes and has_dtype and isinstance(leaf, spaces.Box)
+            if is_noted and not np.can_cast(dtype, part.dtype):
                 self._note(
                     (part.name, "dtype"),
                     f"{function}: {part.name} has dtype {dtype}, and its space has {part.dtype}. "

@@ -1,7 +1,7 @@
-"""A process that holds one simulator, for `env.exclusive`.
+"""Runs a simulator in a process of its own, for `env.exclusive` and for the probe.
 
-It is a new interpreter, so it shares nothing with its parent, and whatever the simulator holds is
-free once it has ended. It stays in its parent's process group.
+That process is a new interpreter, so it shares nothing with its parent, and whatever the simulator
+holds is free once it has ended. It stays in its parent's process group.
 """
 
 import fcntl
@@ -33,38 +33,51 @@ from replayflow.pipeline.envs.make.scalar import ScalarEnv, find_masks
 from replayflow.pipeline.envs.seeding import seed_globals
 from replayflow.pipeline.envs.stepping import autoreset_mode
 from replayflow.pipeline.errors import InputError, describe
-from replayflow.pipeline.usercode.loading import anchored, trace
+from replayflow.pipeline.usercode.loading import anchored, users_traceback
 
 _CLOSING_SECONDS = 5
 _LOCK_SECONDS = 1
 
 
 class SimulatorError(RuntimeError):
-    """A simulator in a process of its own has raised, or that process has ended."""
+    """A simulator in a process of its own has raised, or that process has ended or hangs."""
 
 
 class Host:
-    """Calls functions on an environment in another process. They travel by their names."""
+    """A process that holds one object, and calls functions on it when it is asked to.
 
-    def __init__(self, recipe: Recipe, num_envs: int) -> None:
-        """Returns at once. The first `receive` waits until the environment is made."""
+    The functions are pickled, so each must be importable by its name.
+    """
+
+    def __init__(self, build: Callable[..., Any], *arguments: Any, quiet: bool = False) -> None:
+        """Starts the process, in which `build(*arguments)` makes the object, and returns at once.
+
+        The first `receive` waits until the object is made. A `quiet` host has no input, and its
+        output is discarded.
+        """
         self._connection, theirs = Pipe()
         program = f"import {__name__} as host; host.serve({theirs.fileno()}, {os.getpid()})"
+        streams = subprocess.DEVNULL if quiet else None
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-c", program], pass_fds=[theirs.fileno()]
+                [sys.executable, "-P", "-u", "-c", program],
+                stdin=streams,
+                stdout=streams,
+                stderr=streams,
+                pass_fds=[theirs.fileno()],
             )
-        named = {recipe.settings.id, *(wrapper.id for wrapper in recipe.settings.wrappers)}
-        objects: Any = {name: IN_MEMORY[name] for name in IN_MEMORY.keys() & named}
         self._connection.send([str(Path(folder).resolve()) for folder in sys.path])
-        seed = int(np.random.randint(2**31))  # noqa: NPY002
-        self._connection.send((recipe, num_envs, seed, CloudpickleWrapper(objects)))
+        self._connection.send((build, arguments))
 
     def send(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Asks for `function(held, *arguments)`, and does not wait for the result."""
         with suppress(OSError):  # `receive` says how the process ended.
             self._connection.send((function, arguments))
 
-    def receive(self) -> Any:
+    def receive(self, timeout_seconds: float | None = None) -> Any:
+        """Waits for the result of the oldest open request, and raises its error if it has one."""
+        if timeout_seconds is not None and not self._connection.poll(timeout_seconds):
+            raise SimulatorError(f"The simulator gave no answer within {timeout_seconds:g} s.")
         try:
             result, error = self._connection.recv()
         except (EOFError, ConnectionError):
@@ -75,12 +88,12 @@ class Host:
         return result
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """`function(env, *arguments)`."""
+        """Returns `function(held, *arguments)`, where `held` is the object in the process."""
         self.send(function, *arguments)
         return self.receive()
 
     def close(self) -> None:
-        """Lets the simulator close, then ends whatever is left of it."""
+        """Gives the process time to close its object, then ends it and all of its children."""
         family = []
         with suppress(psutil.Error):
             family = psutil.Process(self._process.pid).children(recursive=True)
@@ -95,30 +108,26 @@ class Host:
 
 
 def serve(descriptor: int, parent: int) -> None:
+    """The main loop of a host's process: builds the object, and answers until the pipe closes."""
     os.set_inheritable(descriptor, False)
-    connection, env = Connection(descriptor), None
-    for number in (signal.SIGINT, signal.SIGHUP):  # The terminal's are for the parent to answer.
+    connection, held = Connection(descriptor), None
+    for number in (signal.SIGINT, signal.SIGHUP):  # The parent answers the terminal's signals.
         signal.signal(number, lambda *_: None)
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
 
-    def make() -> None:
-        nonlocal env
-        recipe, num_envs, seed, objects = connection.recv()
-        IN_MEMORY.update(objects.fn)
-        if recipe.settings.exclusive == "machine":
-            _claim_machine(anchored(recipe.settings.id))
-        recipe.target()  # It may import torch, which is seeded too.
-        seed_globals(seed)
-        env = recipe.make(num_envs)
+    def build() -> None:
+        nonlocal held
+        function, arguments = connection.recv()  # Unpickling may import the user's code, and fail.
+        held = function(*arguments)
 
     with suppress(EOFError, ConnectionError):
         sys.path[:] = connection.recv()
-        _answer(connection, make)
-        while env is not None:
+        _answer(connection, build)
+        while held is not None:
             function, arguments = connection.recv()
-            _answer(connection, function, env, *arguments)
-    if env is not None:
-        env.close()
+            _answer(connection, function, held, *arguments)
+    if held is not None and hasattr(held, "close"):
+        held.close()
 
 
 def _answer(connection: Connection, function: Callable[..., Any], *arguments: Any) -> None:
@@ -127,30 +136,13 @@ def _answer(connection: Connection, function: Callable[..., Any], *arguments: An
     except InputError as error:
         reply = pickle.dumps((None, InputError(str(error))))
     except (Exception, SystemExit) as error:
-        reply = pickle.dumps((None, SimulatorError(describe(error) + trace(error))))
+        reply = pickle.dumps((None, SimulatorError(describe(error) + users_traceback(error))))
     connection.send_bytes(reply)
 
 
-def _claim_machine(env_id: str) -> None:
-    """The lock lasts as long as this process. One that is just ending is waited for."""
-    name = f"replayflow-{os.getuid()}-{hashlib.sha256(env_id.encode()).hexdigest()[:16]}.lock"
-    lock = os.open(Path(tempfile.gettempdir(), name), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.write(lock, b"%-12d" % os.getpid())
-            return
-        time.sleep(0.05)
-    raise InputError(
-        f"env.exclusive=machine allows one {env_id} on a machine, and process "
-        f"{os.read(lock, 12).decode().strip()} has it. Stop the run that uses it, or wait for "
-        "its end."
-    )
-
-
 def _end_with(parent: int) -> None:
-    """A simulator that hangs never sees its connection close."""
+    """Kills this process after its parent has died, since a simulator that hangs would never see
+    its connection close."""
     while os.getppid() == parent:
         time.sleep(0.5)
     time.sleep(_CLOSING_SECONDS)
@@ -158,7 +150,7 @@ def _end_with(parent: int) -> None:
 
 
 class HostedEnv:
-    """Stands in for what a host holds."""
+    """A proxy for the environment in a host, with its spaces and its methods."""
 
     def __init__(self, host: Host, recipe: Recipe) -> None:
         self.host = host
@@ -184,12 +176,14 @@ class HostedEnv:
 
 
 class HostedVector(HostedEnv, VectorEnv[Any, Any, Any]):
+    """A proxy for a host that has turned out to hold a vector environment."""
+
     def __init__(self, env: HostedEnv) -> None:
         vars(self).update(vars(env))
 
 
 class HostedCopies(Copies):
-    """The instances take their steps at the same time."""
+    """Several hosted instances as one vector environment. They step at the same time."""
 
     def _step_each(self, actions: Iterable[Any]) -> list[tuple[Any, ...]]:
         for env, action, paused in zip(self.envs, actions, self._paused, strict=True):
@@ -202,10 +196,16 @@ class HostedCopies(Copies):
 
 
 def make_hosted(recipe: Recipe, num_envs: int, most_copies: int) -> Vector:
+    """Makes a vector environment of `num_envs` instances in one host, or else `most_copies`
+    copies of a single environment in a host each."""
+    named = {recipe.settings.id, *(wrapper.id for wrapper in recipe.settings.wrappers)}
+    objects: Any = {name: IN_MEMORY[name] for name in IN_MEMORY.keys() & named}
     with ExitStack() as on_error:
 
         def start() -> Host:
-            on_error.callback((host := Host(recipe, num_envs)).close)
+            seed = int(np.random.randint(2**31))  # noqa: NPY002
+            host = Host(_make_in_host, recipe, num_envs, seed, CloudpickleWrapper(objects))
+            on_error.callback(host.close)
             return host
 
         env: Vector
@@ -219,8 +219,40 @@ def make_hosted(recipe: Recipe, num_envs: int, most_copies: int) -> Vector:
     return env
 
 
+def _make_in_host(recipe: Recipe, num_envs: int, seed: int, objects: Any) -> ScalarEnv | Vector:
+    """Makes the environment. `objects` wraps those of its parts that exist only in memory."""
+    IN_MEMORY.update(objects.fn)
+    if recipe.settings.exclusive == "machine":
+        _claim_machine(anchored(str(recipe.settings.id)))
+    recipe.target()  # Loading the simulator may import torch, which is then seeded too.
+    seed_globals(seed)
+    return recipe.make(num_envs)
+
+
+def _claim_machine(env_id: str) -> None:
+    """Takes the machine's lock on `env_id` for as long as this process lives.
+
+    It waits a moment for the lock, since the last holder may be just about to end.
+    """
+    name = f"replayflow-{os.getuid()}-{hashlib.sha256(env_id.encode()).hexdigest()[:16]}.lock"
+    lock = os.open(Path(tempfile.gettempdir(), name), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.write(lock, b"%-12d" % os.getpid())
+            return
+        time.sleep(0.05)
+    raise InputError(
+        f"env.exclusive=machine allows one {env_id} on a machine, and process "
+        f"{os.read(lock, 12).decode().strip()} has it. Stop the run that uses it, or wait for "
+        "its end."
+    )
+
+
 def _attributes(env: Any) -> CloudpickleWrapper:
-    """A space may hold a lambda, as MiniGrid's does."""
+    """The attributes that a proxy needs. They go by cloudpickle, since a space may hold a lambda,
+    as MiniGrid's does."""
     is_vector = isinstance(env, VectorEnv)
     names = ["observation_space", "action_space"]
     names = ["num_envs", *(f"single_{name}" for name in names)] if is_vector else names

@@ -59,8 +59,15 @@ def make_vector(
 
 
 @ending_children_at_exit()
-def start(recipe: Recipe, num_envs: int, seed: int, watchdog: Watchdog = nullcontext) -> Stepper:
-    env, folder = make_vector(recipe, num_envs)
+def start(
+    recipe: Recipe,
+    num_envs: int,
+    seed: int,
+    watchdog: Watchdog = nullcontext,
+    most_copies: int | None = None,
+) -> Stepper:
+    """Makes instances as `make_vector` does, and returns their stepper, reset with `seed`."""
+    env, folder = make_vector(recipe, num_envs, most_copies)
     try:
         return Stepper(env, recipe.settings.aux_keys, seed, watchdog, folder)
     except BaseException:

@@ -24,10 +24,10 @@ from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import (
     check_arguments,
+    is_as_in_a_role,
     load_module,
     load_object,
     parameters_of,
-    was_imported_here,
 )
 
 _CLIPPING = "reward_clipping"
@@ -51,7 +51,7 @@ class Recipe:
             return recipe
         with WorkingFolder():
             spec, place = recipe.target(), env_id.rpartition(":")[0]
-            if place and was_imported_here(load_module(place)):
+            if place and is_as_in_a_role(load_module(place)):
                 return recipe  # Importing that module gives every process the same.
             registration = registry.Registration.of(env_id, spec)
         if registration is not None or place:
@@ -69,6 +69,33 @@ class Recipe:
         if registry.is_gymnasium_id(reference):
             return registry.find_spec(reference, self.registration)
         return registry.registered_again(reference) or registry.load(reference)
+
+    def references(self) -> tuple[str, ...]:
+        """The names of the code that another process imports to make the environment.
+
+        There are none if the environment exists only in this process's memory.
+        """
+        named = [str(self.settings.id), *(wrapper.id for wrapper in self.settings.wrappers)]
+        if self.settings.id is None or named[0].startswith(MEMORY_PREFIX):
+            return ()
+        if registry.is_gymnasium_id(named[0]):
+            with WorkingFolder(self.folder):
+                spec = self.target()
+            points = [spec.entry_point, spec.vector_entry_point]
+            points += (wrapper.entry_point for wrapper in spec.additional_wrappers)
+            named += (p if isinstance(p, str) else f"{p.__module__}:" for p in points if p)
+        return tuple(name for name in named if not name.startswith(MEMORY_PREFIX))
+
+    def code(self) -> list[Any]:
+        """Loads the class, function or `FunctionEnv` of the environment, and its wrappers."""
+        target, wrappers = self.target(), [wrapper.id for wrapper in self.settings.wrappers]
+        if isinstance(target, EnvSpec):
+            wrappers += (wrapper.entry_point for wrapper in target.additional_wrappers)
+            target = self.native_vector(target) or registry.load(target.entry_point)
+        return [
+            target,
+            *(load_object(one) for one in wrappers if not one.startswith(MEMORY_PREFIX)),
+        ]
 
     def make(self, num_envs: int) -> ScalarEnv | Vector:
         """One instance, or a vector environment, which may fix its own number of instances."""

@@ -73,7 +73,7 @@ def find_spec(env_id: str, registration: Registration | None = None) -> EnvSpec:
         return registration.spec()
     if name not in gymnasium.registry:
         if importlib.util.find_spec("ale_py"):
-            importlib.import_module("ale_py")
+            load_module("ale_py")
         elif name.startswith("ALE/") or "NoFrameskip-" in name:
             raise InputError(f"{name} needs the atari extra: pip install ale-py")
     if name not in gymnasium.registry:

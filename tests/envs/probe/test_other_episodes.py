@@ -1,6 +1,7 @@
 """The probe refuses a wrapper that learns, and no other."""
 
 import random
+import time
 
 import gymnasium
 import numpy as np
@@ -8,10 +9,11 @@ import pytest
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from replayflow import validate_env
 from replayflow.pipeline.config import changed
 from replayflow.pipeline.prepare.plan import check_again
 from tests.support.instances import planned
-from tests.support.simulators.basic import Counting, Noise
+from tests.support.simulators.basic import Counting, Masked, Noise, Sampled
 
 
 class Centred(gymnasium.ObservationWrapper):
@@ -26,6 +28,30 @@ class CentredLate(Centred):
     def observation(self, obs):
         centred = super().observation(obs)
         return centred if self.count > 200 else obs
+
+
+class CentredLater(Centred):
+    def observation(self, obs):
+        centred = super().observation(obs)
+        return centred if self.count > 1000 else obs
+
+
+class Smoothed(gymnasium.RewardWrapper):
+    """Its mean forgets within a few steps."""
+
+    mean = 0.0
+
+    def reward(self, reward):
+        self.mean += 0.3 * (reward - self.mean)
+        return reward - self.mean
+
+
+class ScaledByLargest(gymnasium.RewardWrapper):
+    largest = 1.0
+
+    def reward(self, reward):
+        self.largest = max(self.largest, reward)
+        return reward / self.largest
 
 
 class Unrepeatable(Counting):
@@ -55,6 +81,10 @@ def normalized():
         (lambda: wrappers.FlattenObservation(Centred(Noise())), "Centred.*env.normalize_obs"),
         (lambda: CentredLate(Counting()), "CentredLate"),
         (lambda: Centred(Unrepeatable()), "Centred"),
+        (lambda: Centred(Masked()), "Centred.*obs at the reset was .* at first and .* later"),
+        (lambda: Smoothed(Counting(20)), "Smoothed changes rewards"),
+        (lambda: ScaledByLargest(Counting(20)), "ScaledByLargest changes rewards"),
+        (lambda: wrappers.DiscretizeAction(with_bonus(Sampled()), 3), "changes rewards"),
         (lambda: with_bonus(Counting()), "changes rewards"),
         (lambda: SyncVectorEnv([lambda: Centred(Counting())]), "env.normalize_obs"),
         (lambda: AsyncVectorEnv([normalized]), "env.normalize_obs"),
@@ -65,6 +95,12 @@ def test_a_wrapper_that_learns_is_refused_with_the_setting_to_use(env, remedy):
     with pytest.raises(ValueError, match=remedy):
         planned(env)
     planned(env, {"env.check": False})
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the bounds")
+def test_the_thorough_check_finds_a_wrapper_that_begins_to_learn_later():
+    with pytest.raises(ValueError, match="CentredLater changes observations"):
+        validate_env(lambda: CentredLater(Counting()))
 
 
 def frozen(env):
@@ -103,6 +139,25 @@ class Peeking(gymnasium.Wrapper):
         return result
 
 
+class Charging(gymnasium.Wrapper):
+    """Keeps its count in the simulator, whose reset clears it."""
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        self.unwrapped.count += 0.5
+        return obs, reward - self.unwrapped.count, *rest
+
+
+def timed(env):
+    began = time.perf_counter()
+    return wrappers.TransformReward(env, lambda reward: reward + time.perf_counter() - began)
+
+
+def dropping(env):
+    rng = random.SystemRandom()
+    return wrappers.TransformReward(env, lambda reward: reward * (rng.random() > 0.1))
+
+
 @pytest.mark.parametrize(
     "wrapper",
     [
@@ -110,6 +165,9 @@ class Peeking(gymnasium.Wrapper):
         lambda e: Biased(e, np.random.default_rng(1)),
         lambda e: Biased(e, random.Random(1)),
         Peeking,
+        Charging,
+        timed,
+        dropping,
         frozen,
         noisy,
         wrappers.RecordEpisodeStatistics,
@@ -118,6 +176,19 @@ class Peeking(gymnasium.Wrapper):
 )
 def test_a_wrapper_that_learns_nothing_passes(wrapper):
     assert planned(Noise, {"env.wrappers": [wrapper]}).config.env.wrappers
+
+
+class Ageing(Counting):
+    age = 0
+
+    def step(self, action):
+        self.age += 1
+        obs, _, *rest = super().step(action)
+        return obs, self.age, *rest
+
+
+def test_a_wrapper_is_not_blamed_for_its_simulators_own_history():
+    assert planned(Ageing, {"env.wrappers": [Biased, noisy]}).config.env.wrappers
 
 
 def test_the_environment_for_evaluations_is_checked_too():

@@ -6,7 +6,8 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 from replayflow import validate_env
-from replayflow.pipeline.envs.check.shared_state import shared_field
+from replayflow.pipeline.envs.probe.second_instance import shared_state
+from replayflow.pipeline.envs.probe.trace import BRIEF
 from tests.support.instances import planned, started
 from tests.support.simulators.basic import Counting, Noise, SharedClock
 
@@ -43,10 +44,16 @@ def test_shared_state_is_refused_with_the_setting_that_mends_it():
 
 
 @pytest.mark.parametrize(
-    ("env", "field"), [(HiddenClock, "end of episode"), (SharedGoal, "reward"), (FreeClock, "obs")]
+    ("env", "finding"),
+    [
+        (SharedClock, "obs at step 1, which is 1.0 alone and 2.0 beside it"),
+        (HiddenClock, "end of episode at step 11, which is False alone and True beside it"),
+        (SharedGoal, "reward at step 2"),
+        (FreeClock, "obs at step 2"),
+    ],
 )
-def test_shared_state_is_found_wherever_it_shows(env, field):
-    assert shared_field(started(env, num_envs=1), started(env, num_envs=1)) == field
+def test_shared_state_is_found_wherever_it_shows(env, finding):
+    assert finding in shared_state(started(env, num_envs=1), started(env, num_envs=1), BRIEF)
 
 
 def test_shared_state_is_found_inside_a_vector_environment():

@@ -1,0 +1,276 @@
+"""The roles get the simulator that the calling script has, or the run is refused."""
+
+import importlib
+import os
+import sys
+import textwrap
+import uuid
+
+import pytest
+
+from replayflow import Config
+from replayflow.pipeline.config import changed
+from replayflow.pipeline.envs.make.recipe import Recipe
+from replayflow.pipeline.envs.probe import fresh_process
+from replayflow.pipeline.prepare.plan import check_again
+from replayflow.pipeline.runs.record import Record
+from tests.support.commands import ROOT, SIMULATORS
+from tests.support.instances import planned, written
+
+PAYING = """
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, {}, *rest
+"""
+PARSING = """
+import argparse
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--prize", type=float, default=1.0)
+parser.add_argument("--length", type=int, default=1000)
+args, _ = parser.parse_known_args()
+"""
+
+
+def paying(reward):
+    """The source of a simulator whose every step earns the expression `reward`."""
+    return "\nclass Env(Counting):" + PAYING.format(reward)
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Writes a module of the user's that imports no other of theirs, and returns its name."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def write(source):
+        name = f"sim_{uuid.uuid4().hex[:5]}"
+        (tmp_path / f"{name}.py").write_text(SIMULATORS.read_text() + textwrap.dedent(source))
+        importlib.invalidate_caches()
+        return name
+
+    return write
+
+
+@pytest.fixture
+def imported(module):
+    """Writes a module and imports it, as the user's script would."""
+    return lambda source: importlib.import_module(module(source))
+
+
+@pytest.fixture
+def processes(monkeypatch):
+    """Gets an entry for each fresh process that is started."""
+    started = []
+
+    class Counted(fresh_process.Host):
+        def __init__(self, *arguments, **keywords):
+            started.append(self)
+            super().__init__(*arguments, **keywords)
+
+    monkeypatch.setattr(fresh_process, "Host", Counted)
+    return started
+
+
+def test_a_script_whose_simulator_reads_its_arguments_is_refused(commands):
+    command = commands(PYTHONPATH=str(ROOT))
+    main = """
+if __name__ == "__main__":
+    from replayflow import Config
+    from replayflow.pipeline.prepare.plan import plan
+
+    plan(Config.load(env=Env))
+"""
+    written(command.folder / "train.py", PARSING + paying("args.prize") + main)
+    _, error = command.start("train.py", "--prize", 7, program=sys.executable).communicate()
+    assert "train.args.prize is 7.0 here and 1.0 there" in error
+    assert "reward at step 1 is 7.0 here and 1.0 there" in error and "env.kwargs" in error
+    # An argument that the simulator does not read is the script's own business.
+    process = command.start("train.py", "--length", 7, program=sys.executable)
+    assert (process.communicate()[1], process.returncode) == ("", 0)
+
+
+def test_arguments_are_found_in_a_module_that_only_replayflow_imports(module, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py", "7"])
+    options = module("import sys\nPRIZE = int(sys.argv[1]) if sys.argv[1:] else 1")
+    sim = module(f"from {options} import PRIZE" + paying("PRIZE * (self.count == 5000)"))
+    with pytest.raises(ValueError, match="PRIZE is 7 here and 1 there"):
+        planned(f"{sim}:Env", local=False)
+
+
+def test_what_no_name_gives_away_shows_in_the_trace(imported):
+    sim = imported("def make(prize):\n    return lambda: prize\npay = make(1)" + paying("pay()"))
+    sim.pay = sim.make(7)
+    with pytest.raises(ValueError, match=r"has: reward at step 1 is 7\.0 here and 1\.0 there"):
+        planned(sim.Env, local=False)
+
+
+def test_the_environment_of_the_evaluations_is_compared_too(module, imported):
+    sim = imported("""
+        BONUS = 0
+
+        class Other(Counting):
+            def reset(self, **arguments):
+                return super().reset(**arguments)[0] + BONUS, {}
+
+        def shaped(env):
+            return gymnasium.wrappers.TransformReward(env, lambda reward: reward + BONUS)
+    """)
+    sim.BONUS = 2
+    plain, complaint = f"{module('')}:Counting", "BONUS is 2 here and 0 there"
+    with pytest.raises(ValueError, match=rf"eval\.env_wrappers: .*{complaint}"):
+        planned(plain, {"eval.env_wrappers": [sim.shaped]}, local=False)
+    with pytest.raises(ValueError, match=rf"eval\.env_id: .*{complaint}"):
+        planned(plain, {"eval.env_id": sim.Other}, local=False)
+
+
+def test_what_differs_by_itself_is_not_refused(imported, processes):
+    sim = imported("""
+        import random, time, uuid
+
+        PROCESS, STARTED, RUN = os.getpid(), int(time.time()), uuid.uuid4().hex
+        LOG, WIND = time.strftime("%Y%m%d-%H%M%S"), random.SystemRandom().choice([-1, 1])
+        DECK = list(range(9))
+
+        class Env(Counting):
+            def __init__(self):
+                super().__init__()
+                self.names, self.side = (PROCESS, STARTED, RUN, LOG), random.Random().randrange(2)
+
+            def step(self, action):
+                random.shuffle(DECK)
+                obs, _, *rest = super().step(action)
+                noise = random.SystemRandom().randrange(2) + WIND + self.side + len(self.names)
+                return obs + DECK[0], noise + time.monotonic(), *rest
+    """)
+    assert planned(sim.Env, {"collect.num_envs": 1}, local=False) and len(processes) == 2
+
+
+def test_a_simulators_own_history_is_not_refused(imported):
+    counting = """
+WINS = 0
+
+def won():
+    global WINS
+    WINS += 1
+"""
+    sim = imported(counting + paying("won() if self.count == 5000 else min(WINS, 1)"))
+    sim.won()
+    assert planned(sim.Env, local=False)
+
+
+def test_no_process_is_started_where_it_could_show_nothing(
+    module, imported, processes, monkeypatch
+):
+    # Another test may have imported it, as a script that goes on to change it would.
+    monkeypatch.delitem(sys.modules, "gymnasium.envs.toy_text.frozen_lake", raising=False)
+    name = module("PRIZE = 1" + paying("PRIZE"))
+    planned("replayflow/DoubleIntegrator-v0", local=False)
+    planned("FrozenLake-v1", local=False)
+    planned(imported(paying(1)).Env, local=True)
+    for _ in range(2):
+        planned(f"{name}:Env", local=False)
+    assert not processes
+    sys.modules[name].PRIZE = 7
+    with pytest.raises(ValueError, match="PRIZE is 7 here and 1 there"):
+        planned(f"{name}:Env", local=False)
+
+
+def test_a_variable_that_the_script_sets_reaches_the_roles_but_no_later_process(
+    module, monkeypatch
+):
+    monkeypatch.setenv("SIM_PRIZE", "7")
+    sim = module(paying('float(os.environ.get("SIM_PRIZE", 1))'))
+    record = Record.model_validate_json(planned(f"{sim}:Env", local=False).model_dump_json())
+    check_again(record, record.config)
+    del os.environ["SIM_PRIZE"]
+    with pytest.raises(ValueError, match=r"SIM_PRIZE was 7 in the script .* is not set here"):
+        check_again(record, record.config)
+    check_again(record, changed(record.config, {"env.check": False}))
+
+
+def test_a_local_run_is_resumed_only_with_its_scripts_constants(imported):
+    sim = imported("PRIZE, PROCESS = 1, os.getpid()" + paying("PRIZE + 0 * PROCESS"))
+    sim.PRIZE, sim.PROCESS = 7, -1
+    record = planned(sim.Env, local=True)
+    importlib.reload(sim)
+    with pytest.raises(ValueError, match=r"PRIZE was 7 in the script .* is 1 here"):
+        check_again(record, record.config)
+    with open(sim.__file__, "a") as file:  # noqa: PTH123
+        file.write("# Whoever edits the file may mean to change the task.\n")
+    check_again(record, record.config)
+
+
+TUNABLE = """
+    from dataclasses import dataclass
+
+    LENGTH, UNUSED, MADE, WINS = 3, 0, 0, {"mine": 0}
+    PRICES = {"oil": 1, "gas": 1}
+    DECK, PILE, HANDS = [2, 1], [1], {"size": 2, "mine": [1]}
+    GOAL = np.array([1.0, 2.0])
+
+    @dataclass
+    class Rules:
+        prize: int = 1
+        title: str = "a"
+
+    RULES = Rules()
+
+    class Env(Counting):
+        drag = 0.5
+
+        def __init__(self):
+            global MADE
+            MADE += 1
+            self.rules = RULES
+            super().__init__(LENGTH + PRICES.get("oil") * self.drag * 2)
+
+        def step(self, action):
+            if self.count == 5000:
+                WINS["mine"] += self.reached(GOAL)
+                self.deal()
+            return super().step(action)
+
+        def reached(self, goal):
+            return self.rules.prize
+
+        def deal(self):
+            DECK.sort()
+            self.hand = [PILE.pop()] * HANDS["size"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ("sim.LENGTH = 9", "LENGTH"),
+        ("sim.PRICES['oil'] = 2", "PRICES['oil']"),
+        ("sim.Env.drag = 0.0", "Env.drag"),
+        ("sim.HANDS['size'] = 3", "HANDS['size']"),
+        ("sim.GOAL[1] = 0", "GOAL"),
+        ("sim.RULES.prize = 7", "RULES.prize"),
+        ("sim.Env.reached = lambda self, goal: 7", "Env.reached"),
+        ("sim.Env(); sim.UNUSED = 1", None),
+        ("sim.Env().deal(); sim.WINS['mine'] += 1", None),
+        ("sim.PRICES['gas'] = 2; sim.RULES.title = 'b'", None),
+    ],
+)
+def test_the_constants_are_what_the_simulator_reads_and_never_changes(imported, change, name):
+    sim = imported(TUNABLE)
+    sampler = fresh_process.Sampler(Recipe.of(Config.load(env=sim.Env)))
+    before = sampler.values().constants
+    exec(change, {"sim": sim})
+    after = sampler.values().constants
+    differing = {key for key in before.keys() & after.keys() if before[key] != after[key]}
+    assert differing == ({f"{sim.__name__}.{name}"} if name else set())
+
+
+def test_a_constant_or_a_method_that_the_script_changed_is_refused(imported):
+    sim = imported(TUNABLE)
+    sim.Env().deal()
+    sim.UNUSED = 1
+    planned(sim.Env, local=False)
+    sim.Env.reached = lambda self, goal: 7
+    planned(sim.Env, local=True)
+    alone = {"env.exclusive": "process", "collect.collectors": 1, "eval.episodes": 0}
+    with pytest.raises(ValueError, match=r"Env\.reached is the function .* here.*env\.kwargs"):
+        planned(sim.Env, alone, local=True)
