@@ -19,6 +19,8 @@ from replayflow.pipeline.usercode.loading import may_be_changed
 
 _NUMBER = re.compile(r"True|False|-?[\d.]+(e[-+]?\d+)?")
 _VARIABLE = "the environment variable "
+_GIVEN_HERE: set[tuple[str, str]] = set()
+"""The values that this process has stored. If it changes one itself, it means to."""
 
 
 def script_values(recipe: Recipe, local: bool) -> dict[str, str]:
@@ -33,11 +35,13 @@ def script_values(recipe: Recipe, local: bool) -> dict[str, str]:
     if local and recipe.settings.exclusive is None and may_be_changed(recipe.references(), files):
         constants = Sampler(recipe).values().constants
         values |= {name: text for name, text in constants.items() if _NUMBER.fullmatch(text)}
+    _GIVEN_HERE.update(values.items())
     return values
 
 
 def require_script_values(recipe: Recipe, stored: Mapping[str, str]) -> None:
     """Refuses a simulator that no longer has the `stored` result of `script_values`."""
+    stored = dict(stored.items() - _GIVEN_HERE)
     variables = [name for name in stored if name.startswith(_VARIABLE)]
     now = {name: _variable(name.removeprefix(_VARIABLE)) for name in variables}
     changed = {name for name in variables if now[name] != stored[name]}

@@ -11,7 +11,7 @@ import pytest
 from replayflow import Config
 from replayflow.pipeline.config import changed
 from replayflow.pipeline.envs.make.recipe import Recipe
-from replayflow.pipeline.envs.probe import fresh_process
+from replayflow.pipeline.envs.probe import fresh_process, script_values
 from replayflow.pipeline.prepare.plan import check_again
 from replayflow.pipeline.runs.record import Record
 from tests.support.commands import ROOT, SIMULATORS
@@ -69,6 +69,12 @@ def processes(monkeypatch):
 
     monkeypatch.setattr(fresh_process, "Host", Counted)
     return started
+
+
+def stored(record):
+    """`record` as a later process reads it, which knows nothing of the script that made it."""
+    script_values._GIVEN_HERE.clear()
+    return Record.model_validate_json(record.model_dump_json())
 
 
 def test_a_script_whose_simulator_reads_its_arguments_is_refused(commands):
@@ -180,7 +186,7 @@ def test_a_variable_that_the_script_sets_reaches_the_roles_but_no_later_process(
 ):
     monkeypatch.setenv("SIM_PRIZE", "7")
     sim = module(paying('float(os.environ.get("SIM_PRIZE", 1))'))
-    record = Record.model_validate_json(planned(f"{sim}:Env", local=False).model_dump_json())
+    record = stored(planned(f"{sim}:Env", local=False))
     check_again(record, record.config)
     del os.environ["SIM_PRIZE"]
     with pytest.raises(ValueError, match=r"SIM_PRIZE was 7 in the script .* is not set here"):
@@ -193,6 +199,8 @@ def test_a_local_run_is_resumed_only_with_its_scripts_constants(imported):
     sim.PRIZE, sim.PROCESS = 7, -1
     record = planned(sim.Env, local=True)
     importlib.reload(sim)
+    check_again(record, record.config)  # The script itself may change its task.
+    record = stored(record)
     with pytest.raises(ValueError, match=r"PRIZE was 7 in the script .* is 1 here"):
         check_again(record, record.config)
     with open(sim.__file__, "a") as file:  # noqa: PTH123
