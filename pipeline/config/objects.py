@@ -11,7 +11,11 @@ IN_MEMORY: dict[str, Any] = {}
 
 
 def reference_to(target: Any) -> str:
-    """`module:name` or `file.py:name` if `target` can be imported, else a `memory:` reference."""
+    """The name by which settings refer to `target`.
+
+    It is `module:name` or `file.py:name` if `target` can be imported. Otherwise it is a `memory:`
+    reference, and `IN_MEMORY` keeps the object.
+    """
     # An instance, such as a FunctionEnv, is looked for beside the functions that it holds.
     parts = [target] if callable(target) else list(getattr(target, "__dict__", {}).values())
     homes = [getattr(part, "__module__", "") for part in parts if callable(part)]

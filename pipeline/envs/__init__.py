@@ -1,1 +1,8 @@
-"""Steps environments. The subpackages make them, check them, and read their masks and goals."""
+"""Steps environments, whatever their kind, through one `Stepper`.
+
+make/    makes instances from what the user has named
+check/   tries an environment before a run, and finds out its spaces
+probe/   compares its traces across processes, instances and episodes
+masks/   finds its action masks
+goals/   calls and checks its goal functions, for hindsight
+"""

@@ -1,7 +1,7 @@
-"""Several instances of an environment as one vector environment.
+"""Steps several instances of a single environment as one vector environment.
 
-Gymnasium's `SyncVectorEnv` casts observations without a look at their values, and costs as much
-as a small simulator's own step.
+Gymnasium's `SyncVectorEnv` would do that too, but it casts observations without a look at their
+values, and costs as much as a small simulator's own step.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -24,19 +24,23 @@ Vector = VectorEnv[Any, Any, Any]
 
 
 class Copies(VectorEnv[Any, Any, Any]):
-    """Its caller resets an instance that has ended. Observations keep the dtype they came in."""
+    """A vector environment made of single ones, which it steps one after another.
+
+    It has no autoreset: the caller resets an instance whose episode has ended. Observations keep
+    the dtype that they came in.
+    """
 
     autoreset_mode = AutoresetMode.DISABLED
 
     def __init__(self, envs: Sequence[Any], aux_keys: Sequence[str] = ()) -> None:
-        """Each of `envs` behaves as a `ScalarEnv`."""
+        """Takes the instances, each of which is a `ScalarEnv` or a proxy for one."""
         self.envs, self.num_envs = envs, len(envs)
         self.single_observation_space = envs[0].observation_space
         self.single_action_space = envs[0].action_space
-        Actions.of(self.single_action_space)  # It names a space that `batch_space` would fail on.
+        Actions.of(self.single_action_space)  # Refuses what `batch_space` would fail on.
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.inspect: Callable[[str, Any], None] | None = None
-        """Sees each observation before it is batched, which would hide a wrong dtype."""
+        """Is called with each observation before it is batched, which would hide a wrong dtype."""
         self._parts = list(parts_of(self.single_observation_space, aux_keys))
         for env in envs[1:]:
             parts = list(parts_of(env.observation_space, aux_keys))
@@ -73,7 +77,9 @@ class Copies(VectorEnv[Any, Any, Any]):
         )
 
     def pause(self, mask: NDArray[np.bool_]) -> None:
-        """Until its next reset, a masked instance only repeats what its last one gave."""
+        """Stops stepping the masked instances. Until its next reset, each of them repeats the
+        observation and info of its last reset.
+        """
         self._paused = (mask | self._paused).tolist()
 
     def close_extras(self, **_: Any) -> None:
@@ -97,12 +103,13 @@ class Copies(VectorEnv[Any, Any, Any]):
 
 
 def _stack(part: Part, obs: Sequence[Any], function: str) -> NDArray[Any]:
+    """One part of all instances' observations as one array, with the instances first."""
     values = [part.find(one, function) for one in obs] if part.path else obs
     if not is_tensor(values[0]):
         try:
             return np.array(values)
         except (ValueError, TypeError, RuntimeError):
-            pass  # One by one, the instance at fault is named.
+            pass  # Taking them one by one, below, names the instance at fault.
     return np.stack(
         [part.batch(one, None, f"{function} of instance {i}") for i, one in enumerate(values)]
     )

@@ -1,4 +1,7 @@
-"""The random generators that an environment keeps for itself."""
+"""Finds the random generators that an environment keeps for itself, and controls their draws.
+
+The global generators of Python, numpy and torch are the subject of `seeding`.
+"""
 
 import random
 import sys
@@ -13,7 +16,7 @@ from replayflow.pipeline.envs.layers import held_by, layers
 
 
 def generators_of(env: Any) -> list[Any]:
-    """Those that the environment's layers, their classes and their modules hold."""
+    """The random generators that the environment's layers, their classes and their modules hold."""
     kinds: tuple[type, ...] = (np.random.Generator, np.random.RandomState, random.Random)
     if (torch := sys.modules.get("torch")) is not None:
         kinds += (torch.Generator,)
@@ -31,7 +34,7 @@ def generators_of(env: Any) -> list[Any]:
 
 @contextmanager
 def undone(generators: list[Any]) -> Iterator[None]:
-    """Takes back what the block draws from `generators`."""
+    """Takes back what the block draws from `generators`, by restoring their states at its end."""
     states = [one.get_state() if _is_torchs(one) else one.__getstate__() for one in generators]
     try:
         yield
@@ -42,7 +45,7 @@ def undone(generators: list[Any]) -> Iterator[None]:
 
 @contextmanager
 def fixed_entropy() -> Iterator[None]:
-    """The numpy generators that the block makes without a seed are the same each time."""
+    """Makes the numpy generators that the block creates without a seed the same each time."""
     names = vars(np.random.bit_generator)
     original, names["randbits"] = names.get("randbits"), random.Random(0).getrandbits
     try:

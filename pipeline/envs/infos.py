@@ -1,6 +1,7 @@
 """Reads a vector environment's `info`, and the outcome of an episode.
 
-Gymnasium pads a key's absent values with 0, and marks the present ones in `_key`.
+Gymnasium batches an info key by key. It pads the values of instances that lack a key with 0, and
+marks those that have it in a second key, `_key`.
 """
 
 from collections.abc import Mapping
@@ -21,7 +22,7 @@ _NOT_DONE = -1
 
 
 class Outcome(IntEnum):
-    """The values of `done_reason`."""
+    """How an episode ended. The numbers are the values of `info["done_reason"]`."""
 
     FAILURE = 0
     TIMEOUT = 1
@@ -29,7 +30,7 @@ class Outcome(IntEnum):
 
 
 def reported(info: Mapping[str, Any], key: str, instance: int) -> Any:
-    """What `instance` gave for `key`, or None."""
+    """The value that `instance` gave for `key` in a batched info, or None if it gave none."""
     present = info.get(f"_{key}")
     if key not in info or (present is not None and not present[instance]):
         return None
@@ -43,7 +44,9 @@ def reported(info: Mapping[str, Any], key: str, instance: int) -> Any:
 
 
 def is_tuple_of_batches(values: Any) -> bool:
-    """Gymnasium batches a tuple member by member, as in a joint action's mask."""
+    """Whether `values` is a tuple that was batched member by member, as Gymnasium does with the
+    mask of a joint action.
+    """
     return isinstance(values, tuple) and any(isinstance(one, tuple | np.ndarray) for one in values)
 
 
@@ -56,13 +59,15 @@ def instance_info(info: Mapping[str, Any], instance: int) -> dict[str, Any]:
 
 @dataclass(slots=True)
 class Sealed:
-    """An info that Gymnasium batches as one object, since it cannot batch every dict."""
+    """Wraps one instance's info so that Gymnasium batches it as one object, since it cannot batch
+    every dict.
+    """
 
     info: Mapping[str, Any]
 
 
 def snapshot(value: Any) -> Any:
-    """A copy of an info's dicts, lists and arrays, which a simulator may fill again."""
+    """A copy of an info's dicts, lists and arrays, which the simulator may overwrite later."""
     if isinstance(value, dict):
         return {key: snapshot(inner) for key, inner in value.items()}
     return value.copy() if isinstance(value, np.ndarray | list) else value
@@ -91,7 +96,7 @@ def keep_instances(info: Mapping[str, Any], mask: NDArray[np.bool_]) -> dict[str
 
 
 class Outcomes:
-    """Reads the outcomes of some instances' episodes."""
+    """Reads the outcome of each episode, and remembers which instances report outcomes at all."""
 
     def __init__(self) -> None:
         self._reporting: set[int] = set()
@@ -99,7 +104,10 @@ class Outcomes:
     def read(
         self, instance: int, info: Mapping[str, Any], aux: Any, terminated: bool
     ) -> Outcome | None:
-        """From the instance's own info at an episode's last step, and its `obs["aux"]`."""
+        """The outcome of an episode that has just ended, or None if the simulator tells none.
+
+        `info` is the instance's own at the last step, and `aux` is its `obs["aux"]`.
+        """
         outcome = _reported_outcome(info, aux, terminated)
         if outcome is not None:
             self._reporting.add(instance)
@@ -110,7 +118,10 @@ class Outcomes:
 
 
 def _reported_outcome(info: Mapping[str, Any], aux: Any, terminated: bool) -> Outcome | None:
-    """`aux` comes last: it may be anything."""
+    """The outcome by `done_reason`, else by a success flag, else by `aux`.
+
+    `aux` comes last, since it may hold anything.
+    """
     done_reason, *flags = map(info.get, OUTCOME_KEYS)
     is_success = next((flag for flag in flags if flag is not None), None)
     outcome = _from_reason(done_reason, terminated)

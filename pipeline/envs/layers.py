@@ -11,7 +11,10 @@ _MOST_MEMBERS = 64
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """`env`, and each environment inside it, outermost first. Of several instances, the first."""
+    """`env`, and each environment that it wraps, outermost first.
+
+    Where a layer holds several instances, the first of them is followed.
+    """
     seen = set()
     while hasattr(env, "step") and id(env) not in seen:
         yield env
@@ -51,8 +54,11 @@ def intercept(
 
 
 class _Followed:
-    """A method whose result goes through a function. Unlike a closure, it follows a deep copy of
-    its environment, as a wrapper that looks ahead makes one."""
+    """A method whose result goes through a function.
+
+    It is a class and no closure so that it follows a deep copy of its environment, which a wrapper
+    that looks ahead may make.
+    """
 
     def __init__(self, method: Callable[..., Any], after: Callable[[Any], Any]) -> None:
         self.__wrapped__, self._after = method, after
@@ -62,7 +68,7 @@ class _Followed:
 
 
 def held_by(value: Any, depth: int = 3) -> Iterator[Any]:
-    """`value` and its members, and theirs, but not those of another environment."""
+    """`value`, and whatever it holds, down to `depth`. Other environments are left out."""
     yield value
     if not depth or isinstance(value, ModuleType | type):
         return
@@ -73,7 +79,7 @@ def held_by(value: Any, depth: int = 3) -> Iterator[Any]:
     elif isinstance(value, FunctionType):
         members = []
         for cell in value.__closure__ or ():
-            with suppress(ValueError):  # It is empty.
+            with suppress(ValueError):  # The cell is empty.
                 members.append(cell.cell_contents)
     elif isinstance(value, MethodType):
         members = [value.__self__]

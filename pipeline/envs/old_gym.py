@@ -12,7 +12,7 @@ def is_old(value: Any) -> bool:
 
 
 def current_space(space: Any) -> Any:
-    """Gymnasium's equal of one of gym's spaces. Any other space is returned as it is."""
+    """Turns one of gym's spaces into Gymnasium's. Any other space is returned as it is."""
     names = _old_class_names(space)
     if "Box" in names:
         return spaces.Box(space.low, space.high, space.shape, space.dtype)
@@ -30,7 +30,7 @@ def current_space(space: Any) -> Any:
 
 
 def registry_advice(reference: str) -> str | None:
-    """How to train the id in `reference`, if it is in gym's registry."""
+    """Says how to train the id in `reference` if it is in gym's registry, or else returns None."""
     registry: Any = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
     name = reference.rpartition(":")[2]
     if name not in getattr(registry, "env_specs", registry):  # Before gym 0.24 it is no dict.

@@ -1,4 +1,4 @@
-"""Derives independent random streams from one seed."""
+"""Derives independent random streams from a run's seed, and seeds the global generators."""
 
 import random
 import sys
@@ -10,6 +10,8 @@ import numpy as np
 
 
 class Stream(IntEnum):
+    """The users of randomness in a run. Each gets seeds of its own."""
+
     NETWORK = 0
     COLLECTOR = 1
     LEARNER = 2
@@ -18,9 +20,10 @@ class Stream(IntEnum):
 
 
 def derive_seed(seed: int, stream: Stream, *numbers: int) -> int:
-    """A hash, since with `seed + index` the second collector of run 1 is the first of run 2.
+    """The seed of one stream of a run. `numbers` tell its users apart, as a collector's index does.
 
-    It has 30 bits, so that it fits every simulator's integer after Gymnasium adds an instance's
+    It is a hash, since with `seed + index` the second collector of run 1 would be the first of run
+    2. It has 30 bits, so that it fits every simulator's integer after Gymnasium adds an instance's
     index to it.
     """
     return int(np.random.SeedSequence(seed, spawn_key=(stream, *numbers)).generate_state(1)[0] >> 2)
@@ -42,7 +45,7 @@ def _seed_cpu(seed: int) -> None:
 
 @contextmanager
 def own_globals(seed: int | None = None) -> Iterator[None]:
-    """Draws from the global generators inside the block leave no trace outside it.
+    """Restores the global random generators after the block, and seeds them for it if asked to.
 
     A GPU's generators are left alone, since saving their state would create a CUDA context.
     """

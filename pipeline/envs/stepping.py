@@ -29,12 +29,14 @@ from replayflow.pipeline.usercode.folder import WorkingFolder
 
 Mask = NDArray[np.bool_]
 Watchdog = Callable[[], AbstractContextManager[Any]]
-"""Wraps each call into the simulator."""
+"""Gives a context for one call into the simulator, which ends the call if it hangs."""
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Episode(NamedTuple):
+    """The summary of an episode that has ended."""
+
     total_reward: float
     length: int
     outcome: Outcome | None
@@ -42,7 +44,7 @@ class Episode(NamedTuple):
 
 @dataclass(slots=True)
 class Step:
-    """One step of every instance."""
+    """One step of every instance. Each array has the instances along its first axis."""
 
     obs: Observations
     action: Named
@@ -52,20 +54,27 @@ class Step:
     terminated: Mask
     truncated: Mask
     valid: Mask
-    """False for an instance whose step was only a reset."""
+    """False for an instance whose step was only a reset, as under NEXT_STEP, and no transition."""
     info: Mapping[str, Any]
     episodes: Mapping[int, Episode]
     """The episodes that this step ended, by instance."""
     infos: Sequence[Mapping[str, Any]] | None = None
     """Each instance's own info, whole. Only hindsight reads it."""
     state: NDArray[np.float32] | None = None
-    """The recurrent state that `obs` was met in. Only sequences read it. None: zeros."""
+    """The recurrent state before `obs`, or None for zeros. Only sequence rows read it."""
 
     def info_of(self, instance: int) -> Mapping[str, Any]:
+        """The whole info of one instance, or an empty one if the stepper does not keep them."""
         return {} if self.infos is None else self.infos[instance]
 
 
 class Stepper:
+    """Steps a vector environment, checks what it returns, and resets instances that have ended.
+
+    Whatever the environment's autoreset mode, each `Step` has flat observations, and its `next_obs`
+    is where the action led. `obs` is what the next actions must answer.
+    """
+
     def __init__(
         self,
         env: Vector,
@@ -74,6 +83,7 @@ class Stepper:
         watchdog: Watchdog = nullcontext,
         folder: WorkingFolder | None = None,
     ) -> None:
+        """Resets `env` with `seed`. Every call into it is made in `folder`, under `watchdog`."""
         self.env, self.num_envs, self._watchdog = env, env.num_envs, watchdog
         self.folder = folder or WorkingFolder()
         self.episodes_ended = 0
@@ -85,13 +95,13 @@ class Stepper:
         self.reset(seed)
 
     def keep_infos(self) -> None:
-        """From now on each step has its `infos`."""
+        """Makes every later step carry each instance's own info, as `Step.infos`."""
         self._keeps_infos = True
         for env in self.env.envs if isinstance(self.env, Copies) else ():
             env.seal_info()
 
     def reset(self, seed: int, wanted: Mask | None = None) -> None:
-        """Instances that are not `wanted` are paused."""
+        """Begins new episodes from `seed`. Instances that are not `wanted` are paused."""
         self.seed = seed
         if wanted is None or not isinstance(self.env, Copies):
             wanted = np.ones(self.num_envs, bool)
@@ -108,7 +118,7 @@ class Stepper:
         self.on_move(True)
 
     def step(self, action: Any) -> Step:
-        """`action` is nested as the environment takes it."""
+        """Steps all instances. `action` is a batch, nested as the environment takes it."""
         named = self.spaces.actions.flatten(action)
         own = self.spaces.actions.nest({name: values.copy() for name, values in named.items()})
         with self._watchdog(), self.folder:
@@ -122,7 +132,7 @@ class Stepper:
         raw, reward, terminated, truncated, info = result
         before, valid = self.obs, ~self._resetting
         reward = self._per_instance("reward", reward, np.float64)
-        # count_nonzero takes a fifth of the time of any and all.
+        # count_nonzero takes a fifth of the time that `any` and `all` take.
         if np.count_nonzero(fits := np.abs(reward) <= _LARGEST_REWARD) < self.num_envs:
             refuse_where(~fits, reward, self.num_envs, "step: reward", "a finite float32")
         terminated = self._per_instance("terminated", terminated, bool)
@@ -171,15 +181,16 @@ class Stepper:
         return fresh
 
     def pause(self, mask: Mask) -> None:
-        """Spares the simulator the steps of instances that have just been reset and are not wanted.
+        """Stops stepping instances that have just been reset and are not wanted, to save time.
 
-        It lasts until they are reset again. Instances that step as one array go on.
+        The pause lasts until they are reset again. It has no effect on a vector environment of the
+        user's, whose instances step as one array.
         """
         if isinstance(self.env, Copies):
             self.env.pause(mask)
 
     def random_actions(self, rng: np.random.Generator) -> Any:
-        """Uniform over the legal actions."""
+        """An action for each instance, drawn uniformly from the legal ones."""
         return self.spaces.actions.random(self.num_envs, self.spaces.legal(self.obs, np), rng)
 
     def cut_off(self, step: Step, instance: int) -> Episode:
@@ -198,6 +209,7 @@ class Stepper:
         return result
 
     def _infos(self, info: dict[str, Any], ended: Mask) -> list[Mapping[str, Any]]:
+        """Each instance's own info for the step, which is the last one where an episode ended."""
         if OWN_INFO in info:
             del info[f"_{OWN_INFO}"]
             return [sealed.info if sealed else {} for sealed in info.pop(OWN_INFO)]
@@ -217,8 +229,9 @@ class Stepper:
             )
 
     def _act_on(self, obs: Observations) -> None:
+        """Makes `obs` the current observation, and refuses a mask in it that allows no action."""
         self.obs = obs
-        """What the next actions answer."""
+        """The observation that the next actions answer."""
         if (legal := self.spaces.legal(obs, np)) is not None:
             stuck = ~allows_an_action(self.spaces.actions, legal) & ~self._resetting
             if stuck.any():
@@ -228,6 +241,9 @@ class Stepper:
                 )
 
     def _read(self, raw: Any, info: Mapping[str, Any], where: str, needed: Mask) -> Observations:
+        """Flattens an observation, and adds the mask from `info`. The instances in `needed` must
+        give one.
+        """
         obs = self.spaces.flatten(raw, self.num_envs, where)
         if self.spaces.mask == INFO_MASK:
             obs[INFO_MASK] = self._legal(info, where, needed)
@@ -236,7 +252,11 @@ class Stepper:
         return obs
 
     def _legal(self, info: Mapping[str, Any], where: str, needed: Mask) -> Mask:
-        """A step that terminates may leave its mask out, since no target looks at it."""
+        """The masks in `info`, with shape (instances, choices).
+
+        An instance that is not `needed` may leave its mask out. That is so at a step that
+        terminates, since no target looks at its mask.
+        """
         actions = self.spaces.actions
         legal = np.ones((self.num_envs, sum(actions.choices)), bool)
         for instance in range(self.num_envs):
@@ -254,6 +274,8 @@ class Stepper:
         return array.astype(dtype)
 
     def _final_obs(self, obs: Observations, info: Mapping[str, Any], ended: Mask) -> Observations:
+        """`obs`, with the last observation of each ended episode in place of the next one's
+        first."""
         final = {name: values.copy() for name, values in obs.items()}
         for instance in np.flatnonzero(ended).tolist():
             last = reported(info, "final_obs", instance)
@@ -289,7 +311,11 @@ class Stepper:
 
 
 def autoreset_mode(env: Vector) -> AutoresetMode:
-    """The attribute comes first: some environments write into a `metadata` that all share."""
+    """The autoreset mode that a vector environment declares, or Gymnasium's default.
+
+    The attribute is asked before `metadata`, since some environments write their mode into a dict
+    that all of them share.
+    """
     for layer in (env, env.unwrapped):
         if getattr(layer, "autoreset_mode", None) is not None:
             return AutoresetMode(layer.autoreset_mode)  # type: ignore[attr-defined]
@@ -297,7 +323,10 @@ def autoreset_mode(env: Vector) -> AutoresetMode:
 
 
 def _final_info(info: Mapping[str, Any], ended: Mask) -> Mapping[str, Any]:
-    """The ended instances' info under SAME_STEP. Without `final_info`, it is the step's own."""
+    """The last info of the episodes that ended under SAME_STEP.
+
+    An environment that gives no `final_info` is taken to have put it in the step's own info.
+    """
     final = info.get("final_info", info)
     if isinstance(final, Mapping):
         return final
@@ -306,7 +335,9 @@ def _final_info(info: Mapping[str, Any], ended: Mask) -> Mapping[str, Any]:
 
 
 def _with_final(info: Mapping[str, Any], final: Mapping[str, Any], ended: Mask) -> dict[str, Any]:
-    """The step's info as the other modes give it: the ended instances' last, not their reset's."""
+    """The step's info as the other modes give it: for an ended instance, that of its last step, and
+    not that of its reset.
+    """
     merged = dict(info)
     for key, values in final.items():
         if isinstance(values, np.ndarray) and values.shape[:1] == ended.shape:

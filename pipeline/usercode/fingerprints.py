@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _MOST_FILES = 200
-"""A simulator may import a whole repository. The files nearest to it are taken first."""
+"""The most files to hash, since a simulator may import a whole repository. The nearest go first."""
 
 
 def users_search_path() -> list[Path]:
@@ -20,7 +20,9 @@ def users_search_path() -> list[Path]:
 
 
 def possible_files(references: Iterable[str], folders: Sequence[Path]) -> Iterator[Path]:
-    """Where the code of `references` would lie, if it is in a file of its own or in `folders`."""
+    """The paths at which the code of `references` could lie: a named file, or a module in one of
+    `folders`.
+    """
     for reference in references:
         place = reference.rpartition(":")[0]
         if place.endswith(".py"):
@@ -30,7 +32,10 @@ def possible_files(references: Iterable[str], folders: Sequence[Path]) -> Iterat
 
 
 def hashes(references: Iterable[str], folders: Sequence[Path]) -> dict[str, str]:
-    """The SHA-256 of each file that `references` name, and of those that it imports, by path."""
+    """The SHA-256 of each file that `references` name, and of those that they import, by path.
+
+    Only modules in `folders`, or beside a named file, are followed.
+    """
     references, found = list(references), dict[str, str]()
     folders = list(dict.fromkeys([*folders, *(f.parent for f in possible_files(references, []))]))
     files = list(dict.fromkeys(possible_files(references, folders)))

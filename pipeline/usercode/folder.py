@@ -5,9 +5,10 @@ from typing import Self
 
 
 class WorkingFolder:
-    """The process is in `path` for the length of a block, and afterwards where it was before.
+    """A context that changes to the folder `path`, and afterwards back to where the process was.
 
-    If the code inside changes folder, the next block begins there.
+    If the code inside changes folder, the next block begins there. With no `path`, it is the
+    current folder.
     """
 
     def __init__(self, path: str | None = None) -> None:
@@ -26,7 +27,7 @@ class WorkingFolder:
 
 
 def current_folder() -> str:
-    """Empty if it has been removed, which need not harm a run."""
+    """The working folder, or empty text if it has been removed, which need not harm a run."""
     try:
         return os.getcwd()  # noqa: PTH109 (Every step comes here, and Path is slow.)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Makes environments as a run does, with no run."""
+"""Makes and plans environments as a run does, but stores no run."""
 
 import textwrap
 
@@ -11,18 +11,22 @@ from replayflow.pipeline.prepare.plan import plan
 
 
 def started(env, settings=(), num_envs=2):
+    """A stepper of new instances of `env`."""
     return start(Recipe.of(Config.load(env=env, set=dict(settings))), num_envs, seed=0)
 
 
 def planned(env, settings=(), local=True):
+    """The record of a run of `env`, which has passed the checks at a run's start."""
     return plan(Config.load(env=env, set=dict(settings)), local=local)
 
 
 def idle(stepper):
+    """Takes the action 0 in every instance."""
     return stepper.step(np.zeros(stepper.num_envs, int))
 
 
 def written(file, source):
+    """Writes `source` as a file of the user's, in which the basic simulators are at hand."""
     file.parent.mkdir(exist_ok=True)
     file.write_text("from tests.support.simulators.basic import *\n" + textwrap.dedent(source))
     return file

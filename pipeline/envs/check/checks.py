@@ -56,22 +56,25 @@ _KNOWN_APART = (
     "replayflow.pipeline.envs.copies",
     "replayflow.pipeline.envs.make.scalar",
 )
-"""Modules whose instances share nothing, and some of which take long to make."""
+"""The modules whose instances are known to share nothing. Some of them take long to make."""
 _PROCESS = "Set env.exclusive=process, which gives each instance a process of its own."
 _MACHINE = "Set env.exclusive=machine: one instance then collects and plays the evaluations."
 
 
 class EnvFacts(BaseModel):
+    """What a try of an environment has shown. A run's settings are resolved from it."""
+
     spaces: Spaces
     fixed_num_envs: int | None = None
     """The number of instances, if the environment decides it."""
     steps: int = 0
     episodes: int = 0
+    """The steps that the check took, and the episodes that ended in them."""
     reports_outcome: bool = False
     is_vector: bool = False
     is_external: bool = False
     doubts: list[str] = []
-    """Guesses about `spaces` that the user should confirm."""
+    """Notes on what was guessed about `spaces`, which the user should confirm."""
     goals: GoalFacts | None = None
     clips_rewards: bool = Field(False, exclude=True)
     """Whether the environment would have clipped its rewards itself, as Atari's does."""
@@ -79,8 +82,8 @@ class EnvFacts(BaseModel):
     """For each part, the share of its size that the last observations had once compressed."""
 
 
-class _Trial(NamedTuple):
-    """An instance that is being checked."""
+class _Opened(NamedTuple):
+    """An environment that has been made for the check."""
 
     stepper: Stepper
     asked: int
@@ -89,10 +92,11 @@ class _Trial(NamedTuple):
 
 
 def validate_env(env: Any, **kwargs: Any) -> None:
-    """Raises a `ValueError` that names the first fault of `env`, given as for `Config.load`.
+    """Raises a `ValueError` that names the first fault of an environment.
 
-    What is irregular but does not harm training, such as a value beyond its bounds, is a warning.
-    `kwargs` are its own arguments. An environment that is already made will do too, and stays open.
+    `env` is given as for `Config.load`, and `kwargs` are its arguments. An instance that is already
+    made will do too, and stays open. What is irregular but does not harm training, such as a value
+    beyond its bounds, is only a warning.
     """
     is_made = hasattr(env, "step") and not isinstance(env, type | FunctionEnv)
     if is_made:
@@ -112,23 +116,24 @@ def check_env(
     local: bool = False,
     borrowed: bool = False,
 ) -> EnvFacts:
-    """The quick check refuses what training cannot use. The thorough one runs for longer, and
-    also notes where observations depart from their space's dtype and bounds.
+    """Makes and steps an environment, refuses what training cannot use, and returns its facts.
 
-    A `borrowed` environment is the only one that there is, and is not closed.
+    A `thorough` check runs for longer, and also notes where observations depart from their space's
+    dtype and bounds. `local` says that all roles of the run share one process. A `borrowed`
+    environment is the only instance that there is, and is not closed.
     """
     recipe = recipe or Recipe.of(config)
     with own_globals(0), ExitStack() as stack:
         began = time.monotonic()
         try:
-            trial = _open(config, recipe, ExitStack() if borrowed else stack, thorough)
+            opened = _open(config, recipe, ExitStack() if borrowed else stack, thorough)
         except ExternalError as external:
             found, doubts = external_spaces(external.env, recipe.settings)
             goals = check_external_goals(found, external.env)
             return EnvFacts(spaces=found, is_external=True, doubts=doubts, goals=goals)
         patience = _PATIENCE_SECONDS + 3 * (time.monotonic() - began)
-        stepper = trial.stepper
-        findings = _exercise(trial, config, recipe, thorough)
+        stepper = opened.stepper
+        findings = _exercise(opened, config, recipe, thorough)
         if thorough and (goals := findings.goals):
             for doubt in (
                 [f"Hindsight cannot apply. {goals.obstacle}"] if goals.obstacle else goals.doubts
@@ -147,13 +152,14 @@ def check_env(
 
 
 def evaluation_instances(config: Config, episodes: int) -> int:
+    """The number of instances that play an evaluation of `episodes` episodes side by side."""
     # One instance for each collector may mean that the simulator allows no more.
     is_scarce = config.collect.num_envs == 1 or config.env.exclusive
     return min(episodes, max(config.collect.num_envs, 1 if is_scarce else _EVALUATION_INSTANCES))
 
 
 def check_for_evaluation(config: Config, recipe: Recipe, episodes: int) -> Spaces:
-    """The quick check, for the instances that play `episodes`."""
+    """Runs the quick check on the instances that will play `episodes`, and returns their spaces."""
     num_envs = evaluation_instances(config, episodes)
     collect = config.collect.model_copy(update={"num_envs": num_envs, "collectors": 0})
     replay = config.replay.model_copy(update={"hindsight": 0})
@@ -162,8 +168,8 @@ def check_for_evaluation(config: Config, recipe: Recipe, episodes: int) -> Space
 
 
 @ending_children_at_exit()
-def _open(config: Config, recipe: Recipe, stack: ExitStack, thorough: bool) -> _Trial:
-    """One copy of a single environment, or a few instances of a vector one."""
+def _open(config: Config, recipe: Recipe, stack: ExitStack, thorough: bool) -> _Opened:
+    """Makes one instance of a single environment, or a few of a vector one. `stack` closes it."""
     asked = min(config.collect.num_envs, 3)
     with blaming("making the environment"):
         env, folder = make_vector(recipe, asked, 1)
@@ -182,27 +188,28 @@ def _open(config: Config, recipe: Recipe, stack: ExitStack, thorough: bool) -> _
     watchdog = partial(time_limit, config.collect.step_timeout_seconds)
     with blaming("reset"):
         stepper = Stepper(env, recipe.settings.aux_keys, 0, watchdog, folder)
-    return _Trial(stepper, asked, observations)
+    return _Opened(stepper, asked, observations)
 
 
-def _exercise(trial: _Trial, config: Config, recipe: Recipe, thorough: bool) -> EnvFacts:
-    stepper, asked, observations = trial
-    env, peaks = stepper.env, ImageDetector(stepper.spaces, recipe.settings.images)
+def _exercise(opened: _Opened, config: Config, recipe: Recipe, thorough: bool) -> EnvFacts:
+    """Takes random steps, and checks the observations, a partial reset and the goal functions."""
+    stepper, asked, observations = opened
+    env, images = stepper.env, ImageDetector(stepper.spaces, recipe.settings.images)
     rng, episodes, steps = np.random.default_rng(0), list[Episode](), 0
     deadline = time.monotonic() + (_FULL_SECONDS if thorough else 1)
     may_relabel = config.replay.hindsight != 0 and has_goal_keys(stepper.spaces)
     seen: list[Step] | None = [] if may_relabel else None
     if seen is not None:
         stepper.keep_infos()
-    peaks.see(stepper.obs)
+    images.see(stepper.obs)
     wanted = _FULL_STEPS if thorough else 0 if seen is None else _GOAL_STEPS
     while steps < _QUICK_STEPS or (
-        (steps < wanted or peaks.wants_more(steps)) and time.monotonic() < deadline
+        (steps < wanted or images.wants_more(steps)) and time.monotonic() < deadline
     ):
         with blaming("step"):
             step = stepper.step(stepper.random_actions(rng))
         observations.see("step", step.next_obs)
-        peaks.see(step.next_obs)
+        images.see(step.next_obs)
         episodes += step.episodes.values()
         steps += 1
         if seen is not None:
@@ -214,13 +221,13 @@ def _exercise(trial: _Trial, config: Config, recipe: Recipe, thorough: bool) -> 
     with blaming("a trial of the goals"), time_limit(config.collect.step_timeout_seconds):
         goals = check_goals(stepper, seen, recipe.settings.aux_keys) if seen else None
     return EnvFacts(
-        spaces=peaks.judged(),
+        spaces=images.judged(),
         fixed_num_envs=env.num_envs if is_vector and env.num_envs != asked else None,
         steps=steps * env.num_envs,
         episodes=len(episodes),
         reports_outcome=any(episode.outcome is not None for episode in episodes),
         is_vector=is_vector,
-        doubts=list(peaks.doubts().values()),
+        doubts=list(images.doubts().values()),
         goals=goals,
         clips_rewards=recipe.clips_rewards(),
         compressed_shares={
@@ -233,7 +240,12 @@ def _exercise(trial: _Trial, config: Config, recipe: Recipe, thorough: bool) -> 
 def _check_a_second(
     config: Config, recipe: Recipe, first: Stepper, local: bool, thorough: bool, patience: float
 ) -> None:
-    """Makes another instance where the run will: in this process, or else in one of its own."""
+    """Refuses an environment of which the run needs two instances, if two cannot run together.
+
+    The second is made where the run will make it: in this process, or in one of its own. If it
+    fails here, it is tried apart too, so that the error can name the `env.exclusive` that helps.
+    `patience` is the time in seconds that making it may take.
+    """
     exclusive = recipe.settings.exclusive
     several_in_a_role = isinstance(first.env, Copies) and config.collect.num_envs > 1
     several_roles = config.collect.collectors + bool(config.eval.episodes) > 1
@@ -276,7 +288,10 @@ def _check_a_second(
 
 @contextmanager
 def blaming(doing: str) -> Iterator[None]:
-    """Turns a simulator's error into one for the user, with the simulator's own traceback."""
+    """Turns a simulator's error into an `InputError` that says what it was `doing`.
+
+    The message holds the simulator's own traceback.
+    """
     try:
         yield
     except InputError:
@@ -289,7 +304,11 @@ def blaming(doing: str) -> Iterator[None]:
 
 @contextmanager
 def time_limit(seconds: float, complaint: str = "") -> Iterator[None]:
-    """Interrupts a simulator that hangs. Only the main thread can be interrupted."""
+    """Raises a `TimeoutError` inside the block after `seconds`, to interrupt a simulator that
+    hangs.
+
+    Outside the main thread it does nothing, since only that thread can be interrupted.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -19,10 +19,10 @@ from replayflow.pipeline.spaces.tensors import as_array
 
 
 class ObservationCheck:
-    """Refuses an observation that cannot be stored.
+    """Compares observations, as the simulator returns them, with the space that it declares.
 
-    A dtype or bounds that differ from the space's do not harm training, so each is only a note,
-    which is given once for each part.
+    An observation that cannot be stored is refused. A dtype or bounds that differ from the space's
+    do not harm training, so each is only a note, which is given once for each part.
     """
 
     def __init__(self, env: Vector, aux_keys: Sequence[str], gives_notes: bool) -> None:
@@ -48,6 +48,7 @@ class ObservationCheck:
                     )
 
     def _see_uncast(self, function: str, obs: Any) -> None:
+        """Checks an observation before it is cast to its space's dtype, which would hide faults."""
         given = {part.name: part.find(obs, function) for part in self._parts}
         arrays = {name: as_array(values) for name, values in given.items()}
         count = len(arrays[self._parts[0].name]) if self._is_batched else None
@@ -73,7 +74,10 @@ _STEPS_BEFORE = 3
 
 
 def check_partial_reset(stepper: Stepper, steps_after: int) -> None:
-    """A change to a `FunctionEnv`'s data counts if it shows within `steps_after` steps."""
+    """Refuses a reset of some instances that changes the others too.
+
+    A change to a `FunctionEnv`'s data counts only if it shows within `steps_after` steps.
+    """
     env, mask = stepper.env, np.arange(stepper.num_envs) % 3 == 0
     if isinstance(env, FunctionVectorEnv):
         touched = _touched_data(stepper, env, mask, steps_after)
@@ -93,7 +97,11 @@ def check_partial_reset(stepper: Stepper, steps_after: int) -> None:
 def _touched_data(
     stepper: Stepper, env: FunctionVectorEnv, mask: NDArray[np.bool_], steps_after: int
 ) -> str | None:
-    """Plays the same episodes without and with the reset, since a changed array may be scratch."""
+    """The name of an array in `env.data` that the reset wrongly changes, or None.
+
+    A changed array may be mere scratch space. So the same episodes are played with and without the
+    reset, and the change counts only if they differ.
+    """
 
     def begin() -> np.random.Generator:
         stepper.reset(0)
@@ -120,6 +128,7 @@ def _touched_data(
 
 
 def _arrays(data: Any, name: str, depth: int = 4) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Each array inside `data`, with the expression that leads to it."""
     if isinstance(data, np.ndarray):
         yield name, data
     elif depth and isinstance(data, Mapping | list | tuple):

@@ -1,4 +1,4 @@
-"""Whether hindsight can apply to an environment, and whether its goal functions agree with it."""
+"""Decides whether hindsight can apply to an environment, by trying its goal functions."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -25,15 +25,20 @@ _IGNORES_THE_GOAL = (
 
 
 class GoalFacts(BaseModel):
-    """Of an environment whose observation has a goal environment's keys."""
+    """What the check has found out about an environment that has a goal environment's keys."""
 
     obstacle: str | None = None
-    """Why its steps cannot be relabelled."""
+    """Why its steps cannot be relabelled, or None if they can."""
     doubts: list[str] = []
+    """Notes on its goal functions that do not rule hindsight out."""
 
 
 def check_goals(stepper: Stepper, steps: Sequence[Step], aux_keys: tuple[str, ...]) -> GoalFacts:
-    """`steps` are random ones of `stepper`, with their `infos`. It is stepped further."""
+    """Compares the goal functions with real steps, and with steps under other goals.
+
+    `steps` are random ones of `stepper`, with their `infos`. The stepper is reset and stepped
+    further.
+    """
     if obstacle := _obstacle_in(stepper.spaces):
         return GoalFacts(obstacle=obstacle)
     rules, audit = GoalRules(stepper.env, stepper.folder, is_playing=False), RewardAudit(True)
@@ -55,7 +60,10 @@ def check_goals(stepper: Stepper, steps: Sequence[Step], aux_keys: tuple[str, ..
 
 
 def check_external_goals(spaces: Spaces, env: ExternalEnv) -> GoalFacts | None:
-    """Its functions cannot be tried, since they may need an `info` that only an actor has."""
+    """The facts of an `ExternalEnv`'s goals, or None if it has no goals.
+
+    Its functions cannot be tried, since they may need an `info` that only an actor has.
+    """
     if not has_goal_keys(spaces):
         return None
     missing = None if env.compute_reward else "The ExternalEnv has no compute_reward."
@@ -63,6 +71,7 @@ def check_external_goals(spaces: Spaces, env: ExternalEnv) -> GoalFacts | None:
 
 
 def _obstacle_in(spaces: Spaces) -> str | None:
+    """Why the spaces alone rule hindsight out, or None if they do not."""
     parts = {part.name: part for part in spaces.parts}
     if not parts.keys() >= {ACHIEVED, DESIRED}:
         return "achieved_goal and desired_goal must each be one array."
@@ -77,7 +86,7 @@ def _obstacle_in(spaces: Spaces) -> str | None:
 
 
 def _episodes(rules: GoalRules, steps: Sequence[Step]) -> Iterator[tuple[RealSteps, bool]]:
-    """Each instance's episodes, whole or not, and whether they terminated."""
+    """Each instance's episodes in `steps`, finished or not, and whether each has terminated."""
     for index in range(len(steps[0].valid)):
         episode: list[Step] = []
         for step in steps:
@@ -119,6 +128,7 @@ def _reads_success(rules: GoalRules, real: RealSteps) -> bool:
 
 
 def _doubts(rules: GoalRules, episodes: Sequence[tuple[RealSteps, bool]]) -> list[str]:
+    """Notes on where the goal functions disagree with real steps in ways that may be sound."""
     given, computed = np.hstack([(real.given, real.explained) for real, _ in episodes])
     doubts = []
     if (wrong := ~np.isclose(computed, given, rtol=1e-3, atol=1e-4)).any():

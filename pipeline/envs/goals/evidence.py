@@ -1,5 +1,5 @@
-"""What real steps show of a goal environment: where it ends, and whether its rewards are those of
-`compute_reward`.
+"""Learns from real steps where a goal environment's episodes end, and whether its rewards are those
+of `compute_reward`.
 
 A step's *shortfall* is how much less `compute_reward` gives than it would with the goal exactly
 met. Its *residual* is the part of its reward that `compute_reward` does not give.
@@ -46,15 +46,17 @@ class RealSteps(NamedTuple):
     given: Numbers
     """The rewards of `step`."""
     explained: Numbers
-    """Those of `compute_reward`."""
+    """The rewards of `compute_reward`."""
     best: Numbers
-    """Those of `compute_reward`, had each step met its goal exactly."""
+    """The rewards of `compute_reward`, had each step met its goal exactly."""
 
     @classmethod
     def of(
         cls, rules: GoalRules, achieved: Goals, desired: Goals, infos: Infos, given: Numbers
     ) -> Self:
-        """`desired` also has the goal before the first step, so it is one longer."""
+        """Asks the goal functions about some steps. `desired` is one row longer than the rest,
+        since it begins with the goal before the first step.
+        """
         goals, explained = rules.own_goals(achieved, desired[:-1], desired[1:], infos, given)
         best = rules.rewards(achieved, achieved.astype(desired.dtype), infos)
         return cls(achieved, goals, infos, given, explained, best)
@@ -63,8 +65,11 @@ class RealSteps(NamedTuple):
         return shortfalls(self.explained, self.best)
 
     def reached(self) -> Flags:
-        """A crash that costs the same under every goal has no shortfall either, but earns less
-        than the steps that missed."""
+        """Whether each step has reached its goal, which is when it has no shortfall.
+
+        A crash that costs the same under every goal has no shortfall either. So a step must also
+        earn more than all those that missed.
+        """
         has_none = self.shortfalls() == 0
         return np.asarray(
             has_none & (self.explained > self.explained[~has_none].max(initial=-math.inf))
@@ -72,6 +77,7 @@ class RealSteps(NamedTuple):
 
 
 def shortfalls(rewards: Numbers, best: Numbers) -> Numbers:
+    """By how much each reward falls short of the `best`. A difference of rounding counts as 0."""
     return np.where(best - rewards > _ROUNDING * np.abs(best), best - rewards, 0)
 
 
@@ -84,16 +90,25 @@ class GoalEndings:
     """
 
     def __init__(self, rules: GoalRules, ends_at_goal: bool | None) -> None:
-        """`ends_at_goal` is what a trial has shown. It holds until a real goal is reached."""
+        """`ends_at_goal` is what a trial has shown, if anything. It holds until a real goal is
+        reached.
+        """
         self._rules, self._expected = rules, ends_at_goal
-        self._belief = self._votes = 0
+        self._belief = 0
+        """The steps that bore `compute_terminated` out, less those that went on against it."""
+        self._votes = 0
+        """The steps that ended an episode at its goal, less those that went on from a goal."""
         self._least_going_on = math.inf
+        """The smallest shortfall of a step after which the episode went on."""
         self._near_endings = deque[float](maxlen=_KEPT)
         """With a dense reward, the shortfalls of endings that were nearer to their goals than any
         step that went on."""
 
     def see(self, real: RealSteps, terminated: bool, outcome: Outcome | None) -> bool:
-        """Returns whether its own goal ended the episode, which another goal would not have."""
+        """Learns from one episode, and returns whether it ended because of its own goal.
+
+        Such an episode would have gone on under another goal.
+        """
         going_on, reached = slice(-1 if terminated else None), real.reached()
         missing = real.shortfalls()
         self._votes -= int(reached[going_on].sum())
@@ -117,7 +132,9 @@ class GoalEndings:
         return bool(reached[-1] or is_near or (stated is None and outcome is Outcome.SUCCESS))
 
     def under(self, achieved: Goals, goals: Goals, infos: Infos, missing: Numbers) -> Flags:
-        """Whether each step, whose shortfalls are `missing`, would have ended its episode."""
+        """Whether each step would have ended its episode under `goals`, for which its shortfall is
+        `missing`.
+        """
         stated = self._rules.endings(achieved, goals, infos) if self._belief >= 0 else None
         radius = self._radius()
         ends = missing <= (-1 if radius is None else radius)
@@ -132,23 +149,28 @@ class GoalEndings:
 
 
 class RewardAudit:
-    """Raises if residuals depend on the goal, since a copy keeps the residual of its step.
+    """Watches real episodes, and raises a `GoalRewardError` if residuals depend on the goal.
 
-    A residual that does not, such as the cost of a collision, is sound.
+    A relabelled copy keeps the residual of its step, so it would then get a wrong reward. A
+    residual that does not depend on the goal, such as the cost of a collision, is sound.
     """
 
     def __init__(self, seeks_trend: bool) -> None:
-        """`seeks_trend` is for actions with noise in them. The effort of a controller without any
-        follows the distance to its goal."""
+        """`seeks_trend` also looks for residuals that follow a dense reward.
+
+        That suits only actions with noise in them. A controller without noise spends effort in step
+        with the distance to its goal, and the cost of that would pass for a trend.
+        """
         self._usual: float | None = None
         self._lowest, self._highest, self._missed = math.inf, -math.inf, 0
-        """Of the residuals of steps that missed their goals."""
+        """The range of the residuals of the steps that missed their goals, and their number."""
         self._arrivals = deque[tuple[float, float]](maxlen=_KEPT)
         """What `step` and `compute_reward` gave for each episode's first step at its goal."""
         self._paid_episodes, self._farthest_paid, self._nearest_unpaid = 0, 0.0, math.inf
         self._first_steps: list[RealSteps] | None = [] if seeks_trend else None
 
     def see(self, real: RealSteps) -> None:
+        """Checks the steps of one more episode."""
         tolerance = 1e-3 * np.abs([real.given, real.explained, real.best]).max()
         checks: tuple[Callable[[RealSteps, float], str | None], ...]
         checks = (self._at_goals, self._near_goals, self._trend)

@@ -1,4 +1,4 @@
-"""A goal environment's `compute_reward` and `compute_terminated`, wherever they are held."""
+"""Calls a goal environment's `compute_reward` and `compute_terminated`, wherever they are held."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -29,15 +29,19 @@ Numbers = NDArray[np.float64]
 
 
 def has_goal_keys(spaces: Spaces) -> bool:
+    """Whether the observation is a Dict with the three keys of a goal environment."""
     keys = {part.path[0] for part in spaces.parts if part.path}
     return keys >= {"observation", "achieved_goal", "desired_goal"}
 
 
 class GoalRules:
-    """What steps would have given under any goals. Of several instances, the first answers.
+    """Computes the rewards and the endings that steps would have had under any goals.
 
-    The functions may have side effects, such as drawing a new goal. So those of an instance that
-    `is_playing` are called on a stand-in, and draws from shared generators are taken back.
+    Of several instances, the first one's functions answer for all. They may have side effects, such
+    as drawing a new goal. So those of an instance that `is_playing` are called on a stand-in, and
+    draws from shared generators are taken back.
+
+    Goals have one row for each step, and `infos` one entry.
     """
 
     def __init__(
@@ -58,13 +62,18 @@ class GoalRules:
 
     @cached_property
     def _functions(self) -> Any:
-        """Copied at the first call, by when a live system has been set up."""
+        """The functions to call. A stand-in is copied at the first call, by when a live system has
+        been set up.
+        """
         return stand_in(self._originals) if self._is_playing else self._originals
 
     @contextmanager
     def leaving_no_trace(self) -> Iterator[None]:
-        """Takes back the block's random draws. Every call does so, but one block around several
-        calls costs less."""
+        """Takes back the block's random draws.
+
+        Every call of a goal function does so by itself, but one block around several calls costs
+        less.
+        """
         if self._is_inside:
             yield
             return
@@ -76,13 +85,14 @@ class GoalRules:
             self._is_inside = False
 
     def rewards(self, achieved: Goals, desired: Goals, infos: Infos) -> Numbers:
+        """What `compute_reward` gives for each step."""
         rewards = self._compute("compute_reward", achieved, desired, infos)
         if rewards is None:
             raise InputError("The environment has no compute_reward.")
         return rewards
 
     def endings(self, achieved: Goals, desired: Goals, infos: Infos) -> NDArray[np.bool_] | None:
-        """None if the environment cannot tell."""
+        """What `compute_terminated` gives for each step, or None if the environment has none."""
         flags = self._compute("compute_terminated", achieved, desired, infos)
         return None if flags is None else flags != 0
 
@@ -91,7 +101,8 @@ class GoalRules:
     ) -> tuple[Goals, Numbers]:
         """The goals that real steps were judged by, and what `compute_reward` gives for them.
 
-        Where a step moved the goal, it is the one that better explains the `given` reward.
+        `before` and `after` are the desired goals on either side of each step. Where a step moved
+        the goal, it is taken to be the one that better explains the `given` reward.
         """
         rewards = self.rewards(achieved, after, infos)
         if np.array_equal(before, after):
@@ -111,7 +122,7 @@ class GoalRules:
         try:
             with self.leaving_no_trace():
                 values = _for_each(function, achieved, desired, infos)
-        except NotImplementedError:  # It is a base class's.
+        except NotImplementedError:  # A base class declares it, and this one has none.
             return None
         except Exception as error:
             raise InputError(f"{name} failed: {blame(error)}") from error
@@ -125,6 +136,7 @@ _HOSTS_RULES: dict[bool, GoalRules] = {}
 
 
 def _in_host(env: Any, is_playing: bool, *arguments: Any) -> Numbers | None:
+    """Calls a goal function inside a host's process."""
     if is_playing not in _HOSTS_RULES:
         _HOSTS_RULES[is_playing] = GoalRules(env, is_playing=is_playing)
     return _HOSTS_RULES[is_playing]._compute(*arguments)
@@ -133,11 +145,11 @@ def _in_host(env: Any, is_playing: bool, *arguments: Any) -> Numbers | None:
 def _for_each(
     function: Callable[..., Any], achieved: Goals, desired: Goals, infos: Infos
 ) -> Numbers:
-    """One number for each step.
+    """Calls a goal function for several steps, and returns one number for each.
 
     Gymnasium-Robotics asks these functions to take one step, and Stable-Baselines3 a batch with an
     array of infos. A batch is far quicker, but a function that was not written for one may answer
-    it wrongly, so its largest and smallest answers are asked for again singly.
+    it wrongly. So its largest and smallest answers are asked for again singly.
     """
 
     def single(index: Any) -> float:
@@ -152,7 +164,7 @@ def _for_each(
         extremes = [values.argmin(), values.argmax()]
         try:
             singly = [single(index) for index in extremes]
-        except Exception:  # It takes only batches.
+        except Exception:  # The function takes only batches.
             return values
         if np.allclose(singly, values[extremes]):
             return values

@@ -25,16 +25,18 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def stand_in(function: Any) -> Any:
-    """A copy of a function or a method, whose calls change only a copy of its object, of its
-    closure and of the globals that it names.
+    """A copy of a function or a method whose calls leave the original's state as it is.
 
-    `copy.deepcopy` would fail on a socket or a lock, and makes many simulators anew. Here, what
-    cannot be copied is shared.
+    They change only a copy of its object, of its closure and of the globals that it names.
+    `copy.deepcopy` would not do: it fails on a socket or a lock, and makes many simulators anew.
+    Here, what cannot be copied is shared.
     """
     return _Copier().copy(function, _DEPTH)
 
 
 class _Copier:
+    """Makes one stand-in, and copies each object that it meets only once."""
+
     def __init__(self) -> None:
         self._copies: dict[int, tuple[Any, Any]] = {}
         """Each original by its id, kept so that no other object gets that id, and its copy."""
@@ -79,7 +81,7 @@ class _Copier:
         for name in _names_in(function.__code__) & module.keys():
             names[name] = inner(module[name])
         for cell, original in zip(cells, closure, strict=True):
-            with suppress(ValueError):  # It is empty.
+            with suppress(ValueError):  # The cell is empty.
                 cell.cell_contents = inner(original.cell_contents)
         return twin
 
@@ -109,7 +111,7 @@ class _Copier:
             vars(twin)[name] = inner(member)
         for slot in (one for base in kind.__mro__ for one in vars(base).values()):
             if isinstance(slot, MemberDescriptorType):
-                with suppress(AttributeError):  # It is empty, or cannot be set.
+                with suppress(AttributeError):  # The slot is empty, or cannot be set.
                     slot.__set__(twin, inner(slot.__get__(value)))
         return twin
 
@@ -130,8 +132,11 @@ def _is_large(value: Any) -> bool:
 
 
 def _is_plain_object(value: Any) -> bool:
-    """Whether all its state is in its attributes. The standard library's threads, queues and
-    connections stand for something outside, so they do not count."""
+    """Whether all of an object's state is in its attributes.
+
+    The standard library's threads, queues and connections stand for something outside, so they do
+    not count.
+    """
     kind: Any = type(value)
     is_plain = kind.__new__ is object.__new__ and not _is_standard(kind.__module__)
     return is_plain or kind is SimpleNamespace

@@ -32,16 +32,18 @@ Array = NDArray[Any]
 
 _SEEDS = 3
 _LEAST_PRETENDED, _MOST_PRETENDED, _SECONDS = 6, 60, 0.3
-"""For each seed."""
+"""The number of goals that are pretended for each seed, and the time that more may take."""
 _CONFIRMATIONS = 10
-"""Noise that no seed governs passes for a fault in one trial of a million."""
+"""How often a fault must repeat. Unseeded noise does so in one trial of a million."""
 _GOAL_NAME = re.compile("goal|target|desired", re.IGNORECASE)
 _PLAIN = (ScalarEnv, SyncVectorEnv, wrappers.TimeLimit, wrappers.OrderEnforcing)
 
 
 def ends_at_goal(env: Any, aux_keys: tuple[str, ...]) -> bool | None:
-    """Whether reaching the goal ends an episode where no `compute_terminated` says so. None if no
-    goal could be placed. `env` is a `ScalarEnv` or a vector environment, and is reset and stepped.
+    """Whether reaching the goal ends an episode where no `compute_terminated` says so.
+
+    It returns None if no goal could be placed. `env` is a `ScalarEnv` or a vector environment, and
+    is reset and stepped.
     """
     with _trials_of(env, aux_keys) as all_trials:
         for trials in all_trials:
@@ -53,8 +55,10 @@ def ends_at_goal(env: Any, aux_keys: tuple[str, ...]) -> bool | None:
 
 
 def check_rewards_at_goals(env: Any, aux_keys: tuple[str, ...]) -> None:
-    """Raises if another goal changes the reward of a step by more or less than `compute_reward`
-    says. `env` is as for `ends_at_goal`."""
+    """Raises if another goal changes a step's reward by more or less than `compute_reward` says.
+
+    `env` is a `ScalarEnv` or a vector environment, and is reset and stepped.
+    """
     with _trials_of(env, aux_keys) as all_trials:
         for trials in all_trials:
             for seed in range(_SEEDS):
@@ -97,6 +101,8 @@ Replay = Callable[[], _Result | None]
 
 
 class _Trials:
+    """Plays the first step of an episode again and again, under different goals."""
+
     def __init__(self, env: Any, core: Any, aux_keys: tuple[str, ...]) -> None:
         """`core` is the innermost layer of `env` that is a goal environment."""
         self._core, self._generators = core, generators_of(env)
@@ -127,7 +133,10 @@ class _Trials:
                 yield replay, other
 
     def place(self, seed: int, real: _Result) -> tuple[Replay, _Result] | None:
-        """The step `real` with its goal where it ends up, if the simulator then reacts to that."""
+        """Plays the step `real` again, with its goal placed where the step ends up.
+
+        It returns None unless the simulator reacts to that.
+        """
         goal = real.core.achieved
         for name in _goal_attributes(self._core):
             other = (replay := partial(self.play, seed, placed=(name, real.core.goal, goal)))()
@@ -143,8 +152,11 @@ class _Trials:
         placed: tuple[str, Array, Array] | None = None,
         pretended: Array | None = None,
     ) -> _Result | None:
-        """The first step of an episode. `placed` names an attribute, the goal that it must hold,
-        and the one to put there. None if the trial shows nothing."""
+        """Plays the first step of an episode, or returns None if that shows nothing.
+
+        `placed` names an attribute, the goal that it must hold, and the one to put there.
+        `pretended` is a goal to write into the simulator's results instead.
+        """
         seen: list[_Core] = []
 
         def after_reset(result: Any) -> Any:
@@ -178,6 +190,8 @@ class _Trials:
             return None
 
     def _pretend(self, result: Any, real: _Core, goal: Array) -> Any:
+        """The result of a step, with the goal and the reward that it would have had under
+        `goal`."""
         obs, _, *rest = result
         if isinstance(self._core, VectorEnv):
             achieved, goals = real.achieved, (real.goal, goal)
@@ -191,7 +205,10 @@ class _Trials:
 
 @contextmanager
 def _trials_of(env: Any, aux_keys: tuple[str, ...]) -> Iterator[list[_Trials]]:
-    """An `AsyncVectorEnv`'s instances are out of reach, so one more is made here."""
+    """The trials for `env`, if it has a goal environment inside.
+
+    An `AsyncVectorEnv`'s instances are out of reach, so one more is made here and tried as well.
+    """
     with ExitStack() as stack:
         envs, (*_, inner) = [env], layers(env)
         if isinstance(inner, AsyncVectorEnv):
@@ -229,7 +246,7 @@ def _goals_between(achieved: Array, goal: Array, seed: int) -> Iterator[Array]:
 
 
 def _goal_attributes(core: Any) -> dict[str, tuple[dict[Any, Any], Any]]:
-    """By its dotted name, each value in a simulator that is called a goal: its dict and key."""
+    """Each value in a simulator whose name suggests a goal, as its dict and key, by dotted name."""
     found = {}
 
     def search(holder: Any, path: str, depth: int) -> None:
@@ -250,6 +267,7 @@ def _goal_attributes(core: Any) -> dict[str, tuple[dict[Any, Any], Any]]:
 
 @contextmanager
 def _placing(core: Any, name: str, old: Array, new: Array) -> Iterator[None]:
+    """Puts the goal `new` into the attribute `name`, which must hold `old`, for the block."""
     members, key = _goal_attributes(core)[name]
     kept = members[key]
     if not _same(kept, old):
@@ -263,5 +281,5 @@ def _placing(core: Any, name: str, old: Array, new: Array) -> Iterator[None]:
 
 
 def _same(one: Any, other: Array) -> bool:
-    """Up to shape, and to the rounding of float32."""
+    """Whether two goals are equal, but for their shapes and the rounding of float32."""
     return np.size(one) == other.size and np.allclose(np.ravel(one), other.ravel(), 1e-6, 1e-9)

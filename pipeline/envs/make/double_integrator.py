@@ -21,6 +21,8 @@ START_DISTANCE = 4.0
 
 @dataclass
 class Masses:
+    """The data of all instances."""
+
     rng: np.random.Generator
     state: Array
     """Position and velocity, one row for each instance."""
@@ -56,4 +58,5 @@ make_vector = double_integrator.make
 
 
 def make_one() -> OneInstance:
+    """The entry point for `gymnasium.make`."""
     return OneInstance(double_integrator)

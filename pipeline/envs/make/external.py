@@ -1,4 +1,4 @@
-"""An environment that replayflow never steps."""
+"""Describes an environment that owns its loop, and that replayflow never steps."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -29,7 +29,7 @@ class ExternalEnv:
 
 
 class ExternalError(InputError):
-    """Someone has asked for an instance of an `ExternalEnv`."""
+    """Raised when an instance of an `ExternalEnv` is asked for. It carries that `env`."""
 
     def __init__(self, env: ExternalEnv) -> None:
         super().__init__("The environment is an ExternalEnv, which only an Actor can step.")
@@ -37,8 +37,10 @@ class ExternalError(InputError):
 
 
 def external_spaces(env: ExternalEnv, settings: EnvSettings) -> tuple[Spaces, list[str]]:
-    """The spaces, and the doubts about them. Nobody knows yet whether actors will give masks, so
-    the rows have room for them."""
+    """The spaces of an `ExternalEnv`, and notes on what was guessed about them.
+
+    Nobody knows yet whether actors will give masks, so the rows get room for them.
+    """
     for key in ("wrappers", "max_episode_steps"):
         if getattr(settings, key):
             raise InputError(f"env.{key} cannot apply to an ExternalEnv, which you step yourself.")
@@ -47,6 +49,6 @@ def external_spaces(env: ExternalEnv, settings: EnvSettings) -> tuple[Spaces, li
         check_declared_mask(spaces, env.observation_space)
     if spaces.actions.choices and spaces.mask is None:
         spaces = spaces.with_info_mask()
-    peaks = ImageDetector(spaces, settings.images)
+    images = ImageDetector(spaces, settings.images)
     cameras = {part.name for part in spaces.parts if part.is_large_image}
-    return peaks.judged(), [text for name, text in peaks.doubts().items() if name not in cameras]
+    return images.judged(), [text for name, text in images.doubts().items() if name not in cameras]

@@ -23,6 +23,8 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class SetupInfo:
+    """What the `setup` function of a `FunctionEnv` is given."""
+
     num_envs: int
     rng: np.random.Generator
     kwargs: Mapping[str, Any]
@@ -69,7 +71,7 @@ class FunctionEnv:
         max_episode_steps: int | None = None,
         **kwargs: Any,
     ) -> VectorEnv[Any, Any, Any]:
-        """A Gymnasium vector environment. `kwargs` reach `setup` as `info.kwargs`."""
+        """Makes a Gymnasium vector environment. `kwargs` reach `setup` as `info.kwargs`."""
         if num_envs < 1:
             raise InputError(f"num_envs must be 1 or more; got {num_envs}.")
         limit = max_episode_steps or self.max_episode_steps
@@ -77,6 +79,12 @@ class FunctionEnv:
 
 
 class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
+    """Runs a `FunctionEnv` as a Gymnasium vector environment, in any autoreset mode.
+
+    It counts the steps for the time limit, and checks what the user's functions return. `setup`
+    runs at the first reset, and at every seeded reset of all instances.
+    """
+
     def __init__(
         self,
         functions: FunctionEnv,
@@ -104,7 +112,7 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         self.data: Any = None
         """What `setup` returned, as `reset` and `step` have left it."""
         self.inspect: Callable[[str, Any], None] | None = None
-        """Sees each observation before it is cast to the space's dtype."""
+        """Is called with each observation before it is cast to the space's dtype."""
         self._functions, self._seed, self._kwargs = functions, seed, kwargs
         self._limit = max_episode_steps or np.iinfo(np.int64).max
         self._parts = list(parts_of(functions.observation_space))
@@ -151,6 +159,7 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         return self._observe(), rewards, terminated, truncated, info
 
     def _reset_now(self, info: dict[str, Any], ended: Mask) -> dict[str, Any]:
+        """Resets the ended instances under SAME_STEP, and adds their final values to `info`."""
         final_obs = np.full(self.num_envs, None, object)
         for index, obs in enumerate(iterate(self.observation_space, self._observe())):
             if ended[index]:
@@ -169,12 +178,17 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         return self._spread("reset", info, mask)
 
     def _keep(self, function: str, data: Any, hint: str) -> None:
-        """Catches Gymnasium's order of results, which would put something else in data's place."""
+        """Keeps the `data` that a function returned.
+
+        A function that returns its results in Gymnasium's order would put flags or an info in
+        data's place. That is refused, with `hint`.
+        """
         if _is_flags_or_empty(data) and not (self.data is None or _is_flags_or_empty(self.data)):
             raise InputError(f"{function} returned {data!r} as its data. {hint}")
         self.data = data
 
     def _store(self, function: str, obs: Any, instances: Mask | slice, count: int) -> None:
+        """Checks the observations that `function` gave for `count` instances, and keeps them."""
         for part in self._parts:
             values = as_array(part.find(obs, function))
             if values.shape != (count, *part.shape):
@@ -205,7 +219,7 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
         return array
 
     def _spread(self, function: str, info: Any, mask: Mask) -> dict[str, Any]:
-        """An info of the masked instances in Gymnasium's form: padded, with `_key` masks."""
+        """Brings an info of the masked instances to Gymnasium's form: padded, with `_key` marks."""
         if not isinstance(info, dict):
             raise InputError(f"{function}: info must be a dict; got {type(info).__name__}.")
         spread: dict[str, Any] = {}
@@ -231,7 +245,10 @@ class FunctionVectorEnv(VectorEnv[Any, Any, Any]):
 
 
 class OneInstance(gymnasium.Env[Any, Any]):
-    """A `FunctionEnv` as an ordinary environment, for `gymnasium.make`, which limits its time."""
+    """Runs a `FunctionEnv` as a single environment, for `gymnasium.make`.
+
+    It has no time limit of its own, since `gymnasium.make` adds one.
+    """
 
     def __init__(self, functions: FunctionEnv, **kwargs: Any) -> None:
         self.observation_space, self.action_space = (
@@ -266,6 +283,7 @@ class OneInstance(gymnasium.Env[Any, Any]):
 
 
 def _copied(space: Any, actions: Any, index: tuple[None, ...] = ()) -> Any:
+    """A copy of nested actions, with `index` applied to each array."""
     paths = [path for path, _ in members(space)]
     return nest([(p, np.array(find(actions, p, dotted("action", p)))[index]) for p in paths])
 

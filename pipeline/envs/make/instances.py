@@ -1,4 +1,4 @@
-"""From a recipe to instances that are ready to step."""
+"""Makes the instances of a recipe, in this process or in hosts, ready to be stepped."""
 
 import atexit
 import multiprocessing
@@ -16,9 +16,10 @@ from replayflow.pipeline.usercode.folder import WorkingFolder
 
 @contextmanager
 def ending_children_at_exit() -> Iterator[None]:
-    """Python would wait for ever for a process that a simulator has started and never stops.
+    """Ends, when Python exits, the `multiprocessing` children that the block has started.
 
-    It cannot be ended along with its instance, since later instances may be using it too.
+    Python would wait for ever for a process that a simulator has started and never stops. Such a
+    process cannot be ended along with its instance, since later instances may be using it too.
     """
     before = set(multiprocessing.active_children())
     try:
@@ -36,8 +37,12 @@ def _end(child: multiprocessing.process.BaseProcess) -> None:
 def make_vector(
     recipe: Recipe, num_envs: int, most_copies: int | None = None
 ) -> tuple[Vector, WorkingFolder]:
-    """`num_envs` instances, unless a vector environment fixes their number, and the folder that
-    they have made their own. Of a single environment no more than `most_copies` are made."""
+    """Makes `num_envs` instances as one vector environment, and returns it with its working folder.
+
+    A vector environment of the user's may fix its own number of instances. Of a single environment,
+    no more than `most_copies` are made. The folder is the one that the simulator has changed to, if
+    it has.
+    """
     copies = 1 if recipe.settings.exclusive == "machine" else most_copies or num_envs
     if recipe.settings.exclusive is not None:
         with WorkingFolder(recipe.folder):
@@ -77,8 +82,10 @@ def start(
 
 
 def call_inside(stepper: Stepper, function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(env, *arguments)` in the process that holds the simulator. `env` is the first
-    `ScalarEnv` of `stepper`, or its vector environment."""
+    """Calls `function(env, *arguments)` in the process that holds the simulator.
+
+    `env` is the first `ScalarEnv` of `stepper`, or its vector environment.
+    """
     env = stepper.env.envs[0] if isinstance(stepper.env, Copies) else stepper.env
     if isinstance(env, HostedEnv):
         return env.host.call(function, *arguments)

@@ -39,13 +39,18 @@ class Recipe:
 
     settings: EnvSettings
     whole_info: bool = False
+    """Whether all of a step's info is passed on, as the user's own metrics need it."""
     registration: registry.Registration | None = None
     folder: str | None = None
-    """The simulator's working folder. None: the process's."""
+    """The simulator's working folder, or None for that of the process."""
 
     @classmethod
     def of(cls, config: Config) -> "Recipe":
-        """A Gymnasium id keeps the meaning that it has in this process now."""
+        """The recipe of `config.env`.
+
+        Each process has its own Gymnasium registry, so the recipe records what an id stands for in
+        this one. A registration that cannot be written down is kept in memory.
+        """
         recipe, env_id = cls(config.env, bool(config.metrics.custom)), config.env.id
         if env_id is None or not registry.is_gymnasium_id(env_id):
             return recipe
@@ -60,7 +65,7 @@ class Recipe:
         return dataclasses.replace(recipe, settings=config.env.model_copy(update={"id": reference}))
 
     def target(self) -> Any:
-        """A Gymnasium spec, or the user's own object."""
+        """Loads what `env.id` names: a Gymnasium spec, or the user's own object."""
         reference = self.settings.id
         if reference is None:
             raise InputError(
@@ -98,7 +103,10 @@ class Recipe:
         ]
 
     def make(self, num_envs: int) -> ScalarEnv | Vector:
-        """One instance, or a vector environment, which may fix its own number of instances."""
+        """Makes one instance of a single environment, or a vector environment of `num_envs`.
+
+        A vector environment may fix its own number of instances.
+        """
         target, settings = self.target(), self.settings
         if isinstance(target, EnvSpec):
             return self._from_spec(target, num_envs)
@@ -138,6 +146,7 @@ class Recipe:
         return takes and _CLIPPING not in self.settings.kwargs
 
     def _instance(self, env: Any, limit: int | None) -> ScalarEnv:
+        """Puts the time limit and `env.wrappers` around a single environment."""
         if not self.settings.wrappers:
             return ScalarEnv(env, self.whole_info, limit)
         env = env if isinstance(env, gymnasium.Env) else ScalarEnv(env)
@@ -155,7 +164,7 @@ class Recipe:
         return self._vector(env.make(num_envs, **kwargs))
 
     def native_vector(self, spec: EnvSpec) -> Callable[..., Any] | None:
-        """What makes the id's own vector environment, if that is the one to use."""
+        """The vector entry point of `spec`, or None if copies of its single one are to be used."""
         if spec.vector_entry_point is None or spec.additional_wrappers:
             return None
         is_wanted = self.settings.native_vector and are_for_vectors(self.settings.wrappers)
@@ -164,7 +173,10 @@ class Recipe:
         return registry.load(spec.vector_entry_point)
 
     def kwargs_for(self, spec: EnvSpec) -> dict[str, Any]:
-        """A copy of `env.kwargs` for `gymnasium.make`, which would replace a nested table whole."""
+        """A copy of `env.kwargs` for `gymnasium.make`, merged into the registered arguments.
+
+        Gymnasium itself would replace a nested table whole.
+        """
         kwargs = self.settings.kwargs
         under = spec.kwargs if self.settings.merge_registered else {}
         return merged({key: under.get(key) for key in kwargs}, kwargs)
@@ -184,7 +196,7 @@ class Recipe:
             spec = dataclasses.replace(
                 spec, entry_point=creator, order_enforce=False, additional_wrappers=wrappers
             )
-            # `ScalarEnv` counts steps for less than a wrapper does.
+            # `ScalarEnv` keeps a time limit at less cost than Gymnasium's wrapper does.
             counted = not (spec.additional_wrappers or self.settings.wrappers) and limit != -1
             env = gymnasium.make(spec, -1 if counted else limit, True, **kwargs)
             return self._instance(env, limit if counted else None)
@@ -210,7 +222,10 @@ def _cannot_limit() -> InputError:
 
 
 def wrap(env: Any, wrappers: Sequence[WrapperSettings]) -> Any:
-    """`env` is one instance or a vector environment, and each wrapper must be of its kind."""
+    """Applies `env.wrappers`, innermost first.
+
+    `env` is a single or a vector environment, and each wrapper must be made for that kind.
+    """
     is_vector = isinstance(env, VectorEnv)
     for index, wrapper in enumerate(wrappers):
         factory = load_object(wrapper.id)
@@ -233,6 +248,7 @@ def wrap(env: Any, wrappers: Sequence[WrapperSettings]) -> Any:
 
 
 def are_for_vectors(wrappers: Sequence[WrapperSettings]) -> bool:
+    """Whether all of `wrappers` are Gymnasium vector wrappers, as is true if there are none."""
     return all(_is_a(load_object(wrapper.id), VectorWrapper) for wrapper in wrappers)
 
 

@@ -1,5 +1,7 @@
-"""Finds a Gymnasium id, and writes down what it stands for, since each process has its own
-registry."""
+"""Looks up a Gymnasium id, and writes down what it stands for.
+
+Each process has its own registry, so an id that a script has registered must travel with the run.
+"""
 
 import ast
 import dataclasses
@@ -29,11 +31,13 @@ class Registration(BaseModel):
 
     id: str
     fields: str
-    """Those of its `EnvSpec`, as a Python literal: JSON would turn tuples into lists."""
+    """The fields of its `EnvSpec` as a Python literal, since JSON would turn tuples into lists."""
 
     @classmethod
     def of(cls, env_id: str, spec: EnvSpec) -> "Registration | None":
-        """None if `spec` holds an object that another process could not make again."""
+        """Writes `spec` down, or returns None if it holds an object that another process could not
+        make again.
+        """
         fields = {f.name: getattr(spec, f.name) for f in dataclasses.fields(spec) if f.init}
         points = {key: _importable(fields[key]) for key in _ENTRY_POINTS if fields[key]}
         wrappers = [
@@ -48,6 +52,7 @@ class Registration(BaseModel):
         return None
 
     def spec(self) -> EnvSpec:
+        """The `EnvSpec` that was written down."""
         fields = ast.literal_eval(self.fields)
         wrappers = tuple(
             WrapperSpec(name, f"{load(point).__module__}:{point.rpartition(':')[2]}", kwargs)
@@ -57,12 +62,13 @@ class Registration(BaseModel):
 
 
 def is_gymnasium_id(reference: str) -> bool:
-    """`Name-v0`, or `module:Name-v0` for a module that registers it."""
+    """Whether `reference` is `Name-v0`, or `module:Name-v0` for a module that registers it."""
     place, _, name = reference.rpartition(":")
     return not (place and (name.replace(".", "_").isidentifier() or "@" in name))
 
 
 def find_spec(env_id: str, registration: Registration | None = None) -> EnvSpec:
+    """The spec of a Gymnasium id. A run's own `registration` of it comes before the registry."""
     place, _, name = env_id.rpartition(":")
     if place:
         load_module(place)
@@ -85,20 +91,29 @@ def find_spec(env_id: str, registration: Registration | None = None) -> EnvSpec:
 
 
 def registered_again(reference: str) -> EnvSpec | None:
-    """A registration that could not be stored, if a later script has made one like it."""
+    """The spec for an in-memory registration of an earlier process, if this one has registered that
+    id likewise. Otherwise None.
+    """
     name = reference.removeprefix(MEMORY_PREFIX).partition("@")[0]
     spec = None if reference in IN_MEMORY else gymnasium.registry.get(name)
     return spec if spec is not None and Registration.of(name, spec) is None else None
 
 
 def vector_kwargs(spec: EnvSpec) -> dict[str, Any]:
-    """Atari's older ids leave the skipping of frames to a wrapper, or to chance."""
+    """Arguments that the vector environment of `spec` needs beyond the registered ones.
+
+    Atari's older ids leave the skipping of frames to a wrapper, or skip a random number of them, so
+    they get the usual 4.
+    """
     is_older = spec.vector_entry_point == _ATARI_VECTOR and spec.version in (0, 4)
     return {"frameskip": 4} if is_older else {}
 
 
 def load(entry_point: Any) -> Callable[..., Any]:
-    """What an entry point or other reference names. The process follows its import's `chdir`."""
+    """Loads what an entry point or another reference names.
+
+    If importing it has changed the working folder, the process changes to that folder now.
+    """
     if callable(entry_point):
         return entry_point  # type: ignore[no-any-return]
     target: Callable[..., Any] = load_object(entry_point)
@@ -107,6 +122,7 @@ def load(entry_point: Any) -> Callable[..., Any]:
 
 
 def _importable(entry_point: Any) -> str:
+    """An entry point as a reference that other processes can load, if it has one."""
     if isinstance(entry_point, str) and not entry_point.startswith("__main__:"):
         return entry_point
     return reference_to(load(entry_point))

@@ -19,11 +19,18 @@ _NUMBERS = frozenset((float, int, np.float64, np.float32, np.int64, bool, np.boo
 
 
 class ScalarEnv(gymnasium.Env[Any, Any]):
-    """Also accepts a `reset` that returns only the observation, and a `step` of four values."""
+    """Adapts a single environment to Gymnasium's current interface, and checks its results.
+
+    It also accepts a `reset` that takes no seed or returns only the observation, and a `step` of
+    four values.
+    """
 
     def __init__(self, env: Any, whole_info: bool = True, limit: int | None = None) -> None:
-        """Without `whole_info` only the keys that replayflow reads are passed on, since Gymnasium
-        cannot batch every info. Episodes are truncated after `limit` steps."""
+        """Wraps `env`, and truncates its episodes after `limit` steps.
+
+        Without `whole_info`, only the keys that replayflow reads are passed on, since Gymnasium
+        cannot batch every info.
+        """
         for name in ("observation_space", "action_space", "reset", "step"):
             if not hasattr(env, name):
                 raise InputError(
@@ -74,11 +81,11 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         return obs, reward, terminated, truncated, passed_on
 
     def find_masks(self) -> None:
-        """From now on a mask that is kept by another library's convention comes in `info`."""
+        """From now on, puts a mask that is kept by another library's convention into `info`."""
         self._masks = MaskFinder(self.env)
 
     def seal_info(self) -> None:
-        """From now on a step's info also holds the simulator's own, untouched, as `OWN_INFO`."""
+        """From now on, adds the simulator's own untouched info to a step's, as `OWN_INFO`."""
         self._seals_info = True
 
     def render(self) -> Any:
@@ -89,7 +96,11 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
             self.env.close()
 
     def _seed_generators(self, seed: int) -> None:
-        """Many simulators sample their spaces, or use `np_random` without passing the seed up."""
+        """Seeds the simulator's `np_random` and its spaces.
+
+        Many simulators sample their spaces, or use `np_random` without passing the seed on to
+        `super().reset`.
+        """
         inner = getattr(self.env, "unwrapped", self.env)
         if isinstance(inner, gymnasium.Env) and isinstance(
             inner._np_random, np.random.Generator | None
@@ -104,6 +115,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         return {key: _batchable(info[key]) for key in keys if info[key] is not None}
 
     def _has_info(self, result: Any) -> bool:
+        """Whether the result of `reset` is an observation and an info, or an observation alone."""
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             return False
         # An old-style observation can itself be a pair that ends in a dict.
@@ -125,6 +137,7 @@ def _takes_seed(env: Any) -> bool:
 
 
 def _five_values(result: Any) -> tuple[Any, ...]:
+    """The result of a `step` of four or five values, in the form of five."""
     if not isinstance(result, tuple | list) or len(result) not in (4, 5):
         got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
         raise InputError(f"step returned {got}; expected obs, reward, terminated, truncated, info.")
@@ -145,7 +158,11 @@ def _one(name: str, value: Any) -> Any:
 
 
 def _batchable(value: Any) -> Any:
-    """A vector's info takes a key's dtype from the first instance, so a 0 would cut off a 0.9."""
+    """An info's value in a form that Gymnasium batches without loss: integers become floats.
+
+    A vector's info takes each key's dtype from the first instance, so a 0 there would cut a 0.9 of
+    another down to 0.
+    """
     if is_tensor(value):
         value = as_array(value)[()]
     return float(value) if isinstance(value, int | np.integer | np.bool_) else value

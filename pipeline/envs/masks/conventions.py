@@ -1,4 +1,8 @@
-"""Where other libraries keep an action mask, in an observation, in `info` or in a method."""
+"""Knows where other libraries keep an action mask: in an observation, in `info` or in a method.
+
+A convention with one meaning is read. One that libraries use in different ways is refused by name,
+since ignoring it would let forbidden actions be taken.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -30,7 +34,7 @@ _AMBIGUOUS_ATTRIBUTES = [
 
 
 class MaskSource(NamedTuple):
-    """A place that holds the mask."""
+    """A place that holds the mask: its name for messages, and a function that reads it."""
 
     name: str
     read: Callable[[Any, Mapping[str, Any]], Any]
@@ -48,7 +52,7 @@ def is_masked(obs: Any, info: Mapping[str, Any]) -> bool:
 
 
 def mask_key(keys: Any) -> str | None:
-    """Which of an observation's keys holds a mask, by a convention that has one meaning."""
+    """The key of an observation that holds a mask by a convention with one meaning, or None."""
     if "mask" in keys and "obs" in keys and set(keys) <= _TIANSHOU:
         return "mask"
     return next((key for key in (INFO_MASK, PLURAL) if key in keys), None)
@@ -78,7 +82,7 @@ def refuse_ambiguous_attributes(actions: Actions, env: Any) -> None:
     """
     for name in _AMBIGUOUS_ATTRIBUTES:
         value, call = None, ""
-        with suppress(Exception):  # It is missing, or needs arguments.
+        with suppress(Exception):  # The attribute is missing, or needs arguments.
             value = getattr(env, name)
             value, call = (value(), "()") if callable(value) else (value, "")
         is_computed = call or isinstance(getattr(type(env), name, None), property)
@@ -89,9 +93,9 @@ def refuse_ambiguous_attributes(actions: Actions, env: Any) -> None:
 def given_mask(
     actions: Actions, obs: Any, info: Mapping[str, Any], find_masks: bool, is_first: bool
 ) -> Any:
-    """The mask that an `Actor` is given beside `obs["action_mask"]`, or None.
+    """The mask of a step that an `Actor` is given, unless it is `obs["action_mask"]`, or None.
 
-    Ambiguous keys are looked for at an episode's start, which `is_first` marks.
+    Ambiguous keys are looked for only at an episode's start, which `is_first` marks.
     """
     if is_masked(obs, info) or not (find_masks and actions.choices):
         return info.get(INFO_MASK)

@@ -32,7 +32,10 @@ Info = Mapping[str, Any]
 
 
 class MaskFinder:
-    """Adds the mask to the infos of a single environment. It is looked for at the first reset."""
+    """Adds the mask to the infos of a single environment.
+
+    It searches for the mask once, at the first reset, and from then on reads it in that place.
+    """
 
     def __init__(self, env: Any) -> None:
         self._env, self._actions = env, Actions.of(spaces_of(env)[1])
@@ -47,11 +50,13 @@ class MaskFinder:
             intercept(self._inner, self._keep_obs, self._keep_obs)
 
     def after_reset(self, obs: Any, info: Info) -> Info:
+        """The info of a reset, with the mask added if the environment has one."""
         if not self._has_searched:
             self._source, self._has_searched = self._search(obs, info), True
         return info if self._source is None else self._with_mask(self._source, obs, info, False)
 
     def after_step(self, obs: Any, terminated: Any, truncated: Any, info: Info) -> Info:
+        """The info of a step, with the mask added if the environment has one."""
         if self._source is not None:
             ended = np.logical_or(as_array(terminated), as_array(truncated))
             return self._with_mask(self._source, obs, info, ended)
@@ -70,6 +75,7 @@ class MaskFinder:
         return values
 
     def _search(self, obs: Any, info: Info) -> MaskSource | None:
+        """The place of the mask, or None if there is no mask or it needs no moving."""
         if is_masked(obs, info):
             return None
         if (source := self._method()) is not None:
@@ -88,7 +94,8 @@ class MaskFinder:
         return None
 
     def _method(self) -> MaskSource | None:
-        """The outermost `action_masks`, which is the one that sb3-contrib calls."""
+        """The outermost `action_masks` as a source, since that is the one that sb3-contrib
+        calls."""
         holder = next((one for one in self._layers if getattr(one, PLURAL, None) is not None), None)
         if holder is None:
             return None
@@ -100,12 +107,13 @@ class MaskFinder:
 
         try:
             read()
-        except NotImplementedError:  # It is a base class's.
+        except NotImplementedError:  # A base class declares it, and this one has no masks.
             return None
         self._require_same_actions(holder, f"{PLURAL}()")
         return MaskSource(f"{PLURAL}()", read)
 
     def _require_same_actions(self, layer: Any, name: str) -> None:
+        """Refuses the mask of an inner layer, if a wrapper further out changes the actions."""
         inner, outer = spaces_of(layer)[1], spaces_of(self._env)[1]
         if inner is not None and inner != outer:
             raise InputError(
@@ -118,7 +126,11 @@ class MaskFinder:
         return {**info, INFO_MASK: self._flags(source, mask, ended)}
 
     def _read(self, source: MaskSource, obs: Any, info: Info, may_fail: bool) -> Any:
-        """sb3-contrib never asks for the mask after an episode's end, so that may fail."""
+        """Reads the mask, or returns None if that fails where it `may_fail`.
+
+        sb3-contrib never asks for the mask after an episode's end, so a simulator need not have one
+        then.
+        """
         if not may_fail:
             return source.read(obs, info)
         with suppress(Exception):
@@ -126,7 +138,10 @@ class MaskFinder:
         return None
 
     def _flags(self, source: MaskSource, mask: Any, ended: bool) -> NDArray[np.bool_] | None:
-        """The flat mask. An episode's last observation that has none allows every action."""
+        """The mask as one flag for each choice.
+
+        An episode's last observation allows every action if it has no mask, or an empty one.
+        """
         try:
             flags = None if mask is None else flat_mask(self._actions, mask, source.name)
         except InputError as error:
@@ -140,7 +155,7 @@ class MaskFinder:
 
 
 class _VectorMaskFinder(MaskFinder):
-    """The same for a vector environment, whose masks have a batch axis."""
+    """Adds the masks to the infos of a vector environment. They have a batch axis."""
 
     def _first(self, values: Any) -> Any:
         return instance_info(values, 0) if isinstance(values, Mapping) else values
@@ -187,7 +202,7 @@ class _VectorMaskFinder(MaskFinder):
 
 
 def add_masks_to_infos(env: Any) -> None:
-    """From now on the infos of `env`, a Gymnasium or vector environment, hold its mask."""
+    """Makes the infos of `env`, a single or a vector environment, hold its mask from now on."""
     for layer in layers(env):
         for member in layer.envs if isinstance(layer, SyncVectorEnv) else ():
             with suppress(InputError):  # A vector wrapper may be what makes its actions usable.
@@ -213,7 +228,10 @@ def _has_mask_key(layer: Any) -> bool:
 
 
 def _refuse_mask_hidden_in_workers(env: Any) -> None:
-    """An observation wrapper in a worker's process is out of reach, so one is made here."""
+    """Refuses an `AsyncVectorEnv` in whose workers an observation wrapper hides the mask.
+
+    The workers' processes are out of reach, so one more instance is made here to look at.
+    """
     if not isinstance(env, AsyncVectorEnv) or not any(env.call("has_wrapper_attr", "observation")):
         return
     with closing(env.env_fns[0]()) as one:

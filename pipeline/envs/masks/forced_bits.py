@@ -1,4 +1,8 @@
-"""Finds a MultiBinary's mask that never leaves a choice, since it has no 2 in it."""
+"""Finds a mask of a MultiBinary action that never leaves a choice.
+
+In Gymnasium's form, 0 and 1 force a bit off and on, and 2 leaves it free. A mask of truth values,
+meant as "may be on", has no 2, so the action would always equal the mask.
+"""
 
 import time
 from typing import Any
@@ -21,7 +25,7 @@ class ForcedBits:
     """Watches masks until each MultiBinary part of the action has had a bit left free."""
 
     def __init__(self, actions: Actions, mask: str, remedy: str = "") -> None:
-        """`mask` names the mask in the error, and `remedy` ends that."""
+        """`mask` is the name by which an error calls the mask, and `remedy` ends that error."""
         self._remedy = remedy
         self._columns: dict[str, slice] = {}
         self._has_others = not all(getattr(part, "binary", False) for part in actions.parts)
@@ -34,10 +38,14 @@ class ForcedBits:
 
     @property
     def in_doubt(self) -> bool:
+        """Whether some part has yet to have a bit left free."""
         return bool(self._columns)
 
     def see(self, legal: NDArray[np.bool_]) -> None:
-        """Takes the flat masks of one step. It raises once enough of them have left no choice."""
+        """Takes the masks of one step, with shape (instances, choices).
+
+        It raises once enough steps have left no choice.
+        """
         for name, columns in list(self._columns.items()):
             off, on = legal[:, columns].reshape(-1, 2).T
             if (off & on).any():
@@ -50,8 +58,11 @@ class ForcedBits:
             self.judge()
 
     def judge(self, finding: str = "") -> None:
-        """Refuses a part that has had no choice. One that is only ever forced off means the same
-        in both readings, so it may stay beside other parts."""
+        """Refuses a part that has had no choice so far.
+
+        A part that is only ever forced off means the same in both readings of a mask, so it may
+        stay beside other parts.
+        """
         finding = finding or f"left no bit free in {self._seen:,} steps"
         for name in self._columns:
             if name in self._forced_on or not self._has_others:
@@ -77,7 +88,7 @@ def _highest(space: Any) -> Any:
 
 
 def check_forced_bits(stepper: Stepper) -> None:
-    """Takes random steps for as long as the mask has left no choice."""
+    """Takes random steps until the mask leaves a choice, and refuses it if it never does."""
     spaces, rng = stepper.spaces, np.random.default_rng(0)
     if spaces.mask is None or not any(part.binary for part in spaces.actions.discrete_parts):
         return

@@ -1,3 +1,5 @@
+"""A `FunctionEnv` behaves as a Gymnasium vector environment, and its faults are named."""
+
 import dataclasses
 
 import gymnasium

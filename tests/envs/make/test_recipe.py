@@ -1,3 +1,5 @@
+"""Every way to name an environment gives instances that step alike, or a clear error."""
+
 import numpy as np
 import pytest
 from gymnasium import spaces

@@ -1,3 +1,5 @@
+"""Simulators for sweeps, whose scores follow from their settings."""
+
 import os
 
 import numpy as np

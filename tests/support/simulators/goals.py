@@ -19,7 +19,7 @@ def at_goal(achieved_goal, desired_goal, info):
 
 
 def prize(achieved_goal, desired_goal, info):
-    """It takes one step only."""
+    """The reward at the goal. It takes one step, and no batch."""
     return info["prize"] * bool(achieved_goal == desired_goal)
 
 

@@ -72,7 +72,7 @@ external = ExternalEnv(
 
 
 class Slow(Rail):
-    """It cannot reach its goal within an episode."""
+    """A cart that cannot reach its goal within an episode."""
 
     stride = 1
 

@@ -1,4 +1,4 @@
-"""CartPole for a run without end, which would otherwise take every core from the other tests."""
+"""A slowed CartPole, so that a run without end does not take every core from the other tests."""
 
 import time
 
