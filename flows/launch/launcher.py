@@ -20,7 +20,7 @@ from replayflow.pipeline.job import Job
 from replayflow.pipeline.model.backends import is_fused
 from replayflow.pipeline.prepare.checks import check_parallel, require_importable
 from replayflow.pipeline.prepare.create import check_preload
-from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.prepare.plan import plan, require_same_in_fresh_process
 from replayflow.pipeline.prepare.publishing import check_publish
 from replayflow.pipeline.prepare.resume import ResumeRequest
 from replayflow.pipeline.replay.layout import whole_number
@@ -90,6 +90,8 @@ class Launcher:
         home = home_folder(self._home)
         if needs_process(self._local, kind.parallel, detach):
             require_importable(record.config, _NEEDS_A_FILE)
+            if self._local:  # For any other run, `plan` has seen to this.
+                require_same_in_fresh_process(record)
         if not self._local:
             _check_prefect(home, self._url, record.config)
         with ExitStack() as on_error, LoadingBar() as meter:

@@ -96,3 +96,18 @@ def test_a_group_keeps_nothing_of_its_runs_owners_and_reports_those_that_cannot_
         error = latest_event(group).error
     assert len(held) == 8 and held[-1] <= held[1] + 5
     assert "8 of 8 runs failed" in error and "could not start.\nNo such module." in error
+
+
+def test_local_runs_that_get_processes_are_refused_a_simulator_that_the_script_has_changed(
+    trainer, store, name, tmp_path, monkeypatch
+):
+    (tmp_path / "tuned.py").write_text(
+        "import gymnasium\nPAY = 1\ndef make():\n"
+        "    return gymnasium.wrappers.TransformReward(\n"
+        "        gymnasium.make('CartPole-v1'), lambda reward: reward * PAY\n    )\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("tuned.PAY", 2)
+    with pytest.raises(ValueError, match="PAY"):
+        trainer("tuned:make", runs=2, parallel=2).train()
+    assert find(store, name) is None
