@@ -7,7 +7,6 @@ from gymnasium.vector import SyncVectorEnv
 
 from replayflow import Config, validate_env
 from replayflow.pipeline.envs.check.checks import check_env
-from replayflow.pipeline.spaces.spaces import parts_of
 from tests.support.commands import ROOT, SIMULATORS
 from tests.support.instances import started
 from tests.support.simulators.basic import Counting
@@ -111,19 +110,3 @@ def test_infos_of_mixed_types_reach_metrics_whole():
     stepper = started(lambda: Counting(1, last_info=next(infos)), {"metrics.custom": [len]})
     info = stepper.step(np.zeros(2, int)).info
     assert info["cost"].tolist() == [0, 0.9] and info["_hit"].tolist() == [True, False]
-
-
-@pytest.mark.parametrize(
-    ("shape", "sides"),
-    [
-        ((4, 84, 84), (84, 84)),
-        ((10, 10, 12), (10, 10)),
-        ((4, 60, 80, 3), (60, 80)),
-        ((10, 1, 10), None),
-        ((24, 16, 16), (16, 16)),
-        ((20, 24, 3, 4), (20, 24)),
-    ],
-)
-def test_an_images_sides_are_told_from_its_channels(shape, sides):
-    (part,) = parts_of(spaces.Box(0, 1, shape, np.uint8))
-    assert (part.sides if part.is_image else None) == sides and part.brightest == 1

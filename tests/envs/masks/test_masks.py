@@ -79,6 +79,7 @@ def test_a_run_that_was_stored_without_the_mask_goes_on_without(trainer, store, 
     run = Run.open(store, name)
     stored = run.record.model_dump()
     del stored["config"]["env"]["find_masks"]
+    stored["spaces"]["actions"]["parts"][0]["kind"] = "choices"  # As format 4 called it.
     assert Record.model_validate(upgraded_record(stored, 4)).config == run.config
     assert evaluate(run, "last", 3, 0).length_mean == 10
     (result,) = Trainer.resume(name, steps=600, url=store.url, home=tmp_path).result()
