@@ -208,6 +208,47 @@ def test_a_local_run_is_resumed_only_with_its_scripts_constants(imported):
     check_again(record, record.config)
 
 
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ("sim.LENGTH = 9", "LENGTH is 9 here and 3 there"),
+        ("sim.PRICES['oil'] = 2", r"PRICES\[.oil.\] is 2 here"),
+        ("sim.Env.drag = 0.0", "Env.drag is 0.0 here"),
+        ("sim.Env(); sim.UNUSED = 1", None),
+        ("sim.Env().deal()", None),
+        ("sim.HANDS['size'] = 3", None),  # No run calls `deal`, which alone reads that.
+    ],
+)
+def test_a_constant_that_the_script_changed_is_refused(tmp_path, monkeypatch, change, complaint):
+    source = """
+        LENGTH, UNUSED, MADE = 3, 0, 0
+        PRICES = {"oil": 1}
+        DECK, PILE, HANDS = [2, 1], [1], {"size": 2, "mine": [1]}
+
+        class Env(Counting):
+            drag = 0.1
+
+            def __init__(self):
+                global MADE
+                MADE += 1
+                super().__init__(LENGTH + PRICES.get("oil") * self.drag)
+
+            def deal(self):
+                list.sort(DECK)
+                pile, hand = PILE, HANDS["mine"]
+                hand.append(pile.pop())
+    """
+    monkeypatch.syspath_prepend(written(tmp_path / "tunable.py", source).parent)
+    monkeypatch.delitem(sys.modules, "tunable", raising=False)
+    exec(change, {"sim": (sim := importlib.import_module("tunable"))})
+    planned(sim.Env, local=True)
+    if complaint is None:
+        planned(sim.Env, local=False)
+    else:
+        with pytest.raises(ValueError, match=f"{complaint}.*env.kwargs"):
+            planned(sim.Env, local=False)
+
+
 TUNABLE = """
     from dataclasses import dataclass
 
@@ -272,11 +313,8 @@ def test_the_constants_are_what_the_simulator_reads_and_never_changes(imported, 
     assert differing == ({f"{sim.__name__}.{name}"} if name else set())
 
 
-def test_a_constant_or_a_method_that_the_script_changed_is_refused(imported):
+def test_a_replaced_method_is_refused_in_a_local_run_with_env_exclusive(imported):
     sim = imported(TUNABLE)
-    sim.Env().deal()
-    sim.UNUSED = 1
-    planned(sim.Env, local=False)
     sim.Env.reached = lambda self, goal: 7
     planned(sim.Env, local=True)
     alone = {"env.exclusive": "process", "collect.collectors": 1, "eval.episodes": 0}
