@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from replayflow import Config
 from replayflow.pipeline.envs.stepping import Stepper
-from replayflow.pipeline.model.windows import Windows
+from replayflow.pipeline.model.unrolled import Windows
 from replayflow.pipeline.replay.schema import join
 from replayflow.pipeline.rows.kinds import SequenceRows
 from replayflow.pipeline.rows.sequences import Sequences
