@@ -1,4 +1,4 @@
-"""A real run's updates a second, and each role's memory: the working tree against the release."""
+"""Measures real runs' updates a second and memory, in the working tree and in the release."""
 
 import argparse
 import json
@@ -17,13 +17,13 @@ from benchmarks.training.trials import ENVIRONMENT, NO_EVALUATIONS, REPLAYFLOW, 
 TASKS = {"dqn": "CartPole-v1", "td3": "Pendulum-v1", "sac": "Pendulum-v1"}
 SIZES = ((64, 128), (128, 256), (256, 256))
 ROLES = ("learner", "collector", "evaluator")
-# Enough rows for the whole look-ahead from the first update on.
+# These are enough rows for the whole look-ahead from the first update on.
 START_ROWS = 10_000
 SETTLING_SECONDS, TIMED_SECONDS = 1.5, 3
 
 
 def measure(home: str, kind: str, width: int, rows: int, variables: Mapping[str, str]) -> dict:
-    """Collector, learner and Prefect at work under the default pace. Stopped once it is timed."""
+    """Starts a whole run at the default pace, times its updates, and stops it."""
     sizes = {"agent.hidden": [width, width], "learn.batch_size": rows}
     settings = {"agent.kind": kind, "learn.start_rows": START_ROWS, "steps": 10**9, **sizes}
     if kind == "sac" and not variables:  # The release updates the actor each time.
@@ -52,7 +52,7 @@ def measure(home: str, kind: str, width: int, rows: int, variables: Mapping[str,
 
 
 def run_missing(file: Path, repeats: int) -> list[dict]:
-    """Each pair is written down as it comes, and one that is in the file is not run again."""
+    """Measures both sides for each case that the journal `file` lacks, and appends to it."""
     pairs = list(map(json.loads, file.read_text().splitlines())) if file.exists() else []
     cases = [[kind, *size] for kind in TASKS for size in SIZES]
     with released() as old, served_home() as home, served_home(old) as old_home:

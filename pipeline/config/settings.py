@@ -109,9 +109,9 @@ class AgentSettings(Section):
     kwargs: Annotated[Arguments, Life.TUNED] = {}
     """Keyword arguments for the agent, such as `dueling = false`."""
     gamma: Annotated[Number, Field(gt=0, le=1), Life.ROWS] = 0.99
-    """The discount."""
+    """The discount factor."""
     n_step: Annotated[Integer, Field(ge=1, le=1000), Life.ROWS] = 3
-    """Rewards summed in each transition."""
+    """The number of rewards that each transition sums."""
     hidden: Annotated[
         tuple[Annotated[Integer, Field(ge=1, le=16_384)], ...],
         Field(max_length=64),
@@ -168,7 +168,7 @@ class ReplaySettings(Section):
     alpha: Annotated[Share, Life.REPLAY | Life.TUNED] = 0.6
     """Rows are drawn in proportion to priority^alpha."""
     beta: Annotated[Share, Life.TUNED] = 1.0
-    """The exponent of the importance-sampling weights. Below 1, rare chance events count for too
+    """The exponent of the importance-sampling weights. Below 1, rare random events count for too
     much in the values. With `replay.anneal_step`, its default is 0.4."""
     anneal_step: Annotated[Integer, Field(ge=0, le=limits.STEPS), Life.TUNED] = 0
     """Batches over which beta rises to 1. 0 keeps it fixed."""
@@ -214,7 +214,8 @@ class CollectSettings(Section):
         Life.INHERITED,
     ] = None
     """Epsilon, or the scale of action noise: one number, a list with one per collector, or
-    `{start, end, steps}`. Unset: a ladder over all instances, or 0 for SAC on amounts alone."""
+    `{start, end, steps}`. Unset: a ladder over all instances, or 0 for SAC if the whole action is
+    continuous."""
     search_steps: Annotated[
         Integer | None, Field(ge=0, le=limits.STEPS), Life.FREE | Life.OPEN_IF_NULL
     ] = None

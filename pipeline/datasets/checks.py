@@ -1,4 +1,4 @@
-"""Holds recorded values to a run's spaces."""
+"""Checks recorded arrays against a run's spaces, and names the row of the first wrong value."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,19 +15,23 @@ FLAG = Field((), "bool")
 WITHOUT_MASK = (
     "If it comes from a method such as action_masks(), env.find_masks=false trains without it."
 )
+"""The advice for data that lacks the environment's action mask."""
 ROUNDING = 1e-4
-"""By this share of its range, a continuous action may pass a bound. It is then clipped."""
+"""A continuous action may pass a bound by this share of its range. It is then clipped."""
 
 
 def step_fields(spaces: Spaces) -> dict[str, Field]:
-    """The fields of one step, as it happened."""
+    """The fields of a single recorded step, which has the two flags in place of a discount."""
     fields = {name: Field(*field) for name, field in spaces.row_schema().items()}
     del fields["discount"]
     return fields | {"terminated": FLAG, "truncated": FLAG}
 
 
 def check_shape(what: str, shape: tuple[int, ...], dtype: np.dtype[Any], field: Field) -> None:
-    """`shape` has the rows first. One number may come with or without an axis of its own."""
+    """Refuses an array that cannot hold rows of `field`.
+
+    `shape` has the rows first. A field of one number may come with or without an axis of its own.
+    """
     if dtype.kind not in "biuf":
         raise InputError(f"{what} has dtype {dtype}; expected numbers.")
     if not shape or not (shape[1:] == field.shape or {shape[1:], field.shape} == {(), (1,)}):
@@ -36,12 +40,13 @@ def check_shape(what: str, shape: tuple[int, ...], dtype: np.dtype[Any], field: 
 
 
 class BlockCheck:
-    """Checks one block of `source`. `place` says where in the file one of its rows is."""
+    """Checks one block of rows from `source`. `place` says where in the file a row is."""
 
     def __init__(self, source: object, place: Callable[[int], str]) -> None:
         self._source, self._place = source, place
 
     def cast(self, name: str, values: NDArray[Any], field: Field) -> NDArray[Any]:
+        """`values` in the field's shape and dtype, if they are finite and survive the cast."""
         values = values.reshape(len(values), *field.shape)
         self.refuse(name, ~np.isfinite(values), values, "a finite number")
         with np.errstate(over="ignore", invalid="ignore"):
@@ -51,9 +56,10 @@ class BlockCheck:
         return cast
 
     def transitions(self, rows: Rows, spaces: Spaces, goes_on: NDArray[np.bool_]) -> None:
-        """Holds `rows` to the spaces and their masks, and clips actions that rounding has moved.
+        """Refuses values outside the spaces or masks, and clips actions that rounding has moved.
 
-        `goes_on` marks the rows whose next observation has a value.
+        `goes_on` marks the rows that do not terminate. Only their next observation needs a legal
+        action.
         """
         for part in spaces.parts:
             if (allowed_values := part.allowed_values) is not None and not part.aux:
@@ -80,12 +86,14 @@ class BlockCheck:
             self.refuse(f"next_{spaces.mask}", stuck, np.zeros(len(stuck), int), "a legal action")
 
     def bound(self, name: str, rows: Rows, low: Any, high: Any) -> None:
+        """Refuses a value of the field `name` that is below `low` or above `high`."""
         values = rows[name]
         self.refuse(name, (values < low) | (values > high), values, f"from {low} to {high}")
 
     def refuse(
         self, name: str, wrong: NDArray[np.bool_], values: NDArray[Any], expected: str
     ) -> None:
+        """Raises an error for the first of `values` that is `wrong`, if there is one."""
         if wrong.any():
             place = tuple(np.argwhere(wrong)[0])
             value = "NaN" if np.isnan(values[place]) else values[place]

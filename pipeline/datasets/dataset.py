@@ -1,4 +1,4 @@
-"""What the reader of a format gives."""
+"""The interface that the reader of each format of recorded data implements."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
@@ -22,17 +22,18 @@ class Declared(NamedTuple):
 
 
 class Dataset(Protocol):
-    """A file that fits a run's spaces, as far as its headers tell."""
+    """Recorded data whose shapes fit a run's spaces. Its values are checked as they are read."""
 
     count: int
-    """Its steps, or its finished rows."""
+    """The number of its steps, or without `episodes` of its finished rows."""
     episodes: int | None
     """About how many episodes it has. None if it does not mark them."""
     declared: Declared
 
     def blocks(self) -> Iterator[Rows]:
-        """Checked arrays, a few megabytes at a time.
+        """Reads and checks the data, a few megabytes at a time.
 
-        With `episodes`, a block is the steps of whole episodes, each of which ends in `terminated`
-        or `truncated`. Without, it is rows of the replay, perhaps with a `priority`.
+        If it has `episodes`, a block holds the steps of whole episodes, each of which ends in
+        `terminated` or `truncated`. Otherwise a block holds finished rows of the replay, perhaps
+        with a `priority`.
         """

@@ -1,4 +1,4 @@
-"""Holds a dataset's observations to those of the run's environment."""
+"""Checks that a dataset's observations are those that the run's environment would give."""
 
 from typing import Any
 
@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from replayflow.pipeline.datasets.dataset import RESUMED, Dataset
 from replayflow.pipeline.datasets.minari_env import recorded
 from replayflow.pipeline.datasets.samples import Elements
-from replayflow.pipeline.datasets.standstill import Standstill
+from replayflow.pipeline.datasets.standstill import StandstillCheck
 from replayflow.pipeline.datasets.trial_steps import FIRST, TrialSteps
-from replayflow.pipeline.datasets.units import Units
+from replayflow.pipeline.datasets.units import UnitCheck
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.runs.record import Record
@@ -18,26 +18,27 @@ from replayflow.pipeline.spaces.observations import Part
 
 
 class FitCheck:
-    """Is shown each block of a dataset, and then refuses one that another environment gave."""
+    """Watches each block of a dataset, and refuses one that seems to be from another simulator."""
 
     def __init__(self, dataset: Dataset, record: Record, trial: TrialSteps) -> None:
         self._dataset, self._trial, self._source = dataset, trial, str(record.config.preload)
         spaces, declared, env = record.spaces, dataset.declared, record.config.env
         self._jpegs = [p for p in spaces.seen if p.name in declared.jpeg_parts and not env.images]
         has_episodes = dataset.episodes is not None
-        self._standstill = Standstill(spaces, trial.steps, has_episodes) if env.check else None
-        # With no simulator but the dataset's own spaces, no other unit is there to be held to.
+        self._standstill = StandstillCheck(spaces, trial.steps, has_episodes) if env.check else None
+        # A run that has only the dataset's own spaces has no other units to compare it with.
         is_its_own = env.id == f"{recorded.__module__}:{recorded.__name__}"
         has_units = env.check and Elements(spaces).names and not is_its_own
-        self._units = Units(spaces, trial, declared, dataset.count) if has_units else None
+        self._units = UnitCheck(spaces, trial, declared, dataset.count) if has_units else None
         self._gamma = record.config.agent.gamma
 
     def see(self, rows: Rows) -> None:
+        """Takes in one block. Boards that were stored as JPEG are refused at the first."""
         while self._jpegs:
             part, steps = self._jpegs.pop(), self._trial.steps
             names = (part.name, f"next_{part.name}")
             simulated = None if steps is None else np.concatenate([steps[name] for name in names])
-            refuse_boards(self._source, part, rows[part.name], simulated)
+            _refuse_boards(self._source, part, rows[part.name], simulated)
         if self._standstill is not None:
             self._standstill.see(rows)
         if self._units is None:
@@ -52,6 +53,7 @@ class FitCheck:
             self._units.see(rows | {FIRST: first & ~rows.get(RESUMED, np.False_)}, False)
 
     def finish(self) -> None:
+        """Refuses the dataset if the blocks, taken together, show a fault."""
         for check in (self._standstill, self._units):
             if check is not None and (fault := check.fault()):
                 raise InputError(
@@ -63,13 +65,17 @@ _FAINT = 32
 """JPEG leaves little of a frame whose values all lie closer together than this."""
 _BOARD_VALUES = 16
 _BLURRED = 8
-"""It loses a cell's changes if they are smaller than this, whatever else the frame holds."""
+"""JPEG loses a cell's changes if they are smaller than this, whatever else the frame holds."""
 
 
-def refuse_boards(
+def _refuse_boards(
     source: str, part: Part, recorded: NDArray[Any], simulated: NDArray[Any] | None
 ) -> None:
-    """`recorded` are some decoded frames of `part`, and `simulated` some of the simulator's."""
+    """Refuses a part that was stored as JPEG, unless it is a picture.
+
+    JPEG keeps a picture, but not the small numbers of a board. `recorded` are some decoded frames
+    of `part`, and `simulated` are some of the simulator's.
+    """
     if not part.is_image or _is_board(recorded, simulated):
         raise InputError(
             f"{source} stores {part.name} as JPEG, which is Minari's default and destroys the "
@@ -79,6 +85,7 @@ def refuse_boards(
 
 
 def _is_board(recorded: NDArray[Any], simulated: NDArray[Any] | None) -> bool:
+    """Whether the frames are so faint, or change so little, that JPEG destroys what they show."""
     # A picture may begin dark, so the simulator's first frames do not show that it is faint.
     if np.ptp(recorded) < _FAINT and (simulated is None or np.ptp(simulated) < _FAINT):
         return True

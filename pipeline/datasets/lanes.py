@@ -1,4 +1,8 @@
-"""Plays recorded episodes to an adder, as a vector environment would have."""
+"""Turns recorded episodes into rows, by playing them to an adder as a vector environment would.
+
+A block of episodes is cut into lanes. A lane is a series of consecutive steps, and the lanes are
+played side by side, each as one instance.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,6 +23,7 @@ Indices = NDArray[np.intp]
 KEEP_INFOS = (
     "Record them with Minari's DataCollector(env, record_infos=True), or set replay.hindsight=0."
 )
+"""The advice for data that lacks the `info` which a goal's functions read."""
 _MOST_LANES = 256
 _STEPS_BETWEEN_TAKES = 4096
 
@@ -56,6 +61,7 @@ def rows_of(steps: Rows, record: Record, adder: Adder, missed: set[str]) -> Iter
 
 
 def _pushed(steps: Rows, record: Record, adder: Adder, missed: set[str]) -> Iterator[Rows]:
+    """Pushes the steps to `adder`, and takes its rows every so often, to bound their memory."""
     for count, step in enumerate(_side_by_side(steps, record, missed), 1):
         adder.push(step)
         if count % _STEPS_BETWEEN_TAKES == 0 and (rows := adder.take()) is not None:
@@ -66,10 +72,11 @@ def _pushed(steps: Rows, record: Record, adder: Adder, missed: set[str]) -> Iter
 
 
 def _side_by_side(steps: Rows, record: Record, missed: set[str]) -> Iterator[Step]:
-    """The block as the steps of many instances, one for each lane.
+    """Gives the block as the steps of many instances, one for each lane.
 
-    A push costs about as much for many instances as for one. A lane that stops inside an episode
-    goes on with steps that are not `valid`: they complete its n-step returns, and begin no row.
+    That is quicker, since a push costs about as much for many instances as for one. A lane that
+    stops inside an episode goes on for a few steps that are not `valid`. Those complete its n-step
+    returns, and begin no row.
     """
     spaces, config, kind = record.spaces, record.config, row_kind(record.config)
     reward = steps["reward"].astype(np.float64)
@@ -105,7 +112,10 @@ def _side_by_side(steps: Rows, record: Record, missed: set[str]) -> Iterator[Ste
 
 
 def _lanes(firsts: Indices, lengths: Indices, piece: int | None) -> tuple[Indices, Indices]:
-    """The starts and stops of lanes of like length, cut between episodes or their pieces."""
+    """The starts and stops of lanes of about equal length, given the episodes' starts and lengths.
+
+    A lane is cut between episodes, or with `piece` after any multiple of that many steps of one.
+    """
     count = int(lengths.sum())
     places = np.arange(count) - firsts.repeat(lengths)
     cuts = np.flatnonzero(places % (piece or count) == 0)

@@ -61,7 +61,7 @@ class MinariDataset:
             )
 
     def _steps(self, episode: Any, where: str) -> Rows:
-        """One episode's arrays, with their shapes checked."""
+        """The arrays of one episode's steps, with their shapes checked."""
         count, spaces, infos = len(episode.rewards), self._spaces, episode.infos or {}
         if not count:
             raise InputError(f"{where} has no steps.")
@@ -93,6 +93,7 @@ class MinariDataset:
         return steps
 
     def _masks(self, given: Any, count: int, where: str) -> Any:
+        """The flat masks of an episode's `count` observations, from what its infos have."""
         actions = self._spaces.actions
         shape = (count, sum(actions.choices))
         if given is None:
@@ -108,6 +109,7 @@ class MinariDataset:
         return [flat_mask(actions, _at(given, step), what) for step in range(count)]
 
     def _checked(self, episodes: list[Rows], first: int) -> Rows:
+        """Joins episodes into a block, and checks its values. `first` is the first's number."""
         ends = np.cumsum([len(episode["reward"]) for episode in episodes])
         check = BlockCheck(self._source, partial(_place, first, ends))
 
@@ -146,7 +148,7 @@ def _per_step(infos: Mapping[str, Any], count: int) -> dict[str, Any]:
 
 
 def _decoded(value: Any) -> Any:
-    """HDF5 gives text back as bytes."""
+    """`value` with its bytes decoded, since HDF5 gives text back as bytes."""
     if isinstance(value, list):
         return list(map(_decoded, value))
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
@@ -163,12 +165,16 @@ def _at(values: Any, step: int) -> Any:
 
 
 def _place(first: int, ends: NDArray[Any], row: int) -> str:
+    """The episode and step of a block's row, in words."""
     index = int(np.searchsorted(ends, row, "right"))
     return f"episode {first + index}, step {row - (ends[index - 1] if index else 0)}"
 
 
 def _require_same_actions(source: str, recorded: Actions, expected: Actions) -> None:
-    """A check of values would pass those of a narrower space, where they mean other things."""
+    """Refuses a dataset whose action space has other bounds than the environment's.
+
+    Checking the values alone would pass those of a narrower space, in which they mean other things.
+    """
     theirs, ours = ({p.name: p for p in side.parts} for side in (recorded, expected))
     for name in theirs | ours:
         bounds = [

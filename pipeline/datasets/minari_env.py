@@ -1,4 +1,4 @@
-"""Between the environment that a Minari dataset names and a run's `env` settings."""
+"""Converts between the environment that a Minari dataset names and a run's `env` settings."""
 
 import dataclasses
 import json
@@ -32,7 +32,10 @@ from replayflow.pipeline.usercode.loading import load_object
 
 
 def recorded(source: str) -> ExternalEnv:
-    """The `env.id` of a run whose dataset names no environment."""
+    """An `ExternalEnv` with a dataset's spaces, for a run whose dataset names no environment.
+
+    Records name this function as their `env.id`, so moving it takes a migration.
+    """
     dataset = open_dataset(source)
     return ExternalEnv(dataset.observation_space, dataset.action_space)
 
@@ -68,7 +71,7 @@ def with_datasets_env(config: Config) -> Config:
 
 
 def spec_of(recipe: Recipe) -> EnvSpec | None:
-    """What `gymnasium.make` would make this environment from, if anything."""
+    """The spec from which `gymnasium.make` would make this environment, or None if it cannot."""
     settings = recipe.settings
     if not registry.is_gymnasium_id(str(settings.id)):
         return None
@@ -104,7 +107,10 @@ class _Named:
 
     @classmethod
     def of(cls, spec_json: str, given: EnvSettings) -> Self:
-        """The id is looked up here, so the file's own entry point is never called."""
+        """Reads a dataset's spec.
+
+        Its id is looked up in Gymnasium's registry, so the entry point in the file is never called.
+        """
         spec = json.loads(spec_json)
         env_id = spec["id"]
         try:
@@ -140,6 +146,7 @@ class _Named:
 
 
 def _for_training(env: _Named) -> dict[str, Any]:
+    """The `env` settings that make this environment."""
     settings: dict[str, Any] = {
         "env.id": env.id,
         "env.kwargs": env.own_kwargs,
@@ -219,7 +226,7 @@ def _as_stored(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_plain_wrapper(reference: str) -> bool:
-    """A `gymnasium.Wrapper` in an importable module."""
+    """Whether `reference` names a `gymnasium.Wrapper` in an importable module."""
     module = reference.rpartition(":")[0]
     if module.endswith(".py") or not all(map(str.isidentifier, module.split("."))):
         return False

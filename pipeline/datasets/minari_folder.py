@@ -14,6 +14,7 @@ _METADATA = "metadata.json"
 
 
 def is_minari(source: str | Path) -> bool:
+    """Whether a source of data is a Minari dataset's id or folder, and not an `.npz` file."""
     return str(source).startswith(PREFIX) or Path(source).is_dir()
 
 
@@ -23,6 +24,7 @@ def anchored_source(source: str) -> str:
 
 
 def load_minari(module: str = "minari") -> Any:
+    """Imports one of Minari's modules, or says which extra to install."""
     try:
         importlib.import_module("minari.dataset._storages").get_minari_storage("hdf5")
         return importlib.import_module(module)
@@ -44,12 +46,16 @@ def folder_of(source: str | Path) -> Path:
 
 
 def is_dataset_id(text: str) -> bool:
+    """Whether `text` is a Minari id with its version."""
     match = load_minari("minari.dataset.minari_dataset").DATASET_ID_RE.fullmatch(text)
     return bool(match and match["version"])
 
 
 def holds_dataset(folder: Path) -> bool:
-    """Whether `folder` is a dataset's own. Any project may have a `data/metadata.json`."""
+    """Whether `folder` is a dataset's own.
+
+    It reads the metadata, since any project may have a file `data/metadata.json`.
+    """
     try:
         metadata = json.loads((folder / "data" / _METADATA).read_bytes())
         return {"total_episodes", "total_steps"} <= set(metadata)
@@ -58,7 +64,7 @@ def holds_dataset(folder: Path) -> bool:
 
 
 def open_dataset(source: str) -> Any:
-    """A `minari.MinariDataset`. Nothing is downloaded."""
+    """Opens `source` as a `minari.MinariDataset`. Nothing is downloaded."""
     folder = folder_of(source)
     data = folder if (folder / _METADATA).is_file() else folder / "data"
     if not (data / _METADATA).is_file():
@@ -74,7 +80,10 @@ def open_dataset(source: str) -> Any:
 
 @contextmanager
 def reading(what: object) -> Iterator[None]:
-    """Minari and its formats' libraries meet a damaged file with errors of every kind."""
+    """Turns any error inside it into an `InputError` about `what`.
+
+    Minari and the libraries of its formats raise errors of every kind for a damaged file.
+    """
     try:
         yield
     except InputError:

@@ -1,4 +1,7 @@
-"""Keeps secrets out of the environment that a Minari dataset names, and their stars out of runs."""
+"""Stars out the secrets in the environment that a written Minari dataset names.
+
+A run from such a dataset must then be given the real values.
+"""
 
 import dataclasses
 from collections.abc import Mapping

@@ -29,7 +29,7 @@ from replayflow.pipeline.store.files import check_unused
 
 
 def names_a_dataset(out: Path) -> bool:
-    """`minari:ID`, or a folder's name."""
+    """Whether `--out` names a Minari dataset, as `minari:ID` or a folder, and not a file."""
     return str(out).startswith(PREFIX) or not out.suffix
 
 
@@ -95,6 +95,7 @@ def write_minari(
 
 
 def _dataset_id(out: Path) -> str:
+    """The id for a dataset at `out`. A name without a version gets `-v0`."""
     name = str(out).removeprefix(PREFIX) if str(out).startswith(PREFIX) else out.name
     if not (is_dataset_id(name) or is_dataset_id(name := f"{name}-v0")):
         raise InputError(f"{out}: a Minari dataset's name has only letters, digits, '_' and '-'.")
@@ -102,6 +103,7 @@ def _dataset_id(out: Path) -> str:
 
 
 def _episodes(steps: Rows, spaces: Spaces) -> Iterator[Any]:
+    """Splits the steps of whole episodes into Minari's buffers."""
     buffer = load_minari("minari.data_collector").EpisodeBuffer
     stops = np.flatnonzero(steps["terminated"] | steps["truncated"]) + 1
     for start, stop in zip([0, *stops], stops, strict=False):

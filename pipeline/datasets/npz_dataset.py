@@ -1,4 +1,4 @@
-"""Reads an `.npz` file: a replay's rows, or steps, whose episodes an array may mark."""
+"""Reads an `.npz` file of a replay's rows, of lone steps, or of steps in marked episodes."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -55,6 +55,7 @@ class NpzDataset:
         return self._checked() if self.episodes is None else self._whole_episodes()
 
     def _checked(self) -> Iterator[Rows]:
+        """Reads blocks that are checked and cast, but may begin or end inside an episode."""
         with open_npz(self._path) as arrays:
             fields = self._fields
             as_saved = {k: v._replace(dtype=arrays[k].dtype.name) for k, v in fields.items()}
@@ -75,7 +76,10 @@ class NpzDataset:
                 yield rows
 
     def _finish(self, rows: Rows, check: BlockCheck) -> None:
-        """Steps without episodes become one-step rows, so their order does not matter."""
+        """Completes a block without episodes as rows of the replay.
+
+        Lone steps become one-step rows, so their order does not matter.
+        """
         gamma = self._agent.gamma
         if "discount" not in rows:
             rows["discount"] = np.full(len(rows["reward"]), gamma, np.float32)
@@ -91,6 +95,7 @@ class NpzDataset:
             check.refuse("discount", rows["discount"] == 1, rows["discount"], expected)
 
     def _whole_episodes(self) -> Iterator[Rows]:
+        """Cuts the blocks anew, so that each ends where an episode does."""
         waiting: list[Rows] = []
         for rows in self._checked():
             rows.setdefault("truncated", np.zeros(len(rows["reward"]), bool))
@@ -105,8 +110,11 @@ class NpzDataset:
             yield self._closed(join(waiting))
 
     def _closed(self, rows: Rows) -> Rows:
-        """A step that does not lead to the next row is an ending too, whatever the marks say.
-        So a file that was shuffled or thinned out gives shorter returns, never false ones."""
+        """Marks the end of every episode in a block as terminated or truncated.
+
+        A step that does not lead to the next row ends its episode too, whatever the marks say. So a
+        file that was shuffled or thinned out gives shorter returns, but never false ones.
+        """
         ends, gaps = _marked_ends(rows), np.zeros(len(rows["reward"]), bool)
         ends[-1] = True
         for part in self._spaces.observed:
@@ -127,19 +135,21 @@ def _place(numbers: NDArray[np.intp], raw: Rows, row: int) -> str:
 
 
 def _fields(schema: Mapping[str, Field], arrays: Mapping[str, StoredArray]) -> dict[str, Field]:
+    """The fields to read from a file that has these arrays."""
     fields = dict(schema)
     if "discount" not in arrays:
         del fields["discount"]
     # Beside a `done`, a `discount` is likely to be gamma for every row, the last ones too.
     if "discount" not in arrays or _OTHER_END_FLAGS & arrays.keys():
         fields["terminated"] = FLAG
-    # A discount or a priority belongs to a row as it stands.
+    # Rows with a discount or a priority are finished, so their episodes are not read.
     if "episode" in arrays and not {"discount", "priority"} & arrays.keys():
         fields["episode"] = _EPISODE
     return fields | {name: field for name, field in _OPTIONAL.items() if name in arrays}
 
 
 def _count_rows(path: Path, arrays: Mapping[str, StoredArray], fields: Mapping[str, Field]) -> int:
+    """The number of rows, once every field is known to have an array of that many."""
     for name, field in fields.items():
         if name not in arrays:
             raise InputError(

@@ -1,4 +1,4 @@
-"""Steps as tables of numbers, and a sample of a dataset that takes bounded memory."""
+"""Turns steps into tables of numbers, and samples a dataset within bounded memory."""
 
 import math
 from typing import Any, NamedTuple
@@ -19,20 +19,20 @@ _SPREAD_ROWS = 4096
 _EARLY_ROWS = 512
 
 
-class Steps(NamedTuple):
-    """A row for each step, and a column for each element."""
+class StepTable(NamedTuple):
+    """Some steps, with a row for each step and a column for each element."""
 
     obs: Numbers
     change: Numbers
     """The size of the step in each element. It is 0 if the episode terminated there."""
     action: Numbers
-    """From -1 to 1 over each element's range."""
+    """The action, with each element scaled from its range to [-1, 1]."""
     first: NDArray[np.bool_]
     """Whether the step is known to begin an episode."""
 
 
 class Elements:
-    """The numbers of an observation that have a unit. Of a large part, only some are taken."""
+    """Selects the elements of an observation that have a unit, up to 256 of each part."""
 
     def __init__(self, spaces: Spaces) -> None:
         self._actions = spaces.actions
@@ -62,18 +62,19 @@ class Elements:
         # Many simulators write the largest float for no bound.
         return np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
 
-    def steps(self, rows: Rows) -> Steps:
+    def steps(self, rows: Rows) -> StepTable:
+        """The table of some recorded or simulated steps."""
         obs, actions = self.values(rows), []
         for part in self._actions.parts:
             low, high = (np.ravel(bound).astype(float) for bound in part.bounds())
             values = rows[part.name].reshape(len(obs), -1)
             actions.append((2 * values - low - high)[:, high > low] / (high - low)[high > low])
         change = np.abs(self.values(rows, "next_") - obs) * ~rows["terminated"][:, None]
-        return Steps(obs, change, np.hstack(actions), rows[FIRST])
+        return StepTable(obs, change, np.hstack(actions), rows[FIRST])
 
 
-class Sample:
-    """Keeps a dataset's first rows and first starts, and rows from all over it."""
+class DatasetSample:
+    """Keeps a dataset's first rows, its first episode starts, and random rows from all over it."""
 
     def __init__(self, elements: Elements, count: int) -> None:
         self._elements, self._share = elements, _SPREAD_ROWS / count
@@ -81,6 +82,7 @@ class Sample:
         self._rows = self._starts = 0
 
     def see(self, rows: Rows) -> None:
+        """Takes in one block."""
         first = rows[FIRST]
         kept = self._rng.random(len(first)) < self._share
         kept |= self._rows + np.arange(len(first)) < _EARLY_ROWS
@@ -89,9 +91,11 @@ class Sample:
         if kept.any():
             self._kept.append(self._elements.steps({k: v[kept] for k, v in rows.items()})._asdict())
 
-    def steps(self) -> Steps:
-        return Steps(**join(self._kept))
+    def steps(self) -> StepTable:
+        """The table of the rows that it has kept."""
+        return StepTable(**join(self._kept))
 
 
 def _evenly(count: int, most: int) -> NDArray[np.intp]:
+    """At most `most` indices, evenly spread over `count`."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)

@@ -18,8 +18,11 @@ _FEWEST_STEPS = 20
 _WHOLE = "obs"
 
 
-class Standstill:
-    """Counts, for the observation and each of its parts, the steps that stay and then jump."""
+class StandstillCheck:
+    """Counts the steps that stay in place although the next step begins elsewhere.
+
+    It calls those jumps, and counts them for the whole observation and for each of its parts.
+    """
 
     def __init__(self, spaces: Spaces, simulated: Rows | None, has_episodes: bool) -> None:
         self._spaces, self._has_episodes, self._steps = spaces, has_episodes, 0
@@ -31,6 +34,7 @@ class Standstill:
             self._simulated_moves = {name: one[goes_on].mean() for name, one in moves.items()}
 
     def see(self, rows: Rows) -> None:
+        """Takes in one block."""
         # No value is ever taken of the observation that an episode terminates in.
         goes_on = rows["discount"] > 0 if "discount" in rows else ~rows["terminated"]
         leads_on = (rows.get(RESUMED, np.False_) | ~np.roll(rows.get("truncated", ~goes_on), 1))[1:]
@@ -41,7 +45,7 @@ class Standstill:
             self._jumps[name] += int((jumps[name] & leads_on & (goes_on & ~moved)[:-1]).sum())
 
     def fault(self) -> str | None:
-        """What is wrong with the steps seen, if anything."""
+        """Says what is wrong with the steps seen, or gives None."""
         for name, jumps in self._jumps.items():
             live = self._simulated_moves.get(name)
             never_moves, has_jumps = not self._moves[name], jumps >= _FEWEST_JUMPS
@@ -62,7 +66,7 @@ class Standstill:
         return None
 
     def _differences(self, rows: Rows, later: int) -> dict[str, NDArray[np.bool_]]:
-        """Where a row's next observation differs from the observation `later` rows on."""
+        """Whether each row's next observation differs from the observation `later` rows on."""
         parts = {}
         for part in self._spaces.seen:
             obs = rows[part.name][later:]

@@ -20,19 +20,20 @@ from replayflow.pipeline.runs.record import Record
 FIRST = "first"
 """The name of the array that marks the first step of each episode."""
 
-# Most episodes are cut after one step, to see many resets. The others show where steps lead.
+# The length of each episode. Most end after one step, to show many resets, and the others show
+# where steps lead.
 _EPISODE_STEPS = (50, 1, 1, 1) * 16
 _MOST_SECONDS = 5
 _MOST_BYTES = 1 << 26
 
 
 class TrialSteps(NamedTuple):
-    """What an environment shows of itself. An `ExternalEnv` has only its space to show."""
+    """An environment's observation space and random steps. An `ExternalEnv` has no steps."""
 
     observation_space: Any
     steps: Rows | None = None
     info_keys: frozenset[str] = frozenset()
-    """Those of its steps. They are gathered only for hindsight."""
+    """The keys in its steps' `info`, which are gathered only for hindsight."""
 
 
 def play_trial_steps(record: Record) -> TrialSteps:

@@ -1,8 +1,8 @@
 """Finds recorded observations that are in other units than the simulator's.
 
-Where a dataset goes shows little, since an expert reaches states that random actions never do,
-and a Box may be too small. So each test compares like with like: episode starts with resets, and
-steps with the simulator's from about the same states.
+The range of a dataset's values shows little, since an expert reaches states that random actions
+never do, and a Box may be declared too small. So each test compares like with like: episode starts
+with resets, and steps with the simulator's from about the same states.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replayflow.pipeline.datasets.dataset import Declared
-from replayflow.pipeline.datasets.samples import Elements, Numbers, Sample, Steps
+from replayflow.pipeline.datasets.samples import DatasetSample, Elements, Numbers, StepTable
 from replayflow.pipeline.datasets.trial_steps import TrialSteps
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.spaces.spaces import Spaces
@@ -32,13 +32,13 @@ _FEWEST_ROWS = 20
 _FEWEST_RESETS = 8
 
 
-class Units:
+class UnitCheck:
     """Reads a dataset block by block, and then says what does not fit the environment."""
 
     def __init__(self, spaces: Spaces, trial: TrialSteps, declared: Declared, count: int) -> None:
         self._elements = elements = Elements(spaces)
         self._declared, self._is_discrete = declared, spaces.actions.discrete
-        self._sample, self._row_steps = Sample(elements, count), 1
+        self._sample, self._row_steps = DatasetSample(elements, count), 1
         self._low, self._high = elements.bounds(trial.observation_space)
         self._width = np.where(self._high > self._low, self._high - self._low, np.inf)
         live = None if trial.steps is None else elements.steps(trial.steps)
@@ -64,7 +64,8 @@ class Units:
         self._leaves_box |= (is_inside & (self._outside(next_obs) > 0)).any(axis=0)
 
     def fault(self) -> str | None:
-        for wrong, complaint, recorded, expected in self._findings():
+        """Says which element is in other units, and how that shows, or gives None."""
+        for wrong, complaint, recorded, expected in self._tests():
             if wrong.any():
                 at = int(wrong.argmax())
                 return (
@@ -74,8 +75,12 @@ class Units:
                 )
         return None
 
-    def _findings(self) -> Iterator[tuple[Flags, str, Numbers, Numbers]]:
-        """The elements that fail each test, and a complaint with its two figures for each."""
+    def _tests(self) -> Iterator[tuple[Flags, str, Numbers, Numbers]]:
+        """Runs each test.
+
+        For each, it gives the elements that fail, a complaint with two blanks, and the recorded and
+        the expected figure of every element, which fill those blanks.
+        """
         data, live = self._sample.steps(), self._live
         bound = np.clip(self._farthest, self._low, self._high)
         outside = "reaches {:.4g}, but the environment's Box ends at {:.4g}"
@@ -118,8 +123,8 @@ class Units:
         """How far each value lies outside the Box, in its widths."""
         return np.asarray(np.maximum(self._low - values, values - self._high).clip(0) / self._width)
 
-    def _is_far_outside(self, data: Steps) -> Flags:
-        """Whether values lie far outside the Box, other than by walking out of one too small."""
+    def _is_far_outside(self, data: StepTable) -> Flags:
+        """Whether values lie far outside the Box, without having left a small one step by step."""
         distance = self._outside(self._farthest)
         has_walked = self._leaves_box & (self._largest_step / self._width < distance / _FAR)
         if self._live is None:
@@ -129,8 +134,11 @@ class Units:
             has_walked &= self._largest_step_inside <= most
         return np.asarray((distance > _FAR) & self._has_sound_box & ~has_walked)
 
-    def _may_be_rescaled(self, data: Steps) -> Flags:
-        """Sound data may look so too, so this only makes the other tests stricter."""
+    def _may_be_rescaled(self, data: StepTable) -> Flags:
+        """Whether the data looks standardized, or declares a wrapper or a Box that rescales it.
+
+        Sound data may look so too, so this only makes the other tests stricter.
+        """
         mean, std = data.obs.mean(axis=0), data.obs.std(axis=0)
         is_standard = ((np.abs(mean) < 0.4) & (std > 0.7) & (std < 1.3))[std > 1e-3]
         looks_so = len(data.obs) >= _FEWEST_ROWS and is_standard.sum() > 0.7 * len(is_standard)
@@ -143,15 +151,15 @@ class Units:
 
 
 class _Comparison:
-    """Recorded steps beside the simulator's. Each answer has a place for each element."""
+    """Compares recorded steps with the simulator's. Each result has a value for each element."""
 
-    def __init__(self, data: Steps, live: Steps) -> None:
+    def __init__(self, data: StepTable, live: StepTable) -> None:
         self._data, self._live = data, live
         self._starts, self._resets = data.obs[data.first], live.obs[live.first]
 
     @cached_property
     def starts_alike(self) -> Flags:
-        """Whether episodes start as varied resets do, which shows the unit to be right."""
+        """Whether episodes start in the range of the resets, which shows that the unit is right."""
         spread = np.ptp(self._resets, axis=0)
         if not len(self._starts):
             return np.full(len(spread), False)
@@ -161,13 +169,19 @@ class _Comparison:
 
     @cached_property
     def usual_change(self) -> Numbers:
-        """The simulator's. Random actions may make it diverge, so its first steps count too."""
+        """The typical size of the simulator's steps.
+
+        Random actions may make the simulator diverge, so that of its first steps is taken if it is
+        less.
+        """
         overall, first = (_typical(self._live.change[rows]) for rows in (..., self._live.first))
         return np.where(first > 0, np.minimum(first, overall), overall)
 
     def starts_elsewhere(self) -> Flags:
-        """Whether episodes start far from the simulator's states, and not as pieces of a log
-        that has travelled there."""
+        """Whether episodes start far from all of the simulator's states.
+
+        The pieces of a long log that has travelled there at the usual speed do not count.
+        """
         is_far = _distance(self._data.obs, self._live.obs) > _FAR
         most, first = self._live.change.max(axis=0), self._data.first
         are_all_fast = (_typical(self._data.change[first]) > 2 * most)[most > 0].all()
@@ -208,8 +222,8 @@ class _Comparison:
     def is_shrunk(self, is_discrete: bool) -> Flags:
         """Whether values and steps are far smaller than the recorded actions can explain.
 
-        It takes two of three signs, since an expert may well keep one element, such as an error,
-        far smaller than chance does.
+        Two of three signs must show, since an expert may well keep one element, such as an error,
+        far smaller than random actions do.
         """
         data, largest = self._data, self._data.change.max(axis=0)
         values = self._starts if len(self._starts) else data.obs

@@ -69,13 +69,13 @@ def check_external(given: Config, env: EnvFacts) -> None:
 
 
 def check_against_env(config: ResolvedConfig, env: EnvFacts) -> None:
-    """Refuses settings that a try of the environment has shown to be impossible."""
+    """Refuses settings that trying out the environment has shown to be impossible."""
     row_kind(config).check_env(env)
     _check_exclusive(config, env)
 
 
 def check_parallel(config: Config, parallel: int) -> None:
-    """Refuses to train so many runs at a time if they would need several of one simulator."""
+    """Refuses to train `parallel` runs at a time if the simulator can exist only once."""
     if parallel > 1 and config.env.exclusive == "machine":
         raise InputError(
             "env.exclusive=machine allows one simulator, so a group's runs cannot be parallel."
@@ -157,6 +157,7 @@ def _check_filters(config: Config, spaces: Spaces) -> None:
 
 
 def _check_agent(config: ResolvedConfig, spaces: Spaces) -> None:
+    """Refuses an agent that does not fit the actions, its device, or a first observation."""
     kind = agent_kind(config)
     kind.check_actions(spaces.actions)
     kind.read_arguments(config.agent.kwargs)

@@ -40,7 +40,7 @@ def open_parent(store: Store, record: Record) -> Run | None:
 
 
 def as_it_stands(run: Run) -> Parent:
-    """`run` as a parent, with what is left of its schedules."""
+    """`run` as the parent of a new one, with only what is left of each of its schedules."""
     so_far = latest_event(run)
     return as_parent(run.config, run.record.source, so_far.env_steps, so_far.learner_steps)
 
@@ -48,7 +48,10 @@ def as_it_stands(run: Run) -> Parent:
 def completed(
     record: Record, parent: Run | None, room_bytes: float | None = None
 ) -> tuple[Record, dict[str, str]]:
-    """`record`, fresh from `plan`, resolved again with all the facts, and its values' origins."""
+    """Resolves a record from `plan` again, now with its parent, its first rows and Redis's room.
+
+    Returns the record, and where each of its settings' values came from.
+    """
     assert record.given and record.env_facts
     given, env, inheritance = record.given, record.env_facts, None
     if parent is not None:
@@ -78,6 +81,7 @@ def completed(
 
 
 def _check_demonstrations(resolution: Resolution, facts: Facts) -> None:
+    """Refuses a share of demonstrations without any, and warns of imitation that cannot apply."""
     config = resolution.config
     if config.replay.demo_share and not any(supply.is_kept(config) for supply in facts.supplies):
         raise InputError(

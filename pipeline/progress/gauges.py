@@ -18,10 +18,10 @@ from replayflow.pipeline.spaces.actions import ContinuousPart, DiscretePart, Nam
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 Reading = dict[str, Any]
-"""Fields of an event."""
+"""Measurements, under their names in a progress event."""
 
 _READING_SECONDS = 0.5
-# Neighbouring steps look alike, so a spread is taken over every so many.
+# Neighbouring steps look alike, so only every eighth counts towards a deviation.
 _STRIDE = 8
 _KEPT_STEPS = 64
 _KEPT_NUMBERS = 1 << 16
@@ -30,7 +30,7 @@ _NEAR_BOUND = 0.9
 
 
 class StepGauges:
-    """The range of the rewards, the spread of observations and actions, and exploration."""
+    """Measures a collector's rewards, observations, actions and exploration."""
 
     def __init__(self, spaces: Spaces, instances: int) -> None:
         self._parts = [part for part in spaces.seen if part.is_gauged]
@@ -46,7 +46,7 @@ class StepGauges:
         self._due = 0.0
 
     def see(self, step: Step, exploration: NDArray[np.float32] | None) -> None:
-        """`exploration` is None for the warm-up's random actions."""
+        """Takes in a step. `exploration` is None for the warm-up's random actions."""
         self._rewards.append((step.reward, step.valid))
         self._exploration = exploration
         if self._steps % _STRIDE == 0:
@@ -56,7 +56,10 @@ class StepGauges:
         self._steps += 1
 
     def reading(self) -> Reading | None:
-        """None until one is due. A call with no step since the last one closes a run: it is due."""
+        """The measurements so far, or None if it is too soon after the last reading.
+
+        A call with no step since the previous call is a collector's last, so it is never too soon.
+        """
         is_closing, self._steps_when_asked = self._steps == self._steps_when_asked, self._steps
         if not self._rewards or not (is_closing or time.monotonic() >= self._due):
             return None
@@ -78,6 +81,7 @@ class StepGauges:
         return reading
 
     def _observations(self) -> dict[str, dict[str, float]]:
+        """The largest absolute mean, and the range of deviations, of each part's elements."""
         spreads = {}
         for part in self._parts:
             if (values := _rows(self._obs, part.name)).size:
@@ -92,7 +96,7 @@ class StepGauges:
 
 
 class UpdateGauges:
-    """The means of what the agent reports, and the priorities and ages of the last rows drawn."""
+    """Measures the learner's metrics, and the priorities and ages of the last rows drawn."""
 
     def __init__(self) -> None:
         self._totals: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
@@ -107,7 +111,7 @@ class UpdateGauges:
         keys: NDArray[np.int64],
         rewards: NDArray[np.float32],
     ) -> None:
-        """The arrays have a line for each update."""
+        """Takes in a stack of updates. The arrays are (updates, rows)."""
         for name, value in metrics.items():
             total = self._totals[name]
             total[0] += value * len(priorities)
@@ -116,7 +120,7 @@ class UpdateGauges:
         self._reward = max(self._reward, float(np.abs(rewards).max()))
 
     def reading(self, now: float) -> Reading:
-        """Over the updates since the last reading. Without any, the figures stay as they were."""
+        """The measurements since the last reading. Without new updates, they stay the same."""
         self._means |= {name: total / count for name, (total, count) in self._totals.items()}
         self._totals.clear()
         if self._last is None:
@@ -136,16 +140,17 @@ class UpdateGauges:
 def _action_spread(
     part: ContinuousPart | DiscretePart, values: NDArray[np.float64]
 ) -> dict[str, float]:
+    """How varied one part of the actions is, which shows a policy that is stuck."""
     if isinstance(part, DiscretePart):
         counts = [np.unique(column, return_counts=True)[1].max() for column in values.T]
         return {"commonest": _short(np.mean(counts) / len(values))}
     # An element without a range is always at its bound.
-    amounts = part.to_agent(values)[:, np.less(part.low, part.high)]
-    if not amounts.size:
+    scaled = part.to_agent(values)[:, np.less(part.low, part.high)]
+    if not scaled.size:
         return {}
     return {
-        "std": _short(amounts.std(axis=0).mean()),
-        "at_bounds": _short((np.abs(amounts) >= _NEAR_BOUND).mean()),
+        "std": _short(scaled.std(axis=0).mean()),
+        "at_bounds": _short((np.abs(scaled) >= _NEAR_BOUND).mean()),
     }
 
 
@@ -155,5 +160,5 @@ def _rows(steps: deque[Named], name: str) -> NDArray[np.float64]:
 
 
 def _short(value: Any) -> float:
-    """Four digits, since a run stores 2,000 events."""
+    """Rounds to four digits, which keeps the 2,000 events that a run stores small."""
     return float(f"{value:.4g}")

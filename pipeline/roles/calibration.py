@@ -1,4 +1,4 @@
-"""Keeps a learner's scales, and the priorities that depend on them, in step with the replay."""
+"""Keeps a learner's normalization, and the priorities that depend on it, fitted to the replay."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -20,16 +20,16 @@ from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.pace import Pace
 from replayflow.pipeline.runs.record import Record
 
-# A fit comes after an eighth as many updates as the learner has done, within these bounds.
+# The gap between two fits is an eighth of this learner's updates so far, but from 16 to 512.
 _GAP_SHARE, _LEAST_GAP, _MOST_GAP = 1 / 8, 16, 512
 
 
 class Calibration:
     """Fits the model's normalization to the rows that the replay holds now.
 
-    A priority means something only beside others in the same unit. So the rows get theirs anew
-    whenever the unit of reward has been set anew, and before the first update of a run some of
-    whose rows came without a TD error.
+    Priorities can be compared only if they are in the same unit. So all rows get new ones whenever
+    the unit of reward has been set anew. They also do before a run's first update, if some of them
+    came without a TD error.
     """
 
     def __init__(self, record: Record, tables: Sequence[Table], model: Model) -> None:
@@ -52,6 +52,7 @@ class Calibration:
                 break
 
     def _calibrate(self, is_first: bool) -> Iterator[None]:
+        """Fits, and then renews the priorities if need be. It can be paused at each `yield`."""
         config = self._record.config
         is_new_unit = self._fit()
         lacks_errors = config.preload or config.collect.initial_priority == "max"
@@ -61,7 +62,7 @@ class Calibration:
                 yield from self._rescale(table) if keeps_ratios else self._recompute(table)
 
     def _fit(self) -> bool:
-        """Returns whether the unit of reward was set anew."""
+        """Fits the model to the replay, and returns whether the unit of reward was set anew."""
         found = {survey: rows for survey in self._surveys if (rows := survey.refresh())}
         if not found:
             return False
@@ -75,18 +76,18 @@ class Calibration:
         return self._model.fit_rewards(wholes)
 
     def _has_given_priorities(self, table: Table) -> bool:
-        """Whether the run's first rows differ in priority, as they do only if they brought them."""
+        """Whether the run's first rows brought their own priorities. Otherwise all are equal."""
         count = None if isinstance(table.layout, DemoLayout) else self._record.preloaded_rows
         _, masses = next(stored_masses(table), (None, np.ones(0)))
         return len(np.unique(masses[:count][masses[:count] > SMALLEST_MASS])) > 1
 
     def _recompute(self, table: Table) -> Iterator[None]:
-        """Gives every row that is in use its TD error under the model."""
-        for picked in rows_after(table, [-1] * len(table.layout.shards)):
-            errors = self._model.priorities(picked.decode(table.layout.codec))
-            in_use = picked.masses > SMALLEST_MASS
+        """Gives every row that is not retired its TD error under the model as its priority."""
+        for block in rows_after(table, [-1] * len(table.layout.shards)):
+            errors = self._model.priorities(block.decode(table.layout.codec))
+            in_use = block.masses > SMALLEST_MASS
             priorities = bounded(errors, typical_priority(errors))
-            table.update_priorities(picked.keys[in_use], priorities[in_use])
+            table.update_priorities(block.keys[in_use], priorities[in_use])
             yield
 
     def _rescale(self, table: Table) -> Iterator[None]:

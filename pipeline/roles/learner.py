@@ -29,6 +29,12 @@ _EVENT_SECONDS = 0.25
 
 
 class Learner:
+    """Learns from the replay at the run's pace, one `step` at a time.
+
+    It begins from the run's checkpoint, if there is one. It also writes the checkpoints, the
+    snapshots and the progress events, and ends the run at a limit on steps or updates.
+    """
+
     def __init__(
         self,
         run: Run,
@@ -37,17 +43,18 @@ class Learner:
         prefetch: bool = False,
         step_seconds: float = math.inf,
     ) -> None:
-        """`run` is the handle that `claim_learner` gave. A step ends early after `step_seconds`."""
+        """`run` is the handle that `claim_learner` gave. `step_seconds` cuts a long step short."""
         self._step_seconds = step_seconds
         self._run, self._table, self._model, self._config = run, table, model, run.config
         self._source, self._pace = run.record.source, Pace.of_run(run.record)
         self.steps = 0
+        """The updates that the run has made."""
         if (checkpoint := checkpoints.load_checkpoint(run)) is not None:
             model.load_weights(checkpoint.weights.data)
             model.load_training(checkpoint.training)
             self.steps = checkpoint.weights.learner_steps
         replay = run.config.replay
-        # With nothing else to come, demonstrations fill the whole batch.
+        # If no other rows exist or will come, demonstrations fill the whole batch.
         self._has_only_demos = not self._source.collects and not table.counters().size
         share = 1 if self._has_only_demos else replay.demo_share
         self._batches = BatchSampler(
@@ -62,11 +69,12 @@ class Learner:
         self._announce()
 
     def beta(self) -> float:
+        """The exponent of the importance weights for the next update."""
         replay = self._config.replay
         return annealed_beta(replay.beta, replay.anneal_step, self.steps)
 
     def step(self) -> Activity:
-        """Does the updates that are owed, up to the next publication of the weights."""
+        """Does the updates that the pace allows, up to the next publication of the weights."""
         signals, counters = self._run.signals(), self._table.counters()
         if self._clock(counters) < (self._source.limit(self._config) or math.inf):
             self._snapshot(self._clock(counters))
@@ -79,18 +87,18 @@ class Learner:
             signals.weights_version != self._weights_version()
             or signals.learner_steps != self.steps
         ):
-            self._publish_weights()  # Redis has restarted.
+            self._publish_weights()  # A restart of Redis has lost them.
         every = self._config.learn.publish_every
         collected = self._pace.collected(counters)
         earned = math.inf if self._has_only_demos else self._pace.updates_earned(collected)
         goal = min(earned, limit, self.steps + every)
-        if counters.env_steps >= (self._config.steps or math.inf) and self._has_paid_all():
+        if counters.env_steps >= (self._config.steps or math.inf) and self._has_learned_from_all():
             return self._finish("steps")
         is_held = not self._source.collects and awaits_evaluations(self._run.record)
         if is_held:
             goal = min(goal, signals.due)
         if self.steps >= goal:
-            self._keep_time()
+            self._write_what_is_due()
             return Activity.AWAITS_EVALUATOR if is_held else Activity.AWAITS_ROWS
         deadline = time.monotonic() + self._step_seconds
         self._calibration.catch_up(self.steps, deadline)
@@ -98,7 +106,7 @@ class Learner:
             clock = self._clock(counters)
             self._update(int(goal) - self.steps, clock, self._imitation(counters.env_steps))
         self._publish_weights()
-        self._keep_time()
+        self._write_what_is_due()
         return Activity.WORKED
 
     def close(self) -> None:
@@ -109,13 +117,14 @@ class Learner:
         return self._source.clock(counters.env_steps, self.steps)
 
     def _snapshot(self, clock: int) -> None:
+        """Saves a snapshot, if `clock` has passed another multiple of `learn.snapshot_every`."""
         every = self._config.learn.snapshot_every
         if every and clock // every > self._snapshot_clock // every:
             snapshots.save_snapshot(self._run, clock, self._weights())
             self._snapshot_clock = clock
 
     def _imitation(self, env_steps: int) -> NDArray[np.float32] | None:
-        """How firmly each row of a batch holds the policy to its action. None: no row does."""
+        """The weight of the imitation loss for each row of a batch, or None if no row has one."""
         config, weight = self._config, self._config.agent.imitation
         if isinstance(weight, Schedule):
             weight = weight.at(env_steps if self._source.collects else 0)
@@ -124,7 +133,7 @@ class Learner:
         return (np.arange(size) < rows) * np.float32(weight) if rows and weight else None
 
     def _update(self, most: int, clock: int, imitation: NDArray[np.float32] | None) -> None:
-        """Learns from the next batches: no more than `most`, or than fit into a step's time."""
+        """Learns from the next batches: at most `most`, and no more than fit into a step."""
         if self._step_seconds < math.inf:
             most = min(most, math.ceil(self._step_seconds / self._update_seconds))
         replay = self._config.replay
@@ -140,7 +149,7 @@ class Learner:
         self._gauges.see(metrics, priorities, keys, data["reward"])
         self.steps += len(keys)
 
-    def _has_paid_all(self) -> bool:
+    def _has_learned_from_all(self) -> bool:
         """Whether the collectors have sent their last rows, and those have had their updates."""
         if any(worker.role == "collector" for worker in live_workers(self._run)):
             return False
@@ -148,6 +157,7 @@ class Learner:
         return self.steps >= earned or earned == math.inf
 
     def _finish(self, ending: Ending | None) -> Activity:
+        """Writes the last checkpoint and event, and records the limit that was met, if any."""
         self.close()
         self._snapshot(self._clock(self._table.counters()))
         self._checkpoint()
@@ -157,7 +167,8 @@ class Learner:
         self._run.update(RunState(learner_done=True))
         return Activity.DONE
 
-    def _keep_time(self) -> None:
+    def _write_what_is_due(self) -> None:
+        """Writes a checkpoint or an event, if one is due."""
         now = time.monotonic()
         if now - self._checkpointed >= self._config.learn.checkpoint_seconds:
             self._checkpoint()
@@ -181,6 +192,7 @@ class Learner:
         self._checkpointed = time.monotonic()
 
     def _announce(self) -> None:
+        """Publishes a progress event, with what was measured since the last."""
         stats = {"backend": self._model.backend, "beta": self.beta()}
         self._run.update(RunState(learning=stats | self._gauges.reading(self._run.store.now())))
         reports.publish(self._run, reports.current_event(self._run, self._table))

@@ -1,3 +1,5 @@
+"""The fixtures of the tests of recorded data."""
+
 import pytest
 
 

@@ -13,7 +13,7 @@ from tests.support.simulators.basic import Counting
 
 OFFLINE = {"collect.collectors": 0, "steps": None, "learner_steps": 300, "eval.episodes": 0}
 OWN_AGENT = f"{ROOT}/examples/quantile_dqn.py:QuantileDQN"
-CHOICE, AMOUNT = spaces.Discrete(3), spaces.Box(-1, 1, (1,))
+CHOICE, CONTINUOUS = spaces.Discrete(3), spaces.Box(-1, 1, (1,))
 
 
 class Costly(Counting):
@@ -38,21 +38,21 @@ def recorded(folder, actions, reward=-1.0):
     [
         (CHOICE, {}),
         (CHOICE, {"agent.memory": 4}),
-        (AMOUNT, {"agent.kind": "sac"}),
-        (AMOUNT, {"agent.kind": "td3"}),
-        (spaces.Tuple([CHOICE, AMOUNT]), {}),
+        (CONTINUOUS, {"agent.kind": "sac"}),
+        (CONTINUOUS, {"agent.kind": "td3"}),
+        (spaces.Tuple([CHOICE, CONTINUOUS]), {}),
     ],
     ids=["dqn", "memory", "sac", "td3", "mixed"],
 )
 def test_the_policy_stays_near_the_data_only_with_the_correction(
     trainer, name, url, tmp_path, space, settings
 ):
-    amounts = np.linspace(-0.1, 0.1, 200)
-    parts = {"action": np.zeros(200) if space == CHOICE else amounts}
+    continuous = np.linspace(-0.1, 0.1, 200)
+    parts = {"action": np.zeros(200) if space == CHOICE else continuous}
     if isinstance(space, spaces.Tuple):
-        parts = {"action.0": np.zeros(200), "action.1": amounts}
+        parts = {"action.0": np.zeros(200), "action.1": continuous}
     # Within the data, more is better.
-    rewards = np.resize([-0.75, -1.25, -1.25, -0.75], 200) + (space != CHOICE) * 0.05 * amounts
+    rewards = np.resize([-0.75, -1.25, -1.25, -0.75], 200) + (space != CHOICE) * 0.05 * continuous
     settings = recorded(tmp_path, parts, rewards) | settings
     env, distances = ExternalEnv(Counting.observation_space, space), []
     for run, asked in ((name, {}), (f"{name}2", {"agent.offline": False})):

@@ -1,3 +1,5 @@
+"""Planning a run from its settings and its environment."""
+
 import numpy as np
 from gymnasium import spaces
 

@@ -1,3 +1,5 @@
+"""A run that begins with recorded rows."""
+
 import numpy as np
 import pytest
 

@@ -1,4 +1,4 @@
-"""Tables for the terminal."""
+"""Formats what the commands list, such as runs and their status, as text for the terminal."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,8 @@ from replayflow.pipeline.views.text import harmless, table
 
 
 def figures(values: Mapping[str, Any]) -> str:
+    """A table with a line for each figure. The figures of a nested mapping share a line."""
+
     def show(value: Any) -> str:
         if isinstance(value, Mapping):
             return "  ".join(f"{name} {number(inner)}" for name, inner in value.items())
@@ -26,12 +28,16 @@ def figures(values: Mapping[str, Any]) -> str:
 
 
 def replay_entry(name: str, size: int) -> dict[str, Any]:
-    """A valid event, so that a program can read every line of `runs` alike."""
+    """The line of `runs --json` for a standalone replay.
+
+    It is a valid event, so that a program can read every line alike.
+    """
     event = Event(run=name, state="stopped", replay_size=size)
     return event.model_dump(mode="json") | {"kind": "replay"}
 
 
 def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -> str:
+    """The table that `runs` prints. `replays` has the rows of each standalone replay."""
     if not (runs or replays):
         return "There are no runs yet. Start one with `replayflow train CartPole-v1`."
     rows = [("run", "state", "progress", "steps", "eval", "best", "time", "started", "environment")]
@@ -56,6 +62,7 @@ def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -
 
 
 def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
+    """What `status` prints: a run's progress, its workers and how they spend their time."""
     state = "  running" if event.state == "running" else ""
     path = f" on the {event.backend} path" if event.backend else ""
     lines = [
@@ -64,8 +71,8 @@ def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
         f"{event.replay_size:,} rows in the replay, {duration(event.seconds)} so far",
     ]
     if event.best_score is not None:
-        chance = event.random_return
-        against = "" if chance is None else f", against {number(chance)} for random actions"
+        baseline = event.random_return
+        against = "" if baseline is None else f", against {number(baseline)} for random actions"
         lines.append(f"best {number(event.best_score)}{against}")
     if event.dropped_rows:
         lines.append(f"Actors have dropped {event.dropped_rows:,} rows.")
@@ -95,18 +102,21 @@ def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
 
 
 def log_line(moment: float, source: str, line: str) -> str:
+    """One line of `logs`, with its time and the worker that printed it."""
     return harmless(
         f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(moment))} {source}: {line}"
     )
 
 
 def _use_of(part: Part, spaces: Spaces) -> str:
+    """What `check-env` says that a part of the observation is, or is used for."""
     if part in spaces.mask_parts:
         return "masks actions"
     return "seen by no network" if part.aux else part.describe()
 
 
 def findings(found: EnvFacts) -> str:
+    """What `check-env` prints of an environment in which it found no fault."""
     spaces, actions = found.spaces, found.spaces.actions
     rows = [(p.name, f"{p.dtype} {p.shape}", _use_of(p, spaces)) for p in spaces.parts]
     rows += [(part.name, f"{part.dtype} {part.shape}", part.describe()) for part in actions.parts]
@@ -118,7 +128,10 @@ def findings(found: EnvFacts) -> str:
 
 
 def addresses(urls: Mapping[str, str | None]) -> str:
-    """The one place where a password is shown: `--listen` has to tell its own."""
+    """The servers' addresses, as `server` prints them.
+
+    This is the one place that shows a password, since `--listen` has to tell the one that it made.
+    """
     labels = {
         "redis": "Redis",
         "redis_listen": "Redis, from other machines",
