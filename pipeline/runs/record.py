@@ -129,11 +129,6 @@ class Record(BaseModel):
         return row_kind(self.config).open_adder(self.spaces, self.recipe, rng, stepper)
 
     @property
-    def has_owners(self) -> bool:
-        """Whether each of its runs gets an owner of its own. A sweep's share their sweep's."""
-        return bool(self.members) and self.sweep is None
-
-    @property
     def working_folder(self) -> str | None:
         """The folder that the simulator runs in, or None if this machine lacks it."""
         folder = Path(os.environ.get(FOLDER_VARIABLE) or self.folder)
