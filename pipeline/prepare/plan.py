@@ -1,6 +1,5 @@
 """Plans a run: tries its environment, resolves its settings and checks them. It stores nothing."""
 
-import hashlib
 import time
 import warnings
 from collections.abc import Iterator
@@ -28,7 +27,7 @@ from replayflow.pipeline.envs.check.checks import (
 )
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.probe.fresh_process import FreshProcessProbe
-from replayflow.pipeline.envs.probe.script_values import require_script_values, script_values
+from replayflow.pipeline.envs.probe.variables import require_variables, script_variables
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.checks import check_against_env, check_external, check_settings
 from replayflow.pipeline.prepare.resolve import resolve
@@ -90,13 +89,8 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
         local=local,
     )
     _check_evaluation_env(record, config.env.check)
-    record = record.model_copy(update={"files": record.hash_files()})
-    if not config.env.check or env.is_external:
-        return record
-    constants: dict[str, str] = {}
-    for one in _recipes(record):
-        constants |= script_values(one, local)
-    return record.model_copy(update={"constants": constants, "constants_hash": _hash(record.files)})
+    files = record.hash_files()
+    return record.model_copy(update={"files": files, "variables": script_variables(files)})
 
 
 def _portable_recipe(config: Config, local: bool) -> Recipe:
@@ -147,11 +141,6 @@ def _recipes(record: Record) -> list[Recipe]:
     return [record.recipe, *([record.for_evaluation().recipe] if has_own else [])]
 
 
-def _hash(files: dict[str, str]) -> str:
-    """One hash of the contents of the user's files, wherever those lie."""
-    return hashlib.sha256("".join(sorted(files.values())).encode()).hexdigest()
-
-
 def _warn_of_guesses(given: Config, config: ResolvedConfig, env: EnvFacts) -> None:
     """Tells the user what was guessed about the environment, and what was turned off for it."""
     doubts = [] if config.from_run else list(env.doubts)  # The parent's guesses hold.
@@ -180,13 +169,8 @@ def check_again(record: Record, config: ResolvedConfig) -> None:
     record.spaces.require(env.spaces, f"the run {record.name!r}")
     check_against_env(config, env)
     _check_evaluation_env(record, recipe.settings.check)
-    if (
-        config.env.check
-        and record.constants
-        and record.constants_hash == _hash(record.hash_files())
-    ):
-        for one in _recipes(record):
-            require_script_values(one, record.constants)
+    if config.env.check:
+        require_variables(record.variables)
 
 
 def anchor_references(config: AnyConfig) -> AnyConfig:

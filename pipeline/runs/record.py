@@ -76,10 +76,8 @@ class Record(BaseModel):
     """Further folders in which the user's modules were found."""
     files: dict[str, str] = {}
     """The hash of each of the user's source files, by path, when the run last began to train."""
-    constants: dict[str, str] = {}
-    """The numbers that the simulator read from the script that started the run, by name."""
-    constants_hash: str = ""
-    """A hash of the user's files at that time. `constants` hold only while those are unchanged."""
+    variables: dict[str, str] = {}
+    """The environment variables that the run's script set for the user's code."""
     originals: tuple[str, ...] = Field((), exclude=True)
     """The code that a copy of a home shares with the original, as it was not copied too."""
     local: bool = False

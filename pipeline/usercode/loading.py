@@ -93,14 +93,18 @@ def is_as_in_a_role(module: ModuleType) -> bool:
     return module.__name__ in _IMPORTED_AS_BY_A_ROLE or module.__name__.startswith(_OUR_IMPORTS)
 
 
-def may_be_changed(references: Iterable[str], files: Collection[str]) -> bool:
-    """Whether this process has a module of `references`, or of `files`, that a role may get
-    otherwise. It imports nothing."""
+def loaded_modules(references: Iterable[str], files: Collection[str]) -> list[ModuleType]:
+    """The modules of `references` and of `files` that this process has. It imports nothing."""
     modules = [_loaded(reference.rpartition(":")[0]) for reference in references]
     if files:
         paths = {Path(file).resolve() for file in files}
         modules += [module for module, file in _users_modules() if file.resolve() in paths]
-    return not all(is_as_in_a_role(module) for module in modules if module is not None)
+    return [one for one in dict.fromkeys(modules) if one and getattr(one, "__file__", None)]
+
+
+def may_be_changed(references: Iterable[str], files: Collection[str]) -> bool:
+    """Whether this process has one of `loaded_modules` that a role may get otherwise."""
+    return not all(map(is_as_in_a_role, loaded_modules(references, files)))
 
 
 def forget_users_modules() -> None:

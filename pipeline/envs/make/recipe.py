@@ -91,16 +91,15 @@ class Recipe:
             named += (p if isinstance(p, str) else f"{p.__module__}:" for p in points if p)
         return tuple(name for name in named if not name.startswith(MEMORY_PREFIX))
 
-    def code(self) -> list[Any]:
-        """Loads the class, function or `FunctionEnv` of the environment, and its wrappers."""
+    def load_code(self) -> None:
+        """Imports the code of the environment and of its wrappers, and makes no instance."""
         target, wrappers = self.target(), [wrapper.id for wrapper in self.settings.wrappers]
         if isinstance(target, EnvSpec):
             wrappers += (wrapper.entry_point for wrapper in target.additional_wrappers)
-            target = self.native_vector(target) or registry.load(target.entry_point)
-        return [
-            target,
-            *(load_object(one) for one in wrappers if not one.startswith(MEMORY_PREFIX)),
-        ]
+            registry.load(self.native_vector(target) or target.entry_point)
+        for reference in wrappers:
+            if not reference.startswith(MEMORY_PREFIX):
+                load_object(reference)
 
     def make(self, num_envs: int) -> ScalarEnv | Vector:
         """Makes one instance of a single environment, or a vector environment of `num_envs`.

@@ -4,17 +4,21 @@ Each role imports the simulator anew, with no command line. If the calling scrip
 constant or a method, or the simulator has read the script's arguments, then the roles would train
 on another task than the script's, in silence.
 
-Both processes take a *sample*: the simulator's constants, and a trace of a new instance. Where the
-samples differ, the caller takes more, and so does a second fresh process. A value counts only if
-it is the same in all samples of each side, which rules out noise, clocks and process ids.
+Both processes make an instance, note the numbers that it holds, and play the same trace. Where the
+results differ, the caller plays again, and so does a second fresh process. A difference counts only
+if each side gives the same every time, which rules out noise, clocks and process ids. If the
+modules hold other values in the two, the trace is much longer, to reach a step where those matter.
 """
 
 import math
 import time
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable
 from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +29,9 @@ from replayflow.pipeline.envs.make.external import ExternalEnv
 from replayflow.pipeline.envs.make.host import Host, SimulatorError
 from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.make.recipe import Recipe
-from replayflow.pipeline.envs.probe.constants import Values, read_values
 from replayflow.pipeline.envs.probe.trace import (
     Difference,
+    Effort,
     Key,
     Suspects,
     Trace,
@@ -35,6 +39,7 @@ from replayflow.pipeline.envs.probe.trace import (
     play,
     remaining,
 )
+from replayflow.pipeline.envs.probe.values import instance_values, module_values
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Watchdog
 from replayflow.pipeline.errors import InputError
@@ -42,16 +47,17 @@ from replayflow.pipeline.usercode.fingerprints import hashes, users_search_path
 from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import (
     forget_users_modules,
+    loaded_modules,
     may_be_changed,
     watching_command_line,
 )
 
-_CONSTANT, _ATTRIBUTE = -2, -1
-"""In a sample, the steps under which the values of the code and those of the instance are kept."""
-_STEPS, _TRACE_SECONDS = 40, 0.1
-_REPEATS, _LEAST_REPEATS, _REPEATING_SECONDS = 24, 2, 10
+_BRIEF, _LONG = Effort(200, 0.1), Effort(5000, 0.5)
+_VALUES = -1
+"""The step under which the modules' values are kept, so that they compare as a trace does."""
+_REPEATS, _LEAST_REPEATS, _REPEATING_SECONDS = 24, 3, 10
 _SLOW_START_SECONDS = 10
-"""If the other checks take longer, no further instance is made, and only constants are compared."""
+"""If the other checks take longer, more instances are made only if the modules' values differ."""
 _ANSWER_SECONDS = 60
 _REMEDY = (
     "Each role imports the simulator afresh, with no command line and without what this script "
@@ -59,68 +65,59 @@ _REMEDY = (
     "simulator's file, or train with local=True. If it does not matter, set env.check=false."
 )
 _PASSED: dict[tuple[str, ...], list[dict[str, str]]] = {}
-"""By the references of a simulator, the constants with which it has passed in this process."""
+"""By the references of a simulator, the modules' values with which it has passed here."""
 
 
 class Sampler:
     """Takes samples of a simulator in the process that it is in."""
 
-    def __init__(self, recipe: Recipe, num_envs: int = 1, watchdog: Watchdog = nullcontext) -> None:
-        self._recipe, self._num_envs, self._watchdog = recipe, num_envs, watchdog
+    def __init__(
+        self, recipe: Recipe, num_envs: int, files: list[str], watchdog: Watchdog = nullcontext
+    ) -> None:
+        # With `env.exclusive` an instance would get a fresh process, and show nothing of this one.
+        self._recipe = replace(
+            recipe, settings=recipe.settings.model_copy(update={"exclusive": None})
+        )
+        self._num_envs, self._files = num_envs, files
+        self._watchdog = watchdog
 
-    def values(self, env: Any = None) -> Values:
-        """What the simulator's code can read now, in the instance `env` too if there is one."""
-        settings = self._recipe.settings
-        given = {*settings.kwargs, *(key for one in settings.wrappers for key in one.kwargs)}
-        with WorkingFolder(self._recipe.folder):
-            return read_values(self._recipe.code(), layers(env), given)
+    def values(self) -> dict[str, str]:
+        """What the simulator's modules hold now."""
+        with own_globals(0), WorkingFolder(self._recipe.folder):
+            self._recipe.load_code()
+        return module_values(loaded_modules(self._recipe.references(), self._files))
 
-    def sample(self, steps: int | None, seconds: float = math.inf, anew: bool = False) -> Trace:
-        """The constants, and the trace of up to `steps` steps of a new instance.
+    def sample(self, effort: Effort | None, anew: bool = False) -> Trace:
+        """A new instance's numbers and its trace, or with no `effort` the modules' values.
 
-        With None for `steps`, no instance is made. With `anew`, the user's modules are imported
-        again first, so that what they draw at random at their import shows as noise.
+        With `anew`, the user's modules are imported again first, so that what they draw at random
+        at their import shows as noise.
         """
         if anew:
             forget_users_modules()
-        constants = self.values().constants
-        if steps is None:
-            return _as_sample(constants, _CONSTANT)
+        if effort is None:
+            return _as_fields(self.values(), _VALUES)
         with own_globals(0), fixed_entropy():
             with self._watchdog():
                 stepper = start(self._recipe, self._num_envs, 0, self._watchdog, most_copies=1)
             with closing(stepper):
-                before = self.values(stepper.env).constants | constants
-                trace = play(stepper, steps, seconds)
-                after = self.values(stepper.env).constants
-        # What the play has changed is state, though no name in the code gave that away.
-        kept = {name: text for name, text in before.items() if after.get(name) == text}
-        of_code = {name: kept.pop(name) for name in constants if name in kept}
-        for part in (*stepper.spaces.parts, *stepper.spaces.actions.parts):
-            kept[f"the space of {part.name}"] = repr(part)
-        return _as_sample(of_code, _CONSTANT) | _as_sample(kept, _ATTRIBUTE) | trace
+                held = instance_values(layers(stepper.env))
+                return _as_fields(held, 0) | play(stepper, *effort)
 
 
 class _FreshSampler:
     """A `Sampler` in a fresh process, which begins to import the simulator at once."""
 
-    def __init__(self, recipe: Recipe, num_envs: int = 1) -> None:
-        self._host = Host(Sampler, recipe, num_envs, quiet=True)
+    def __init__(self, recipe: Recipe, num_envs: int, files: list[str]) -> None:
+        self._host = Host(Sampler, recipe, num_envs, files, quiet=True)
         self._host.send(Sampler.values)
-        self._values: Values | None = None
+        self._answers_owed = 2
 
-    def values(self) -> Values:
-        """What the simulator's code could read straight after its import."""
-        if self._values is None:
-            self._host.receive(_ANSWER_SECONDS)
-            self._values = self._host.receive(_ANSWER_SECONDS)
-        return self._values
-
-    def sample(self, steps: int | None, seconds: float = math.inf, anew: bool = False) -> Trace:
-        self.values()
-        self._host.send(Sampler.sample, steps, seconds, anew)
-        sample: Trace = self._host.receive(_ANSWER_SECONDS)
-        return sample
+    def sample(self, effort: Effort | None, anew: bool = False) -> Trace:
+        self._host.send(Sampler.sample, effort, anew)
+        answers = [self._host.receive(_ANSWER_SECONDS) for _ in range(self._answers_owed + 1)]
+        self._answers_owed = 0
+        return cast(Trace, answers[-1])
 
     def close(self) -> None:
         self._host.close()
@@ -137,11 +134,12 @@ class FreshProcessProbe(ExitStack):
 
     def __init__(self, recipe: Recipe, num_envs: int, watchdog: Watchdog) -> None:
         super().__init__()
-        self._recipe, self._num_envs = recipe, num_envs
-        self._here = Sampler(recipe, num_envs, watchdog)
-        self._references, self._files = recipe.references(), users_files(recipe)
-        self._values: Values | None = None
-        """What the simulator's code could read here when the probe began to suspect it."""
+        self._recipe, self._references = recipe, recipe.references()
+        self._files = list(hashes(self._references, [*users_search_path(), Path.cwd()]))
+        self._here = Sampler(recipe, num_envs, self._files, watchdog)
+        self._num_envs = num_envs
+        self._values: dict[str, str] | None = None
+        """What the simulator's modules held here when the probe began to suspect it."""
         self._fresh: _FreshSampler | None = None
 
     def __enter__(self) -> Self:
@@ -163,98 +161,100 @@ class FreshProcessProbe(ExitStack):
                 self._values = self._here.values()
         if self._values is not None:
             if self._fresh is not None:
-                self._compare(self._fresh, self._values, is_made_here and not is_slow)
-            _PASSED.setdefault(self._references, []).append(self._values.constants)
+                self._compare(self._fresh, is_cheap=is_made_here and not is_slow)
+            _PASSED.setdefault(self._references, []).append(self._values)
+
+    @cached_property
+    def _second(self) -> _FreshSampler:
+        return self._start_process()
+
+    def _start_process(self) -> _FreshSampler:
+        return self.enter_context(closing(_FreshSampler(self._recipe, self._num_envs, self._files)))
 
     def _begin(self) -> None:
         with own_globals(0), WorkingFolder(self._recipe.folder):
             if isinstance(self._recipe.target(), ExternalEnv):  # No role ever imports that.
                 return
-            self._values = self._here.values()
-        if self._values.constants not in _PASSED.get(self._references, []):
+        self._values = self._here.values()
+        if self._values not in _PASSED.get(self._references, []):
             self._fresh = self._start_process()
 
-    def _start_process(self) -> _FreshSampler:
-        return self.enter_context(closing(_FreshSampler(self._recipe, self._num_envs)))
-
-    def _compare(self, fresh: _FreshSampler, values: Values, makes_instances: bool) -> None:
+    def _compare(self, fresh: _FreshSampler, is_cheap: bool) -> None:
         try:
-            fresh_values = fresh.values()
+            theirs = fresh.sample(None)
         except InputError as error:
             message = f"A fresh process cannot load the simulator. {error}\n{_REMEDY}"
             raise InputError(message) from None
         except SimulatorError:  # The run's own roles will say how it crashes or hangs.
             return
-        # The fresh process plays first, so that a simulator that crashes there spares this one.
-        theirs: Any = _tried(fresh.sample, _STEPS, _TRACE_SECONDS) if makes_instances else None
-        ours = theirs and _tried(self._here.sample, last_step(theirs))
-        if not ours:
-            makes_instances = False
-            ours, theirs = (_as_sample(one.constants, _CONSTANT) for one in (values, fresh_values))
-        # If the script has played with the simulator, its instances may differ by that history.
-        has_history = any(
-            values.state.get(k, text) != text for k, text in fresh_values.state.items()
-        )
-        suspects = {
-            key: _differ(ours[key], theirs[key])
-            for key in ours
-            if _both_have(ours, theirs, key) and (key[1] == _CONSTANT or not has_history)
-        }
-        if not (suspects := remaining(suspects)):
+        ours = self._here.sample(None)
+        changed = self._lasting_differences(ours, theirs)
+        if not (changed or is_cheap):
             return
-        second = self._start_process()
+        shown = self._difference_in_play(fresh, is_suspected=bool(changed))
+        # A value that playing changes is the simulator's own history, and no doing of the script's.
+        after = self._here.sample(None)
+        history = _differences(ours, after)
+        changed = {key: marks for key, marks in changed.items() if key not in history}
+        cause = _here_and_there(Difference.first(changed, ours, theirs)) if changed else None
+        if shown and (cause or not history):
+            also = f", and {cause}" if cause else ""
+            raise InputError(
+                "A fresh process gets another simulator than this one has: "
+                f"{_here_and_there(shown)}{also}. {_REMEDY}"
+            )
+        if cause:
+            warnings.warn(
+                f"The roles' processes differ from this one: {cause}. That made no difference to "
+                f"random steps, but it may later. {_REMEDY}",
+                stacklevel=1,
+            )
 
-        def samples(turn: int, steps: int) -> list[tuple[Trace, Trace]]:
-            asked = steps if makes_instances else None
-            there = second.sample(asked, anew=turn % 2 == 1)
-            return [(theirs, there), (ours, self._here.sample(asked))]
+    def _difference_in_play(self, fresh: _FreshSampler, is_suspected: bool) -> Difference | None:
+        # The fresh process plays first, so that a simulator that crashes there spares this one.
+        theirs = (is_suspected and _tried(fresh.sample, _LONG)) or _tried(fresh.sample, _BRIEF)
+        ours = theirs and _tried(self._here.sample, Effort(last_step(theirs), math.inf))
+        suspects = ours and self._lasting_differences(ours, theirs, is_suspected)
+        return Difference.first(suspects, ours, theirs) if suspects else None
 
-        if suspects := _repeating(suspects, samples):
-            raise InputError(f"{_finding(suspects, ours, theirs)} {_REMEDY}")
+    def _lasting_differences(
+        self, ours: Trace, theirs: Trace, is_suspected: bool = False
+    ) -> Suspects:
+        """The elements in which two samples differ, and which each side gives every time.
+
+        A simulator that `is_suspected` already takes fewer repeats, and only a few if time runs out.
+        """
+        suspects = remaining(_differences(ours, theirs))
+        deadline = time.monotonic() + _REPEATING_SECONDS
+        for turn in range(_REPEATS // 2 if is_suspected else _REPEATS):
+            if not suspects:
+                break
+            if turn >= _LEAST_REPEATS and time.monotonic() > deadline:
+                return suspects if is_suspected else {}
+            steps = last_step(suspects)
+            effort = None if steps == _VALUES else Effort(steps, math.inf)
+            there = _tried(self._second.sample, effort, turn % 2 == 1)
+            for first, again in (
+                (theirs, there),
+                (ours, there and _tried(self._here.sample, effort)),
+            ):
+                suspects = {
+                    key: marks & (first[key] == again[key])
+                    for key, marks in suspects.items()
+                    if again and _both_have(first, again, key)
+                }
+            suspects = remaining(suspects)
+        return suspects
 
 
-def users_files(recipe: Recipe) -> list[str]:
-    """The user's own source files that the simulator and its wrappers import."""
-    return list(hashes(recipe.references(), [*users_search_path(), Path.cwd()]))
+def _as_fields(values: dict[str, str], step: int) -> Trace:
+    return {(name, step): np.array([text]) for name, text in values.items()}
 
 
-def steady_constants(recipe: Recipe, names: set[str]) -> set[str]:
-    """Those of `names` whose values are the same in every fresh process, unlike a process id."""
-    with closing(_FreshSampler(recipe)) as one, closing(_FreshSampler(recipe)) as other:
-        first = _tried(one.sample, None) or {}
-        suspects = {key: np.ones(1, bool) for key in first if key[0] in names}
-        steady = _repeating(suspects, lambda *_: [(first, other.sample(None, anew=True))])
-    return {name for name, _ in steady}
-
-
-def _as_sample(texts: Mapping[str, str], step: int) -> Trace:
-    return {(name, step): np.array([text]) for name, text in texts.items()}
-
-
-def _repeating(
-    suspects: Suspects, samples: Callable[[int, int], list[tuple[Trace, Trace]]]
-) -> Suspects:
-    """The suspects whose values come again in every further sample.
-
-    `samples` takes the number of the turn and the steps that are needed, and pairs each first
-    sample with a new one. If time runs out or a sample fails, the few turns so far are enough for
-    constants, but not for a trace, in which chance has many more places to agree.
-    """
-    deadline = time.monotonic() + _REPEATING_SECONDS
-    for turn in range(_REPEATS):
-        is_late = turn >= _LEAST_REPEATS and time.monotonic() > deadline
-        pairs = None if is_late else _tried(samples, turn, max(last_step(suspects), 0))
-        if pairs is None:
-            return {key: marks for key, marks in suspects.items() if turn and key[1] < 0}
-        for first, again in pairs:
-            suspects = {
-                key: marks & (first[key] == again[key])
-                for key, marks in suspects.items()
-                if _both_have(first, again, key)
-            }
-        if not (suspects := remaining(suspects)):
-            break
-    return suspects
+def _differences(one: Trace, other: Trace) -> Suspects:
+    """The fields that two samples share and in which they differ, with their elements marked."""
+    marked = {key: _differ(one[key], other[key]) for key in one if _both_have(one, other, key)}
+    return {key: marks for key, marks in marked.items() if marks.any()}
 
 
 def _differ(one: NDArray[Any], other: NDArray[Any]) -> NDArray[np.bool_]:
@@ -275,14 +275,6 @@ def _tried(function: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
-def _finding(suspects: Suspects, ours: Trace, theirs: Trace) -> str:
-    """Names the first constant that differs, and the first field of the trace."""
-    clauses = []
-    for is_step in (False, True):
-        if some := {key: marks for key, marks in suspects.items() if (key[1] >= 0) == is_step}:
-            found = Difference.first(some, ours, theirs)
-            clauses.append(
-                f"{found.place if is_step else found.field} is {found.one!s:.200} here and "
-                f"{found.other!s:.200} there"
-            )
-    return f"A fresh process gets another simulator than this one has: {', and '.join(clauses)}."
+def _here_and_there(found: Difference) -> str:
+    name = found.field if found.step == _VALUES else found.place
+    return f"{name} is {found.one!s:.200} here and {found.other!s:.200} there"

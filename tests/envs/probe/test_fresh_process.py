@@ -8,10 +8,8 @@ import uuid
 
 import pytest
 
-from replayflow import Config
 from replayflow.pipeline.config import changed
-from replayflow.pipeline.envs.make.recipe import Recipe
-from replayflow.pipeline.envs.probe import fresh_process, script_values
+from replayflow.pipeline.envs.probe import fresh_process
 from replayflow.pipeline.prepare.plan import check_again
 from replayflow.pipeline.runs.record import Record
 from tests.support.commands import ROOT, SIMULATORS
@@ -73,7 +71,6 @@ def processes(monkeypatch):
 
 def stored(record):
     """`record` as a later process reads it, which knows nothing of the script that made it."""
-    script_values._GIVEN_HERE.clear()
     return Record.model_validate_json(record.model_dump_json())
 
 
@@ -90,17 +87,17 @@ if __name__ == "__main__":
     _, error = command.start("train.py", "--prize", 7, program=sys.executable).communicate()
     assert "train.args.prize is 7.0 here and 1.0 there" in error
     assert "reward at step 1 is 7.0 here and 1.0 there" in error and "env.kwargs" in error
-    # An argument that the simulator does not read is the script's own business.
+    # An argument that makes no difference is only pointed out.
     process = command.start("train.py", "--length", 7, program=sys.executable)
-    assert (process.communicate()[1], process.returncode) == ("", 0)
+    assert "args.length is 7 here" in process.communicate()[1] and process.returncode == 0
 
 
 def test_arguments_are_found_in_a_module_that_only_replayflow_imports(module, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["train.py", "7"])
     options = module("import sys\nPRIZE = int(sys.argv[1]) if sys.argv[1:] else 1")
-    sim = module(f"from {options} import PRIZE" + paying("PRIZE * (self.count == 5000)"))
-    with pytest.raises(ValueError, match="PRIZE is 7 here and 1 there"):
-        planned(f"{sim}:Env", local=False)
+    sim = module(f"from {options} import PRIZE" + paying("PRIZE * (self.count == 210)"))
+    with pytest.raises(ValueError, match=r"reward at step 210 .*PRIZE is 7 here and 1 there"):
+        planned(f"{sim}:Env", {"env.kwargs.length": 1000}, local=False)
 
 
 def test_what_no_name_gives_away_shows_in_the_trace(imported):
@@ -159,8 +156,8 @@ def won():
     global WINS
     WINS += 1
 """
-    sim = imported(counting + paying("won() if self.count == 5000 else min(WINS, 1)"))
-    sim.won()
+    sim = imported(counting + paying("won() or float(WINS > 10**6)"))
+    sim.WINS += 10**6  # As after a long play.
     assert planned(sim.Env, local=False)
 
 
@@ -194,20 +191,6 @@ def test_a_variable_that_the_script_sets_reaches_the_roles_but_no_later_process(
     check_again(record, changed(record.config, {"env.check": False}))
 
 
-def test_a_local_run_is_resumed_only_with_its_scripts_constants(imported):
-    sim = imported("PRIZE, PROCESS = 1, os.getpid()" + paying("PRIZE + 0 * PROCESS"))
-    sim.PRIZE, sim.PROCESS = 7, -1
-    record = planned(sim.Env, local=True)
-    importlib.reload(sim)
-    check_again(record, record.config)  # The script itself may change its task.
-    record = stored(record)
-    with pytest.raises(ValueError, match=r"PRIZE was 7 in the script .* is 1 here"):
-        check_again(record, record.config)
-    with open(sim.__file__, "a") as file:  # noqa: PTH123
-        file.write("# Whoever edits the file may mean to change the task.\n")
-    check_again(record, record.config)
-
-
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
@@ -216,9 +199,10 @@ def test_a_local_run_is_resumed_only_with_its_scripts_constants(imported):
         ("sim.Env.drag = 0.0", "Env.drag is 0.0 here"),
         ("sim.Env(); sim.UNUSED = 1", None),
         ("sim.Env().deal()", None),
-        ("sim.HANDS['size'] = 3", None),  # No run calls `deal`, which alone reads that.
+        ("sim.HANDS['size'] = 3", None),  # No step calls `deal`, which alone reads that.
     ],
 )
+@pytest.mark.filterwarnings("ignore:The roles' processes differ")
 def test_a_constant_that_the_script_changed_is_refused(tmp_path, monkeypatch, change, complaint):
     source = """
         LENGTH, UNUSED, MADE = 3, 0, 0
@@ -249,74 +233,38 @@ def test_a_constant_that_the_script_changed_is_refused(tmp_path, monkeypatch, ch
             planned(sim.Env, local=False)
 
 
-TUNABLE = """
+RULED = """
     from dataclasses import dataclass
 
-    LENGTH, UNUSED, MADE, WINS = 3, 0, 0, {"mine": 0}
-    PRICES = {"oil": 1, "gas": 1}
-    DECK, PILE, HANDS = [2, 1], [1], {"size": 2, "mine": [1]}
     GOAL = np.array([1.0, 2.0])
 
     @dataclass
     class Rules:
         prize: int = 1
-        title: str = "a"
 
     RULES = Rules()
 
     class Env(Counting):
-        drag = 0.5
-
-        def __init__(self):
-            global MADE
-            MADE += 1
-            self.rules = RULES
-            super().__init__(LENGTH + PRICES.get("oil") * self.drag * 2)
-
         def step(self, action):
-            if self.count == 5000:
-                WINS["mine"] += self.reached(GOAL)
-                self.deal()
-            return super().step(action)
+            obs, _, *rest = super().step(action)
+            return obs, self.pay(), *rest
 
-        def reached(self, goal):
-            return self.rules.prize
-
-        def deal(self):
-            DECK.sort()
-            self.hand = [PILE.pop()] * HANDS["size"]
+        def pay(self):
+            return RULES.prize * (GOAL.sum() < 0)
 """
 
 
-@pytest.mark.parametrize(
-    ("change", "name"),
-    [
-        ("sim.LENGTH = 9", "LENGTH"),
-        ("sim.PRICES['oil'] = 2", "PRICES['oil']"),
-        ("sim.Env.drag = 0.0", "Env.drag"),
-        ("sim.HANDS['size'] = 3", "HANDS['size']"),
-        ("sim.GOAL[1] = 0", "GOAL"),
-        ("sim.RULES.prize = 7", "RULES.prize"),
-        ("sim.Env.reached = lambda self, goal: 7", "Env.reached"),
-        ("sim.Env(); sim.UNUSED = 1", None),
-        ("sim.Env().deal(); sim.WINS['mine'] += 1", None),
-        ("sim.PRICES['gas'] = 2; sim.RULES.title = 'b'", None),
-    ],
-)
-def test_the_constants_are_what_the_simulator_reads_and_never_changes(imported, change, name):
-    sim = imported(TUNABLE)
-    sampler = fresh_process.Sampler(Recipe.of(Config.load(env=sim.Env)))
-    before = sampler.values().constants
-    exec(change, {"sim": sim})
-    after = sampler.values().constants
-    differing = {key for key in before.keys() & after.keys() if before[key] != after[key]}
-    assert differing == ({f"{sim.__name__}.{name}"} if name else set())
+def test_a_changed_value_that_random_steps_never_reach_is_named_in_a_warning(imported):
+    sim = imported(RULED)
+    sim.RULES.prize = 7
+    with pytest.warns(UserWarning, match=r"RULES\.prize is 7 here and 1 there.*env\.kwargs"):
+        planned(sim.Env, local=False)
 
 
 def test_a_replaced_method_is_refused_in_a_local_run_with_env_exclusive(imported):
-    sim = imported(TUNABLE)
-    sim.Env.reached = lambda self, goal: 7
+    sim = imported(RULED)
+    sim.Env.pay = lambda self: 7
     planned(sim.Env, local=True)
     alone = {"env.exclusive": "process", "collect.collectors": 1, "eval.episodes": 0}
-    with pytest.raises(ValueError, match=r"Env\.reached is the function .* here.*env\.kwargs"):
+    with pytest.raises(ValueError, match=r"Env\.pay is the function .* here.*env\.kwargs"):
         planned(sim.Env, alone, local=True)
