@@ -25,7 +25,7 @@ from replayflow.pipeline.runs.trials import as_they_stand, ranked, read_winner, 
 from replayflow.pipeline.services.workspace import Workspace
 
 if TYPE_CHECKING:
-    from replayflow.pipeline.roles.evaluate.policy import Which
+    from replayflow.pipeline.roles.evaluate.weights import Which
 
 File = str | os.PathLike[str]
 
@@ -108,7 +108,7 @@ class Job(Follower):
         `out` gets the steps, as with the command, and `video` is an `.mp4` or `.gif`.
         `force` lets `out` replace recorded data.
         """
-        from replayflow.pipeline.roles.evaluate.policy import evaluate
+        from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 
         asked = Config.load(seed=seed, set={"eval.episodes": episodes})
         steps, frames = (None if file is None else Path(file) for file in (out, video))
@@ -128,7 +128,7 @@ class Job(Follower):
 
         The description is `STEM.json`, or `NAME.json` if another export has the first.
         """
-        from replayflow.pipeline.roles.evaluate.policy import export
+        from replayflow.pipeline.roles.evaluate.exporting import export
 
         with self._reopened() as (_, run):
             export(run, checkpoint, Path(path))

@@ -49,9 +49,9 @@ def evaluate(
     )
     with open_workspace(redis, home) as workspace:
         found = Run.open(workspace.store, run)
-        from replayflow.pipeline.roles.evaluate import policy
+        from replayflow.pipeline.roles.evaluate import on_demand
 
-        summary = policy.evaluate(
+        summary = on_demand.evaluate(
             found, checkpoint, asked.eval.episodes, asked.seed, out, changes or (), video, force
         )
     output.result(summary, listings.figures(summary.model_dump(exclude_none=True)))
@@ -91,9 +91,9 @@ def export(
     check_policy_file(out)
     with open_workspace(redis, home) as workspace:
         found = Run.open(workspace.store, run)
-        from replayflow.pipeline.roles.evaluate import policy
+        from replayflow.pipeline.roles.evaluate import exporting
 
-        description = policy.export(found, checkpoint, out)
+        description = exporting.export(found, checkpoint, out)
     wrote(output, out, description)
 
 

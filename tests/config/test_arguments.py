@@ -9,7 +9,7 @@ from replayflow import Config, Trainer
 from replayflow.pipeline.config import changed
 from replayflow.pipeline.config.sweeps import SweepPlan
 from replayflow.pipeline.envs.make.instances import start
-from replayflow.pipeline.roles.evaluate.policy import evaluate
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.runs.migrations import upgraded_record
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run

@@ -13,7 +13,7 @@ from replayflow.pipeline.config.writing import as_toml
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.prepare.preview import preview
-from replayflow.pipeline.roles.evaluate.policy import evaluate
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.runs.run import Run, files_of
 from replayflow.pipeline.services.workspace import Workspace
 from tests.support.commands import QUICK, ROOT

@@ -11,7 +11,7 @@ from replayflow import Config, Trainer
 from replayflow.pipeline.config.writing import as_toml
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.prepare.preview import preview
-from replayflow.pipeline.roles.evaluate.policy import evaluate
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.runs.run import Run
 from tests.support.simulators.arguments import Scaled
 

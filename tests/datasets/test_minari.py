@@ -13,7 +13,8 @@ from gymnasium import spaces
 from replayflow import Config, load_policy
 from replayflow.pipeline.model.exporting import export_policy
 from replayflow.pipeline.prepare.plan import plan
-from replayflow.pipeline.roles.evaluate.policy import evaluate, load_model
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
+from replayflow.pipeline.roles.evaluate.weights import load_model
 from replayflow.pipeline.runs.run import Run, is_taken
 from tests.support.probes import stored_rows
 from tests.support.recording import ID, SOURCE, collect

@@ -15,7 +15,7 @@ from replayflow.pipeline.model.exporting import export_policy, input_names
 from replayflow.pipeline.model.formats import check_policy_file
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.roles.evaluate.playing import open_env
-from replayflow.pipeline.roles.evaluate.policy import load_model
+from replayflow.pipeline.roles.evaluate.weights import load_model
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.spaces.spaces import Spaces
 from tests.support.commands import ROOT

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from replayflow import Agent, Config, Trainer
-from replayflow.pipeline.roles.evaluate.policy import load_model
+from replayflow.pipeline.roles.evaluate.weights import load_model
 from replayflow.pipeline.runs.run import Run
 from tests.support.models import QUANTILES, batch_for, build, stacked
 

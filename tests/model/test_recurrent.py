@@ -18,8 +18,9 @@ from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.replay.npz import export_replay
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.builder import Worker
+from replayflow.pipeline.roles.evaluate.exporting import export
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.roles.evaluate.playing import open_env
-from replayflow.pipeline.roles.evaluate.policy import evaluate, export
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import WorkerId
 from tests.support.commands import ROOT

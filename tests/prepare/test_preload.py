@@ -5,7 +5,7 @@ import pytest
 
 from replayflow.pipeline.replay.npz import export_replay
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.roles.evaluate.policy import evaluate
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.runs.run import Run, is_taken
 from tests.support.simulators.basic import Masked, Sampled
 

@@ -9,7 +9,7 @@ from replayflow.pipeline.replay.scanning import blocks
 from replayflow.pipeline.replay.schema import join
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.builder import Worker
-from replayflow.pipeline.roles.evaluate.policy import load_model
+from replayflow.pipeline.roles.evaluate.weights import load_model
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import checkpoints
 from replayflow.pipeline.runs.workers import WorkerId

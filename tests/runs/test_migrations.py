@@ -12,7 +12,7 @@ from replayflow.pipeline.datasets import minari_env
 from replayflow.pipeline.envs.make import double_integrator
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.plan import plan
-from replayflow.pipeline.roles.evaluate.policy import evaluate
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.roles.evaluate.weights import load_model
 from replayflow.pipeline.runs.catalog import delete
 from replayflow.pipeline.runs.migrations import EarlierWeights, upgraded_record, upgraded_weights

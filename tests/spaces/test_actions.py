@@ -13,7 +13,7 @@ from replayflow.pipeline.model.exporting import ExportedPolicy, export_policy
 from replayflow.pipeline.model.model import example_inputs
 from replayflow.pipeline.replay.npz import export_replay
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.roles.evaluate.policy import evaluate
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.spaces.actions import Actions
 from replayflow.pipeline.spaces.masks import flat_mask

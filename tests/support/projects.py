@@ -8,7 +8,7 @@ import psutil
 
 from replayflow.pipeline.replay.scanning import blocks
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.roles.evaluate.policy import load_model
+from replayflow.pipeline.roles.evaluate.weights import load_model
 from tests.support.commands import ROOT
 
 USERCODE = Path(__file__).parent / "simulators/known_returns.py"

@@ -12,7 +12,7 @@ from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.evaluate.playing import Player
-from replayflow.pipeline.roles.evaluate.policy import load_model
+from replayflow.pipeline.roles.evaluate.weights import load_model
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Workspace
 from tests.support.commands import QUICK_FLAGS, read_until

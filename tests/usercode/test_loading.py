@@ -10,7 +10,7 @@ from gymnasium.envs.registration import WrapperSpec
 
 from replayflow.pipeline.config.objects import IN_MEMORY
 from replayflow.pipeline.envs.make.instances import start
-from replayflow.pipeline.roles.evaluate.policy import evaluate
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from tests.support.commands import ROOT

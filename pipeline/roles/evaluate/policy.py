@@ -6,11 +6,8 @@ import numpy as np
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.recurrent_state import State, after_action, recall
-from replayflow.pipeline.roles.evaluate.exporting import export
-from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.roles.evaluate.weights import (
     Which,
-    load_model,
     model_with,
     policy_record,
     stored_weights,
@@ -21,8 +18,6 @@ from replayflow.pipeline.services.workspace import Folder, Workspace
 from replayflow.pipeline.spaces.arrays import checked_array
 from replayflow.pipeline.spaces.masks import INFO_MASK, flat_mask
 from replayflow.pipeline.spaces.spaces import Observations
-
-__all__ = ["Policy", "Which", "evaluate", "export", "load_model", "load_policy"]
 
 
 class Policy:

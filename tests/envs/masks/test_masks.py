@@ -10,7 +10,8 @@ from gymnasium import spaces
 
 from replayflow import Actor, ExternalEnv, Trainer, load_policy
 from replayflow.pipeline.envs.masks.forced_bits import ForcedBits
-from replayflow.pipeline.roles.evaluate.policy import evaluate, export
+from replayflow.pipeline.roles.evaluate.exporting import export
+from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.runs.migrations import upgraded_record
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
