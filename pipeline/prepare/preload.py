@@ -16,7 +16,7 @@ from replayflow.pipeline.datasets.minari_dataset import MinariDataset
 from replayflow.pipeline.datasets.minari_folder import is_minari
 from replayflow.pipeline.datasets.npz_dataset import NpzDataset
 from replayflow.pipeline.datasets.trial_steps import TrialSteps, play_trial_steps
-from replayflow.pipeline.envs.goals.evidence import GoalRewardError
+from replayflow.pipeline.envs.goals.real_steps import GoalRewardError
 from replayflow.pipeline.envs.seeding import Stream, derive_seed
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.situation import Supply

@@ -8,9 +8,14 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.generators import generators_of, undone
-from replayflow.pipeline.envs.goals.evidence import GoalEndings, RealSteps, RewardAudit, shortfalls
-from replayflow.pipeline.envs.goals.functions import ACHIEVED, DESIRED, GoalRules, Goals, Numbers
-from replayflow.pipeline.envs.goals.trials import ends_at_goal
+from replayflow.pipeline.envs.goals.counterfactuals import ends_at_goal
+from replayflow.pipeline.envs.goals.real_steps import (
+    GoalEndings,
+    RealSteps,
+    RewardAudit,
+    shortfalls,
+)
+from replayflow.pipeline.envs.goals.rules import ACHIEVED, DESIRED, GoalRules, Goals, Numbers
 from replayflow.pipeline.envs.make.external import ExternalError
 from replayflow.pipeline.envs.make.instances import call_inside, start
 from replayflow.pipeline.envs.make.recipe import Recipe

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replayflow import Actor, Config, Trainer, validate_env
-from replayflow.pipeline.envs.goals.functions import GoalRules
+from replayflow.pipeline.envs.goals.rules import GoalRules
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.replay.schema import join

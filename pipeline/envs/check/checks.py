@@ -22,7 +22,7 @@ from replayflow.pipeline.envs.goals.applicability import (
     check_external_goals,
     check_goals,
 )
-from replayflow.pipeline.envs.goals.functions import has_goal_keys
+from replayflow.pipeline.envs.goals.rules import has_goal_keys
 from replayflow.pipeline.envs.layers import layers
 from replayflow.pipeline.envs.make.external import ExternalError, external_spaces
 from replayflow.pipeline.envs.make.function import FunctionEnv, FunctionVectorEnv

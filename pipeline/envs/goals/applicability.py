@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from replayflow.pipeline.envs.goals.evidence import RealSteps, RewardAudit
-from replayflow.pipeline.envs.goals.functions import ACHIEVED, DESIRED, GoalRules, has_goal_keys
-from replayflow.pipeline.envs.goals.trials import check_rewards_at_goals, ends_at_goal
+from replayflow.pipeline.envs.goals.counterfactuals import check_rewards_at_goals, ends_at_goal
+from replayflow.pipeline.envs.goals.real_steps import RealSteps, RewardAudit
+from replayflow.pipeline.envs.goals.rules import ACHIEVED, DESIRED, GoalRules, has_goal_keys
 from replayflow.pipeline.envs.infos import SUCCESS_KEYS
 from replayflow.pipeline.envs.make.external import ExternalEnv
 from replayflow.pipeline.envs.make.instances import call_inside

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.goals.functions import GoalRules, Goals, Infos, Numbers
+from replayflow.pipeline.envs.goals.rules import GoalRules, Goals, Infos, Numbers
 from replayflow.pipeline.envs.infos import SUCCESS_KEYS, Outcome
 from replayflow.pipeline.errors import InputError
 

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.generators import fixed_entropy, generators_of, undone
-from replayflow.pipeline.envs.goals.evidence import GoalRewardError
-from replayflow.pipeline.envs.goals.functions import ACHIEVED, DESIRED, GoalRules
+from replayflow.pipeline.envs.goals.real_steps import GoalRewardError
+from replayflow.pipeline.envs.goals.rules import ACHIEVED, DESIRED, GoalRules
 from replayflow.pipeline.envs.infos import instance_info
 from replayflow.pipeline.envs.layers import intercept, layers, spaces_of
 from replayflow.pipeline.envs.make.scalar import ScalarEnv
