@@ -44,7 +44,7 @@ class Job(Follower):
 
         from replayflow.pipeline.views.summary import outcomes
         from replayflow.pipeline.views.terminal.attending import show_job
-        from replayflow.pipeline.views.terminal.notebook import show_in_notebook
+        from replayflow.pipeline.views.terminal.live import show_in_notebook
 
         console = Console()
         print(outcomes(show_in_notebook(self) if console.is_jupyter else show_job(self, console)))

@@ -9,7 +9,7 @@ from typing import Any
 
 from replayflow.pipeline.config import Config, Life, changed, limits, settings_with
 from replayflow.pipeline.config.evaluation import for_evaluation
-from replayflow.pipeline.config.merging import same
+from replayflow.pipeline.config.layering import same
 from replayflow.pipeline.config.sweeps import Axis, SweepPlan, TrialSettings, grid_size, read_axes
 from replayflow.pipeline.datasets.minari_env import with_datasets_env
 from replayflow.pipeline.errors import InputError

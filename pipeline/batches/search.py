@@ -279,7 +279,7 @@ class Search:
 def create_trial(workspace: Workspace, record: Record) -> Run:
     """Stores one run of a sweep. It needs no review, since the sweep has had one."""
     with Creation(workspace, record) as creation:
-        creation.complete(room_bytes(workspace.store, 1, True))
+        creation.complete(room_bytes(workspace.store, is_trial=True))
         return creation.store_run()
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from replayflow.pipeline.config.merging import merged
+from replayflow.pipeline.config.layering import merged
 from replayflow.pipeline.config.settings import AnyConfig, Config, EvalSettings, changed
 
 _FIELDS = [name for name in EvalSettings.model_fields if name.startswith("env_")]

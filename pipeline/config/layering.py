@@ -10,7 +10,6 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from replayflow.pipeline.config.life import Life
-from replayflow.pipeline.config.merging import copied, merged
 from replayflow.pipeline.errors import InputError, suggestion
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
@@ -136,3 +135,37 @@ def _explain(error: ValidationError, sources: Mapping[str, str]) -> InputError:
 
 def _error(source: str, message: str) -> InputError:
     return InputError(f"{source}: {message}" if source else message)
+
+
+Tree = TypeVar("Tree")
+
+
+def copied(tree: Tree) -> Tree:
+    """A copy of nested dictionaries, lists and tuples, for code that may change its arguments.
+
+    Any other object is shared: a registration may hold one that cannot be copied.
+    """
+    value: Any = tree
+    if type(value) is dict:
+        value = {key: copied(inner) for key, inner in value.items()}
+    elif type(value) in (list, tuple):
+        value = type(value)(map(copied, value))
+    return value  # type: ignore[no-any-return]
+
+
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `under` with `over` laid on it.
+
+    Two dictionaries under one key are merged in turn. Anything else replaces what was there, and
+    so does an empty dictionary.
+    """
+    tree = copied(dict(under))
+    for key, value in over.items():
+        is_nested = isinstance(value, dict) and value and isinstance(tree.get(key), dict)
+        tree[key] = merged(tree[key], value) if is_nested else copied(value)
+    return tree
+
+
+def same(one: Any, other: Any) -> bool:
+    """Whether two settings are equal, where a NaN among the arguments equals another."""
+    return bool(one == other) or repr(one) == repr(other)

@@ -26,10 +26,10 @@ from replayflow.pipeline.config.values import (
     ANY_CASE,
     AS_LIST,
     SETTINGS_MODEL,
-    Arguments,
     Episodes,
     File,
     Integer,
+    Kwargs,
     Number,
     Positive,
     Reference,
@@ -60,7 +60,7 @@ class EnvSettings(Section):
 
     id: Annotated[Reference | None, Life.TASK | Life.OPEN_IF_NULL] = None
     """A Gymnasium id, `package.module:name` or `path/file.py:name`."""
-    kwargs: Annotated[Arguments, Life.TASK] = {}
+    kwargs: Annotated[Kwargs, Life.TASK] = {}
     """Keyword arguments for the environment. They are stored as JSON: a tuple arrives as a list."""
     merge_registered: Annotated[bool, Life.TASK] = True
     """Merges a table in `env.kwargs` into the one that a Gymnasium id was registered with. Off: it
@@ -106,7 +106,7 @@ class AgentSettings(Section):
     kind: Annotated[Reference | None, Life.INHERITED | Life.OPEN_IF_NULL] = None
     """`dqn`, `td3`, `sac` or `file.py:Class`. Unset: `dqn` for discrete actions, `sac` for
     continuous ones, and `td3` for both together or offline."""
-    kwargs: Annotated[Arguments, Life.TUNED] = {}
+    kwargs: Annotated[Kwargs, Life.TUNED] = {}
     """Keyword arguments for the agent, such as `dueling = false`."""
     gamma: Annotated[Number, Field(gt=0, le=1), Life.ROWS] = 0.99
     """The discount factor."""
@@ -288,7 +288,7 @@ class EvalSettings(Section):
     env_id: Annotated[Reference | None, Life.TASK] = None
     """Another environment to evaluate in, with the same spaces. `env.kwargs`, `env.wrappers` and
     `env.max_episode_steps` do not apply to it."""
-    env_kwargs: Annotated[Arguments, Life.TASK] = {}
+    env_kwargs: Annotated[Kwargs, Life.TASK] = {}
     """Merged into `env.kwargs` in evaluations. With `eval.env_id`, these are all its arguments."""
     env_wrappers: Annotated[Wrappers | None, Life.TASK] = None
     """Takes the place of `env.wrappers` in evaluations."""

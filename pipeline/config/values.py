@@ -125,7 +125,7 @@ def _as_json(value: Any) -> Any:
     return float(value) if isinstance(value, float) else value
 
 
-Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]
+Kwargs = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]
 Steps = Annotated[Integer, Field(ge=1, le=limits.STEPS)]
 RowCount = Annotated[Integer, Field(ge=1, le=limits.CAPACITY_ROWS)]
 Episodes = Annotated[Integer, Field(ge=0, le=limits.EPISODES)]
@@ -188,7 +188,7 @@ class WrapperSettings(BaseModel):
     model_config = SETTINGS_MODEL
 
     id: Reference
-    kwargs: Arguments = {}
+    kwargs: Kwargs = {}
 
 
 def _wrappers(value: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replayflow.pipeline.datasets.dataset import INFO
-from replayflow.pipeline.envs.infos import Outcomes
+from replayflow.pipeline.envs.infos import OutcomeReader
 from replayflow.pipeline.envs.stepping import Episode, Step
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.rows.adder import Adder
@@ -84,7 +84,7 @@ def _side_by_side(steps: Rows, record: Record, missed: set[str]) -> Iterator[Ste
     firsts = np.append(0, lasts[:-1] + 1)
     lengths, returns = lasts + 1 - firsts, np.add.reduceat(reward, firsts)
     infos = steps.get(INFO, np.full(len(reward), {}))
-    outcomes = Outcomes()
+    outcomes = OutcomeReader()
     episodes = {
         last: Episode(total, length, outcomes.read(0, infos[last], None, steps["terminated"][last]))
         for last, total, length in zip(

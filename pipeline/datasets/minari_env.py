@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.vector import VectorEnv
 
 from replayflow.pipeline.config import Config, changed, limits
-from replayflow.pipeline.config.merging import merged, same
+from replayflow.pipeline.config.layering import merged, same
 from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.datasets.minari_folder import (
     anchored_source,

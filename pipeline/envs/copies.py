@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Actions
+from replayflow.pipeline.spaces.arrays import is_tensor
 from replayflow.pipeline.spaces.nesting import nest
 from replayflow.pipeline.spaces.observations import Part
 from replayflow.pipeline.spaces.spaces import parts_of
-from replayflow.pipeline.spaces.tensors import is_tensor
 
 Vector = VectorEnv[Any, Any, Any]
 

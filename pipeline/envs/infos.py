@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.spaces.tensors import as_array, is_tensor
+from replayflow.pipeline.spaces.arrays import as_array, is_tensor
 
 SUCCESS_KEYS = ("is_success", "success")
 OUTCOME_KEYS = ("done_reason", *SUCCESS_KEYS)
@@ -95,7 +95,7 @@ def keep_instances(info: Mapping[str, Any], mask: NDArray[np.bool_]) -> dict[str
     return kept
 
 
-class Outcomes:
+class OutcomeReader:
     """Reads the outcome of each episode, and remembers which instances report outcomes at all."""
 
     def __init__(self) -> None:

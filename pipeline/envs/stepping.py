@@ -14,17 +14,16 @@ from replayflow.pipeline.envs.infos import (
     OUTCOME_KEYS,
     OWN_INFO,
     Outcome,
-    Outcomes,
+    OutcomeReader,
     instance_info,
     reported,
     snapshot,
 )
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Named
-from replayflow.pipeline.spaces.arrays import refuse_where
+from replayflow.pipeline.spaces.arrays import as_array, refuse_where
 from replayflow.pipeline.spaces.masks import INFO_MASK, allows_an_action, flat_mask
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
-from replayflow.pipeline.spaces.tensors import as_array
 from replayflow.pipeline.usercode.folder import WorkingFolder
 
 Mask = NDArray[np.bool_]
@@ -89,7 +88,7 @@ class Stepper:
         self.episodes_ended = 0
         self.mode = autoreset_mode(env)
         self.spaces = Spaces.of(env.single_observation_space, env.single_action_space, aux_keys)
-        self._outcomes, self._keeps_infos = Outcomes(), False
+        self._outcomes, self._keeps_infos = OutcomeReader(), False
         self.on_move: Callable[[bool], None] = lambda is_reset: None
         """Called after `reset`, and in `step` before an instance that has ended is reset."""
         self.reset(seed)

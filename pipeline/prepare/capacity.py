@@ -41,12 +41,12 @@ def fitting_capacity(s: Situation) -> Values:
     """
     if s.facts.room_bytes is None:
         return {}
-    fitting = int(_MEMORY_SHARE * s.facts.room_bytes / row_bytes(s.config, s.facts.env))
+    fitting = int(_MEMORY_SHARE * s.facts.room_bytes / stored_row_bytes(s.config, s.facts.env))
     capacity = max(fitting, sum(_first_rows(s)), s.config.learn.start_rows)
     return {"replay.capacity": capacity} if capacity < s.config.replay.capacity else {}
 
 
-def room_bytes(store: Store, runs: int, is_trial: bool) -> float | None:
+def room_bytes(store: Store, runs: int = 1, *, is_trial: bool = False) -> float | None:
     """The memory that Redis has for each of `runs` new runs, or None if it states no limit."""
     servers = store.memory().values()
     if not all(map(memory_limit, servers)):
@@ -56,7 +56,7 @@ def room_bytes(store: Store, runs: int, is_trial: bool) -> float | None:
     return float(sum(memory_limit(about) - about["used_memory"] for about in servers) / runs)
 
 
-def row_bytes(config: Config, env: EnvFacts) -> int:
+def stored_row_bytes(config: Config, env: EnvFacts) -> int:
     """About how much of Redis's memory one row takes."""
     fields = read_schema(row_kind(config).schema(env.spaces))
     record_bytes = Codec(fields, frame_axes(fields)).record.itemsize

@@ -4,7 +4,7 @@ import warnings
 
 from replayflow.pipeline.config.settings import IMITATION
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.prepare.capacity import row_bytes
+from replayflow.pipeline.prepare.capacity import stored_row_bytes
 from replayflow.pipeline.prepare.checks import check_against_env, check_settings, require_same_model
 from replayflow.pipeline.prepare.first_rows import open_supplies
 from replayflow.pipeline.prepare.inheritance import as_parent
@@ -73,7 +73,7 @@ def completed(
     if config.replay.capacity < usual.config.replay.capacity:
         warnings.warn(
             f"replay.capacity is {config.replay.capacity:,}, since the usual "
-            f"{usual.config.replay.capacity:,} rows of about {row_bytes(config, env):,} bytes "
+            f"{usual.config.replay.capacity:,} rows of about {stored_row_bytes(config, env):,} bytes "
             "would not fit Redis's memory.",
             stacklevel=1,
         )

@@ -64,7 +64,7 @@ def named(store: Store, record: Record) -> Record:
 def create(workspace: Workspace, record: Record, meter: Meter = no_meter) -> Run:
     """Stores a single run, which this process then owns. An error stores nothing."""
     with Creation(workspace, named(workspace.store, record), meter) as creation:
-        creation.complete(room_bytes(workspace.store, 1, False))
+        creation.complete(room_bytes(workspace.store))
         creation.review()
         return creation.store_run()
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from replayflow.pipeline.config import Life, ResolvedConfig, settings_with
 from replayflow.pipeline.config.evaluation import for_evaluation
-from replayflow.pipeline.config.merging import same
+from replayflow.pipeline.config.layering import same
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.replay.priorities import SMALLEST_MASS, to_priorities, typical_priority
 from replayflow.pipeline.replay.scanning import stored_masses

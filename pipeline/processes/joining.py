@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from replayflow.pipeline.config import Config, changed
-from replayflow.pipeline.config.merging import same
+from replayflow.pipeline.config.layering import same
 from replayflow.pipeline.config.references import relocations
 from replayflow.pipeline.errors import InputError, RunFailedError
 from replayflow.pipeline.prepare.checks import require_same_model

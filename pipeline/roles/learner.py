@@ -19,7 +19,7 @@ from replayflow.pipeline.roles.pace import (
     awaits_evaluations,
 )
 from replayflow.pipeline.roles.role import Activity
-from replayflow.pipeline.runs import checkpoints, reports, snapshots
+from replayflow.pipeline.runs import checkpoints, reports
 from replayflow.pipeline.runs.checkpoints import Checkpoint, Weights
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.state import Ending, RunState
@@ -63,7 +63,7 @@ class Learner:
         self._calibration = Calibration(run.record, self._batches.tables, model)
         self._update_seconds = step_seconds
         self._gauges = UpdateGauges()
-        self._snapshot_clock = max(snapshots.snapshot_versions(run), default=0)
+        self._snapshot_clock = max(checkpoints.snapshot_versions(run), default=0)
         self._checkpointed = self._announced = time.monotonic()
         self._publish_weights()
         self._announce()
@@ -120,7 +120,7 @@ class Learner:
         """Saves a snapshot, if `clock` has passed another multiple of `learn.snapshot_every`."""
         every = self._config.learn.snapshot_every
         if every and clock // every > self._snapshot_clock // every:
-            snapshots.save_snapshot(self._run, clock, self._weights())
+            checkpoints.save_snapshot(self._run, clock, self._weights())
             self._snapshot_clock = clock
 
     def _imitation(self, env_steps: int) -> NDArray[np.float32] | None:

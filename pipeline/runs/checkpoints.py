@@ -1,10 +1,12 @@
-"""A run's weights in Redis: the published ones, the last checkpoint, and the best.
+"""A run's weights in Redis: the published ones, the last checkpoint, the best, and snapshots.
 
 Each is replaced in one step. Weights that an earlier release stored are upgraded as they are read.
 """
 
 from typing import NamedTuple, Self
 
+from replayflow.pipeline.config import limits
+from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.progress.metrics import Summary
 from replayflow.pipeline.runs.migrations import upgraded_weights
 from replayflow.pipeline.runs.run import Run
@@ -107,3 +109,31 @@ def _fields(weights: Weights) -> tuple[str | bytes, ...]:
 def _read(run: Run, key: str) -> Weights | None:
     version, data = run.store.call("HMGET", key, "version", "data")
     return None if version is None else Weights.read(run, version, data)
+
+
+def save_snapshot(run: Run, steps: int, weights: Weights) -> None:
+    """Keeps `weights` as those at `steps`. If there are too many, the older half is thinned."""
+    run.write("HSET", run.keys.snapshots, f"{steps}:{weights.version}", weights.data)
+    if run.store.call("HLEN", run.keys.snapshots) > limits.SNAPSHOTS:
+        # Only a run with no limit on its steps comes here.
+        older = sorted(snapshot_versions(run).items())[1 : limits.SNAPSHOTS // 2 : 2]
+        run.write("HDEL", run.keys.snapshots, *(f"{at}:{version}" for at, version in older))
+
+
+def snapshot_versions(run: Run) -> dict[int, str]:
+    """The version of each snapshot's weights, by its step."""
+    fields = (
+        field.decode().partition(":") for field in run.store.call("HKEYS", run.keys.snapshots)
+    )
+    return {int(steps): version for steps, _, version in fields}
+
+
+def nearest_snapshot(run: Run, steps: int) -> Weights:
+    """The snapshot whose step is nearest to `steps`. Of two that are as near, it is the earlier."""
+    if not (versions := snapshot_versions(run)):
+        every = run.config.learn.snapshot_every
+        why = f"The first is at {every:,} steps." if every else "It had no learn.snapshot_every."
+        raise InputError(f"The run {run.name!r} has no snapshot. {why}")
+    nearest = min(sorted(versions), key=lambda at: abs(at - steps))
+    data = run.store.call("HGET", run.keys.snapshots, f"{nearest}:{versions[nearest]}")
+    return Weights.read(run, versions[nearest].encode(), data)

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Actions, DiscretePart
+from replayflow.pipeline.spaces.arrays import as_array, is_tensor
 from replayflow.pipeline.spaces.nesting import Path, dotted, find
-from replayflow.pipeline.spaces.tensors import as_array, is_tensor
 
 INFO_MASK = "action_mask"
 """The name of the part that holds a mask from `info`."""

@@ -205,8 +205,8 @@ def check_env(
     from replayflow.pipeline.views.terminal import listings
 
     output = open_output(as_json)
-    findings = checks.check_env(config_of(context), thorough=True)
-    output.result(findings, listings.findings(findings))
+    facts = checks.check_env(config_of(context), thorough=True)
+    output.result(facts, listings.env_check(facts))
 
 
 def show_config(

@@ -8,7 +8,7 @@ from replayflow import Trainer, load_policy
 from replayflow.pipeline.config import limits
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.runs import checkpoints, snapshots
+from replayflow.pipeline.runs import checkpoints
 from replayflow.pipeline.runs.checkpoints import Weights
 from replayflow.pipeline.runs.run import Run
 from tests.support.simulators.basic import Levers
@@ -21,10 +21,10 @@ def test_the_nearest_snapshot_is_evaluated_exported_and_loaded(trainer, store, u
     trainer(Levers, LEARNS | {"learn.snapshot_every": 500, "steps": 1000}).train()
     job = Trainer.resume(name, steps=4000, set={"env.kwargs.pays": [0, 5]}, **place)
     job.result()
-    steps = sorted(snapshots.snapshot_versions(Run.open(store, name)))
+    steps = sorted(checkpoints.snapshot_versions(Run.open(store, name)))
     assert [step // 500 for step in steps] == list(range(1, 9))
 
-    assert snapshots.nearest_snapshot(
+    assert checkpoints.nearest_snapshot(
         run := Run.open(store, name), 4000
     ) == checkpoints.newest_weights(run)
 
@@ -51,9 +51,9 @@ def test_snapshots_are_bounded(new_run, monkeypatch):
         new_run({"steps": 1000, "learn.snapshot_every": 100})
     run = new_run({"max_time": 60, "learn.snapshot_every": 100})
     for step in range(50):
-        snapshots.save_snapshot(run, step, Weights(1, step, b"%d" % step))
-    assert len(snapshots.snapshot_versions(run)) <= 8
-    assert [snapshots.nearest_snapshot(run, step).data for step in (0, 99)] == [b"0", b"49"]
+        checkpoints.save_snapshot(run, step, Weights(1, step, b"%d" % step))
+    assert len(checkpoints.snapshot_versions(run)) <= 8
+    assert [checkpoints.nearest_snapshot(run, step).data for step in (0, 99)] == [b"0", b"49"]
 
 
 def test_a_fresh_replay_takes_the_weights_alone(trainer, new_run, store, name):

@@ -14,8 +14,8 @@ from replayflow.pipeline.envs.copies import Copies, Vector
 from replayflow.pipeline.envs.make.function import FunctionVectorEnv
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.spaces.arrays import as_array
 from replayflow.pipeline.spaces.spaces import Observations, leaves, parts_of
-from replayflow.pipeline.spaces.tensors import as_array
 
 
 class ObservationCheck:

@@ -26,7 +26,7 @@ from replayflow.pipeline.envs.layers import intercept, layers, spaces_of
 from replayflow.pipeline.envs.make.scalar import ScalarEnv
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Stepper
-from replayflow.pipeline.spaces.tensors import as_array
+from replayflow.pipeline.spaces.arrays import as_array
 
 Array = NDArray[Any]
 

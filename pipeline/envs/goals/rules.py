@@ -16,8 +16,8 @@ from replayflow.pipeline.envs.make.external import ExternalEnv
 from replayflow.pipeline.envs.make.host import HostedEnv
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.spaces.arrays import as_array
 from replayflow.pipeline.spaces.spaces import Spaces
-from replayflow.pipeline.spaces.tensors import as_array
 from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import blame
 

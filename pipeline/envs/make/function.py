@@ -11,12 +11,12 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 from numpy.typing import NDArray
 
-from replayflow.pipeline.config.merging import copied
+from replayflow.pipeline.config.layering import copied
 from replayflow.pipeline.envs.infos import instance_info, is_tuple_of_batches, reported, select_info
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.spaces.arrays import as_array
 from replayflow.pipeline.spaces.nesting import ARRAY_SPACES, dotted, find, members, nest, type_name
 from replayflow.pipeline.spaces.spaces import parts_of
-from replayflow.pipeline.spaces.tensors import as_array
 
 Mask = NDArray[np.bool_]
 

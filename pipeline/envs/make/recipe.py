@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.config.merging import copied, merged
+from replayflow.pipeline.config.layering import copied, merged
 from replayflow.pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
 from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.config.values import WrapperSettings

@@ -11,7 +11,7 @@ from replayflow.pipeline.envs.infos import OUTCOME_KEYS, OWN_INFO, Sealed, snaps
 from replayflow.pipeline.envs.masks.finder import MaskFinder, add_masks_to_infos
 from replayflow.pipeline.envs.old_gym import current_space, is_old
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.spaces.tensors import as_array, is_tensor
+from replayflow.pipeline.spaces.arrays import as_array, is_tensor
 from replayflow.pipeline.usercode.loading import parameters_of
 
 _READ = frozenset(("action_mask", *OUTCOME_KEYS))

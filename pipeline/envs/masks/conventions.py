@@ -12,8 +12,8 @@ import numpy as np
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Actions
+from replayflow.pipeline.spaces.arrays import as_array
 from replayflow.pipeline.spaces.masks import INFO_MASK
-from replayflow.pipeline.spaces.tensors import as_array
 
 PLURAL = "action_masks"
 """The name of sb3-contrib's method, which simulators also use as a key."""

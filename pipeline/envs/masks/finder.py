@@ -25,8 +25,8 @@ from replayflow.pipeline.envs.masks.conventions import (
 from replayflow.pipeline.envs.stepping import autoreset_mode
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Actions
+from replayflow.pipeline.spaces.arrays import as_array
 from replayflow.pipeline.spaces.masks import INFO_MASK, allows_an_action, flat_mask
-from replayflow.pipeline.spaces.tensors import as_array
 
 Info = Mapping[str, Any]
 

@@ -24,7 +24,7 @@ from replayflow.pipeline.envs.probe.trace import (
 )
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Stepper
-from replayflow.pipeline.spaces.tensors import as_array, is_tensor
+from replayflow.pipeline.spaces.arrays import as_array, is_tensor
 
 _RECORDED_STEPS = 32
 _COMPARED_CALLS = 5

@@ -222,7 +222,7 @@ class FreshProcessProbe(ExitStack):
     ) -> Suspects:
         """The elements in which two samples differ, and which each side gives every time.
 
-        A simulator that `is_suspected` already takes fewer repeats, and only a few if time runs out.
+        A simulator that `is_suspected` already takes fewer repeats, and few if time runs out.
         """
         suspects = remaining(_differences(ours, theirs))
         deadline = time.monotonic() + _REPEATING_SECONDS

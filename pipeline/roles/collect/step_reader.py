@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from replayflow.pipeline.config.settings import EnvSettings
-from replayflow.pipeline.envs.infos import Outcomes, snapshot
+from replayflow.pipeline.envs.infos import OutcomeReader, snapshot
 from replayflow.pipeline.envs.masks.conventions import given_mask
 from replayflow.pipeline.envs.masks.forced_bits import ForcedBits
 from replayflow.pipeline.envs.stepping import Episode, Step
@@ -40,7 +40,7 @@ class StepReader:
     def __init__(self, spaces: Spaces, settings: EnvSettings) -> None:
         self._spaces, self._settings = spaces, settings
         self._forced_bits = ForcedBits(spaces.actions, spaces.mask or INFO_MASK)
-        self._outcomes = Outcomes()
+        self._outcomes = OutcomeReader()
         self._open: _OpenStep | None = None
         self._return, self._length = 0.0, 0
         self.has_masks = False

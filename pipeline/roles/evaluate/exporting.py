@@ -12,9 +12,9 @@ from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.roles.evaluate.scoring import Scorer
 from replayflow.pipeline.roles.evaluate.weights import model_with, policy_record, stored_weights
 from replayflow.pipeline.runs import checkpoints
+from replayflow.pipeline.runs.checkpoints import snapshot_versions
 from replayflow.pipeline.runs.evaluations import read_evaluations
 from replayflow.pipeline.runs.run import Run
-from replayflow.pipeline.runs.snapshots import snapshot_versions
 from replayflow.pipeline.runs.status import latest_event
 from replayflow.pipeline.runs.workers import log
 

@@ -11,7 +11,7 @@ import torch
 
 from replayflow.pipeline.config import LIVES, Life, changed, settings_with
 from replayflow.pipeline.config.evaluation import with_room_for_episodes
-from replayflow.pipeline.config.merging import same
+from replayflow.pipeline.config.layering import same
 from replayflow.pipeline.config.references import map_references
 from replayflow.pipeline.datasets.checks import step_fields
 from replayflow.pipeline.datasets.minari_writer import (

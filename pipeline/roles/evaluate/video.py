@@ -21,7 +21,7 @@ from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Step, Stepper
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.runs.record import Record
-from replayflow.pipeline.spaces.tensors import as_array
+from replayflow.pipeline.spaces.arrays import as_array
 from replayflow.pipeline.store.files import check_output, replacing
 from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import blame, parameters_of

@@ -9,9 +9,9 @@ from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.backends import torch_model
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.runs import checkpoints
+from replayflow.pipeline.runs.checkpoints import nearest_snapshot
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
-from replayflow.pipeline.runs.snapshots import nearest_snapshot
 from replayflow.pipeline.usercode.folder import WorkingFolder
 
 Which = Literal["best", "last"] | int

@@ -115,7 +115,7 @@ def _use_of(part: Part, spaces: Spaces) -> str:
     return "seen by no network" if part.aux else part.describe()
 
 
-def findings(found: EnvFacts) -> str:
+def env_check(found: EnvFacts) -> str:
     """What `check-env` prints of an environment in which it found no fault."""
     spaces, actions = found.spaces, found.spaces.actions
     rows = [(p.name, f"{p.dtype} {p.shape}", _use_of(p, spaces)) for p in spaces.parts]

@@ -1,7 +1,9 @@
-"""Shows progress as it happens: as bars on a terminal, and as plain lines elsewhere."""
+"""Shows progress as it happens: bars on a terminal or in a notebook, and plain lines elsewhere."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from html import escape
+from typing import Any
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -134,4 +136,34 @@ def show_progress(
             elif (event.state, event.doing) != shown or event.time - printed >= _LINE_SECONDS:
                 printed, shown = event.time, (event.state, event.doing)
                 console.print(Text(trend.line()), soft_wrap=True)
+    return trend.latest
+
+
+class _Bar:
+    """A run's progress, as HTML or as plain text, whichever the notebook can display."""
+
+    def __init__(self, trend: Trend) -> None:
+        self._trend = trend
+
+    def __repr__(self) -> str:
+        return self._trend.line()
+
+    def _repr_html_(self) -> str:
+        event = self._trend.latest
+        figures = " · ".join([f"{event.progress:.0%}", *self._trend.pace(), *scores(event)])
+        return (
+            f"<div><b>{escape(event.run)}</b> {self._trend.course()}<br>"
+            f'<progress value="{event.progress}"></progress> {escape(figures)}</div>'
+        )
+
+
+def show_in_notebook(events: Iterable[Event]) -> Event:
+    """Shows `events` in one output that changes, until they end, and returns the last."""
+    from IPython.display import DisplayHandle
+
+    handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+    trend, show = Trend(), handle.display
+    for event in events:
+        show(_Bar(trend.add(event)))
+        show = handle.update
     return trend.latest
