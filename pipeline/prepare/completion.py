@@ -73,8 +73,8 @@ def completed(
     if config.replay.capacity < usual.config.replay.capacity:
         warnings.warn(
             f"replay.capacity is {config.replay.capacity:,}, since the usual "
-            f"{usual.config.replay.capacity:,} rows of about {stored_row_bytes(config, env):,} bytes "
-            "would not fit Redis's memory.",
+            f"{usual.config.replay.capacity:,} rows of about {stored_row_bytes(config, env):,} "
+            "bytes would not fit Redis's memory.",
             stacklevel=1,
         )
     return record.with_config(config), origins
