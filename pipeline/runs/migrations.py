@@ -103,7 +103,7 @@ def _list_action_parts(record: Stored) -> None:
 def _rename_action_kinds(record: Stored) -> None:
     """The two kinds of part in an action had other names."""
     for part in record["spaces"]["actions"]["parts"]:
-        part["kind"] = {"choices": "discrete", "amounts": "continuous"}[part["kind"]]
+        part["kind"] = "continuous" if "low" in part else "discrete"
 
 
 def _name_observation_kinds(record: Stored) -> None:

@@ -30,6 +30,7 @@ from replayflow.pipeline.envs.make.host import Host, SimulatorError
 from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.probe.trace import (
+    BRIEF,
     Difference,
     Effort,
     Key,
@@ -52,7 +53,7 @@ from replayflow.pipeline.usercode.loading import (
     watching_command_line,
 )
 
-_BRIEF, _LONG = Effort(200, 0.1), Effort(5000, 0.5)
+_USUAL, _LONG = Effort(200, 0.1), Effort(5000, 0.5)
 _VALUES = -1
 """The step under which the modules' values are kept, so that they compare as a trace does."""
 _REPEATS, _LEAST_REPEATS, _REPEATING_SECONDS = 24, 3, 10
@@ -212,7 +213,8 @@ class FreshProcessProbe(ExitStack):
 
     def _difference_in_play(self, fresh: _FreshSampler, is_suspected: bool) -> Difference | None:
         # The fresh process plays first, so that a simulator that crashes there spares this one.
-        theirs = (is_suspected and _tried(fresh.sample, _LONG)) or _tried(fresh.sample, _BRIEF)
+        theirs = _tried(fresh.sample, _LONG if is_suspected else _USUAL)
+        theirs = theirs or _tried(fresh.sample, BRIEF)  # It may fail only after many steps.
         ours = theirs and _tried(self._here.sample, Effort(last_step(theirs), math.inf))
         suspects = ours and self._lasting_differences(ours, theirs, is_suspected)
         return Difference.first(suspects, ours, theirs) if suspects else None
