@@ -87,16 +87,16 @@ def with_previous(config: AnyConfig, earlier: list[Run]) -> AnyConfig:
     return changed(config, {"from_run": None, "fresh_replay": False})
 
 
-def prune(workspace: Workspace, series: str, keep: int, source: str | None = None) -> None:
+def prune(workspace: Workspace, series: str, keep: int, parent: str | None = None) -> None:
     """Deletes all but the newest `keep` runs of the series.
 
-    It spares `source`, which the series starts from, and the newest finished run, which a string
+    It spares `parent`, which the series starts from, and the newest finished run, which a string
     of failures would otherwise push out.
     """
     runs = runs_of(workspace, series)
     finished = [run.name for run in runs if latest_event(run).state == "finished"]
     for run in runs[:-keep]:
-        if run.name not in (source, *finished[-1:]):
+        if run.name not in (parent, *finished[-1:]):
             with suppress(InputError):  # Someone has resumed it, or deleted it first.
                 delete(workspace, run.name)
 

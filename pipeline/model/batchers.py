@@ -88,7 +88,7 @@ class FlatBatches(Batches):
         return self._networks.reward_unit.outlier_weights(self.reward)
 
     def transitions(self) -> Iterator[Transitions]:
-        """All batches go to the device together, in their compact form."""
+        """Yields each batch, once all have gone to the device together in their compact form."""
         networks, rows, preprocess = self._networks, self.rows, self._networks.preprocess
         arrays = (networks.spaces.actions.to_agent(rows), self.reward, rows["discount"])
         action, reward, discount = map(networks.on_device, arrays)

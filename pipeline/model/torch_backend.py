@@ -78,7 +78,7 @@ class TorchBackend(Backend):
 
     @torch.enable_grad()  # A simulator may have turned gradients off.
     def learn(self, batches: Batches, weights: Floats) -> tuple[Floats, dict[str, float]]:
-        """It reads nothing back from the device before the last update is under way."""
+        """Does an update for each batch, and waits for the device only after the last."""
         self._set_training(True)
         priorities, reports = [], []
         for batch, terms in zip(batches.transitions(), batches.by_transition(weights), strict=True):

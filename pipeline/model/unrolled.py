@@ -152,7 +152,7 @@ class UnrolledBatcher(Batcher):
         return Rewards(windows.reward, windows.discount)
 
     def single_steps(self, sample: Arrays, spans: Arrays) -> tuple[Arrays, Arrays]:
-        """It leaves the padding out, so the ranges are those of each sequence's first place."""
+        """The sequences' observations without padding, and the ranges of their first places."""
         steps, first_spans = {}, {}
         for name in self._networks.preprocess.standardized:
             is_real = np.arange(sample[name].shape[1]) <= sample["length"][:, None]

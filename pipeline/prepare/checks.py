@@ -4,7 +4,7 @@ import math
 import warnings
 from pathlib import Path
 
-from replayflow.pipeline.agents.kinds import agent_kind
+from replayflow.pipeline.agents.kinds import BuiltInKind, agent_kind
 from replayflow.pipeline.config import (
     LIVES,
     Config,
@@ -105,6 +105,8 @@ def require_same(run: Run, config: Config, lives: Life) -> None:
 def require_same_model(run: Run, config: ResolvedConfig, with_rows: bool = True) -> None:
     """Refuses settings that the weights of `run`, or its rows, cannot follow."""
     require_same(run, config, Life.WEIGHTS | Life.ROWS if with_rows else Life.WEIGHTS)
+    if config.agent.kind == run.config.agent.kind:
+        _require_same_arguments(run, config)
     checkpoint = checkpoints.load_checkpoint(run)
     if checkpoint is not None and config.agent != run.config.agent:
         try:
@@ -113,6 +115,20 @@ def require_same_model(run: Run, config: ResolvedConfig, with_rows: bool = True)
             raise InputError(
                 f"The agent settings differ from those of {run.name!r}. {error}"
             ) from None
+
+
+def _require_same_arguments(run: Run, config: ResolvedConfig) -> None:
+    """Refuses a change of an agent's argument that declares that it shapes the weights."""
+    kind = agent_kind(config)
+    if not isinstance(kind, BuiltInKind):
+        return
+    old, new = (kind.read_arguments(one.agent.kwargs) for one in (run.config, config))
+    for name, field in kind.arguments.model_fields.items():
+        if Life.WEIGHTS in Life.of(field) and old[name] != new[name]:
+            raise InputError(
+                f"agent.kwargs.{name} is {old[name]!r} in {run.name!r} and cannot become "
+                f"{new[name]!r}: {Life.WEIGHTS.why_fixed}."
+            )
 
 
 def _check_source(config: Config, source: Source, local: bool) -> None:

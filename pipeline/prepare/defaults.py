@@ -254,7 +254,7 @@ _CONSEQUENCES = (
         when=lambda s: s.facts.env.fixed_num_envs,
         rank=Rank.FORCED,
     ),
-    Rule("the spaces", _block_rows),
+    Rule("the kinds of observation and action", _block_rows),
     Rule("whether the run has to look for rewards", _search_steps),
     Rule(
         "whether the networks are replayflow's own",
@@ -281,7 +281,7 @@ _CONSEQUENCES = (
         rank=Rank.FITTED,
     ),
     # Twenty long episodes can cost ten times the training between two evaluations.
-    Rule("an open eval.every", {"eval.budget": 2}, when=lambda s: s.is_open("eval.every")),
+    Rule("eval.every was not given", {"eval.budget": 2}, when=lambda s: s.is_open("eval.every")),
     Rule("the limit of an episode", _room_for_episodes),
     Rule("the first rows", holding_capacity, rank=Rank.FITTED),
     Rule("Redis's memory", fitting_capacity, rank=Rank.FITTED),

@@ -131,7 +131,7 @@ def _goes_on_imitating(s: Situation, parent: Parent) -> bool:
 
 
 class Condition(NamedTuple):
-    """When a setting that declares itself inherited really is."""
+    """A test that must hold for a setting to be inherited, with its wording for the docs."""
 
     holds: Callable[[Situation, Parent], bool]
     words: str

@@ -1,4 +1,4 @@
-"""Turns what an earlier release has stored into today's form. No other code knows of old formats.
+"""Turns what an earlier release has stored into today's form: a run's record and its weights.
 
 A run is upgraded in memory whenever it is opened, and is stored in the present format when it is
 resumed. Its policy acts as it did. It may go on learning by today's mechanisms.
@@ -156,7 +156,7 @@ def _fill_in_settings(record: Stored) -> None:
 
 
 def _store_the_source(record: Stored) -> None:
-    """Where the rows come from was worked out from the settings each time."""
+    """Adds the source of the rows, by the rule that worked it out from the settings."""
     config = record["config"]
     has_rows = config["preload"] or (config["from_run"] and not config.get("fresh_replay"))
     is_external = config["env"].get("external", False)
@@ -168,10 +168,12 @@ def _store_the_source(record: Stored) -> None:
 
 
 def _name_a_sweeps_agent(record: Stored) -> None:
-    """The names in `agent.kwargs` could choose the agent, which the trials to come must keep."""
-    agent = (record.get("sweep") or {}).get("given", {}).get("agent", {})
-    if agent.get("kwargs") and agent.get("kind") is None:
-        agent["kind"] = record["config"]["agent"]["kind"]
+    """Names the agent of a sweep whose given or searched arguments chose it."""
+    if sweep := record.get("sweep"):
+        agent = sweep["given"].setdefault("agent", {})
+        has_arguments = agent.get("kwargs") or any("agent.kwargs" in key for key in sweep["over"])
+        if has_arguments and agent.get("kind") is None:
+            agent["kind"] = record["config"]["agent"]["kind"]
 
 
 def _follow_moved_modules(record: Stored) -> None:

@@ -224,7 +224,7 @@ class GridPart(PlanarPart):
 
     @property
     def is_gauged(self) -> bool:
-        """It is gauged like any other Box if it is a Box of bool, and not as a MultiBinary."""
+        """Whether it is a Box of bool. Events report on every Box, but on no MultiBinary."""
         return self.dtype == "bool"
 
     def features(self, filters: int = 0) -> int:
@@ -320,6 +320,6 @@ StoredPart = Annotated[AnyPart, Field(discriminator="kind")]
 """The type of a field that holds a part of any kind."""
 
 
-def kind_of(space: Any) -> type[AnyPart] | None:
+def part_class_of(space: Any) -> type[AnyPart] | None:
     """The class of the part for a space that is no Dict or Tuple, or None if it is unsupported."""
     return next((kind for kind in get_args(AnyPart) if kind.matches(space)), None)

@@ -20,7 +20,7 @@ from replayflow.pipeline.spaces.observations import (
     GridPart,
     Part,
     StoredPart,
-    kind_of,
+    part_class_of,
 )
 
 Observations = dict[str, NDArray[Any]]
@@ -168,7 +168,7 @@ def parts_of(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[AnyPart]:
     is refused otherwise.
     """
     for path, member in members(space):
-        if (kind := kind_of(member)) is not None:
+        if (kind := part_class_of(member)) is not None:
             yield kind.of(member, path, _is_aux(path, aux_keys))
         elif not _is_aux(path, aux_keys):
             key = ".".join(map(str, path))

@@ -24,7 +24,11 @@ def test_the_scalar_heads_loss_is_squared_within_its_width_and_linear_beyond():
     assert head.priorities(outputs, targets).tolist() == [1, 5]
 
 
-@pytest.mark.parametrize("kind", ValueHead.__subclasses__())
+def heads(base=ValueHead):
+    return [each for kind in base.__subclasses__() for each in (kind, *heads(kind))]
+
+
+@pytest.mark.parametrize("kind", heads())
 def test_a_heads_twin_has_its_values_losses_priorities_and_gradients(kind):
     torch.manual_seed(0)
     head = kind(Arguments())

@@ -165,6 +165,11 @@ def test_a_sweeps_trials_keep_the_agent_that_its_arguments_chose():
     assert stored["sweep"]["given"]["agent"].keys() == {"kwargs", "hidden", "unit_free"}
     trial = plan(upgraded(stored, format).sweep.config({"agent.n_step": 2}), local=True).config
     assert (trial.agent.kind, trial.agent.kwargs["policy_delay"]) == ("td3", 3)
+    stored, format = released("sweep-4")
+    del stored["sweep"]["given"]["agent"]["kwargs"]
+    stored["sweep"]["over"] = {"agent.kwargs.policy_delay": {"kind": "list", "values": [1, 4]}}
+    searched = upgraded(stored, format).sweep.config({"agent.kwargs.policy_delay": 4})
+    assert plan(searched, local=True).config.agent.kind == "td3"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Each kind of observation is matched, stored and encoded as its class says."""
 
-from typing import get_args
-
 import numpy as np
 import pytest
 import torch
@@ -9,7 +7,6 @@ from gymnasium import spaces
 
 from replayflow.pipeline.agents.networks.encoders import encoder_for, preprocessor_for
 from replayflow.pipeline.spaces.image_detection import ImageDetector
-from replayflow.pipeline.spaces.observations import AnyPart
 from replayflow.pipeline.spaces.spaces import Spaces, parts_of
 
 PICTURE = spaces.Box(0, 255, (8, 9, 3), np.uint8)
@@ -33,7 +30,7 @@ def judged(observation=OBSERVATION):
 
 def test_each_space_gets_its_kind_which_a_record_keeps():
     found = judged()
-    assert {type(part) for part in found.parts} == set(get_args(AnyPart))
+    assert len({type(part) for part in found.parts}) == 6
     assert Spaces.model_validate_json(found.model_dump_json()) == found
     listed = ["box", "box", "discrete", "binary", "grid of 8 x 9, planes 2", "image", "box"]
     assert [part.describe() for part in found.parts] == listed

@@ -133,8 +133,8 @@ def check_env(
             return EnvFacts(spaces=found, is_external=True, doubts=doubts, goals=goals)
         patience = _PATIENCE_SECONDS + 3 * (time.monotonic() - began)
         stepper = opened.stepper
-        findings = _exercise(opened, config, recipe, thorough)
-        if thorough and (goals := findings.goals):
+        facts = _exercise(opened, config, recipe, thorough)
+        if thorough and (goals := facts.goals):
             for doubt in (
                 [f"Hindsight cannot apply. {goals.obstacle}"] if goals.obstacle else goals.doubts
             ):
@@ -148,7 +148,7 @@ def check_env(
                     call_inside(stepper, check, recipe.settings.aux_keys, effort)
             if not borrowed:
                 _check_a_second(config, recipe, stepper, local, thorough, patience)
-    return findings
+    return facts
 
 
 def evaluation_instances(config: Config, episodes: int) -> int:

@@ -97,7 +97,7 @@ class _Result(NamedTuple):
     core: _Core
 
 
-Replay = Callable[[], _Result | None]
+Repeat = Callable[[], _Result | None]
 
 
 class _Trials:
@@ -116,7 +116,7 @@ class _Trials:
         self._is_wrapped = not all(isinstance(layer, _PLAIN) for layer in outside)
         self._has_own_rewards = any(hasattr(type(layer), "compute_reward") for layer in outside)
 
-    def under_other_goals(self, seed: int, real: _Result) -> Iterator[tuple[Replay, _Result]]:
+    def under_other_goals(self, seed: int, real: _Result) -> Iterator[tuple[Repeat, _Result]]:
         """Steps like `real` under other goals, each with a function that plays it again."""
         if placed := self.place(seed, real):
             yield placed
@@ -132,7 +132,7 @@ class _Trials:
             if other and not (self._has_own_rewards and other.reward == real.reward):
                 yield replay, other
 
-    def place(self, seed: int, real: _Result) -> tuple[Replay, _Result] | None:
+    def place(self, seed: int, real: _Result) -> tuple[Repeat, _Result] | None:
         """Plays the step `real` again, with its goal placed where the step ends up.
 
         It returns None unless the simulator reacts to that.

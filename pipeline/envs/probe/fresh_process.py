@@ -11,6 +11,7 @@ modules hold other values in the two, the trace is much longer, to reach a step 
 """
 
 import math
+import secrets
 import time
 import warnings
 from collections.abc import Callable
@@ -40,7 +41,7 @@ from replayflow.pipeline.envs.probe.trace import (
     play,
     remaining,
 )
-from replayflow.pipeline.envs.probe.values import instance_values, module_values
+from replayflow.pipeline.envs.probe.values import TEXT, instance_values, module_values
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Watchdog
 from replayflow.pipeline.errors import InputError
@@ -62,8 +63,8 @@ _SLOW_START_SECONDS = 10
 _ANSWER_SECONDS = 60
 _REMEDY = (
     "Each role imports the simulator afresh, with no command line and without what this script "
-    "has done to it. Pass such values through env.kwargs, or set them at the top level of the "
-    "simulator's file, or train with local=True. If it does not matter, set env.check=false."
+    "has done to it. Pass such values through env.kwargs, or write them into the simulator's "
+    "file. If it does not matter, set env.check=false."
 )
 _PASSED: dict[tuple[str, ...], list[dict[str, str]]] = {}
 """By the references of a simulator, the modules' values with which it has passed here."""
@@ -84,8 +85,7 @@ class Sampler:
 
     def values(self) -> dict[str, str]:
         """What the simulator's modules hold now."""
-        with own_globals(0), WorkingFolder(self._recipe.folder):
-            self._recipe.load_code()
+        self._load_code(0)
         return module_values(loaded_modules(self._recipe.references(), self._files))
 
     def sample(self, effort: Effort | None, anew: bool = False) -> Trace:
@@ -96,6 +96,7 @@ class Sampler:
         """
         if anew:
             forget_users_modules()
+            self._load_code(secrets.randbits(30))
         if effort is None:
             return _as_fields(self.values(), _VALUES)
         with own_globals(0), fixed_entropy():
@@ -104,6 +105,10 @@ class Sampler:
             with closing(stepper):
                 held = instance_values(layers(stepper.env))
                 return _as_fields(held, 0) | play(stepper, *effort)
+
+    def _load_code(self, seed: int) -> None:
+        with own_globals(seed), WorkingFolder(self._recipe.folder):
+            self._recipe.load_code()
 
 
 class _FreshSampler:
@@ -194,8 +199,8 @@ class FreshProcessProbe(ExitStack):
             return
         shown = self._difference_in_play(fresh, is_suspected=bool(changed))
         # A value that playing changes is the simulator's own history, and no doing of the script's.
-        after = self._here.sample(None)
-        history = _differences(ours, after)
+        history = _differences(ours, self._here.sample(None))
+        history |= _differences(theirs, _tried(fresh.sample, None) or {})
         changed = {key: marks for key, marks in changed.items() if key not in history}
         cause = _here_and_there(Difference.first(changed, ours, theirs)) if changed else None
         if shown and (cause or not history):
@@ -204,10 +209,10 @@ class FreshProcessProbe(ExitStack):
                 "A fresh process gets another simulator than this one has: "
                 f"{_here_and_there(shown)}{also}. {_REMEDY}"
             )
-        if cause:
+        if doubt := cause or (shown and _here_and_there(shown)):
             warnings.warn(
-                f"The roles' processes differ from this one: {cause}. That made no difference to "
-                f"random steps, but it may later. {_REMEDY}",
+                f"The roles' processes differ from this one: {doubt}. The probe cannot tell "
+                f"whether they get another task. {_REMEDY}",
                 stacklevel=1,
             )
 
@@ -224,9 +229,12 @@ class FreshProcessProbe(ExitStack):
     ) -> Suspects:
         """The elements in which two samples differ, and which each side gives every time.
 
-        A simulator that `is_suspected` already takes fewer repeats, and few if time runs out.
+        A simulator that `is_suspected` already takes fewer repeats, and few if time runs out. Its
+        repeats may also have noise, if that is small beside the difference.
         """
         suspects = remaining(_differences(ours, theirs))
+        floats = [key for key in suspects if is_suspected and ours[key].dtype.kind == "f"]
+        gaps = {key: np.abs(ours[key] - theirs[key]) for key in floats}
         deadline = time.monotonic() + _REPEATING_SECONDS
         for turn in range(_REPEATS // 2 if is_suspected else _REPEATS):
             if not suspects:
@@ -241,7 +249,7 @@ class FreshProcessProbe(ExitStack):
                 (ours, there and _tried(self._here.sample, effort)),
             ):
                 suspects = {
-                    key: marks & (first[key] == again[key])
+                    key: marks & _agree(first[key], again[key], gaps.get(key))
                     for key, marks in suspects.items()
                     if again and _both_have(first, again, key)
                 }
@@ -265,6 +273,11 @@ def _differ(one: NDArray[Any], other: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(~np.isclose(one, other, rtol=1e-4, atol=0) if is_float else one != other)
 
 
+def _agree(one: NDArray[Any], again: NDArray[Any], gaps: NDArray[Any] | None) -> NDArray[np.bool_]:
+    """Marks the elements that came again: exactly, or to within a tenth of `gaps` if given."""
+    return np.asarray(one == again if gaps is None else np.abs(one - again) <= gaps / 10)
+
+
 def _both_have(one: Trace, other: Trace, key: Key) -> bool:
     return key in one and key in other and one[key].shape == other[key].shape
 
@@ -279,4 +292,6 @@ def _tried(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _here_and_there(found: Difference) -> str:
     name = found.field if found.step == _VALUES else found.place
+    if str(found.one).startswith(TEXT):
+        return f"{name} is another text here than there"
     return f"{name} is {found.one!s:.200} here and {found.other!s:.200} there"

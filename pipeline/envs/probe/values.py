@@ -1,8 +1,6 @@
-"""Lists the numbers and functions that modules and instances hold, for two processes to compare.
+"""Lists the plain values that modules and instances hold, for two processes to compare."""
 
-Text is left out, since it may be a secret, or a path that rightly differs.
-"""
-
+import os
 import time
 import zlib
 from argparse import Namespace
@@ -14,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+TEXT = "text with the checksum "
+"""Stands for a text, which may be a secret."""
 _MOST_MEMBERS, _MOST_DEPTH = 1000, 3
 _RECENT_SECONDS = 30 * 24 * 3600
 
@@ -41,6 +41,10 @@ def _values_in(name: str, value: Any, module: str, depth: int) -> Iterator[tuple
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         sample = value.flat[:: max(value.size // _MOST_MEMBERS, 1)].tobytes()
         yield name, f"an array with the checksum {zlib.crc32(sample)}"
+    elif isinstance(value, str):
+        # A path may rightly differ, and many digits are likely to be a time, as in a log's name.
+        if os.sep not in value and sum(map(str.isdigit, value)) < 6:
+            yield name, f"{TEXT}{zlib.crc32(ascii(value).encode())}"
     elif isinstance(value, FunctionType):
         yield name, f"the function {value.__code__.co_qualname}"
     elif depth <= _MOST_DEPTH:

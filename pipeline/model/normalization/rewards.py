@@ -157,7 +157,7 @@ class RunningRewardUnit(RewardUnit):
         self._units_in_a_peak = _UNITS_IN_A_RETURN * (2 if discrete else 1)
 
     def normalized(self, reward: NDArray[Any], discount: NDArray[Any]) -> NDArray[np.float32]:
-        """It also clips the rewards. That affects only outliers, as no other exceeds the peak."""
+        """Normalizes and clips rewards. Only an outlier is large enough to be clipped."""
         limit = _CLIP_FACTOR * self._units_in_a_peak if self.settled else np.inf
         with np.errstate(over="ignore"):
             return super().normalized(reward, discount).clip(-limit, limit)

@@ -60,7 +60,7 @@ class Rollout:
         rng: np.random.Generator,
         search_steps: int = 0,
     ) -> None:
-        """Without `search_steps` there is no search for rewards, so no random action is held."""
+        """Prepares `num_envs` instances. They search for rewards only if given `search_steps`."""
         self._policy, self._spaces, self._num_envs = policy, spaces, num_envs
         self._adder, self._metrics, self._rng = adder, metrics, rng
         self._states = RecurrentStates(spaces.actions)

@@ -148,6 +148,22 @@ def test_what_differs_by_itself_is_not_refused(imported, processes):
     assert planned(sim.Env, {"collect.num_envs": 1}, local=False) and len(processes) == 2
 
 
+def test_a_changed_text_is_refused_through_noise_and_beside_a_counter(imported):
+    noisy = "(7 if MODE == 'hard' else 1) + np.random.default_rng().normal(0, 0.01)"
+    counting = "    def __init__(self):\n        super().__init__()\n        Env.made += 1\n"
+    sim = imported("MODE = 'easy'" + paying(noisy) + "    made = 0\n" + counting)
+    sim.MODE = "hard"
+    with pytest.raises(ValueError, match=r"reward at step 1 is [67]\..*MODE is another text"):
+        planned(sim.Env, local=False)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_draw_at_the_import_and_a_flag_that_an_instance_sets_are_no_difference(imported):
+    flagging = "    def __init__(self):\n        super().__init__()\n        Env.ready = True\n"
+    sim = imported("BIAS = np.random.randn()" + paying("BIAS") + "    ready = False\n" + flagging)
+    assert planned(sim.Env, local=False)
+
+
 def test_a_simulators_own_history_is_not_refused(imported):
     counting = """
 WINS = 0
@@ -158,7 +174,8 @@ def won():
 """
     sim = imported(counting + paying("won() or float(WINS > 10**6)"))
     sim.WINS += 10**6  # As after a long play.
-    assert planned(sim.Env, local=False)
+    with pytest.warns(UserWarning, match="reward at step 1 is 1.0 here.*cannot tell"):
+        planned(sim.Env, local=False)
 
 
 def test_no_process_is_started_where_it_could_show_nothing(
