@@ -215,7 +215,7 @@ def test_keep_removes_failures_but_not_the_last_good_run_or_a_live_one(past, wor
 
 def test_keep_spares_the_run_that_the_series_starts_from(past, workspace, name):
     names = [past("finished").name for _ in range(3)]
-    prune(workspace, name, keep=1, source=names[0])
+    prune(workspace, name, keep=1, parent=names[0])
     assert [run.name for run in runs_of(workspace, name)] == [names[0], names[2]]
 
 
