@@ -114,8 +114,11 @@ def start_side(folder: Path, variables: dict[str, str]) -> subprocess.Popen[byte
 def train_here() -> None:
     """Trains every case on a Redis of the current folder's own, and writes `hashes.json`."""
     warnings.simplefilter("ignore")
-    program = [Path(sys.executable).with_name("replayflow"), "server", "--json"]
-    with subprocess.Popen(program, stdout=subprocess.PIPE) as server:
+    command = Path(sys.executable).with_name("replayflow")
+    # In release 22b2064, the process that compiles the kernels rounds otherwise than later ones.
+    compiling = [command, "train", "CartPole-v1", "--local", "--steps", "1"]
+    subprocess.run(compiling, check=True, capture_output=True)
+    with subprocess.Popen([command, "server", "--json"], stdout=subprocess.PIPE) as server:
         try:
             url = json.loads(server.stdout.readline())["redis"]
             Path("hashes.json").write_text(json.dumps(train_all(url)))
