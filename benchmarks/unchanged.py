@@ -64,7 +64,7 @@ class Grid(gymnasium.Env):
     """
 
     observation_space = spaces.Dict(
-        {"map": spaces.MultiBinary((3, 6, 6)), "level": spaces.Box(0, 9, (5,), np.float64)}
+        {"map": spaces.MultiBinary((3, 8, 8)), "level": spaces.Box(0, 9, (5,), np.float64)}
     )
     action_space = spaces.Discrete(2)
 
@@ -77,7 +77,7 @@ class Grid(gymnasium.Env):
         return self._observe(), reward, bool(self.np_random.random() < 0.1), False, {}
 
     def _observe(self):
-        self._map = self.np_random.integers(2, size=(3, 6, 6), dtype=np.int8)
+        self._map = self.np_random.integers(2, size=(3, 8, 8), dtype=np.int8)
         return {"map": self._map, "level": self.np_random.uniform(0, 9, 5)}
 
 
