@@ -16,7 +16,6 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, cast
@@ -76,11 +75,7 @@ class Sampler:
     def __init__(
         self, recipe: Recipe, num_envs: int, files: list[str], watchdog: Watchdog = nullcontext
     ) -> None:
-        # With `env.exclusive` an instance would get a fresh process, and show nothing of this one.
-        self._recipe = replace(
-            recipe, settings=recipe.settings.model_copy(update={"exclusive": None})
-        )
-        self._num_envs, self._files = num_envs, files
+        self._recipe, self._num_envs, self._files = recipe, num_envs, files
         self._watchdog = watchdog
 
     def values(self) -> dict[str, str]:
@@ -167,7 +162,7 @@ class FreshProcessProbe(ExitStack):
                 self._values = self._here.values()
         if self._values is not None:
             if self._fresh is not None:
-                self._compare(self._fresh, is_cheap=is_made_here and not is_slow)
+                self._compare(self._fresh, is_slow)
             _PASSED.setdefault(self._references, []).append(self._values)
 
     @cached_property
@@ -185,7 +180,7 @@ class FreshProcessProbe(ExitStack):
         if self._values not in _PASSED.get(self._references, []):
             self._fresh = self._start_process()
 
-    def _compare(self, fresh: _FreshSampler, is_cheap: bool) -> None:
+    def _compare(self, fresh: _FreshSampler, is_slow: bool) -> None:
         try:
             theirs = fresh.sample(None)
         except InputError as error:
@@ -195,9 +190,9 @@ class FreshProcessProbe(ExitStack):
             return
         ours = self._here.sample(None)
         changed = self._lasting_differences(ours, theirs)
-        if not (changed or is_cheap):
-            return
-        shown = self._difference_in_play(fresh, is_suspected=bool(changed))
+        # An exclusive simulator may hold what it has taken until its process ends.
+        plays = self._recipe.settings.exclusive is None and (changed or not is_slow)
+        shown = self._difference_in_play(fresh, is_suspected=bool(changed)) if plays else None
         # A value that playing changes is the simulator's own history, and no doing of the script's.
         history = _differences(ours, self._here.sample(None))
         history |= _differences(theirs, _tried(fresh.sample, None) or {})

@@ -278,10 +278,13 @@ def test_a_changed_value_that_random_steps_never_reach_is_named_in_a_warning(imp
         planned(sim.Env, local=False)
 
 
-def test_a_replaced_method_is_refused_in_a_local_run_with_env_exclusive(imported):
+def test_an_exclusive_simulator_is_compared_without_an_instance_in_this_process(imported):
     sim = imported(RULED)
     sim.Env.pay = lambda self: 7
     planned(sim.Env, local=True)
     alone = {"env.exclusive": "process", "collect.collectors": 1, "eval.episodes": 0}
-    with pytest.raises(ValueError, match=r"Env\.pay is the function .* here.*env\.kwargs"):
+    made = []
+    sim.Env.__init__ = lambda self: made.append(self)
+    with pytest.warns(UserWarning, match=r"Env\.pay is the function .* here.*env\.kwargs"):
         planned(sim.Env, alone, local=True)
+    assert not made
