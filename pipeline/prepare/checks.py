@@ -95,11 +95,7 @@ def require_importable(config: Config, remedy: str) -> None:
 def require_same(run: Run, config: Config, lives: Life) -> None:
     """Refuses a value that differs from the one in `run`, for a setting with any of `lives`."""
     for key in settings_with(lives):
-        if (old := run.config.get(key)) != (new := config.get(key)):
-            raise InputError(
-                f"{key} is {old!r} in {run.name!r} and cannot become {new!r}: "
-                f"{LIVES[key].why_fixed}."
-            )
+        _require_unchanged(run, key, run.config.get(key), config.get(key), LIVES[key])
 
 
 def require_same_model(run: Run, config: ResolvedConfig, with_rows: bool = True) -> None:
@@ -124,11 +120,15 @@ def _require_same_arguments(run: Run, config: ResolvedConfig) -> None:
         return
     old, new = (kind.read_arguments(one.agent.kwargs) for one in (run.config, config))
     for name, field in kind.arguments.model_fields.items():
-        if Life.WEIGHTS in Life.of(field) and old[name] != new[name]:
-            raise InputError(
-                f"agent.kwargs.{name} is {old[name]!r} in {run.name!r} and cannot become "
-                f"{new[name]!r}: {Life.WEIGHTS.why_fixed}."
-            )
+        if Life.WEIGHTS in Life.of(field):
+            _require_unchanged(run, f"agent.kwargs.{name}", old[name], new[name], Life.WEIGHTS)
+
+
+def _require_unchanged(run: Run, key: str, old: object, new: object, life: Life) -> None:
+    if old != new:
+        raise InputError(
+            f"{key} is {old!r} in {run.name!r} and cannot become {new!r}: {life.why_fixed}."
+        )
 
 
 def _check_source(config: Config, source: Source, local: bool) -> None:

@@ -2,13 +2,14 @@
 
 import warnings
 
+from replayflow.pipeline.config import ResolvedConfig
 from replayflow.pipeline.config.settings import IMITATION
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.capacity import stored_row_bytes
 from replayflow.pipeline.prepare.checks import check_against_env, check_settings, require_same_model
 from replayflow.pipeline.prepare.first_rows import open_supplies
 from replayflow.pipeline.prepare.inheritance import as_parent
-from replayflow.pipeline.prepare.resolve import Resolution, resolve
+from replayflow.pipeline.prepare.resolve import resolve
 from replayflow.pipeline.prepare.situation import Facts, Parent
 from replayflow.pipeline.replay.scanning import require_loaded
 from replayflow.pipeline.replay.table import Table
@@ -67,22 +68,21 @@ def completed(
         require_same_model(parent, config, config.copies_rows)
         record = record.with_config(config).model_copy(update={"spaces": spaces, "env_facts": env})
     facts = Facts(env, tuple(supply for supply, _ in open_supplies(record, parent)))
-    usual = resolve(given, facts, inheritance)
+    usual = resolve(given, facts, inheritance).config
     _check_demonstrations(usual, facts)
     config, origins = resolve(given, facts._replace(room_bytes=room_bytes), inheritance)
-    if config.replay.capacity < usual.config.replay.capacity:
+    if config.replay.capacity < usual.replay.capacity:
         warnings.warn(
             f"replay.capacity is {config.replay.capacity:,}, since the usual "
-            f"{usual.config.replay.capacity:,} rows of about {stored_row_bytes(config, env):,} "
+            f"{usual.replay.capacity:,} rows of about {stored_row_bytes(config, env):,} "
             "bytes would not fit Redis's memory.",
             stacklevel=1,
         )
     return record.with_config(config), origins
 
 
-def _check_demonstrations(resolution: Resolution, facts: Facts) -> None:
+def _check_demonstrations(config: ResolvedConfig, facts: Facts) -> None:
     """Refuses a share of demonstrations without any, and warns of imitation that cannot apply."""
-    config = resolution.config
     if config.replay.demo_share and not any(supply.is_kept(config) for supply in facts.supplies):
         raise InputError(
             "replay.demo_share needs demonstrations. Give them with --preload, or start --from a "

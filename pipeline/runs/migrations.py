@@ -89,19 +89,14 @@ def _list_action_parts(record: Stored) -> None:
     old = record["spaces"]["actions"]
     part = {"name": "action", "path": (), "shape": old["shape"], "dtype": old["dtype"]}
     if old["discrete"]:
-        part |= {
-            "kind": "choices",
-            "starts": [old["start"]],
-            "sizes": [old["count"]],
-            "binary": False,
-        }
+        part |= {"starts": [old["start"]], "sizes": [old["count"]], "binary": False}
     else:
-        part |= {"kind": "amounts", "low": old["low"], "high": old["high"]}
+        part |= {"low": old["low"], "high": old["high"]}
     record["spaces"]["actions"] = {"parts": [part]}
 
 
-def _rename_action_kinds(record: Stored) -> None:
-    """The two kinds of part in an action had other names."""
+def _name_action_kinds(record: Stored) -> None:
+    """Names the kind of each part of an action, which had another name or none."""
     for part in record["spaces"]["actions"]["parts"]:
         part["kind"] = "continuous" if "low" in part else "discrete"
 
@@ -188,7 +183,7 @@ def _follow_moved_modules(record: Stored) -> None:
 
 _STEPS: tuple[tuple[int, Callable[[Stored], None]], ...] = (
     (1, _list_action_parts),
-    (5, _rename_action_kinds),
+    (5, _name_action_kinds),
     (5, _name_observation_kinds),
     (5, _fill_in_settings),
     (5, _retire_unit_free),

@@ -82,13 +82,13 @@ def test_a_copy_uses_its_own_files_in_every_role(alice, commands, prefect_enviro
 
 
 def test_every_path_in_a_record_follows_the_copy(alice, stored, opened, register, tmp_path):
-    write_simulator(tmp_path / "shared", 1, "wrappers.py")
+    write_simulator(tmp_path / "common", 1, "wrappers.py")
     (alice / "prices.csv").touch()
     kwargs = {"prices": str(alice / "prices.csv"), "topic": "/arm/camera"}
     register("Own-v0", entry_point=f"{alice}/sim.py:Capped", kwargs=kwargs)
     wrappers = [
         {"id": f"{place}:Scaled", "kwargs": {"factors": [1]}}
-        for place in ("sim.py", "../shared/wrappers.py")
+        for place in ("sim.py", "../common/wrappers.py")
     ]
     settings = {"env.wrappers": wrappers, "env.kwargs": kwargs, "eval.env_id": "sim.py:Env"}
     stored("out/home", "Own-v0", publish="new/policy.pt2", **settings)
@@ -97,7 +97,7 @@ def test_every_path_in_a_record_follows_the_copy(alice, stored, opened, register
     assert str(alice) not in record.model_dump_json()
     assert [one.id for one in record.config.env.wrappers] == [
         f"{bob}/sim.py:Scaled",
-        f"{tmp_path}/shared/wrappers.py:Scaled",
+        f"{tmp_path}/common/wrappers.py:Scaled",
     ]
     assert record.config.env.kwargs == {"prices": f"{bob}/prices.csv", "topic": "/arm/camera"}
     assert (record.folder, record.config.publish) == (str(bob), f"{bob}/new/policy.pt2")

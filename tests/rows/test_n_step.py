@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replayflow.pipeline.envs.stepping import Stepper
-from replayflow.pipeline.replay.schema import join
 from replayflow.pipeline.rows.n_step import NStep
+from tests.support.instances import rows_from
 from tests.support.simulators.basic import Counting
 
 
@@ -18,15 +18,8 @@ def vector(mode, *makers):
 
 def rows_of(stepper, steps, n_step=3, flush_every=1000):
     """Takes `steps` real steps, and returns each row as (obs, return, next_obs, discount)."""
-    adder, parts, done = NStep(0.5, n_step), [], 0
-    while done < steps:
-        step = stepper.step(np.zeros(stepper.num_envs, int))
-        adder.push(step)
-        done += step.valid[0]
-        if done % flush_every == 0:
-            parts.append(adder.take())
-    adder.cut_off()
-    rows = join([part for part in [*parts, adder.take()] if part])
+    actions = np.zeros(stepper.num_envs, int)
+    rows = rows_from(NStep(0.5, n_step), lambda: stepper.step(actions), steps, flush_every)
     columns = (rows["obs"][:, 0], rows["reward"], rows["next_obs"][:, 0], rows["discount"])
     return list(zip(*(column.tolist() for column in columns), strict=True))
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from replayflow import Config
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.model.unrolled import Windows
-from replayflow.pipeline.replay.schema import join
 from replayflow.pipeline.rows.kinds import SequenceRows
 from replayflow.pipeline.rows.sequences import Sequences
+from tests.support.instances import rows_from
 from tests.support.simulators.basic import Counting
 
 COLUMNS = ("obs", "reward", "length", "burn_in", "terminated")
@@ -22,16 +22,14 @@ def rows_of(episodes, steps, sequence=4, burn_in=1, flush_every=1000, mode="Disa
     makers = [lambda spec=spec: Counting(*spec) for spec in episodes]
     stepper = Stepper(SyncVectorEnv(makers, autoreset_mode=mode), [], 0)
     config = Config.load(agent={"memory": 1}, replay={"sequence": sequence})
-    adder, parts, done = Sequences(SequenceRows(config).schema(stepper.spaces), burn_in), [], 0
-    while done < steps:
+    adder = Sequences(SequenceRows(config).schema(stepper.spaces), burn_in)
+
+    def take_step():
         step = stepper.step(np.ones(len(makers), int))
         step.state = step.obs["obs"].repeat(4, axis=1)
-        adder.push(step)
-        done += step.valid[0]
-        if done % flush_every == 0:
-            parts.append(adder.take())
-    adder.cut_off()
-    rows = join([part for part in [*parts, adder.take()] if part])
+        return step
+
+    rows = rows_from(adder, take_step, steps, flush_every)
     assert (rows["state"] == rows["obs"][:, 0]).all()
     assert (rows["action"].sum(axis=1) == rows["length"]).all()
     return rows | {"obs": rows["obs"][..., 0]}

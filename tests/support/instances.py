@@ -8,6 +8,7 @@ from replayflow import Config
 from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.replay.schema import join
 
 
 def started(env, settings=(), num_envs=2):
@@ -30,3 +31,15 @@ def written(file, source):
     file.parent.mkdir(exist_ok=True)
     file.write_text("from tests.support.simulators.basic import *\n" + textwrap.dedent(source))
     return file
+
+
+def rows_from(adder, take_step, steps, flush_every):
+    """All the rows that `adder` makes until the first instance has taken `steps` real steps."""
+    parts, done = [], 0
+    while done < steps:
+        adder.push(step := take_step())
+        done += step.valid[0]
+        if done % flush_every == 0:
+            parts.append(adder.take())
+    adder.cut_off()
+    return join([part for part in [*parts, adder.take()] if part])

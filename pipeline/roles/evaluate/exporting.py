@@ -82,7 +82,7 @@ def _origin_of(run: Run, weights: checkpoints.Weights) -> dict[str, Any]:
     steps = {version: at for at, version in snapshot_versions(run).items() if event.env_steps}
     steps |= {version: one.env_steps for version, one in scored.items()}
     latest = event.env_steps if weights.learner_steps >= event.learner_steps else None
-    place, colon, name = str(run.config.env.id).rpartition(":")
+    place, colon, name = run.config.env.id.rpartition(":")
     return {
         "run": run.name,
         "env": PurePath(place).name + colon + name,

@@ -53,7 +53,7 @@ def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -
                 number(event.best_score),
                 duration(event.seconds),
                 started,
-                str(record.config.env.id),
+                record.config.env.id,
             )
         )
     for name, size in replays.items():
