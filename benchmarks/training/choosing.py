@@ -1,0 +1,146 @@
+"""Measures how well `best` is chosen, today and at an earlier commit.
+
+Each run keeps 20 snapshots. They, `best` and `last` then play the same episodes, which the run has
+never seen, in a plain Gymnasium loop. The regret of `best` is the score of the best snapshot less
+its own. It is negative where `best` beats every snapshot.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import nullcontext
+from functools import partial
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import gymnasium
+import numpy as np
+import torch
+from scipy.stats import sem, ttest_1samp
+
+from benchmarks.release import released
+from benchmarks.training.cases import parser_for
+from benchmarks.training.tables import print_table
+from benchmarks.training.trials import Trial, train
+from examples.battery import Battery
+from examples.tank import Tank
+from replayflow import load_policy
+
+NOW = "now"
+STEPS, SNAPSHOT_EVERY = 100_000, 5000
+FIRST_SEED, STAGES = 7_000_000, 10
+
+
+class Task(NamedTuple):
+    env: str
+    make: Callable[[], gymnasium.Env]
+    episodes: int
+
+
+TASKS = {
+    "Battery": Task("examples/battery.py:Battery", Battery, 1000),
+    "Tank": Task("examples/tank.py:Tank", Tank, 1000),
+    "Hopper": Task("Hopper-v5", partial(gymnasium.make, "Hopper-v5"), 200),
+    "LunarLander": Task("LunarLander-v3", partial(gymnasium.make, "LunarLander-v3"), 200),
+}
+
+
+def play(policy, envs: list[gymnasium.Env], first_seed: int) -> np.ndarray:
+    """Returns the return of one episode in each of `envs`."""
+    obs = {index: env.reset(seed=first_seed + index)[0] for index, env in enumerate(envs)}
+    returns = np.zeros(len(envs))
+    while obs:
+        for index, action in zip(list(obs), policy.act(np.array([*obs.values()])), strict=True):
+            obs[index], reward, terminated, truncated, _ = envs[index].step(action)
+            returns[index] += reward
+            if terminated or truncated:
+                del obs[index]
+    return returns
+
+
+def score(task: Task, home: str) -> dict[str | int, np.ndarray]:
+    """Returns the episodes' returns for `best`, `last` and each snapshot that may be the best one.
+
+    After each tenth of the episodes, it drops the snapshots that trail the leading one by four
+    standard errors.
+    """
+    snapshots = range(SNAPSHOT_EVERY, STEPS + 1, SNAPSHOT_EVERY)
+    policies = {one: load_policy("trial", one, home=home) for one in ("best", "last", *snapshots)}
+    envs = [task.make() for _ in range(task.episodes // STAGES)]
+    returns = dict.fromkeys(policies, np.zeros(0))
+    for stage in range(STAGES):
+        for name, before in returns.items():
+            returns[name] = np.r_[before, play(policies[name], envs, FIRST_SEED + len(before))]
+        running = [name for name in returns if name in snapshots]
+        leader = max((returns[name] for name in running), key=np.mean)
+        for name in running if stage < STAGES - 1 else ():
+            if np.mean(gaps := leader - returns[name]) > 4 * sem(gaps):
+                del returns[name]
+    return returns
+
+
+def measure(name: str, contender: str, seed: int, variables: Mapping[str, str]) -> dict:
+    """Trains one run, and returns its line of the journal."""
+    torch.set_num_threads(1)
+    task = TASKS[name]
+    flags = ("--local", "--run", "trial", "--steps", STEPS)
+    snapshots = ("--set", f"learn.snapshot_every={SNAPSHOT_EVERY}")
+    with TemporaryDirectory() as home:
+        trial = train(Trial(task.env, contender, seed), home, *flags, *snapshots, **variables)
+        returns = score(task, home)
+    best, last = returns.pop("best"), returns.pop("last")
+    gain = ttest_1samp(best - last, 0).confidence_interval() if np.ptp(best - last) else (0, 0)
+    figures = {
+        "reported": trial.score,
+        "best": best.mean(),
+        "last": last.mean(),
+        "best_snapshot": max(one.mean() for one in returns.values()),
+        "best_less_last_low": gain[0],
+        "best_less_last_high": gain[1],
+    }
+    rounded = {key: round(float(value), 4) for key, value in figures.items()}
+    return {"task": name, "contender": contender, "seed": seed, **rounded}
+
+
+def print_results(lines: list[dict]) -> None:
+    def row(task: str, contender: str) -> tuple[object, ...]:
+        own = [line for line in lines if (line["task"], line["contender"]) == (task, contender)]
+        means = (fmean(line[key] for line in own) for key in ("reported", "best", "last"))
+        regret = fmean(line["best_snapshot"] - line["best"] for line in own)
+        worse = sum(line["best_less_last_high"] < 0 for line in own)
+        figures = (f"{value:.4g}" for value in (*means, regret))
+        return task, contender, *figures, f"{worse} of {len(own)}"
+
+    pairs = {(line["task"], line["contender"]) for line in lines}
+    print_table(
+        ("Task", "Commit", "Reported", "`best`", "`last`", "Regret", "Clearly worse than `last`"),
+        (row(*pair) for pair in sorted(pairs)),
+    )
+
+
+def main() -> None:
+    parser = parser_for(__doc__, seeds=5)
+    parser.add_argument("commit", help=f"The commit that trains, or {NOW!r} for the working tree.")
+    parser.add_argument("--first-seed", type=int, default=1)
+    arguments = parser.parse_args()
+    journal, contender = arguments.journal, arguments.commit
+    journal.touch()
+
+    def lines() -> list[dict]:
+        return [json.loads(line) for line in journal.read_text().splitlines()]
+
+    done = {(line["task"], line["contender"], line["seed"]) for line in lines()}
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    runs = [(task, contender, seed) for seed in seeds for task in TASKS]
+    code = nullcontext({}) if contender == NOW else released(contender)
+    with code as variables, ProcessPoolExecutor(arguments.jobs) as pool:
+        futures = [pool.submit(measure, *run, variables) for run in runs if run not in done]
+        for future in as_completed(futures):
+            with journal.open("a") as file:
+                print(json.dumps(future.result()), file=file)
+    print_results(lines())
+
+
+if __name__ == "__main__":
+    main()
