@@ -13,7 +13,7 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError, RunFailedError
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import Finding, Result, Trial, Winner
-from replayflow.pipeline.progress.metrics import Summary
+from replayflow.pipeline.progress.scores import Summary
 from replayflow.pipeline.runs import catalog
 from replayflow.pipeline.runs.catalog import singles
 from replayflow.pipeline.runs.diagnosis.findings import diagnose

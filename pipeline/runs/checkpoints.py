@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from replayflow.pipeline.config import limits
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.progress.metrics import Summary
+from replayflow.pipeline.progress.scores import Summary
 from replayflow.pipeline.runs.migrations import upgraded_weights
 from replayflow.pipeline.runs.run import Run
 

@@ -5,7 +5,7 @@ import json
 from pydantic import BaseModel, ConfigDict
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.progress.metrics import Summary
+from replayflow.pipeline.progress.scores import Summary
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.state import RunState
 

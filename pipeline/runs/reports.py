@@ -10,7 +10,8 @@ from replayflow.pipeline.envs.stepping import Episode
 from replayflow.pipeline.progress import channel
 from replayflow.pipeline.progress.events import Event, Result, State
 from replayflow.pipeline.progress.gauges import Reading
-from replayflow.pipeline.progress.metrics import Totals, pooled_means, summarize
+from replayflow.pipeline.progress.metrics import Totals, pooled_means
+from replayflow.pipeline.progress.scores import summarize
 from replayflow.pipeline.progress.stopwatch import Stopwatch
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs.checkpoints import best_score

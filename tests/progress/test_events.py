@@ -10,7 +10,7 @@ from replayflow.pipeline.envs.infos import Outcome
 from replayflow.pipeline.envs.stepping import Episode
 from replayflow.pipeline.progress import channel
 from replayflow.pipeline.progress.events import Event
-from replayflow.pipeline.progress.metrics import summarize
+from replayflow.pipeline.progress.scores import summarize
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs import reports
 from replayflow.pipeline.runs.status import latest_event

@@ -24,7 +24,7 @@ from replayflow.pipeline.envs.seeding import Stream, derive_seed, own_globals
 from replayflow.pipeline.envs.stepping import Episode, Mask, Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.model import Model
-from replayflow.pipeline.progress.metrics import Summary, summarize
+from replayflow.pipeline.progress.scores import Summary, summarize
 from replayflow.pipeline.replay.npz import write_npz
 from replayflow.pipeline.replay.schema import Field, Rows, join
 from replayflow.pipeline.roles.evaluate.playing import Observer, Player

@@ -16,7 +16,7 @@ from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, own_globals
 from replayflow.pipeline.envs.stepping import Episode, Step, Stepper, Watchdog
 from replayflow.pipeline.model.recurrent_state import RecurrentStates
-from replayflow.pipeline.progress.metrics import Summary, summarize
+from replayflow.pipeline.progress.scores import Summary, summarize
 from replayflow.pipeline.roles.pace import shares_simulator
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.spaces.spaces import Observations, Spaces

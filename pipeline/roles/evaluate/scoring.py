@@ -6,7 +6,7 @@ import time
 from replayflow.pipeline.envs.seeding import Stream, derive_seed
 from replayflow.pipeline.envs.stepping import Mask, Step
 from replayflow.pipeline.model.model import Model
-from replayflow.pipeline.progress.metrics import Summary, summarize
+from replayflow.pipeline.progress.scores import Summary, summarize
 from replayflow.pipeline.progress.stopwatch import spending
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.evaluate.playing import GreedyPolicy, Player, score_random_baseline

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import Event
-from replayflow.pipeline.progress.metrics import Summary
+from replayflow.pipeline.progress.scores import Summary
 from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.runs.checkpoints import best_score
 from replayflow.pipeline.runs.crashes import Crashes, read_crashes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from replayflow.pipeline.progress.metrics import Summary
+from replayflow.pipeline.progress.scores import Summary
 
 
 def difference_bounds(ours: Summary, theirs: Summary, confidence: float) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from replayflow import RunFailedError, Trainer
 from replayflow.pipeline.agents.dqn import DQN
 from replayflow.pipeline.envs.stepping import Episode
 from replayflow.pipeline.progress.events import ActionSpread, Event
-from replayflow.pipeline.progress.metrics import Summary, summarize
+from replayflow.pipeline.progress.scores import Summary, summarize
 from replayflow.pipeline.runs.diagnosis.evidence import Evidence
 from replayflow.pipeline.runs.diagnosis.findings import blind_spot, findings_in
 from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, pooled
