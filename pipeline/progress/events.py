@@ -9,10 +9,13 @@ from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
 from replayflow.pipeline.store.passwords import redact, redact_within
 
 State = Literal["starting", "running", "finished", "stopped", "failed"]
+Interval = tuple[float, float]
+"""A 95% confidence interval, as its lower and its upper end."""
 
 SCORES = (
     *("return_mean", "success_rate", "failure_rate", "timeout_rate"),
-    *("eval_return", "eval_success_rate", "best_return", "random_return", "length_mean"),
+    *("eval_return", "eval_success_rate", "best_return", "length_mean"),
+    *("random_return", "baseline_return"),
 )
 """The fields of an event that say how well the agent does."""
 _NESTED = ("priority", "result", "results", "best", "trials")
@@ -34,6 +37,32 @@ class Finding(_Message):
     remedy: str
 
 
+class InfoSum(_Message):
+    """What one number in the steps' `info` has summed to in an episode."""
+
+    mean: float | None
+    """The mean of the episodes' sums. It is null if one of them was not finite."""
+    mean_ci: Interval | None
+    share: float
+    """The share of the episodes in which the sum was above 0."""
+    share_ci: Interval
+
+
+class Difference(_Message):
+    """By how much one policy's return exceeds another's, on the same episodes."""
+
+    difference: float
+    """The mean of the episodes' differences."""
+    difference_ci: Interval | None
+    wins: int
+    """The episodes in which it returned more than the other."""
+    losses: int
+    verdict: Literal["better", "worse", "unknown"]
+    """`unknown` if the interval includes 0."""
+    episodes_needed: int | None
+    """If the verdict is unknown, about how many episodes would show a difference of this size."""
+
+
 class Result(_Message):
     """How a run ended."""
 
@@ -41,12 +70,27 @@ class Result(_Message):
     env_steps: int
     learner_steps: int
     eval_return: float | None
-    """The best weights' mean greedy return. A finished run measures it on fresh episodes."""
+    """The best weights' mean greedy return. A finished run measures it on episodes that took no
+    part in choosing them."""
+    eval_return_ci: Interval | None = None
+    eval_episodes: int | None = None
+    """The number of those episodes."""
+    eval_info: dict[str, InfoSum] = {}
+    """The numbers in their `info`, by name."""
     success_rate: float | None
     """The share of those episodes that ended in success."""
+    success_rate_ci: Interval | None = None
+    keeps_limits: bool | None = None
+    """Whether they keep `eval.limits`. It is null without any."""
+    baseline_return: float | None = None
+    """The mean return of `eval.baseline` on the same episodes."""
+    baseline_return_ci: Interval | None = None
+    baseline_info: dict[str, InfoSum] = {}
+    against_baseline: Difference | None = None
     reached_target: bool
     published: bool | None
     """Whether the policy replaced the file named by `publish`."""
+    unpublished_because: str | None = None
     seconds: float
     state: State
     error: str | None = None
@@ -66,6 +110,10 @@ class Trial(_Message):
     state: State | Literal["pruned"]
     eval_return: float | None = None
     """The mean score of `runs`. For a trial that did not finish, it is its best evaluation."""
+    eval_return_ci: Interval | None = None
+    """The interval of one run's score, or that of the mean of several runs' scores."""
+    over_limits: float = 0
+    """By how much its runs exceed `eval.limits`, in units of each limit, or else 0."""
     runs: list[str]
     """The names of its runs, one for each seed."""
     error: str | None = None
@@ -167,14 +215,25 @@ class Event(_Message):
     failure_rate: float | None = None
     timeout_rate: float | None = None
     eval_return: float | None = None
-    """The mean return of the latest greedy evaluation."""
+    """The mean return of the latest greedy evaluation. All of a run's play the same episodes."""
+    eval_return_ci: Interval | None = None
+    """Its 95% confidence interval. Like every field that ends in `_ci`, it is null for one episode,
+    and for a group it is that of the mean over the runs."""
+    eval_info: dict[str, InfoSum] = {}
+    """The numbers in the `info` of that evaluation's steps, by name."""
     eval_env_steps: int | None = None
     """The step of the weights that it scored."""
     eval_learner_steps: int | None = None
     best_return: float | None = None
     """The mean return of the best weights so far. In the last event, the result's `eval_return`."""
+    best_return_ci: Interval | None = None
     random_return: float | None = None
-    """The random baseline: the mean return of uniformly random actions."""
+    """The mean return of uniformly random actions."""
+    random_return_ci: Interval | None = None
+    baseline_return: float | None = None
+    """The mean return of `eval.baseline` on the evaluations' episodes."""
+    baseline_return_ci: Interval | None = None
+    baseline_info: dict[str, InfoSum] = {}
     target_return: float | None = None
     """If it is set, the run may end before `progress` reaches 1."""
     eval_success_rate: float | None = None
@@ -218,7 +277,10 @@ class Event(_Message):
         return fmean(scores) if self.best_return is None and scores else self.best_return
 
     def flat(self) -> dict[str, Any]:
-        """Returns each single value, under a dotted key such as `learner.q_mean`."""
+        """Returns each single value, under a dotted key such as `learner.q_mean`.
+
+        An interval's ends are under keys such as `eval_return_ci.low` and `eval_return_ci.high`.
+        """
         return dict(_leaves(self.model_dump(), ""))
 
     @property
@@ -229,6 +291,8 @@ class Event(_Message):
 
 def _leaves(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
+        if name.endswith("_ci") and (isinstance(value, tuple) or not prefix):
+            value = dict(zip(("low", "high"), value or (None, None), strict=True))
         if isinstance(value, dict):
             yield from _leaves(value, f"{prefix}{name}.")
         elif prefix + name not in _NESTED and not isinstance(value, list):
