@@ -91,7 +91,9 @@ def test_an_export_says_where_it_came_from_and_holds_no_path(trainer, name, tmp_
         "run": name,
         "env": "tests.support.simulators.basic:Levers",
         "eval_return": 10,
+        "eval_return_ci": [10, 10],
         "eval_episodes": 2,
+        "averaged": False,
         "env_steps": result.env_steps,
         "learner_steps": result.learner_steps,
     }

@@ -10,6 +10,7 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.completion import completed, open_parent
 from replayflow.pipeline.prepare.create import check_preload, default_name
+from replayflow.pipeline.prepare.judging import check_judging
 from replayflow.pipeline.prepare.plan import anchor_references, plan
 from replayflow.pipeline.prepare.publishing import check_publish
 from replayflow.pipeline.services.prefect_server import check_users_prefect
@@ -76,3 +77,4 @@ class Scheduler:
         record = planned.with_config(with_previous(planned.config, earlier))
         record = record.model_copy(update={"given": with_previous(planned.given, earlier)})
         completed(record, open_parent(workspace.store, record))
+        check_judging(record, workspace.store)

@@ -27,6 +27,8 @@ _POINTS_TRIED = 16
 _NOT_SEARCHED = {
     "seed": "Score each trial over several with --seeds.",
     "eval.seed": "The luckiest episodes would win. Every trial is scored on the same seeds.",
+    "eval.baseline": "It changes no trial's score.",
+    "eval.limits": "The loosest limits would win. Give them once, with --set.",
     "publish": "Only the winner is published.",
 }
 # An id's own vector environment plays the same task as copies of its single one.
@@ -48,8 +50,9 @@ def plan_sweep(
     """Checks a search. Returns the record of one point of it that works, and the whole plan."""
     require_optuna()
     axes, seeds = read_axes(over), whole_number("seeds", seeds, limits.GROUP_RUNS)
-    for key in axes.keys() & _NOT_SEARCHED.keys():
-        raise InputError(f"--over cannot search {key}. {_NOT_SEARCHED[key]}")
+    for key in axes:
+        if why := _NOT_SEARCHED.get(".".join(key.split(".")[:2])):
+            raise InputError(f"--over cannot search {key}. {why}")
     count = _count(axes, trials, seeds)
     record, point = _plan_one(config, axes, name, local)
     for key, axis in axes.items():

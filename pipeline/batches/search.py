@@ -13,7 +13,7 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-from replayflow.pipeline.batches.members import Members
+from replayflow.pipeline.batches.members import Members, mean_score
 from replayflow.pipeline.batches.study import Study
 from replayflow.pipeline.batches.trial_faults import is_outage, plan_in_subprocess
 from replayflow.pipeline.config import changed
@@ -24,6 +24,7 @@ from replayflow.pipeline.prepare.capacity import room_bytes
 from replayflow.pipeline.prepare.create import Creation
 from replayflow.pipeline.prepare.plan import anchor_references, plan
 from replayflow.pipeline.progress.events import Event, Trial, Winner
+from replayflow.pipeline.progress.scores import excess
 from replayflow.pipeline.runs import trials
 from replayflow.pipeline.runs.catalog import remove, request_stop
 from replayflow.pipeline.runs.evaluations import EvaluationReader, read_evaluations
@@ -41,7 +42,7 @@ class Search:
 
     def __init__(self, plan: SweepPlan, workspace: Workspace, sweep: Run, members: Members) -> None:
         self._plan, self._workspace, self._sweep, self._members = plan, workspace, sweep, members
-        self._study = Study(self._plan, sweep.config.seed)
+        self._study = Study(self._plan, sweep.config.seed, sweep.config.eval.limits)
         self._trials, self._winner = trials.read_trials(sweep), trials.read_winner(sweep)
         self._reopen_after_failure()
         self._readers: dict[int, EvaluationReader] = {}
@@ -80,13 +81,16 @@ class Search:
         """Gives each open trial its verdict, if it has earned one."""
         for trial in self._trials:
             if event := self._members.event_of(trial.run):
-                self._study.see_random_baseline(event.random_return)
+                self._study.see_random_score(event.random_return)
         for number, reader in list(self._readers.items()):
             should_prune = self._study.should_prune(number, reader.news())
             trial = self._scored(self._trials[number], halted)
             if trial.state == "running" and should_prune:
+                best = self._study.best_so_far[number]
+                score = {"eval_return": best.return_mean, "eval_return_ci": best.return_ci}
+                over_limits = excess(best.info, self._sweep.config.eval.limits)
                 trial = trial.model_copy(
-                    update={"state": "pruned", "eval_return": self._study.best_so_far[number]}
+                    update={"state": "pruned", "over_limits": over_limits, **score}
                 )
             self._update(number, trial)
         if self._winner and self._winner.state == "running":
@@ -111,6 +115,7 @@ class Search:
             "runs_total": len(events),
             "steps_total": None,
             "best_return": best_so_far and best_so_far.eval_return,
+            "best_return_ci": best_so_far and best_so_far.eval_return_ci,
         }
         return self._members.joint_event().model_copy(update=own)
 
@@ -242,8 +247,13 @@ class Search:
         """
         events = [event for name in trial.runs if (event := self._members.event_of(name))]
         states = {event.state for event in events}
-        scores = [event.best_return for event in events if event.best_return is not None]
-        known: dict[str, Any] = {"eval_return": fmean(scores) if scores else None}
+        score, limits = mean_score(events, "best_return"), self._sweep.config.eval.limits
+        excesses = [excess(event.result.eval_info, limits) for event in events if event.result]
+        known: dict[str, Any] = {
+            "eval_return": score["best_return"],
+            "eval_return_ci": score["best_return_ci"],
+            "over_limits": fmean(excesses or [0]),
+        }
         errors = {event.run: event.error for event in events if event.error}
         own = [error for error in errors.values() if not is_outage(error, self._sweep.record.local)]
         if states == {"finished"} and len(events) == len(trial.runs):
@@ -284,4 +294,5 @@ def create_trial(workspace: Workspace, record: Record) -> Run:
 
 
 def _reopened(trial: AnyTrial) -> AnyTrial:
-    return trial.model_copy(update={"state": "running", "eval_return": None, "error": None})
+    unscored = {"eval_return": None, "eval_return_ci": None, "over_limits": 0}
+    return trial.model_copy(update={"state": "running", "error": None, **unscored})

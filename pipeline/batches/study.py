@@ -1,5 +1,6 @@
 """Optuna's part in a sweep: it proposes each trial's settings, and says which trials to prune."""
 
+import math
 import random
 from collections.abc import Iterable
 from typing import Any
@@ -15,6 +16,7 @@ from optuna.trial import TrialState
 
 from replayflow.pipeline.config.sweeps import Axis, SweepPlan, TrialSettings, grid_size
 from replayflow.pipeline.progress.events import Trial
+from replayflow.pipeline.progress.scores import Limits, merit
 from replayflow.pipeline.runs.evaluations import Evaluation
 
 # Successive halving (Li et al. 2020) compares trials at their 1st evaluation, their 3rd, and so
@@ -27,18 +29,18 @@ _SPARED_TRIALS = 3
 class Study:
     """An Optuna study in memory. Each new owner of the sweep rebuilds it from the stored trials."""
 
-    def __init__(self, plan: SweepPlan, seed: int) -> None:
+    def __init__(self, plan: SweepPlan, seed: int, limits: Limits) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         pruner = optuna.pruners.SuccessiveHalvingPruner(plan.eval_every, _REDUCTION)
         self._study = optuna.create_study(direction="maximize", pruner=pruner)
-        self._plan, self._seed = plan, seed
+        self._plan, self._seed, self._limits = plan, seed, limits
         self._space = {key: _distribution(axis) for key, axis in plan.over.items()}
         self._trials: list[optuna.Trial] = []
-        self.best_so_far: dict[int, float] = {}
+        self.best_so_far: dict[int, Evaluation] = {}
         """Each trial's best evaluation, by the trial's number."""
         self._best_at: dict[int, float] = {}
         """The best evaluation that any trial had reached at each step."""
-        self._random_baseline: float | None = None
+        self._random_score: float | None = None
 
     def propose(self) -> TrialSettings:
         """Begins the next trial. Its settings follow from the seed and from the trials so far."""
@@ -60,28 +62,29 @@ class Study:
         )
         self._trials.append(self._study.ask(self._space))
 
-    def see_random_baseline(self, score: float | None) -> None:
+    def see_random_score(self, score: float | None) -> None:
         """Notes the return of random actions in a trial. The lowest of all trials is kept."""
-        if score is not None and (self._random_baseline is None or score < self._random_baseline):
-            self._random_baseline = score
+        if score is not None and (self._random_score is None or score < self._random_score):
+            self._random_score = score
 
     def should_prune(self, number: int, evaluations: Iterable[Evaluation]) -> bool:
         """Reports a trial's new evaluations, and returns whether it should now be pruned.
 
-        A trial is judged by its best evaluation so far, as its final score is.
+        A trial is judged by its best evaluation so far, as its final score is. Until one keeps the
+        limits, it ranks below every trial that has such an evaluation.
         """
         trial, is_behind = self._trials[number], False
         for one in evaluations:
             if one.due is None or one.return_mean is None:
                 continue
-            best = max(self.best_so_far.get(number, one.return_mean), one.return_mean)
-            self.best_so_far[number] = best
+            both = self.best_so_far.get(number, one), one
+            self.best_so_far[number] = max(both, key=lambda score: merit(score, self._limits))
+            shortfall, best = merit(self.best_so_far[number], self._limits)
+            best = -math.inf if shortfall else best
             trial.report(best, one.due)
             self._best_at[one.due] = max(self._best_at.get(one.due, best), best)
             # Where no trial has learned anything yet, their order is noise.
-            has_learned = (
-                self._random_baseline is None or self._best_at[one.due] > self._random_baseline
-            )
+            has_learned = self._random_score is None or self._best_at[one.due] > self._random_score
             is_behind |= trial.should_prune() and has_learned
         return is_behind and self._plan.prunes and number >= _SPARED_TRIALS
 
@@ -89,8 +92,9 @@ class Study:
         """Tells the sampler a trial's verdict.
 
         A failed trial counts as pruned, or the sampler would ignore it and try its settings again.
+        So does one that breaks a limit, or its return would draw the search towards it.
         """
-        if trial.state == "finished" and trial.eval_return is not None:
+        if trial.state == "finished" and trial.eval_return is not None and not trial.over_limits:
             self._study.tell(self._trials[number], trial.eval_return)
         else:
             self._study.tell(self._trials[number], state=TrialState.PRUNED)

@@ -17,6 +17,9 @@ Layer = tuple[str, Mapping[str, Any]]
 """The settings from one place, after the name that an error gives that place. Their keys may be
 nested, dotted or both."""
 
+_USERS_TABLES = ("kwargs", "eval.limits")
+"""The endings of the settings whose keys are the user's own names, and so keep their case."""
+
 
 def settings_of(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Yields the dotted key and the field of every setting in `model` and its sections."""
@@ -30,8 +33,8 @@ def settings_of(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str,
 def combine(model: type[ModelT], layers: Iterable[Layer]) -> ModelT:
     """Lays `layers` over one another, and validates the result as a `model`.
 
-    A later layer wins, and its `kwargs` are merged at every depth. A null for a setting that is
-    `Life.OPEN_IF_NULL` removes the earlier layers' value, so that the setting counts as not given.
+    A later layer wins, and its `kwargs` and limits are merged at every depth. A null for a setting
+    that is `Life.OPEN_IF_NULL` removes the earlier layers' value, so that it counts as not given.
     """
     known = dict(settings_of(model))
     tree: dict[str, Any] = {}
@@ -47,7 +50,7 @@ def combine(model: type[ModelT], layers: Iterable[Layer]) -> ModelT:
             if value is None and not inner and Life.OPEN_IF_NULL in Life.of(known[key]):
                 _holder(tree, path).pop(path[-1], None)
             else:
-                _put(tree, path, value, merges=key.endswith("kwargs") and bool(inner))
+                _put(tree, path, value, merges=key.endswith(_USERS_TABLES) and bool(inner))
     try:
         return model.model_validate(tree)
     except ValidationError as error:
@@ -83,8 +86,7 @@ def _entries(
             if not isinstance(value, Mapping | None):
                 raise _error(source, f"{dotted} is a section of settings; got {value!r}.")
             yield from _entries(value or {}, known, source, f"{dotted}.")
-        elif key.endswith("kwargs"):
-            # These are the names of the user's own arguments, so their case is kept.
+        elif key.endswith(_USERS_TABLES):
             inner = tuple(written[2:])
             if not inner and isinstance(value, Mapping):
                 yield from ((key, (str(k),), v) for k, v in value.items())

@@ -7,7 +7,7 @@ from typing import Any
 
 from replayflow.pipeline.config.settings import Config
 
-_SINGLE = ("env.id", "eval.env_id", "agent.kind", "agent.network")
+_SINGLE = ("env.id", "eval.env_id", "agent.kind", "agent.network", "eval.baseline")
 _WRAPPERS = ("env.wrappers", "eval.env_wrappers")
 
 

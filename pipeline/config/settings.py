@@ -30,7 +30,9 @@ from replayflow.pipeline.config.values import (
     File,
     Integer,
     Kwargs,
+    Limits,
     Number,
+    PolicyName,
     Positive,
     Reference,
     RowCount,
@@ -285,6 +287,15 @@ class EvalSettings(Section):
     episodes: Annotated[Episodes, Life.FREE] = 20
     """Greedy episodes in each evaluation. 0 turns evaluation off: `best` is then the last
     weights."""
+    playoff: Annotated[Scale, Life.FREE] = 0.25
+    """The most that the closing play-off may cost, as a share of what training and evaluations have
+    cost. With 0, the best evaluation wins."""
+    baseline: Annotated[PolicyName | None, Life.FREE] = None
+    """The policy to beat, such as your rule as `file.py:name`. It plays the same episodes, and a
+    policy that loses to it is not published."""
+    limits: Annotated[Limits, Life.FREE] = {}
+    """The most that an episode's sum of a number in `info` may average, as in `{cost = 5}`. Weights
+    that break a limit reach no target, are not published, and are `best` only if all do."""
     env_id: Annotated[Reference | None, Life.TASK] = None
     """Another environment to evaluate in, with the same spaces. `env.kwargs`, `env.wrappers` and
     `env.max_episode_steps` do not apply to it."""
@@ -338,7 +349,7 @@ class Config(Section):
     """Ends the run after this much time: seconds, or a span such as `8h`. Start-up counts,
     and each run of a group has its own."""
     target_return: Annotated[Number | None, Life.FREE] = None
-    """Ends the run once two evaluations of the same weights, on different seeds, reach it."""
+    """Ends the run once some weights reach this mean return, and fresh episodes confirm it."""
     from_run: Annotated[str | None, Life.START] = None
     """Starts from this run's checkpoint and replay."""
     fresh_replay: Annotated[bool, Life.START] = False
@@ -346,7 +357,7 @@ class Config(Section):
     preload: Annotated[File | None, Life.START] = None
     """Starts with recorded data: an `.npz` file, `minari:DATASET_ID`, or a Minari folder."""
     publish: Annotated[File | None, Life.FREE] = None
-    """Exports the best policy to this file at the end, if it beats the one there."""
+    """Exports the best policy to this file at the end, if it clearly beats the one there."""
     min_gain: Annotated[Number, Life.FREE] = 0.0
     """By how much the mean return must beat the published policy's."""
     env: EnvSettings = EnvSettings()
@@ -386,6 +397,12 @@ class Config(Section):
         """Whether the run begins with rows, from recorded data or from another run."""
         return self.preload is not None or self.copies_rows
 
+    @property
+    def needs_evaluations_for(self) -> str | None:
+        """The key of a setting in use that goes by evaluations, if there is one."""
+        keys = ("target_return", "publish", "eval.baseline", "eval.limits")
+        return next((key for key in keys if self.get(key) not in (None, {})), None)
+
     def get(self, key: str) -> Any:
         """The value of the setting with this dotted key."""
         return attrgetter(key)(self)
@@ -409,12 +426,11 @@ class Config(Section):
                 f"collect.exploration lists {len(exploration)} values, "
                 f"but collect.collectors is {collectors}. Give one for each collector."
             )
-        for key in ("target_return", "publish"):
-            if self.eval.episodes == 0 and getattr(self, key) is not None:
-                raise ValueError(
-                    f"{key} goes by evaluations, and eval.episodes=0 turns them off. "
-                    "Leave one of the two out."
-                )
+        if self.eval.episodes == 0 and (key := self.needs_evaluations_for):
+            raise ValueError(
+                f"{key} goes by evaluations, and eval.episodes=0 turns them off. "
+                "Leave one of the two out."
+            )
         return self
 
 

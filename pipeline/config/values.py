@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from pydantic import (
@@ -125,6 +125,19 @@ def _as_json(value: Any) -> Any:
     return float(value) if isinstance(value, float) else value
 
 
+def _by_dotted_name(value: Any) -> Any:
+    """Flattens nested tables, and leaves out each name whose last value is null."""
+
+    def leaves(table: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, inner in table.items():
+            is_table = isinstance(inner, Mapping)
+            yield from leaves(inner, f"{prefix}{key}.") if is_table else [(f"{prefix}{key}", inner)]
+
+    if not isinstance(value, Mapping):
+        raise ValueError("should be a table such as {cost = 5}")
+    return {name: one for name, one in dict(leaves(value, "")).items() if one is not None}
+
+
 Kwargs = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]
 Steps = Annotated[Integer, Field(ge=1, le=limits.STEPS)]
 RowCount = Annotated[Integer, Field(ge=1, le=limits.CAPACITY_ROWS)]
@@ -135,6 +148,10 @@ Positive = Annotated[Number, Field(gt=0)]
 Scale = Annotated[Number, Field(ge=0)]
 Reference = Annotated[str, Field(min_length=1), BeforeValidator(_reference)]
 File = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
+PolicyName = Annotated[Reference, BeforeValidator(_path)]
+Limits = Annotated[
+    dict[str, Number], Field(max_length=limits.INFO_NUMBERS), BeforeValidator(_by_dotted_name)
+]
 
 
 SETTINGS_MODEL = ConfigDict(

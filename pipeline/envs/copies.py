@@ -76,6 +76,11 @@ class Copies(VectorEnv[Any, Any, Any]):
             info,
         )
 
+    @property
+    def observations(self) -> Sequence[Any]:
+        """Each instance's latest observation, as the simulator gave it."""
+        return self._obs
+
     def pause(self, mask: NDArray[np.bool_]) -> None:
         """Stops stepping the masked instances. Until its next reset, each of them repeats the
         observation and info of its last reset.

@@ -17,6 +17,7 @@ class Stream(IntEnum):
     LEARNER = 2
     EVALUATOR = 3
     EVALUATE = 4
+    EPISODES = 5
 
 
 def derive_seed(seed: int, stream: Stream, *numbers: int) -> int:
@@ -27,6 +28,14 @@ def derive_seed(seed: int, stream: Stream, *numbers: int) -> int:
     index to it.
     """
     return int(np.random.SeedSequence(seed, spawn_key=(stream, *numbers)).generate_state(1)[0] >> 2)
+
+
+def episode_seeds(count: int, seed: int, stream: Stream, *numbers: int) -> range:
+    """The seeds of a stream's first `count` episodes. They are consecutive, as a vector
+    environment's instances get them.
+    """
+    first = derive_seed(seed, stream, *numbers)
+    return range(first, first + count)
 
 
 def seed_globals(seed: int) -> None:

@@ -1,6 +1,6 @@
 """Steps a vector environment, and hides which of Gymnasium's three autoreset modes it has."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from replayflow.pipeline.envs.copies import Copies, Vector
+from replayflow.pipeline.envs.info_sums import InfoSums, numbers_of_each
 from replayflow.pipeline.envs.infos import (
     OUTCOME_KEYS,
     OWN_INFO,
@@ -39,6 +40,10 @@ class Episode(NamedTuple):
     total_reward: float
     length: int
     outcome: Outcome | None
+    info_sums: Mapping[str, float] = {}
+    """The sum of each number in its steps' info. Only evaluations have these."""
+    is_cut_off: bool = False
+    """Whether an evaluation gave up on it, since it did not end."""
 
 
 @dataclass(slots=True)
@@ -58,7 +63,7 @@ class Step:
     episodes: Mapping[int, Episode]
     """The episodes that this step ended, by instance."""
     infos: Sequence[Mapping[str, Any]] | None = None
-    """Each instance's own info, whole. Only hindsight reads it."""
+    """Each instance's own info, whole. Hindsight and the user's rules read it."""
     state: NDArray[np.float32] | None = None
     """The recurrent state before `obs`, or None for zeros. Only sequence rows read it."""
 
@@ -89,6 +94,7 @@ class Stepper:
         self.mode = autoreset_mode(env)
         self.spaces = Spaces.of(env.single_observation_space, env.single_action_space, aux_keys)
         self._outcomes, self._keeps_infos = OutcomeReader(), False
+        self._sums: InfoSums | None = None
         self.on_move: Callable[[bool], None] = lambda is_reset: None
         """Called after `reset`, and in `step` before an instance that has ended is reset."""
         self.reset(seed)
@@ -98,6 +104,17 @@ class Stepper:
         self._keeps_infos = True
         for env in self.env.envs if isinstance(self.env, Copies) else ():
             env.seal_info()
+
+    def sum_infos(self, wanted: Iterable[str] = ()) -> None:
+        """Gives each later episode its `info_sums`, which have room for the `wanted` names."""
+        self._sums = InfoSums(self.num_envs, wanted)
+        for env in self.env.envs if isinstance(self.env, Copies) else ():
+            env.seal_numbers()
+
+    @property
+    def summed_names(self) -> set[str]:
+        """The names of the numbers that it has summed since `sum_infos`."""
+        return set() if self._sums is None else self._sums.names
 
     def reset(self, seed: int, wanted: Mask | None = None) -> None:
         """Begins new episodes from `seed`. Instances that are not `wanted` are paused."""
@@ -111,6 +128,10 @@ class Stepper:
         if self.spaces.mask is None and self.spaces.actions.choices and INFO_MASK in info:
             self.spaces = self.spaces.with_info_mask()
         self._resetting = np.zeros(self.num_envs, bool)
+        self.first_infos = self._infos(dict(info), self._resetting) if self._keeps_infos else None
+        """Each instance's own info from the last `reset`, if the stepper keeps infos."""
+        for instance in range(self.num_envs):
+            self._take_sums(instance)
         self._returns = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._act_on(self._read(obs, info, "reset", wanted))
@@ -144,6 +165,8 @@ class Stepper:
         self._returns += reward * valid
         self._lengths += valid
         infos = self._infos(info, ended) if self._keeps_infos else None
+        if self._sums is not None and info:
+            self._add_to_sums(self._sums, info, valid, ended)
         episodes = {}
         if np.count_nonzero(ended):
             last_info: Mapping[str, Any] = info
@@ -194,7 +217,7 @@ class Stepper:
 
     def cut_off(self, step: Step, instance: int) -> Episode:
         """The episode that `instance` is still in after `step`, as if that had truncated it."""
-        return self._episode(instance, False, step.next_obs, step.info)
+        return self._episode(instance, False, step.next_obs, step.info)._replace(is_cut_off=True)
 
     def close(self) -> None:
         with self.folder:
@@ -215,6 +238,17 @@ class Stepper:
         resets_now = self.mode is AutoresetMode.SAME_STEP and ended.any()
         last = _final_info(info, ended) if resets_now else info
         return [snapshot(instance_info(last if end else info, i)) for i, end in enumerate(ended)]
+
+    def _add_to_sums(self, sums: InfoSums, info: dict[str, Any], valid: Mask, ended: Mask) -> None:
+        """Adds the numbers of a step. Those of a reset that came with it do not count."""
+        numbers = last = numbers_of_each(info, self.num_envs)
+        if self.mode is AutoresetMode.SAME_STEP and ended.any():
+            last = numbers_of_each(dict(_final_info(info, ended)), self.num_envs)
+        for instance in valid.nonzero()[0].tolist():
+            sums.add(instance, (last if ended[instance] else numbers)[instance])
+
+    def _take_sums(self, instance: int) -> Mapping[str, float]:
+        return {} if self._sums is None else self._sums.take(instance)
 
     def _require_only_resets(self, reward: NDArray[np.float64], ended: Mask) -> None:
         """Catches an environment that has another mode than NEXT_STEP, but does not say so."""
@@ -306,7 +340,8 @@ class Stepper:
         aux = obs["obs.aux"][instance] if "obs.aux" in obs else None
         own = {key: reported(info, key, instance) for key in OUTCOME_KEYS if key in info}
         outcome = self._outcomes.read(instance, own, aux, terminated)
-        return Episode(self._returns.item(instance), self._lengths.item(instance), outcome)
+        total, length = self._returns.item(instance), self._lengths.item(instance)
+        return Episode(total, length, outcome, self._take_sums(instance))
 
 
 def autoreset_mode(env: Vector) -> AutoresetMode:

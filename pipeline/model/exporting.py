@@ -29,6 +29,8 @@ from replayflow.pipeline.store.files import replacing
 from replayflow.pipeline.usercode.loading import blame
 
 _DESCRIPTION_FORMAT = 1
+_PROBES = 64
+_PROBE_SCALES = (0.1, 1, 10, 1000)
 
 
 class _GreedyPolicy(nn.Module):
@@ -139,11 +141,12 @@ class ExportedPolicy:
 
     def __init__(self, path: Path, spaces: Spaces) -> None:
         self._spaces, self._is_onnx = spaces, path.suffix.lower() == ".onnx"
+        if not path.is_file():
+            raise InputError(f"There is no file {path}.")
         try:
             with _quietly():
                 self._program, self._state_width = (_load_onnx if self._is_onnx else _load)(path)
-            example, _ = self.recall(example_inputs(spaces, 2), None)
-            named = spaces.actions.flatten(self.act(example))
+            named = spaces.actions.flatten(self.act(self.recall(_varied_inputs(spaces), None)[0]))
         except Exception as error:
             raise InputError(
                 f"{path} is not a policy for this environment: {blame(error)[:300]}"
@@ -151,6 +154,13 @@ class ExportedPolicy:
         for part in spaces.actions.parts:
             if (shape := named[part.name].shape[1:]) != part.shape:
                 raise InputError(f"{path} gives actions of shape {shape}; expected {part.shape}.")
+        for action in spaces.actions.discrete_parts:
+            values, (low, high) = named[action.name], action.bounds()
+            if (outside := (values < low) | (values > high)).any():
+                raise InputError(
+                    f"{path} is not a policy for this environment: it gives {action.name} "
+                    f"{values[outside][0]}, and the choices are {low} to {high}."
+                )
 
     def recall(self, obs: Observations, state: State | None) -> tuple[Observations, State | None]:
         """Returns what `act` takes, and the export's next state, or None if it has no memory."""
@@ -178,6 +188,16 @@ class ExportedPolicy:
         named = given if isinstance(given, dict) else {"action": given}
         wanted = [part.name for part in spaces.actions.parts] + [NEXT_STATE] * recurrent
         return [named[name].numpy() for name in wanted]
+
+
+def _varied_inputs(spaces: Spaces) -> Observations:
+    """Observations of many sizes. An export does not list its choices, so these bring them out."""
+    obs, rng = example_inputs(spaces, _PROBES), np.random.default_rng(0)
+    for part in spaces.inputs:
+        if np.dtype(part.dtype).kind == "f" and part not in spaces.mask_parts:
+            scales = rng.choice(_PROBE_SCALES, (_PROBES, *[1] * len(part.shape)))
+            obs[part.name] = (scales * rng.normal(size=obs[part.name].shape)).astype(part.dtype)
+    return obs
 
 
 def _argument(names: Mapping[str, str], obs: Observations) -> Tensor | dict[str, Tensor]:

@@ -7,8 +7,7 @@ from typing import Any
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.store.files import check_output
-
-_SUFFIXES = (".pt2", ".onnx")
+from replayflow.pipeline.usercode.policy_names import EXPORT_SUFFIXES
 
 
 def description_of(path: Path) -> Path:
@@ -28,7 +27,7 @@ def description_of(path: Path) -> Path:
 
 def check_policy_file(path: Path) -> None:
     """Refuses a name that an export cannot be written to."""
-    check_output(path, *_SUFFIXES)
+    check_output(path, *EXPORT_SUFFIXES)
     beside = description_of(path)
     if beside.exists() and _read_description(beside) is None:
         raise InputError(f"The policy's description would replace {beside}. Choose another name.")
@@ -53,7 +52,9 @@ def _export_of(description: Path) -> Path | None:
     exports = [
         file
         for file in description.parent.iterdir()
-        if file.suffix.lower() in _SUFFIXES and description in _places_of(file) and file.exists()
+        if file.suffix.lower() in EXPORT_SUFFIXES
+        and description in _places_of(file)
+        and file.exists()
     ]
     if named := [file for file in exports if file.name == about.get("file")]:
         return named[0]

@@ -63,9 +63,8 @@ def check_external(given: Config, env: EnvFacts) -> None:
     """Refuses given settings that mistake whether replayflow can step the environment."""
     if given.gives("env.external") and given.env.external != env.is_external:
         raise InputError("env.external follows from whether the environment is an ExternalEnv.")
-    for key in ("target_return", "publish"):
-        if env.is_external and given.get(key) is not None:
-            raise InputError(f"{key} goes by evaluations, which an ExternalEnv does not have.")
+    if env.is_external and (key := given.needs_evaluations_for):
+        raise InputError(f"{key} goes by evaluations, which an ExternalEnv does not have.")
 
 
 def check_against_env(config: ResolvedConfig, env: EnvFacts) -> None:

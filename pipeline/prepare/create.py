@@ -11,6 +11,7 @@ from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.prepare.capacity import room_bytes
 from replayflow.pipeline.prepare.completion import as_it_stands, completed, open_parent
 from replayflow.pipeline.prepare.first_rows import store_first_rows
+from replayflow.pipeline.prepare.judging import check_judging
 from replayflow.pipeline.prepare.preload import Meter, Preload
 from replayflow.pipeline.prepare.publishing import check_publish
 from replayflow.pipeline.prepare.sizes import check_checkpoint_fits
@@ -100,7 +101,8 @@ class Creation:
         check_checkpoint_fits(self._store, self._record.config, self._record.spaces)
 
     def review(self) -> None:
-        """Refuses a bad file for `--publish`, and says what differs from the run of `--from`."""
+        """Refuses a bad `--publish`, baseline or limit, and says what `--from` has changed."""
+        check_judging(self._record, self._store)
         check_publish(self._record.config, self._record.spaces)
         if self._parent is not None:
             _warn_of_changes(self._parent, self._record)

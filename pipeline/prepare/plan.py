@@ -38,6 +38,7 @@ from replayflow.pipeline.store.passwords import remember_secrets
 from replayflow.pipeline.usercode.fingerprints import users_search_path
 from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import anchored, being_loaded
+from replayflow.pipeline.usercode.policy_names import anchored_policy
 
 
 def plan(config: Config, name: str = "", local: bool = False) -> Record:
@@ -178,6 +179,8 @@ def anchor_references(config: AnyConfig) -> AnyConfig:
     changes = map_references(config, anchored)
     changes["preload"] = config.preload and anchored_source(config.preload)
     changes["publish"] = config.publish and str(Path(config.publish).expanduser().resolve())
+    if config.eval.baseline is not None:
+        changes["eval.baseline"] = anchored_policy(config.eval.baseline)
     return changed(config, {key: value for key, value in changes.items() if value})
 
 

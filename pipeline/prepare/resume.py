@@ -11,6 +11,7 @@ from replayflow.pipeline.config import Life, ResolvedConfig, Source, changed
 from replayflow.pipeline.config.evaluation import with_room_for_episodes
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.checks import require_same, require_same_model
+from replayflow.pipeline.prepare.judging import check_judging
 from replayflow.pipeline.prepare.plan import anchor_references, check_again
 from replayflow.pipeline.prepare.sizes import check_checkpoint_fits
 from replayflow.pipeline.prepare.task_changes import (
@@ -193,6 +194,7 @@ def _limits_met(event: Event, config: ResolvedConfig) -> set[str]:
 def _check(run: Run, config: ResolvedConfig) -> None:
     """Tries the new settings on the environment, the model and the replay."""
     check_again(run.record, config)
+    check_judging(run.record.with_config(config), run.store)
     check_checkpoint_fits(run.store, config, run.record.spaces)
     require_same_model(run, config)
     if config.agent.offline and not run.record.source.collects and Source.of(config).collects:

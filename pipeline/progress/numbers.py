@@ -10,6 +10,29 @@ def number(value: float | None) -> str:
     return f"{value:,.1f}" if 100 <= abs(value) < 10_000 else f"{value:.3g}"
 
 
+def with_interval(value: float | None, interval: tuple[float, float] | None) -> str:
+    """Formats a figure with its interval, as in `-4.21 (-4.35 to -4.08)`, if that has any width.
+
+    It takes more digits where the interval's ends would otherwise look the same as the figure.
+    """
+    if value is None or interval is None or interval[0] == interval[1]:
+        return number(value)
+    figures = value, *interval
+    texts = [number(float(one)) for one in figures]
+    for digits in range(4, 10):
+        if len(set(texts)) < len(set(figures)):
+            texts = [f"{one:,.{digits}g}" for one in figures]
+    return "{} ({} to {})".format(*texts)
+
+
+def percent_with_interval(share: float | None, interval: tuple[float, float] | None) -> str:
+    """Formats a share with its interval, as in `95.0% (76.4 to 99.1)`."""
+    if share is None:
+        return "-"
+    ends = "" if interval is None else f" ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
+    return f"{share:.1%}{ends}"
+
+
 def duration(seconds: float) -> str:
     """Formats a time as H:MM:SS."""
     minutes, rest = divmod(round(seconds), 60)

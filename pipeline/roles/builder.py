@@ -94,7 +94,7 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
     model = build_model(config, record.spaces)
     if worker.role == "evaluator":
         player = stack.enter_context(closing(Player(record, config.eval.episodes, watchdog)))
-        return Evaluator(run, table, model, player)
+        return Evaluator(run, table, model, player, watchdog)
     stepper = stack.enter_context(
         closing(open_env(record, config.collect.num_envs, seed, watchdog))
     )
@@ -103,6 +103,6 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
     collector = Collector(run, worker.number, table, model, stepper, adder, rng, step_seconds)
     if worker.number == 0 and shares_simulator(config) and config.eval.episodes:
         player = Player(record, config.eval.episodes, stepper=stepper)
-        evaluator = Evaluator(run, table, torch_model(config, record.spaces), player)
+        evaluator = Evaluator(run, table, torch_model(config, record.spaces), player, watchdog)
         return TakingTurns(collector, evaluator, stepper)
     return collector

@@ -1,4 +1,4 @@
-"""A run's weights in Redis: the published ones, the last checkpoint, the best, and snapshots.
+"""A run's weights in Redis: the published ones, the last checkpoint, the best, and others.
 
 Each is replaced in one step. Weights that an earlier release stored are upgraded as they are read.
 """
@@ -7,9 +7,13 @@ from typing import NamedTuple, Self
 
 from replayflow.pipeline.config import limits
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.progress.scores import Summary
+from replayflow.pipeline.progress.events import Difference
+from replayflow.pipeline.progress.scores import Score
 from replayflow.pipeline.runs.migrations import upgraded_weights
 from replayflow.pipeline.runs.run import Run
+
+AVERAGED = -1
+"""The fence of an average of weights, which no learner has written."""
 
 
 class Weights(NamedTuple):
@@ -31,6 +35,16 @@ class Weights(NamedTuple):
     def version(self) -> str:
         """`FENCE:UPDATES`, which no other weights of the run have."""
         return f"{self.fence}:{self.learner_steps}"
+
+
+class BestScore(Score):
+    """The score of the best weights, and how they fare against `eval.baseline`."""
+
+    is_final: bool = False
+    """Whether its episodes took no part in choosing the weights."""
+    baseline: Score | None = None
+    """The baseline's score on the same episodes."""
+    against_baseline: Difference | None = None
 
 
 class Checkpoint(NamedTuple):
@@ -76,7 +90,7 @@ def load_checkpoint(run: Run) -> Checkpoint | None:
     return Checkpoint(Weights.read(run, stored["version"], stored["data"]), stored["training"])
 
 
-def save_best(run: Run, weights: Weights, score: Summary) -> None:
+def save_best(run: Run, weights: Weights, score: BestScore) -> None:
     """Replaces the best weights, and notes their score and the term in which it was measured."""
     scored = ("score", score.model_dump_json(), "term", run.term)
     run.write("HSET", run.keys.best, *_fields(weights), *scored)
@@ -87,19 +101,38 @@ def best_weights(run: Run) -> Weights | None:
     return _read(run, run.keys.best) if run.config.eval.episodes else None
 
 
-def best_score(run: Run) -> Summary | None:
+def best_version(run: Run) -> str | None:
+    """The version of the best weights, if there are any."""
+    version = run.store.call("HGET", run.keys.best, "version")
+    return None if version is None else str(version.decode())
+
+
+def best_score(run: Run) -> BestScore | None:
     """The score of the best weights. It is None too if the task has been changed since."""
     score, term = run.store.call("HMGET", run.keys.best, "score", "term")
     is_outdated = any(change.term > int(term or 0) for change in run.record.task_changes)
     if score is None or is_outdated or not run.config.eval.episodes:
         return None
-    return Summary.model_validate_json(score)
+    return BestScore.model_validate_json(score)
 
 
 def best_is_from_earlier_term(run: Run) -> bool:
     """Whether there are best weights, and they were scored before the last resume."""
     version, term = run.store.call("HMGET", run.keys.best, "version", "term")
     return version is not None and int(term or 0) < run.term
+
+
+def save_average(run: Run, weights: Weights) -> None:
+    """Replaces the average of recent weights.
+
+    It stays out of the append-only file, since it changes at every evaluation and soon recovers.
+    """
+    run.write("HSET", run.keys.average, *_fields(weights), durable=False)
+
+
+def average_weights(run: Run) -> Weights | None:
+    """The average of recent weights, if Redis has one."""
+    return _read(run, run.keys.average)
 
 
 def _fields(weights: Weights) -> tuple[str | bytes, ...]:

@@ -1,18 +1,19 @@
-"""Stores and reads a run's evaluations, and the score of its random baseline."""
+"""Stores and reads a run's evaluations, and the scores of random actions and of its baseline."""
 
 import json
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.progress.scores import Summary
+from replayflow.pipeline.progress.scores import Score
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.state import RunState
 
 KEPT_EVALUATIONS = 4000
 
 
-class Evaluation(Summary):
+class Evaluation(Score):
     """The score of one version of the weights, with the point of the run that they stood at."""
 
     version: str
@@ -25,18 +26,20 @@ class Evaluation(Summary):
     due: int | None = None
     """The multiple of `eval.every` that called for it. No two share one, so a closing evaluation
     may have none."""
+    playing_seconds: float | None = None
+    """How long its episodes took."""
     value: float | None = None
     """The mean value that the agent predicted for the episodes' first states."""
     discounted_return: float | None = None
     """The mean discounted return that followed those states."""
 
 
-class Baseline(BaseModel):
-    """The score of uniformly random actions, and the term in which it was measured."""
+class TermScore(BaseModel):
+    """The score of a policy that is not the run's own, and the term in which it was measured."""
 
     model_config = ConfigDict(frozen=True)
 
-    score: Summary
+    score: Score
     term: int
 
 
@@ -82,15 +85,28 @@ def _warm_up(config: Config) -> int:
     return 0 if config.has_first_rows else config.learn.start_rows
 
 
-def save_baseline(run: Run, score: Summary) -> None:
+def save_random_score(run: Run, score: Score) -> None:
     """Stores the score of random actions."""
-    run.update(RunState(baseline=Baseline(score=score, term=run.term).model_dump(mode="json")))
+    run.update(RunState(baseline=TermScore(score=score, term=run.term).model_dump(mode="json")))
 
 
-def baseline(run: Run) -> Summary | None:
+def random_score(run: Run) -> Score | None:
     """Returns the score of random actions, or None if it was not measured on the present task."""
-    if (fields := run.state().baseline) is None:
-        return None
-    stored = Baseline.model_validate(fields)
-    is_outdated = any(change.term > stored.term for change in run.record.task_changes)
-    return None if is_outdated else stored.score
+    first_term = max((change.term for change in run.record.task_changes), default=0)
+    return _since(first_term, run.state().baseline)
+
+
+def save_baseline_score(run: Run, score: Score) -> None:
+    """Stores the score of `eval.baseline` on the common episodes."""
+    stored = TermScore(score=score, term=run.term)
+    run.update(RunState(eval_baseline=stored.model_dump(mode="json")))
+
+
+def baseline_score(run: Run) -> Score | None:
+    """Returns that score, or None if it was not measured since the last resume."""
+    return _since(run.term, run.state().eval_baseline) if run.config.eval.baseline else None
+
+
+def _since(term: int, fields: dict[str, Any] | None) -> Score | None:
+    stored = None if fields is None else TermScore.model_validate(fields)
+    return stored.score if stored and stored.term >= term else None

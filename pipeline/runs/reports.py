@@ -11,12 +11,12 @@ from replayflow.pipeline.progress import channel
 from replayflow.pipeline.progress.events import Event, Result, State
 from replayflow.pipeline.progress.gauges import Reading
 from replayflow.pipeline.progress.metrics import Totals, pooled_means
-from replayflow.pipeline.progress.scores import summarize
+from replayflow.pipeline.progress.scores import Score, keeps_limits, summarize
 from replayflow.pipeline.progress.stopwatch import Stopwatch
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.runs.checkpoints import best_score
+from replayflow.pipeline.runs.checkpoints import BestScore, best_score
 from replayflow.pipeline.runs.diagnosis.findings import diagnose
-from replayflow.pipeline.runs.evaluations import baseline
+from replayflow.pipeline.runs.evaluations import baseline_score, random_score
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.runs.workers import RoleName, WorkerId
@@ -41,7 +41,7 @@ def report_episodes(
         len(episodes),
         window,
         dropped_rows,
-        *map(json.dumps, episodes[-window:]),
+        *(json.dumps([one.total_reward, one.length, one.outcome]) for one in episodes[-window:]),
     )
 
 
@@ -72,7 +72,8 @@ def current_event(run: Run, table: Table) -> Event:
         [("LRANGE", run.keys.episodes, 0, -1), ("HVALS", run.keys.reported)]
     )
     training = summarize([Episode(*entry) for entry in json.loads(b"[%s]" % b",".join(recent))])
-    evaluated = state.evaluation or {}
+    evaluated, best = state.evaluation or {}, best_score(run)
+    baseline = baseline_score(run) or (best and best.baseline)
     counters, config = table.counters(), run.config
     used = (
         (counters.env_steps, config.steps),
@@ -95,10 +96,14 @@ def current_event(run: Run, table: Table) -> Event:
         **training.model_dump(exclude={"episodes", "return_std"}),
         time_shares={role: json.loads(t) for role, t in zip(_ROLES, times, strict=True) if t},
         eval_return=evaluated.get("return_mean"),
+        eval_return_ci=evaluated.get("return_ci"),
+        eval_info=evaluated.get("info", {}),
         eval_env_steps=evaluated.get("env_steps"),
         eval_learner_steps=evaluated.get("learner_steps"),
-        best_return=(best_score(run) or summarize([])).return_mean,
-        random_return=(baseline(run) or summarize([])).return_mean,
+        **_return_fields("best", best),
+        **_return_fields("random", random_score(run)),
+        **_return_fields("baseline", baseline),
+        baseline_info=baseline.info if baseline else {},
         target_return=config.target_return,
         eval_success_rate=evaluated.get("success_rate"),
         metrics=pooled_means(json.loads(report)["metrics"] for report in reported),
@@ -114,23 +119,40 @@ def last_event(run: Run, table: Table) -> Event:
     # A stop may have cut the closing evaluation short, which a resume then makes up for.
     is_whole = ending and (not stored.stop or stored.published is not None)
     state: State = "failed" if error else "finished" if is_whole else "stopped"
-    best = best_score(run) or summarize([])
+    best = best_score(run) or BestScore(**dict(summarize([])))
     event = current_event(run, table)
     if ending == "time" and not (event.env_steps or event.learner_steps):
         why = "Start-up counts towards max_time and took all of it, so nothing was learned."
+        note = f"{note} {why}" if note else why
+    if state != "finished" and best.episodes and not best.is_final:
+        why = "That score is of the episodes that chose the weights, so it is likely too high."
         note = f"{note} {why}" if note else why
     conclude = partial(
         concluded,
         event,
         state,
         error,
-        eval_return=best.return_mean,
+        **_return_fields("eval", best),
+        eval_episodes=best.episodes or None,
+        eval_info=best.info,
         success_rate=best.success_rate,
+        success_rate_ci=best.success_rate_ci,
+        keeps_limits=keeps_limits(best if best.episodes else None, run.config.eval.limits),
+        **_return_fields("baseline", best.baseline),
+        baseline_info=best.baseline.info if best.baseline else {},
+        against_baseline=best.against_baseline,
         reached_target=ending == "target",
         published=stored.published,
+        unpublished_because=stored.unpublished_because if stored.published is False else None,
         note=note or None,
     )
     return conclude(findings=diagnose(run, conclude()))
+
+
+def _return_fields(whose: str, score: Score | None) -> dict[str, Any]:
+    """A score's mean return and its interval, as the fields of an event or a result."""
+    mean, interval = (score.return_mean, score.return_ci) if score else (None, None)
+    return {f"{whose}_return": mean, f"{whose}_return_ci": interval}
 
 
 def concluded(event: Event, state: State, error: str | None = None, **known: Any) -> Event:
@@ -139,7 +161,7 @@ def concluded(event: Event, state: State, error: str | None = None, **known: Any
     A run's gets a `Result`, with the `known` fields in place of those read off the event.
     """
     fields = event.model_dump(
-        include={"run", "env_steps", "learner_steps", "eval_return", "seconds"}
+        include={"run", "env_steps", "learner_steps", "eval_return", "eval_return_ci", "seconds"}
     )
     fields |= {"success_rate": event.eval_success_rate, "reached_target": False, "published": None}
     result = None if event.runs_total else Result(**fields | known, state=state, error=error)

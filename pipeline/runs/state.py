@@ -42,6 +42,7 @@ class RunState(BaseModel):
     """Whether the run has lost in a sweep, which has deleted its replay."""
     published: bool | None = None
     """Whether its policy has replaced the published one. None until that has been decided."""
+    unpublished_because: str = ""
 
     seconds: float = 0
     learner_steps: int = 0
@@ -56,7 +57,11 @@ class RunState(BaseModel):
     evaluation: _Table = None
     """The last `Evaluation`."""
     baseline: _Table = None
-    """The score of random actions, as a `Baseline`."""
+    """The score of random actions, as a `TermScore`."""
+    eval_baseline: _Table = None
+    """The score of `eval.baseline` on the common episodes, likewise."""
+    baseline_error: str = ""
+    """Why `eval.baseline` has been set aside."""
     doing: str = ""
     """Which of the closing steps the evaluator is busy with."""
     note: str = ""
@@ -72,7 +77,7 @@ class RunState(BaseModel):
     starts: int = 0
     """The roles that have started so far, each of which has a seed of its own."""
     evaluations: int = 0
-    """The evaluations that have begun so far, each of which has a seed of its own."""
+    """The sets of fresh episodes that have been played so far, each from a seed of its own."""
     joined: int = 0
     """The collectors and actors that have joined so far."""
 

@@ -74,11 +74,14 @@ def awaits_verdict(run: Run) -> bool:
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
-    """The best first: finished trials lead and failed ones trail, each by score and then by age."""
+    """The best first: finished trials lead and failed ones trail.
 
-    def rank(trial: Trial) -> tuple[int, float]:
+    Within each kind they go by how far they exceed the limits, then by score, and then by age.
+    """
+
+    def rank(trial: Trial) -> tuple[int, float, float]:
         score = -math.inf if trial.eval_return is None else trial.eval_return
-        return _RANKS.get(trial.state, 1), -score
+        return _RANKS.get(trial.state, 1), trial.over_limits, -score
 
     return sorted(trials, key=rank)
 

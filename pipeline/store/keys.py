@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from replayflow.pipeline.config import limits
 from replayflow.pipeline.errors import InputError
 
-FORMAT = 6
+FORMAT = 7
 """The version of the format in which a run is stored. `runs/migrations.py` reads earlier ones."""
 REPLAY_FORMAT = 1
 """The version of the format in which a replay is stored."""
@@ -59,6 +59,8 @@ class RunKeys:
         self.weights = prefix + "weights"
         self.checkpoint = prefix + "checkpoint"
         self.best = prefix + "best"
+        self.contenders = prefix + "contenders"
+        self.average = prefix + "average"
         self.snapshots = prefix + "snapshots"
         self.trials = prefix + "trials"
 

@@ -1,5 +1,6 @@
 """Ranks a sweep's trials in a table, and sets their scores against each searched setting."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -7,7 +8,7 @@ from pydantic import JsonValue
 
 from replayflow.pipeline.config.sweeps import Axis
 from replayflow.pipeline.progress.events import Trial, Winner
-from replayflow.pipeline.progress.numbers import number
+from replayflow.pipeline.progress.numbers import with_interval
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.trials import as_they_stand, ranked
 from replayflow.pipeline.store.passwords import redact_within
@@ -52,7 +53,7 @@ class Ranking(NamedTuple):
         trials, winner = as_they_stand(run)
         scatters = [_scatter(key, axis, trials) for key, axis in run.record.sweep.over.items()]
         headings, *rows = trial_table(trials)
-        return cls(headings, rows, scatters, verdict(winner))
+        return cls(headings, rows, scatters, verdict(winner, trials))
 
 
 def trial_table(trials: Sequence[Trial]) -> list[list[str]]:
@@ -60,18 +61,18 @@ def trial_table(trials: Sequence[Trial]) -> list[list[str]]:
     keys = list(trials[0].settings) if trials else []
     rows = [
         [
-            *(trial.run, trial.state, number(trial.eval_return)),
+            *(trial.run, trial.state, _score(trial)),
             *(_shown(key, trial.settings[key]) for key in keys),
             harmless(trial.error or "").strip().rpartition("\n")[2][:200],
         ]
         for trial in ranked(trials)
     ]
     errors = "error" if any(trial.error for trial in trials) else ""
-    return [["trial", "state", "return", *map(harmless, keys), errors], *rows]
+    return [["trial", "state", "return (95% interval)", *map(harmless, keys), errors], *rows]
 
 
-def verdict(winner: Winner | None) -> str:
-    """A sentence that names a sweep's winner and its score on fresh seeds, or "" if it has none."""
+def verdict(winner: Winner | None, trials: Sequence[Trial]) -> str:
+    """Names a sweep's winner and its score on fresh seeds, or returns "" if it has none."""
     if winner is None:
         return ""
     if winner.state == "failed":
@@ -79,7 +80,22 @@ def verdict(winner: Winner | None) -> str:
     if winner.state != "finished":
         return f"{winner.run} wins, and has yet to be scored on fresh seeds."
     seeds = "a fresh seed" if len(winner.runs) == 1 else f"{len(winner.runs)} fresh seeds"
-    return f"{winner.run} wins. Trained anew on {seeds}, it returns {number(winner.eval_return)}."
+    text = f"{winner.run} wins. Trained anew on {seeds}, it returns {_score(winner)}."
+    first, *others = [one for one in ranked(trials) if one.state == "finished"] or [winner]
+    if first.over_limits:
+        return f"{text} No trial has kept eval.limits."
+    lowest = first.eval_return_ci[0] if first.eval_return_ci else math.inf
+    rivals = [one for one in others if not one.over_limits]
+    close = [one.run for one in rivals if one.eval_return_ci and one.eval_return_ci[1] >= lowest]
+    if not close:
+        return text
+    whose = close[0] if len(close) == 1 else f"{len(close)} other trials"
+    return f"{text} In the search, its interval overlapped with that of {whose}."
+
+
+def _score(trial: Trial) -> str:
+    figure = with_interval(trial.eval_return, trial.eval_return_ci)
+    return f"{figure}, and breaks eval.limits" if trial.over_limits else figure
 
 
 def _scatter(key: str, axis: Axis, trials: Sequence[Trial]) -> Scatter:

@@ -7,13 +7,21 @@ from collections.abc import Mapping, Sequence
 
 from replayflow.pipeline.config.objects import MEMORY_PREFIX
 from replayflow.pipeline.config.references import references
-from replayflow.pipeline.progress.events import Event, Finding, Result
-from replayflow.pipeline.progress.numbers import duration, number
+from replayflow.pipeline.progress.events import Event, Finding, InfoSum, Result
+from replayflow.pipeline.progress.numbers import (
+    duration,
+    number,
+    percent_with_interval,
+    with_interval,
+)
+from replayflow.pipeline.progress.verdicts import info_figure, verdict_against
 from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.usercode.policy_names import run_policy_name
 from replayflow.pipeline.views.ranking import trial_table, verdict
-from replayflow.pipeline.views.text import harmless, table
+from replayflow.pipeline.views.text import harmless, one_line, table
 
 _HINT = re.compile(r"`replayflow ((?:resume|watch|stop|delete|logs|collect) [\w.-]+)`")
+_MOST_INFO_LINES = 4
 
 
 def outcome(result: Result) -> str:
@@ -24,24 +32,59 @@ def outcome(result: Result) -> str:
         f"{result.learner_steps:,} updates, in {duration(result.seconds)}."
     ]
     if result.eval_return is not None:
-        success = "" if result.success_rate is None else f", success {result.success_rate:.1%}"
-        parts.append(f"Best policy: return {number(result.eval_return)}{success}.")
+        parts.append(f"Best policy: {_score(result)}.")
     if result.note:
         parts.append(harmless(result.note))
     if result.published:
         parts.append("It was published.")
     elif result.published is not None:
-        parts.append(
-            "The published policy stays." if result.learner_steps else "Nothing was published."
+        parts.append(f"Nothing was published. {harmless(result.unpublished_because or '')}".strip())
+    return "\n  ".join([" ".join(parts), *judgements(result)])
+
+
+def judgements(result: Result) -> list[str]:
+    """A sentence each on how a run's best policy fares against its baseline and its limits."""
+    lines = []
+    if (gain := result.against_baseline) is not None:
+        baseline = with_interval(result.baseline_return, result.baseline_return_ci)
+        lines.append(
+            f"It {verdict_against('the baseline', gain)}. The baseline returns {baseline}."
         )
-    return " ".join(parts)
+    if result.keeps_limits is not None:
+        lines.append(
+            f"It {'keeps' if result.keeps_limits else 'breaks'} eval.limits in those episodes."
+        )
+    if len(result.eval_info) <= _MOST_INFO_LINES:
+        for name, sums in result.eval_info.items():
+            theirs = result.baseline_info.get(name)
+            beside = "" if theirs is None else f" For the baseline it {_sums(theirs)}."
+            lines.append(one_line(f"Its {name} {_sums(sums)}.{beside}"))
+    return lines
+
+
+def _score(result: Result) -> str:
+    figure = with_interval(result.eval_return, result.eval_return_ci)
+    parts = [f"return {figure}"]
+    if result.success_rate is not None:
+        parts.append(
+            f"success {percent_with_interval(result.success_rate, result.success_rate_ci)}"
+        )
+    count = result.eval_episodes
+    return ", ".join([*parts, *([f"over {count:,} episode{'s' * (count > 1)}"] if count else [])])
+
+
+def _sums(sums: InfoSum) -> str:
+    share = f", and is above 0 in {sums.share:.1%} of the episodes" if 0 < sums.share < 1 else ""
+    return f"averages {info_figure(sums)}{share}"
 
 
 def outcomes(event: Event) -> str:
     """The outcome of each run in a last event, or a sweep's ranking, and then any findings."""
     lines = [outcome(result) for result in event.all_results] or [f"{event.run} {event.state}."]
     if event.trials:
-        lines = [f"{table(trial_table(event.trials))}\n\n{verdict(event.best)}".strip()]
+        lines = [
+            f"{table(trial_table(event.trials))}\n\n{verdict(event.best, event.trials)}".strip()
+        ]
     if findings := findings_of(event):
         lines += ["", diagnosis(findings)]
     return "\n".join(lines)
@@ -130,6 +173,9 @@ def _after_training(event: Event, record: Record) -> list[str]:
         steps.append(f"logs {event.run}")
     elif trained:
         steps += [f"evaluate {trained}"] if record.has_simulator else []
+        if baseline := record.config.eval.baseline:
+            policies = shlex.join([harmless(baseline), run_policy_name(trained)])
+            steps.append(f"compare {policies} --out compare.html")
         steps += [f"export {trained} --out policy.pt2", f"report {event.run} --out report.html"]
     if record.is_trial:  # Its sweep resumes it, and may have deleted its rows.
         return steps
@@ -150,11 +196,15 @@ def markdown_summary(event: Event) -> str:
         "Updates": event.learner_steps,
         "Episodes": event.episodes,
         "Training return": event.return_mean,
-        "Best policy's return": event.result.eval_return if event.result else None,
         "Success rate": event.success_rate,
         "Seconds": event.seconds,
     }
-    rows = "".join(f"| {label} | {number(value)} |\n" for label, value in figures.items())
+    cells = {label: number(value) for label, value in figures.items()}
+    if result := event.result:
+        cells["Best policy's return"] = with_interval(result.eval_return, result.eval_return_ci)
+        if result.against_baseline:
+            cells["The best policy"] = verdict_against("the baseline", result.against_baseline)
+    rows = "".join(f"| {label} | {cell} |\n" for label, cell in cells.items())
     text = f"## `{event.run}` {event.state}\n\n| Figure | Value |\n|---|---|\n{rows}"
     if event.error:
         fence = "`" * max(3, 1 + max(map(len, re.findall("`+", event.error)), default=0))

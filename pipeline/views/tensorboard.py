@@ -20,6 +20,7 @@ _OF_EVENTS = {
     },
     "exploration": "train/exploration",
     "random_return": "eval/random_return",
+    "baseline_return": "eval/baseline_return",
     "replay_size": "replay/size",
     "beta": "replay/beta",
     "priority_median": "replay/priority_median",
@@ -95,9 +96,11 @@ def _scalars(event: Event) -> dict[str, float | None]:
     return {
         _OF_EVENTS.get(name) or name.replace(".", "/", 1): value
         for name, value in figures_of(event).items()
-        if name in _OF_EVENTS or "." in name
+        if name in _OF_EVENTS or ("." in name and not name.startswith("eval_"))
     }
 
 
 def _scores(evaluation: Evaluation) -> dict[str, float | None]:
-    return {tag: getattr(evaluation, name) for name, tag in _OF_EVALUATIONS.items()}
+    scores = {tag: getattr(evaluation, name) for name, tag in _OF_EVALUATIONS.items()}
+    scores["eval/return_low"], scores["eval/return_high"] = evaluation.return_ci or (None, None)
+    return scores | {f"eval_info/{name}": sums.mean for name, sums in evaluation.info.items()}

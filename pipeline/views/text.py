@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from replayflow.pipeline.progress.events import Event
-from replayflow.pipeline.progress.numbers import number
+from replayflow.pipeline.progress.numbers import number, with_interval
 from replayflow.pipeline.store.passwords import redact
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -14,6 +14,11 @@ _BLOCKS = "▁▂▃▄▅▆▇█"
 def harmless(text: object) -> str:
     """`text` without secrets, and with the characters that command a terminal spelled out."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], redact(str(text)))
+
+
+def one_line(text: object) -> str:
+    """`harmless` text that cannot begin a line of its own."""
+    return harmless(text).replace("\n", "\\n")
 
 
 def sparkline(values: Sequence[float], width: int = 16) -> str:
@@ -32,7 +37,9 @@ def scores(event: Event) -> list[str]:
     parts = [f"return {number(event.return_mean)}"] if event.return_mean is not None else []
     if event.eval_return is not None:
         target = "" if event.target_return is None else f" (target {event.target_return:g})"
-        parts.append(f"eval {number(event.eval_return)}{target}")
+        parts.append(f"eval {with_interval(event.eval_return, event.eval_return_ci)}{target}")
+    if event.baseline_return is not None:
+        parts.append(f"baseline {number(event.baseline_return)}")
     if event.success_rate is not None:
         parts.append(
             f"success {event.success_rate:.0%}  "

@@ -42,6 +42,9 @@ From = Annotated[Text, text("--from", "RUN", "Start from this run's checkpoint a
 Preload = Annotated[
     Text, text("--preload", "SOURCE", "Start with recorded data: FILE.npz, minari:ID or a folder.")
 ]
+Baseline = Annotated[
+    Text, text("--baseline", "POLICY", "What to beat, such as your rule as file.py:name.")
+]
 Publish = Annotated[Text, text("--publish", "FILE", "Export here, if better than what is here.")]
 MinGain = Annotated[Text, text("--min-gain", "X", "By how much it must be better.")]
 Detach = Annotated[bool, Option("--detach", help="Return at once, and go on in the background.")]
@@ -56,6 +59,7 @@ _SETTING_FLAGS = (
     *("env", "seed", "steps", "learner_steps", "max_time", "target_return"),
     *("from_run", "preload", "publish", "min_gain"),
 )
+_SECTION_FLAGS = {"collectors": "collect.collectors", "baseline": "eval.baseline"}
 
 
 def config_of(context: typer.Context) -> "Config":
@@ -66,8 +70,7 @@ def config_of(context: typer.Context) -> "Config":
     flags = {name: given[name] for name in _SETTING_FLAGS if name in given}
     if given.get("fresh_replay"):
         flags["fresh_replay"] = True
-    if "collectors" in given:
-        flags["collect.collectors"] = given["collectors"]
+    flags |= {key: given[name] for name, key in _SECTION_FLAGS.items() if name in given}
     return Config.load(given.get("file"), set=given.get("changes", ()), **flags)
 
 

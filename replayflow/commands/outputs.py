@@ -51,12 +51,55 @@ def evaluate(
         found = Run.open(workspace.store, run)
         from replayflow.pipeline.roles.evaluate import on_demand
 
-        summary = on_demand.evaluate(
+        score = on_demand.evaluate(
             found, checkpoint, asked.eval.episodes, asked.seed, out, changes or (), video, force
         )
-    output.result(summary, listings.figures(summary.model_dump(exclude_none=True)))
+    output.result(score, listings.score_lines(score))
     if video is not None:
         output.say(f"Wrote {video}.")
+
+
+def compare(
+    names: Annotated[
+        list[str],
+        Argument(
+            metavar="POLICY POLICY...",
+            help="RUN, RUN@last, RUN@50000, FILE.pt2, FILE.onnx, random, or file.py:function.",
+        ),
+    ],
+    episodes: Annotated[Text, text("--episodes", "N", "For each policy. Default: 100.")] = "100",
+    seed: Seed = None,
+    env: Annotated[Text, text("--env", "ENV", "Default: that of the first run.")] = None,
+    changes: Set = None,
+    out: Annotated[
+        Path | None, text("--out", "FILE", "An .html page, or a .csv of the episodes.")
+    ] = None,
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Play policies on the same episodes, and say if each beats the first."""
+    from replayflow.pipeline.config import Config
+    from replayflow.pipeline.prepare.comparison import plan_comparison
+    from replayflow.pipeline.roles.evaluate import comparing
+    from replayflow.pipeline.views.comparison import as_text
+    from replayflow.pipeline.views.report.writing import check_report_file, write_comparison
+    from replayflow.pipeline.views.terminal.meter import LoadingBar
+
+    output = open_output(as_json)
+    asked = Config.load(seed=seed or 0, set={"eval.episodes": episodes})
+    if out is not None:
+        check_report_file(out)
+    count = asked.eval.episodes
+    record, policies = plan_comparison(names, env, changes or (), count, redis, home)
+    with LoadingBar("episodes") as meter:
+        comparison = comparing.compare(record, policies, count, asked.seed, meter)
+    for one in comparison.policies:
+        output.result(one, None)
+    output.result(None, as_text(comparison))
+    if out is not None:
+        write_comparison(comparison, out)
+        output.say(f"Wrote {out}.")
 
 
 def report(

@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from replayflow.commands.options import (
+    Baseline,
     Collectors,
     Env,
     File,
@@ -103,6 +104,7 @@ def serve(
     from_run: Annotated[Text, text("--from", "RUN", "A run to start from, or 'previous'.")] = None,
     fresh_replay: Fresh = False,
     preload: Preload = None,
+    baseline: Baseline = None,
     publish: Publish = None,
     min_gain: MinGain = None,
     home: Home = None,

@@ -13,6 +13,7 @@ import typer
 from typer import Option
 
 from replayflow.commands.options import (
+    Baseline,
     Collectors,
     Detach,
     Env,
@@ -65,6 +66,7 @@ def train(
     from_run: From = None,
     fresh_replay: Fresh = False,
     preload: Preload = None,
+    baseline: Baseline = None,
     publish: Publish = None,
     min_gain: MinGain = None,
     local: Local = False,
@@ -112,6 +114,7 @@ def sweep(
     from_run: From = None,
     fresh_replay: Fresh = False,
     preload: Preload = None,
+    baseline: Baseline = None,
     publish: Publish = None,
     min_gain: MinGain = None,
     local: Local = False,
@@ -223,6 +226,7 @@ def show_config(
     from_run: From = None,
     fresh_replay: Fresh = False,
     preload: Preload = None,
+    baseline: Baseline = None,
     publish: Publish = None,
     min_gain: MinGain = None,
     explain: Annotated[bool, Option("--explain", help="Say where each value came from.")] = False,

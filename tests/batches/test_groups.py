@@ -34,7 +34,8 @@ def test_one_failure_leaves_a_groups_other_runs_to_finish(trainer, store, url, n
     assert states == ["finished", "failed", "finished", "finished"]
     group = Run.open(store, name)
     assert [run.config.seed for run in group.members()] == [5, 6, 7, 8]
-    assert latest_event(group).progress < 1 and "simulator broke" in read_logs(group)[-1].line
+    assert latest_event(group).progress < 1
+    assert any("simulator broke" in entry.line for entry in read_logs(group))
 
     mended = True
     Trainer.resume(f"{name}-1", url=url).result()

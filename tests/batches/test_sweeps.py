@@ -13,6 +13,7 @@ from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import ProcessId
 from replayflow.pipeline.views.summary import outcomes
 from tests.support.commands import QUICK_FLAGS, ROOT, read_until
+from tests.support.projects import USERCODE
 from tests.support.servers import wait_for
 from tests.support.simulators.dials import STUBBORN, Dial, Till
 
@@ -60,6 +61,31 @@ def test_a_sweep_prunes_ranks_and_scores_its_winner_again(trainer, store, url, n
     assert Trainer.resume(name, **place).best() == best
     job.delete()
     assert list(store.scan(f"replayflow:{{{name}*")) == []
+
+
+@pytest.mark.parametrize(
+    ("limit", "ranked", "words"),
+    [(2, [2, 1, 3, 4], "overlapped with that of"), (0.5, [1, 2, 3, 4], "No trial has kept")],
+)
+def test_trials_are_ranked_on_the_same_episodes_and_within_the_limits(
+    trainer, limit, ranked, words
+):
+    lottery = {"weather": 100, "costs": [0, 1, 2, 3, 4]}
+    settings = {
+        "agent.kind": f"{USERCODE}:Stubborn",
+        "env.kwargs": lottery,
+        "eval.limits.cost": limit,
+    }
+    sweeper = trainer(f"{USERCODE}:Lottery", SHORT | settings)
+    with pytest.raises(InputError, match=r"cannot search eval\.limits\.cost"):
+        sweeper.sweep({"eval.limits.cost": [1, 2]})
+    job = sweeper.sweep({"agent.kwargs.action": [4, 1, 3, 2]}, prune=False)
+    *_, last = job
+    trials = job.trials()
+    assert [trial.settings["agent.kwargs.action"] for trial in trials] == ranked
+    assert len({round(t.eval_return - a, 6) for t, a in zip(trials, ranked, strict=True)}) == 1
+    assert all(low < t.eval_return < high for t in trials for low, high in [t.eval_return_ci])
+    assert words in outcomes(last) and last.best.run == trials[0].run
 
 
 def test_trials_that_fail_are_recorded_and_the_rest_go_on(trainer, name, tmp_path):

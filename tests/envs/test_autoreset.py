@@ -6,7 +6,7 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from replayflow.pipeline.envs.infos import Outcome
-from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.stepping import Episode, Stepper
 from tests.support.simulators.basic import Counting, Masked
 
 
@@ -66,7 +66,7 @@ class ReasonInAux(Counting):
 def test_the_reason_in_aux_counts_on_the_last_step_only(mode):
     stepper = vector(mode, ReasonInAux)
     ended = [stepper.step(np.zeros(1, int)).episodes for _ in range(3)]
-    assert ended == [{}, {}, {0: (7, 3, Outcome.TIMEOUT)}]
+    assert ended == [{}, {}, {0: Episode(7, 3, Outcome.TIMEOUT)}]
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

@@ -103,7 +103,7 @@ def test_torch_tensors_are_taken_for_every_value(env):
     planned(env)
     stepper = started(env)
     *_, last = (idle(stepper) for _ in range(3))
-    assert last.episodes[0] == (7, 3, 2) and last.next_obs["obs"][0] == [3]
+    assert last.episodes[0][:3] == (7, 3, 2) and last.next_obs["obs"][0] == [3]
 
 
 class Meddling(Counting):

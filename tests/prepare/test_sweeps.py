@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from replayflow.pipeline.batches.study import Study
 from replayflow.pipeline.config.sweeps import Axis, SweepPlan, read_axes
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.progress.events import Trial
+from replayflow.pipeline.progress.events import InfoSum, Trial
 from replayflow.pipeline.runs.evaluations import Evaluation
 from replayflow.pipeline.runs.run import find
 from tests.support.simulators.dials import Dial
@@ -64,9 +64,9 @@ def test_a_bad_search_is_refused_before_anything_is_stored(
     assert find(store, name) is None
 
 
-def study_of(over, trials):
+def study_of(over, trials, limits=None):
     plan = SweepPlan(over=over, trials=trials, seeds=1, prunes=True, given={}, eval_every=1)
-    return Study(plan, seed=0)
+    return Study(plan, 0, limits or {})
 
 
 @given(st.lists(st.integers(1, 3), min_size=1, max_size=3), st.data())
@@ -90,12 +90,22 @@ def test_a_study_that_is_rebuilt_proposes_what_the_first_would_have():
     assert rebuilt.propose() == first.propose()
 
 
-@pytest.mark.parametrize(("random_baseline", "is_pruned"), [(20, False), (10, True)])
-def test_no_trial_is_pruned_before_one_has_beaten_random_actions(random_baseline, is_pruned):
+@pytest.mark.parametrize(("random_score", "is_pruned"), [(20, False), (10, True)])
+def test_no_trial_is_pruned_before_one_has_beaten_random_actions(random_score, is_pruned):
     study, verdicts = study_of(read_axes("x=uniform(0, 1)"), 4), []
-    study.see_random_baseline(random_baseline)
+    study.see_random_score(random_score)
     for number, score in enumerate([13, 9, 9, 9]):
         study.propose()
         first = Evaluation.model_construct(due=1, return_mean=score)
         verdicts.append(study.should_prune(number, [first]))
     assert verdicts == [False, False, False, is_pruned]
+
+
+def test_a_trial_that_breaks_a_limit_is_pruned_whatever_it_returns():
+    study, verdicts = study_of(read_axes("x=uniform(0, 1)"), 5, {"cost": 1}), []
+    for number, (score, cost) in enumerate([(99, 2), (1, 0), (98, 2), (100, 2), (2, 1)]):
+        study.propose()
+        info = {"cost": InfoSum.model_construct(mean=cost)}
+        first = Evaluation.model_construct(due=1, return_mean=score, info=info)
+        verdicts.append(study.should_prune(number, [first]))
+    assert verdicts == [False, False, False, True, False]

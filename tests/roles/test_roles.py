@@ -13,6 +13,7 @@ from replayflow.pipeline.roles.evaluate.weights import load_model
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import checkpoints
 from replayflow.pipeline.runs.workers import WorkerId
+from tests.support.projects import USERCODE
 from tests.support.simulators.basic import Noise
 
 
@@ -91,7 +92,8 @@ def test_no_two_collectors_share_a_random_stream(new_run, worker, name):
 
 
 def test_the_evaluator_keeps_the_best_weights_not_the_latest(new_run, worker):
-    run = new_run({"eval.every": 1, "eval.episodes": 8})
+    agent = {"kind": f"{USERCODE}:Wandering", "kwargs": {"actions": [1, 4, 2], "updates_each": 80}}
+    run = new_run({"eval.every": 1, "agent": agent}, f"{USERCODE}:Lottery")
     collector, learner, evaluator = (
         worker(run, role) for role in ("collector", "learner", "evaluator")
     )
@@ -99,8 +101,7 @@ def test_the_evaluator_keeps_the_best_weights_not_the_latest(new_run, worker):
     for _ in range(8):
         until_it_waits(collector), until_it_waits(learner)
         assert evaluator.step() is Activity.WORKED
-        latest = checkpoints.Summary.model_validate(run.state().evaluation)
-        scores[run.signals().weights_version] = latest.return_mean
+        scores[run.signals().weights_version] = run.state().evaluation["return_mean"]
     assert len(set(scores.values())) > 1
     assert scores[checkpoints.best_weights(run).version] == max(scores.values())
     assert checkpoints.best_score(run).return_mean == max(scores.values())

@@ -16,7 +16,10 @@ def test_a_job_gives_each_due_evaluation_once_across_a_resume(trainer, url, name
 
 def test_stored_evaluations_stay_bounded_and_span_the_run(new_run, monkeypatch):
     monkeypatch.setattr(evaluations, "KEPT_EVALUATIONS", 8)
-    run, blank = new_run(), dict.fromkeys(evaluations.Evaluation.model_fields, 0)
+    run, blank = (
+        new_run(),
+        {k: 0 for k, field in evaluations.Evaluation.model_fields.items() if field.is_required()},
+    )
     for step in range(50):
         fields = blank | {"version": f"1:{step}", "time": step}
         evaluations.save_evaluation(run, evaluations.Evaluation(**fields))

@@ -77,7 +77,7 @@ def test_only_a_better_policy_is_published(train, tmp_path, suffix):
 
     run, result = train("worse", action=1, publish=file)
     assert (result.published, file.read_bytes()) == (False, incumbent)
-    assert any("1, against 2" in entry.line for entry in read_logs(run))
+    assert "it gains -1 on policy" in result.unpublished_because
 
     with file.open("rb") as reader:
         run, result = train("better", action=3, publish=file)
@@ -110,8 +110,7 @@ def test_both_policies_meet_the_same_luck(train, tmp_path):
     settings = {"publish": tmp_path / "policy.pt2", "env.kwargs.luck": 1000}
     train("first", **settings)
     run, result = train("equal", seed=1, **settings)
-    (words,) = [entry.line.split() for entry in read_logs(run) if "same seeds" in entry.line]
-    assert float(words[4].rstrip(",")) == float(words[6]) > 0
+    assert any("episodes it gains 0 on" in entry.line for entry in read_logs(run))
     assert result.published is False
 
 

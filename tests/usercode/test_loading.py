@@ -84,7 +84,7 @@ def test_a_record_holds_all_that_the_script_registered(register, monkeypatch, en
     stored = planned(env_id, local=False).model_dump_json()
     monkeypatch.undo()
     stepper = start(Record.model_validate_json(stored).recipe, 1, 0)
-    assert [idle(stepper).episodes for _ in range(4)][-1] == {0: (1 + 2 + 3 + 3, 4, None)}
+    assert [idle(stepper).episodes for _ in range(4)][-1][0][:2] == (1 + 2 + 3 + 3, 4)
 
 
 def test_a_registration_that_cannot_travel_trains_only_locally(register, monkeypatch):

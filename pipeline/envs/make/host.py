@@ -74,6 +74,10 @@ class Host:
         with suppress(OSError):  # `receive` says how the process ended.
             self._connection.send((function, arguments))
 
+    def has_answer(self, seconds: float) -> bool:
+        """Whether `receive` would return or raise at once. It waits so long for that."""
+        return self._connection.poll(seconds)
+
     def receive(self, timeout_seconds: float | None = None) -> Any:
         """Waits for the result of the oldest open request, and raises its error if it has one."""
         if timeout_seconds is not None and not self._connection.poll(timeout_seconds):
@@ -92,14 +96,14 @@ class Host:
         self.send(function, *arguments)
         return self.receive()
 
-    def close(self) -> None:
+    def close(self, seconds: float = _CLOSING_SECONDS) -> None:
         """Gives the process time to close its object, then ends it and all of its children."""
         family = []
         with suppress(psutil.Error):
             family = psutil.Process(self._process.pid).children(recursive=True)
         self._connection.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_CLOSING_SECONDS)
+            self._process.wait(seconds)
         self._process.kill()
         self._process.wait()
         for process in family:
@@ -167,6 +171,9 @@ class HostedEnv:
 
     def seal_info(self) -> None:
         self.host.call(ScalarEnv.seal_info)
+
+    def seal_numbers(self) -> None:
+        self.host.call(ScalarEnv.seal_numbers)
 
     def render(self) -> Any:
         return self.host.call(methodcaller("render"))

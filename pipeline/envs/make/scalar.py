@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from replayflow.pipeline.envs.info_sums import OWN_NUMBERS, numbers_in
 from replayflow.pipeline.envs.infos import OUTCOME_KEYS, OWN_INFO, Sealed, snapshot
 from replayflow.pipeline.envs.masks.finder import MaskFinder, add_masks_to_infos
 from replayflow.pipeline.envs.old_gym import current_space, is_old
@@ -39,7 +40,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         self.observation_space = current_space(env.observation_space)
         self.action_space = current_space(env.action_space)
         self.env, self._whole_info = env, whole_info
-        self._seals_info = False
+        self._seals_info = self._seals_numbers = False
         self._masks: MaskFinder | None = None
         self.metadata = getattr(env, "metadata", self.metadata)
         self._steps, self._limit = 0, limit or math.inf
@@ -59,9 +60,10 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
             result = self.env.reset()
         obs, info = result if self._has_info(result) else (result, {})
         self._steps = 0
-        if self._masks:
-            info = self._masks.after_reset(obs, info)
-        return obs, self._passed_on(info)
+        passed_on = self._passed_on(self._masks.after_reset(obs, info) if self._masks else info)
+        if self._seals_info:
+            passed_on[OWN_INFO] = Sealed(snapshot(info))
+        return obs, passed_on
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
@@ -78,6 +80,8 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         passed_on = self._passed_on(masked) if masked else {}
         if self._seals_info:
             passed_on[OWN_INFO] = Sealed(snapshot(info))
+        if self._seals_numbers and info:
+            passed_on[OWN_NUMBERS] = Sealed(numbers_in(info))
         return obs, reward, terminated, truncated, passed_on
 
     def find_masks(self) -> None:
@@ -85,8 +89,12 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         self._masks = MaskFinder(self.env)
 
     def seal_info(self) -> None:
-        """From now on, adds the simulator's own untouched info to a step's, as `OWN_INFO`."""
+        """From now on, adds the simulator's own untouched info to each info, as `OWN_INFO`."""
         self._seals_info = True
+
+    def seal_numbers(self) -> None:
+        """From now on, adds the numbers in the simulator's info to a step's, as `OWN_NUMBERS`."""
+        self._seals_numbers = True
 
     def render(self) -> Any:
         return self.env.render()

@@ -1,17 +1,19 @@
 """The evaluator, which scores a run's weights while it trains, and closes it afterwards."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.stepping import Stepper, Watchdog
 from replayflow.pipeline.model.exporting import ExportedPolicy
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.collect.collector import Collector
-from replayflow.pipeline.roles.evaluate.closing import close_run
+from replayflow.pipeline.roles.evaluate.baselines import Baseline
+from replayflow.pipeline.roles.evaluate.closing import Closing
 from replayflow.pipeline.roles.evaluate.playing import Player
+from replayflow.pipeline.roles.evaluate.referee import CalledOffError, Referee
 from replayflow.pipeline.roles.evaluate.schedule import EvaluationSchedule
-from replayflow.pipeline.roles.evaluate.scoring import CalledOffError, Scorer
+from replayflow.pipeline.roles.evaluate.scoring import Scorer
 from replayflow.pipeline.roles.pace import shares_simulator
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import checkpoints
@@ -23,11 +25,13 @@ from replayflow.pipeline.runs.workers import WorkerId, live_workers
 class Evaluator:
     """The role that evaluates the published weights, and ends the run if they reach its target."""
 
-    def __init__(self, run: Run, table: Table, model: Model, player: Player) -> None:
-        self._run, self._model, self._player = run, model, player
-        self._schedule = EvaluationSchedule(run, table)
-        self._scorer = Scorer(run, table, model, player, self._schedule)
-        self._best_is_stale = checkpoints.best_is_from_earlier_term(run)
+    def __init__(
+        self, run: Run, table: Table, model: Model, player: Player, watchdog: Watchdog = nullcontext
+    ) -> None:
+        self._run, self._table, self._is_on = run, table, run.config.eval.episodes > 0
+        self._schedule, self._referee = EvaluationSchedule(run, table), Referee(run, player)
+        baseline = Baseline(run, self._referee, watchdog)
+        self._scorer = Scorer(run, table, model, self._referee, baseline, self._schedule)
         # The note is about the best score, so it goes if that is outdated.
         has_best = checkpoints.best_score(run) is not None
         run.update(RunState(doing="") if has_best else RunState(doing="", note=""))
@@ -38,7 +42,7 @@ class Evaluator:
     def step(self) -> Activity:
         """Plays one evaluation if it is due, or the closing ones once the learner is done."""
         signals, shares = self._run.signals(), shares_simulator(self._run.config)
-        if signals.halted or (signals.learner_done and not self._player.episodes):
+        if signals.halted or (signals.learner_done and not self._is_on):
             return Activity.DONE
         if not signals.learner_done:
             has_played = not shares and self.evaluate_if_due()
@@ -46,25 +50,21 @@ class Evaluator:
         if shares and str(WorkerId("collector")) in (one.name for one in live_workers(self._run)):
             return Activity.AWAITS_WEIGHTS  # The collector still has the only simulator.
         self._schedule.catch_up()
-        self._scorer.is_closing = True
+        self._referee.is_closing = True
         with suppress(CalledOffError):
-            close_run(self._run, self._model, self._scorer, signals.ending)
+            Closing(self._run, self._scorer, self._table.counters().env_steps).close()
         self._run.update(RunState(doing=""))
         return Activity.DONE
 
     def evaluate_if_due(self) -> bool:
         """Evaluates the published weights if that is due. Returns whether it played."""
         signals = self._run.signals()
-        if signals.over or not self._player.episodes or not self._schedule.is_due(signals):
+        if signals.over or not self._is_on or not self._schedule.is_due(signals):
             return False
         with suppress(CalledOffError):
-            # A resumed run's simulator may have changed, by its settings, its code or its files.
-            if self._best_is_stale:
-                self._scorer.score_best_again()
-                self._best_is_stale = False
-            weights = checkpoints.published_weights(self._run)
-            if weights and self._scorer.evaluate(weights):
-                self._run.end("target")
+            self._scorer.evaluate_best_again()
+            if weights := checkpoints.published_weights(self._run):
+                self._scorer.evaluate(weights)
         return True
 
 

@@ -1,7 +1,7 @@
 """Scores a stored run when the user asks, and saves the steps or a video of its episodes."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -9,25 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from replayflow.pipeline.config import LIVES, Life, changed, settings_with
-from replayflow.pipeline.config.evaluation import with_room_for_episodes
-from replayflow.pipeline.config.layering import same
-from replayflow.pipeline.config.references import map_references
 from replayflow.pipeline.datasets.checks import step_fields
 from replayflow.pipeline.datasets.minari_writer import (
     check_destination,
     names_a_dataset,
     write_minari,
 )
-from replayflow.pipeline.envs.check.checks import blaming, check_for_evaluation
-from replayflow.pipeline.envs.seeding import Stream, derive_seed, own_globals
+from replayflow.pipeline.envs.check.checks import blaming
+from replayflow.pipeline.envs.seeding import Stream, derive_seed, episode_seeds, own_globals
 from replayflow.pipeline.envs.stepping import Episode, Mask, Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.model import Model
-from replayflow.pipeline.progress.scores import Summary, summarize
+from replayflow.pipeline.progress.scores import Score, score_of
 from replayflow.pipeline.replay.npz import write_npz
 from replayflow.pipeline.replay.schema import Field, Rows, join
-from replayflow.pipeline.roles.evaluate.playing import Observer, Player
+from replayflow.pipeline.roles.evaluate.conditions import Changes, record_to_score
+from replayflow.pipeline.roles.evaluate.controllers import Greedy
+from replayflow.pipeline.roles.evaluate.playing import Observer, Player, cut_off_note, ignore
 from replayflow.pipeline.roles.evaluate.video import filming, with_rendering
 from replayflow.pipeline.roles.evaluate.weights import (
     load_model,
@@ -35,13 +33,6 @@ from replayflow.pipeline.roles.evaluate.weights import (
 )
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
-from replayflow.pipeline.usercode.loading import anchored
-
-_FREE_IN_EVALUATION = (
-    *(key for key in settings_with(Life.FREE | Life.TASK) if key.startswith("env.")),
-    "eval.max_episode_steps",
-)
-"""The settings that an evaluation may change, since the weights do not depend on them."""
 
 
 def evaluate(
@@ -50,10 +41,10 @@ def evaluate(
     episodes: int,
     seed: int,
     out: Path | None = None,
-    changes: Mapping[str, Any] | Iterable[str] = (),
+    changes: Changes = (),
     video: Path | None = None,
     force: bool = False,
-) -> Summary:
+) -> Score:
     """Plays greedy episodes with the checkpoint `which`, on seeds apart from training's.
 
     `changes` are laid over the environment's settings. `out` gets the episodes' steps, and `video`
@@ -63,48 +54,35 @@ def evaluate(
         raise InputError(f"An evaluation needs 1 episode or more; got {episodes}.")
     if out is not None:
         check_destination(out, force)
-    record = _for_evaluation(policy_record(run), changes)
-    if not run.record.has_simulator and record.config.env.id == run.config.env.id:
-        raise InputError(
-            f"The run {run.name!r} has an ExternalEnv, which only an Actor can step. "
-            "Name a simulator to score it in, with --set env.id=ENV."
-        )
+    record = record_to_score(policy_record(run), changes, episodes)
     torch.set_num_threads(run.config.learn.threads)
     # A simulator may draw random numbers while it is imported or made.
     making_seed = derive_seed(seed, Stream.EVALUATE)
     with own_globals(making_seed):
         model = load_model(run, which)
-    if record.config.env.check and record.config.env != _for_evaluation(run.record, ()).config.env:
-        check_for_evaluation(record.config, record.recipe, episodes)
     with own_globals(making_seed), blaming("making the environment"):
         player = Player(record if video is None else with_rendering(record), episodes)
     with closing(player), ExitStack() as stack:
-        film = stack.enter_context(filming(player.instances(), video)) if video else lambda *_: None
+        film = stack.enter_context(filming(player.instances(), video)) if video else ignore
+        seeds = episode_seeds(episodes, seed, Stream.EVALUATE)
         played = (
-            player.play(model, seed, film)
+            player.play(Greedy(model), seeds, film)
             if out is None
-            else _play_and_save(player, model, seed, out, film, record, force)
+            else _play_and_save(player, model, seeds, out, film, record, force)
         )
-    if note := player.note():
+    if note := cut_off_note(played):
         warnings.warn(note, stacklevel=2)
-    return summarize(played)
-
-
-def _for_evaluation(record: Record, changes: Mapping[str, Any] | Iterable[str]) -> Record:
-    """Returns `record` with the environment of its evaluations, and `changes` laid over that."""
-    record = record.for_evaluation()
-    before = record.config
-    after = with_room_for_episodes(changed(before, changes), before)
-    for key in LIVES:
-        if key not in _FREE_IN_EVALUATION and not same(before.get(key), after.get(key)):
-            raise InputError(
-                f"An evaluation cannot change {key}. It may set: {', '.join(_FREE_IN_EVALUATION)}."
-            )
-    return record.model_copy(update={"config": changed(after, map_references(after, anchored))})
+    return score_of(played)
 
 
 def _play_and_save(
-    player: Player, model: Model, seed: int, out: Path, film: Observer, record: Record, force: bool
+    player: Player,
+    model: Model,
+    seeds: range,
+    out: Path,
+    film: Observer,
+    record: Record,
+    force: bool,
 ) -> list[Episode]:
     """Plays the episodes, and writes their steps round by round to a `.npz` or a Minari dataset."""
     played: list[Episode] = []
@@ -114,8 +92,8 @@ def _play_and_save(
             recorder(*seen)
             film(*seen)
 
-        for batch in player.rounds(model, seed, observe):
-            played.extend(batch)
+        for own in player.rounds(seeds):
+            played.extend(player.play(Greedy(model), own, observe))
             yield recorder.take()
 
     if names_a_dataset(out):

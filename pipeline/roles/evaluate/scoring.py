@@ -1,56 +1,62 @@
-"""Scores a run's weights on fresh episodes, stores the scores, and keeps the best weights."""
+"""Evaluates a run's weights on its common episodes, and tests whether they reach its target."""
 
 import math
 import time
+from collections.abc import Sequence
 
-from replayflow.pipeline.envs.seeding import Stream, derive_seed
-from replayflow.pipeline.envs.stepping import Mask, Step
+import numpy as np
+
+from replayflow.pipeline.envs.stepping import Episode
 from replayflow.pipeline.model.model import Model
-from replayflow.pipeline.progress.scores import Summary, summarize
-from replayflow.pipeline.progress.stopwatch import spending
+from replayflow.pipeline.progress.scores import (
+    Floats,
+    Score,
+    returns_of,
+    score_of,
+    sums_of,
+)
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.roles.evaluate.playing import GreedyPolicy, Player, score_random_baseline
+from replayflow.pipeline.roles.evaluate.baselines import Baseline, score_random_actions
+from replayflow.pipeline.roles.evaluate.confirming import reaches
+from replayflow.pipeline.roles.evaluate.controllers import WithWeights
+from replayflow.pipeline.roles.evaluate.leaderboard import Leaderboard
+from replayflow.pipeline.roles.evaluate.playing import Controller, cut_off_note
+from replayflow.pipeline.roles.evaluate.referee import Referee
 from replayflow.pipeline.roles.evaluate.schedule import EvaluationSchedule
 from replayflow.pipeline.roles.evaluate.value_estimates import ValueEstimates
-from replayflow.pipeline.roles.pace import awaits_evaluations
 from replayflow.pipeline.runs import checkpoints, evaluations
-from replayflow.pipeline.runs.checkpoints import Weights
+from replayflow.pipeline.runs.checkpoints import BestScore, Weights
 from replayflow.pipeline.runs.evaluations import Evaluation
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.state import RunState
 
-_RANDOM_EPISODE_STEPS = 1000
-"""A random episode may take this many steps, or twice as many as a greedy one if that is more."""
-_POLL_SECONDS = 0.5
-
-
-class CalledOffError(Exception):
-    """The run has ended or was stopped, and no longer wants the episodes that are being played."""
-
 
 class Scorer:
-    """Plays all of a run's evaluation episodes, each time on seeds that the run has not used.
+    """Stores each evaluation, and enters its weights on the leaderboard.
 
-    A `deadline` is a time by `time.monotonic`, and only the episodes that end before it count. Each
-    method that plays may raise `CalledOffError`.
+    A `deadline` is a time by `time.monotonic`, and only the episodes that end before it count.
     """
 
     def __init__(
-        self, run: Run, table: Table, model: Model, player: Player, schedule: EvaluationSchedule
+        self,
+        run: Run,
+        table: Table,
+        model: Model,
+        referee: Referee,
+        baseline: Baseline,
+        schedule: EvaluationSchedule,
     ) -> None:
-        self._run, self._table, self._config = run, table, run.config
-        self._model, self._player, self._schedule = model, player, schedule
-        self._lacks_baseline = evaluations.baseline(run) is None
-        self._polled_at = time.monotonic()
-        self.is_closing = False
-        """Whether it plays the closing evaluations, which the end of training does not call off."""
+        self._run, self._table, self._config, self._model = run, table, run.config, model
+        self.referee, self.baseline, self._schedule = referee, baseline, schedule
+        self.leaderboard = Leaderboard(run, baseline)
+        self._lacks_random_score = evaluations.random_score(run) is None
+
+    def greedy(self, weights: Weights) -> Controller:
+        """Returns the controller that plays `weights`."""
+        return WithWeights(self._model, weights.data)
 
     def evaluate(self, weights: Weights, deadline: float = math.inf) -> bool:
-        """Scores `weights`, stores the evaluation, and keeps them if they are the best so far.
-
-        Returns whether they reach `target_return`.
-        """
-        self._model.load_weights(weights.data)
+        """Scores `weights`, and ends the run if they reach its target. Returns whether they do."""
         # Training goes on during the episodes, so the weights' place in it is noted first.
         env_steps, updates = self._table.counters().env_steps, self._run.signals().learner_steps
         moment = {
@@ -62,113 +68,70 @@ class Scorer:
             "learner_steps": weights.learner_steps,
             "due": self._schedule.begin(weights.version, env_steps, updates),
         }
-        estimates = ValueEstimates(self._model, self._config.agent)
-        score, reached = self._against_target(self._score(deadline, estimates), deadline)
-        if score.episodes:
-            evaluation = Evaluation(**score.model_dump(), **moment, **estimates.means())
-            evaluations.save_evaluation(self._run, evaluation)
-        if reached or _mean(score) >= _mean(checkpoints.best_score(self._run)):
-            self._keep_as_best(weights, score)
-        if self._lacks_baseline and not reached and deadline == math.inf:
-            self._score_random_baseline(score.length_mean or 0)
-        return reached
+        estimates, referee = ValueEstimates(self._model, self._config), self.referee
+        policy, began = self.greedy(weights), time.monotonic()
+        (episodes,) = referee.play([policy], referee.common_seeds, deadline, estimates.see)
+        if not self._charged(episodes):
+            return False
+        moment |= {"playing_seconds": time.monotonic() - began, **estimates.means()}
+        score = score_of(episodes)
+        evaluations.save_evaluation(self._run, Evaluation(**dict(score), **moment))
+        if deadline == math.inf:
+            self.baseline.play_common_episodes()
+        self.leaderboard.enter(weights, episodes, is_seated=referee.is_closing)
+        if final := self._reach_target(weights, episodes, deadline):
+            fields = final.model_dump(include=set(Score.model_fields))
+            evaluations.save_evaluation(self._run, Evaluation(**fields, **moment))
+            self._run.update(RunState(ending="target"))
+            return True
+        self.leaderboard.add_to_average(weights)
+        if self._lacks_random_score and deadline == math.inf:
+            score_random_actions(self._run, referee, score.length_mean or 0)
+            self._lacks_random_score = False
+        return False
 
-    def score_best_again(self, deadline: float = math.inf) -> None:
-        """Replaces the stored score of the best weights by that of fresh episodes."""
-        best = checkpoints.best_weights(self._run)
+    def evaluate_best_again(self, deadline: float = math.inf) -> None:
+        """Has the best weights play again, if they were scored before the last resume."""
+        if not checkpoints.best_is_from_earlier_term(self._run):
+            return
+        best, referee = checkpoints.best_weights(self._run), self.referee
         assert best is not None
-        self._model.load_weights(best.data)
-        if (score := self._score(deadline)).episodes:
-            self._keep_as_best(best, score)
-        else:
-            self._run.update(RunState(note=self._player.note()))
+        (episodes,) = referee.play([self.greedy(best)], referee.common_seeds, deadline)
+        if deadline == math.inf:
+            self.baseline.play_common_episodes()
+        self.leaderboard.enter_again(best, self._charged(episodes))
 
-    def compare(
-        self, first: GreedyPolicy, second: GreedyPolicy, deadline: float
-    ) -> tuple[float, float] | None:
-        """Returns the mean returns of two policies on the same episodes, or None if none fitted.
+    def _reach_target(
+        self, weights: Weights, episodes: Sequence[Episode], deadline: float
+    ) -> BestScore | None:
+        """Makes `weights` the run's winner if they reach its target, and returns their score.
 
-        The first gets half of the time. The second plays the rounds that the first has finished,
-        and only those that both have finished count.
+        Their return must reach the target, and they must keep the limits. Of many evaluations one
+        will be lucky, so fresh episodes have to confirm that, and give the score.
         """
-        seed, halfway = self._fresh_seed(), (time.monotonic() + deadline) / 2
-        rounds = list(self._player.rounds(first, seed, self._leave_if_called_off, halfway))
-        sizes = [len(episodes) for episodes in rounds]
-        again = list(self._player.rounds(second, seed, self._leave_if_called_off, deadline, sizes))
-        if not again:
+        target, limits, referee = self._config.target_return, self._config.eval.limits, self.referee
+        if target is None or len(episodes) < len(referee.common_seeds):
             return None
-        first_mean, second_mean = (
-            _mean(summarize([one for episodes in side[: len(again)] for one in episodes]))
-            for side in (rounds, again)
-        )
-        return first_mean, second_mean
+        policy, fresh, stages = self.greedy(weights), list[Episode](), list[range]()
 
-    def _score(self, deadline: float, estimates: ValueEstimates | None = None) -> Summary:
-        """Plays `eval.episodes` episodes with the weights that the model holds."""
+        def margins(played: Sequence[Episode]) -> Floats:
+            unused = (limit - sums_of(played, name) for name, limit in limits.items())
+            return np.array([returns_of(played) - target, *unused])
 
-        def observe(step: Step, playing: Mask) -> None:
-            self._leave_if_called_off()
-            if estimates:
-                estimates.see(step, playing)
+        def play(count: int) -> Floats:
+            stages.append(referee.fresh_seeds(count))
+            (played,) = referee.play([policy], stages[-1], deadline)
+            fresh.extend(self._charged(played))
+            return margins(played)
 
-        seed, episodes = self._fresh_seed(), []
-        with spending("agent"):
-            for played in self._player.rounds(self._model, seed, observe, deadline):
-                episodes += played
-                if estimates:
-                    estimates.end_round()
+        if not reaches(margins(episodes), play):
+            return None
+        score = self.baseline.play_after(fresh, stages, deadline)
+        checkpoints.save_best(self._run, weights, score.model_copy(update={"is_final": True}))
+        self._run.update(RunState(note=cut_off_note(fresh)))
+        return score
+
+    def _charged(self, episodes: list[Episode]) -> list[Episode]:
+        """Counts the steps of `episodes` towards `eval.budget`, and returns them."""
         self._schedule.charge(sum(episode.length for episode in episodes))
-        return summarize(episodes)
-
-    def _against_target(self, score: Summary, deadline: float) -> tuple[Summary, bool]:
-        """Returns the score to report, and whether it reaches the target.
-
-        Of many noisy evaluations one will be lucky. So a score that reaches the target is replaced
-        by a second one, which has to reach it too.
-        """
-        target = math.inf if self._config.target_return is None else self._config.target_return
-        if _mean(score) >= target and score.episodes == self._player.episodes:
-            second = self._score(deadline)
-            if second.episodes == score.episodes:
-                return second, _mean(second) >= target
-        return score, False
-
-    def _keep_as_best(self, weights: Weights, score: Summary) -> None:
-        checkpoints.save_best(self._run, weights, score)
-        self._run.update(RunState(note=self._player.note()))
-
-    def _score_random_baseline(self, greedy_length: float) -> None:
-        """Stores the score of random actions, unless even the greedy episodes do not end."""
-        if greedy_length < self._config.eval.max_episode_steps:
-            seed = derive_seed(self._seed(), Stream.EVALUATOR)
-            most_steps = max(2 * greedy_length, _RANDOM_EPISODE_STEPS)
-            with spending("agent"):
-                score = score_random_baseline(
-                    self._player, seed, most_steps, self._leave_if_called_off
-                )
-            if score is not None:
-                evaluations.save_baseline(self._run, score)
-        self._lacks_baseline = False
-
-    def _seed(self) -> int:
-        return self._config.seed if self._config.eval.seed is None else self._config.eval.seed
-
-    def _fresh_seed(self) -> int:
-        return derive_seed(self._seed(), Stream.EVALUATOR, self._run.count("evaluations"))
-
-    def _leave_if_called_off(self, *_: object) -> None:
-        """Raises `CalledOffError` if the run no longer wants these episodes.
-
-        A stop or a failure calls off every evaluation. The end of training spares the closing ones,
-        and also a trial's, unless it is the time limit that has ended it.
-        """
-        if time.monotonic() - self._polled_at > _POLL_SECONDS:
-            self._polled_at, signals = time.monotonic(), self._run.signals()
-            is_awaited = awaits_evaluations(self._run.record) and signals.ending != "time"
-            if signals.halted if self.is_closing or is_awaited else signals.over:
-                raise CalledOffError
-
-
-def _mean(score: Summary | None) -> float:
-    """Returns the mean return. A score that is missing or has no episode is worse than any."""
-    return -math.inf if score is None or score.return_mean is None else score.return_mean
+        return episodes

@@ -5,7 +5,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.config.settings import AgentSettings
+from replayflow.pipeline.config import Config
 from replayflow.pipeline.envs.stepping import Mask, Step
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.spaces.spaces import Observations
@@ -17,8 +17,9 @@ class ValueEstimates:
     A truncated episode's return is bootstrapped from the value of its last state, as in learning.
     """
 
-    def __init__(self, model: Model, settings: AgentSettings) -> None:
-        self._model, self._settings = model, settings
+    def __init__(self, model: Model, config: Config) -> None:
+        self._model, self._settings = model, config.agent
+        self._most_steps = config.eval.max_episode_steps
         self._first: Observations = {}
         self._rewards: list[tuple[NDArray[np.float64], Mask]] = []
         self._truncations: list[tuple[int, Mask, Observations]] = []
@@ -32,8 +33,11 @@ class ValueEstimates:
         self._rewards.append((step.reward, playing))
         if step.episodes and (cut := step.truncated & playing).any():
             self._truncations.append((len(self._rewards), cut, step.next_obs))
+        is_over = step.episodes and not (playing & ~(step.terminated | step.truncated)).any()
+        if is_over or len(self._rewards) == self._most_steps:
+            self._end_round()
 
-    def end_round(self) -> None:
+    def _end_round(self) -> None:
         """Works out the values and returns of the round that has just ended."""
         gamma, (rewards, playing) = self._settings.gamma, zip(*self._rewards, strict=True)
         if (values := self._model.values(self._first)) is not None:

@@ -7,12 +7,12 @@ from typing import Literal, Self
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import Event
-from replayflow.pipeline.progress.scores import Summary
+from replayflow.pipeline.progress.scores import Score, Summary, broken_limits
 from replayflow.pipeline.rows.kinds import row_kind
-from replayflow.pipeline.runs.checkpoints import best_score
+from replayflow.pipeline.runs.checkpoints import BestScore, best_score
 from replayflow.pipeline.runs.crashes import Crashes, read_crashes
 from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, sample_std
-from replayflow.pipeline.runs.evaluations import Evaluation, baseline, read_evaluations
+from replayflow.pipeline.runs.evaluations import Evaluation, random_score, read_evaluations
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 
@@ -20,7 +20,7 @@ from replayflow.pipeline.runs.run import Run
 _SETTLING_UPDATES = 1000
 _SETTLING_EVALUATIONS = 50
 _CONFIDENCE = 0.95
-# A mean return is like the random baseline's up to this many of its standard deviations above it.
+# A mean return is like that of random actions up to so many of their standard deviations above it.
 _LIKE_RANDOM_STDS = 2
 
 Verdict = Literal["better", "worse", "alike", "unknown"]
@@ -38,10 +38,13 @@ class Evidence:
     evaluations: Sequence[Evaluation]
     best: Summary | None
     """The score of the best weights, if it has two episodes or more."""
-    random_baseline: Summary | None
+    random_score: Score | None
     """The score of random actions, on the same condition."""
     crashes: Mapping[str, Crashes] = field(default_factory=dict)
     """The crashes and hangs of each worker, by its name."""
+    standing: BestScore | None = None
+    """The score of the best weights however few its episodes, with the baseline's beside it."""
+    baseline_error: str = ""
 
     @classmethod
     def read(cls, run: Run, last: Event) -> Self:
@@ -51,10 +54,12 @@ class Evidence:
             events = [event for event in events if event.env_steps > change.env_steps]
             evaluations = [one for one in evaluations if one.term >= change.term]
         # One episode says nothing of how returns vary.
+        standing = best_score(run)
         best, random = (
-            one if one and one.episodes > 1 else None for one in (best_score(run), baseline(run))
+            one if one and one.episodes > 1 else None for one in (standing, random_score(run))
         )
-        return cls(run.record, last, [*events, last], evaluations, best, random, read_crashes(run))
+        known = best, random, read_crashes(run), standing, run.state().baseline_error
+        return cls(run.record, last, [*events, last], evaluations, *known)
 
     @property
     def config(self) -> Config:
@@ -89,7 +94,9 @@ class Evidence:
         """
         if self.reached_target:
             return False
-        if self.best and self.random_baseline:
+        if self.best and self.random_score:
+            if broken_limits(self.random_score.info, self.config.eval.limits):
+                return False  # Keeping a limit may well cost more return than learning gains.
             return self.against_random(self.best) in ("worse", "alike")
         returns = self._training_returns()
         return bool(returns) and returns[-1] <= returns[0]
@@ -97,7 +104,7 @@ class Evidence:
     @property
     def has_one_reward(self) -> bool:
         """Whether all steps, and all episodes too, have earned the same."""
-        scores = [*self.evaluations, *filter(None, [self.random_baseline])]
+        scores = [*self.evaluations, *filter(None, [self.random_score])]
         returns = [*self._training_returns(), *(_rounded(one.return_mean or 0) for one in scores)]
         counts = {event.episodes for event in self.events} - {0}
         # With one reward for each step, episodes of different lengths still earn differently.
@@ -129,15 +136,13 @@ class Evidence:
         A difference that is not significant may only be hidden by few or noisy episodes. So the
         two are `alike` only where a large difference is ruled out as well.
         """
-        assert self.random_baseline is not None
-        low, high = difference_bounds(score, self.random_baseline, _CONFIDENCE)
+        assert self.random_score is not None
+        low, high = difference_bounds(score, self.random_score, _CONFIDENCE)
         if low > 0:
             return "better"
         if high < 0:
             return "worse"
-        return (
-            "alike" if high <= _LIKE_RANDOM_STDS * sample_std(self.random_baseline) else "unknown"
-        )
+        return "alike" if high <= _LIKE_RANDOM_STDS * sample_std(self.random_score) else "unknown"
 
     def _rewards(self) -> set[float]:
         ends = (end for event in self.events for end in (event.reward_min, event.reward_max))

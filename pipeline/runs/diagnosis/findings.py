@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from replayflow.pipeline.progress.events import Event, Finding
 from replayflow.pipeline.progress.numbers import number
+from replayflow.pipeline.progress.verdicts import over_limits, verdict_against
 from replayflow.pipeline.runs.diagnosis.evidence import Evidence
 from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, pooled
 from replayflow.pipeline.runs.run import Run
@@ -36,11 +37,14 @@ def blind_spot(evidence: Evidence) -> str | None:
         return f"It failed: `replayflow logs {evidence.record.name}` has the error."
     if evidence.last.learner_steps and not evidence.last.time_shares:
         return "An earlier release stored it without most signals. A resume gathers them."
+    gain = evidence.standing and evidence.standing.against_baseline
+    if gain and gain.verdict == "unknown" and (gain.wins or gain.losses):
+        return f"The best policy {verdict_against('the baseline', gain)}."
     if evidence.reached_target or _no_updates(evidence):
         return None
     if not evidence.can_be_judged:
         return "It is too early to judge its return."
-    if evidence.random_baseline is None or evidence.best is None:
+    if evidence.random_score is None or evidence.best is None:
         return "Its return was not judged, which takes two greedy episodes and two random ones."
     if evidence.against_random(evidence.best) == "unknown":
         return f"There are too few episodes to judge its return: {_both_scores(evidence)}."
@@ -48,7 +52,7 @@ def blind_spot(evidence: Evidence) -> str | None:
 
 
 def _both_scores(evidence: Evidence) -> str:
-    best, random = evidence.best, evidence.random_baseline
+    best, random = evidence.best, evidence.random_score
     assert best is not None and random is not None
     return (
         f"the best policy returns {number(best.return_mean)} over {best.episodes} "
@@ -152,7 +156,7 @@ def _values_diverged(evidence: Evidence) -> Finding | None:
     gamma, reward = evidence.config.agent.gamma, evidence.largest_reward
     slack = _VALUE_SLACK * max(evidence.record.spaces.actions.continuous_size, 1)
     # Values that have swung far out may be back within bounds, with the policy still in ruins.
-    is_healthy = evidence.best and evidence.random_baseline and not evidence.is_not_learning
+    is_healthy = evidence.best and evidence.random_score and not evidence.is_not_learning
     events = [evidence.last] if is_healthy else evidence.events
     q_mean = max((event.learner.get("q_mean") or 0 for event in events), key=abs)
     latest = evidence.evaluations[-1] if evidence.evaluations else None
@@ -198,36 +202,83 @@ def _action_saturated(evidence: Evidence) -> Finding | None:
 
 
 def _against_random(evidence: Evidence) -> Finding | None:
-    """Finds best weights that score no better than the random baseline."""
-    if not (evidence.best and evidence.random_baseline and evidence.can_be_judged):
+    """Finds best weights that score no better than random actions."""
+    if not (evidence.best and evidence.random_score and evidence.can_be_judged):
         return None
     if not evidence.is_not_learning or evidence.has_one_reward:
         return None
     is_worse = evidence.against_random(evidence.best) == "worse"
-    # --steps would make a run that learns from recorded rows alone wait for collectors.
-    more = (
-        "with more --steps"
-        if evidence.record.source.collects
-        else "with a higher --set learner_steps"
-    )
     return Finding(
         code="worse_than_random" if is_worse else "no_better_than_random",
         message=f"After {evidence.last.learner_steps:,} updates {_both_scores(evidence)}.",
-        remedy=f"Resume it {more}, or train anew with a lower learn.lr. Check that the "
-        "observation holds what the task needs, and that the reward has the right sign.",
+        remedy=f"Resume it {_longer(evidence)}, or train anew with a lower learn.lr. Check that "
+        "the observation holds what the task needs, and that the reward has the right sign.",
     )
 
 
+def _against_baseline(evidence: Evidence) -> Finding | None:
+    """Finds best weights that clearly lose to `eval.baseline` on the same episodes."""
+    score = evidence.standing
+    if not (score and score.baseline and score.against_baseline and evidence.can_be_judged):
+        return None
+    if (gain := score.against_baseline).verdict != "worse":
+        return None
+    broken = over_limits(score.baseline.info, evidence.config.eval.limits)
+    return Finding(
+        code="worse_than_baseline",
+        message=f"The best policy {verdict_against('the baseline', gain)}. On the same "
+        f"{score.episodes:,} episodes it returns {number(score.return_mean)} and the baseline "
+        f"{number(score.baseline.return_mean)}, and it is ahead in {gain.wins:,} of them."
+        + (broken and f" But with the baseline, {broken}."),
+        remedy=f"Keep the baseline for now. Resume the run {_longer(evidence)}, or search for "
+        "better settings with `replayflow sweep`.",
+    )
+
+
+def _baseline_failed(evidence: Evidence) -> Finding | None:
+    if not evidence.baseline_error:
+        return None
+    return Finding(
+        code="baseline_failed",
+        message=f"The run went on without its baseline. {evidence.baseline_error}",
+        remedy="Mend it, and then hold the run against it with `replayflow compare`. "
+        f"`replayflow logs {evidence.record.name}` has the whole error.",
+    )
+
+
+def _breaks_limits(evidence: Evidence) -> Finding | None:
+    """Finds best weights that break `eval.limits`, as they do only if all others did."""
+    score, limits = evidence.standing, evidence.config.eval.limits
+    if not (score and score.episodes and (evidence.can_be_judged or evidence.last.ended)):
+        return None
+    if not (broken := over_limits(score.info, limits)):
+        return None
+    return Finding(
+        code="breaks_limits",
+        message="No weights were found that keep eval.limits. With the best, over "
+        f"{score.episodes:,} episodes, {broken}.",
+        remedy="A limit only chooses among the weights, and does not steer learning. Train with a "
+        f"larger penalty for it in the reward, or resume the run {_longer(evidence)}.",
+    )
+
+
+def _longer(evidence: Evidence) -> str:
+    """How to resume a run for longer. --steps would make an offline one wait for collectors."""
+    collects = evidence.record.source.collects
+    return "with more --steps" if collects else "with a higher --set learner_steps"
+
+
 def _collapsed(evidence: Evidence) -> Finding | None:
-    """Finds a policy that has beaten the random baseline, and has since fallen back to it."""
-    best, random = evidence.best, evidence.random_baseline
+    """Finds a policy that has beaten random actions, and has since fallen back to them."""
+    best, random = evidence.best, evidence.random_score
     recent = evidence.evaluations[-_COLLAPSE_EVALUATIONS:]
     if not (best and random) or len(recent) < _COLLAPSE_EVALUATIONS:
         return None
     halfway = ((best.return_mean or 0) + (random.return_mean or 0)) / 2
     if not evidence.can_be_judged or any((one.return_mean or 0) >= halfway for one in recent):
         return None
-    lately = pooled(recent)
+    # They have all played the same episodes, which therefore count only once.
+    lately = pooled(recent).model_copy(update={"episodes": max(recent[-1].episodes, 2)})
     if (
         evidence.against_random(best) != "better"
         or evidence.against_random(lately) not in ("worse", "alike")
@@ -271,6 +322,7 @@ def _waits_for_simulator(evidence: Evidence) -> Finding | None:
 _CHECKS: Sequence[Callable[[Evidence], Finding | None]] = (
     _crashed,
     _dropped_rows,
+    _baseline_failed,
     _no_updates,
     _obs_scale,
     _no_reward,
@@ -278,6 +330,8 @@ _CHECKS: Sequence[Callable[[Evidence], Finding | None]] = (
     _values_diverged,
     _action_saturated,
     _against_random,
+    _against_baseline,
+    _breaks_limits,
     _collapsed,
     _waits_for_simulator,
 )

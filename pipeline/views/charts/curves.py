@@ -26,11 +26,14 @@ AXES = {"env_steps": "environment steps", "learner_steps": "updates", "seconds":
 _FIELDS = (
     *("seconds", "env_steps", "learner_steps", "episodes", "replay_size", "beta", "loss"),
     *SCORES,
+    *("eval_return_ci.low", "eval_return_ci.high"),
     *("eval_env_steps", "eval_learner_steps", "exploration", "reward_min", "reward_max"),
     "sample_age_seconds",
 )
 _FAMILIES = ("metrics.", "learner.", "observations.", "actions.", "time_shares.")
 """The prefixes of the figures whose names differ from run to run, such as a user's metrics."""
+_SUMS = ("eval_info.", "baseline_info.")
+_ENDS = ("low", "high")
 _OF_EVALUATIONS = {
     "eval_return": "return_mean",
     "eval_success_rate": "success_rate",
@@ -75,6 +78,9 @@ class Subject:
         evaluations = {
             one.name: evaluation_columns(read_evaluations(one), columns[one.name]) for one in runs
         }
+        for own in evaluations.values():
+            for name, limit in run.config.eval.limits.items():
+                own[f"eval_limit.{name}"] = np.full(len(own["seconds"]), limit)
         return cls(run, latest_event(run), columns, evaluations)
 
     @cached_property
@@ -93,15 +99,17 @@ class Subject:
     def band(self, x: str, y: str) -> Band | None:
         """The curve of the figure `y` against `x`, or None if no run has that figure.
 
-        For several runs it is their median between their quartiles, for as long as at least half of
-        them last.
+        One run's score lies within its 95% interval. For several runs it is their median between
+        their quartiles, for as long as at least half of them last.
         """
-        runs = self.evaluations if y in _OF_EVALUATIONS else self.columns
+        runs = self.evaluations if y.startswith("eval_") else self.columns
         lines = [line for run in runs.values() if (line := _line(run, x, y)) is not None]
         if not lines:
             return None
         if len(lines) == 1:
-            return Band(lines[0][0], lines[0][1], lines[0][1], lines[0][1])
+            own = next(run for run in runs.values() if _line(run, x, y) is not None)
+            (xs, middle), ends = lines[0], (_end_of_interval(own, x, y, end) for end in _ENDS)
+            return Band(xs, next(ends), middle, next(ends))
         grid = np.linspace(
             min(xs[0] for xs, _ in lines), max(xs[-1] for xs, _ in lines), _GRID_POINTS
         )
@@ -120,6 +128,7 @@ def figures_of(event: Event) -> dict[str, float | None]:
         {name: flat[name] for name in _FIELDS}
         | {f"priority_{part}": flat.get(f"priority.{part}") for part in ("p10", "median", "p90")}
         | {k: v for k, v in flat.items() if v is not None and k.startswith(_FAMILIES)}
+        | {k: v for k, v in flat.items() if k.startswith(_SUMS) and k.endswith((".mean", ".share"))}
     )
 
 
@@ -150,13 +159,26 @@ def evaluation_columns(evaluations: Sequence[Evaluation], events: Columns) -> Co
     # After its last update, such a run also showed the score of its best weights.
     places = places[np.diff(events["learner_steps"][places], prepend=-1) != 0]
     unknown = np.full(len(scores), np.nan)
+    rows = list(map(figures_of_evaluation, evaluations))
     return {
         name: np.append(
-            events.get(name, unknown)[places],
-            np.array([getattr(one, source) for one in evaluations], float),
+            events.get(name, unknown)[places], np.array([row.get(name) for row in rows], float)
         )
-        for name, source in ({axis: axis for axis in AXES} | _OF_EVALUATIONS).items()
+        for name in {*AXES, *_OF_EVALUATIONS}.union(*rows)
     }
+
+
+def figures_of_evaluation(evaluation: Evaluation) -> dict[str, float | None]:
+    """The numbers of an evaluation, by their columns' names."""
+    sources = {axis: axis for axis in AXES} | _OF_EVALUATIONS
+    figures = {name: getattr(evaluation, source) for name, source in sources.items()}
+    intervals = {"eval_return": evaluation.return_ci}
+    intervals["eval_success_rate"] = evaluation.success_rate_ci
+    for name, sums in evaluation.info.items():
+        figures[column := f"eval_info.{name}.mean"], intervals[column] = sums.mean, sums.mean_ci
+    for name, interval in intervals.items():
+        figures |= {f"{name}_ci.{end}": at for end, at in zip(_ENDS, interval or (), strict=False)}
+    return figures
 
 
 def axes_of(subjects: Sequence[Subject]) -> list[str]:
@@ -165,6 +187,14 @@ def axes_of(subjects: Sequence[Subject]) -> list[str]:
     if not any(are_offline):
         return list(AXES)
     return ["learner_steps", "seconds", *([] if all(are_offline) else ["env_steps"])]
+
+
+def _end_of_interval(columns: Columns, x: str, y: str, end: str) -> Column:
+    """The low or high `end` of the interval at each point of `_line`, or else the point itself."""
+    ends = columns.get(f"{y}_ci.{end}", columns[y])
+    line = _line(columns | {y: np.where(np.isfinite(ends), ends, columns[y])}, x, y)
+    assert line is not None
+    return line[1]
 
 
 def _line(columns: Columns, x: str, y: str) -> tuple[Column, Column] | None:

@@ -7,6 +7,7 @@ from replayflow.pipeline.views.charts.curves import Band, Subject
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
+MOST_INFO_CHARTS = 12
 
 
 class ChartSpec(NamedTuple):
@@ -56,7 +57,8 @@ def drawn_charts(subjects: Sequence[Subject], x: str) -> Iterator[tuple[ChartSpe
 
 def _charts(subjects: Sequence[Subject]) -> Iterator[ChartSpec]:
     """Yields every chart that might be shown for `subjects`, in the order of the page."""
-    names = sorted({name for s in subjects for run in s.columns.values() for name in run})
+    runs = [run for s in subjects for run in (*s.columns.values(), *s.evaluations.values())]
+    names = sorted({name for run in runs for name in run})
 
     def under(prefix: str) -> list[str]:
         return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
@@ -64,7 +66,16 @@ def _charts(subjects: Sequence[Subject]) -> Iterator[ChartSpec]:
     def parts(prefix: str) -> list[str]:
         return list(dict.fromkeys(name.rpartition(".")[0] for name in under(prefix)))
 
-    yield ChartSpec("Score", "Greedy return", {"eval_return": "policy", "random_return": "random"})
+    returns = {"eval_return": "policy", "random_return": "random", "baseline_return": "baseline"}
+    yield ChartSpec("Score", "Greedy return", returns)
+    summed = [name.removesuffix(".mean") for name in under("eval_info.") if name.endswith(".mean")]
+    for name in list(dict.fromkeys([*under("eval_limit."), *summed]))[:MOST_INFO_CHARTS]:
+        columns = {
+            f"eval_info.{name}.mean": "policy",
+            f"eval_limit.{name}": "limit",
+            f"baseline_info.{name}.mean": "baseline",
+        }
+        yield ChartSpec("Score", f"Greedy {name}, summed over an episode", columns)
     yield _one("Score", "Training return, with exploration", "return_mean")
     yield ChartSpec(
         "Score", "Episode length", {"length_mean": "training", "eval_length_mean": "greedy"}

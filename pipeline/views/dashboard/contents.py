@@ -23,6 +23,7 @@ from replayflow.pipeline.views.text import harmless
 _ROW_FIELDS = {
     *("state", "progress", "seconds", "env_steps", "steps_total", "learner_steps", "episodes"),
     *("return_mean", "eval_return", "random_return", "target_return", "runs_done", "runs_total"),
+    *("eval_return_ci", "best_return_ci", "baseline_return"),
 }
 _LOG_LINES = 500
 _KEPT_VIEWS = 32

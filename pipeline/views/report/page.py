@@ -1,33 +1,19 @@
 """Writes a report as one HTML page, which needs no network and runs no script."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import jinja2
-import matplotlib
-from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogFormatter
 
-from replayflow.pipeline.progress.numbers import duration, number
 from replayflow.pipeline.views.charts.curves import AXES, Subject, axes_of
 from replayflow.pipeline.views.charts.layout import COLOURS, ChartSpec, Line, drawn_charts
 from replayflow.pipeline.views.differences import settings_as_text, side_by_side
 from replayflow.pipeline.views.ranking import Ranking, Scatter
-from replayflow.pipeline.views.summary import findings_of, grouped_by_code
-from replayflow.pipeline.views.text import harmless
+from replayflow.pipeline.views.report.drawing import as_svg, new_axes, render
+from replayflow.pipeline.views.summary import findings_of, grouped_by_code, judgements
 
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 _LABEL_CHARACTERS = 16
 _DASHES = ("solid", "dashed", "dotted")
-# The margins are fixed, since fitting them takes as long as the drawing does.
-_MARGINS = {"left": 0.14, "right": 0.97, "bottom": 0.17, "top": 0.94}
 
 
 def write_page(subjects: Sequence[Subject], path: Path) -> None:
@@ -40,14 +26,17 @@ def write_page(subjects: Sequence[Subject], path: Path) -> None:
         ]
         for x in axes_of(subjects)
     }
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters.update(number=number, duration=duration, harmless=harmless)
-    page = environment.get_template("page.html").render(
+    render(
+        "page.html",
+        path,
         subjects=list(zip(subjects, colours, strict=True)),
+        judged=[
+            (result.run, lines)
+            for s in subjects
+            for result in s.event.all_results
+            if (not s.event.best or result.run in s.event.best.runs)
+            and (lines := judgements(result))
+        ],
         findings=[told for s in subjects for told in grouped_by_code(findings_of(s.event))],
         rankings=[
             (s.run.name, ranking, [(one.key, _draw_scatter(one)) for one in ranking.scatters])
@@ -58,7 +47,6 @@ def write_page(subjects: Sequence[Subject], path: Path) -> None:
         settings=side_by_side([settings_as_text(subject.run.config) for subject in subjects]),
         versions=side_by_side([subject.run.record.versions for subject in subjects]),
     )
-    path.write_text(page, encoding="utf-8")
 
 
 def _key(lines: Sequence[Line]) -> str:
@@ -71,9 +59,7 @@ def _draw(
     subjects: Sequence[Subject], colours: Sequence[str], chart: ChartSpec, lines: list[Line], x: str
 ) -> str:
     """Draws a chart as SVG. It holds none of the user's text, so the page can take it unescaped."""
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4.8, 2.7))
-        axes = figure.subplots(gridspec_kw=_MARGINS)
+    with new_axes() as axes:
         for index, column, _, band in lines:
             colour, marker = colours[index], "o" if len(band.x) == 1 else ""
             axes.plot(band.x, band.middle, color=colour, marker=marker, linestyle=_DASHES[column])
@@ -89,8 +75,7 @@ def _draw(
             axes.yaxis.set_minor_formatter(LogFormatter())
         axes.set_xlabel(AXES[x])
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if x != "seconds" else "{x:g}")
-        axes.grid(alpha=0.25)
-        return _as_svg(figure)
+        return as_svg(axes)
 
 
 def _draw_scatter(scatter: Scatter) -> str:
@@ -98,9 +83,7 @@ def _draw_scatter(scatter: Scatter) -> str:
 
     Its labels are the user's text. matplotlib escapes them, and is told not to read them as TeX.
     """
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4.8, 2.7))
-        axes = figure.subplots(gridspec_kw=_MARGINS)
+    with new_axes() as axes:
         for x, score, _, is_finished in scatter.points:
             axes.plot(x, score, "o", color=COLOURS[0], fillstyle="full" if is_finished else "none")
         if scatter.labels is not None:
@@ -110,11 +93,4 @@ def _draw_scatter(scatter: Scatter) -> str:
         elif scatter.logarithmic and scatter.points:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
-        axes.grid(alpha=0.25)
-        return _as_svg(figure)
-
-
-def _as_svg(figure: Figure) -> str:
-    svg = io.StringIO()
-    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return svg.getvalue()[svg.getvalue().index("<svg") :]
+        return as_svg(axes)

@@ -6,14 +6,21 @@ from typing import Any, get_args
 
 from replayflow.pipeline.envs.check.checks import EnvFacts
 from replayflow.pipeline.progress.events import Event
-from replayflow.pipeline.progress.numbers import duration, number
+from replayflow.pipeline.progress.numbers import (
+    duration,
+    number,
+    percent_with_interval,
+    with_interval,
+)
+from replayflow.pipeline.progress.scores import Score, Summary
 from replayflow.pipeline.progress.stopwatch import Use
+from replayflow.pipeline.progress.verdicts import info_figure
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.workers import WorkerStatus
 from replayflow.pipeline.spaces.observations import Part
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.views.terminal.live import Trend
-from replayflow.pipeline.views.text import harmless, table
+from replayflow.pipeline.views.text import harmless, one_line, table
 
 
 def figures(values: Mapping[str, Any]) -> str:
@@ -25,6 +32,17 @@ def figures(values: Mapping[str, Any]) -> str:
         return number(value)
 
     return table((name, show(value)) for name, value in values.items())
+
+
+def score_lines(score: Score) -> str:
+    """What `evaluate` prints: each figure of a score, with its 95% interval if it has one."""
+    cells = {name: number(getattr(score, name)) for name in Summary.model_fields}
+    cells["return_mean"] = with_interval(score.return_mean, score.return_ci)
+    cells["success_rate"] = with_interval(score.success_rate, score.success_rate_ci)
+    for name, sums in score.info.items():
+        share = percent_with_interval(sums.share, sums.share_ci)
+        cells[f"info.{one_line(name)}"] = f"{info_figure(sums)}, above 0 in {share} of the episodes"
+    return table((name, cell) for name, cell in cells.items() if cell != "-")
 
 
 def replay_entry(name: str, size: int) -> dict[str, Any]:
@@ -49,8 +67,8 @@ def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -
                 event.state,
                 f"{event.progress:.0%}",
                 number(event.env_steps),
-                number(event.eval_return),
-                number(event.best_score),
+                with_interval(event.eval_return, event.eval_return_ci),
+                with_interval(event.best_score, event.best_return_ci),
                 duration(event.seconds),
                 started,
                 record.config.env.id,
@@ -71,9 +89,13 @@ def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
         f"{event.replay_size:,} rows in the replay, {duration(event.seconds)} so far",
     ]
     if event.best_score is not None:
-        baseline = event.random_return
-        against = "" if baseline is None else f", against {number(baseline)} for random actions"
-        lines.append(f"best {number(event.best_score)}{against}")
+        others = {
+            "the baseline": with_interval(event.baseline_return, event.baseline_return_ci),
+            "random actions": with_interval(event.random_return, event.random_return_ci),
+        }
+        against = " and ".join(f"{one} for {who}" for who, one in others.items() if one != "-")
+        best = with_interval(event.best_score, event.best_return_ci)
+        lines.append(f"best {best}{against and ', against '}{against}")
     if event.dropped_rows:
         lines.append(f"Actors have dropped {event.dropped_rows:,} rows.")
     if workers:

@@ -1,4 +1,4 @@
-"""Shows the progress of loading a run's first rows, on standard error."""
+"""Shows the progress of loading rows or of playing episodes, on standard error."""
 
 import sys
 from typing import Any, Self
@@ -10,7 +10,8 @@ class LoadingBar:
     It shows nothing until it is first called.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, unit: str = "rows") -> None:
+        self._unit = unit
         self._progress: Any = None
         self._quarter = ("", 0)
 
@@ -18,7 +19,7 @@ class LoadingBar:
         if not sys.stderr.isatty():
             quarter = (doing, 4 * done // max(total, 1))
             if quarter != self._quarter:
-                print(f"{doing} rows: {done:,} of {total:,}", file=sys.stderr)
+                print(f"{doing} {self._unit}: {done:,} of {total:,}", file=sys.stderr)
             self._quarter = quarter
             return
         if self._progress is None:
@@ -28,7 +29,8 @@ class LoadingBar:
             self._progress = Progress(console=Console(stderr=True), transient=True)
             self._task = self._progress.add_task(doing)
             self._progress.start()
-        self._progress.update(self._task, description=f"{doing} rows", completed=done, total=total)
+        words = f"{doing} {self._unit}"
+        self._progress.update(self._task, description=words, completed=done, total=total)
 
     def __enter__(self) -> Self:
         return self

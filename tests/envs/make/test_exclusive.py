@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from replayflow.pipeline.envs.make.host import SimulatorError
+from replayflow.pipeline.runs.evaluations import read_evaluations
 from replayflow.pipeline.runs.run import Run
 from tests.support.instances import idle, planned, started
 from tests.support.probes import stored_rows
@@ -44,7 +45,7 @@ def test_one_simulator_on_a_machine_collects_and_evaluates(
     settings = {"env.exclusive": "machine", "env.kwargs.file": str(tmp_path / "licence")}
     alone = {"collect.collectors": 1, "collect.num_envs": 1, "eval.every": 300, "agent.n_step": 2}
     assert trainer(Licensed, settings | alone, local=local).train()[0].eval_return == 7
-    assert Run.open(store, name).state().evaluations > 2
+    assert len(read_evaluations(Run.open(store, name))) > 1
     rows = stored_rows(store, name)
     steps = rows["next_obs"][:, 0] - rows["obs"][:, 0]
     assert len(steps) >= 1000 and np.allclose(rows["discount"], 0.99**steps)

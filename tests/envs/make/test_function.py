@@ -76,7 +76,7 @@ def test_each_mode_resets_only_the_instances_that_ended(mode):
         real = [step for step in steps if step.valid[instance]][:6]
         assert [step.next_obs["obs"][instance, 0] for step in real] == expected
         assert [step.info["phase"][instance] for step in real] == expected
-    assert {episode for step in steps for episode in step.episodes.values()} == {
+    assert {episode[:3] for step in steps for episode in step.episodes.values()} == {
         (3, 2, 2),
         (6, 3, 2),
     }

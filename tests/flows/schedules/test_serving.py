@@ -144,7 +144,7 @@ print(nightly().model_dump_json())
     out, err = cli.start("nightly.py", program=sys.executable).communicate()
     assert out, err
     result = latest_event(Run.open(store, name)).result
-    assert (json.loads(out), result.state) == (result.model_dump(), "finished")
+    assert (json.loads(out), result.state) == (result.model_dump(mode="json"), "finished")
     found = api.post("/flow_runs/filter", json={"flow_runs": {"name": {"any_": [name]}}}).json()
     assert [(each["state_type"], bool(each["parent_task_run_id"])) for each in found] == [
         ("COMPLETED", True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
-from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.stepping import Episode, Stepper
 from replayflow.pipeline.progress.metrics import CustomMetrics
 from replayflow.pipeline.roles.collect.rollout import Behaviour, Rollout
 from replayflow.pipeline.rows.n_step import NStep
@@ -79,7 +79,7 @@ def test_a_block_holds_the_rows_steps_episodes_and_measurements_of_its_steps():
         *[(0, 0, 1 + 2 / 2, 2, 0), (1, 1, 2, 2, 0)],
         *[(0, 0, 1 + 2 / 2, 2, 0.25), (1, 1, 2 + 4 / 2, 3, 0.25)],
     ]
-    assert (block.env_steps, block.episodes) == (6, [(1 + 2, 2, None)])
+    assert (block.env_steps, block.episodes) == (6, [Episode(1 + 2, 2, None)])
     assert block.metrics == {"count_reached": ((1 + 2 + 1) + (1 + 2 + 3), 6)}
     measured = [block.reading[key] for key in ("reward_min", "reward_max", "exploration")]
     assert measured == [1, 4, 0.5]

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from replayflow import Config, Trainer
+from replayflow.pipeline.roles.evaluate.controllers import Greedy
 from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 from replayflow.pipeline.roles.evaluate.playing import Player
 from replayflow.pipeline.runs import checkpoints
@@ -57,7 +58,7 @@ def test_evaluations_may_have_arguments_of_their_own(trainer, store, name):
 def test_without_evaluation_the_last_weights_are_the_best(trainer, store, name):
     (result,) = trainer(Counting, {"eval.episodes": 0, "steps": 400, "eval.every": 100}).train()
     run = Run.open(store, name)
-    assert (result.state, result.eval_return, run.state().evaluations) == ("finished", None, 0)
+    assert (result.state, result.eval_return, run.state().evaluation) == ("finished", None, None)
     assert evaluate(run, "best", 1, 0).return_mean == 7
     for key, value in (("target_return", 1), ("publish", "policy.pt2")):
         with pytest.raises(ValueError, match=f"{key} goes by evaluations"):
@@ -95,9 +96,9 @@ def test_a_deadline_is_filled_with_whole_episodes(monkeypatch, seconds, episodes
         "replayflow.pipeline.roles.evaluate.playing.time.monotonic", lambda: Slow.now, raising=False
     )
     deadline = Slow.now + seconds
-    assert player.play(Idle(), 0, deadline=deadline) == [(7, 3, None)] * episodes
+    played = player.play(Greedy(Idle()), range(20), deadline=deadline)
+    assert [one[:2] for one in played] == [(7, 3)] * episodes
     assert Slow.now <= deadline + 1
-    assert (f"{episodes} of 20 closing episodes" in player.note()) == (episodes < 20)
 
 
 def test_the_best_weights_are_chosen_on_the_task_as_it_now_is(trainer, url, name, tmp_path, store):
@@ -135,6 +136,6 @@ def test_a_time_limit_cuts_the_closing_evaluations_short(trainer, monkeypatch):
     monkeypatch.setattr("replayflow.pipeline.roles.evaluate.closing._GRACE_SECONDS", 2.5)
     slow = {"eval.env_kwargs.seconds": 0.05, "eval.episodes": 5000, "env.check": False}
     job = trainer(Sluggish, {**slow, "max_time": 0.5, "steps": None}).train_async()
-    assert "evaluating the last weights" in {event.doing for event in job}
+    assert {"evaluating the last weights", "scoring the best weights"} & {one.doing for one in job}
     (result,) = job.result()
     assert result.eval_return == 3 and "of 5000 closing episodes" in result.note

@@ -1,9 +1,9 @@
-"""What an evaluation measures beside the return: value estimates and the random baseline."""
+"""What an evaluation measures beside the return: value estimates and random actions."""
 
 import numpy as np
 import pytest
 
-from replayflow.pipeline.config.settings import AgentSettings
+from replayflow import Config
 from replayflow.pipeline.roles.evaluate.value_estimates import ValueEstimates
 from replayflow.pipeline.runs import evaluations
 from replayflow.pipeline.runs.run import Run
@@ -22,10 +22,11 @@ class Maze(Counting):
 
 def test_a_value_is_compared_with_the_discounted_return_that_followed():
     model = type("Model", (), {"values": staticmethod(lambda obs: obs["obs"])})
-    estimates = ValueEstimates(model, AgentSettings(gamma=0.5))
+    estimates = ValueEstimates(
+        model, Config.load(agent={"gamma": 0.5}, eval={"max_episode_steps": 2})
+    )
     estimates.see(step_of([10, 20], reward=(1, 2), terminated=(1, 0)), np.array([True, True]))
     estimates.see(step_of([0, 8], reward=(99, 4), truncated=(0, 1)), np.array([False, True]))
-    estimates.end_round()
     assert estimates.means() == {"value": 15, "discounted_return": (1 + (2 + 4 / 2 + 8 / 4)) / 2}
 
 

@@ -175,7 +175,7 @@ def test_relabelled_rows_have_rewards_where_real_ones_have_none(trainer):
     assert codes(result.findings) == ["no_better_than_random"]
 
 
-def test_one_episode_is_not_set_against_the_random_baseline(trainer):
+def test_one_episode_is_not_set_against_the_random_score(trainer):
     settings = LEARNS | {"eval.env_kwargs.pay": -1, "eval.episodes": 1}
     assert trainer(Guess, settings).train()[0].findings == []
 

@@ -172,3 +172,15 @@ class Pairs(Quiz):
         row, column, self.answer = self.np_random.integers([17, 19, 2])
         grid[row, column, 0] = grid[row + self.answer, column + 1 - self.answer, 1] = 1
         return grid.transpose(self.axes)
+
+
+class Billing(Counting):
+    """Its reset has a cost too, which belongs to no step."""
+
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"cost": 100.0, "setup": 1.0}
+
+    def step(self, action):
+        *rest, _ = super().step(action)
+        late = {"late": True} if self.count == self.length else {}
+        return *rest, {"cost": self.count / 2, "grid": {"peak": 2}, "name": "text", **late}

@@ -44,3 +44,46 @@ class Stubborn(Agent):
     def learn(self, batch, weights):
         self.updates += 1
         return self.priorities(batch), {}
+
+
+class Lottery(Dial):
+    """One step, which pays the action's entry in `means`, and costs its entry in `costs`.
+
+    Both have luck with a mean of 0 added: `weather`, which is the same for every action, and
+    `luck`, which is skewed and is the action's own.
+    """
+
+    def __init__(self, means=(0, 1, 2, 3, 4), costs=(0, 0, 0, 0, 0), weather=0, luck=0):
+        self.means, self.costs, self.weather, self.luck = means, costs, weather, luck
+
+    def step(self, action):
+        weather = self.weather * self.np_random.normal()
+        luck, cost_luck = self.luck * (1 - self.np_random.exponential(size=(5, 2))[action])
+        cost = self.costs[action] * (1 - cost_luck)
+        reward = self.means[action] + weather + luck
+        return np.zeros(1, np.float32), reward, True, False, {"cost": cost}
+
+
+class Wandering(Stubborn):
+    """Takes each of `actions` in turn, for `updates_each` updates, and then stays with the last."""
+
+    def __init__(self, spec, actions=(0,), updates_each=10):
+        super().__init__(spec)
+        self.register_buffer("actions", torch.tensor(actions))
+        self.updates_each = updates_each
+
+    def forward(self, obs):
+        place = ((self.updates - 1) // self.updates_each).clamp(0, len(self.actions) - 1).long()
+        return (obs.parts["obs"][:, 0] * 0).long() + self.actions.index_select(0, place[None])
+
+
+def always_0(obs):
+    return 0
+
+
+def always_2(obs):
+    return 2
+
+
+def always_4(obs):
+    return 4

@@ -45,6 +45,10 @@ export function number(value) {
   return isExtreme(value) ? exponential(value) : (Math.abs(value) >= 1000 ? whole : precise)(value);
 }
 
+export const interval = (ends) => (ends && ends[0] < ends[1] ? `${number(ends[0])} to ${number(ends[1])}` : "");
+// A score, with its 95% interval as the tooltip.
+export const score = (value, ends) => h("span", { title: interval(ends) && `95% interval: ${interval(ends)}` }, number(value));
+
 export const tick = (value) => (value == null ? "" : (isExtreme(value) ? exponential : compact)(value));
 export const percent = (share) => `${Math.floor(share * 100 + 1e-6)}%`;
 

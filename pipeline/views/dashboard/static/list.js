@@ -1,6 +1,6 @@
 // The screen that lists all runs. The runs of a group or of a series fold away under it.
 
-import { addressOf, badge, date, duration, fill, h, link, muted, number, percent } from "./dom.js";
+import { addressOf, badge, date, duration, fill, h, link, muted, number, percent, score } from "./dom.js";
 
 const steps = (row) =>
   row.env_steps || !row.learner_steps ? number(row.env_steps) : [number(row.learner_steps), muted(" updates")];
@@ -10,8 +10,8 @@ const COLUMNS = [
   { key: "state", label: "State", show: (row) => [badge(row.state), warning(row.findings)] },
   { key: "progress", label: "Progress", kind: "wide", show: (row) => [h("progress", { value: row.progress }), percent(row.progress)] },
   { key: "env_steps", label: "Steps", kind: "figure roomy", show: steps },
-  { key: "eval_return", label: "Eval", kind: "figure wide", hint: "The latest greedy evaluation" },
-  { key: "best", label: "Best", kind: "figure", hint: "The return of the best weights" },
+  { key: "eval_return", label: "Eval", kind: "figure wide", hint: "The latest greedy evaluation", show: (row) => score(row.eval_return, row.eval_return_ci) },
+  { key: "best", label: "Best", kind: "figure", hint: "The return of the best weights", show: (row) => score(row.best, row.best_return_ci) },
   { key: "seconds", label: "Time", kind: "figure wide", show: (row) => duration(row.seconds) },
   { key: "created", label: "Started", kind: "wide muted", show: (row) => date(row.created) },
   { key: "env", label: "Environment", kind: "wide muted", show: (row) => h("span", { title: row.env }, row.env.replace(/^\/.*\//, "")) },

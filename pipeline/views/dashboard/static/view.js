@@ -1,7 +1,7 @@
 // The screen that shows one run or group in full, or several laid over one another.
 
 import { Charts } from "./charts.js";
-import { addressOf, badge, clock, date, duration, fill, h, isLive, link, muted, number, percent, swatch, table } from "./dom.js";
+import { addressOf, badge, clock, date, duration, fill, h, interval, isLive, link, muted, number, percent, score, swatch, table } from "./dom.js";
 import { RankingView } from "./ranking.js";
 
 const USES = ["simulator", "agent", "replay", "waiting"];
@@ -99,10 +99,12 @@ async function stop(row, button) {
 function tiles(row) {
   const tile = (label, value, note) => h("div", { className: "card tile" }, muted(label), h("strong", {}, value), h("small", {}, note));
   const given = (label, value) => value != null && `${label} ${number(value)}`;
+  const notes = (...parts) => parts.filter(Boolean).join(" · ");
   return h("div", { className: "tiles" },
     tile("Progress", percent(row.progress), row.doing ?? h("progress", { value: row.progress })),
-    tile("Best return", number(row.best), given("target", row.target_return) || given("random", row.random_return)),
-    tile("Latest eval", number(row.eval_return), given("training", row.return_mean)),
+    tile("Best return", number(row.best), notes(interval(row.best_return_ci), given("baseline", row.baseline_return),
+      given("target", row.target_return) || given("random", row.random_return))),
+    tile("Latest eval", number(row.eval_return), notes(interval(row.eval_return_ci), given("training", row.return_mean))),
     tile("Steps", number(row.env_steps), given("of", row.steps_total)),
     tile("Updates", number(row.learner_steps), `${number(row.episodes)} episodes`),
     tile("Time", duration(row.seconds), row.runs_total && `${row.runs_done} of ${row.runs_total} runs ended`));
@@ -111,7 +113,8 @@ function tiles(row) {
 function overview(rows, isColoured) {
   return h("div", { className: "card" }, table(["Run", "State", "Best", "Eval", "Steps", "Updates", "Time"],
     rows.map((row, index) => [[isColoured && swatch(index), link(row.name)], badge(row.state),
-      ...[row.best, row.eval_return, row.env_steps, row.learner_steps].map(number), duration(row.seconds)])));
+      score(row.best, row.best_return_ci), score(row.eval_return, row.eval_return_ci),
+      ...[row.env_steps, row.learner_steps].map(number), duration(row.seconds)])));
 }
 
 function findings({ findings, caveat, details, runs }) {

@@ -1,0 +1,77 @@
+"""Tries `eval.baseline` and `eval.limits` when a run starts, so that neither fails it later."""
+
+import time
+import warnings
+from contextlib import closing
+from functools import partial
+
+from replayflow.pipeline.envs.check.checks import blaming, time_limit
+from replayflow.pipeline.envs.seeding import own_globals
+from replayflow.pipeline.envs.stepping import Episode, Mask, Step
+from replayflow.pipeline.errors import InputError, suggestion
+from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy, Random
+from replayflow.pipeline.roles.evaluate.playing import Player
+from replayflow.pipeline.roles.evaluate.rules import Rule
+from replayflow.pipeline.runs.record import Record
+from replayflow.pipeline.store.connection import Store
+from replayflow.pipeline.usercode.folder import WorkingFolder
+
+_INSTANCES, _EPISODES, _SECONDS = 2, 200, 3
+
+
+def check_judging(record: Record, store: Store) -> None:
+    """Refuses a baseline that cannot play, and a limit on a number that `info` does not have."""
+    config = record.config
+    name, wanted = config.eval.baseline, set(config.eval.limits if config.env.check else ())
+    if name is None and not wanted:
+        return
+    watchdog = partial(time_limit, config.collect.step_timeout_seconds)
+    with (
+        WorkingFolder(record.working_folder),
+        own_globals(0),
+        blaming("a trial of eval.baseline and eval.limits"),
+        closing(Player(record, _INSTANCES, watchdog)) as player,
+    ):
+        if name is not None:
+            try:
+                baseline = NamedPolicy.find(name, store).controller(record.spaces, watchdog)
+                if isinstance(baseline, Rule):
+                    baseline.try_out(player)
+            except InputError as error:
+                raise InputError(f"eval.baseline: {error}") from None
+        if wanted:
+            _require_numbers(wanted, player)
+
+
+class _AllSeenError(Exception):
+    """Every number that is looked for has been in some step's info."""
+
+
+def _require_numbers(wanted: set[str], player: Player) -> None:
+    """Plays until each of the `wanted` numbers has been in `info`, or for some seconds.
+
+    A misspelt name would sum to 0 in every episode, and so seem to keep its limit.
+    """
+    stepper = player.instances()
+    episodes: list[Episode] = []
+
+    def observe(step: Step, playing: Mask) -> None:
+        episodes.extend(step.episodes.values())
+        if wanted <= stepper.summed_names:
+            raise _AllSeenError
+
+    try:
+        player.play(Random(), range(_EPISODES), observe, time.monotonic() + _SECONDS)
+    except _AllSeenError:
+        return
+    seen = sorted(stepper.summed_names)
+    name = min(wanted.difference(seen))
+    known = f"Its numbers are: {', '.join(seen)}." if seen else "It has no numbers."
+    problem = f"eval.limits.{name}: no step's info has had the number {name!r}"
+    if not episodes:
+        warnings.warn(f"{problem}, though no episode has ended yet. {known}", stacklevel=1)
+        return
+    raise InputError(
+        f"{problem}, in {len(episodes):,} episodes of random actions.{suggestion(name, seen)} "
+        f"{known} If it is only rare, give it as 0 in the other steps, or set env.check=false."
+    )

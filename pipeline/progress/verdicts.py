@@ -1,0 +1,46 @@
+"""Words how one policy fares against another, and against its limits."""
+
+from collections.abc import Mapping
+
+from replayflow.pipeline.config.limits import EPISODES
+from replayflow.pipeline.progress.events import Difference, InfoSum
+from replayflow.pipeline.progress.numbers import number, with_interval
+from replayflow.pipeline.progress.scores import Limits, broken_limits
+
+
+def verdict_against(other: str, gain: Difference) -> str:
+    """A predicate such as "is worse than the baseline by 0.45 (0.38 to 0.52)"."""
+    mean, interval = gain.difference, gain.difference_ci
+    if gain.verdict == "better":
+        return f"is better than {other} by {with_interval(mean, interval)}"
+    if gain.verdict == "worse":
+        flipped = interval and (-interval[1], -interval[0])
+        return f"is worse than {other} by {with_interval(-mean, flipped)}"
+    if not (gain.wins or gain.losses):
+        return f"returns the same as {other} in every episode"
+    needed = gain.episodes_needed
+    hope = (
+        "that takes more episodes"
+        if needed is None
+        else f"about {needed:,} episodes might tell"
+        if needed <= EPISODES
+        else f"even {EPISODES:,} episodes would hardly tell"
+    )
+    return (
+        f"cannot be told from {other}: the difference is {with_interval(mean, interval)}, "
+        f"and {hope}"
+    )
+
+
+def info_figure(sums: InfoSum) -> str:
+    """The mean of an episode's sum, with its interval."""
+    return "not finite" if sums.mean is None else with_interval(sums.mean, sums.mean_ci)
+
+
+def over_limits(info: Mapping[str, InfoSum], limits: Limits) -> str:
+    """Names the broken limits, as in "cost averages 8.1 (6 to 11), over its limit of 5"."""
+    return "; ".join(
+        f"{name} averages {info_figure(info[name]) if name in info else 0}, "
+        f"over its limit of {number(limits[name])}"
+        for name in broken_limits(info, limits)
+    )
