@@ -13,7 +13,7 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError, RunFailedError
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import Finding, Result, Trial, Winner
-from replayflow.pipeline.progress.scores import Summary
+from replayflow.pipeline.progress.scores import Score
 from replayflow.pipeline.runs import catalog
 from replayflow.pipeline.runs.catalog import singles
 from replayflow.pipeline.runs.diagnosis.findings import diagnose
@@ -23,8 +23,10 @@ from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event
 from replayflow.pipeline.runs.trials import as_they_stand, ranked, read_winner, require_sweep
 from replayflow.pipeline.services.workspace import Workspace
+from replayflow.pipeline.usercode.policy_names import policy_name, run_policy_name
 
 if TYPE_CHECKING:
+    from replayflow.pipeline.roles.evaluate.comparing import Compared
     from replayflow.pipeline.roles.evaluate.weights import Which
 
 File = str | os.PathLike[str]
@@ -101,7 +103,7 @@ class Job(Follower):
         out: File | None = None,
         video: File | None = None,
         force: bool = False,
-    ) -> Summary:
+    ) -> Score:
         """Scores the greedy policy, on seeds apart from training's.
 
         `env` takes the place of the run's environment, and `set` changes other `env.*` settings.
@@ -122,6 +124,42 @@ class Job(Follower):
             return evaluate(
                 run, checkpoint, asked.eval.episodes, asked.seed, steps, set, frames, force
             )
+
+    def compare(
+        self,
+        *others: Any,
+        episodes: int = 100,
+        seed: int = 0,
+        checkpoint: "Which" = "best",
+        env: Any = None,
+        set: Mapping[str, Any] | Iterable[str] = (),
+        out: File | None = None,
+    ) -> list["Compared"]:
+        """Plays the run's policy and `others` on the same episodes, as the command does.
+
+        Each of `others` is a job of the same Redis, a function, a class, a file, or a policy's name
+        as the command takes it. Returns the score of each policy, with this run's first. Those of
+        the others have their `difference` from it, and a `verdict`.
+        """
+        from replayflow.pipeline.roles.evaluate.comparing import compare
+        from replayflow.pipeline.roles.evaluate.conditions import record_to_score
+        from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy
+        from replayflow.pipeline.views.report.writing import check_report_file, write_comparison
+
+        asked = Config.load(seed=seed, set={"eval.episodes": episodes})
+        if out is not None:
+            check_report_file(Path(out))
+        names = [run_policy_name(self.name, checkpoint)] + [
+            run_policy_name(one.name) if isinstance(one, Job) else policy_name(one)
+            for one in others
+        ]
+        with self._reopened() as (_, run):
+            policies = [NamedPolicy.find(one, run.store) for one in names]
+        record = record_to_score(policies[0].record or run.record, set, asked.eval.episodes, env)
+        comparison = compare(record, policies, asked.eval.episodes, asked.seed)
+        if out is not None:
+            write_comparison(comparison, Path(out))
+        return comparison.policies
 
     def export(self, path: File, checkpoint: "Which" = "best") -> Path:
         """Writes the policy as `.pt2` or `.onnx`, with its description beside it.

@@ -4,6 +4,7 @@ import os
 import resource
 import sys
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -13,9 +14,9 @@ _GROUPS = Path("/sys/fs/cgroup")
 def machine_bytes() -> int:
     """The memory for all processes together: the machine's, or less in a container or batch job."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for file in _limit_files():
+    for group, name in product(control_groups("memory"), ("memory.max", "memory.limit_in_bytes")):
         with suppress(OSError, ValueError):  # A group without a limit says "max".
-            limits.append(int(file.read_text()))
+            limits.append(int((group / name).read_text()))
     return min(limits)
 
 
@@ -25,15 +26,15 @@ def process_bytes() -> int:
     return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=sys.maxsize)
 
 
-def _limit_files() -> list[Path]:
-    """The files that may hold a memory limit of this process's control group or one above it.
+def control_groups(controller: str) -> list[Path]:
+    """The folders of this process's control group and of those above it, which may limit it.
 
-    They cover both of Linux's layouts, cgroup v1 and v2.
+    They cover both of Linux's layouts: cgroup v2, and the `controller` of v1.
     """
-    files = []
+    folders = []
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, path = line.split(":", 2)
-        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers):
+        if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
-            files += [_GROUPS / controllers / folder / name for folder in (group, *group.parents)]
-    return files
+            folders += [_GROUPS / controllers / folder for folder in (group, *group.parents)]
+    return folders

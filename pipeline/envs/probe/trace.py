@@ -63,15 +63,16 @@ def play(
     steps: int,
     seconds: float = math.inf,
     before_step: Callable[[int], None] = lambda number: None,
+    seed: int = 0,
 ) -> Trace:
-    """Resets `stepper` and takes up to `steps` random steps, with the same seeds every time.
+    """Resets `stepper` with `seed`, and takes up to `steps` random steps, alike every time.
 
     It stops early once `seconds` have passed. `before_step` is given the number of each step.
     Every array of the trace has the instances along its first axis.
     """
     rng, deadline, quickest = np.random.default_rng(0), time.monotonic() + seconds, math.inf
-    with own_globals(0):
-        stepper.reset(0)
+    with own_globals(seed):
+        stepper.reset(seed)
         trace = {(name, 0): values for name, values in stepper.obs.items()}
         for number in range(1, steps + 1):
             before_step(number)
