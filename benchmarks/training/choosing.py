@@ -2,7 +2,7 @@
 
 Each run keeps 20 snapshots. They, `best` and `last` then play the same episodes, which the run has
 never seen, in a plain Gymnasium loop. The regret of `best` is the score of the best snapshot less
-its own. It is negative where `best` beats every snapshot.
+its own, or 0 if it beats them all.
 """
 
 import json
@@ -107,7 +107,7 @@ def print_results(lines: list[dict]) -> None:
     def row(task: str, contender: str) -> tuple[object, ...]:
         own = [line for line in lines if (line["task"], line["contender"]) == (task, contender)]
         means = (fmean(line[key] for line in own) for key in ("reported", "best", "last"))
-        regret = fmean(line["best_snapshot"] - line["best"] for line in own)
+        regret = fmean(max(line["best_snapshot"] - line["best"], 0) for line in own)
         worse = sum(line["best_less_last_high"] < 0 for line in own)
         figures = (f"{value:.4g}" for value in (*means, regret))
         return task, contender, *figures, f"{worse} of {len(own)}"

@@ -29,24 +29,25 @@ def is_beyond_doubt(play: Play, count: int) -> bool:
     return low >= 0
 
 
-def reaches(earlier: Floats, play: Play) -> bool:
+def reaches(earlier: Floats, play: Play, is_leading: bool) -> bool:
     """Whether some weights clear all bars, given the `earlier` margins of an evaluation.
 
-    Margins are (bars, episodes). Unless the earlier ones rule it out, as many fresh episodes are
-    played, and are doubled up to twice. Their mean must stay at or above 0. It is enough that the
-    interval of all episodes together does too. If that is still in doubt at the end, the inner half
-    of the fresh episodes' interval must.
+    Margins are (bars, episodes). If the earlier means are at 0 or above, as many fresh episodes are
+    played, whose means must be so too. These are doubled, up to twice, until the intervals of all
+    episodes together are clear. To insist on that at the end would double the time of a run whose
+    learning levels off near its target.
 
-    To ask for the whole interval there would double the time of a run whose learning levels off
-    near its target.
+    A run's common episodes may be unlucky ones. So weights that are leading on them get their
+    chance unless an interval rules them out.
     """
     count, fresh = earlier.shape[1], earlier[:, :0]
-    if not all((row[0] if count == 1 else mean_bounds(row)[1]) >= 0 for row in earlier):
+    hopes = (mean_bounds(row)[1] if is_leading and count > 1 else row.mean() for row in earlier)
+    if not all(hope >= 0 for hope in hopes):
         return False
     for wanted in (count, count, 2 * count):
         fresh = np.hstack([fresh, latest := play(wanted)])
         if latest.shape[1] < wanted or not (fresh.mean(axis=1) >= 0).all():
             return False
         if all(mean_bounds(row)[0] >= 0 for row in np.hstack([earlier, fresh])):
-            return True
-    return all(row.mean() + mean_bounds(row)[0] >= 0 for row in fresh)
+            break
+    return True

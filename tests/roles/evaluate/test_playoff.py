@@ -99,7 +99,7 @@ def duel(play):
 
 
 def target(play):
-    return reaches(play(20), play)
+    return reaches(play(20), play, is_leading=False)
 
 
 @pytest.mark.parametrize(
@@ -108,10 +108,10 @@ def target(play):
         (duel, [-0.2], 0, 0.01),
         (duel, [0], 0, 0.1),
         (duel, [0.4], 0.95, 1),
-        (target, [-0.3], 0, 0.003),
+        (target, [-0.3], 0, 0.004),
         (target, [0], 0, 0.2),
-        (target, [0.4], 0.9, 1),
-        (target, [2, -0.3], 0, 0.003),
+        (target, [0.5], 0.95, 1),
+        (target, [2, -0.3], 0, 0.004),
         (target, [2, 2], 1, 1),
     ],
 )
@@ -119,8 +119,14 @@ def test_luck_seldom_clears_a_bar(test, means, least, most):
     assert least <= passes(test, *means)[0] <= most
 
 
+@pytest.mark.parametrize("is_leading", [False, True])
+def test_unlucky_common_episodes_do_not_bar_the_leading_weights(is_leading):
+    earlier = np.array([[-1.1, 1.0] * 10])
+    assert reaches(earlier, lambda count: np.ones((1, count)), is_leading) == is_leading
+
+
 def test_more_episodes_are_played_only_in_doubt():
     assert [passes(duel, mean)[1] for mean in (-5, 5)] == [20, 20]
     assert [passes(target, mean)[1] for mean in (-5, 5)] == [20, 40]
     assert passes(target, 0, std=0) == (1, 40)
-    assert 60 < passes(target, 0.2)[1] <= 100 < passes(duel, 0.1)[1] <= 160
+    assert 50 < passes(target, 0.2)[1] <= 100 < passes(duel, 0.1)[1] <= 160
