@@ -1,4 +1,4 @@
-"""Races today's defaults against those of an earlier commit, with `--local` on the race's tasks."""
+"""Races today's defaults against those of an earlier commit, on the race's tasks."""
 
 from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean, median
@@ -16,15 +16,18 @@ NOW = "now"
 def main() -> None:
     parser = parser_for(__doc__, seeds=5)
     parser.add_argument("commit")
+    about = "Train under Prefect, in a new home each time. The default is --local."
+    parser.add_argument("--prefect", action="store_true", help=about)
     arguments = parser.parse_args()
     journal, then = Journal(arguments.journal), arguments.commit
+    mode = () if arguments.prefect else ("--local",)
 
     with released(then) as variables, ThreadPoolExecutor(arguments.jobs) as pool:
 
         def run(trial: Trial) -> Trial:
             own = variables if trial.contender == then else {}
             with TemporaryDirectory() as home:
-                return train(trial, home, "--local", *to_target(trial.task), **own)
+                return train(trial, home, *mode, *to_target(trial.task), **own)
 
         def round_of(seed: int) -> list[Trial]:
             return [Trial(task, name, seed) for task in TARGETS for name in (then, NOW)]

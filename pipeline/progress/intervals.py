@@ -16,7 +16,7 @@ _UPPER_QUANTILE = 0.975
 _Z = NormalDist().inv_cdf(_UPPER_QUANTILE)
 _Z_OF_POWER = NormalDist().inv_cdf(0.8)
 _SKEW_FACTOR = 2
-_SHORTEST_SIDE = 0.92
+_SHORTEST_SIDE = 0.94
 
 
 def mean_of(sample: ArrayLike) -> float:

@@ -33,6 +33,11 @@ def percent_with_interval(share: float | None, interval: tuple[float, float] | N
     return f"{share:.1%}{ends}"
 
 
+def counted(count: int, noun: str) -> str:
+    """Formats a count with its noun, as in `1 episode` or `1,000 episodes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def duration(seconds: float) -> str:
     """Formats a time as H:MM:SS."""
     minutes, rest = divmod(round(seconds), 60)

@@ -43,3 +43,9 @@ def drop_contenders(run: Run, versions: Collection[str]) -> None:
     """Deletes the contenders of these versions."""
     if fields := [kind + version for version in versions for kind in (_EPISODES, _DATA)]:
         run.write("HDEL", run.keys.contenders, *fields)
+
+
+def clear_contenders(run: Run) -> None:
+    """Deletes all contenders, and the average of recent weights."""
+    for key in (run.keys.contenders, run.keys.average):
+        run.write("DEL", key)

@@ -8,6 +8,7 @@ from typing import TypeVar
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.progress.events import Trial, Winner
 from replayflow.pipeline.replay.layout import Layout
+from replayflow.pipeline.runs.contenders import clear_contenders
 from replayflow.pipeline.runs.run import Run, find
 from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.runs.status import latest_event
@@ -93,7 +94,11 @@ def leader(trials: Iterable[Trial]) -> Trial | None:
 
 
 def free_rows(run: Run) -> None:
-    """Deletes the replay of a run that has ended. Its weights, history and logs stay."""
+    """Deletes the replay of a run that has ended. Its weights, history and logs stay.
+
+    A pruned trial has had no play-off, so the weights that were kept for that go too.
+    """
+    clear_contenders(run)
     if (layout := Layout.load(run.store, run.name)) is not None:
         run.update(RunState(rows_freed=True))
         layout.delete(run.store)

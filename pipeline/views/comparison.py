@@ -1,6 +1,6 @@
 """Words a comparison of policies: a table of their scores, and a verdict on each."""
 
-from replayflow.pipeline.progress.numbers import percent_with_interval, with_interval
+from replayflow.pipeline.progress.numbers import counted, percent_with_interval, with_interval
 from replayflow.pipeline.progress.verdicts import info_figure, over_limits, verdict_against
 from replayflow.pipeline.roles.evaluate.comparing import Comparison
 from replayflow.pipeline.views.text import one_line, table
@@ -9,7 +9,7 @@ from replayflow.pipeline.views.text import one_line, table
 def heading(comparison: Comparison) -> str:
     """Says what was played, and how to read the figures."""
     env, count = one_line(comparison.record.config.env.id), len(comparison.seeds)
-    return f"Each policy played {count:,} episode{'s' * (count > 1)} of {env}. Intervals are 95%."
+    return f"Each policy played {counted(count, 'episode')} of {env}. Intervals are 95%."
 
 
 def score_table(comparison: Comparison) -> list[list[str]]:
@@ -42,7 +42,9 @@ def verdicts(comparison: Comparison) -> list[str]:
     lines = []
     for one in comparison.policies:
         if gain := one.against_first():
-            tally = f" It is ahead in {gain.wins:,} episodes, and behind in {gain.losses:,}."
+            tally = (
+                f" It is ahead in {counted(gain.wins, 'episode')}, and behind in {gain.losses:,}."
+            )
             is_tied = not (gain.wins or gain.losses)
             lines.append(f"{one.policy} {verdict_against(first, gain)}.{'' if is_tied else tally}")
         if broken := over_limits(one.info, limits):

@@ -9,6 +9,7 @@ from replayflow.pipeline.config.objects import MEMORY_PREFIX
 from replayflow.pipeline.config.references import references
 from replayflow.pipeline.progress.events import Event, Finding, InfoSum, Result
 from replayflow.pipeline.progress.numbers import (
+    counted,
     duration,
     number,
     percent_with_interval,
@@ -70,7 +71,7 @@ def _score(result: Result) -> str:
             f"success {percent_with_interval(result.success_rate, result.success_rate_ci)}"
         )
     count = result.eval_episodes
-    return ", ".join([*parts, *([f"over {count:,} episode{'s' * (count > 1)}"] if count else [])])
+    return ", ".join([*parts, *([f"over {counted(count, 'episode')}"] if count else [])])
 
 
 def _sums(sums: InfoSum) -> str:

@@ -45,6 +45,8 @@ def test_a_sweep_prunes_ranks_and_scores_its_winner_again(trainer, store, url, n
     assert [one.due for one in winner.evaluations()] == list(range(100, 4001, 100))
     assert Job.attach(f"{name}-3", **place).result()[0].env_steps < 4000
 
+    assert not store.call("EXISTS", Run.open(store, f"{name}-3").keys.contenders)
+
     loser = f"{name}-0"
     with Replay.open(best.run, **place) as replay:
         assert len(replay) > 0

@@ -50,6 +50,7 @@ def restore(workspace, format, stem="format"):
         (4, "torch", "torch"),
         (5, None, "fused"),
         (6, None, "fused"),
+        (7, None, "fused"),
     ],
 )
 def test_a_stored_run_opens_evaluates_and_resumes(workspace, format, asked, backend):

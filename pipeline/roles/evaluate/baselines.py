@@ -7,18 +7,19 @@ from typing import Any
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Episode, Mask, Step, Stepper, Watchdog
-from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.errors import InputError, StoreError, SupersededError
 from replayflow.pipeline.progress.scores import difference_of, score_of
 from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy, Random
 from replayflow.pipeline.roles.evaluate.playing import Controller
-from replayflow.pipeline.roles.evaluate.referee import Referee
-from replayflow.pipeline.roles.evaluate.rules import RuleError
+from replayflow.pipeline.roles.evaluate.referee import CalledOffError, Referee
 from replayflow.pipeline.runs import evaluations
 from replayflow.pipeline.runs.checkpoints import BestScore
 from replayflow.pipeline.runs.run import Run, explain
 from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.runs.workers import log
+from replayflow.pipeline.store.passwords import redact
 from replayflow.pipeline.usercode.folder import WorkingFolder
+from replayflow.pipeline.usercode.loading import blame
 
 _RANDOM_EPISODE_STEPS = 1000
 """A random episode may take this many steps, or twice as many as a greedy one if that is more."""
@@ -37,12 +38,14 @@ class Baseline:
         self._run, self._referee, self._common = run, referee, list[Episode]()
         self.controller: Controller | None = None
         """It is None if the run has no baseline, or if that has failed."""
-        run.update(RunState(baseline_error=""))
-        if (name := run.config.eval.baseline) is not None:
-            folder = WorkingFolder(run.record.working_folder)
-            with self.guarded(InputError), own_globals(0), folder:
+        if (name := run.config.eval.baseline) is None or run.state().baseline_error:
+            return
+        try:
+            with own_globals(0), WorkingFolder(run.record.working_folder):
                 policy = NamedPolicy.find(name, run.store)
                 self.controller = policy.controller(run.record.spaces, watchdog)
+        except InputError as error:
+            self._set_aside(error)
 
     def play_common_episodes(self) -> None:
         """Scores it on the evaluations' episodes, unless that has been done."""
@@ -78,14 +81,26 @@ class Baseline:
         return _side_by_side(episodes, theirs if len(theirs) == len(episodes) else [])
 
     @contextmanager
-    def guarded(self, errors: type[InputError] = RuleError) -> Iterator[None]:
-        """Ends the block, and sets the baseline aside, if the baseline fails in it."""
+    def guarded(self) -> Iterator[None]:
+        """Ends the block, and sets the baseline aside, if an episode of the baseline fails in it.
+
+        The error may be the simulator's, at an action that it does not take.
+        """
         try:
             yield
-        except errors as error:
-            self.controller, text = None, explain(error)
-            log(self._run, "evaluator", text.splitlines())
-            self._run.update(RunState(baseline_error=text.partition("\n")[0][:1000]))
+        except (CalledOffError, StoreError, SupersededError):
+            raise
+        except Exception as error:
+            if self._referee.player.controller is not self.controller:
+                raise
+            self._set_aside(error)
+
+    def _set_aside(self, error: Exception) -> None:
+        """Goes on without the baseline until the run is resumed."""
+        self.controller = None
+        log(self._run, "evaluator", explain(error).splitlines())
+        cause = str(error) if isinstance(error, InputError) else blame(error)
+        self._run.update(RunState(baseline_error=redact(cause).partition("\n")[0][:1000]))
 
 
 def _side_by_side(ours: Sequence[Episode], theirs: Sequence[Episode]) -> BestScore:

@@ -5,16 +5,26 @@ import time
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
+
 from replayflow.pipeline.envs.stepping import Episode
-from replayflow.pipeline.progress.numbers import with_interval
-from replayflow.pipeline.progress.scores import broken_limits, difference_of, returns_of, score_of
+from replayflow.pipeline.progress.numbers import counted, with_interval
+from replayflow.pipeline.progress.scores import (
+    Limits,
+    broken_limits,
+    difference_of,
+    returns_of,
+    score_of,
+    sums_of,
+)
+from replayflow.pipeline.roles.evaluate.confirming import MOST_FRESH_EVALUATIONS
 from replayflow.pipeline.roles.evaluate.playing import cut_off_note
 from replayflow.pipeline.roles.evaluate.playoff import PlayOff
 from replayflow.pipeline.roles.evaluate.publishing import publish
 from replayflow.pipeline.roles.evaluate.scoring import Scorer
 from replayflow.pipeline.runs import checkpoints
 from replayflow.pipeline.runs.checkpoints import AVERAGED, BestScore, Weights
-from replayflow.pipeline.runs.contenders import contender_weights, read_contenders
+from replayflow.pipeline.runs.contenders import clear_contenders, contender_weights, read_contenders
 from replayflow.pipeline.runs.evaluations import read_evaluations
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.state import RunState
@@ -30,8 +40,6 @@ _FINAL_SHARE = 0.25
 """The share of the play-off's budget that is set aside for scoring its winner."""
 _MOST_EVALUATIONS = 50
 """No weights play more episodes than so many evaluations have, in the race or for their score."""
-_FINALISTS = 3
-"""At most so many are scored, one after another, until one keeps the limits."""
 
 
 class Closing:
@@ -62,7 +70,7 @@ class Closing:
             deadline = self._begin("evaluating the last weights", 1 + has_rivals)
             if not self._scorer.evaluate(last, deadline):
                 self._choose(last)
-        self._scorer.leaderboard.clear()
+        clear_contenders(run)
         if self._publishes:
             run.update(RunState(doing="publishing"))
             publish(run, self._scorer, self._end)
@@ -95,10 +103,17 @@ class Closing:
         weights, score, episodes = self._final(ranked, _FINAL_SHARE * budget, deadline)
         checkpoints.save_best(self._run, weights, score)
         self._run.update(RunState(note=self._note(episodes)))
-        target, limits = self._run.config.target_return, self._settings.limits
-        is_sure = target is not None and score.return_ci and score.return_ci[0] >= target
-        if is_sure and score.is_final and not broken_limits(score.info, limits):
+        if self._reaches_target(score):
             self._run.update(RunState(ending="target"))
+
+    def _reaches_target(self, score: BestScore) -> bool:
+        """Whether the winner's score does: by its interval, or by its mean over many episodes."""
+        target, settings = self._run.config.target_return, self._settings
+        if target is None or not score.is_final or broken_limits(score.info, settings.limits):
+            return False
+        is_long = score.episodes >= MOST_FRESH_EVALUATIONS * settings.episodes
+        least = score.return_mean if is_long else score.return_ci and score.return_ci[0]
+        return least is not None and least >= target
 
     def _play_off(self, budget_steps: float, deadline: float) -> dict[str, list[Episode]]:
         """Returns all the episodes of each entrant by its version, the winner first."""
@@ -135,12 +150,11 @@ class Closing:
     ) -> tuple[Weights, BestScore, list[Episode]]:
         """Scores the winner on new episodes. Returns its weights, that score and those episodes.
 
-        If they show that it breaks a limit after all, the next that seemed to keep them is scored.
+        If it turns out to break a limit, the other finalists are scored in turn.
         """
         limits, tried = self._settings.limits, []
-        for attempt, (version, earlier) in enumerate(list(ranked.items())[:_FINALISTS]):
-            if attempt and broken_limits(score_of(earlier).info, limits):
-                break
+        for attempt, version in enumerate(_finalists(ranked, limits)):
+            earlier = ranked[version]
             weights = contender_weights(self._run, version)
             count = self._final_episodes(earlier, budget_steps)
             score, episodes = self._scorer.baseline.play_beside(
@@ -149,8 +163,14 @@ class Closing:
             if not episodes:
                 tried.append((weights, BestScore(**dict(score_of(earlier))), episodes))
                 break
-            tried.append((weights, score.model_copy(update={"is_final": True}), episodes))
-            if not broken_limits(score.info, limits):
+            # The new episodes may have missed a rare breach that the earlier ones have shown.
+            pooled = score_of(earlier + episodes).info
+            is_missed = broken_limits(pooled, limits) and not broken_limits(score.info, limits)
+            info = pooled if is_missed else score.info
+            tried.append(
+                (weights, score.model_copy(update={"is_final": True, "info": info}), episodes)
+            )
+            if not broken_limits(info, limits):
                 return tried[-1]
         return tried[0]
 
@@ -181,6 +201,22 @@ def _deadline(run: Run) -> float:
     return time.monotonic() + max(left, 0) + _GRACE_SECONDS
 
 
+def _finalists(ranked: dict[str, list[Episode]], limits: Limits) -> list[str]:
+    """The winner, the next that has seemed to keep the limits, and the one furthest within them."""
+
+    def least_room(version: str) -> float:
+        rooms = [
+            (limit - sums_of(ranked[version], name).mean()) / (abs(limit) or 1)
+            for name, limit in limits.items()
+        ]
+        return float(np.min(rooms))
+
+    winner, *others = ranked
+    keeping = [one for one in others if limits and least_room(one) >= 0]
+    safest = sorted(keeping[1:], key=least_room, reverse=True)
+    return [winner, *keeping[:1], *safest[:1]]
+
+
 def _steps(episodes: Sequence[Episode]) -> int:
     return sum(episode.length for episode in episodes)
 
@@ -206,5 +242,5 @@ def _standing(version: str, episodes: Sequence[Episode], winners: Sequence[Episo
     which = "the average of the weights up to" if fence == AVERAGED else "the weights at"
     gain = difference_of(episodes, winners[: len(episodes)])
     gap = f"{with_interval(gain.difference, gain.difference_ci)} against the winner"
-    outcome = "won" if episodes is winners else gap
-    return f"Play-off: {which} update {updates:,}: {outcome}, over {len(episodes):,} episodes."
+    outcome, played = "won" if episodes is winners else gap, counted(len(episodes), "episode")
+    return f"Play-off: {which} update {updates:,}: {outcome}, over {played}."

@@ -91,15 +91,13 @@ def compare(
     record.find_users_code()
     with blaming("a trial of the simulator's seeds"):
         seeding = seeding_of(record)
-    # Instances that repeat one another would count each episode many times.
-    instances = 1 if seeding is Seeding.REPEATING else episodes
     seeds, done, total = episode_seeds(episodes, seed, Stream.EVALUATE), 0, episodes * len(policies)
 
     def on_round(count: int) -> None:
         nonlocal done
         meter("Playing", done := done + count, total)
 
-    with closing(Arena(record, policies, instances, derive_seed(seed, Stream.EVALUATE))) as arena:
+    with closing(Arena(record, policies, episodes, derive_seed(seed, Stream.EVALUATE))) as arena:
         arena.try_out()
         on_round(0)
         rounds = arena.rounds(seeds)
@@ -136,7 +134,7 @@ def _helpers(record: Record, policies: Sequence[NamedPolicy], seeding: Seeding) 
     code += record.references
     if (
         record.config.env.exclusive == "machine"
-        or seeding in (Seeding.IGNORED, Seeding.REPEATING)
+        or seeding is Seeding.IGNORED
         or any(reference.startswith(MEMORY_PREFIX) for reference in code)
         or may_be_changed(code, record.files)
     ):
@@ -151,7 +149,7 @@ def _notes(
     each: Sequence[Sequence[Episode]],
     seeding: Seeding,
 ) -> list[str]:
-    notes = [_IGNORES_SEEDS] if seeding in (Seeding.IGNORED, Seeding.REPEATING) else []
+    notes = [_IGNORES_SEEDS] if seeding is Seeding.IGNORED else []
     steady = [own for policy, own in zip(policies, each, strict=True) if policy.name != "random"]
     if seeding is Seeding.NEEDLESS and all(len(set(returns_of(own))) == 1 for own in steady):
         notes.append(_ONE_EPISODE)

@@ -14,6 +14,10 @@ from replayflow.pipeline.progress.scores import Floats
 
 Play = Callable[[int], Floats]
 
+_STAGES = (1, 1, 2)
+"""The fresh episodes that `reaches` may play, in units of an evaluation's."""
+MOST_FRESH_EVALUATIONS = sum(_STAGES)
+
 
 def is_beyond_doubt(play: Play, count: int) -> bool:
     """Whether the interval of the mean margin comes to lie at or above 0.
@@ -44,7 +48,7 @@ def reaches(earlier: Floats, play: Play, is_leading: bool) -> bool:
     hopes = (mean_bounds(row)[1] if is_leading and count > 1 else row.mean() for row in earlier)
     if not all(hope >= 0 for hope in hopes):
         return False
-    for wanted in (count, count, 2 * count):
+    for wanted in (stage * count for stage in _STAGES):
         fresh = np.hstack([fresh, latest := play(wanted)])
         if latest.shape[1] < wanted or not (fresh.mean(axis=1) >= 0).all():
             return False

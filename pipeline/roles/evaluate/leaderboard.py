@@ -23,6 +23,7 @@ from replayflow.pipeline.runs.state import RunState
 _CONTENDERS = 6
 _CONTENDERS_BYTES = 1 << 27
 """Large weights get fewer places, so that together they take no more of Redis's memory."""
+_TELLING_EPISODES = 5
 _LARGEST_SHARE = 0.9
 """An average that would consist so much of the newest weights is begun anew with them."""
 
@@ -37,15 +38,19 @@ class Leaderboard:
         """Gives `weights` a place if their `episodes` earn one, or if they are `is_seated`.
 
         Where a deadline has left them other episodes than the rest, they and the leader are
-        compared on those that both have played, and only the winner's side stays.
+        compared on those that both have played, and only the winner's side stays. If those are very
+        few, the side that has played more does.
         """
         stored = read_contenders(self._run)
         entrants = {weights.version: list(episodes)} | {
             version: own for version, own in stored.items() if version != weights.version
         }
         ranked = self._ranked(entrants)
-        if len({len(own) for own in entrants.values()}) > 1:
-            kept = ranked[:1] if ranked[0] == weights.version else self._ranked(stored)
+        counts = sorted(map(len, entrants.values()))
+        if counts[0] < counts[-1]:
+            is_telling = counts[0] >= min(_TELLING_EPISODES, counts[-1] / 2)
+            wins = ranked[0] == weights.version if is_telling else len(episodes) == counts[-1]
+            kept = [weights.version] if wins else self._ranked(stored)
         elif is_seated:
             kept = ranked
         else:
@@ -85,11 +90,6 @@ class Leaderboard:
                 AVERAGED, weights.learner_steps, blended(old.data, weights.data, share)
             )
         checkpoints.save_average(self._run, weights)
-
-    def clear(self) -> None:
-        """Frees the memory of all weights but the best."""
-        for key in (self._run.keys.contenders, self._run.keys.average):
-            self._run.write("DEL", key)
 
     def _ranked(self, entrants: dict[str, list[Episode]]) -> list[str]:
         """The versions by the episodes that all have played, the best first."""

@@ -12,6 +12,7 @@ from replayflow.pipeline.envs.check.checks import evaluation_instances
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.make.recipe import Recipe
+from replayflow.pipeline.envs.probe.repetition import instances_repeat
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Episode, Mask, Step, Stepper, Watchdog
 from replayflow.pipeline.roles.pace import shares_simulator
@@ -60,7 +61,8 @@ class Player:
 
     An episode is known by its seed, so a range of seeds names the same episodes for every policy.
     They are played in rounds, in which each instance plays exactly one episode from a fresh reset.
-    Counting whichever episodes end first would favour the short ones.
+    Counting whichever episodes end first would favour the short ones. Of instances that repeat
+    one another, only one plays.
 
     A `deadline` is a time by `time.monotonic`. Only the rounds that end before it count.
     """
@@ -76,7 +78,9 @@ class Player:
         as suit `episodes` at a time.
         """
         self._record, self._episodes, self._watchdog = record, episodes, watchdog
-        self._stepper = stepper
+        self._stepper, self._plays_singly = stepper, False
+        self.controller: Controller | None = None
+        """The controller of the latest round, which is to blame if that has failed."""
         if stepper is not None:
             stepper.sum_infos(record.config.eval.limits)
         elif episodes and not shares_simulator(record.config):
@@ -116,7 +120,7 @@ class Player:
         """
         stepper, began, played = self.instances(), time.monotonic(), 0
         while played < len(seeds):
-            count = stepper.num_envs
+            count = 1 if self._plays_singly else stepper.num_envs
             if deadline < math.inf and isinstance(stepper.env, Copies):
                 now = time.monotonic()
                 fitting = played and played * (deadline - now) / (now - began) / 2
@@ -136,6 +140,7 @@ class Player:
             num_envs = evaluation_instances(config, self._episodes)
             recipe = record.for_evaluation().recipe
             self._stepper = open_env(record, num_envs, 0, self._watchdog, recipe)
+            self._plays_singly = instances_repeat(self._stepper, config.eval.max_episode_steps)
             self._stepper.sum_infos(config.eval.limits)
         return self._stepper
 
@@ -144,7 +149,7 @@ class Player:
     ) -> list[Episode]:
         """Plays one episode for each seed, side by side. Returns none if time runs out first."""
         stepper, ended, step = self.instances(), dict[int, Episode](), None
-        playing = np.arange(stepper.num_envs) < len(seeds)
+        playing, self.controller = np.arange(stepper.num_envs) < len(seeds), controller
         with own_globals(seeds[0]):  # A rule's constructor may draw random numbers.
             controller.begin(stepper, seeds[0])
         with own_globals(seeds[0]):

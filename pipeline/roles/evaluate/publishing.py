@@ -49,8 +49,8 @@ def publish(run: Run, scorer: Scorer, deadline: float) -> None:
 def _against_limits(run: Run, score: BestScore | None) -> str | None:
     if not (limits := run.config.eval.limits):
         return None
-    if score is None or not score.episodes:
-        return _NO_TIME
+    if score is None or score.episodes < run.config.eval.episodes:
+        return "The time limit left too few episodes to hold it to eval.limits."
     return "It breaks eval.limits." if broken_limits(score.info, limits) else None
 
 

@@ -23,11 +23,7 @@ from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import blame, load_object, parameters_of, users_traceback
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, gymnasium.Space)
-_TRIAL_STEPS, _TRIAL_SECONDS = 200, 0.5
-
-
-class RuleError(InputError):
-    """The user's rule has raised an error, or has returned something that is no action."""
+_TRIAL_EPISODES, _TRIAL_STEPS, _TRIAL_SECONDS = 8, 800, 0.5
 
 
 class _TriedError(Exception):
@@ -45,6 +41,8 @@ class Rule:
     def __init__(self, reference: str, watchdog: Watchdog = nullcontext) -> None:
         self._reference, self._watchdog = reference, watchdog
         self._target = load_object(reference)
+        self._asked: list[tuple[Any, Any]] | None = None
+        """During a trial, the observations and infos that it has been asked about."""
         with self._blaming():
             self._objects = [self._new_object()]
         if not callable(call := _call_of(self._objects[0])):
@@ -68,7 +66,10 @@ class Rule:
         with self._blaming(stepper.folder):
             for instance in instances if last is None else ():
                 _reset(self._objects[instance])
-            given = [self._answer(index, self._inputs(last, index)) for index in instances]
+            inputs = [self._inputs(last, index) for index in instances]
+            if self._asked is not None:
+                self._asked += [(copy.deepcopy(obs), snapshot(info)) for obs, info in inputs]
+            given = list(map(self._answer, instances, inputs))
         batch = _idle_actions(stepper)
         for name, values in self._checked(given, actions).items():
             batch[name][instances] = values
@@ -82,27 +83,26 @@ class Rule:
         """
         asked, deadline = list[tuple[Any, Any]](), time.monotonic() + _TRIAL_SECONDS
 
-        def keep_inputs(step: Step, playing: Mask) -> None:
-            if playing[0] and not (step.terminated | step.truncated)[0]:
-                obs, info = self._inputs(step, 0)
-                asked.append((copy.deepcopy(obs), info))
-            if len(asked) == _TRIAL_STEPS or time.monotonic() > deadline:
+        def stop_in_time(*_: object) -> None:
+            if len(asked) >= _TRIAL_STEPS or time.monotonic() > deadline:
                 raise _TriedError
 
+        self._asked = asked
         with suppress(_TriedError):
-            player.play(self, range(1), keep_inputs)
-        if not (asked and _should_be_repeatable(self._target)):
+            player.play(self, range(_TRIAL_EPISODES), stop_in_time)
+        self._asked = None
+        if not _should_be_repeatable(self._target):
             return
-        forwards = self._answers_in_order(asked, range(len(asked)))
-        backwards = self._answers_in_order(asked, range(len(asked))[::-1])
-        if not all(np.allclose(forwards[name], backwards[name], rtol=1e-3) for name in forwards):
+        shuffled = np.random.default_rng(0).permutation(len(asked)).tolist()
+        one, other = (self._answers_in_order(asked, o) for o in (range(len(asked)), shuffled))
+        if not all(np.allclose(one[name], other[name], rtol=1e-3) for name in one):
             raise InputError(
                 f"{self._reference} gives different actions for one observation, so it seems to "
                 "keep a state. That would mix up the episodes that are played side by side. Make "
                 "it a class with __call__(self, obs), and clear the state in its reset()."
             )
 
-    def _answers_in_order(self, asked: Sequence[tuple[Any, Any]], order: range) -> Named:
+    def _answers_in_order(self, asked: Sequence[tuple[Any, Any]], order: Sequence[int]) -> Named:
         given = {}
         for index in order:
             obs, info = asked[index]
@@ -133,20 +133,16 @@ class Rule:
 
     def _checked(self, given: Sequence[Any], actions: Actions) -> Named:
         """Stacks actions part by part. It refuses a wrong size, a NaN or an unknown choice."""
-        stacked = {}
-        try:
-            named = [actions.flatten(action, self._reference) for action in given]
-            for part in actions.parts:
-                what = f"{self._reference}: {part.name}"
-                rows = [_of_shape(one[part.name], part.shape, what) for one in named]
-                values = checked_array(rows, (len(rows), *part.shape), part.dtype, what)
-                if isinstance(part, DiscretePart):
-                    low, high = part.bounds()
-                    outside = (values < low) | (values > high)
-                    refuse_where(outside, values, None, what, f"a choice from {low} to {high}")
-                stacked[part.name] = values
-        except InputError as error:
-            raise RuleError(str(error)) from None
+        named, stacked = [actions.flatten(action, self._reference) for action in given], {}
+        for part in actions.parts:
+            what = f"{self._reference}: {part.name}"
+            rows = [_of_shape(one[part.name], part.shape, what) for one in named]
+            values = checked_array(rows, (len(rows), *part.shape), part.dtype, what)
+            if isinstance(part, DiscretePart):
+                low, high = part.bounds()
+                outside = (values < low) | (values > high)
+                refuse_where(outside, values, None, what, f"a choice from {low} to {high}")
+            stacked[part.name] = values
         return stacked
 
     @contextmanager
@@ -156,7 +152,7 @@ class Rule:
             with folder or nullcontext():
                 yield
         except (Exception, SystemExit) as error:
-            raise RuleError(
+            raise InputError(
                 f"{self._reference} failed: {blame(error)}{users_traceback(error)}"
             ) from error
 

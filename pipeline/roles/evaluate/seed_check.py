@@ -23,8 +23,6 @@ class Seeding(Enum):
     """Every seed gives the same episode."""
     IGNORED = auto()
     """One seed gives different episodes."""
-    REPEATING = auto()
-    """It is ignored too, and each new instance goes through the same episodes as the last one."""
 
 
 def seeding_of(record: Record) -> Seeding:
@@ -32,12 +30,10 @@ def seeding_of(record: Record) -> Seeding:
     with own_globals(0), closing(Player(record, _INSTANCES)) as player:
         first = play(player.instances(), _STEPS, _SECONDS)
         steps = last_step(first)
-        if _are_equal(first, play(player.instances(), steps)):
-            other = play(player.instances(), steps, seed=_OTHER_SEED)
-            return Seeding.NEEDLESS if _are_equal(first, other) else Seeding.OBEYED
-    with own_globals(0), closing(Player(record, _INSTANCES)) as player:
-        is_repeated = _are_equal(first, play(player.instances(), steps))
-    return Seeding.REPEATING if is_repeated else Seeding.IGNORED
+        if not _are_equal(first, play(player.instances(), steps)):
+            return Seeding.IGNORED
+        other = play(player.instances(), steps, seed=_OTHER_SEED)
+    return Seeding.NEEDLESS if _are_equal(first, other) else Seeding.OBEYED
 
 
 def _are_equal(one: Trace, other: Trace) -> bool:

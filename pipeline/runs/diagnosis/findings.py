@@ -255,8 +255,7 @@ def _breaks_limits(evidence: Evidence) -> Finding | None:
         return None
     return Finding(
         code="breaks_limits",
-        message="No weights were found that keep eval.limits. With the best, over "
-        f"{score.episodes:,} episodes, {broken}.",
+        message=f"No weights were found that keep eval.limits. With the best, {broken}.",
         remedy="A limit only chooses among the weights, and does not steer learning. Train with a "
         f"larger penalty for it in the reward, or resume the run {_longer(evidence)}.",
     )

@@ -21,7 +21,7 @@ if redis.call('HEXISTS', run, 'closed') == 1 then
   redis.call('HDEL', run, 'flow_run')  -- Its owner was not lost, and ends it itself.
 end
 redis.call('HDEL', run, 'closed', 'ending', 'stop', 'error', 'learning', 'learner_done',
-  'published', 'page', 'event_steps', 'joined', 'doing', 'due')
+  'published', 'page', 'event_steps', 'joined', 'doing', 'due', 'baseline_error')
 redis.call('DEL', KEYS[2])
 redis.call('HSET', run, 'owner', ARGV[4], 'owner_until_ms', text(now_ms() + ARGV[5]))
 if term ~= '0' then

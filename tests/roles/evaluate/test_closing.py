@@ -1,10 +1,15 @@
 """Whole runs whose weights have known true values: what is chosen, reported and published."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from replayflow import Config, Job, Trainer, load_policy
+from replayflow.pipeline.envs.stepping import Episode
 from replayflow.pipeline.roles.evaluate import closing
+from replayflow.pipeline.roles.evaluate.baselines import Baseline
+from replayflow.pipeline.roles.evaluate.leaderboard import Leaderboard
 from replayflow.pipeline.runs import checkpoints
 from replayflow.pipeline.runs.contenders import read_contenders
 from replayflow.pipeline.runs.evaluations import read_evaluations
@@ -14,6 +19,7 @@ from replayflow.pipeline.views.summary import outcome
 from tests.support.instances import written
 from tests.support.projects import USERCODE
 from tests.support.simulators.basic import Counting
+from tests.support.simulators.known_returns import Lottery
 
 
 @pytest.fixture
@@ -111,6 +117,40 @@ def test_if_none_keeps_a_limit_the_run_says_so_and_neither_succeeds_nor_publishe
     assert "No weights" in finding.message and "averages 6, over its limit of 5" in finding.message
 
 
+def test_a_breach_is_not_forgotten_because_the_last_episodes_had_none(trainer):
+    evaluated = itertools.count()
+
+    class OnceCostly(Counting):
+        def step(self, action):
+            is_costly = self.length == 1 and next(evaluated) == 30
+            return *super().step(action)[:4], {"cost": 1000.0 * is_costly}
+
+    settings = {"eval.env_kwargs.length": 1, "eval.episodes": 50, "eval.limits.cost": 1}
+    (result,) = trainer(OnceCostly, settings | {"env.check": False, "steps": 300}).train()
+    assert (result.eval_info["cost"].mean, result.keeps_limits) == (10, False)
+
+
+def test_the_safest_entrant_is_a_finalist_however_little_it_returns():
+    costs = {"winner": 4.9, "breaking": 9, "next": 4.8, "third": 4.7, "safe": 1, "idle": 3}
+    ranked = {name: [Episode(0, 1, None, {"cost": cost})] for name, cost in costs.items()}
+    assert closing._finalists(ranked, {"cost": 5}) == ["winner", "next", "safe"]
+    assert closing._finalists(ranked, {}) == ["winner"]
+
+
+@pytest.mark.parametrize(("episodes", "kept"), [(2, ["1:2", "1:1"]), (5, ["1:3"])])
+def test_a_few_lucky_episodes_before_a_deadline_unseat_nobody(new_run, episodes, kept):
+    board = Leaderboard(run := new_run(), Baseline(run, referee=None))
+    for updates, count in ((1, 20), (2, 20), (3, episodes)):
+        board.enter(checkpoints.Weights(1, updates, b"data"), [Episode(updates, 1, None)] * count)
+    assert list(read_contenders(run)) == kept and checkpoints.best_version(run) == kept[0]
+
+
+def test_too_few_episodes_for_the_limits_publish_nothing(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(closing.Closing, "_final_episodes", lambda *_: 1)
+    result, _ = train([4], {"eval.limits.cost": 5, "publish": tmp_path / "policy.pt2"})
+    assert not result.published and "too few episodes" in result.unpublished_because
+
+
 def test_a_policy_that_keeps_the_limits_replaces_a_published_one_that_breaks_them(train, tmp_path):
     settings, costs = {"publish": tmp_path / "policy.pt2"}, [0, 0, 0, 0, 9]
     assert train([4, 4], settings, "-a", costs=costs)[0].published
@@ -165,19 +205,37 @@ def test_a_baseline_may_be_a_run_an_export_or_random(train, url, name, tmp_path)
     assert 1 < train([4, 4], {"eval.baseline": "random"})[0].baseline_return < 3
 
 
-def test_a_baseline_that_fails_later_costs_no_run_and_publishes_nothing(train, tmp_path):
-    source = """
+class Strict(Lottery):
+    """Fails once it has been given the action 4 in 9 episodes in a row."""
+
+    in_a_row = 0
+
+    def step(self, action):
+        Strict.in_a_row = (Strict.in_a_row + 1) * (action == 4)
+        assert Strict.in_a_row < 9, "too often"
+        return super().step(action)
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [("1 // (Rule.episodes < 30)", "ZeroDivision"), ("4 * (Rule.episodes >= 30)", "too often")],
+)
+def test_a_baseline_that_fails_later_costs_no_run_and_publishes_nothing(
+    train, tmp_path, answer, cause
+):
+    source = f"""
         class Rule:
             episodes = 0
             def reset(self):
                 Rule.episodes += 1
             def __call__(self, obs):
-                return 1 // (Rule.episodes < 10)
+                return {answer}
     """
     rule = f"{written(tmp_path / 'rule.py', source)}:Rule"
-    result, action = train([4, 4], {"eval.baseline": rule, "publish": tmp_path / "policy.pt2"})
-    assert (result.state, result.published, action) == ("finished", False, 4)
-    assert codes(result) == ["baseline_failed"] and "ZeroDivision" in result.findings[0].message
+    settings = {"eval.baseline": rule, "publish": tmp_path / "policy.pt2", "eval.env_id": Strict}
+    result, action = train([3, 3], settings)
+    assert (result.state, result.published, action) == ("finished", False, 3)
+    assert codes(result) == ["baseline_failed"] and cause in result.findings[0].message
 
 
 @pytest.mark.parametrize(

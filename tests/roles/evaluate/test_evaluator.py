@@ -78,6 +78,26 @@ class Idle:
         return np.zeros(len(obs["obs"]), int)
 
 
+class Days(Counting):
+    """Walks through a table of days whatever its seed, and pays the day's number at its end."""
+
+    day = 0
+
+    def reset(self, **arguments):
+        self.day += 1
+        return super().reset()
+
+    def step(self, action):
+        obs, _, terminated, truncated, info = super().step(action)
+        return obs, self.day * truncated, terminated, truncated, info
+
+
+def test_instances_that_repeat_one_another_count_no_episode_twice():
+    repeating, plain = (Player(planned(env), 20) for env in (Days, Counting))
+    assert len({one.total_reward for one in repeating.play(Greedy(Idle()), range(20))}) == 20
+    assert list(plain.rounds(range(20))) == [range(20)]
+
+
 class Slow(Counting):
     """Each step takes a second of a clock of its own."""
 

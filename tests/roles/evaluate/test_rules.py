@@ -23,7 +23,7 @@ class Paying(Counting):
     def reset(self, *, seed=None, options=None):
         obs, _ = super().reset(seed=seed)
         self.length = int(self.np_random.integers(2, 6))
-        return obs, {"next": 1}
+        return obs, {"next": 1, "length": self.length}
 
     def step(self, action):
         obs, _, terminated, truncated, _ = super().step(action)
@@ -101,8 +101,13 @@ def test_a_function_with_a_state_is_refused_but_a_random_one_is_not():
         seen.append(obs[0])
         return sum(seen)
 
-    with pytest.raises(ValueError, match=r"keep a state.*Make it a class"):
-        played(integrating)
+    def remembering_the_start(obs, info):
+        seen[:] = seen if obs[0] else [info["length"]]
+        return seen[0]
+
+    for rule in (integrating, remembering_the_start):
+        with pytest.raises(ValueError, match=r"keep a state.*Make it a class"):
+            played(rule)
     assert len(played(lambda obs: rng.random())) == len(played(lambda obs: np.random.random()))  # noqa: NPY002
 
 
