@@ -166,9 +166,12 @@ def _outcomes(episodes: Sequence[Episode]) -> list[Outcome | None]:
 
 def _info_sum(sums: Floats) -> InfoSum:
     is_finite, above = np.isfinite(sums).all(), int((sums > 0).sum())
+    interval = mean_interval(sums) if is_finite else None
+    if interval and sums.min() >= 0:  # A rare cost would otherwise seem as if it might be a gain.
+        interval = max(interval[0], 0), interval[1]
     return InfoSum(
         mean=mean_of(sums) if is_finite else None,
-        mean_ci=mean_interval(sums) if is_finite else None,
+        mean_ci=interval,
         share=above / len(sums),
         share_ci=share_interval(above, len(sums)),
     )

@@ -22,6 +22,10 @@ def test_a_number_that_an_episode_lacks_has_summed_to_0():
     assert (info.mean, info.share) == (1, 0.5)
 
 
+def test_the_interval_of_a_rare_cost_does_not_reach_below_0():
+    assert score_of(episodes([0] * 20, cost=[9] + [0] * 19)).info["cost"].mean_ci[0] == 0
+
+
 @pytest.mark.parametrize("value", [math.nan, math.inf, 1e300])
 def test_a_sum_that_is_not_finite_breaks_its_limit(value):
     score = score_of(episodes([0, 1, 2], cost=[0, value, 1]))

@@ -33,25 +33,22 @@ def is_beyond_doubt(play: Play, count: int) -> bool:
     return low >= 0
 
 
-def reaches(earlier: Floats, play: Play, is_leading: bool) -> bool:
+def reaches(earlier: Floats, play: Play) -> bool:
     """Whether some weights clear all bars, given the `earlier` margins of an evaluation.
 
-    Margins are (bars, episodes). If the earlier means are at 0 or above, as many fresh episodes are
-    played, whose means must be so too. These are doubled, up to twice, until the intervals of all
-    episodes together are clear. To insist on that at the end would double the time of a run whose
-    learning levels off near its target.
-
-    A run's common episodes may be unlucky ones. So weights that are leading on them get their
-    chance unless an interval rules them out.
+    Margins are (bars, episodes). A run's common episodes may be unlucky ones, so it is enough that
+    their intervals do not rule it out. Then as many fresh episodes are played, whose means must be
+    at 0 or above. They are doubled, up to twice, until the intervals of all episodes together are
+    clear. At the end their means decide, since to insist on the intervals would double the time of
+    a run whose learning levels off near its target.
     """
     count, fresh = earlier.shape[1], earlier[:, :0]
-    hopes = (mean_bounds(row)[1] if is_leading and count > 1 else row.mean() for row in earlier)
-    if not all(hope >= 0 for hope in hopes):
+    if not all((mean_bounds(row)[1] if count > 1 else row[0]) >= 0 for row in earlier):
         return False
     for wanted in (stage * count for stage in _STAGES):
         fresh = np.hstack([fresh, latest := play(wanted)])
         if latest.shape[1] < wanted or not (fresh.mean(axis=1) >= 0).all():
             return False
         if all(mean_bounds(row)[0] >= 0 for row in np.hstack([earlier, fresh])):
-            break
-    return True
+            return True
+    return bool((np.hstack([earlier, fresh]).mean(axis=1) >= 0).all())

@@ -124,8 +124,7 @@ class Scorer:
             fresh.extend(self._charged(played))
             return margins(played)
 
-        is_leading = checkpoints.best_version(self._run) == weights.version
-        if not reaches(margins(episodes), play, is_leading):
+        if not reaches(margins(episodes), play):
             return None
         score = self.baseline.play_after(fresh, stages, deadline)
         checkpoints.save_best(self._run, weights, score.model_copy(update={"is_final": True}))

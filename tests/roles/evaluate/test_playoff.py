@@ -99,7 +99,7 @@ def duel(play):
 
 
 def target(play):
-    return reaches(play(20), play, is_leading=False)
+    return reaches(play(20), play)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def target(play):
         (duel, [0], 0, 0.1),
         (duel, [0.4], 0.95, 1),
         (target, [-0.3], 0, 0.004),
-        (target, [0], 0, 0.2),
+        (target, [0], 0, 0.3),
         (target, [0.5], 0.95, 1),
         (target, [2, -0.3], 0, 0.004),
         (target, [2, 2], 1, 1),
@@ -119,10 +119,14 @@ def test_luck_seldom_clears_a_bar(test, means, least, most):
     assert least <= passes(test, *means)[0] <= most
 
 
-@pytest.mark.parametrize("is_leading", [False, True])
-def test_unlucky_common_episodes_do_not_bar_the_leading_weights(is_leading):
-    earlier = np.array([[-1.1, 1.0] * 10])
-    assert reaches(earlier, lambda count: np.ones((1, count)), is_leading) == is_leading
+def test_unlucky_common_episodes_do_not_bar_a_target_for_good():
+    """Weights succeed 74 times in 100, but in only 12 of the 20 common episodes."""
+    rng, earlier = np.random.default_rng(0), np.array([[1] * 12 + [0] * 8]) - 0.7
+
+    def play(count):
+        return (rng.random((1, count)) < 0.74) - 0.7
+
+    assert np.mean([reaches(earlier, play) for _ in range(100)]) > 0.3
 
 
 def test_more_episodes_are_played_only_in_doubt():
