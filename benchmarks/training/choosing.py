@@ -2,7 +2,7 @@
 
 Each run keeps 20 snapshots. They, `best` and `last` then play the same episodes, which the run has
 never seen, in a plain Gymnasium loop. The regret of `best` is the score of the best snapshot less
-its own, or 0 if it beats them all.
+its own. It is negative where `best` beats them all, so the table also has it with 0 for those runs.
 """
 
 import json
@@ -107,14 +107,16 @@ def print_results(lines: list[dict]) -> None:
     def row(task: str, contender: str) -> tuple[object, ...]:
         own = [line for line in lines if (line["task"], line["contender"]) == (task, contender)]
         means = (fmean(line[key] for line in own) for key in ("reported", "best", "last"))
-        regret = fmean(max(line["best_snapshot"] - line["best"], 0) for line in own)
+        gaps = [line["best_snapshot"] - line["best"] for line in own]
+        regrets = fmean(gaps), fmean(max(gap, 0) for gap in gaps)
         worse = sum(line["best_less_last_high"] < 0 for line in own)
-        figures = (f"{value:.4g}" for value in (*means, regret))
+        figures = (f"{value:.4g}" for value in (*means, *regrets))
         return task, contender, *figures, f"{worse} of {len(own)}"
 
     pairs = {(line["task"], line["contender"]) for line in lines}
+    scores = ("Reported", "`best`", "`last`", "Regret", "With gains as 0")
     print_table(
-        ("Task", "Commit", "Reported", "`best`", "`last`", "Regret", "Clearly worse than `last`"),
+        ("Task", "Commit", *scores, "Clearly worse than `last`"),
         (row(*pair) for pair in sorted(pairs)),
     )
 
