@@ -56,7 +56,7 @@ def restore(workspace, format, stem="format"):
 def test_a_stored_run_opens_evaluates_and_resumes(workspace, format, asked, backend):
     expected, place = restore(workspace, format), {"url": workspace.own_url, "home": workspace.home}
     [stored] = Job.attach(NAME, **place).result()
-    assert stored.model_dump().items() >= expected["result"].items()
+    assert stored.model_dump(mode="json").items() >= expected["result"].items()
     sums = {key: rows.sum(dtype=float) for key, rows in stored_rows(workspace.store, NAME).items()}
     assert sums == pytest.approx(expected["sums"])
     actions = load_policy(NAME, "last", **place).act(stored_runs.OBSERVATIONS).tolist()

@@ -61,7 +61,8 @@ def test_evaluation_steps_a_simulator_only_for_the_episodes_that_count(trainer, 
     trainer(Tallied, {"steps": 100, "eval.episodes": 1}).train()
     Tallied.steps = 0
     summary = evaluate(Run.open(store, name), "best", 50, 0)
-    assert Tallied.steps == round(50 * summary.length_mean)
+    # Two instances take a step each, which shows that they do not repeat one another.
+    assert Tallied.steps == 2 + round(50 * summary.length_mean)
 
 
 def test_an_evaluation_checks_an_environment_that_it_is_given(trainer, store, name):

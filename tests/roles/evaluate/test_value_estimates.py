@@ -14,6 +14,10 @@ from tests.support.steps import step_of
 class Maze(Counting):
     """Ends only after 30 times the same action, which random ones all but never are."""
 
+    def reset(self, **arguments):
+        vars(self).pop("last", None)
+        return super().reset(**arguments)
+
     def step(self, action):
         self.count = self.count + 1 if action == getattr(self, "last", action) else 0
         self.last = action

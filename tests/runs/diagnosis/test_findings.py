@@ -11,8 +11,9 @@ from scipy import stats
 from replayflow import RunFailedError, Trainer
 from replayflow.pipeline.agents.dqn import DQN
 from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.progress import scores as scoring
 from replayflow.pipeline.progress.events import ActionSpread, Event
-from replayflow.pipeline.progress.scores import Summary, summarize
+from replayflow.pipeline.progress.scores import Score
 from replayflow.pipeline.runs.diagnosis.evidence import Evidence
 from replayflow.pipeline.runs.diagnosis.findings import blind_spot, findings_in
 from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, pooled
@@ -197,7 +198,7 @@ def test_a_task_that_was_mended_is_judged_as_it_now_is(trainer, url, name, tmp_p
 def test_a_low_return_is_no_finding_early_in_a_run(new_run):
     def score(mean):
         rates = dict.fromkeys(("length_mean", "success_rate", "failure_rate", "timeout_rate"))
-        return Summary(episodes=10, return_mean=mean, return_std=1, **rates)
+        return Score(episodes=10, return_mean=mean, return_std=1, **rates)
 
     record = new_run().record
 
@@ -212,7 +213,7 @@ def test_a_low_return_is_no_finding_early_in_a_run(new_run):
 
 
 def score_of(returns):
-    return summarize([Episode(float(total), 10, None) for total in returns])
+    return scoring.score_of([Episode(float(total), 10, None) for total in returns])
 
 
 @pytest.mark.parametrize(
