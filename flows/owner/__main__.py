@@ -27,12 +27,13 @@ from replayflow.pipeline.processes.starters import new_starter
 def main(home: Path, flags: list[str]) -> None:
     """Starts what `flags` ask for, waits to be given a run, and owns it to its end."""
     gc.disable()  # Imports leave no garbage, yet looking for it takes a fifth of their time.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Until it has a run to stop.
+    allow_exit = _put_off_exit()
     with ExitStack() as stack:
         starter = stack.enter_context(closing(new_starter())) if WITH_ROLES in flags else None
         server = None
         if WITH_PREFECT in flags:
-            server = stack.enter_context(embedded_unless_configured(home))
+            server = stack.enter_context(embedded_unless_configured(home, allow_exit))
+        allow_exit()
         from replayflow.flows.launch.starting import DirectDriver
         from replayflow.flows.owner.drivers import PrefectDriver
         from replayflow.pipeline.batches.owning import own
@@ -56,6 +57,22 @@ def main(home: Path, flags: list[str]) -> None:
         else:
             with connected_to(server):
                 own(run, PrefectDriver(workspace, starter, server))
+
+
+def _put_off_exit() -> Callable[[], None]:
+    """Has SIGTERM end this process, but only once the function that it returns has been called.
+
+    An exit in the middle of starting another process would leave that one behind.
+    """
+    is_told = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: is_told.set())
+
+    def allow_exit() -> None:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Until it has a run to stop.
+        if is_told.is_set():
+            sys.exit()
+
+    return allow_exit
 
 
 def _say_ready(log_file: Path) -> None:

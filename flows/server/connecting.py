@@ -1,7 +1,7 @@
 """Chooses the Prefect server: the user's if they have configured one, else the home's own."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -18,13 +18,19 @@ def users_api_url() -> str | None:
 
 
 @contextmanager
-def embedded_unless_configured(home: Path) -> Iterator[EmbeddedPrefect | None]:
-    """Starts the home's server without waiting for it. Yields None if the user has their own."""
+def embedded_unless_configured(
+    home: Path, on_start: Callable[[], None] = lambda: None
+) -> Iterator[EmbeddedPrefect | None]:
+    """Starts the home's server without waiting for it. Yields None if the user has their own.
+
+    It calls `on_start` as soon as it holds the server, which is before it imports Prefect.
+    """
     if not os.environ.get("PREFECT_API_URL"):
         is_new = not (home / "prefect").exists()
         folder = make_folder(home, "prefect")
         # Prefect takes a while to say whether a profile names a server, so ours starts meanwhile.
         with closing(EmbeddedPrefect(folder, python_module("replayflow.flows.server"))) as server:
+            on_start()
             if not Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser().exists():
                 with variables({"PREFECT_HOME": str(server.client_folder)}):
                     import prefect  # noqa: F401  # It makes its home as it is imported.
