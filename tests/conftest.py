@@ -37,7 +37,7 @@ for variable in ("REPLAYFLOW_HOME", "REPLAYFLOW_REDIS_URL", "PYTHONDONTWRITEBYTE
 @pytest.fixture(scope="session", autouse=True)
 def compiled_kernels():
     """A role that had to compile them would pass for hung where a test has short limits."""
-    importlib.import_module("replayflow.pipeline.agents.fused.kernels")
+    importlib.import_module("replayflow.pipeline.agents.fused.layers")
 
 
 @pytest.fixture(scope="session")

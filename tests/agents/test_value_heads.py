@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from replayflow.pipeline.agents.arguments import Arguments
-from replayflow.pipeline.agents.fused import kernels
+from replayflow.pipeline.agents.fused import layers as kernels
 from replayflow.pipeline.agents.fused.value_heads import fused_head
 from replayflow.pipeline.agents.losses import weighted_mean
 from replayflow.pipeline.agents.networks.layers import ByChoice, of_action

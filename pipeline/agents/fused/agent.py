@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from replayflow.pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.fused.layers import Floats
 
 Legal = NDArray[np.bool_] | None
 """Whether each choice is allowed, as (choices, batch). None if there is no mask."""

@@ -67,6 +67,6 @@ def _open_lock() -> IO[str] | None:
 def _folder() -> Path:
     """The cache's folder, whose name is a hash of all that the compiled code depends on."""
     here = Path(__file__).parent
-    changed = [source.stat().st_mtime for source in (here / "kernels.py", here.parent / "adam.py")]
+    changed = [source.stat().st_mtime for source in (here / "layers.py", here.parent / "adam.py")]
     identity = (here, changed, version("numba"), sys.version)
     return cache_folder() / "kernels" / hashlib.sha256(repr(identity).encode()).hexdigest()[:16]

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from replayflow.pipeline.agents.dqn import DQN
-from replayflow.pipeline.agents.fused import kernels
+from replayflow.pipeline.agents.fused import layers as kernels
 from replayflow.pipeline.agents.fused.agent import Columns, FusedAgent, Legal
 from replayflow.pipeline.agents.fused.imitation import conservative_loss
-from replayflow.pipeline.agents.fused.kernels import Floats, Integers
+from replayflow.pipeline.agents.fused.layers import Floats, Integers
 from replayflow.pipeline.agents.fused.network import Network, TargetParameters, TrainedParameters
 from replayflow.pipeline.agents.fused.value_heads import fused_head
 from replayflow.pipeline.agents.networks.layers import ByChoice

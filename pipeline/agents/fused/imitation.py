@@ -8,7 +8,7 @@ import numpy as np
 
 from replayflow.pipeline.agents import imitation
 from replayflow.pipeline.agents.fused.agent import Legal
-from replayflow.pipeline.agents.fused.kernels import Floats, Integers
+from replayflow.pipeline.agents.fused.layers import Floats, Integers
 
 
 def cloning_loss(

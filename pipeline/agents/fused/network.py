@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from replayflow.pipeline.agents.adam import Adam
-from replayflow.pipeline.agents.fused import kernels
-from replayflow.pipeline.agents.fused.kernels import Floats, Integers
+from replayflow.pipeline.agents.fused import layers as kernels
+from replayflow.pipeline.agents.fused.layers import Floats, Integers
 from replayflow.pipeline.agents.networks.encoders import DefaultEncoder, GridEncoder, planes_first
 from replayflow.pipeline.agents.networks.layers import Target
 from replayflow.pipeline.spaces.observations import FILTER_SIDE, GridPart

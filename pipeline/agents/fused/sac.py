@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replayflow.pipeline.agents.fused.actor_critic import FusedCritics
 from replayflow.pipeline.agents.fused.agent import (
     Columns,
     FusedAgent,
@@ -12,9 +13,8 @@ from replayflow.pipeline.agents.fused.agent import (
     normal_like,
     with_noise,
 )
-from replayflow.pipeline.agents.fused.critics import FusedCritics
 from replayflow.pipeline.agents.fused.imitation import cloning_loss
-from replayflow.pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.fused.layers import Floats
 from replayflow.pipeline.agents.fused.network import TrainedParameters
 from replayflow.pipeline.agents.sac import LOG_STD_RANGE, SAC
 

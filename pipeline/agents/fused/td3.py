@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from replayflow.pipeline.agents.fused.actor_critic import FusedCritics
 from replayflow.pipeline.agents.fused.agent import (
     Columns,
     FusedAgent,
@@ -10,9 +11,8 @@ from replayflow.pipeline.agents.fused.agent import (
     normal_like,
     with_noise,
 )
-from replayflow.pipeline.agents.fused.critics import FusedCritics
 from replayflow.pipeline.agents.fused.imitation import cloning_loss
-from replayflow.pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.fused.layers import Floats
 from replayflow.pipeline.agents.fused.network import TargetParameters, TrainedParameters
 from replayflow.pipeline.agents.td3 import FREE_RANGE, SATURATION_COST, TD3
 

@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from replayflow.pipeline.agents.fused import kernels
-from replayflow.pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.fused import layers as kernels
+from replayflow.pipeline.agents.fused.layers import Floats
 from replayflow.pipeline.agents.value_heads import ScalarHead, ValueHead
 
 

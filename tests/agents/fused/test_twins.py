@@ -244,7 +244,7 @@ def test_processes_that_start_together_compile_once_outside_the_package_and_agre
     script = """
 from replayflow.pipeline.agents.fused.cache import announce_compilation
 announce_compilation()
-from replayflow.pipeline.agents.fused import kernels
+from replayflow.pipeline.agents.fused import layers as kernels
 stats = [kernel.stats for kernel in vars(kernels).values() if hasattr(kernel, "py_func")]
 print(sum(len(one.cache_misses) for one in stats if one.cache_path))
 
@@ -274,7 +274,7 @@ announce_compilation()
     assert sum(map(int, compiled)) == len(list(tmp_path.rglob("*.nbc"))) > 0
     assert not list((ROOT / "pipeline").rglob("*.nb[ic]"))
 
-    next(tmp_path.rglob("kernels.follow-*.nbi")).write_bytes(b"")
+    next(tmp_path.rglob("layers.follow-*.nbi")).write_bytes(b"")
     again = subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, **options)
     assert (again.stdout.split()[0], again.stderr) == ("1", "")
     # Whether a process has compiled a kernel or loaded it makes no difference to a single bit.

@@ -4,7 +4,7 @@ import numpy as np
 
 from replayflow.pipeline.agents.actor_critic import ActorCritic
 from replayflow.pipeline.agents.fused.agent import Columns
-from replayflow.pipeline.agents.fused.kernels import Floats
+from replayflow.pipeline.agents.fused.layers import Floats
 from replayflow.pipeline.agents.fused.network import Network, TargetParameters, TrainedParameters
 from replayflow.pipeline.agents.fused.value_heads import FusedHead, fused_head
 from replayflow.pipeline.agents.losses import pessimistic_value

@@ -57,7 +57,7 @@ def _kernel(*types: str) -> Callable[[Function], Function]:
             try:
                 return compiled(function, cache=True)
             except (EOFError, UnpicklingError):  # A power cut has left a file short.
-                for file in folder.rglob(f"kernels.{function.__name__}-*"):
+                for file in folder.rglob(f"layers.{function.__name__}-*"):
                     file.unlink()
                 return compiled(function, cache=True)
             finally:
