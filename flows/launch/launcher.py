@@ -135,7 +135,7 @@ def resume(
 
 def _start_job(workspace: Workspace, run: Run, detach: bool, warm: OwnerProcess | None) -> Job:
     if is_fused(run.config, run.record.spaces):
-        announce_compilation()
+        announce_compilation(str(run.config.agent.kind))
     return Job(workspace, run, start_owner(workspace, run, detach, warm).wait)
 
 

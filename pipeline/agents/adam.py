@@ -34,7 +34,7 @@ class Adam:
             parameter.grad = None
         loss.backward(inputs=[p for p in self.parameters if p.requires_grad])
         gradients = {i: p.grad for i, p in enumerate(self.parameters) if p.grad is not None}
-        states = [self.state_of(index) for index in gradients]
+        states = [self._state_of(index) for index in gradients]
         self.steps += 1
         with torch.no_grad():
             adam(
@@ -56,16 +56,23 @@ class Adam:
 
     def state_dict(self) -> dict[str, Any]:
         """The moments and the count of each parameter, in the form that torch's optimizers give."""
-        return {"state": self._state}
+        return {"state": self._state if self.steps else {}}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Undoes `state_dict`. It copies in place, since the fused backend has views of these."""
         for index, stored in saved["state"].items():
-            for key, value in self.state_of(index).items():
+            for key, value in self._state_of(index).items():
                 value.copy_(stored[key])
         self.steps = max((int(stored["step"]) for stored in saved["state"].values()), default=0)
 
-    def state_of(self, index: int) -> dict[str, Tensor]:
+    def keep_state_in(
+        self, steps: Iterable[Tensor], means: Iterable[Tensor], squares: Iterable[Tensor]
+    ) -> None:
+        """Has these tensors of zeros, one of each for each parameter, hold its state."""
+        for index, own in enumerate(zip(steps, means, squares, strict=True)):
+            self._state[index] = dict(zip(("step", "exp_avg", "exp_avg_sq"), own, strict=True))
+
+    def _state_of(self, index: int) -> dict[str, Tensor]:
         """The state of one parameter.
 
         It is made on first use, since only a learner needs it, and only once it is on its device.

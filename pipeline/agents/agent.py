@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from replayflow.pipeline.agents.adam import Adam
@@ -12,6 +14,8 @@ from replayflow.pipeline.agents.networks.layers import Target, mlp
 from replayflow.pipeline.agents.transitions import Observation, Transitions
 
 Metrics = Mapping[str, float | Tensor]
+Learning = Callable[[], tuple[NDArray[np.float32], dict[str, float]]]
+"""Sees a stack of updates to its end. It returns their priorities, and each metric's mean."""
 
 
 @dataclass(frozen=True)

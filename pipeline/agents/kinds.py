@@ -23,6 +23,7 @@ from replayflow.pipeline.usercode.loading import check_arguments, load_object
 if TYPE_CHECKING:
     from replayflow.pipeline.agents.agent import Agent
     from replayflow.pipeline.agents.fused.agent import FusedAgent
+    from replayflow.pipeline.agents.fused.team import Team
 
 
 class AgentKind(ABC):
@@ -74,7 +75,7 @@ class BuiltInKind(AgentKind):
     """Whether it takes actions that are wholly discrete. If not, it takes all others."""
 
     @abstractmethod
-    def fused_class(self) -> "Callable[[Any], FusedAgent]":
+    def fused_class(self) -> "Callable[[Any, Team], FusedAgent]":
         """Makes the fused twin of an instance of `torch_class`."""
 
     @abstractmethod
@@ -120,7 +121,7 @@ class DQNKind(BuiltInKind):
 
         return DQN
 
-    def fused_class(self) -> "Callable[[Any], FusedAgent]":
+    def fused_class(self) -> "Callable[[Any, Team], FusedAgent]":
         from replayflow.pipeline.agents.fused.dqn import FusedDQN
 
         return FusedDQN
@@ -139,7 +140,7 @@ class TD3Kind(BuiltInKind):
 
         return TD3
 
-    def fused_class(self) -> "Callable[[Any], FusedAgent]":
+    def fused_class(self) -> "Callable[[Any, Team], FusedAgent]":
         from replayflow.pipeline.agents.fused.td3 import FusedTD3
 
         return FusedTD3
@@ -158,7 +159,7 @@ class SACKind(BuiltInKind):
 
         return SAC
 
-    def fused_class(self) -> "Callable[[Any], FusedAgent]":
+    def fused_class(self) -> "Callable[[Any, Team], FusedAgent]":
         from replayflow.pipeline.agents.fused.sac import FusedSAC
 
         return FusedSAC

@@ -41,6 +41,11 @@ def is_fused(config: Config, spaces: Spaces) -> bool:
     return config.learn.backend != "torch" and _obstacle(config, spaces) is None
 
 
+def library_threads(config: Config, spaces: Spaces) -> int:
+    """The threads that torch and BLAS get in the learner. The fused one has threads of its own."""
+    return 1 if is_fused(config, spaces) and config.learn.device == "cpu" else config.learn.threads
+
+
 def check_backend(config: Config, spaces: Spaces) -> None:
     """Refuses `learn.backend=fused` where it cannot apply."""
     if config.learn.backend != "fused":

@@ -1,8 +1,8 @@
 """The backend that has a built-in agent's arithmetic done by its fused twin, on the CPU."""
 
 import json
-from collections.abc import Callable
-from statistics import fmean
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,10 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from torch import nn
 
-from replayflow.pipeline.agents.fused.agent import Columns
+from replayflow.pipeline.agents.agent import Learning
+from replayflow.pipeline.agents.fused.batches import Stack
+from replayflow.pipeline.agents.fused.cache import note_compiled
+from replayflow.pipeline.agents.fused.team import Team
 from replayflow.pipeline.agents.kinds import BUILT_IN
 from replayflow.pipeline.agents.networks.encoders import AsFloat
 from replayflow.pipeline.config import Config
@@ -18,47 +21,41 @@ from replayflow.pipeline.errors import InputError, diverged
 from replayflow.pipeline.model.batchers import Batcher, Batches, Floats
 from replayflow.pipeline.model.networks import Networks, to_tensor
 from replayflow.pipeline.model.normalization.standardization import Standardize
-from replayflow.pipeline.model.torch_backend import Backend, by_name
+from replayflow.pipeline.model.torch_backend import Backend
 from replayflow.pipeline.spaces.arrays import Arrays
 from replayflow.pipeline.spaces.spaces import Observations
 
 
 class FusedBackend(Backend):
-    """Preprocesses flat rows in numpy, and hands them to the twin with a sample in each column.
+    """Preprocesses flat rows in numpy, and hands them to the twin."""
 
-    numpy's warnings of overflow are off here, since a divergence gets an error of its own.
-    """
-
-    name = "fused"
+    name, learns_in_background = "fused", True
 
     def __init__(self, config: Config, networks: Networks, batcher: Batcher) -> None:
         super().__init__(config, networks, batcher)
-        self._twin = BUILT_IN[str(config.agent.kind)].fused_class()(networks.agent)
+        kind, team = (
+            BUILT_IN[str(config.agent.kind)],
+            Team(config.learn.threads, config.learn.batch_size),
+        )
+        self._twin = kind.fused_class()(networks.agent, team)
+        note_compiled(kind.name)
         self._spaces, preprocess = networks.spaces, networks.preprocess
         self._steps = dict(zip(preprocess.names, map(_in_numpy, preprocess.steps), strict=True))
         # A built-in agent changes its tensors only in place, so these views stay up to date.
         self._file = _WeightsFile({k: v.numpy() for k, v in networks.state_dict().items()})
 
-    @np.errstate(all="ignore")
     def act(self, obs: Observations, exploration: Floats | None) -> NDArray[Any]:
-        features = np.ascontiguousarray(self._features(obs).T)
-        legal = None if self._spaces.mask is None else self._spaces.legal(obs, np).T
-        if exploration is None:
-            columns = self._twin.greedy(features, legal)
-        else:
-            columns = self._twin.act(features, legal, exploration)
-        return columns.T.reshape(-1, *self._spaces.actions.vector_shape)
+        scales = None if exploration is None else np.array(exploration, np.float32)
+        with _as_divergence():
+            vectors = self._twin.act(*self._seen(obs), scales)
+        return vectors.reshape(-1, *self._spaces.actions.vector_shape)
 
-    @np.errstate(all="ignore")
     def priorities(self, batch: Batches) -> Floats:
-        (columns,) = self._columns(batch, 1)
-        return np.asarray(self._twin.priorities(columns))
+        with _as_divergence():
+            return self._twin.priorities(self._stack(batch, np.empty((1, 0, 0), np.float32)))
 
-    @np.errstate(all="ignore")
-    def learn(self, batches: Batches, weights: Floats) -> tuple[Floats, dict[str, float]]:
-        priorities, columns = np.empty_like(weights[:, 0]), self._columns(batches, len(weights))
-        reports = list(map(self._twin.learn, columns, priorities, *weights.swapaxes(0, 1)))
-        return priorities, {name: fmean(values) for name, values in by_name(reports).items()}
+    def start_learning(self, batches: Batches, weights: Floats) -> Learning:
+        return _as_divergence()(self._twin.start_learning(self._stack(batches, weights)))
 
     def dump_weights(self) -> bytes:
         return self._file.dump()
@@ -69,35 +66,42 @@ class FusedBackend(Backend):
         else:
             super().load_weights(weights)
 
-    def _features(self, obs: Arrays) -> Floats:
-        """The preprocessed parts, flattened and side by side, as (batch, features)."""
+    @np.errstate(all="ignore")  # An overflow gets an error of its own.
+    def _seen(self, obs: Arrays) -> tuple[Floats, NDArray[np.bool_]]:
+        """The preprocessed parts side by side, and the legal choices, each with a row a sample."""
         parts = [step(obs[name]) for name, step in self._steps.items()]
         flat = [values.reshape(len(values), -1) for values in parts]
-        return np.concatenate(flat, axis=1, dtype=np.float32)
+        features = np.ascontiguousarray(np.concatenate(flat, axis=1, dtype=np.float32))
+        legal = self._spaces.legal(obs, np)
+        return features, np.empty((len(features), 0), bool) if legal is None else legal.copy()
 
-    def _columns(self, batches: Batches, count: int) -> list[Columns]:
-        """Each of `count` equally large batches, in the form that the twin takes."""
-
-        def transposed(values: NDArray[Any]) -> NDArray[Any]:
-            stacked = values.reshape(count, -1, *values.shape[1:])
-            return np.ascontiguousarray(stacked.swapaxes(1, -1))
-
-        spaces, rows = self._spaces, batches.rows
+    def _stack(self, batches: Batches, weights: Floats) -> Stack:
+        """The batches as the twin takes them, given their `weights` as (batches, terms, rows)."""
+        spaces, rows, count = self._spaces, batches.rows, len(weights)
         choices, vectors = sum(spaces.actions.choices), spaces.actions.to_agent(rows)
         # The kernels index with these, and check no bounds.
         if choices and not 0 <= vectors.min() <= vectors.max() < choices:
             raise InputError("A row of the replay has an action outside the action space.")
         following = {part.name: rows[f"next_{part.name}"] for part in spaces.inputs}
         fields = (
-            transposed(self._features(rows)),
-            [None] * count if spaces.mask is None else transposed(spaces.legal(rows, np)),
-            transposed(vectors.reshape(len(vectors), -1)),
-            transposed(batches.reward),
-            transposed(self._features(following)),
-            [None] * count if spaces.mask is None else transposed(spaces.legal(following, np)),
-            transposed(rows["discount"]),
+            *self._seen(rows),
+            vectors.reshape(len(vectors), -1).astype(np.float32, "C"),
+            batches.reward.astype(np.float32),
+            *self._seen(following),
+            rows["discount"].astype(np.float32),
         )
-        return list(map(Columns, *fields))
+        size = len(vectors) // count
+        terms = (weights[:, n : n + 1].reshape(count, -1).astype(np.float32, "C") for n in (0, 1))
+        return Stack(*(each.reshape(count, size, *each.shape[1:]) for each in fields), *terms)
+
+
+@contextmanager
+def _as_divergence() -> Iterator[None]:
+    """Turns the error by which a kernel names a value that is not finite into the usual one."""
+    try:
+        yield
+    except FloatingPointError as error:
+        raise diverged(str(error)) from None
 
 
 def _in_numpy(step: nn.Module) -> Callable[[NDArray[Any]], NDArray[Any]]:

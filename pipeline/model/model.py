@@ -8,7 +8,7 @@ A `Model` is composed of four things:
 - A `Backend` does the arithmetic. It is torch, or fused.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,7 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 
-from replayflow.pipeline.agents.agent import Agent
+from replayflow.pipeline.agents.agent import Agent, Learning
 from replayflow.pipeline.config import Config, Schedule
 from replayflow.pipeline.config.settings import LearnSettings
 from replayflow.pipeline.errors import InputError, diverged
@@ -59,6 +59,11 @@ class Model:
     def backend(self) -> str:
         """The name of its backend, `torch` or `fused`."""
         return self._backend.name
+
+    @property
+    def learns_in_background(self) -> bool:
+        """Whether the caller of `start_learning` can do other work during the updates."""
+        return self._backend.learns_in_background
 
     @property
     def state_width(self) -> int:
@@ -110,15 +115,16 @@ class Model:
         values = agent.greedy_value(self._batcher.observation(obs))
         return np.asarray(self.networks.reward_unit.in_env_units(values.numpy()))
 
-    def learn(
+    def start_learning(
         self, stack: Arrays, weights: Floats, clock: int = 0, imitation: Floats | None = None
-    ) -> tuple[Floats, Mapping[str, float]]:
-        """Makes one update from each batch of a stack, whose arrays are (batches, rows, ...).
+    ) -> Learning:
+        """Begins one update from each batch of a stack, whose arrays are (batches, rows, ...).
 
         `weights` are the importance weights, and `clock` is the run's count of steps, for the
         learning rate's schedule. `imitation` has the weight of a built-in agent's imitation loss
-        for each row of a batch. Returns the new priorities as (batches, rows), and the mean of each
-        number that the agent reports.
+        for each row of a batch. The new priorities are (batches, rows).
+
+        The model must not be used again until the function that this returns has been called.
         """
         (count, size), is_built_in = weights.shape, self.networks.built_in_agent is not None
         rows = {name: values.reshape(-1, *values.shape[2:]) for name, values in stack.items()}
@@ -127,12 +133,23 @@ class Model:
         if imitation is not None and is_built_in:
             terms.append(weights * imitation)
         self._normalizer.count_updates(count, self._learning_rate.set(clock))
-        priorities, metrics = self._backend.learn(batches, np.stack(terms, axis=1))
-        priorities = self._in_env_units(priorities)
-        if is_built_in:
-            metrics["q_mean"] = self.networks.reward_unit.in_env_units(metrics["q_mean"])
-            metrics["td_abs"] = float(priorities.mean())
-        return priorities, metrics
+        learning = self._backend.start_learning(batches, np.stack(terms, axis=1))
+
+        def finish() -> tuple[Floats, dict[str, float]]:
+            priorities, metrics = learning()
+            priorities = self._in_env_units(priorities)
+            if is_built_in:
+                metrics["q_mean"] = self.networks.reward_unit.in_env_units(metrics["q_mean"])
+                metrics["td_abs"] = float(priorities.mean())
+            return priorities, metrics
+
+        return finish
+
+    def learn(
+        self, stack: Arrays, weights: Floats, clock: int = 0, imitation: Floats | None = None
+    ) -> tuple[Floats, dict[str, float]]:
+        """Makes the updates that `start_learning` would, and waits for them."""
+        return self.start_learning(stack, weights, clock, imitation)()
 
     def fit_observations(self, sample: Arrays, spans: Arrays) -> None:
         """Standardizes observations by the statistics of a `sample` of rows.

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from replayflow.pipeline.agents.agent import Learning
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError, diverged
 from replayflow.pipeline.model.batchers import Batcher, Batches, Floats
@@ -24,6 +25,8 @@ class Backend(ABC):
 
     name: ClassVar[str]
     """Its value of `learn.backend`."""
+    learns_in_background: ClassVar[bool] = False
+    """Whether `start_learning` returns before the updates are done."""
 
     def __init__(self, config: Config, networks: Networks, batcher: Batcher) -> None:
         self._networks, self._batcher = networks, batcher
@@ -37,8 +40,8 @@ class Backend(ABC):
         """Returns the priority of each row of one batch."""
 
     @abstractmethod
-    def learn(self, batches: Batches, weights: Floats) -> tuple[Floats, dict[str, float]]:
-        """Makes an update from each batch. Returns the priorities, and each metric's mean.
+    def start_learning(self, batches: Batches, weights: Floats) -> Learning:
+        """Begins an update from each batch.
 
         `weights` is (batches, terms, rows). Its first term weighs the TD loss, and its second, if
         it has one, the imitation loss. The priorities are (batches, rows).
@@ -77,7 +80,7 @@ class TorchBackend(Backend):
         return batch.by_row(priorities.cpu().numpy())
 
     @torch.enable_grad()  # A simulator may have turned gradients off.
-    def learn(self, batches: Batches, weights: Floats) -> tuple[Floats, dict[str, float]]:
+    def start_learning(self, batches: Batches, weights: Floats) -> Learning:
         """Does an update for each batch, and waits for the device only after the last."""
         self._set_training(True)
         priorities, reports = [], []
@@ -90,15 +93,18 @@ class TorchBackend(Backend):
                     raise InputError(
                         "The agent's learn must return the priorities and a dict of metrics."
                     )
-        means = {name: fmean(torch.stack(some).tolist()) for name, some in by_name(reports).items()}
-        return batches.by_row(torch.cat(priorities).cpu().numpy()).reshape(len(weights), -1), means
+        means = {
+            name: fmean(torch.stack(some).tolist()) for name, some in _by_name(reports).items()
+        }
+        by_row = batches.by_row(torch.cat(priorities).cpu().numpy()).reshape(len(weights), -1)
+        return lambda: (by_row, means)
 
     def _set_training(self, is_training: bool) -> None:
         if self._networks.training != is_training:  # Setting it visits every module.
             self._networks.train(is_training)
 
 
-def by_name(reports: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
+def _by_name(reports: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
     """Gathers each metric's values from the updates that reported it."""
     gathered: dict[str, list[Any]] = {}
     for report in reports:

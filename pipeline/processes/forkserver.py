@@ -19,7 +19,7 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
-from replayflow.pipeline.agents.fused.cache import is_compiled
+from replayflow.pipeline.agents.fused.cache import compiled_kinds
 from replayflow.pipeline.services.keeper import end_with_parent
 
 ROLE_MODULE = "replayflow.pipeline.processes.role_process"
@@ -30,8 +30,9 @@ BUILT_IN_AGENT, OWN_AGENT = b".", b"+"
 def main(requests: socket.socket) -> None:
     """Forks a role for each request, until the owner closes the socket."""
     _preload(ROLE_MODULE)
-    if is_compiled():  # Otherwise the first role that needs the kernels compiles them.
+    for kind in compiled_kinds():  # The first role that needs another's kernels compiles them.
         _preload("replayflow.pipeline.model.fused")
+        _preload(f"replayflow.pipeline.agents.fused.{kind}")
     links: dict[int, socket.socket] = {}
     try:
         while True:

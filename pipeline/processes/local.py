@@ -4,6 +4,7 @@ import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from replayflow.pipeline.model.backends import library_threads
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import workers
 from replayflow.pipeline.runs.lease import Lease
@@ -24,7 +25,7 @@ def take_turns(lease: Lease, home: Path) -> None:
     board = lease.after_end.enter_context(closing(TensorBoardFiles(run, home)))
     with _ONE_AT_A_TIME, ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(run.config.learn.threads)
+        torch.set_num_threads(library_threads(run.config, run.record.spaces))
         active = [
             stack.enter_context(closing(Worker(run, worker)))
             for worker in workers.planned(run.record)

@@ -17,6 +17,7 @@ import torch
 
 from replayflow.pipeline.config import changed
 from replayflow.pipeline.errors import InputError, StoreError, SupersededError
+from replayflow.pipeline.model.backends import library_threads
 from replayflow.pipeline.processes.link import Link, WorkerSpec
 from replayflow.pipeline.roles.builder import Worker
 from replayflow.pipeline.roles.role import Activity
@@ -62,7 +63,7 @@ def _work(spec: WorkerSpec, link: Link) -> None:
     record = run.record.model_copy(update={"config": config})
     run, role = replace(run, record=record, term=spec.term), spec.worker.role
     record.find_users_code()
-    torch.set_num_threads(run.config.learn.threads if role == "learner" else 1)
+    torch.set_num_threads(library_threads(config, record.spaces) if role == "learner" else 1)
     if role == "evaluator":
         os.nice(_EVALUATOR_NICENESS)
     worker = Worker(

@@ -73,6 +73,11 @@ class BatchSampler:
         for one in filter(None, (demos, table)):
             one.write_back.claim(fence)
 
+    def draw_ahead(self) -> None:
+        """Draws now what the next `take` would have had to draw."""
+        for share in self._shares:
+            share.available()
+
     def take(self, most: int, beta: float) -> tuple[Rows, NDArray[np.int64], NDArray[np.float32]]:
         """The data, keys and importance weights of up to `most` batches.
 

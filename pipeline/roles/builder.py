@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, seed_globals
 from replayflow.pipeline.envs.stepping import Watchdog
 from replayflow.pipeline.errors import StoreError, SupersededError
-from replayflow.pipeline.model.backends import build_model, torch_model
+from replayflow.pipeline.model.backends import build_model, library_threads, torch_model
 from replayflow.pipeline.progress.stopwatch import Stopwatch, timed
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.collect.collector import Collector
@@ -88,8 +88,10 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
     step_seconds = math.inf if record.local and config.max_time is None else _STEP_SECONDS
     if worker.role == "learner":
         model = build_model(config, record.spaces, config.learn.device)
-        stack.enter_context(threadpool_limits(config.learn.threads, "blas"))
-        learner = Learner(run, table, model, not record.local, step_seconds)
+        stack.enter_context(threadpool_limits(library_threads(config, record.spaces), "blas"))
+        # A model that learns in the background leaves the learner's own thread free to draw.
+        prefetch = not (record.local or model.learns_in_background)
+        learner = Learner(run, table, model, prefetch, step_seconds)
         return stack.enter_context(closing(learner))
     model = build_model(config, record.spaces)
     if worker.role == "evaluator":

@@ -2,10 +2,12 @@
 
 import math
 import time
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from replayflow.pipeline.agents.agent import Learning
 from replayflow.pipeline.config import Schedule
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.progress.gauges import UpdateGauges
@@ -14,10 +16,7 @@ from replayflow.pipeline.replay.batch_sampler import BatchSampler
 from replayflow.pipeline.replay.priorities import annealed_beta
 from replayflow.pipeline.replay.table import Counters, Table
 from replayflow.pipeline.roles.calibration import Calibration
-from replayflow.pipeline.roles.pace import (
-    Pace,
-    awaits_evaluations,
-)
+from replayflow.pipeline.roles.pace import Pace, awaits_evaluations
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import checkpoints, reports
 from replayflow.pipeline.runs.checkpoints import Checkpoint, Weights
@@ -28,11 +27,24 @@ from replayflow.pipeline.runs.workers import live_workers
 _EVENT_SECONDS = 0.25
 
 
+class _Updates(NamedTuple):
+    """A stack of updates that has been started."""
+
+    learning: Learning
+    keys: NDArray[np.int64]
+    rewards: NDArray[np.float32]
+    started: float
+
+
 class Learner:
     """Learns from the replay at the run's pace, one `step` at a time.
 
     It begins from the run's checkpoint, if there is one. It also writes the checkpoints, the
     snapshots and the progress events, and ends the run at a limit on steps or updates.
+
+    A model that learns in the background is still at work when a step ends. The learner's own calls
+    to Redis, and in a local run the other roles' steps, then overlap with its arithmetic. The order
+    of events does not depend on how long either takes.
     """
 
     def __init__(
@@ -48,11 +60,13 @@ class Learner:
         self._run, self._table, self._model, self._config = run, table, model, run.config
         self._source, self._pace = run.record.source, Pace.of_run(run.record)
         self.steps = 0
-        """The updates that the run has made."""
+        """The updates that the run has made, with those that are under way."""
         if (checkpoint := checkpoints.load_checkpoint(run)) is not None:
             model.load_weights(checkpoint.weights.data)
             model.load_training(checkpoint.training)
             self.steps = checkpoint.weights.learner_steps
+        self._under_way: _Updates | None = None
+        self._newest = Weights(run.fence, self.steps, model.dump_weights())
         replay = run.config.replay
         # If no other rows exist or will come, demonstrations fill the whole batch.
         self._has_only_demos = not self._source.collects and not table.counters().size
@@ -76,6 +90,9 @@ class Learner:
     def step(self) -> Activity:
         """Does the updates that the pace allows, up to the next publication of the weights."""
         signals, counters = self._run.signals(), self._table.counters()
+        if self._under_way is not None:
+            self._batches.draw_ahead()
+        self._finish_updates()
         if self._clock(counters) < (self._source.limit(self._config) or math.inf):
             self._snapshot(self._clock(counters))
         limit = math.inf if self._config.learner_steps is None else self._config.learner_steps
@@ -83,11 +100,8 @@ class Learner:
             return self._finish("learner_steps")
         if signals.over:
             return self._finish(None)
-        if (
-            signals.weights_version != self._weights_version()
-            or signals.learner_steps != self.steps
-        ):
-            self._publish_weights()  # A restart of Redis has lost them.
+        if time.monotonic() - self._checkpointed >= self._config.learn.checkpoint_seconds:
+            self._checkpoint()
         every = self._config.learn.publish_every
         collected = self._pace.collected(counters)
         earned = math.inf if self._has_only_demos else self._pace.updates_earned(collected)
@@ -97,20 +111,24 @@ class Learner:
         is_held = not self._source.collects and awaits_evaluations(self._run.record)
         if is_held:
             goal = min(goal, signals.due)
-        if self.steps >= goal:
-            self._write_what_is_due()
-            return Activity.AWAITS_EVALUATOR if is_held else Activity.AWAITS_ROWS
-        deadline = time.monotonic() + self._step_seconds
-        self._calibration.catch_up(self.steps, deadline)
-        while self.steps < goal and time.monotonic() < deadline:
-            clock = self._clock(counters)
-            self._update(int(goal) - self.steps, clock, self._imitation(counters.env_steps))
-        self._publish_weights()
-        self._write_what_is_due()
-        return Activity.WORKED
+        if has_work := self.steps < goal:
+            self._learn_up_to(int(goal), counters)
+        weights = self._weights()
+        # They also differ once a restart of Redis has lost what was published.
+        if (signals.weights_version, signals.learner_steps) != (
+            weights.version,
+            weights.learner_steps,
+        ):
+            self._publish_weights()
+        if time.monotonic() - self._announced >= _EVENT_SECONDS:
+            self._announce()
+        if has_work:
+            return Activity.WORKED
+        return Activity.AWAITS_EVALUATOR if is_held else Activity.AWAITS_ROWS
 
     def close(self) -> None:
         """Writes the last priorities back."""
+        self._finish_updates()
         self._batches.close()
 
     def _clock(self, counters: Counters) -> int:
@@ -132,22 +150,42 @@ class Learner:
         rows = size if config.agent.offline else self._batches.demo_rows
         return (np.arange(size) < rows) * np.float32(weight) if rows and weight else None
 
-    def _update(self, most: int, clock: int, imitation: NDArray[np.float32] | None) -> None:
-        """Learns from the next batches: at most `most`, and no more than fit into a step."""
+    def _learn_up_to(self, goal: int, counters: Counters) -> None:
+        """Starts updates until there are `goal` of them, or the step's time is up."""
+        deadline = time.monotonic() + self._step_seconds
+        self._calibration.catch_up(self.steps, deadline)
+        while self.steps < goal and time.monotonic() < deadline:
+            clock = self._clock(counters)
+            self._start_updates(goal - self.steps, clock, self._imitation(counters.env_steps))
+            if not self._model.learns_in_background:
+                self._finish_updates()
+
+    def _start_updates(self, most: int, clock: int, imitation: NDArray[np.float32] | None) -> None:
+        """Begins on the next batches: at most `most`, and no more than fit into a step."""
         if self._step_seconds < math.inf:
             most = min(most, math.ceil(self._step_seconds / self._update_seconds))
-        replay = self._config.replay
-        data, keys, weights = self._batches.take(
-            most, self.beta() if replay.priority_is_weight else 0
-        )
+        beta = self.beta() if self._config.replay.priority_is_weight else 0
+        data, keys, weights = self._batches.take(most, beta)
+        self._finish_updates()
+        if self._model.learns_in_background:
+            self._weights()  # This is the last chance to copy them.
         started = time.perf_counter()
         with spending("agent"):
-            priorities, metrics = self._model.learn(data, weights, clock, imitation)
-        self._update_seconds = (time.perf_counter() - started) / len(keys)
-        if replay.priority:
-            self._batches.update_priorities(keys, priorities)
-        self._gauges.see(metrics, priorities, keys, data["reward"])
+            learning = self._model.start_learning(data, weights, clock, imitation)
+        self._under_way = _Updates(learning, keys, data["reward"], started)
         self.steps += len(keys)
+
+    def _finish_updates(self) -> None:
+        """Waits for the updates that are under way, if any are, and queues their priorities."""
+        if self._under_way is None:
+            return
+        (learning, keys, rewards, started), self._under_way = self._under_way, None
+        with spending("agent"):
+            priorities, metrics = learning()
+        self._update_seconds = (time.perf_counter() - started) / len(keys)
+        if self._config.replay.priority:
+            self._batches.update_priorities(keys, priorities)
+        self._gauges.see(metrics, priorities, keys, rewards)
 
     def _has_learned_from_all(self) -> bool:
         """Whether the collectors have sent their last rows, and those have had their updates."""
@@ -159,6 +197,7 @@ class Learner:
     def _finish(self, ending: Ending | None) -> Activity:
         """Writes the last checkpoint and event, and records the limit that was met, if any."""
         self.close()
+        self._publish_weights()
         self._snapshot(self._clock(self._table.counters()))
         self._checkpoint()
         self._announce()
@@ -167,23 +206,15 @@ class Learner:
         self._run.update(RunState(learner_done=True))
         return Activity.DONE
 
-    def _write_what_is_due(self) -> None:
-        """Writes a checkpoint or an event, if one is due."""
-        now = time.monotonic()
-        if now - self._checkpointed >= self._config.learn.checkpoint_seconds:
-            self._checkpoint()
-        if now - self._announced >= _EVENT_SECONDS:
-            self._announce()
-
-    def _weights_version(self) -> str:
-        return Weights(self._run.fence, self.steps, b"").version
-
     def _weights(self) -> Weights:
-        return Weights(self._run.fence, self.steps, self._model.dump_weights())
+        """The weights after the last update that has finished."""
+        if self._under_way is None and self._newest.learner_steps != self.steps:
+            self._newest = Weights(self._run.fence, self.steps, self._model.dump_weights())
+        return self._newest
 
     def _publish_weights(self) -> None:
-        checkpoints.publish_weights(self._run, self._weights())
-        self._run.update(RunState(learner_steps=self.steps))
+        checkpoints.publish_weights(self._run, weights := self._weights())
+        self._run.update(RunState(learner_steps=weights.learner_steps))
 
     def _checkpoint(self) -> None:
         checkpoints.save_checkpoint(

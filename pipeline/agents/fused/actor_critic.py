@@ -1,72 +1,203 @@
-"""The fused twin of `TwinCritics`, with their optimizer and their target networks."""
+"""The fused twin of `ActorCritic`: the order of an update, which TD3 and SAC share."""
+
+import itertools
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
+import torch
 
 from replayflow.pipeline.agents.actor_critic import ActorCritic
-from replayflow.pipeline.agents.fused.agent import Columns
-from replayflow.pipeline.agents.fused.layers import Floats
-from replayflow.pipeline.agents.fused.network import Network, TargetParameters, TrainedParameters
-from replayflow.pipeline.agents.fused.value_heads import FusedHead, fused_head
-from replayflow.pipeline.agents.losses import pessimistic_value
+from replayflow.pipeline.agents.agent import Learning
+from replayflow.pipeline.agents.fused.agent import FusedAgent, Results, add_metrics
+from replayflow.pipeline.agents.fused.batches import Shard, Stack, as_columns, clipped, store
+from replayflow.pipeline.agents.fused.compiler import (
+    Cube,
+    Mask,
+    Matrix,
+    Vector,
+    kernel,
+    with_compiled_methods,
+)
+from replayflow.pipeline.agents.fused.critics import Critics
+from replayflow.pipeline.agents.fused.network import Network
+from replayflow.pipeline.agents.fused.parameters import (
+    FusedAdam,
+    Parameters,
+    Progress,
+    descend,
+    follow,
+)
+from replayflow.pipeline.agents.fused.team import Member, Team, shard_of
+from replayflow.pipeline.agents.fused.value_heads import fused_head
+
+_CRITIC_METRICS = ("loss", "q_mean")
 
 
-class Critic:
-    """One critic's network, read through the value head."""
+class Policy(Protocol):
+    """The part of an agent's arithmetic that its actor does. `noise` is standard normal."""
 
-    def __init__(self, network: Network, head: FusedHead) -> None:
-        self.network, self._head = network, head
+    @property
+    def actor(self) -> Network:
+        """The actor's network."""
 
-    def __call__(self, inputs: Floats) -> Floats:
-        """The values, as (batch,), of `inputs` that have the observation and then the action."""
-        self._outputs = self.network(inputs)
-        return self._head.expected(self._outputs)
+    def action_for(self, obs: Matrix, noise: Matrix, room: Vector) -> Matrix:
+        """Its own actions, which are the greedy ones where `noise` is 0."""
 
-    def action_gradient(self, of_values: Floats, action_size: int) -> Floats:
-        """The gradient with respect to its last call's action, given that of the values."""
-        of_outputs = self._head.expected_backward(self._outputs, of_values)
-        return self.network.input_gradient(of_outputs, action_size)
+    def next_values(self, critics: Critics, obs: Matrix, noise: Matrix, room: Vector) -> Vector:
+        """The values that TD targets bootstrap from."""
+
+    def actor_gradient(
+        self,
+        critics: Critics,
+        shard: Shard,
+        noise: Matrix,
+        target_size: float,
+        rooms: Matrix,
+        gradient: Vector,
+    ) -> tuple[float, ...]:
+        """Fills the actor's `gradient`, and returns the shard's part of each metric."""
 
 
-class FusedCritics:
-    """Both critics of a TD3 or SAC agent."""
+@with_compiled_methods
+class ActorCriticLearning(NamedTuple):
+    """The arithmetic of an agent with twin critics. Here `noise` is (draws, samples, elements)."""
 
-    def __init__(self, agent: ActorCritic) -> None:
-        online, target = agent.critics, agent.target_critics.network
-        self._head = head = fused_head(online.head)
-        self._trained = TrainedParameters(agent.critic_optimizer)
-        self.target_parameters = TargetParameters(agent.target_critics, self._trained)
-        self.first, self.second = (
-            Critic(self._trained.network(one), head) for one in (online.first, online.second)
-        )
-        self._targets = [
-            Critic(self.target_parameters.network(one), head)
-            for one in (target.first, target.second)
-        ]
+    policy: Policy
+    critics: Critics
+    of_actor: Parameters
+    of_critics: Parameters
+    actor_every: int
 
-    def target_value(self, obs: Floats, action: Floats, pessimism: float = 1) -> Floats:
-        """The pessimistic value of `action` under the target networks, as (batch,)."""
-        inputs, (first, second) = np.concatenate((obs, action)), self._targets
-        values: Floats = pessimistic_value(first(inputs), second(inputs), pessimism)
-        return values
+    def actions(self, obs: Matrix, noise: Cube, exploration: Vector, room: Vector) -> Matrix:
+        """The policy's actions from the first draw, with the second on top as their exploration."""
+        actions = as_columns(self.policy.action_for(as_columns(obs), as_columns(noise[0]), room))
+        for i in range(len(actions)):
+            for element in range(actions.shape[1]):
+                perturbed = actions[i, element] + exploration[i] * noise[1, i, element]
+                actions[i, element] = clipped(perturbed, 1.0)
+        return actions
 
-    def priorities(self, batch: Columns, targets: Floats) -> Floats:
-        """Each sample's priority, given its TD target."""
-        return self._head.priorities(self._outputs(batch), targets)
+    def first_priorities(self, stack: Stack, noise: Cube, room: Vector) -> Vector:
+        """The priorities of the stack's first batch."""
+        shard = stack.part(0, slice(0, stack.reward.shape[1]))
+        return self.critics.mean_priority(shard, self.td_targets(shard, noise[0], room), room)
 
     def learn(
-        self, batch: Columns, targets: Floats, weights: Floats, priorities: Floats
-    ) -> dict[str, float]:
-        """Updates both critics towards `targets`. It fills `priorities`, and returns metrics."""
-        values = self._head.expected(outputs := self._outputs(batch))
-        q_mean = float(values.sum()) / values.size
-        loss, of_outputs = self._head.loss(outputs, targets, weights, priorities)
-        self.first.network.backward(of_outputs[0])
-        self.second.network.backward(of_outputs[1])
-        self._trained.descend()
-        return {"loss": loss, "q_mean": q_mean}
+        self,
+        member: Member,
+        rooms: Matrix,
+        stack: Stack,
+        results: Results,
+        noise: Cube,
+        targets: Vector,
+        critics: Progress,
+        actor: Progress,
+    ) -> None:
+        """Does one member's part of an update from each batch. All members share `targets`.
 
-    def _outputs(self, batch: Columns) -> Floats:
-        """Both critics' outputs for the batch's actions, as (2, head.size, batch)."""
-        inputs = np.concatenate((batch.obs, batch.action))
-        both = np.concatenate((self.first.network(inputs), self.second.network(inputs)))
-        return both.reshape(2, self._head.size, -1)
+        `noise` has two draws for each batch: that of its targets, and that of its actor's update.
+        """
+        (batches, size), shards, actor_step = stack.reward.shape, member.shards, actor.steps
+        for batch in range(batches):
+            step = critics.steps + batch + 1
+            is_actor_due = step % self.actor_every == 0
+            while member.takes_shard():
+                shard = member.held_shard()
+                rows, gradient = shard_of(size, shard, shards), self.of_critics.gradients[shard]
+                part = stack.part(batch, rows)
+                store(self.td_targets(part, noise[2 * batch][rows], rooms[0]), targets[rows])
+                priorities, metrics = self.critics.critic_gradient(
+                    part, targets[rows], rooms[0], gradient
+                )
+                store(priorities, results.priorities[batch][rows])
+                add_metrics(results.sums[shard], metrics)
+            while member.takes_shard():
+                shard = member.held_shard()
+                descend(self.of_critics, shard, shards, critics.lr, step)
+                if is_actor_due:
+                    follow(self.of_critics, shard, shards)
+            if not is_actor_due:
+                continue
+            actor_step += 1
+            while member.takes_shard():
+                shard = member.held_shard()
+                rows, gradient = shard_of(size, shard, shards), self.of_actor.gradients[shard]
+                part, draw = stack.part(batch, rows), as_columns(noise[2 * batch + 1][rows])
+                target_size = float(np.abs(targets).sum()) / size
+                own = self.policy.actor_gradient(
+                    self.critics, part, draw, target_size, rooms, gradient
+                )
+                add_metrics(results.sums[shard][len(_CRITIC_METRICS) :], own)
+            while member.takes_shard():
+                shard = member.held_shard()
+                descend(self.of_actor, shard, shards, actor.lr, actor_step)
+                follow(self.of_actor, shard, shards)
+
+    def td_targets(self, shard: Shard, draw: Matrix, room: Vector) -> Vector:
+        """The TD targets, given one draw of noise."""
+        next_values = self.policy.next_values(self.critics, shard.next_obs, as_columns(draw), room)
+        return shard.reward + shard.discount * next_values
+
+
+class FusedActorCritic(FusedAgent):
+    """Draws an agent's random numbers, and calls the kernels of `ActorCriticLearning`."""
+
+    is_stochastic: ClassVar[bool]
+    """Whether the policy draws its own actions."""
+    actor_metrics: ClassVar[tuple[str, ...]]
+    """The names of what `Policy.actor_gradient` returns. The last is the cloning loss."""
+
+    def __init__(
+        self, agent: ActorCritic, team: Team, policy: Policy, actor: FusedAdam, actor_every: int
+    ) -> None:
+        """`actor` is the optimizer of `policy`, which has a step for every so many updates."""
+        critics = FusedAdam(agent.critic_optimizer, agent.target_critics, team.threads)
+        online = [critics.network(agent.critics.first), critics.network(agent.critics.second)]
+        super().__init__(team, [policy.actor, *online])
+        self._actor, self._critics, self._actor_every = actor, critics, actor_every
+        self._action_size = agent.spec.action_size
+        first, second = online
+        targets = critics.target_of(first), critics.target_of(second)
+        pair = Critics(first, second, *targets, fused_head(agent.critics.head))
+        twin = ActorCriticLearning(policy, pair, actor.parameters, critics.parameters, actor_every)
+        self._actions, self._learn = kernel(twin.actions), kernel(twin.learn)
+        self._priorities = kernel(twin.first_priorities)
+
+    def act(self, obs: Matrix, legal: Mask, exploration: Vector | None) -> Matrix:
+        explores = exploration is not None
+        noise = self._noise([explores and self.is_stochastic, explores], len(obs))
+        scales = np.zeros(len(obs), np.float32) if exploration is None else exploration
+        return self._actions(obs, noise, scales, self._room(len(obs)))
+
+    def priorities(self, batch: Stack) -> Vector:
+        size = batch.reward.size
+        return self._priorities(batch, self._noise([True], size), self._room(size))
+
+    def start_learning(self, stack: Stack) -> Learning:
+        updates, size = stack.reward.shape
+        critics = self._critics.advance(updates)
+        due = [(critics.steps + batch + 1) % self._actor_every == 0 for batch in range(updates)]
+        noise = self._noise(
+            [n for is_due in due for n in (True, is_due and self.is_stochastic)], size
+        )
+        counts = dict.fromkeys(_CRITIC_METRICS, updates) | dict.fromkeys(
+            self.actor_metrics, sum(due)
+        )
+        arguments = noise, np.empty(size, np.float32), critics, self._actor.advance(sum(due))
+        wait = self._start(self._learn, stack, len(counts), *arguments)
+        if not stack.imitation.size:
+            counts.popitem()
+
+        def finish() -> tuple[Matrix, dict[str, float]]:
+            priorities, sums = wait()
+            pairs = zip(counts.items(), sums, strict=False)
+            return priorities, {name: total / count for (name, count), total in pairs if count}
+
+        return finish
+
+    def _noise(self, is_drawn: list[bool], samples: int) -> Cube:
+        """Standard normal noise for each draw that the torch agent makes, and 0 for the rest."""
+        noise = np.zeros((len(is_drawn), samples, self._action_size), np.float32)
+        for draw in itertools.compress(noise, is_drawn):
+            torch.from_numpy(draw).normal_()
+        return noise

@@ -1,62 +1,92 @@
-"""The interface that the fused twin of an agent implements, and the noise that twins draw."""
+"""What the fused backend asks of an agent's twin, and what all the twins do alike."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from replayflow.pipeline.agents.fused.layers import Floats
+from replayflow.pipeline.agents.agent import Learning
+from replayflow.pipeline.agents.fused.batches import Stack
+from replayflow.pipeline.agents.fused.compiler import Cube, Mask, Matrix, Vector, helper
+from replayflow.pipeline.agents.fused.network import Network
+from replayflow.pipeline.agents.fused.team import SHARD_UNIT, Team
 
-Legal = NDArray[np.bool_] | None
-"""Whether each choice is allowed, as (choices, batch). None if there is no mask."""
+_ROOMS = 3
+"""The most tapes that an update needs at once: an actor's and two critics'."""
 
 
-class Columns(NamedTuple):
-    """The twin of `Transitions`. An observation is all its parts, as (features, batch)."""
+class Results(NamedTuple):
+    """What the threads of a stack of updates fill in."""
 
-    obs: Floats
-    legal: Legal
-    action: NDArray[Any]
-    reward: Floats
-    next_obs: Floats
-    next_legal: Legal
-    discount: Floats
+    priorities: Matrix
+    """(batches, rows)."""
+    sums: Matrix
+    """Each metric's sum over the updates, as (shards, metrics)."""
+
+
+@helper
+def add_metrics(sums: Vector, metrics: tuple[float, ...]) -> None:
+    """Adds `metrics` to the first of `sums`."""
+    for index, value in enumerate(metrics):
+        sums[index] += value
 
 
 class FusedAgent(ABC):
-    """The twin of a `BuiltInAgent`. Its actions are (elements, batch)."""
+    """The twin of a `BuiltInAgent`. It draws the same random numbers as that would."""
+
+    def __init__(self, team: Team, networks: list[Network]) -> None:
+        self._team, self._tape_rows = team, max(network.tape_rows for network in networks)
+        self._rooms = np.empty((0, _ROOMS, 0), np.float32)
 
     @abstractmethod
-    def greedy(self, obs: Floats, legal: Legal) -> NDArray[Any]:
-        """Returns the greedy actions."""
+    def act(self, obs: Matrix, legal: Mask, exploration: Vector | None) -> NDArray[Any]:
+        """Returns the actions for `obs`, which are greedy if `exploration` is None.
+
+        Here each sample has a row. Without a mask, `legal` has no columns.
+        """
 
     @abstractmethod
-    def act(self, obs: Floats, legal: Legal, exploration: Floats) -> NDArray[Any]:
-        """Returns exploring actions, from the same random numbers that the torch agent draws."""
+    def priorities(self, batch: Stack) -> Vector:
+        """Returns a priority for each new transition in a stack of one batch."""
 
     @abstractmethod
-    def priorities(self, batch: Columns) -> Floats:
-        """Returns a priority for each new transition."""
+    def start_learning(self, stack: Stack) -> Learning:
+        """Begins an update from each batch. Nothing else may use the agent until they end."""
 
-    @abstractmethod
-    def learn(
-        self, batch: Columns, priorities: Floats, weights: Floats, imitation: Floats | None = None
-    ) -> dict[str, float]:
-        """Makes one update. It fills `priorities` with the new ones, and returns the metrics."""
+    def _room(self, samples: int) -> Vector:
+        """Room for one tape of so many samples."""
+        room: Vector = self._rooms_for(1, samples)[0, 0]
+        return room
 
+    def _start(
+        self, kernel: Callable[..., None], stack: Stack, metrics: int, *arguments: object
+    ) -> Callable[[], tuple[Matrix, list[float]]]:
+        """Starts the team on `kernel(member, rooms, stack, results, *arguments)`.
 
-def normal_like(action: Floats) -> Floats:
-    """Standard normal noise in the shape of `action`, the same that the torch agent would draw."""
-    return np.ascontiguousarray(torch.randn(action.shape[::-1], dtype=torch.float32).numpy().T)
+        The function that it returns gives the priorities, and the sum of each of the `metrics`.
+        """
+        shards = self._team.shards(samples := stack.reward.shape[1])
+        rooms = self._rooms_for(shards, samples // shards + SHARD_UNIT + 1)
+        results = Results(np.empty_like(stack.reward), np.zeros((shards, metrics), np.float32))
+        wait = self._team.start(
+            lambda member: kernel(member, rooms[member.number], stack, results, *arguments), shards
+        )
 
+        def finish() -> tuple[Matrix, list[float]]:
+            wait()
+            return results.priorities, results.sums.sum(axis=0).tolist()
 
-def clip(values: Floats, limit: float) -> Floats:
-    """Clips `values` to [-limit, limit], in half the time that `np.clip` takes."""
-    return np.minimum(np.maximum(values, -limit), limit)
+        return finish
 
-
-def with_noise(action: Floats, scale: Floats) -> Floats:
-    """`action` with Gaussian noise of each sample's `scale`, clipped to [-1, 1]."""
-    return clip(action + scale * normal_like(action), 1)
+    def _rooms_for(self, threads: int, samples: int) -> Cube:
+        """Room for the tapes of so many threads, as (threads, tapes, values)."""
+        size = -(-self._tape_rows * samples // SHARD_UNIT) * SHARD_UNIT
+        most_threads, _, most_size = self._rooms.shape
+        if threads > most_threads or size > most_size:
+            # torch aligns an array to the cache's lines, which numpy does not.
+            shape = max(threads, most_threads), _ROOMS, max(size, most_size)
+            self._rooms = torch.empty(shape, dtype=torch.float32).numpy()
+        return self._rooms

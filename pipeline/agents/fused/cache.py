@@ -12,22 +12,22 @@ from typing import IO
 
 from replayflow.pipeline.services.redis_binary import cache_folder
 
-_COMPLETE = "complete"
+_COMPLETE = ".complete"
 
 
-def is_compiled() -> bool:
-    """Whether the cache has every kernel, so that importing them is quick."""
-    return (_folder() / _COMPLETE).exists()
+def compiled_kinds() -> list[str]:
+    """The built-in agents whose kernels the cache has."""
+    return [mark.stem for mark in _folder().glob(f"*{_COMPLETE}")]
 
 
-def note_compiled() -> None:
-    """Marks the cache as complete, if it can be written."""
+def note_compiled(kind: str) -> None:
+    """Marks the kernels of this agent as complete, if the cache can be written."""
     with suppress(OSError):
-        (_folder() / _COMPLETE).touch()
+        (_folder() / f"{kind}{_COMPLETE}").touch()
 
 
-def announce_compilation() -> None:
-    """Tells the user if the kernels have yet to be compiled.
+def announce_compilation(kind: str) -> None:
+    """Tells the user if this agent's kernels have yet to be compiled.
 
     The command that starts a run calls it, since the roles compile where the user cannot see them.
     """
@@ -35,7 +35,7 @@ def announce_compilation() -> None:
         how_often = f"in every run, since {cache_folder()} cannot be written. Set XDG_CACHE_HOME"
     else:
         lock.close()
-        how_often = "" if is_compiled() else "once"
+        how_often = "" if kind in compiled_kinds() else "once"
     if how_often:
         print(
             f"Compiling the fused learner. This takes some seconds, {how_often}.", file=sys.stderr
@@ -66,7 +66,8 @@ def _open_lock() -> IO[str] | None:
 @cache
 def _folder() -> Path:
     """The cache's folder, whose name is a hash of all that the compiled code depends on."""
-    here = Path(__file__).parent
-    changed = [source.stat().st_mtime for source in (here / "layers.py", here.parent / "adam.py")]
-    identity = (here, changed, version("numba"), sys.version)
+    agents = Path(__file__).parents[1]
+    # numba itself notices a change only in the file of the function that it is asked for.
+    changed = [source.stat().st_mtime for source in sorted(agents.rglob("*.py"))]
+    identity = (agents, changed, version("numba"), sys.version)
     return cache_folder() / "kernels" / hashlib.sha256(repr(identity).encode()).hexdigest()[:16]

@@ -1,102 +1,167 @@
 """The fused twin of `DQN`."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from replayflow.pipeline.agents.agent import Learning
 from replayflow.pipeline.agents.dqn import DQN
-from replayflow.pipeline.agents.fused import layers as kernels
-from replayflow.pipeline.agents.fused.agent import Columns, FusedAgent, Legal
+from replayflow.pipeline.agents.fused.agent import FusedAgent, Results, add_metrics
+from replayflow.pipeline.agents.fused.batches import Shard, Stack, as_columns, store
+from replayflow.pipeline.agents.fused.choices import Choices, fused_choices
+from replayflow.pipeline.agents.fused.compiler import (
+    Indices,
+    Mask,
+    Matrix,
+    Vector,
+    kernel,
+    with_compiled_methods,
+)
+from replayflow.pipeline.agents.fused.encoder import Encoder, fused_encoder
 from replayflow.pipeline.agents.fused.imitation import conservative_loss
-from replayflow.pipeline.agents.fused.layers import Floats, Integers
-from replayflow.pipeline.agents.fused.network import Network, TargetParameters, TrainedParameters
-from replayflow.pipeline.agents.fused.value_heads import fused_head
-from replayflow.pipeline.agents.networks.layers import ByChoice
-from replayflow.pipeline.errors import diverged
+from replayflow.pipeline.agents.fused.network import Network
+from replayflow.pipeline.agents.fused.parameters import (
+    FusedAdam,
+    Parameters,
+    Progress,
+    descend,
+    follow,
+)
+from replayflow.pipeline.agents.fused.team import Member, Team, shard_of
+from replayflow.pipeline.agents.fused.value_heads import FusedHead, fused_head
+from replayflow.pipeline.agents.networks.encoders import DefaultEncoder
+
+
+@with_compiled_methods
+class QLearning(NamedTuple):
+    """The arithmetic of double DQN."""
+
+    trained: Parameters
+    encoder: Encoder
+    online_q: Network
+    target_q: Network
+    choices: Choices
+    head: FusedHead
+
+    def actions(self, obs: Matrix, legal: Mask, room: Vector) -> Indices:
+        """The greedy actions, as (elements, samples), given a row of `obs` for each sample."""
+        return self.greedy(as_columns(obs), legal, room)
+
+    def random_actions(self, scores: Matrix, legal: Mask) -> Indices:
+        """The legal actions of the highest `scores`, which are (samples, choices)."""
+        return self.choices.best(as_columns(scores), legal)
+
+    def first_priorities(self, stack: Stack, room: Vector) -> Vector:
+        """The priorities of the stack's first batch."""
+        shard = stack.part(0, slice(0, stack.reward.shape[1]))
+        targets = self.double_q_targets(shard, room)
+        by_choice = self.by_choice(self.online_q, self.trained.values, shard.obs, room)
+        return self.head.priority(self.choices.of_action(by_choice, shard.action), targets)
+
+    def learn(
+        self, member: Member, rooms: Matrix, stack: Stack, results: Results, progress: Progress
+    ) -> None:
+        """Does one member's part of an update from each batch."""
+        (batches, size), shards = stack.reward.shape, member.shards
+        for batch in range(batches):
+            while member.takes_shard():
+                shard = member.held_shard()
+                rows, gradient = shard_of(size, shard, shards), self.trained.gradients[shard]
+                priorities, metrics = self.q_gradient(stack.part(batch, rows), rooms[0], gradient)
+                store(priorities, results.priorities[batch][rows])
+                add_metrics(results.sums[shard], metrics)
+            while member.takes_shard():
+                shard = member.held_shard()
+                descend(self.trained, shard, shards, progress.lr, progress.steps + batch + 1)
+                follow(self.trained, shard, shards)
+
+    def q_gradient(
+        self, shard: Shard, room: Vector, gradient: Vector
+    ) -> tuple[Vector, tuple[float, float, float]]:
+        """Fills `gradient`, and returns the priorities and the shard's part of each metric."""
+        head, choices, targets = self.head, self.choices, self.double_q_targets(shard, room)
+        features = self.encoder.encode(self.trained.values, shard.obs)
+        forward = self.online_q.forward(features, room)
+        by_choice = choices.arrange(forward.outputs)
+        outputs = choices.of_action(by_choice, shard.action)
+        loss, of_outputs = head.loss(outputs, targets, shard.weights)
+        conservatism, of_by_choice = 0.0, np.zeros(by_choice.shape, np.float32)
+        if len(shard.imitation):
+            values = head.expected(by_choice).reshape((-1, len(targets)))
+            conservatism, of_values = conservative_loss(values, shard, choices.edges)
+            of_by_choice = head.expected_backward(by_choice, of_values.ravel())
+        choices.of_action_backward(of_outputs, shard.action, of_by_choice)
+        of_features = forward.backward(
+            choices.arrange_backward(of_by_choice), gradient, self.encoder.width
+        )
+        self.encoder.encode_backward(shard.obs, features, of_features, gradient)
+        q_mean = shard.share * float(head.expected(outputs).sum())
+        return head.priority(outputs, targets), (loss, q_mean, conservatism)
+
+    def double_q_targets(self, shard: Shard, room: Vector) -> Vector:
+        """The TD targets: the online network chooses the next action, and the target values it."""
+        best = self.greedy(shard.next_obs, shard.next_legal, room)
+        by_choice = self.by_choice(self.target_q, self.trained.target, shard.next_obs, room)
+        next_values = self.head.expected(self.choices.of_action(by_choice, best))
+        return shard.reward + shard.discount * next_values
+
+    def greedy(self, obs: Matrix, legal: Mask, room: Vector) -> Indices:
+        """The legal actions of the highest value."""
+        values = self.head.expected(self.by_choice(self.online_q, self.trained.values, obs, room))
+        # Every comparison with a NaN is false, so even a forbidden choice could come out best.
+        if not math.isfinite(values.sum()):
+            raise FloatingPointError("an action's value")
+        return self.choices.best(values.reshape((-1, obs.shape[1])), legal)
+
+    def by_choice(self, network: Network, filters: Vector, obs: Matrix, room: Vector) -> Matrix:
+        """The head's outputs for each choice, from the online or the target parameters."""
+        return self.choices.arrange(
+            network.forward(self.encoder.encode(filters, obs), room).outputs
+        )
 
 
 class FusedDQN(FusedAgent):
-    """Double DQN, over networks whose outputs are (groups, head.size, batch).
+    """Draws DQN's random numbers, and calls the kernels of `QLearning`."""
 
-    There is a group for each choice, and with dueling one for the state before those.
-    """
-
-    def __init__(self, agent: DQN) -> None:
-        self._head, dueling = fused_head(agent.head), agent.arguments.dueling
-        self._trained = TrainedParameters(agent.optimizer)
-        self._target_parameters = TargetParameters(agent.target, self._trained)
-        self._q = self._trained.network(agent.q)
-        self._target = self._target_parameters.network(agent.target)
-        self._choices, self._first_choice = np.array(agent.spec.choices), int(dueling)
-        self._factors = ByChoice(agent.spec.choices, agent.head.size, dueling).factors.numpy()
-        self._needs_baseline = dueling and not self._head.is_linear
-
-    def greedy(self, obs: Floats, legal: Legal) -> Integers:
-        values = self._head.expected(self._by_choice(self._outputs(self._q, obs)))
-        # Every comparison with a NaN is false, so even a forbidden choice could come out best.
-        if not math.isfinite(values.sum()):
-            raise diverged("an action's value")
-        return self._best(values, legal)
-
-    def act(self, obs: Floats, legal: Legal, exploration: Floats) -> Integers:
-        scores = torch.rand(len(exploration), int(self._choices.sum())).float().numpy().T
-        explores = exploration > torch.rand(len(exploration), len(self._choices)).numpy().T
-        return np.where(explores, self._best(scores, legal), self.greedy(obs, legal))
-
-    def priorities(self, batch: Columns) -> Floats:
-        taken = kernels.of_action(self._outputs(self._q, batch.obs), batch.action, self._factors)
-        return self._head.priorities(taken[None], self._targets(batch))
-
-    def learn(
-        self, batch: Columns, priorities: Floats, weights: Floats, imitation: Floats | None = None
-    ) -> dict[str, float]:
-        targets, outputs = self._targets(batch), self._outputs(self._q, batch.obs)
-        taken = kernels.of_action(outputs, batch.action, self._factors)
-        q_mean = float(self._head.expected(taken).sum()) / len(targets)
-        loss, of_taken = self._head.loss(taken[None], targets, weights, priorities)
-        metrics = {"loss": loss, "q_mean": q_mean}
-        of_outputs = kernels.of_action_backward(
-            of_taken[0], batch.action, self._factors, len(outputs)
+    def __init__(self, agent: DQN, team: Team) -> None:
+        self._optimizer = optimizer = FusedAdam(agent.optimizer, agent.target, team.threads)
+        (encoder,) = (one for one in agent.q.modules() if isinstance(one, DefaultEncoder))
+        online, self._choices = optimizer.network(agent.q), agent.spec.choices
+        super().__init__(team, [online])
+        twin = QLearning(
+            optimizer.parameters,
+            fused_encoder(encoder),
+            online,
+            optimizer.target_of(online),
+            fused_choices(agent.spec.choices, agent.head.size, agent.arguments.dueling),
+            fused_head(agent.head),
         )
-        if imitation is not None:
-            metrics["conservative_loss"] = self._imitate(batch, outputs, imitation, of_outputs)
-        self._q.backward(of_outputs.reshape(-1, len(targets)))
-        self._trained.descend()
-        self._target_parameters.follow()
-        return metrics
+        self._actions, self._random_actions = kernel(twin.actions), kernel(twin.random_actions)
+        self._priorities, self._learn = kernel(twin.first_priorities), kernel(twin.learn)
 
-    def _imitate(
-        self, batch: Columns, outputs: Floats, weights: Floats, of_outputs: Floats
-    ) -> float:
-        """Returns the conservative loss, and adds its gradient to `of_outputs`."""
-        by_choice = self._by_choice(outputs)
-        loss, of_values = conservative_loss(
-            self._head.expected(by_choice), batch.legal, batch.action, self._choices, weights
-        )
-        of_choices = self._head.expected_backward(by_choice, of_values)
-        of_outputs[self._first_choice :] += of_choices
-        if self._needs_baseline:
-            of_outputs += self._factors[:, None, None] * of_choices.sum(axis=0) / len(self._choices)
-        return loss
+    def act(self, obs: Matrix, legal: Mask, exploration: Vector | None) -> Indices:
+        greedy = self._actions(obs, legal, self._room(len(obs))).T
+        if exploration is None:
+            return greedy
+        scores = torch.rand(len(obs), sum(self._choices), dtype=torch.float32).numpy()
+        explores = torch.rand(greedy.shape, dtype=torch.float32).numpy() < exploration[:, None]
+        return np.where(explores, self._random_actions(scores, legal).T, greedy)
 
-    def _targets(self, batch: Columns) -> Floats:
-        best = self.greedy(batch.next_obs, batch.next_legal)
-        outputs = self._outputs(self._target, batch.next_obs)
-        next_values = self._head.expected(kernels.of_action(outputs, best, self._factors))
-        return batch.reward + batch.discount * next_values
+    def priorities(self, batch: Stack) -> Vector:
+        return self._priorities(batch, self._room(batch.reward.size))
 
-    def _outputs(self, network: Network, obs: Floats) -> Floats:
-        return network(obs).reshape(-1, self._head.size, obs.shape[1])
+    def start_learning(self, stack: Stack) -> Learning:
+        names = ["loss", "q_mean", "conservative_loss"]
+        updates = len(stack.reward)
+        wait = self._start(self._learn, stack, len(names), self._optimizer.advance(updates))
 
-    def _by_choice(self, outputs: Floats) -> Floats:
-        """The twin of `ByChoice`. For a linear head, it gives only the advantages."""
-        choices = outputs[self._first_choice :]
-        if not self._needs_baseline:
-            return choices
-        return choices + np.tensordot(self._factors, outputs, 1) / len(self._choices)
+        def finish() -> tuple[Matrix, dict[str, float]]:
+            priorities, sums = wait()
+            reported = names if stack.imitation.size else names[:-1]
+            return priorities, {
+                n: total / updates for n, total in zip(reported, sums, strict=False)
+            }
 
-    def _best(self, values: Floats, legal: Legal) -> Integers:
-        """The twin of `Observation.best_action`, from (choices, batch) to (elements, batch)."""
-        allowed = values if legal is None else np.where(legal, values, -np.inf)
-        return kernels.best_indices(np.ascontiguousarray(allowed), self._choices)
+        return finish

@@ -1,43 +1,62 @@
 """The fused twins of the loss terms in `agents/imitation.py`.
 
-Each returns the mean of its losses times `weights`, and the gradient of that mean with respect to
-its first argument.
+Each returns a shard's part of the loss, and the gradient of that with respect to its first
+argument.
 """
+
+import math
 
 import numpy as np
 
-from replayflow.pipeline.agents import imitation
-from replayflow.pipeline.agents.fused.agent import Legal
-from replayflow.pipeline.agents.fused.layers import Floats, Integers
+from replayflow.pipeline.agents.fused.batches import Shard
+from replayflow.pipeline.agents.fused.compiler import Integers, Mask, Matrix, helper
+from replayflow.pipeline.agents.imitation import CLONING, CONSERVATISM, TEMPERATURE
 
 
-def cloning_loss(
-    continuous: Floats, recorded: Floats, targets: Floats, weights: Floats
-) -> tuple[float, Floats]:
-    """The behaviour cloning loss of `continuous` actions, which are (elements, batch)."""
-    scale = imitation.CLONING * float(np.abs(targets).sum()) / (len(targets) * continuous.size)
-    gaps = continuous - recorded
-    gradient = 2 * scale * weights * gaps
-    return float(np.vdot(gradient, gaps)) / 2, gradient
+@helper
+def cloning_loss(unbounded: Matrix, shard: Shard, target_size: float) -> tuple[float, Matrix]:
+    """The behaviour cloning loss of the actions `tanh(unbounded)`. It is 0 without imitation.
 
-
-def conservative_loss(
-    values: Floats, legal: Legal, indices: Integers, choices: Integers, weights: Floats
-) -> tuple[float, Floats]:
-    """The conservative loss of `values`, which are (choices, batch).
-
-    They may as well be advantages, since what an element's values have in common cancels.
+    `target_size` is the mean size of the whole batch's TD targets.
     """
-    samples, temperature = np.arange(len(weights)), imitation.TEMPERATURE
-    # The scores are turned into the gradient in place, one discrete element at a time.
-    scores = (values if legal is None else np.where(legal, values, -np.inf)) / temperature
-    loss, first, shares = 0.0, 0, imitation.CONSERVATISM * weights / len(weights)
-    for size, own_indices in zip(choices, indices, strict=True):
-        own, first = scores[first : first + size], first + size
-        own -= own.max(axis=0)
-        recorded = scores[own_indices, samples]
-        totals = np.exp(own, out=own).sum(axis=0)
-        loss += temperature * float(shares @ (np.log(totals) - recorded))
-        own *= shares / totals
-        scores[own_indices, samples] -= shares
-    return loss, scores
+    loss, gradient = 0.0, np.zeros(unbounded.shape, np.float32)
+    for element in range(len(unbounded)):
+        for i in range(len(shard.imitation)):
+            weight = CLONING * target_size * shard.imitation[i] / len(unbounded)
+            action = math.tanh(unbounded[element, i])
+            gap = action - shard.action[element, i]
+            loss += weight * gap * gap
+            gradient[element, i] = 2 * weight * gap * (1 - action * action)
+    return loss, gradient
+
+
+@helper
+def conservative_loss(values: Matrix, shard: Shard, edges: Integers) -> tuple[float, Matrix]:
+    """The conservative loss of `values`, which are (choices, samples).
+
+    The choices of each discrete element lie between two of the `edges`.
+    """
+    loss, gradient = 0.0, np.zeros(values.shape, np.float32)
+    for element in range(len(edges) - 1):
+        choices = range(edges[element], edges[element + 1])
+        for i in range(len(shard.imitation)):
+            highest, total = -np.inf, 0.0
+            for choice in choices:
+                if is_legal(shard.legal, i, choice):
+                    highest = max(highest, values[choice, i])
+            for choice in choices:
+                if is_legal(shard.legal, i, choice):
+                    gradient[choice, i] = math.exp((values[choice, i] - highest) / TEMPERATURE)
+                    total += gradient[choice, i]
+            weight, recorded = CONSERVATISM * shard.imitation[i], int(shard.action[element, i])
+            loss += weight * (highest + TEMPERATURE * math.log(total) - values[recorded, i])
+            for choice in choices:
+                gradient[choice, i] *= weight / total
+            gradient[recorded, i] -= weight
+    return loss, gradient
+
+
+@helper
+def is_legal(legal: Mask, sample: int, choice: int) -> bool:
+    """Whether a sample may take `choice`. Without a mask, `legal` has no columns."""
+    return not legal.shape[1] or bool(legal[sample, choice])

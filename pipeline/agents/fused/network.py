@@ -1,196 +1,54 @@
-"""The fused twins of networks, Adam and target networks.
+"""The fused twin of an `Mlp`."""
 
-The parameters of one optimizer, or of one target network, are moved into one flat array. The torch
-parameters become views of it, so that each side sees the other's changes without a copy.
-"""
-
-from collections.abc import Iterable, Sequence
-from functools import cached_property
-from itertools import accumulate, pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from replayflow.pipeline.agents.adam import Adam
-from replayflow.pipeline.agents.fused import layers as kernels
-from replayflow.pipeline.agents.fused.layers import Floats, Integers
-from replayflow.pipeline.agents.networks.encoders import DefaultEncoder, GridEncoder, planes_first
-from replayflow.pipeline.agents.networks.layers import Target
-from replayflow.pipeline.spaces.observations import FILTER_SIDE, GridPart
+from replayflow.pipeline.agents.fused import layers
+from replayflow.pipeline.agents.fused.compiler import (
+    Integers,
+    Matrix,
+    Vector,
+    with_compiled_methods,
+)
 
 
-class Network:
-    """The twin of a module that holds one `Mlp`. A backward pass belongs to its last call."""
+@with_compiled_methods
+class Network(NamedTuple):
+    """An `Mlp`, as a view of its parameters."""
 
-    def __init__(self, module: nn.Module, parameters: Floats, gradient: Floats) -> None:
-        layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
-        self._parameters, self._gradient = parameters, gradient
-        self._widths = np.array([layer.out_features for layer in layers])
-        self._first_matrix = layers[0].weight.detach().numpy()
-        self._output_size = layers[-1].out_features
-        self._inputs = self._tape = np.empty((0, 0), np.float32)
+    parameters: Vector
+    start: int
+    """Where those begin among the parameters of its optimizer."""
+    widths: Integers
+    tape_rows: int
+    """How many values a forward pass keeps for each sample."""
 
-    def __call__(self, inputs: Floats) -> Floats:
-        """Maps (features, batch) to (outputs, batch)."""
+    def forward(self, inputs: Matrix, room: Vector) -> "Pass":
+        """Maps (features, batch) to (outputs, batch). The pass keeps its tape in `room`."""
         samples = inputs.shape[1]
-        if samples != self._tape.shape[1]:
-            self._tape = _aligned(int((1 + 2 * self._widths[:-1]).sum()), samples)
-        self._inputs, outputs = inputs, np.empty((self._output_size, samples), np.float32)
-        kernels.forward(self._parameters, self._widths, inputs, self._tape, outputs)
-        return outputs
-
-    def backward(self, of_outputs: Floats) -> None:
-        """Fills in the gradient of its parameters, given that of its outputs."""
-        self._backward(of_outputs, True)
-
-    def input_gradient(self, of_outputs: Floats, count: int) -> Floats:
-        """The gradient of its last `count` inputs, given that of its outputs."""
-        return np.asarray(self._first_matrix[:, -count:].T @ self._backward(of_outputs, False))
-
-    def _backward(self, of_outputs: Floats, with_matrices: bool) -> Floats:
-        return kernels.backward(
-            self._parameters,
-            self._widths,
-            self._inputs,
-            self._tape,
-            of_outputs,
-            self._gradient,
-            with_matrices,
-        )
+        tape = room[: self.tape_rows * samples].reshape((self.tape_rows, samples))
+        outputs = np.empty((self.widths[-1], samples), np.float32)
+        layers.forward(self.parameters, self.widths, inputs, tape, outputs)
+        return Pass(self, inputs, tape, outputs)
 
 
-class _Encoder:
-    """The twin of a `DefaultEncoder` that has filters. A backward pass belongs to its last call."""
+@with_compiled_methods
+class Pass(NamedTuple):
+    """A forward pass. It can be followed by one backward pass, while its room is not used again."""
 
-    def __init__(self, encoder: DefaultEncoder, parameters: Floats, gradient: Floats) -> None:
-        self._parameters, self._gradient = parameters, gradient
-        # Where each part lies among the inputs, among the features, and among the parameters.
-        sources = _end_to_end([part.features() for part in encoder.seen])
-        targets = _end_to_end([part.features(encoder.filters) for part in encoder.seen])
-        owned = _end_to_end([sum(map(torch.numel, one.parameters())) for one in encoder.parts])
-        self._flat: list[tuple[slice, slice]] = []
-        self._grids: list[tuple[Integers, slice, slice, slice]] = []
-        for module, source, target, own in zip(encoder.parts, sources, targets, owned, strict=True):
-            if isinstance(module, GridEncoder):
-                self._grids.append((_patches(module.part), source, target, own))
-            else:
-                self._flat.append((source, target))
+    network: Network
+    inputs: Matrix
+    tape: Matrix
+    outputs: Matrix
 
-    def __call__(self, inputs: Floats, features: Floats) -> None:
-        """Fills `features`."""
-        self._inputs, self._features = inputs, features
-        for source, target in self._flat:
-            features[target] = inputs[source]
-        for patches, source, target, own in self._grids:
-            kernels.convolve(self._parameters[own], patches, inputs[source], features[target])
+    def backward(self, of_outputs: Matrix, gradient: Vector, input_count: int) -> Matrix:
+        """Returns the gradient of the last `input_count` inputs, given that of the outputs.
 
-    def backward(self, of_features: Floats) -> None:
-        """Fills in the gradient of its parameters, given that of the features."""
-        for patches, source, target, own in self._grids:
-            grids, maps = self._inputs[source], self._features[target]
-            kernels.convolve_backward(
-                patches, grids, maps, of_features[target], self._gradient[own]
-            )
-
-
-class _FilteredNetwork(Network):
-    """The twin of a module in which an encoder with filters comes before the `Mlp`."""
-
-    def __init__(
-        self, module: nn.Module, encoder: DefaultEncoder, parameters: Floats, gradient: Floats
-    ) -> None:
-        size = sum(map(torch.numel, encoder.parameters()))
-        super().__init__(module, parameters[size:], gradient[size:])
-        self._encoder = _Encoder(encoder, parameters[:size], gradient[:size])
-
-    def __call__(self, inputs: Floats) -> Floats:
-        features = self._inputs
-        if inputs.shape[1] != features.shape[1]:
-            features = _aligned(self._first_matrix.shape[1], inputs.shape[1])
-        self._encoder(inputs, features)
-        return super().__call__(features)
-
-    def backward(self, of_outputs: Floats) -> None:
-        self._encoder.backward(self._first_matrix.T @ self._backward(of_outputs, True))
-
-
-class _FlatParameters:
-    """Some torch parameters, end to end in `values`, with room for their `gradient`."""
-
-    def __init__(self, parameters: Iterable[Tensor]) -> None:
-        self._parameters = list(parameters)
-        self.values = _flatten(self._parameters)
-        self.gradient = np.zeros(len(self.values), np.float32)
-
-    def network(self, module: nn.Module) -> Network:
-        """The twin of `module`, whose parameters must lie together among these."""
-        own = list(module.parameters())
-        before = self._parameters[: list(map(id, self._parameters)).index(id(own[0]))]
-        start, size = (sum(tensor.numel() for tensor in some) for some in (before, own))
-        views = self.values[start:][:size], self.gradient[start:][:size]
-        for inner in module.modules():
-            if isinstance(inner, DefaultEncoder) and inner.filters:
-                return _FilteredNetwork(module, inner, *views)
-        return Network(module, *views)
-
-
-class TrainedParameters(_FlatParameters):
-    """The parameters of one `Adam`, whose state this shares, so that checkpoints have it."""
-
-    def __init__(self, optimizer: Adam) -> None:
-        super().__init__(optimizer.parameters)
-        self._optimizer = optimizer
-
-    def descend(self) -> None:
-        """Takes one step down `gradient`."""
-        means, squares, steps = self._state
-        self._optimizer.steps += 1
-        kernels.adam(self.values, self.gradient, means, squares, steps, self._optimizer.lr)
-
-    @cached_property
-    def _state(self) -> list[Floats]:
-        states = list(map(self._optimizer.state_of, range(len(self._parameters))))
-        keys = ("exp_avg", "exp_avg_sq", "step")
-        return [_flatten([state[key] for state in states]) for key in keys]
-
-
-class TargetParameters(_FlatParameters):
-    """The parameters of a target network."""
-
-    def __init__(self, target: Target[Any], online: TrainedParameters) -> None:
-        super().__init__(target.parameters())
-        self._online, self._rate = online.values, target.rate
-
-    def follow(self) -> None:
-        """Moves them a step towards the online parameters."""
-        kernels.follow(self.values, self._online, self._rate)
-
-
-def _end_to_end(sizes: list[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
-
-
-def _patches(grid: GridPart) -> Integers:
-    """For each place of a filter, where the cells under it lie in the flattened grid."""
-    cells = torch.arange(grid.features(), dtype=torch.float32).view(1, *grid.shape)
-    patches = torch.nn.functional.unfold(planes_first(cells, grid), FILTER_SIDE)
-    return patches[0].T.long().contiguous().numpy()
-
-
-def _aligned(rows: int, samples: int) -> Floats:
-    """An empty array that is aligned to the cache's lines, as torch's are and numpy's are not."""
-    return torch.empty(rows, samples, dtype=torch.float32).numpy()
-
-
-def _flatten(tensors: Sequence[Tensor]) -> Floats:
-    """Moves the tensors' values into one array, and returns it.
-
-    Each tensor gets a torch storage of its own over its part of the array, which exports need.
-    """
-    flat = torch.cat([tensor.detach().reshape(-1) for tensor in tensors]).numpy()
-    ends = np.cumsum([tensor.numel() for tensor in tensors])
-    for tensor, values in zip(tensors, np.split(flat, ends[:-1]), strict=True):
-        tensor.data = torch.from_numpy(values).view(tensor.shape)
-    return flat
+        It fills in the network's part of `gradient`, which is its optimizer's or is empty.
+        """
+        parameters, start, widths, _ = self.network
+        own = gradient[start : start + len(parameters)]
+        of_inputs = np.empty((input_count, self.inputs.shape[1]), np.float32)
+        layers.backward(parameters, widths, self.inputs, self.tape, of_outputs, own, of_inputs)
+        return of_inputs

@@ -5,110 +5,129 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replayflow.pipeline.agents.fused.actor_critic import FusedCritics
-from replayflow.pipeline.agents.fused.agent import (
-    Columns,
-    FusedAgent,
-    Legal,
-    normal_like,
-    with_noise,
-)
+from replayflow.pipeline.agents.fused.actor_critic import FusedActorCritic
+from replayflow.pipeline.agents.fused.batches import Shard
+from replayflow.pipeline.agents.fused.compiler import Matrix, Vector, helper, with_compiled_methods
+from replayflow.pipeline.agents.fused.critics import Critics, joined
 from replayflow.pipeline.agents.fused.imitation import cloning_loss
-from replayflow.pipeline.agents.fused.layers import Floats
-from replayflow.pipeline.agents.fused.network import TrainedParameters
+from replayflow.pipeline.agents.fused.network import Network
+from replayflow.pipeline.agents.fused.parameters import FusedAdam
+from replayflow.pipeline.agents.fused.team import Team
+from replayflow.pipeline.agents.losses import pessimistic_value
 from replayflow.pipeline.agents.sac import LOG_STD_RANGE, SAC
 
 _LOG_DENSITY_OFFSET = -0.5 * math.log(2 * math.pi) - 2 * math.log(2)
 
-
-class _Sample(NamedTuple):
-    """A draw from the policy, with what its backward pass needs."""
-
-    action: Floats
-    log_prob: Floats
-    mean: Floats
-    deviation: Floats
-    """The noise times its standard deviation, which is added to the mean before the tanh."""
-    unclamped: Legal
-    """Where the log of the standard deviation is within its range, and so has a gradient."""
+helper(pessimistic_value)
 
 
-class FusedSAC(FusedAgent):
-    """Soft actor-critic. The log of its temperature is the last of the actor's parameters."""
+@with_compiled_methods
+class SoftPolicy(NamedTuple):
+    """SAC's squashed Gaussian policy. Its actor's outputs are the means, and then the log stds."""
 
-    def __init__(self, agent: SAC) -> None:
-        self._agent, self._critics = agent, FusedCritics(agent)
-        self._trained = TrainedParameters(agent.actor_optimizer)
-        self._actor = self._trained.network(agent.actor)
-        self._size, self._target_entropy = agent.spec.action_size, agent.target_entropy
+    actor: Network
+    log_temperature: Vector
+    """A view of the last of the actor's parameters."""
+    target_entropy: float
+    pessimism: float
 
-    def greedy(self, obs: Floats, legal: Legal) -> Floats:
-        return np.tanh(self._actor(obs)[: self._size])
+    def action_for(self, obs: Matrix, noise: Matrix, room: Vector) -> Matrix:
+        return _squashed_gaussian(self.actor.forward(obs, room).outputs, noise)[0]
 
-    def act(self, obs: Floats, legal: Legal, exploration: Floats) -> Floats:
-        return with_noise(self._sample(obs).action, exploration)
+    def next_values(self, critics: Critics, obs: Matrix, noise: Matrix, room: Vector) -> Vector:
+        """The pessimistic value of a drawn action, plus its entropy bonus."""
+        action, log_prob, _ = _squashed_gaussian(self.actor.forward(obs, room).outputs, noise)
+        first, second = critics.target_values(joined(obs, action), room)
+        temperature, values = math.exp(self.log_temperature[0]), np.empty(len(first), np.float32)
+        for i in range(len(values)):
+            value = pessimistic_value(first[i], second[i], self.pessimism)
+            values[i] = value - temperature * log_prob[i]
+        return values
 
-    def priorities(self, batch: Columns) -> Floats:
-        return self._critics.priorities(batch, self._targets(batch))
+    def actor_gradient(
+        self,
+        critics: Critics,
+        shard: Shard,
+        noise: Matrix,
+        target_size: float,
+        rooms: Matrix,
+        gradient: Vector,
+    ) -> tuple[float, ...]:
+        forward, (size, samples) = self.actor.forward(shard.obs, rooms[0]), noise.shape
+        action, log_prob, deviation = _squashed_gaussian(forward.outputs, noise)
+        values, of_action = _lower_value(critics, shard, action, rooms[1:])
+        cloning, of_cloning = cloning_loss(forward.outputs[:size], shard, target_size)
+        temperature = math.exp(self.log_temperature[0])
+        of_outputs = np.empty(forward.outputs.shape, np.float32)
+        loss = shortfall = entropy = 0.0
+        for i in range(samples):
+            weight = shard.weights[i]
+            loss += weight * (temperature * log_prob[i] - values[i])
+            shortfall += weight * (log_prob[i] + self.target_entropy)
+            entropy -= shard.share * log_prob[i]
+            of_log_prob = weight * temperature
+            for element in range(size):
+                own = action[element, i]
+                # The derivative of -log(1 - tanh^2) is 2 tanh.
+                of_raw = of_action[element, i] * (1 - own * own) + 2 * of_log_prob * own
+                is_free = LOG_STD_RANGE[0] <= forward.outputs[size + element, i] <= LOG_STD_RANGE[1]
+                of_log_std = of_raw * deviation[element, i] - of_log_prob
+                of_outputs[element, i] = of_raw + of_cloning[element, i]
+                of_outputs[size + element, i] = of_log_std if is_free else 0.0
+        forward.backward(of_outputs, gradient, 0)
+        gradient[-1] = -shortfall
+        return loss, entropy, temperature * shard.share * samples, cloning
 
-    def learn(
-        self, batch: Columns, priorities: Floats, weights: Floats, imitation: Floats | None = None
-    ) -> dict[str, float]:
-        targets = self._targets(batch)
-        metrics = self._critics.learn(batch, targets, weights, priorities)
-        if self._agent.critic_optimizer.steps % self._agent.arguments.actor_every == 0:
-            metrics |= self._learn_actor(batch, targets, weights / len(weights), imitation)
-            self._critics.target_parameters.follow()
-        return metrics
 
-    @property
-    def _temperature(self) -> float:
-        return float(np.exp(self._trained.values[-1]))
+@helper
+def _squashed_gaussian(outputs: Matrix, noise: Matrix) -> tuple[Matrix, Vector, Matrix]:
+    """The action `tanh(mean + deviation)`, its log density, and that deviation."""
+    size, samples = noise.shape
+    action, deviation = np.empty(noise.shape, np.float32), np.empty(noise.shape, np.float32)
+    log_prob = np.zeros(samples, np.float32)
+    for element in range(size):
+        for i in range(samples):
+            log_std = min(max(outputs[size + element, i], LOG_STD_RANGE[0]), LOG_STD_RANGE[1])
+            deviation[element, i] = math.exp(log_std) * noise[element, i]
+            raw = outputs[element, i] + deviation[element, i]
+            # One exponential gives both tanh and log(1 - tanh^2), which so stays finite.
+            decay = math.exp(-2 * abs(raw))
+            action[element, i] = math.copysign((1 - decay) / (1 + decay), raw)
+            gaussian = _LOG_DENSITY_OFFSET - 0.5 * noise[element, i] ** 2 - log_std
+            log_prob[i] += gaussian + 2 * (abs(raw) + math.log(1 + decay))
+    return action, log_prob, deviation
 
-    def _learn_actor(
-        self, batch: Columns, targets: Floats, shares: Floats, imitation: Floats | None
-    ) -> dict[str, float]:
-        """Updates the actor. `shares` are the importance weights divided by the batch size."""
-        action, log_prob, mean, deviation, unclamped = self._sample(batch.obs)
-        critics, inputs = self._critics, np.concatenate((batch.obs, action))
-        first, second = critics.first(inputs), critics.second(inputs)
-        of_first = np.where(first <= second, -shares, 0)
-        of_action = critics.first.action_gradient(of_first, self._size)
-        of_action += critics.second.action_gradient(-shares - of_first, self._size)
-        temperature = self._temperature
-        of_log_prob = temperature * shares
-        # The derivative of -log(1 - tanh^2) is 2 tanh.
-        of_mean = of_action * (1 - action * action) + 2 * of_log_prob * action
-        of_log_std = (of_mean * deviation - of_log_prob) * unclamped
-        values, metrics = np.minimum(first, second), {}
-        if imitation is not None:
-            greedy = np.tanh(mean)
-            metrics["cloning_loss"], of_cloning = cloning_loss(
-                greedy, batch.action, targets, imitation
-            )
-            of_mean += of_cloning * (1 - greedy * greedy)
-        self._actor.backward(np.concatenate((of_mean, of_log_std)))
-        self._trained.gradient[-1] = -shares @ (log_prob + self._target_entropy)
-        self._trained.descend()
-        return metrics | {
-            "actor_loss": float(shares @ (temperature * log_prob - values)),
-            "entropy": -float(log_prob.sum()) / len(shares),
-            "temperature": temperature,
-        }
 
-    def _targets(self, batch: Columns) -> Floats:
-        next_action, log_prob, *_ = self._sample(batch.next_obs)
-        pessimism = self._agent.arguments.pessimism
-        next_values = self._critics.target_value(batch.next_obs, next_action, pessimism)
-        return batch.reward + batch.discount * (next_values - self._temperature * log_prob)
+@helper
+def _lower_value(
+    critics: Critics, shard: Shard, action: Matrix, rooms: Matrix
+) -> tuple[Vector, Matrix]:
+    """The lower of the critics' values of `action`, and the gradient of minus its weighted mean."""
+    inputs = joined(shard.obs, action)
+    first, second = (
+        critics.first.forward(inputs, rooms[0]),
+        critics.second.forward(inputs, rooms[1]),
+    )
+    both = critics.head.expected(first.outputs), critics.head.expected(second.outputs)
+    values, of_both = np.empty(len(both[0]), np.float32), np.zeros((2, len(both[0])), np.float32)
+    for i in range(len(values)):
+        lower = 0 if both[0][i] <= both[1][i] else 1
+        values[i], of_both[lower, i] = both[lower][i], -shard.weights[i]
+    of_action = critics.action_gradient(first, of_both[0], len(action))
+    return values, of_action + critics.action_gradient(second, of_both[1], len(action))
 
-    def _sample(self, obs: Floats) -> _Sample:
-        outputs, (lowest, highest) = self._actor(obs), LOG_STD_RANGE
-        mean, free_log_std = outputs[: self._size], outputs[self._size :]
-        log_std, noise = np.minimum(np.maximum(free_log_std, lowest), highest), normal_like(mean)
-        deviation = np.exp(log_std) * noise
-        raw = mean + deviation
-        twice = 2 * np.abs(raw)
-        densities = twice + 2 * np.log1p(np.exp(-twice)) - 0.5 * noise * noise - log_std
-        log_prob = densities.sum(axis=0) + self._size * _LOG_DENSITY_OFFSET
-        return _Sample(np.tanh(raw), log_prob, mean, deviation, log_std == free_log_std)
+
+class FusedSAC(FusedActorCritic):
+    """Soft actor-critic."""
+
+    is_stochastic, actor_metrics = True, ("actor_loss", "entropy", "temperature", "cloning_loss")
+
+    def __init__(self, agent: SAC, team: Team) -> None:
+        actor = FusedAdam(agent.actor_optimizer, None, team.threads)
+        policy = SoftPolicy(
+            actor.network(agent.actor),
+            actor.parameters.values[-1:],
+            float(agent.target_entropy),
+            agent.arguments.pessimism,
+        )
+        super().__init__(agent, team, policy, actor, agent.arguments.actor_every)

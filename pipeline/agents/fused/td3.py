@@ -1,78 +1,86 @@
 """The fused twin of `TD3`."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from replayflow.pipeline.agents.fused.actor_critic import FusedCritics
-from replayflow.pipeline.agents.fused.agent import (
-    Columns,
-    FusedAgent,
-    Legal,
-    clip,
-    normal_like,
-    with_noise,
-)
+from replayflow.pipeline.agents.agent import Learning
+from replayflow.pipeline.agents.fused.actor_critic import FusedActorCritic
+from replayflow.pipeline.agents.fused.batches import Shard, Stack, clipped, times
+from replayflow.pipeline.agents.fused.compiler import Matrix, Vector, with_compiled_methods
+from replayflow.pipeline.agents.fused.critics import Critics, joined
 from replayflow.pipeline.agents.fused.imitation import cloning_loss
-from replayflow.pipeline.agents.fused.layers import Floats
-from replayflow.pipeline.agents.fused.network import TargetParameters, TrainedParameters
+from replayflow.pipeline.agents.fused.network import Network
+from replayflow.pipeline.agents.fused.parameters import FusedAdam
+from replayflow.pipeline.agents.fused.team import Team
 from replayflow.pipeline.agents.td3 import FREE_RANGE, SATURATION_COST, TD3
 
 
-class FusedTD3(FusedAgent):
-    """TD3, with the same penalty on a saturating actor as the torch agent has."""
+@with_compiled_methods
+class DeterministicPolicy(NamedTuple):
+    """TD3's policy, with the same penalty on a saturating actor as the torch agent has."""
 
-    def __init__(self, agent: TD3) -> None:
-        self._agent, self._critics = agent, FusedCritics(agent)
-        self._trained = TrainedParameters(agent.actor_optimizer)
-        self._target_parameters = TargetParameters(agent.target_actor, self._trained)
-        self._actor = self._trained.network(agent.actor)
-        self._target_actor = self._target_parameters.network(agent.target_actor)
-        self._updates = agent.updates.view(1).numpy()
+    actor: Network
+    target_actor: Network
+    target_noise: float
+    noise_clip: float
 
-    def greedy(self, obs: Floats, legal: Legal) -> Floats:
-        return np.tanh(self._actor(obs))
+    def action_for(self, obs: Matrix, noise: Matrix, room: Vector) -> Matrix:
+        return np.tanh(self.actor.forward(obs, room).outputs)
 
-    def act(self, obs: Floats, legal: Legal, exploration: Floats) -> Floats:
-        return with_noise(self.greedy(obs, legal), exploration)
+    def next_values(self, critics: Critics, obs: Matrix, noise: Matrix, room: Vector) -> Vector:
+        """The lower value of the target actor's action, plus clipped noise."""
+        action = np.tanh(self.target_actor.forward(obs, room).outputs)
+        for element in range(len(action)):
+            for i in range(action.shape[1]):
+                shift = clipped(self.target_noise * noise[element, i], self.noise_clip)
+                action[element, i] = clipped(action[element, i] + shift, 1.0)
+        first, second = critics.target_values(joined(obs, action), room)
+        return np.minimum(first, second)
 
-    def priorities(self, batch: Columns) -> Floats:
-        return self._critics.priorities(batch, self._targets(batch))
+    def actor_gradient(
+        self,
+        critics: Critics,
+        shard: Shard,
+        noise: Matrix,
+        target_size: float,
+        rooms: Matrix,
+        gradient: Vector,
+    ) -> tuple[float, ...]:
+        forward, (size, samples) = self.actor.forward(shard.obs, rooms[0]), noise.shape
+        unbounded, action = forward.outputs, np.tanh(forward.outputs)
+        critic = critics.first.forward(joined(shard.obs, action), rooms[1])
+        values = critics.head.expected(critic.outputs)
+        of_action = critics.action_gradient(critic, times(shard.weights, -1.0), size)
+        cloning, of_unbounded = cloning_loss(unbounded, shard, target_size)
+        loss = 0.0
+        for i in range(samples):
+            loss -= shard.weights[i] * values[i]
+            cost = SATURATION_COST * shard.weights[i] / size
+            for element in range(size):
+                excess = unbounded[element, i] - clipped(unbounded[element, i], FREE_RANGE)
+                loss += cost * excess * excess
+                through_tanh = of_action[element, i] * (1 - action[element, i] ** 2)
+                of_unbounded[element, i] += through_tanh + 2 * cost * excess
+        forward.backward(of_unbounded, gradient, 0)
+        return loss, cloning
 
-    def learn(
-        self, batch: Columns, priorities: Floats, weights: Floats, imitation: Floats | None = None
-    ) -> dict[str, float]:
-        targets = self._targets(batch)
-        metrics = self._critics.learn(batch, targets, weights, priorities)
-        self._updates[0] = steps = self._agent.critic_optimizer.steps
-        if steps % self._agent.arguments.policy_delay == 0:
-            metrics |= self._learn_actor(batch, targets, weights / len(weights), imitation)
-            self._target_parameters.follow()
-            self._critics.target_parameters.follow()
-        return metrics
 
-    def _learn_actor(
-        self, batch: Columns, targets: Floats, shares: Floats, imitation: Floats | None
-    ) -> dict[str, float]:
-        """Updates the actor. `shares` are the importance weights divided by the batch size."""
-        unbounded, critic = self._actor(batch.obs), self._critics.first
-        action = np.tanh(unbounded)
-        values = critic(np.concatenate((batch.obs, action)))
-        of_action = critic.action_gradient(-shares, len(action))
-        excess = unbounded - clip(unbounded, FREE_RANGE)
-        losses = SATURATION_COST * (excess * excess).mean(axis=0) - values
-        metrics = {"actor_loss": float(shares @ losses)}
-        if imitation is not None:
-            metrics["cloning_loss"], of_cloning = cloning_loss(
-                action, batch.action, targets, imitation
-            )
-            of_action += of_cloning
-        of_excess = 2 * SATURATION_COST / len(action) * shares * excess
-        self._actor.backward(of_action * (1 - action * action) + of_excess)
-        self._trained.descend()
-        return metrics
+class FusedTD3(FusedActorCritic):
+    """TD3."""
 
-    def _targets(self, batch: Columns) -> Floats:
-        arguments = self._agent.arguments
-        noise = clip(normal_like(batch.action) * arguments.target_noise, arguments.noise_clip)
-        next_action = clip(np.tanh(self._target_actor(batch.next_obs)) + noise, 1)
-        next_values = self._critics.target_value(batch.next_obs, next_action)
-        return batch.reward + batch.discount * next_values
+    is_stochastic, actor_metrics = False, ("actor_loss", "cloning_loss")
+
+    def __init__(self, agent: TD3, team: Team) -> None:
+        actor = FusedAdam(agent.actor_optimizer, agent.target_actor, team.threads)
+        online, arguments = actor.network(agent.actor), agent.arguments
+        policy = DeterministicPolicy(
+            online, actor.target_of(online), arguments.target_noise, arguments.noise_clip
+        )
+        super().__init__(agent, team, policy, actor, arguments.policy_delay)
+        self._agent = agent
+
+    def start_learning(self, stack: Stack) -> Learning:
+        learning = super().start_learning(stack)
+        self._agent.updates.fill_(self._agent.critic_optimizer.steps)
+        return learning

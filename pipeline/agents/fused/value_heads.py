@@ -1,72 +1,62 @@
 """The fused twins of the value heads. All that the fused backend knows of a head is in its twin.
 
-Here the last two axes of `outputs` are (head.size, batch), and those before them may be any.
+A twin is a named tuple of the head's constants, whose methods are compiled into each agent's
+kernels. Here `outputs` are (head.size, batch). Constants in arithmetic on arrays must be float32.
 """
 
-from abc import ABC, abstractmethod
 from functools import singledispatch
-from typing import ClassVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from replayflow.pipeline.agents.fused import layers as kernels
-from replayflow.pipeline.agents.fused.layers import Floats
+from replayflow.pipeline.agents.fused.compiler import Matrix, Vector, with_compiled_methods
 from replayflow.pipeline.agents.value_heads import ScalarHead, ValueHead
 
 
-class FusedHead(ABC):
+class FusedHead(Protocol):
     """The twin of a `ValueHead`, with the gradients that autograd would have worked out."""
 
-    is_linear: ClassVar[bool] = False
-    """Whether a value is linear in its outputs. If so, what all choices' outputs have in common
-    cannot change their order, and DQN saves the work of adding it."""
+    def expected(self, outputs: Matrix) -> Vector:
+        """The values that `outputs` stand for."""
 
-    def __init__(self, head: ValueHead) -> None:
-        self.head, self.size = head, head.size
-
-    @abstractmethod
-    def expected(self, outputs: Floats) -> Floats:
-        """The values that `outputs` stand for, from (..., size, batch) to (..., batch)."""
-
-    @abstractmethod
-    def expected_backward(self, outputs: Floats, of_values: Floats) -> Floats:
+    def expected_backward(self, outputs: Matrix, of_values: Vector) -> Matrix:
         """The gradient with respect to `outputs`, given that with respect to their values."""
 
-    def priorities(self, outputs: Floats, targets: Floats) -> Floats:
-        """Each sample's mean priority over its estimates, from (estimates, size, batch)."""
-        return np.asarray(np.abs(targets - self.expected(outputs)).mean(axis=0))
+    def loss(self, outputs: Matrix, targets: Vector, weights: Vector) -> tuple[float, Matrix]:
+        """The sum of each sample's loss times its weight, and the gradient of that sum."""
 
-    @abstractmethod
-    def loss(
-        self, outputs: Floats, targets: Floats, weights: Floats, priorities: Floats
-    ) -> tuple[float, Floats]:
-        """The mean of all estimates' losses times `weights`, and its gradient.
-
-        `outputs` and the gradient are (estimates, size, batch), and may be the same array. It also
-        fills `priorities` as the method of that name would, which a kernel does in the same pass.
-        """
+    def priority(self, outputs: Matrix, targets: Vector) -> Vector:
+        """Each sample's priority."""
 
 
 @singledispatch
 def fused_head(head: ValueHead) -> FusedHead:
-    """The twin that is registered under the class of `head`."""
+    """The twin of `head`, from the function that is registered under its class."""
     raise NotImplementedError(f"{type(head).__name__} has no fused twin in {__name__}.")
 
 
-@fused_head.register(ScalarHead)
-class FusedScalarHead(FusedHead):
+@with_compiled_methods
+class FusedScalarHead(NamedTuple):
     """The twin of `ScalarHead`."""
 
-    is_linear = True
+    huber_width: np.float32
 
-    def expected(self, outputs: Floats) -> Floats:
-        return outputs[..., 0, :]
+    def expected(self, outputs: Matrix) -> Vector:
+        return outputs.ravel()
 
-    def expected_backward(self, outputs: Floats, of_values: Floats) -> Floats:
-        return of_values[..., None, :]
+    def expected_backward(self, outputs: Matrix, of_values: Vector) -> Matrix:
+        return of_values.reshape(outputs.shape)
 
-    def loss(
-        self, outputs: Floats, targets: Floats, weights: Floats, priorities: Floats
-    ) -> tuple[float, Floats]:
-        width = self.head.arguments.huber_width
-        return kernels.huber_loss(outputs[:, 0], targets, weights, priorities, width), outputs
+    def loss(self, outputs: Matrix, targets: Vector, weights: Vector) -> tuple[float, Matrix]:
+        errors = self.expected(outputs) - targets
+        clipped = np.minimum(np.maximum(errors, -self.huber_width), self.huber_width)
+        loss = np.sum(weights * clipped * (errors - clipped / 2))
+        return np.float64(loss), self.expected_backward(outputs, weights * clipped)
+
+    def priority(self, outputs: Matrix, targets: Vector) -> Vector:
+        return np.abs(targets - self.expected(outputs))
+
+
+@fused_head.register
+def _(head: ScalarHead) -> FusedHead:
+    return FusedScalarHead(np.float32(head.arguments.huber_width))

@@ -52,7 +52,7 @@ class Actor:
         here = record.model_copy(update={"config": config})
         adder = stack.enter_context(here.open_adder(self._rng))
         if is_fused(config, spaces):
-            announce_compilation()
+            announce_compilation(str(config.agent.kind))
         self._reader = reader = StepReader(spaces, config.env)
         self._uplink = Uplink(run, lambda: build_model(config, spaces), lambda: reader.has_masks)
         # An actor may drive a machine, so it gets no `search_steps` and holds no random action.
