@@ -13,6 +13,8 @@ from torch import nn
 from replayflow.pipeline.agents.agent import Learning
 from replayflow.pipeline.agents.fused.batches import Stack
 from replayflow.pipeline.agents.fused.cache import note_compiled
+from replayflow.pipeline.agents.fused.compiler import kernel
+from replayflow.pipeline.agents.fused.standardization import FusedStandardize
 from replayflow.pipeline.agents.fused.team import Team
 from replayflow.pipeline.agents.kinds import BUILT_IN
 from replayflow.pipeline.agents.networks.encoders import AsFloat
@@ -20,7 +22,7 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError, diverged
 from replayflow.pipeline.model.batchers import Batcher, Batches, Floats
 from replayflow.pipeline.model.networks import Networks, to_tensor
-from replayflow.pipeline.model.normalization.standardization import Standardize
+from replayflow.pipeline.model.normalization.standardization import CLIP_DEVIATIONS, Standardize
 from replayflow.pipeline.model.torch_backend import Backend
 from replayflow.pipeline.spaces.arrays import Arrays
 from replayflow.pipeline.spaces.spaces import Observations
@@ -38,9 +40,9 @@ class FusedBackend(Backend):
             Team(config.learn.threads, config.learn.batch_size),
         )
         self._twin = kind.fused_class()(networks.agent, team)
-        note_compiled(kind.name)
         self._spaces, preprocess = networks.spaces, networks.preprocess
         self._steps = dict(zip(preprocess.names, map(_in_numpy, preprocess.steps), strict=True))
+        note_compiled(kind.name)
         # A built-in agent changes its tensors only in place, so these views stay up to date.
         self._file = _WeightsFile({k: v.numpy() for k, v in networks.state_dict().items()})
 
@@ -66,7 +68,7 @@ class FusedBackend(Backend):
         else:
             super().load_weights(weights)
 
-    @np.errstate(all="ignore")  # An overflow gets an error of its own.
+    @np.errstate(over="ignore")  # An overflow gets an error of its own.
     def _seen(self, obs: Arrays) -> tuple[Floats, NDArray[np.bool_]]:
         """The preprocessed parts side by side, and the legal choices, each with a row a sample."""
         parts = [step(obs[name]) for name, step in self._steps.items()]
@@ -113,8 +115,9 @@ def _in_numpy(step: nn.Module) -> Callable[[NDArray[Any]], NDArray[Any]]:
     if isinstance(step, AsFloat):
         return np.asarray
     if isinstance(step, Standardize):
-        mean, deviation = step.mean.numpy(), step.deviation.numpy()
-        return lambda values: step.scaled(np.asarray(values - mean, np.float32), deviation)
+        statistics = step.mean.numpy().reshape(-1), step.deviation.numpy().reshape(-1)
+        scores = kernel(FusedStandardize(*statistics, float(step.std), CLIP_DEVIATIONS).scores)
+        return lambda values: scores(values.reshape(len(values), -1).astype(np.float64, "C"))
     return lambda values: step(to_tensor(values)).numpy()
 
 

@@ -65,7 +65,10 @@ def _block_rows(s: Situation) -> Values:
     if any(part.is_image for part in s.spaces.parts):
         # Equal frames are stored once only within a block, so each instance gets 64 rows of it.
         return {"collect.block_rows": 64 * min(s.config.collect.num_envs, 128)}
-    return {"collect.block_rows": 128 if s.spaces.actions.discrete else 64}
+    if not s.spaces.actions.discrete:
+        return {"collect.block_rows": 64}
+    # Under the preset `fast`, a block earns one whole draw of 16 batches.
+    return {"collect.block_rows": 256 if s.config.preset == "fast" else 128}
 
 
 def _search_steps(s: Situation) -> Values:

@@ -73,17 +73,16 @@ class BatchSampler:
         for one in filter(None, (demos, table)):
             one.write_back.claim(fence)
 
-    def draw_ahead(self) -> None:
-        """Draws now what the next `take` would have had to draw."""
-        for share in self._shares:
-            share.available()
+    def available(self) -> int:
+        """The most batches that the next `take` can give. If that would have to draw, this does."""
+        return min(share.available() for share in self._shares)
 
     def take(self, most: int, beta: float) -> tuple[Rows, NDArray[np.int64], NDArray[np.float32]]:
         """The data, keys and importance weights of up to `most` batches.
 
         Each array has the shape (batches, rows, ...).
         """
-        count = min(most, *(share.available() for share in self._shares))
+        count = min(most, self.available())
         stacks = [share.take(count) for share in self._shares]
         return (
             {

@@ -224,7 +224,7 @@ class Table:
         drawer = Drawer(self.store, self.layout, self._rng.spawn(1)[0], self._cache)
         while True:
             # With more batches to a draw than this, they would repeat many of the same rows.
-            sparse = min(math.ceil(drawer.chunk_rows / 4), drawer.size // (2 * batch_size))
+            sparse = min(math.ceil(drawer.chunk_rows / 3), drawer.size // (2 * batch_size))
             depth = max(1, min(look_ahead, sparse))
             yield self._draw(drawer, batch_size, depth, timeout_seconds).by_column()
 

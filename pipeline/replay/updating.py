@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.replay.fetching import mass_table
 from replayflow.pipeline.replay.layout import SHARD_SHIFT, SLOT_BITS, Layout, chunk_ids
 from replayflow.pipeline.replay.priorities import to_masses
 from replayflow.pipeline.store.connection import Store
@@ -13,7 +14,7 @@ from replayflow.pipeline.store.scripts import Script
 
 _UPDATE = Script(__file__, "update")
 _FENCE = Script(__file__, "fence")
-_CALL_CHUNKS = 2000
+_CALL_CHUNKS = 1000
 
 
 class WriteBack:
@@ -91,20 +92,47 @@ class WriteBack:
         del self._pending[: len(batches)]
 
     def _send(self, shard: int, keys: NDArray[np.int64], masses: NDArray[np.float32]) -> None:
-        """Runs `update.lua` for the sorted `keys` of one shard, in calls of a bounded size."""
+        """Sets the masses of one shard's sorted `keys`, in calls of a bounded size."""
+        while len(keys):
+            ids = chunk_ids(keys)
+            chunks = np.cumsum(np.diff(ids, prepend=ids[0]) != 0)
+            end = int(np.searchsorted(chunks, _CALL_CHUNKS))
+            is_left = np.ones(len(keys), bool)
+            is_left[:end] = self._try(shard, keys[:end], masses[:end], chunks[:end])
+            keys, masses = keys[is_left], masses[is_left]
+
+    def _try(
+        self,
+        shard: int,
+        keys: NDArray[np.int64],
+        masses: NDArray[np.float32],
+        chunks: NDArray[np.intp],
+    ) -> NDArray[np.bool_]:
+        """Reads the keys' chunks, which `chunks` numbers from 0, and writes them back changed.
+
+        An update for an evicted row is dropped and counted. It returns which updates must be tried
+        again, because another client changed their chunk in between. Redis does far less for this
+        than if it had to unpack and sum the masses in Lua.
+        """
         names = self._layout.shards[shard]
-        ids = chunk_ids(keys)
-        starts = np.flatnonzero(np.diff(ids, prepend=-1, append=-1))
-        slots = (keys & ((1 << SLOT_BITS) - 1)).astype(np.uint8)
-        for first in range(0, len(starts) - 1, _CALL_CHUNKS):
-            edges = starts[first : first + _CALL_CHUNKS + 1]
-            rows = slice(edges[0], edges[-1])
-            self._store.run(
-                _UPDATE,
-                [names.state, names.scores, names.masses],
-                self._fence,
-                np.diff(edges).astype(np.uint8).tobytes(),
-                slots[rows].tobytes(),
-                masses[rows].tobytes(),
-                *ids[edges[:-1]].tolist(),
-            )
+        ids = chunk_ids(keys[np.flatnonzero(np.diff(chunks, prepend=-1))])
+        read = self._store.values(names.masses, ids.tolist())
+        table, slots = mass_table(read, 1 << SLOT_BITS).copy(), keys & ((1 << SLOT_BITS) - 1)
+        is_live = table[chunks, slots] > 0
+        table[chunks[is_live], slots[is_live]] = masses[is_live]
+        written = np.flatnonzero(np.bincount(chunks[is_live]))
+        old = [read[line] for line in written.tolist()]
+        packed, size = table[written].tobytes(), table[0].nbytes
+        changed = self._store.run(
+            _UPDATE,
+            [names.state, names.scores, names.masses],
+            self._fence,
+            len(keys) - int(np.count_nonzero(is_live)),
+            table[written].sum(axis=1, dtype="<f8").tobytes(),
+            *ids[written].tolist(),
+            *old,
+            *[packed[line * size : line * size + len(own)] for line, own in enumerate(old)],
+        )
+        has_changed = np.zeros(len(ids), bool)
+        has_changed[written[changed]] = True
+        return is_live & has_changed[chunks]

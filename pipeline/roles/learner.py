@@ -91,7 +91,7 @@ class Learner:
         """Does the updates that the pace allows, up to the next publication of the weights."""
         signals, counters = self._run.signals(), self._table.counters()
         if self._under_way is not None:
-            self._batches.draw_ahead()
+            self._batches.available()  # This draws while those updates go on.
         self._finish_updates()
         if self._clock(counters) < (self._source.limit(self._config) or math.inf):
             self._snapshot(self._clock(counters))
@@ -151,7 +151,10 @@ class Learner:
         return (np.arange(size) < rows) * np.float32(weight) if rows and weight else None
 
     def _learn_up_to(self, goal: int, counters: Counters) -> None:
-        """Starts updates until there are `goal` of them, or the step's time is up."""
+        """Starts updates until there are `goal` of them, or the step's time is up.
+
+        It stops short rather than split a second stack, since whole ones are much cheaper.
+        """
         deadline = time.monotonic() + self._step_seconds
         self._calibration.catch_up(self.steps, deadline)
         while self.steps < goal and time.monotonic() < deadline:
@@ -159,6 +162,8 @@ class Learner:
             self._start_updates(goal - self.steps, clock, self._imitation(counters.env_steps))
             if not self._model.learns_in_background:
                 self._finish_updates()
+            if self.steps < goal < self.steps + self._batches.available():
+                break
 
     def _start_updates(self, most: int, clock: int, imitation: NDArray[np.float32] | None) -> None:
         """Begins on the next batches: at most `most`, and no more than fit into a step."""

@@ -58,15 +58,10 @@ class Policy(Protocol):
         """Fills the actor's `gradient`, and returns the shard's part of each metric."""
 
 
-@with_compiled_methods
-class ActorCriticLearning(NamedTuple):
-    """The arithmetic of an agent with twin critics. Here `noise` is (draws, samples, elements)."""
+class Acting(NamedTuple):
+    """All that acting needs. Each array that a kernel is given adds to the cost of calling it."""
 
     policy: Policy
-    critics: Critics
-    of_actor: Parameters
-    of_critics: Parameters
-    actor_every: int
 
     def actions(self, obs: Matrix, noise: Cube, exploration: Vector, room: Vector) -> Matrix:
         """The policy's actions from the first draw, with the second on top as their exploration."""
@@ -76,6 +71,17 @@ class ActorCriticLearning(NamedTuple):
                 perturbed = actions[i, element] + exploration[i] * noise[1, i, element]
                 actions[i, element] = clipped(perturbed, 1.0)
         return actions
+
+
+@with_compiled_methods
+class ActorCriticLearning(NamedTuple):
+    """The arithmetic of an agent with twin critics. Here `noise` is (draws, samples, elements)."""
+
+    policy: Policy
+    critics: Critics
+    of_actor: Parameters
+    of_critics: Parameters
+    actor_every: int
 
     def first_priorities(self, stack: Stack, noise: Cube, room: Vector) -> Vector:
         """The priorities of the stack's first batch."""
@@ -160,7 +166,7 @@ class FusedActorCritic(FusedAgent):
         targets = critics.target_of(first), critics.target_of(second)
         pair = Critics(first, second, *targets, fused_head(agent.critics.head))
         twin = ActorCriticLearning(policy, pair, actor.parameters, critics.parameters, actor_every)
-        self._actions, self._learn = kernel(twin.actions), kernel(twin.learn)
+        self._actions, self._learn = kernel(Acting(policy).actions), kernel(twin.learn)
         self._priorities = kernel(twin.first_priorities)
 
     def act(self, obs: Matrix, legal: Mask, exploration: Vector | None) -> Matrix:

@@ -34,6 +34,7 @@ Class = TypeVar("Class", bound=type)
 
 Vector = Annotated[NDArray[np.float32], types.float32[::1]]
 Matrix = Annotated[NDArray[np.float32], types.float32[:, ::1]]
+WideMatrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 Cube = Annotated[NDArray[np.float32], types.float32[:, :, ::1]]
 Integers = Annotated[NDArray[np.int64], types.int64[::1]]
 Indices = Annotated[NDArray[np.int64], types.int64[:, ::1]]

@@ -45,13 +45,23 @@ class QLearning(NamedTuple):
     choices: Choices
     head: FusedHead
 
-    def actions(self, obs: Matrix, legal: Mask, room: Vector) -> Indices:
-        """The greedy actions, as (elements, samples), given a row of `obs` for each sample."""
-        return self.greedy(as_columns(obs), legal, room)
+    def actions(
+        self, obs: Matrix, legal: Mask, exploration: Vector, draws: Vector, room: Vector
+    ) -> Indices:
+        """The epsilon-greedy actions, as (elements, samples), given a row of `obs` for each sample.
 
-    def random_actions(self, scores: Matrix, legal: Mask) -> Indices:
-        """The legal actions of the highest `scores`, which are (samples, choices)."""
-        return self.choices.best(as_columns(scores), legal)
+        `draws` are uniform: a score for each sample's choices, then one for each of its elements.
+        Without them, the actions are greedy.
+        """
+        actions, samples = self.greedy(as_columns(obs), legal, room), len(obs)
+        if len(draws):
+            scores, chances = draws[: -actions.size], draws[-actions.size :].reshape((samples, -1))
+            random = self.choices.best(as_columns(scores.reshape((samples, -1))), legal)
+            for element in range(len(actions)):
+                for i in range(samples):
+                    if chances[i, element] < exploration[i]:
+                        actions[element, i] = random[element, i]
+        return actions
 
     def first_priorities(self, stack: Stack, room: Vector) -> Vector:
         """The priorities of the stack's first batch."""
@@ -128,26 +138,26 @@ class FusedDQN(FusedAgent):
     def __init__(self, agent: DQN, team: Team) -> None:
         self._optimizer = optimizer = FusedAdam(agent.optimizer, agent.target, team.threads)
         (encoder,) = (one for one in agent.q.modules() if isinstance(one, DefaultEncoder))
-        online, self._choices = optimizer.network(agent.q), agent.spec.choices
+        online, choices = optimizer.network(agent.q), agent.spec.choices
+        self._draws_to_act = sum(choices) + len(choices)
         super().__init__(team, [online])
         twin = QLearning(
             optimizer.parameters,
             fused_encoder(encoder),
             online,
             optimizer.target_of(online),
-            fused_choices(agent.spec.choices, agent.head.size, agent.arguments.dueling),
+            fused_choices(choices, agent.head.size, agent.arguments.dueling),
             fused_head(agent.head),
         )
-        self._actions, self._random_actions = kernel(twin.actions), kernel(twin.random_actions)
+        self._actions = kernel(twin.actions)
         self._priorities, self._learn = kernel(twin.first_priorities), kernel(twin.learn)
 
     def act(self, obs: Matrix, legal: Mask, exploration: Vector | None) -> Indices:
-        greedy = self._actions(obs, legal, self._room(len(obs))).T
         if exploration is None:
-            return greedy
-        scores = torch.rand(len(obs), sum(self._choices), dtype=torch.float32).numpy()
-        explores = torch.rand(greedy.shape, dtype=torch.float32).numpy() < exploration[:, None]
-        return np.where(explores, self._random_actions(scores, legal).T, greedy)
+            exploration = draws = np.empty(0, np.float32)
+        else:
+            draws = torch.rand(len(obs) * self._draws_to_act, dtype=torch.float32).numpy()
+        return self._actions(obs, legal, exploration, draws, self._room(len(obs))).T
 
     def priorities(self, batch: Stack) -> Vector:
         return self._priorities(batch, self._room(batch.reward.size))

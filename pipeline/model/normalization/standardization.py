@@ -84,7 +84,7 @@ class Standardize(nn.Module):
     def __init__(self, part: Part, std: float) -> None:
         """`std` is the standard deviation that each element is given."""
         super().__init__()
-        self._std = std
+        self.std = std
         # A wide value is centred before it is rounded to float32, which could erase its variation.
         dtype = torch.float32 if np.can_cast(part.dtype, np.float32) else torch.float64
         self.register_buffer("mean", torch.zeros(part.shape, dtype=dtype))
@@ -93,15 +93,9 @@ class Standardize(nn.Module):
         self.register_buffer("stretch", torch.ones(math.prod(part.shape)))
 
     def forward(self, values: Tensor) -> Tensor:
-        scaled: Tensor = self.scaled(
-            (values.to(self.mean.dtype) - self.mean).float(), self.deviation
-        )
-        return scaled
-
-    def scaled(self, centred: Any, deviation: Any) -> Any:
-        """Scales and clips values from which the mean has been taken, in numpy or in torch."""
+        centred, deviation = (values.to(self.mean.dtype) - self.mean).float(), self.deviation
         scores = centred / (deviation + (deviation == 0))
-        return scores.clip(-CLIP_DEVIATIONS, CLIP_DEVIATIONS) * (deviation != 0) * self._std
+        return scores.clip(-CLIP_DEVIATIONS, CLIP_DEVIATIONS) * (deviation != 0) * self.std
 
     def fit(
         self, values: NDArray[Any], span: NDArray[Any], lr_sum: float, gradually: bool
@@ -159,7 +153,7 @@ class Standardize(nn.Module):
         # An element that starts to vary enters with weights of 0. Until then they are not used.
         gain[self.deviation.numpy().ravel() == 0] = 1
         self.stretch.mul_(torch.from_numpy(gain)).clamp_(min=1)
-        return InputChange(gain, shift * self._std)
+        return InputChange(gain, shift * self.std)
 
     def _moments(self) -> tuple[Floats, Floats]:
         mean, deviation = (

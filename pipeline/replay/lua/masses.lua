@@ -15,10 +15,6 @@ local function read_masses(packed, count, position)
   return {struct.unpack(format(count), packed, position or 1)}
 end
 
-local function pack_masses(masses, count)
-  return struct.pack(format(count), unpack(masses, 1, count))
-end
-
 local function sum(masses, count)
   local total = 0
   for slot = 1, count do

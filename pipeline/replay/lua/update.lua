@@ -1,18 +1,15 @@
 #!lua flags=allow-oom
--- Sets the masses of some rows, and recomputes their chunks' scores. An update for an evicted row
--- is dropped and counted.
+-- Replaces the masses and scores of some chunks, each only if its masses are still those that the
+-- caller read. So rows that were added, evicted or updated since then are never overwritten.
 --
 -- KEYS: state, scores, masses
--- ARGV: the fence (0 for none), the number of updates in each chunk (a byte each), their slots (a
---       byte each), their masses, then the chunks' ids. There are at most 2,000 ids, since `unpack`
---       fails near 8,000 values.
--- Returns the number of updates that were dropped.
-
---#include masses
+-- ARGV: the fence (0 for none), the number of updates to count as dropped, the new scores (a
+--       little-endian double each), the chunks' ids, their masses as read, then their new masses.
+--       There are at most 1,000 chunks, since `unpack` fails near 8,000 values.
+-- Returns the place from 0 of each chunk that had changed, and was left as it is.
 
 local state, scores, masses = KEYS[1], KEYS[2], KEYS[3]
-local fence, counts, slots, packed = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4]
-local byte = string.byte
+local fence, count = tonumber(ARGV[1]), #ARGV[3] / 8
 
 local newest = tonumber(redis.call('HGET', state, 'fence'))
 if not newest then
@@ -21,37 +18,25 @@ elseif fence > 0 and fence < newest then
   return redis.error_reply('SUPERSEDED Another learner has taken over.')
 end
 
-local chunks = redis.call('HMGET', masses, unpack(ARGV, 5))
-local new_masses, new_scores, written, done, stale = {}, {}, 0, 0, 0
-for index = 1, #chunks do
-  local chunk, count = chunks[index], byte(counts, index)
-  if chunk then
-    local size = #chunk / 4
-    local values, given = read_masses(chunk, size), read_masses(packed, count, done * 4 + 1)
-    local places = {byte(slots, done + 1, done + count)}
-    for row = 1, count do
-      local slot = places[row] + 1
-      if slot <= size and values[slot] > 0 then
-        values[slot] = given[row]
-      else
-        stale = stale + 1
-      end
-    end
-    local id = ARGV[4 + index]
-    new_masses[written + 1], new_masses[written + 2] = id, pack_masses(values, size)
-    new_scores[written + 1], new_scores[written + 2] = sum(values, size), id
+local stored = count > 0 and redis.call('HMGET', masses, unpack(ARGV, 4, 3 + count))
+local sums = {struct.unpack('<' .. string.rep('d', count), ARGV[3])}
+local new_masses, new_scores, written, changed = {}, {}, 0, {}
+for index = 1, count do
+  if stored[index] == ARGV[3 + count + index] then
+    local id = ARGV[3 + index]
+    new_masses[written + 1], new_masses[written + 2] = id, ARGV[3 + 2 * count + index]
+    new_scores[written + 1], new_scores[written + 2] = sums[index], id
     written = written + 2
   else
-    stale = stale + count
+    changed[#changed + 1] = index - 1
   end
-  done = done + count
 end
 
 if written > 0 then
   redis.call('HSET', masses, unpack(new_masses))
   redis.call('ZADD', scores, unpack(new_scores))
 end
-if stale > 0 then
-  redis.call('HINCRBY', state, 'stale_updates', stale)
+if ARGV[2] ~= '0' then
+  redis.call('HINCRBY', state, 'stale_updates', ARGV[2])
 end
-return stale
+return changed

@@ -17,7 +17,7 @@ from replayflow.pipeline.roles.evaluate.scoring import Scorer
 from replayflow.pipeline.roles.pace import shares_simulator
 from replayflow.pipeline.roles.role import Activity
 from replayflow.pipeline.runs import checkpoints
-from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.run import Run, Signals
 from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.runs.workers import WorkerId, live_workers
 
@@ -45,7 +45,7 @@ class Evaluator:
         if signals.halted or (signals.learner_done and not self._is_on):
             return Activity.DONE
         if not signals.learner_done:
-            has_played = not shares and self.evaluate_if_due()
+            has_played = not shares and self.evaluate_if_due(signals)
             return Activity.WORKED if has_played else Activity.AWAITS_WEIGHTS
         if shares and str(WorkerId("collector")) in (one.name for one in live_workers(self._run)):
             return Activity.AWAITS_WEIGHTS  # The collector still has the only simulator.
@@ -56,9 +56,9 @@ class Evaluator:
         self._run.update(RunState(doing=""))
         return Activity.DONE
 
-    def evaluate_if_due(self) -> bool:
+    def evaluate_if_due(self, signals: Signals | None = None) -> bool:
         """Evaluates the published weights if that is due. Returns whether it played."""
-        signals = self._run.signals()
+        signals = signals or self._run.signals()
         if signals.over or not self._is_on or not self._schedule.is_due(signals):
             return False
         with suppress(CalledOffError):
