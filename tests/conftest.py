@@ -1,5 +1,4 @@
 import gc
-import importlib
 import json
 import os
 import uuid
@@ -10,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from replayflow import Config, Trainer
+from replayflow.pipeline.agents.fused.cache import compiled_kinds
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan
 from replayflow.pipeline.runs.lease import Lease
@@ -17,6 +17,7 @@ from replayflow.pipeline.services.workspace import Workspace
 from replayflow.pipeline.store.connection import Store
 from tests.support.cluster import RedisCluster3
 from tests.support.commands import QUICK, Command
+from tests.support.models import build_kind
 from tests.support.prefect_api import PrefectApi
 from tests.support.projects import USERCODE
 from tests.support.servers import RedisServer
@@ -37,7 +38,8 @@ for variable in ("REPLAYFLOW_HOME", "REPLAYFLOW_REDIS_URL", "PYTHONDONTWRITEBYTE
 @pytest.fixture(scope="session", autouse=True)
 def compiled_kernels():
     """A role that had to compile them would pass for hung where a test has short limits."""
-    importlib.import_module("replayflow.pipeline.agents.fused.layers")
+    for kind in {"dqn", "td3", "sac"}.difference(compiled_kinds()):
+        build_kind(kind, "fused")
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from replayflow.pipeline.batches.kinds import kind_of
 from replayflow.pipeline.batches.members import OwnerHandle
 from replayflow.pipeline.batches.owning import Driver, OwnerThread
 from replayflow.pipeline.errors import StoreError, SupersededError
+from replayflow.pipeline.model.backends import library_threads
 from replayflow.pipeline.processes.local import take_turns
 from replayflow.pipeline.processes.threads import accelerate_limit
 from replayflow.pipeline.runs.lease import Lease
@@ -25,7 +26,8 @@ class DirectDriver(Driver):
 
     def train(self, lease: Lease) -> None:
         # The limit reaches only the libraries that are yet to be loaded.
-        with variables(accelerate_limit(lease.run.config.learn.threads)):
+        threads = library_threads(lease.run.config, lease.run.record.spaces)
+        with variables(accelerate_limit(threads)):
             take_turns(lease, self.workspace.home)
 
     def start(self, batch: Run, member: Run) -> OwnerHandle:
@@ -62,7 +64,8 @@ def _start_process(
     workspace: Workspace, run: Run, detached: bool = False, warm: OwnerProcess | None = None
 ) -> OwnerProcess:
     """Hands `run` to a process. If that dies as it starts, the run fails with its output."""
-    starts_roles, threads = kind_of(run.record).starts_roles, run.config.learn.threads
+    starts_roles = kind_of(run.record).starts_roles
+    threads = library_threads(run.config, run.record.spaces)
     process = warm or OwnerProcess(workspace.home, run.record.local, starts_roles, threads)
     process.hand(OwnerSpec(workspace.own_url, run.name, run.term, detached))
 

@@ -102,7 +102,7 @@ class Group:
         record = named(workspace.store, record)
         members = tuple(f"{record.name}-{index}" for index in range(self.runs))
         with Creation(workspace, record, meter, members) as creation:
-            creation.complete(room_bytes(workspace.store, self.runs))
+            creation.complete(room_bytes(workspace.store, self.runs), self.parallel)
             creation.review()
             group = creation.store_batch(self.parallel)
             for seed, name in enumerate(members, group.config.seed):
@@ -136,7 +136,7 @@ class Sweep:
     def create(self, workspace: Workspace, record: Record, meter: Meter) -> Run:
         record = named(workspace.store, record).model_copy(update={"sweep": self.plan})
         with Creation(workspace, record, meter, self.plan.run_names(record.name)) as creation:
-            creation.complete(room_bytes(workspace.store))
+            creation.complete(room_bytes(workspace.store), self.parallel)
             creation.review()
             return creation.store_batch(self.parallel).revised(ready=True)
 

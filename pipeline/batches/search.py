@@ -238,7 +238,7 @@ class Search:
                 plan_in_subprocess(config, name) if is_risky else plan(config, name, record.local)
             )
         place = {"group": record.name, "is_trial": True, "folder": record.folder}
-        return create_trial(self._workspace, planned.model_copy(update=place))
+        return create_trial(self._workspace, planned.model_copy(update=place), record.parallel)
 
     def _scored(self, trial: AnyTrial, halted: bool) -> AnyTrial:
         """The trial with the mean score of its runs, and with its verdict if they give one.
@@ -286,10 +286,10 @@ class Search:
         return list(filter(None, map(self._sweep.member, trial.runs)))
 
 
-def create_trial(workspace: Workspace, record: Record) -> Run:
+def create_trial(workspace: Workspace, record: Record, parallel: int) -> Run:
     """Stores one run of a sweep. It needs no review, since the sweep has had one."""
     with Creation(workspace, record) as creation:
-        creation.complete(room_bytes(workspace.store, is_trial=True))
+        creation.complete(room_bytes(workspace.store, is_trial=True), parallel)
         return creation.store_run()
 
 

@@ -5,6 +5,7 @@ from replayflow.pipeline.config.settings import (
     CollectSettings,
     Config,
     EnvSettings,
+    LearnSettings,
     ReplaySettings,
 )
 
@@ -40,6 +41,12 @@ class ResolvedCollect(CollectSettings):
     search_steps: int
 
 
+class ResolvedLearn(LearnSettings):
+    """`LearnSettings`, with a value for `threads`."""
+
+    threads: int
+
+
 class ResolvedConfig(Config):
     """A `Config` as `resolve` returns it, and as a run stores it.
 
@@ -50,3 +57,4 @@ class ResolvedConfig(Config):
     agent: ResolvedAgent
     replay: ResolvedReplay
     collect: ResolvedCollect
+    learn: ResolvedLearn

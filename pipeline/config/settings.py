@@ -257,8 +257,11 @@ class LearnSettings(Section):
     backend: Annotated[Literal["auto", "fused", "torch"], ANY_CASE, Life.FREE] = "auto"
     """`fused` is the fast path for the built-in agents on the CPU, without images. `auto` takes it
     where it applies, and otherwise `torch`."""
-    threads: Annotated[Integer, Field(ge=1, le=1024), Life.FREE] = 1
-    """The learner's threads. Every other role has one."""
+    threads: Annotated[
+        Annotated[Integer, Field(ge=1, le=1024)] | None, Life.FREE | Life.OPEN_IF_NULL
+    ] = None
+    """The threads that share each batch. Unset: the cores that the other roles leave, up to one for
+    every 64 rows of a batch; but 1 with the `torch` backend or `learn.pool`."""
     publish_every: Annotated[Steps, Life.FREE] = 16
     """Updates between publications of the weights."""
     checkpoint_seconds: Annotated[Seconds, Life.FREE] = 30.0

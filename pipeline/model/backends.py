@@ -5,8 +5,9 @@ Planning a run asks for the choice without loading torch, so the models are impo
 
 from typing import TYPE_CHECKING
 
-from replayflow.pipeline.config import Config
+from replayflow.pipeline.config import Config, ResolvedConfig
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.services.cores import usable_cores
 from replayflow.pipeline.spaces.spaces import Spaces
 
 if TYPE_CHECKING:
@@ -41,9 +42,14 @@ def is_fused(config: Config, spaces: Spaces) -> bool:
     return config.learn.backend != "torch" and _obstacle(config, spaces) is None
 
 
-def library_threads(config: Config, spaces: Spaces) -> int:
+def learns_fused(config: Config, spaces: Spaces) -> bool:
+    """Whether the learner's model is sure to be fused, on any machine."""
+    return is_fused(config, spaces) and config.learn.device == "cpu"
+
+
+def library_threads(config: ResolvedConfig, spaces: Spaces) -> int:
     """The threads that torch and BLAS get in the learner. The fused one has threads of its own."""
-    return 1 if is_fused(config, spaces) and config.learn.device == "cpu" else config.learn.threads
+    return 1 if learns_fused(config, spaces) else min(config.learn.threads, usable_cores())
 
 
 def check_backend(config: Config, spaces: Spaces) -> None:

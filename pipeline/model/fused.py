@@ -35,10 +35,8 @@ class FusedBackend(Backend):
 
     def __init__(self, config: Config, networks: Networks, batcher: Batcher) -> None:
         super().__init__(config, networks, batcher)
-        kind, team = (
-            BUILT_IN[str(config.agent.kind)],
-            Team(config.learn.threads, config.learn.batch_size),
-        )
+        kind = BUILT_IN[str(config.agent.kind)]
+        team = Team(config.learn.threads or 1, config.learn.batch_size)
         self._twin = kind.fused_class()(networks.agent, team)
         self._spaces, preprocess = networks.spaces, networks.preprocess
         self._steps = dict(zip(preprocess.names, map(_in_numpy, preprocess.steps), strict=True))
@@ -94,7 +92,8 @@ class FusedBackend(Backend):
         )
         size = len(vectors) // count
         terms = (weights[:, n : n + 1].reshape(count, -1).astype(np.float32, "C") for n in (0, 1))
-        return Stack(*(each.reshape(count, size, *each.shape[1:]) for each in fields), *terms)
+        stacked = (each.reshape(count, size, *each.shape[1:]) for each in fields)
+        return Stack._make((*stacked, *terms))
 
 
 @contextmanager

@@ -47,11 +47,12 @@ def as_it_stands(run: Run) -> Parent:
 
 
 def completed(
-    record: Record, parent: Run | None, room_bytes: float | None = None
+    record: Record, parent: Run | None, room_bytes: float | None = None, cores: int = 1
 ) -> tuple[Record, dict[str, str]]:
     """Resolves a record from `plan` again, now with its parent, its first rows and Redis's room.
 
-    Returns the record, and where each of its settings' values came from.
+    The run may keep so many `cores` busy. It returns the record, and where each of its
+    settings' values came from.
     """
     assert record.given and record.env_facts
     given, env, inheritance = record.given, record.env_facts, None
@@ -70,7 +71,8 @@ def completed(
     facts = Facts(env, tuple(supply for supply, _ in open_supplies(record, parent)))
     usual = resolve(given, facts, inheritance).config
     _check_demonstrations(usual, facts)
-    config, origins = resolve(given, facts._replace(room_bytes=room_bytes), inheritance)
+    facts = facts._replace(room_bytes=room_bytes, cores=cores, is_local=record.local)
+    config, origins = resolve(given, facts, inheritance)
     if config.replay.capacity < usual.replay.capacity:
         warnings.warn(
             f"replay.capacity is {config.replay.capacity:,}, since the usual "

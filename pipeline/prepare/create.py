@@ -24,6 +24,7 @@ from replayflow.pipeline.runs.lease import Heartbeat, take_over
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run, find, is_taken, name_taken
 from replayflow.pipeline.runs.state import RunState
+from replayflow.pipeline.services.cores import usable_cores
 from replayflow.pipeline.services.workspace import Workspace
 from replayflow.pipeline.store.connection import Store
 from replayflow.pipeline.store.keys import check_name
@@ -95,9 +96,12 @@ class Creation:
     def __enter__(self) -> Self:
         return self
 
-    def complete(self, room: float | None) -> None:
-        """Settles the settings that depend on Redis, which has `room` bytes for each replay."""
-        self._record, _ = completed(self._record, self._parent, room)
+    def complete(self, room: float | None, parallel: int = 1) -> None:
+        """Settles the settings that depend on Redis and on this machine.
+
+        Redis has `room` bytes for each replay, and `parallel` runs at a time share the cores.
+        """
+        self._record, _ = completed(self._record, self._parent, room, usable_cores() // parallel)
         check_checkpoint_fits(self._store, self._record.config, self._record.spaces)
 
     def review(self) -> None:

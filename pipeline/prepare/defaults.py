@@ -9,12 +9,14 @@ To give a setting a preset's value, add its key to the `PresetRule` for the runs
 
 from replayflow.pipeline.config import Schedule, limits
 from replayflow.pipeline.config.evaluation import for_evaluation
+from replayflow.pipeline.model.backends import learns_fused
 from replayflow.pipeline.prepare.capacity import fitting_capacity, holding_capacity
 from replayflow.pipeline.prepare.inheritance import inherited
 from replayflow.pipeline.prepare.situation import PresetRule, Rank, Rule, Situation, Values
 from replayflow.pipeline.rows.kinds import HindsightRows, row_kind
 
 _LEAST_FILTERS = 8
+_ROWS_PER_THREAD = 64
 
 
 def _lacks_a_limit(s: Situation) -> bool:
@@ -104,6 +106,20 @@ def _room_for_episodes(s: Situation) -> Values:
     limit = for_evaluation(s.config).env.max_episode_steps or 0
     is_longer = s.config.eval.max_episode_steps < limit < limits.STEPS
     return {"eval.max_episode_steps": limit} if is_longer else {}
+
+
+def _threads(s: Situation) -> Values:
+    """Gives a fused learner on this machine the cores that the run's other roles do not need.
+
+    While rows are collected, each collector here needs one, and Redis and the evaluator share
+    another. The roles of a local run take turns on one of the learner's threads.
+    """
+    config, spare = s.config, s.facts.cores
+    if config.learn.pool or not learns_fused(config, s.spaces):
+        return {"learn.threads": 1}
+    if s.source.collects and not s.facts.is_local:
+        spare -= 1 + (0 if config.collect.pool else config.collect.collectors)
+    return {"learn.threads": max(min(spare, config.learn.batch_size // _ROWS_PER_THREAD), 1)}
 
 
 def _imitates_discrete_actions(s: Situation) -> bool:
@@ -286,6 +302,7 @@ _CONSEQUENCES = (
     # Twenty long episodes can cost ten times the training between two evaluations.
     Rule("eval.every was not given", {"eval.budget": 2}, when=lambda s: s.is_open("eval.every")),
     Rule("the limit of an episode", _room_for_episodes),
+    Rule("the cores that the other roles leave", _threads),
     Rule("the first rows", holding_capacity, rank=Rank.FITTED),
     Rule("Redis's memory", fitting_capacity, rank=Rank.FITTED),
 )

@@ -22,7 +22,8 @@ class Preview(NamedTuple):
 def preview(given: Config, url: str | None = None, home: Folder | None = None) -> Preview:
     """Resolves `given` as `train` would, with what follows from `preload` and `from_run`.
 
-    Nothing is stored, and the capacity is not fitted to Redis's memory.
+    Nothing is stored, and the capacity is not fitted to Redis's memory. `learn.threads` is left
+    open, since it depends on where and how the run is started.
     """
     record = plan(given)
     if given.from_run is None:
@@ -35,6 +36,9 @@ def preview(given: Config, url: str | None = None, home: Folder | None = None) -
         if origins[key] == "given" and not given.gives(key):
             origins[key] = "the dataset"
     config = validated(Config, record.config)
+    if not given.gives("learn.threads"):
+        config = changed(config, {"learn.threads": None})
+        del origins["learn.threads"]
     relabels_by_default = row_kind(config).relabels and not given.gives("replay.hindsight")
     if relabels_by_default and config.preload and Preload(record).supply.episodes is None:
         # These rows cannot be relabelled, so a run that asked for hindsight might be refused.

@@ -48,7 +48,7 @@ class Supply(NamedTuple):
 
 
 class Facts(NamedTuple):
-    """What has been found out about a new run's environment, first rows and Redis.
+    """What has been found out about a new run's environment, first rows, Redis and machine.
 
     `plan` knows only `env`. Once Redis is open, the settings are resolved again with all the facts.
     """
@@ -57,6 +57,10 @@ class Facts(NamedTuple):
     supplies: tuple[Supply, ...] = ()
     room_bytes: float | None = None
     """The part of Redis's memory that this run may use, or None if no limit is known."""
+    cores: int = 1
+    """The part of this machine's cores that this run may keep busy."""
+    is_local: bool = False
+    """Whether its roles take turns in one process."""
 
 
 class Parent(NamedTuple):

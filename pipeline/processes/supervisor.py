@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from replayflow.pipeline.errors import StoreError, SupersededError
+from replayflow.pipeline.model.backends import library_threads
 from replayflow.pipeline.processes.child import Child
 from replayflow.pipeline.processes.link import WorkerSpec
 from replayflow.pipeline.processes.starters import Starter
@@ -117,7 +118,8 @@ class Supervisor:
         if self._crashes:
             workers.count_restart(self.run, self.worker)
         own_agent = not self.run.config.agent.is_built_in
-        threads = self.run.config.learn.threads if self.worker.role == "learner" else 1
+        is_learner = self.worker.role == "learner"
+        threads = library_threads(self.run.config, self.run.record.spaces) if is_learner else 1
         # The URL is read anew, since a cluster's nodes change.
         spec = self._spec.model_copy(update={"url": self.run.store.url})
         return self._starter.spawn(spec.model_dump_json().encode(), own_agent, threads)

@@ -135,4 +135,4 @@ class WriteBack:
         )
         has_changed = np.zeros(len(ids), bool)
         has_changed[written[changed]] = True
-        return is_live & has_changed[chunks]
+        return np.asarray(is_live & has_changed[chunks])

@@ -1,6 +1,5 @@
 """Finds out how many cores this process and its children may keep busy."""
 
-import math
 import os
 from contextlib import suppress
 
@@ -8,12 +7,12 @@ from replayflow.pipeline.services.memory import control_groups
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, or fewer under a container's CPU quota."""
+    """The cores that this process may run on, or the whole ones in a container's CPU quota."""
     has_affinity = hasattr(os, "sched_getaffinity")
     counts = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
     for group in control_groups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # A group without a quota says "max", or -1.
                 quota, period = map(int, " ".join((group / n).read_text() for n in names).split())
-                counts += [math.ceil(quota / period)] if quota > 0 else []
+                counts += [max(quota // period, 1)] if quota > 0 else []
     return min(counts)

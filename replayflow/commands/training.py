@@ -259,7 +259,7 @@ def _config_to_train(context: typer.Context, local: bool) -> "Config":
 
     config = config_of(context)
     if local:
-        os.environ.update(accelerate_limit(config.learn.threads))
+        os.environ.update(accelerate_limit(config.learn.threads or 1))
     return config
 
 

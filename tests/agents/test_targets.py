@@ -62,6 +62,7 @@ def noise(monkeypatch):
     def draw(value):
         monkeypatch.setattr(torch, "randn", lambda shape, **_: torch.full(shape, float(value)))
         monkeypatch.setattr(torch, "randn_like", lambda other: torch.full_like(other, value))
+        monkeypatch.setattr(torch.Tensor, "normal_", lambda own: own.fill_(value))
 
     return draw
 

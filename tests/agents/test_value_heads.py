@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from replayflow.pipeline.agents.arguments import Arguments
-from replayflow.pipeline.agents.fused import layers as kernels
+from replayflow.pipeline.agents.fused.choices import fused_choices
 from replayflow.pipeline.agents.fused.value_heads import fused_head
 from replayflow.pipeline.agents.losses import weighted_mean
 from replayflow.pipeline.agents.networks.layers import ByChoice, of_action
@@ -13,7 +13,7 @@ from replayflow.pipeline.agents.value_heads import ScalarHead, ValueHead
 
 
 def in_columns(outputs):
-    """(..., batch, size) as the twins have it."""
+    """(batch, size) as the twins have it."""
     return outputs.detach().transpose(-1, -2).numpy().copy()
 
 
@@ -32,8 +32,8 @@ def heads(base=ValueHead):
 def test_a_heads_twin_has_its_values_losses_priorities_and_gradients(kind):
     torch.manual_seed(0)
     head = kind(Arguments())
-    twin, outputs = fused_head(head), torch.randn(2, 9, head.size, requires_grad=True)
-    targets, weights, of_values = 2 * torch.randn(9), torch.rand(9), torch.randn(2, 9)
+    twin, outputs = fused_head(head), torch.randn(9, head.size, requires_grad=True)
+    targets, weights, of_values = 2 * torch.randn(9), torch.rand(9), torch.randn(9)
 
     def assert_same(ours, theirs):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
@@ -45,13 +45,12 @@ def test_a_heads_twin_has_its_values_losses_priorities_and_gradients(kind):
         twin.expected_backward(in_columns(outputs), of_values.numpy()), in_columns(gradient)
     )
 
-    loss, filled = weighted_mean(head.losses(outputs, targets), weights), np.zeros(9, np.float32)
-    twins_loss, gradient = twin.loss(in_columns(outputs), targets.numpy(), weights.numpy(), filled)
+    loss = weighted_mean(head.losses(outputs, targets), weights)
+    twins_loss, gradient = twin.loss(in_columns(outputs), targets.numpy(), weights.numpy() / 9)
     assert_same(twins_loss, loss.item())
     assert_same(gradient, in_columns(*torch.autograd.grad(loss, outputs)))
-    priorities = head.priorities(outputs.detach(), targets).mean(dim=0)
-    assert_same(filled, priorities)
-    assert_same(twin.priorities(in_columns(outputs), targets.numpy()), priorities)
+    priorities = head.priorities(outputs.detach(), targets)
+    assert_same(twin.priority(in_columns(outputs), targets.numpy()), priorities)
 
 
 @pytest.mark.parametrize("dueling", [False, True])
@@ -61,10 +60,9 @@ def test_an_actions_outputs_are_gathered_alike_for_a_head_of_several(dueling):
     outputs, of_taken = torch.randn(3, by_choice.inputs, requires_grad=True), torch.randn(3, 4)
     taken = of_action(by_choice(outputs), indices)
     (gradient,) = torch.autograd.grad(taken, outputs, of_taken)
-    groups, given = (
-        in_columns(outputs).reshape(-1, 4, 3),
-        (in_columns(indices), by_choice.factors.numpy()),
-    )
-    np.testing.assert_allclose(kernels.of_action(groups, *given), in_columns(taken), atol=1e-6)
-    backward = kernels.of_action_backward(in_columns(of_taken), *given, len(groups))
-    np.testing.assert_allclose(backward.reshape(-1, 3), in_columns(gradient), atol=1e-6)
+    twin, chosen = fused_choices((3, 2), 4, dueling), in_columns(indices)
+    arranged = twin.arrange(in_columns(outputs))
+    np.testing.assert_allclose(twin.of_action(arranged, chosen), in_columns(taken), atol=1e-6)
+    of_arranged = np.zeros_like(arranged)
+    twin.of_action_backward(in_columns(of_taken), chosen, of_arranged)
+    np.testing.assert_allclose(twin.arrange_backward(of_arranged), in_columns(gradient), atol=1e-6)

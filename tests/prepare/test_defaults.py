@@ -50,3 +50,31 @@ def test_imitating_recorded_choices_is_uniform_whatever_the_parent_did():
 def test_a_capacity_in_sequences_is_inherited_however_small():
     parent = parent_with({"agent.memory": 8, "replay.capacity": 500})
     assert resolved({"from_run": "parent"}, facts_of(VECTOR), parent).config.replay.capacity == 500
+
+
+OFFLINE = {"collect.collectors": 0, "learner_steps": 500, "preload": "data.npz"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cores", "is_local", "threads"),
+    [
+        ({}, 2, False, 1),
+        ({}, 2, True, 2),
+        (OFFLINE, 2, False, 2),
+        ({}, 0, True, 1),  # More runs at a time than there are cores.
+        ({}, 5, False, 3),
+        ({"collect.collectors": 2}, 5, False, 2),
+        ({"collect.collectors": 9}, 5, False, 1),
+        ({"collect.collectors": 9, "collect.pool": "farm"}, 4, False, 3),
+        ({}, 64, False, 4),
+        ({"learn.batch_size": 1024}, 64, False, 16),
+        ({"learn.batch_size": 32}, 64, False, 1),
+        ({"learn.pool": "large"}, 64, False, 1),
+        ({"learn.backend": "torch"}, 64, True, 1),
+        ({"learn.device": "auto"}, 64, True, 1),
+        ({"learn.threads": 7}, 2, False, 7),
+    ],
+)
+def test_the_learner_takes_the_cores_that_the_other_roles_leave(settings, cores, is_local, threads):
+    facts = facts_of(VECTOR)._replace(cores=cores, is_local=is_local)
+    assert resolved(settings, facts).config.learn.threads == threads

@@ -25,6 +25,12 @@ def build(env, settings=()):
     return build_model(record.config, record.spaces)
 
 
+def build_kind(kind, backend, settings=()):
+    """A small model of a built-in agent, for an environment that suits it."""
+    env = "CartPole-v1" if kind == "dqn" else "Pendulum-v1"
+    return build(env, {"agent.kind": kind, "learn.backend": backend, **dict(settings)})
+
+
 def batch_for(model, count=8):
     """Rows with the model's example observations, and rewards that count from 0."""
     obs, actions = example_inputs(model.spaces, count), model.spaces.actions

@@ -186,9 +186,8 @@ class FusedActorCritic(FusedAgent):
         noise = self._noise(
             [n for is_due in due for n in (True, is_due and self.is_stochastic)], size
         )
-        counts = dict.fromkeys(_CRITIC_METRICS, updates) | dict.fromkeys(
-            self.actor_metrics, sum(due)
-        )
+        counts = dict.fromkeys(_CRITIC_METRICS, updates)
+        counts |= dict.fromkeys(self.actor_metrics, sum(due))
         arguments = noise, np.empty(size, np.float32), critics, self._actor.advance(sum(due))
         wait = self._start(self._learn, stack, len(counts), *arguments)
         if not stack.imitation.size:

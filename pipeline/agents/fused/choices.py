@@ -36,10 +36,8 @@ class Choices(NamedTuple):
     def arrange(self, outputs: Matrix) -> Matrix:
         """Arranges a network's outputs by choice, and with dueling adds the baseline."""
         size, count, samples = self.head_size, self.edges[-1], outputs.shape[1]
-        first, by_choice = (
-            len(outputs) // size - count,
-            np.zeros((size, count, samples), np.float32),
-        )
+        first = len(outputs) // size - count
+        by_choice = np.zeros((size, count, samples), np.float32)
         for unit in range(size):
             baseline = np.zeros(samples, np.float32)
             for group, factor in enumerate(self.factors):
@@ -79,9 +77,8 @@ class Choices(NamedTuple):
         for unit in range(self.head_size):
             for element in range(elements):
                 for i in range(samples):
-                    of_by_choice[unit, int(indices[element, i]) * samples + i] += of_outputs[
-                        unit, i
-                    ]
+                    column = int(indices[element, i]) * samples + i
+                    of_by_choice[unit, column] += of_outputs[unit, i]
 
     def best(self, values: Matrix, legal: Mask) -> Indices:
         """Each element's legal choice of the highest value, given those as (choices, samples)."""

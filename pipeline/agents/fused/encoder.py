@@ -54,9 +54,9 @@ def fused_encoder(encoder: DefaultEncoder) -> Encoder:
     """The twin of `encoder`."""
     parts, sources, first = [], [], 0
     for module, part in zip(encoder.parts, encoder.seen, strict=True):
-        is_grid = isinstance(module, GridEncoder)
-        cells = _patches(module.part) if is_grid else np.arange(part.features())[None]
-        parts.append((encoder.filters if is_grid else 0, *cells.shape))
+        grid = module.part if isinstance(module, GridEncoder) else None
+        cells = _patches(grid) if grid else np.arange(part.features())[None]
+        parts.append((encoder.filters if grid else 0, *cells.shape))
         sources.append(first + cells.ravel())
         first += part.features()
     width = sum(part.features(encoder.filters) for part in encoder.seen) if encoder.filters else 0

@@ -104,10 +104,8 @@ def _lower_value(
 ) -> tuple[Vector, Matrix]:
     """The lower of the critics' values of `action`, and the gradient of minus its weighted mean."""
     inputs = joined(shard.obs, action)
-    first, second = (
-        critics.first.forward(inputs, rooms[0]),
-        critics.second.forward(inputs, rooms[1]),
-    )
+    first = critics.first.forward(inputs, rooms[0])
+    second = critics.second.forward(inputs, rooms[1])
     both = critics.head.expected(first.outputs), critics.head.expected(second.outputs)
     values, of_both = np.empty(len(both[0]), np.float32), np.zeros((2, len(both[0])), np.float32)
     for i in range(len(values)):

@@ -54,7 +54,8 @@ class FusedScalarHead(NamedTuple):
         return np.float64(loss), self.expected_backward(outputs, weights * clipped)
 
     def priority(self, outputs: Matrix, targets: Vector) -> Vector:
-        return np.abs(targets - self.expected(outputs))
+        errors: Vector = targets - self.expected(outputs)
+        return np.abs(errors)
 
 
 @fused_head.register

@@ -19,6 +19,7 @@ from replayflow.pipeline.envs.check.checks import blaming
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, episode_seeds, own_globals
 from replayflow.pipeline.envs.stepping import Episode, Mask, Step
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.model.backends import library_threads
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.progress.scores import Score, score_of
 from replayflow.pipeline.replay.npz import write_npz
@@ -55,7 +56,7 @@ def evaluate(
     if out is not None:
         check_destination(out, force)
     record = record_to_score(policy_record(run), changes, episodes)
-    torch.set_num_threads(run.config.learn.threads)
+    torch.set_num_threads(library_threads(run.config, run.record.spaces))
     # A simulator may draw random numbers while it is imported or made.
     making_seed = derive_seed(seed, Stream.EVALUATE)
     with own_globals(making_seed):

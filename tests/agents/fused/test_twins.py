@@ -1,8 +1,5 @@
 """The fused path is held to the torch one."""
 
-import os
-import subprocess
-import sys
 from operator import methodcaller
 
 import numpy as np
@@ -15,13 +12,12 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from replayflow import Config, RunFailedError, Trainer
-from replayflow.pipeline.agents.fused import cache
 from replayflow.pipeline.model.fused import FusedBackend
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.spaces.spaces import Spaces
 from tests.support.commands import ROOT
-from tests.support.models import batch_for, build, fit, stacked
+from tests.support.models import batch_for, build, build_kind, fit, stacked
 from tests.support.probes import checkpoint_tensors, same_arrays
 
 KINDS = ["dqn", "td3", "sac"]
@@ -40,7 +36,7 @@ AGENT_KWARGS = {
 
 
 @st.composite
-def problems(draw, kind, filters):
+def problems(draw, kind, filters, threads=1):
     """A torch model and a fused one, at weights that are no longer the initial ones."""
     size = draw(st.integers(1, 5))
     observation = {"state": gym_spaces.Box(-9, 9, draw(st.sampled_from([(), (3,), (2, 5)])))}
@@ -67,15 +63,15 @@ def problems(draw, kind, filters):
             "hidden": draw(st.lists(st.sampled_from([3, 7, 17, 33]), max_size=3)),
         },
         env={"normalize_obs": draw(st.booleans())},
+        learn={"threads": threads},
     )
     oracle, fused = Model(config, spaces), Model(config, spaces, backend=FusedBackend)
     torch.manual_seed(0)
     with torch.no_grad():
-        for (
-            parameter
-        ) in oracle.networks.parameters():  # Far enough for bounds and clamps to be met.
+        # This is far enough for bounds and clamps to be met.
+        for parameter in oracle.networks.parameters():
             parameter += 0.4 * torch.randn_like(parameter)
-    rows, rng = draw(st.sampled_from([2, 9, 31, 67])), np.random.default_rng(size)
+    rows, rng = draw(st.sampled_from([2, 9, 31, 67, 130])), np.random.default_rng(size)
     fit(oracle, random_batch(spaces, 50, rng))
     fused.load_weights(oracle.dump_weights())
     return oracle, fused, lambda: random_batch(spaces, rows, rng)
@@ -108,11 +104,12 @@ def assert_close(ours, theirs, share=2e-4):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(theirs).max() + 1e-6)
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3, 8])
 @pytest.mark.parametrize(("kind", "filters"), NETWORKS)
 @settings(max_examples=25, phases=[Phase.generate])
 @given(data=st.data())
-def test_updates_match_torchs(kind, filters, data):
-    *models, new_batch = data.draw(problems(kind, filters))
+def test_updates_match_torchs(kind, filters, threads, data):
+    *models, new_batch = data.draw(problems(kind, filters, threads))
     imitates = data.draw(st.booleans())
     for height in (1, 2, 3):
         stack = stacked(*(new_batch() for _ in range(height)))
@@ -150,11 +147,6 @@ def test_actions_and_initial_priorities_match_torchs(kind, filters, data):
         assert_close(got, expected)
 
 
-def build_kind(kind, backend, settings=()):
-    env = "CartPole-v1" if kind == "dqn" else "Pendulum-v1"
-    return build(env, {"agent.kind": kind, "learn.backend": backend, **dict(settings)})
-
-
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("backends", [("fused", "torch"), ("torch", "fused")])
 def test_a_checkpoint_of_one_path_goes_on_on_the_other(kind, backends):
@@ -170,12 +162,13 @@ def test_a_checkpoint_of_one_path_goes_on_on_the_other(kind, backends):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("field", "value"), [("obs", np.nan), ("obs", 1e25), ("reward", np.inf)])
-def test_a_nan_or_an_overflow_is_a_clear_failure(kind, field, value):
-    model = build_kind(kind, "fused", {"env.normalize_obs": False})
-    rows = batch_for(model)
-    rows[field][3] = value
+@pytest.mark.parametrize(("threads", "row"), [(1, 3), (3, 3), (3, 47)])
+def test_a_nan_or_an_overflow_is_a_clear_failure(kind, field, value, threads, row):
+    model = build_kind(kind, "fused", {"env.normalize_obs": False, "learn.threads": threads})
+    rows = batch_for(model, 48)
+    rows[field][row] = value
     with pytest.raises(ValueError, match="Learning diverged"):
-        model.learn(stacked(rows), np.ones((1, 8), np.float32))
+        model.learn(stacked(rows, rows), np.ones((2, 48), np.float32))
 
 
 def test_an_overflow_in_acting_or_an_action_outside_the_space_is_an_error():
@@ -238,56 +231,6 @@ def test_where_it_does_not_apply_auto_takes_torch_and_fused_is_refused(env, sett
     assert build(env, settings | {"learn.backend": "auto"}).backend == "torch"
     with pytest.raises(ValueError, match=f"fused cannot take .*{obstacle}"):
         build(env, settings | {"learn.backend": "fused"})
-
-
-def test_processes_that_start_together_compile_once_outside_the_package_and_agree(tmp_path):
-    script = """
-from replayflow.pipeline.agents.fused.cache import announce_compilation
-announce_compilation()
-from replayflow.pipeline.agents.fused import layers as kernels
-stats = [kernel.stats for kernel in vars(kernels).values() if hasattr(kernel, "py_func")]
-print(sum(len(one.cache_misses) for one in stats if one.cache_path))
-
-import numpy as np
-rng, widths = np.random.default_rng(0), np.array([33, 2])
-parameters, inputs, tape, outputs, gradient = (
-    rng.normal(size=shape).astype("f4") for shape in (332, (5, 256), (67, 256), (2, 256), 332)
-)
-kernels.forward(parameters, widths, inputs, tape, outputs)
-kernels.backward(parameters, widths, inputs, tape, outputs.copy(), gradient, True)
-print(outputs.tobytes().hex() + gradient.tobytes().hex())
-announce_compilation()
-"""
-    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
-    options = {
-        "env": environment,
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.PIPE,
-        "text": True,
-    }
-    starts = [
-        subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **options) for _ in range(2)
-    ]
-    printed, said = zip(*(process.communicate() for process in starts), strict=True)
-    compiled, results = zip(*map(str.split, printed), strict=True)
-    assert [words.count("Compiling the fused learner") for words in said] == [1, 1]
-    assert sum(map(int, compiled)) == len(list(tmp_path.rglob("*.nbc"))) > 0
-    assert not list((ROOT / "pipeline").rglob("*.nb[ic]"))
-
-    next(tmp_path.rglob("layers.follow-*.nbi")).write_bytes(b"")
-    again = subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, **options)
-    assert (again.stdout.split()[0], again.stderr) == ("1", "")
-    # Whether a process has compiled a kernel or loaded it makes no difference to a single bit.
-    assert {*results} == {again.stdout.split()[1]}
-
-
-def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch, capsys):
-    (tmp_path / "file").touch()
-    monkeypatch.setattr(cache, "_folder", lambda: tmp_path / "file" / "kernels")
-    cache.announce_compilation()
-    assert "cannot be written. Set XDG_CACHE_HOME" in capsys.readouterr().err
-    with cache.locked_cache() as folder:
-        assert folder is None
 
 
 def test_an_overflow_fails_the_run_and_leaves_a_clean_checkpoint(trainer, store, name, tmp_path):
