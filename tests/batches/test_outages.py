@@ -21,10 +21,10 @@ def test_a_trial_that_meets_a_full_redis_is_tried_again(
 ):
     server, create = own_redis(), search.create_trial
 
-    def create_and_fill_up(workspace, record):
+    def create_and_fill_up(workspace, record, parallel):
         is_victim = record.name == f"{name}-{victim}"
         server.client.config_set("maxmemory", int(is_victim and moment == "is made"))
-        run = create(workspace, record)
+        run = create(workspace, record, parallel)
         server.client.config_set("maxmemory", int(is_victim))
         return run
 
@@ -47,10 +47,10 @@ def test_a_trial_whose_replay_finds_no_room_is_tried_again(
 ):
     server, create = own_redis("--maxmemory", "30mb"), search.create_trial
 
-    def fill_up_and_create(workspace, record):
+    def fill_up_and_create(workspace, record, parallel):
         if record.name == f"{name}-1":
             server.client.setrange("ballast", 20 << 20, "x")
-        return create(workspace, record)
+        return create(workspace, record, parallel)
 
     monkeypatch.setattr(search, "create_trial", fill_up_and_create)
     settings = SHORT | {"replay.capacity": 300_000}

@@ -8,6 +8,7 @@ import pytest
 
 from replayflow.flows.launch.handle import OwnerProcess
 from replayflow.pipeline.processes.starters import ExecStarter, ForkServer
+from replayflow.pipeline.services.cores import usable_cores
 from tests.support.servers import wait_for
 
 VARIABLE = "VECLIB_MAXIMUM_THREADS"
@@ -49,11 +50,14 @@ def test_the_owner_of_a_local_run_gets_the_learners_limit(tmp_path):
     assert limit == "3"
 
 
-def test_a_local_run_in_this_process_sets_the_limit_while_it_lasts(trainer, monkeypatch):
+@pytest.mark.parametrize(("backend", "limit"), [("torch", min(2, usable_cores())), ("fused", 1)])
+def test_a_local_run_in_this_process_sets_the_limit_while_it_lasts(
+    trainer, monkeypatch, backend, limit
+):
     seen = []
     monkeypatch.setattr(
         "replayflow.pipeline.roles.builder.threadpool_limits",
         lambda *_: seen.append(os.environ[VARIABLE]) or nullcontext(),
     )
-    trainer(settings={"learn.threads": 2, "steps": 300}).train()
-    assert (seen, os.environ[VARIABLE]) == (["2"], "64")
+    trainer(settings={"learn.threads": 2, "learn.backend": backend, "steps": 300}).train()
+    assert (seen, os.environ[VARIABLE]) == ([str(limit)], "64")

@@ -62,8 +62,8 @@ def learn(new_run, name, tmp_path):
             build_model(run.config, run.record.spaces),
             Table.open(run.store, run.name, 0),
         )
-        seen, own = [], model.learn
-        model.learn = lambda *given: seen.append(given) or own(*given)
+        seen, own = [], model.start_learning
+        model.start_learning = lambda *given: seen.append(given) or own(*given)
         seed_globals(0)
         with closing(Learner(workers.claim_learner(run), table, model)) as learner:
             while learner.step() is not Activity.DONE:

@@ -121,7 +121,8 @@ def codes(findings):
         (
             "action_saturated",
             Steer,
-            {"agent.kind": "td3", "learn.lr": 5, "steps": 2000, "eval.episodes": 20},
+            # By luck, an actor that is stuck beats random actions. It cannot reach the target.
+            {"agent.kind": "td3", "learn.lr": 5, "steps": 2000, "target_return": -1},
             "values of action lie at a bound",
         ),
         (

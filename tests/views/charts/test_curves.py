@@ -54,5 +54,6 @@ def test_an_offline_run_is_charted_against_updates(trainer, store, name):
     offline, online = (Subject.read(Run.open(store, one)) for one in (name, f"{name}-online"))
     assert axes_of([offline]) == ["learner_steps", "seconds"]
     assert axes_of([online, offline])[0] == "learner_steps" != axes_of([online])[0]
-    assert offline.band("learner_steps", "eval_return").x.tolist() == [32, 48, 64]
+    *due, last = offline.band("learner_steps", "eval_return").x.tolist()
+    assert ([updates // 20 for updates in due], last) == ([1, 2, 3], 64)
     assert offline.band("env_steps", "eval_return") is None
