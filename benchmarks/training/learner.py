@@ -1,94 +1,92 @@
-"""Measures real runs' updates a second and memory, in the working tree and in the release."""
+"""Compares steps a second, and each role's memory, with the last release's at equal settings."""
 
-import argparse
 import json
 import subprocess
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-import psutil
-
-from benchmarks.release import RELEASE, released
+from benchmarks.release import LAST_RELEASE, released
+from benchmarks.training.rates import in_rounds, measure, parser_for
 from benchmarks.training.tables import print_table, spread
-from benchmarks.training.trials import ENVIRONMENT, NO_EVALUATIONS, REPLAYFLOW, served_home
+from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW
 
-TASKS = {"dqn": "CartPole-v1", "td3": "Pendulum-v1", "sac": "Pendulum-v1"}
-SIZES = ((64, 128), (128, 256), (256, 256))
+NOW = "now"
 ROLES = ("learner", "collector", "evaluator")
-# These are enough rows for the whole look-ahead from the first update on.
-START_ROWS = 10_000
-SETTLING_SECONDS, TIMED_SECONDS = 1.5, 3
+BATTERY = "examples/battery.py:Battery"
 
 
-def measure(home: str, kind: str, width: int, rows: int, variables: Mapping[str, str]) -> dict:
-    """Starts a whole run at the default pace, times its updates, and stops it."""
-    sizes = {"agent.hidden": [width, width], "learn.batch_size": rows}
-    settings = {"agent.kind": kind, "learn.start_rows": START_ROWS, "steps": 10**9, **sizes}
-    if kind == "sac" and not variables:  # The release updates the actor each time.
-        settings["agent.kwargs.actor_every"] = 1
-    flags = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-    place, environment = ("--home", home, "--json"), {**ENVIRONMENT, **variables}
-    command = [REPLAYFLOW, "train", TASKS[kind], *flags, *NO_EVALUATIONS, *place]
-    with subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            events = (
-                e for e in map(json.loads, process.stdout) if e["learner_steps"] and e["page"]
-            )
-            begun = next(events)["time"] + SETTLING_SECONDS
-            first = next(event for event in events if event["time"] >= begun)
-            last = next(event for event in events if event["time"] >= first["time"] + TIMED_SECONDS)
-            status = [REPLAYFLOW, "status", last["run"], *place]
-            workers = json.loads(subprocess.check_output(status, env=environment))["workers"]
-            memory = {w["role"]: psutil.Process(w["pid"]).memory_info().rss / 1e6 for w in workers}
-        finally:
-            process.terminate()
-            process.communicate()
-    rate = (last["learner_steps"] - first["learner_steps"]) / (last["time"] - first["time"])
-    return {"rate": rate, **memory}
+class Case(NamedTuple):
+    env: str
+    updates: int
+    flags: tuple[str, ...] = ()
 
 
-def run_missing(file: Path, repeats: int) -> list[dict]:
-    """Measures both sides for each case that the journal `file` lacks, and appends to it."""
-    pairs = list(map(json.loads, file.read_text().splitlines())) if file.exists() else []
-    cases = [[kind, *size] for kind in TASKS for size in SIZES]
-    with released() as old, served_home() as home, served_home(old) as old_home:
-        for case in (cases * repeats)[len(pairs) :]:
-            ours, theirs = measure(home, *case, {}), measure(old_home, *case, old)
-            pairs.append({"case": case, "ours": ours, "release": theirs, "time": time.time()})
-            with file.open("a") as journal:
-                print(json.dumps(pairs[-1]), file=journal)
-    return pairs
+CASES = {
+    "SAC, battery, --local": Case(BATTERY, 9000, ("--local",)),
+    "SAC, battery, Prefect": Case(BATTERY, 9000),
+    "DQN, CartPole, --local": Case("CartPole-v1", 9000, ("--local",)),
+    "DQN, CartPole, Prefect": Case("CartPole-v1", 9000),
+    "SAC, Ant, --local": Case("Ant-v5", 2400, ("--local",)),
+}
 
 
-def print_results(pairs: list[dict]) -> None:
-    def speeds(case: list) -> tuple[str, ...]:
-        own = [(p["ours"]["rate"], p["release"]["rate"]) for p in pairs if p["case"] == case]
-        medians = (f"{median(rates):,.0f}" for rates in zip(*own, strict=True))
-        return *medians, spread((ours / theirs for ours, theirs in own), ".1f")
+def default_settings(env: str, variables: Mapping[str, str]) -> dict:
+    command = [REPLAYFLOW, "config", env, "--set", "steps=1e6", "--json"]
+    return json.loads(subprocess.check_output(command, env={**ENVIRONMENT, **variables}))
 
-    def peak(side: str, role: str) -> str:
-        return f"{max(pair[side][role] for pair in pairs):.0f}"
+
+def known_to(theirs: dict, ours: dict) -> dict:
+    """Our settings, but for those that are unset or that the other side does not have."""
+    return {
+        key: known_to(theirs[key], value) if isinstance(value, dict) else value
+        for key, value in ours.items()
+        if key in theirs and value is not None
+    }
+
+
+def compare(case: Case, seed: int, release: Mapping[str, str]) -> dict:
+    """Measures both sides with today's defaults. Each takes its own count of threads."""
+    settings = known_to(default_settings(case.env, release), default_settings(case.env, {}))
+    with TemporaryDirectory() as folder:
+        (file := Path(folder, "settings.json")).write_text(json.dumps(settings))
+        arguments = ("--config", file, "--seed", seed, *case.flags)
+        return {
+            side: measure(arguments, case.updates, variables)
+            for side, variables in ((NOW, {}), (LAST_RELEASE, release))
+        }
+
+
+def print_results(results: dict[str, list[dict]]) -> None:
+    def speeds(pairs: list[dict]) -> tuple[str, ...]:
+        rates = [[pair[side]["steps_per_second"] for side in (NOW, LAST_RELEASE)] for pair in pairs]
+        medians = (f"{median(side):,.0f}" for side in zip(*rates, strict=True))
+        cores = (f"{median(pair[s]['cores'] for pair in pairs):.1f}" for s in (NOW, LAST_RELEASE))
+        return *medians, spread((now / then for now, then in rates), ".2f"), " and ".join(cores)
+
+    def peak(side: str, role: str) -> int:
+        pairs = (pair for name, own in results.items() if "Prefect" in name for pair in own)
+        return max(pair[side]["resident_mb"][role] for pair in pairs)
 
     print_table(
-        ("Agent", "Hidden", "Batch", "Updates a second", RELEASE, "Ratio"),
-        ((kind, *size, *speeds([kind, *size])) for kind in TASKS for size in SIZES),
+        ("Steps a second", "Now", LAST_RELEASE, "Ratio", "Cores in use"),
+        ((name, *speeds(pairs)) for name, pairs in results.items()),
     )
     print_table(
-        ("Largest resident MB", "Now", RELEASE),
-        ((role, peak("ours", role), peak("release", role)) for role in ROLES),
+        ("Largest resident MB", *ROLES),
+        ((side, *(peak(side, role) for role in ROLES)) for side in (NOW, LAST_RELEASE)),
     )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("journal", type=Path, help="A .jsonl file. Trials in it are not repeated.")
-    parser.add_argument("--repeats", type=int, default=2)
-    arguments = parser.parse_args()
-    print_results(run_missing(arguments.journal, arguments.repeats))
+    arguments = parser_for(__doc__).parse_args()
+    with released(LAST_RELEASE) as release:
+        results = in_rounds(
+            arguments, CASES, lambda name, seed: compare(CASES[name], seed, release)
+        )
+    print_results(results)
 
 
 if __name__ == "__main__":

@@ -202,8 +202,8 @@ class CollectSettings(Section):
     block_rows: Annotated[
         Integer | None, Field(ge=1, le=limits.BATCH_ROWS), Life.FREE | Life.OPEN_IF_NULL
     ] = None
-    """Rows that a collector gathers before it sends them. Unset: 128 for Discrete actions, 64 for
-    Box; for images, 64 an instance."""
+    """Rows that a collector gathers before it sends them. Unset: 256 for Discrete actions, or 128
+    with `thrifty`; 64 for Box; for images, 64 an instance."""
     initial_priority: Annotated[
         Annotated[Literal["td", "max"], ANY_CASE] | Positive,
         one_of("td, max or a number above 0"),
