@@ -13,12 +13,13 @@ from benchmarks.training.tables import print_table, spread
 from benchmarks.training.trials import Journal, Trial, train
 
 TASK, RLTOOLS = "Pendulum-v1", "RLtools"
+UNEVALUATED = f"{LOCAL}, the same steps without evaluations"
 
 
 def row(name: str, trials: list[Trial]) -> tuple[str, ...]:
     return (
         name,
-        f"{sum(trial.reached for trial in trials)} of {len(trials)}",
+        "" if name == UNEVALUATED else f"{sum(t.reached for t in trials)} of {len(trials)}",
         spread((trial.training_seconds for trial in trials), ".2f"),
         spread((trial.env_steps / 1000 for trial in trials), ".1f"),
     )
@@ -38,9 +39,15 @@ def main() -> None:
         if journal.lacks(trial := Trial(TASK, LOCAL, seed)):
             with TemporaryDirectory() as home:
                 journal.add(train(trial, home, "--local", *to_target(TASK)))
+        # The peer's clock stops for evaluations, and this is the nearest that ours comes to that.
+        if journal.lacks(trial := Trial(TASK, UNEVALUATED, seed)):
+            steps = next(one.env_steps for one in journal.of(TASK, LOCAL) if one.seed == seed)
+            with TemporaryDirectory() as home:
+                flags = ("--local", "--steps", steps, "--set", "eval.episodes=0")
+                journal.add(train(trial, home, *flags))
     print_table(
         ("Contender", "Reached", "Seconds from the first step", "Thousand steps"),
-        (row(name, journal.of(TASK, name)) for name in (LOCAL, RLTOOLS)),
+        (row(name, journal.of(TASK, name)) for name in (LOCAL, UNEVALUATED, RLTOOLS)),
     )
 
 
