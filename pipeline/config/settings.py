@@ -263,7 +263,7 @@ class LearnSettings(Section):
     """The threads that share each batch. Unset: the cores that the other roles leave, up to one for
     every 64 rows of a batch; but 1 with the `torch` backend or `learn.pool`."""
     publish_every: Annotated[Steps, Life.FREE] = 16
-    """Updates between publications of the weights."""
+    """The most updates between publications of the weights."""
     checkpoint_seconds: Annotated[Seconds, Life.FREE] = 30.0
     """Time between checkpoints."""
     snapshot_every: Annotated[Steps | None, Life.FREE] = None
