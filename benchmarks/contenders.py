@@ -154,18 +154,22 @@ class Reverb:
 
 
 def medians(
-    trials: Mapping[str, Callable[[], float]], repeats: int, settle: Callable[[], None]
+    trials: Mapping[str, Callable[[], float]],
+    repeats: int,
+    settle: Callable[[], None],
+    note: Callable[[str, float], None] = lambda *_: None,
 ) -> dict[str, float]:
     """Repeats each of `trials`, and prints and returns their median rates.
 
     The trials take turns, so that a busy moment of the machine falls on all alike. `settle` is
-    called before each.
+    called before each, and `note` with its name and rate after it.
     """
     rates: dict[str, list[float]] = {name: [] for name in trials}
     for _ in range(repeats):
         for name, trial in trials.items():
             settle()
             rates[name].append(trial())
+            note(name, rates[name][-1])
     for name, values in rates.items():
         spread = f"({min(values):,.0f} to {max(values):,.0f})"
         print(f"  {name:<28}{statistics.median(values):>12,.0f}  {spread}", flush=True)

@@ -5,6 +5,7 @@ Needs `pip install cpprb`. Reverb needs Linux, and a Python 3.11 environment of 
 """
 
 import argparse
+import json
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -29,8 +30,15 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2, help="of each timed repeat")
+    parser.add_argument("--out", type=Path, help="a .jsonl file, to which each rate is added")
     options = parser.parse_args()
     rows, repeats, seconds = options.rows, options.repeats, options.seconds
+
+    def note(work: str, contender: str, rate: float) -> None:
+        if options.out:
+            with options.out.open("a") as file:
+                result = {"work": work, "contender": contender, "rows_per_second": round(rate)}
+                print(json.dumps(result), file=file)
 
     with ExitStack() as stack:
         release = stack.enter_context(released())
@@ -49,7 +57,7 @@ def main() -> None:
         print("Bulk inserts, one writer: rows/s, median (range)")
         everyone: dict[str, Ours | Cpprb | Reverb] = {"ours": small, **peers}
         fills = {name: partial(each.insert, rows // repeats) for name, each in everyone.items()}
-        inserts = medians(fills, repeats, settle)
+        inserts = medians(fills, repeats, settle, partial(note, "insert"))
         large.insert(10 * rows)
         settle()
         print(f"Redis memory per row: {small.bytes_per_row():.1f} B")
@@ -66,7 +74,7 @@ def main() -> None:
         }
         if isinstance(reverb := peers.get("Reverb"), Reverb):
             trials["Reverb, in process"] = partial(reverb.train_in_process, seconds)
-        rates = medians(trials, repeats, settle)
+        rates = medians(trials, repeats, settle, partial(note, "train"))
 
     print("Ratios")
     for first, second in RATIOS:

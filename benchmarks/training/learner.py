@@ -1,4 +1,7 @@
-"""Compares steps a second, and each role's memory, with the last release's at equal settings."""
+"""Compares steps a second with the last release's and the torch backend's, at equal settings.
+
+It also compares each role's memory with the release's.
+"""
 
 import json
 import subprocess
@@ -13,7 +16,8 @@ from benchmarks.training.rates import in_rounds, measure, parser_for
 from benchmarks.training.tables import print_table, spread
 from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW
 
-NOW = "now"
+NOW, TORCH = "now", "torch"
+RATE = "steps_per_second"
 ROLES = ("learner", "collector", "evaluator")
 BATTERY = "examples/battery.py:Battery"
 
@@ -48,35 +52,41 @@ def known_to(theirs: dict, ours: dict) -> dict:
 
 
 def compare(case: Case, seed: int, release: Mapping[str, str]) -> dict:
-    """Measures both sides with today's defaults. Each takes its own count of threads."""
+    """Measures all sides with today's defaults. Each takes its own count of threads."""
     settings = known_to(default_settings(case.env, release), default_settings(case.env, {}))
     with TemporaryDirectory() as folder:
         (file := Path(folder, "settings.json")).write_text(json.dumps(settings))
         arguments = ("--config", file, "--seed", seed, *case.flags)
         return {
-            side: measure(arguments, case.updates, variables)
-            for side, variables in ((NOW, {}), (LAST_RELEASE, release))
+            NOW: measure(arguments, case.updates),
+            LAST_RELEASE: measure(arguments, case.updates, release),
+            TORCH: measure((*arguments, "--set", "learn.backend=torch"), case.updates // 6),
         }
 
 
 def print_results(results: dict[str, list[dict]]) -> None:
-    def speeds(pairs: list[dict]) -> tuple[str, ...]:
-        rates = [[pair[side]["steps_per_second"] for side in (NOW, LAST_RELEASE)] for pair in pairs]
-        medians = (f"{median(side):,.0f}" for side in zip(*rates, strict=True))
-        cores = (f"{median(pair[s]['cores'] for pair in pairs):.1f}" for s in (NOW, LAST_RELEASE))
-        return *medians, spread((now / then for now, then in rates), ".2f"), " and ".join(cores)
+    def speed(rounds: list[dict], side: str) -> str:
+        rate, cores = (median(one[side][k] for one in rounds) for k in (RATE, "cores"))
+        return f"{rate:,.0f} on {cores:.1f} cores"
+
+    def ratio(rounds: list[dict], side: str) -> str:
+        return spread((one[NOW][RATE] / one[side][RATE] for one in rounds), ".2f")
 
     def peak(side: str, role: str) -> int:
-        pairs = (pair for name, own in results.items() if "Prefect" in name for pair in own)
-        return max(pair[side]["resident_mb"][role] for pair in pairs)
+        rounds = (one for name, own in results.items() if "Prefect" in name for one in own)
+        return max(one[side]["resident_mb"][role] for one in rounds)
 
+    pair, others = (NOW, LAST_RELEASE), (LAST_RELEASE, TORCH)
     print_table(
-        ("Steps a second", "Now", LAST_RELEASE, "Ratio", "Cores in use"),
-        ((name, *speeds(pairs)) for name, pairs in results.items()),
+        ("Steps a second", *pair, *(f"Against {side}" for side in others)),
+        (
+            (name, *(speed(own, side) for side in pair), *(ratio(own, side) for side in others))
+            for name, own in results.items()
+        ),
     )
     print_table(
         ("Largest resident MB", *ROLES),
-        ((side, *(peak(side, role) for role in ROLES)) for side in (NOW, LAST_RELEASE)),
+        ((side, *(peak(side, role) for role in ROLES)) for side in pair),
     )
 
 
