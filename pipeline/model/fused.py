@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from replayflow.pipeline.agents.agent import Learning
-from replayflow.pipeline.agents.fused.batches import Stack
+from replayflow.pipeline.agents.fused.batches import TransitionStack
 from replayflow.pipeline.agents.fused.cache import note_compiled
 from replayflow.pipeline.agents.fused.compiler import kernel
 from replayflow.pipeline.agents.fused.standardization import FusedStandardize
@@ -75,7 +75,7 @@ class FusedBackend(Backend):
         legal = self._spaces.legal(obs, np)
         return features, np.empty((len(features), 0), bool) if legal is None else legal.copy()
 
-    def _stack(self, batches: Batches, weights: Floats) -> Stack:
+    def _stack(self, batches: Batches, weights: Floats) -> TransitionStack:
         """The batches as the twin takes them, given their `weights` as (batches, terms, rows)."""
         spaces, rows, count = self._spaces, batches.rows, len(weights)
         choices, vectors = sum(spaces.actions.choices), spaces.actions.to_agent(rows)
@@ -93,7 +93,7 @@ class FusedBackend(Backend):
         size = len(vectors) // count
         terms = (weights[:, n : n + 1].reshape(count, -1).astype(np.float32, "C") for n in (0, 1))
         stacked = (each.reshape(count, size, *each.shape[1:]) for each in fields)
-        return Stack._make((*stacked, *terms))
+        return TransitionStack._make((*stacked, *terms))
 
 
 @contextmanager

@@ -7,6 +7,9 @@ definition: they own the parameters, which the twins update in place.
 A twin is a named tuple of arrays with methods, which `compiler.py` has numba compile. A whole stack
 of updates is one call, among whose threads `team.py` divides each batch.
 
+A room is scratch memory that is allocated once, and that only one thread writes to. It holds what a
+forward pass keeps for the backward one.
+
 Matrices here hold one sample in each column, so that every loop runs along the batch. In a backward
 pass, `of_x` is the gradient of the loss with respect to `x`.
 """

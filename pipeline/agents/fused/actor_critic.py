@@ -9,7 +9,13 @@ import torch
 from replayflow.pipeline.agents.actor_critic import ActorCritic
 from replayflow.pipeline.agents.agent import Learning
 from replayflow.pipeline.agents.fused.agent import FusedAgent, Results, add_metrics
-from replayflow.pipeline.agents.fused.batches import Shard, Stack, as_columns, clipped, store
+from replayflow.pipeline.agents.fused.batches import (
+    Portion,
+    TransitionStack,
+    as_columns,
+    clipped,
+    copy_into,
+)
 from replayflow.pipeline.agents.fused.compiler import (
     Cube,
     Mask,
@@ -27,13 +33,13 @@ from replayflow.pipeline.agents.fused.parameters import (
     descend,
     follow,
 )
-from replayflow.pipeline.agents.fused.team import Member, Team, shard_of
+from replayflow.pipeline.agents.fused.team import Team, Teammate, portion_of
 from replayflow.pipeline.agents.fused.value_heads import fused_head
 
 _CRITIC_METRICS = ("loss", "q_mean")
 
 
-class Policy(Protocol):
+class FusedPolicy(Protocol):
     """The part of an agent's arithmetic that its actor does. `noise` is standard normal."""
 
     @property
@@ -49,19 +55,19 @@ class Policy(Protocol):
     def actor_gradient(
         self,
         critics: Critics,
-        shard: Shard,
+        portion: Portion,
         noise: Matrix,
         target_size: float,
         rooms: Matrix,
         gradient: Vector,
     ) -> tuple[float, ...]:
-        """Fills the actor's `gradient`, and returns the shard's part of each metric."""
+        """Fills the actor's `gradient`, and returns the portion's part of each metric."""
 
 
 class Acting(NamedTuple):
     """All that acting needs. Each array that a kernel is given adds to the cost of calling it."""
 
-    policy: Policy
+    policy: FusedPolicy
 
     def actions(self, obs: Matrix, noise: Cube, exploration: Vector, room: Vector) -> Matrix:
         """The policy's actions from the first draw, with the second on top as their exploration."""
@@ -77,72 +83,80 @@ class Acting(NamedTuple):
 class ActorCriticLearning(NamedTuple):
     """The arithmetic of an agent with twin critics. Here `noise` is (draws, samples, elements)."""
 
-    policy: Policy
+    policy: FusedPolicy
     critics: Critics
     of_actor: Parameters
     of_critics: Parameters
     actor_every: int
 
-    def first_priorities(self, stack: Stack, noise: Cube, room: Vector) -> Vector:
+    def first_priorities(self, stack: TransitionStack, noise: Cube, room: Vector) -> Vector:
         """The priorities of the stack's first batch."""
-        shard = stack.part(0, slice(0, stack.reward.shape[1]))
-        return self.critics.mean_priority(shard, self.td_targets(shard, noise[0], room), room)
+        portion = stack.part(0, slice(0, stack.reward.shape[1]))
+        return self.critics.mean_priority(portion, self.td_targets(portion, noise[0], room), room)
 
     def learn(
         self,
-        member: Member,
+        teammate: Teammate,
         rooms: Matrix,
-        stack: Stack,
+        stack: TransitionStack,
         results: Results,
         noise: Cube,
         targets: Vector,
         critics: Progress,
         actor: Progress,
     ) -> None:
-        """Does one member's part of an update from each batch. All members share `targets`.
+        """Does one teammate's part of an update from each batch. All teammates share `targets`.
 
         `noise` has two draws for each batch: that of its targets, and that of its actor's update.
         """
-        (batches, size), shards, actor_step = stack.reward.shape, member.shards, actor.steps
+        (batches, size), portions, actor_step = stack.reward.shape, teammate.portions, actor.steps
         for batch in range(batches):
             step = critics.steps + batch + 1
             is_actor_due = step % self.actor_every == 0
-            while member.takes_shard():
-                shard = member.held_shard()
-                rows, gradient = shard_of(size, shard, shards), self.of_critics.gradients[shard]
+            while teammate.take_next_portion():
+                portion = teammate.held_portion()
+                rows, gradient = (
+                    portion_of(size, portion, portions),
+                    self.of_critics.gradients[portion],
+                )
                 part = stack.part(batch, rows)
-                store(self.td_targets(part, noise[2 * batch][rows], rooms[0]), targets[rows])
+                copy_into(self.td_targets(part, noise[2 * batch][rows], rooms[0]), targets[rows])
                 priorities, metrics = self.critics.critic_gradient(
                     part, targets[rows], rooms[0], gradient
                 )
-                store(priorities, results.priorities[batch][rows])
-                add_metrics(results.sums[shard], metrics)
-            while member.takes_shard():
-                shard = member.held_shard()
-                descend(self.of_critics, shard, shards, critics.lr, step)
+                copy_into(priorities, results.priorities[batch][rows])
+                add_metrics(results.sums[portion], metrics)
+            while teammate.take_next_portion():
+                portion = teammate.held_portion()
+                descend(self.of_critics, portion, portions, critics.lr, step)
                 if is_actor_due:
-                    follow(self.of_critics, shard, shards)
+                    follow(self.of_critics, portion, portions)
             if not is_actor_due:
                 continue
             actor_step += 1
-            while member.takes_shard():
-                shard = member.held_shard()
-                rows, gradient = shard_of(size, shard, shards), self.of_actor.gradients[shard]
+            while teammate.take_next_portion():
+                portion = teammate.held_portion()
+                rows, gradient = (
+                    portion_of(size, portion, portions),
+                    self.of_actor.gradients[portion],
+                )
                 part, draw = stack.part(batch, rows), as_columns(noise[2 * batch + 1][rows])
                 target_size = float(np.abs(targets).sum()) / size
                 own = self.policy.actor_gradient(
                     self.critics, part, draw, target_size, rooms, gradient
                 )
-                add_metrics(results.sums[shard][len(_CRITIC_METRICS) :], own)
-            while member.takes_shard():
-                shard = member.held_shard()
-                descend(self.of_actor, shard, shards, actor.lr, actor_step)
-                follow(self.of_actor, shard, shards)
+                add_metrics(results.sums[portion][len(_CRITIC_METRICS) :], own)
+            while teammate.take_next_portion():
+                portion = teammate.held_portion()
+                descend(self.of_actor, portion, portions, actor.lr, actor_step)
+                follow(self.of_actor, portion, portions)
 
-    def td_targets(self, shard: Shard, draw: Matrix, room: Vector) -> Vector:
+    def td_targets(self, portion: Portion, draw: Matrix, room: Vector) -> Vector:
         """The TD targets, given one draw of noise."""
-        next_values = self.policy.next_values(self.critics, shard.next_obs, as_columns(draw), room)
-        return shard.reward + shard.discount * next_values
+        next_values = self.policy.next_values(
+            self.critics, portion.next_obs, as_columns(draw), room
+        )
+        return portion.reward + portion.discount * next_values
 
 
 class FusedActorCritic(FusedAgent):
@@ -151,10 +165,15 @@ class FusedActorCritic(FusedAgent):
     is_stochastic: ClassVar[bool]
     """Whether the policy draws its own actions."""
     actor_metrics: ClassVar[tuple[str, ...]]
-    """The names of what `Policy.actor_gradient` returns. The last is the cloning loss."""
+    """The names of what `FusedPolicy.actor_gradient` returns. The last is the cloning loss."""
 
     def __init__(
-        self, agent: ActorCritic, team: Team, policy: Policy, actor: FusedAdam, actor_every: int
+        self,
+        agent: ActorCritic,
+        team: Team,
+        policy: FusedPolicy,
+        actor: FusedAdam,
+        actor_every: int,
     ) -> None:
         """`actor` is the optimizer of `policy`, which has a step for every so many updates."""
         critics = FusedAdam(agent.critic_optimizer, agent.target_critics, team.threads)
@@ -175,11 +194,11 @@ class FusedActorCritic(FusedAgent):
         scales = np.zeros(len(obs), np.float32) if exploration is None else exploration
         return self._actions(obs, noise, scales, self._room(len(obs)))
 
-    def priorities(self, batch: Stack) -> Vector:
+    def priorities(self, batch: TransitionStack) -> Vector:
         size = batch.reward.size
         return self._priorities(batch, self._noise([True], size), self._room(size))
 
-    def start_learning(self, stack: Stack) -> Learning:
+    def start_learning(self, stack: TransitionStack) -> Learning:
         updates, size = stack.reward.shape
         critics = self._critics.advance(updates)
         due = [(critics.steps + batch + 1) % self._actor_every == 0 for batch in range(updates)]

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 
 from replayflow.pipeline.agents.agent import Learning
-from replayflow.pipeline.agents.fused.batches import Stack
+from replayflow.pipeline.agents.fused.batches import TransitionStack
 from replayflow.pipeline.agents.fused.compiler import Cube, Mask, Matrix, Vector, helper
 from replayflow.pipeline.agents.fused.network import Network
-from replayflow.pipeline.agents.fused.team import SHARD_UNIT, Team
+from replayflow.pipeline.agents.fused.team import PORTION_UNIT, Team
 
 _ROOMS = 3
 """The most tapes that an update needs at once: an actor's and two critics'."""
@@ -24,7 +24,7 @@ class Results(NamedTuple):
     priorities: Matrix
     """(batches, rows)."""
     sums: Matrix
-    """Each metric's sum over the updates, as (shards, metrics)."""
+    """Each metric's sum over the updates, as (portions, metrics)."""
 
 
 @helper
@@ -49,11 +49,11 @@ class FusedAgent(ABC):
         """
 
     @abstractmethod
-    def priorities(self, batch: Stack) -> Vector:
+    def priorities(self, batch: TransitionStack) -> Vector:
         """Returns a priority for each new transition in a stack of one batch."""
 
     @abstractmethod
-    def start_learning(self, stack: Stack) -> Learning:
+    def start_learning(self, stack: TransitionStack) -> Learning:
         """Begins an update from each batch. Nothing else may use the agent until they end."""
 
     def _room(self, samples: int) -> Vector:
@@ -62,17 +62,18 @@ class FusedAgent(ABC):
         return room
 
     def _start(
-        self, kernel: Callable[..., None], stack: Stack, metrics: int, *arguments: object
+        self, kernel: Callable[..., None], stack: TransitionStack, metrics: int, *arguments: object
     ) -> Callable[[], tuple[Matrix, list[float]]]:
-        """Starts the team on `kernel(member, rooms, stack, results, *arguments)`.
+        """Starts the team on `kernel(teammate, rooms, stack, results, *arguments)`.
 
         The function that it returns gives the priorities, and the sum of each of the `metrics`.
         """
-        shards = self._team.shards(samples := stack.reward.shape[1])
-        rooms = self._rooms_for(shards, samples // shards + SHARD_UNIT + 1)
-        results = Results(np.empty_like(stack.reward), np.zeros((shards, metrics), np.float32))
+        portions = self._team.portions(samples := stack.reward.shape[1])
+        rooms = self._rooms_for(portions, samples // portions + PORTION_UNIT + 1)
+        results = Results(np.empty_like(stack.reward), np.zeros((portions, metrics), np.float32))
         wait = self._team.start(
-            lambda member: kernel(member, rooms[member.number], stack, results, *arguments), shards
+            lambda teammate: kernel(teammate, rooms[teammate.number], stack, results, *arguments),
+            portions,
         )
 
         def finish() -> tuple[Matrix, list[float]]:
@@ -83,7 +84,7 @@ class FusedAgent(ABC):
 
     def _rooms_for(self, threads: int, samples: int) -> Cube:
         """Room for the tapes of so many threads, as (threads, tapes, values)."""
-        size = -(-self._tape_rows * samples // SHARD_UNIT) * SHARD_UNIT
+        size = -(-self._tape_rows * samples // PORTION_UNIT) * PORTION_UNIT
         most_threads, _, most_size = self._rooms.shape
         if threads > most_threads or size > most_size:
             # torch aligns an array to the cache's lines, which numpy does not.

@@ -1,4 +1,4 @@
-"""The arrays of transitions that a twin is given, and the shard of them that one thread takes."""
+"""The arrays of transitions that a twin is given, and the portion of them that one thread takes."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from replayflow.pipeline.agents.fused.compiler import (
 )
 
 
-class Shard(NamedTuple):
+class Portion(NamedTuple):
     """The twin of `Transitions`, for some of a batch's samples.
 
     Observations have all their parts, as (features, samples). Actions are (elements, samples).
@@ -38,8 +38,8 @@ class Shard(NamedTuple):
 
 
 @with_compiled_methods
-class Stack(NamedTuple):
-    """Some batches of transitions. Each array is (batches, rows, ...), and is as in `Shard`."""
+class TransitionStack(NamedTuple):
+    """Some batches of transitions. Each array is (batches, rows, ...), and is as in `Portion`."""
 
     obs: Cube
     legal: Masks
@@ -51,10 +51,10 @@ class Stack(NamedTuple):
     weights: Matrix
     imitation: Matrix
 
-    def part(self, batch: int, rows: slice) -> Shard:
+    def part(self, batch: int, rows: slice) -> Portion:
         """These `rows` of one batch."""
         share = 1 / self.reward.shape[1]
-        return Shard(
+        return Portion(
             as_columns(self.obs[batch][rows]),
             self.legal[batch][rows],
             as_columns(self.action[batch][rows]),
@@ -85,7 +85,7 @@ def times(values: Vector, factor: float) -> Vector:
 
 
 @helper
-def store(values: Vector, into: Vector) -> None:
+def copy_into(values: Vector, into: Vector) -> None:
     """Copies `values`. An assignment to a slice would take numba seconds to compile."""
     for i in range(len(values)):
         into[i] = values[i]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replayflow.pipeline.agents.fused.batches import Shard, store, times
+from replayflow.pipeline.agents.fused.batches import Portion, copy_into, times
 from replayflow.pipeline.agents.fused.compiler import Matrix, Vector, helper, with_compiled_methods
 from replayflow.pipeline.agents.fused.network import Network, Pass
 from replayflow.pipeline.agents.fused.value_heads import FusedHead
@@ -25,18 +25,18 @@ class Critics(NamedTuple):
         first = self.head.expected(self.first_target.forward(inputs, room).outputs)
         return first, self.head.expected(self.second_target.forward(inputs, room).outputs)
 
-    def mean_priority(self, shard: Shard, targets: Vector, room: Vector) -> Vector:
+    def mean_priority(self, portion: Portion, targets: Vector, room: Vector) -> Vector:
         """The mean of the two critics' priorities."""
-        inputs, total = joined(shard.obs, shard.action), np.zeros(len(targets), np.float32)
+        inputs, total = joined(portion.obs, portion.action), np.zeros(len(targets), np.float32)
         for critic in (self.first, self.second):
             total = total + self.head.priority(critic.forward(inputs, room).outputs, targets)
         return times(total, 0.5)
 
     def critic_gradient(
-        self, shard: Shard, targets: Vector, room: Vector, gradient: Vector
+        self, portion: Portion, targets: Vector, room: Vector, gradient: Vector
     ) -> tuple[Vector, tuple[float, float]]:
-        """Fills `gradient`, and returns the priorities and the shard's part of each metric."""
-        inputs, weights = joined(shard.obs, shard.action), times(shard.weights, 0.5)
+        """Fills `gradient`, and returns the priorities and the portion's part of each metric."""
+        inputs, weights = joined(portion.obs, portion.action), times(portion.weights, 0.5)
         total, loss, q_mean = np.zeros(len(targets), np.float32), 0.0, 0.0
         for critic in (self.first, self.second):
             forward = critic.forward(inputs, room)
@@ -44,7 +44,7 @@ class Critics(NamedTuple):
             forward.backward(of_outputs, gradient, 0)
             total = total + self.head.priority(forward.outputs, targets)
             loss += own_loss
-            q_mean += shard.share / 2 * float(self.head.expected(forward.outputs).sum())
+            q_mean += portion.share / 2 * float(self.head.expected(forward.outputs).sum())
         return times(total, 0.5), (loss, q_mean)
 
     def action_gradient(self, forward: Pass, of_values: Vector, action_size: int) -> Matrix:
@@ -57,6 +57,6 @@ class Critics(NamedTuple):
 def joined(obs: Matrix, action: Matrix) -> Matrix:
     """A critic's inputs."""
     inputs = np.empty((len(obs) + len(action), obs.shape[1]), np.float32)
-    store(obs.ravel(), inputs.ravel())
-    store(action.ravel(), inputs[len(obs) :].ravel())
+    copy_into(obs.ravel(), inputs.ravel())
+    copy_into(action.ravel(), inputs[len(obs) :].ravel())
     return inputs

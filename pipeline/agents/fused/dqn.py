@@ -9,7 +9,7 @@ import torch
 from replayflow.pipeline.agents.agent import Learning
 from replayflow.pipeline.agents.dqn import DQN
 from replayflow.pipeline.agents.fused.agent import FusedAgent, Results, add_metrics
-from replayflow.pipeline.agents.fused.batches import Shard, Stack, as_columns, store
+from replayflow.pipeline.agents.fused.batches import Portion, TransitionStack, as_columns, copy_into
 from replayflow.pipeline.agents.fused.choices import Choices, fused_choices
 from replayflow.pipeline.agents.fused.compiler import (
     Indices,
@@ -29,7 +29,7 @@ from replayflow.pipeline.agents.fused.parameters import (
     descend,
     follow,
 )
-from replayflow.pipeline.agents.fused.team import Member, Team, shard_of
+from replayflow.pipeline.agents.fused.team import Team, Teammate, portion_of
 from replayflow.pipeline.agents.fused.value_heads import FusedHead, fused_head
 from replayflow.pipeline.agents.networks.encoders import DefaultEncoder
 
@@ -63,59 +63,67 @@ class QLearning(NamedTuple):
                         actions[element, i] = random[element, i]
         return actions
 
-    def first_priorities(self, stack: Stack, room: Vector) -> Vector:
+    def first_priorities(self, stack: TransitionStack, room: Vector) -> Vector:
         """The priorities of the stack's first batch."""
-        shard = stack.part(0, slice(0, stack.reward.shape[1]))
-        targets = self.double_q_targets(shard, room)
-        by_choice = self.by_choice(self.online_q, self.trained.values, shard.obs, room)
-        return self.head.priority(self.choices.of_action(by_choice, shard.action), targets)
+        portion = stack.part(0, slice(0, stack.reward.shape[1]))
+        targets = self.double_q_targets(portion, room)
+        by_choice = self.by_choice(self.online_q, self.trained.values, portion.obs, room)
+        return self.head.priority(self.choices.of_action(by_choice, portion.action), targets)
 
     def learn(
-        self, member: Member, rooms: Matrix, stack: Stack, results: Results, progress: Progress
+        self,
+        teammate: Teammate,
+        rooms: Matrix,
+        stack: TransitionStack,
+        results: Results,
+        progress: Progress,
     ) -> None:
-        """Does one member's part of an update from each batch."""
-        (batches, size), shards = stack.reward.shape, member.shards
+        """Does one teammate's part of an update from each batch."""
+        (batches, size), portions = stack.reward.shape, teammate.portions
         for batch in range(batches):
-            while member.takes_shard():
-                shard = member.held_shard()
-                rows, gradient = shard_of(size, shard, shards), self.trained.gradients[shard]
+            while teammate.take_next_portion():
+                portion = teammate.held_portion()
+                rows, gradient = (
+                    portion_of(size, portion, portions),
+                    self.trained.gradients[portion],
+                )
                 priorities, metrics = self.q_gradient(stack.part(batch, rows), rooms[0], gradient)
-                store(priorities, results.priorities[batch][rows])
-                add_metrics(results.sums[shard], metrics)
-            while member.takes_shard():
-                shard = member.held_shard()
-                descend(self.trained, shard, shards, progress.lr, progress.steps + batch + 1)
-                follow(self.trained, shard, shards)
+                copy_into(priorities, results.priorities[batch][rows])
+                add_metrics(results.sums[portion], metrics)
+            while teammate.take_next_portion():
+                portion = teammate.held_portion()
+                descend(self.trained, portion, portions, progress.lr, progress.steps + batch + 1)
+                follow(self.trained, portion, portions)
 
     def q_gradient(
-        self, shard: Shard, room: Vector, gradient: Vector
+        self, portion: Portion, room: Vector, gradient: Vector
     ) -> tuple[Vector, tuple[float, float, float]]:
-        """Fills `gradient`, and returns the priorities and the shard's part of each metric."""
-        head, choices, targets = self.head, self.choices, self.double_q_targets(shard, room)
-        features = self.encoder.encode(self.trained.values, shard.obs)
+        """Fills `gradient`, and returns the priorities and the portion's part of each metric."""
+        head, choices, targets = self.head, self.choices, self.double_q_targets(portion, room)
+        features = self.encoder.encode(self.trained.values, portion.obs)
         forward = self.online_q.forward(features, room)
         by_choice = choices.arrange(forward.outputs)
-        outputs = choices.of_action(by_choice, shard.action)
-        loss, of_outputs = head.loss(outputs, targets, shard.weights)
+        outputs = choices.of_action(by_choice, portion.action)
+        loss, of_outputs = head.loss(outputs, targets, portion.weights)
         conservatism, of_by_choice = 0.0, np.zeros(by_choice.shape, np.float32)
-        if len(shard.imitation):
+        if len(portion.imitation):
             values = head.expected(by_choice).reshape((-1, len(targets)))
-            conservatism, of_values = conservative_loss(values, shard, choices.edges)
+            conservatism, of_values = conservative_loss(values, portion, choices.edges)
             of_by_choice = head.expected_backward(by_choice, of_values.ravel())
-        choices.of_action_backward(of_outputs, shard.action, of_by_choice)
+        choices.of_action_backward(of_outputs, portion.action, of_by_choice)
         of_features = forward.backward(
             choices.arrange_backward(of_by_choice), gradient, self.encoder.width
         )
-        self.encoder.encode_backward(shard.obs, features, of_features, gradient)
-        q_mean = shard.share * float(head.expected(outputs).sum())
+        self.encoder.encode_backward(portion.obs, features, of_features, gradient)
+        q_mean = portion.share * float(head.expected(outputs).sum())
         return head.priority(outputs, targets), (loss, q_mean, conservatism)
 
-    def double_q_targets(self, shard: Shard, room: Vector) -> Vector:
+    def double_q_targets(self, portion: Portion, room: Vector) -> Vector:
         """The TD targets: the online network chooses the next action, and the target values it."""
-        best = self.greedy(shard.next_obs, shard.next_legal, room)
-        by_choice = self.by_choice(self.target_q, self.trained.target, shard.next_obs, room)
+        best = self.greedy(portion.next_obs, portion.next_legal, room)
+        by_choice = self.by_choice(self.target_q, self.trained.target, portion.next_obs, room)
         next_values = self.head.expected(self.choices.of_action(by_choice, best))
-        return shard.reward + shard.discount * next_values
+        return portion.reward + portion.discount * next_values
 
     def greedy(self, obs: Matrix, legal: Mask, room: Vector) -> Indices:
         """The legal actions of the highest value."""
@@ -159,10 +167,10 @@ class FusedDQN(FusedAgent):
             draws = torch.rand(len(obs) * self._draws_to_act, dtype=torch.float32).numpy()
         return self._actions(obs, legal, exploration, draws, self._room(len(obs))).T
 
-    def priorities(self, batch: Stack) -> Vector:
+    def priorities(self, batch: TransitionStack) -> Vector:
         return self._priorities(batch, self._room(batch.reward.size))
 
-    def start_learning(self, stack: Stack) -> Learning:
+    def start_learning(self, stack: TransitionStack) -> Learning:
         names = ["loss", "q_mean", "conservative_loss"]
         updates = len(stack.reward)
         wait = self._start(self._learn, stack, len(names), self._optimizer.advance(updates))

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from replayflow.pipeline.agents.adam import BETAS, EPSILON, Adam
 from replayflow.pipeline.agents.fused.compiler import Matrix, Vector, routine
 from replayflow.pipeline.agents.fused.network import Network
-from replayflow.pipeline.agents.fused.team import shard_of
+from replayflow.pipeline.agents.fused.team import portion_of
 from replayflow.pipeline.agents.networks.layers import Mlp, Target
 
 # Adam's moments are set to 0 below this. Those of an unused unit would decay into denormal numbers,
@@ -28,7 +28,7 @@ class Parameters(NamedTuple):
 
     values: Vector
     gradients: Matrix
-    """A row for each shard of a batch. The batch's gradient is their sum."""
+    """A row for each portion of a batch. The batch's gradient is their sum."""
     means: Vector
     squares: Vector
     target: Vector
@@ -44,13 +44,13 @@ class Progress(NamedTuple):
 
 
 @routine
-def descend(parameters: Parameters, shard: int, shards: int, lr: float, step: int) -> None:
-    """Takes Adam's step number `step`, for one shard of the parameters."""
-    own = shard_of(len(parameters.values), shard, shards)
+def descend(parameters: Parameters, portion: int, portions: int, lr: float, step: int) -> None:
+    """Takes Adam's step number `step`, for one portion of the parameters."""
+    own = portion_of(len(parameters.values), portion, portions)
     values, means, squares = parameters.values[own], parameters.means[own], parameters.squares[own]
-    gradient = parameters.gradients[shard][own]
-    for offset in range(1, shards):
-        other = parameters.gradients[(shard + offset) % shards][own]
+    gradient = parameters.gradients[portion][own]
+    for offset in range(1, portions):
+        other = parameters.gradients[(portion + offset) % portions][own]
         for i in range(len(gradient)):
             gradient[i] += other[i]
     size = float32(lr / (1 - BETAS[0] ** float(step)))
@@ -64,9 +64,12 @@ def descend(parameters: Parameters, shard: int, shards: int, lr: float, step: in
 
 
 @routine
-def follow(parameters: Parameters, shard: int, shards: int) -> None:
-    """Moves one shard of the target network a step towards the online one."""
-    own, rate = shard_of(len(parameters.target), shard, shards), float32(parameters.target_rate)
+def follow(parameters: Parameters, portion: int, portions: int) -> None:
+    """Moves one portion of the target network a step towards the online one."""
+    own, rate = (
+        portion_of(len(parameters.target), portion, portions),
+        float32(parameters.target_rate),
+    )
     target, online = parameters.target[own], parameters.values[own]
     for i in range(len(target)):
         target[i] += rate * (online[i] - target[i])
@@ -75,13 +78,13 @@ def follow(parameters: Parameters, shard: int, shards: int) -> None:
 class FusedAdam:
     """The twin of an `Adam`, whose state this shares, so that checkpoints have it."""
 
-    def __init__(self, optimizer: Adam, target: Target[Any] | None, shards: int) -> None:
-        """`target` follows all that `optimizer` trains. A batch has up to `shards` shards."""
+    def __init__(self, optimizer: Adam, target: Target[Any] | None, portions: int) -> None:
+        """`target` follows all that `optimizer` trains. A batch has up to `portions` portions."""
         self._optimizer, tensors = optimizer, optimizer.parameters
         values = _flatten(tensors)
         # These take memory only once they are written, which only a learner does.
         means, squares = np.zeros((2, len(values)), float32)
-        gradients = np.zeros((shards, len(values)), float32)
+        gradients = np.zeros((portions, len(values)), float32)
         self._steps = np.zeros(len(tensors), float32)
         optimizer.keep_state_in(
             torch.from_numpy(self._steps).unbind(), _views(means, tensors), _views(squares, tensors)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replayflow.pipeline.agents.fused.actor_critic import FusedActorCritic
-from replayflow.pipeline.agents.fused.batches import Shard
+from replayflow.pipeline.agents.fused.batches import Portion
 from replayflow.pipeline.agents.fused.compiler import Matrix, Vector, helper, with_compiled_methods
 from replayflow.pipeline.agents.fused.critics import Critics, joined
 from replayflow.pipeline.agents.fused.imitation import cloning_loss
@@ -47,24 +47,24 @@ class SoftPolicy(NamedTuple):
     def actor_gradient(
         self,
         critics: Critics,
-        shard: Shard,
+        portion: Portion,
         noise: Matrix,
         target_size: float,
         rooms: Matrix,
         gradient: Vector,
     ) -> tuple[float, ...]:
-        forward, (size, samples) = self.actor.forward(shard.obs, rooms[0]), noise.shape
+        forward, (size, samples) = self.actor.forward(portion.obs, rooms[0]), noise.shape
         action, log_prob, deviation = _squashed_gaussian(forward.outputs, noise)
-        values, of_action = _lower_value(critics, shard, action, rooms[1:])
-        cloning, of_cloning = cloning_loss(forward.outputs[:size], shard, target_size)
+        values, of_action = _lower_value(critics, portion, action, rooms[1:])
+        cloning, of_cloning = cloning_loss(forward.outputs[:size], portion, target_size)
         temperature = math.exp(self.log_temperature[0])
         of_outputs = np.empty(forward.outputs.shape, np.float32)
         loss = shortfall = entropy = 0.0
         for i in range(samples):
-            weight = shard.weights[i]
+            weight = portion.weights[i]
             loss += weight * (temperature * log_prob[i] - values[i])
             shortfall += weight * (log_prob[i] + self.target_entropy)
-            entropy -= shard.share * log_prob[i]
+            entropy -= portion.share * log_prob[i]
             of_log_prob = weight * temperature
             for element in range(size):
                 own = action[element, i]
@@ -76,7 +76,7 @@ class SoftPolicy(NamedTuple):
                 of_outputs[size + element, i] = of_log_std if is_free else 0.0
         forward.backward(of_outputs, gradient, 0)
         gradient[-1] = -shortfall
-        return loss, entropy, temperature * shard.share * samples, cloning
+        return loss, entropy, temperature * portion.share * samples, cloning
 
 
 @helper
@@ -100,17 +100,17 @@ def _squashed_gaussian(outputs: Matrix, noise: Matrix) -> tuple[Matrix, Vector, 
 
 @helper
 def _lower_value(
-    critics: Critics, shard: Shard, action: Matrix, rooms: Matrix
+    critics: Critics, portion: Portion, action: Matrix, rooms: Matrix
 ) -> tuple[Vector, Matrix]:
     """The lower of the critics' values of `action`, and the gradient of minus its weighted mean."""
-    inputs = joined(shard.obs, action)
+    inputs = joined(portion.obs, action)
     first = critics.first.forward(inputs, rooms[0])
     second = critics.second.forward(inputs, rooms[1])
     both = critics.head.expected(first.outputs), critics.head.expected(second.outputs)
     values, of_both = np.empty(len(both[0]), np.float32), np.zeros((2, len(both[0])), np.float32)
     for i in range(len(values)):
         lower = 0 if both[0][i] <= both[1][i] else 1
-        values[i], of_both[lower, i] = both[lower][i], -shard.weights[i]
+        values[i], of_both[lower, i] = both[lower][i], -portion.weights[i]
     of_action = critics.action_gradient(first, of_both[0], len(action))
     return values, of_action + critics.action_gradient(second, of_both[1], len(action))
 

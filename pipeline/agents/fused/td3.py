@@ -6,7 +6,7 @@ import numpy as np
 
 from replayflow.pipeline.agents.agent import Learning
 from replayflow.pipeline.agents.fused.actor_critic import FusedActorCritic
-from replayflow.pipeline.agents.fused.batches import Shard, Stack, clipped, times
+from replayflow.pipeline.agents.fused.batches import Portion, TransitionStack, clipped, times
 from replayflow.pipeline.agents.fused.compiler import Matrix, Vector, with_compiled_methods
 from replayflow.pipeline.agents.fused.critics import Critics, joined
 from replayflow.pipeline.agents.fused.imitation import cloning_loss
@@ -41,22 +41,22 @@ class DeterministicPolicy(NamedTuple):
     def actor_gradient(
         self,
         critics: Critics,
-        shard: Shard,
+        portion: Portion,
         noise: Matrix,
         target_size: float,
         rooms: Matrix,
         gradient: Vector,
     ) -> tuple[float, ...]:
-        forward, (size, samples) = self.actor.forward(shard.obs, rooms[0]), noise.shape
+        forward, (size, samples) = self.actor.forward(portion.obs, rooms[0]), noise.shape
         unbounded, action = forward.outputs, np.tanh(forward.outputs)
-        critic = critics.first.forward(joined(shard.obs, action), rooms[1])
+        critic = critics.first.forward(joined(portion.obs, action), rooms[1])
         values = critics.head.expected(critic.outputs)
-        of_action = critics.action_gradient(critic, times(shard.weights, -1.0), size)
-        cloning, of_unbounded = cloning_loss(unbounded, shard, target_size)
+        of_action = critics.action_gradient(critic, times(portion.weights, -1.0), size)
+        cloning, of_unbounded = cloning_loss(unbounded, portion, target_size)
         loss = 0.0
         for i in range(samples):
-            loss -= shard.weights[i] * values[i]
-            cost = SATURATION_COST * shard.weights[i] / size
+            loss -= portion.weights[i] * values[i]
+            cost = SATURATION_COST * portion.weights[i] / size
             for element in range(size):
                 excess = unbounded[element, i] - clipped(unbounded[element, i], FREE_RANGE)
                 loss += cost * excess * excess
@@ -80,7 +80,7 @@ class FusedTD3(FusedActorCritic):
         super().__init__(agent, team, policy, actor, arguments.policy_delay)
         self._agent = agent
 
-    def start_learning(self, stack: Stack) -> Learning:
+    def start_learning(self, stack: TransitionStack) -> Learning:
         learning = super().start_learning(stack)
         self._agent.updates.fill_(self._agent.critic_optimizer.steps)
         return learning

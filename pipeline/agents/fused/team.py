@@ -1,12 +1,12 @@
 """The threads that share one compiled call, and the way in which they divide its work.
 
 A call is a series of phases, such as a batch's gradient and then the optimizer's step. Each phase
-has one shard for each of `learn.threads`. Every member of the team goes through the same code, and
-takes its own shard if that is still free, and then any other. So a member that comes late, or that
-a busy machine keeps from running, holds nobody up.
+has one portion for each of `learn.threads`. Every teammate goes through the same code, and takes
+its own portion if that is still free, and then any other. So a teammate that comes late, or that a
+busy machine keeps from running, holds nobody up.
 
-Invariant: a phase begins only once every shard of the last is finished, and a shard's result does
-not depend on who computes it. So results depend on the number of shards, and on nothing else.
+Invariant: a phase begins only once every portion of the last is finished, and a portion's result
+does not depend on who computes it. So results depend on the number of portions alone.
 """
 
 from collections.abc import Callable
@@ -20,10 +20,10 @@ from numba.extending import intrinsic
 from replayflow.pipeline.agents.fused.compiler import Integers, helper, with_compiled_methods
 from replayflow.pipeline.services.cores import usable_cores
 
-SHARD_UNIT = 16
-"""A shard begins at a multiple of this many floats, which fill one cache line."""
+PORTION_UNIT = 16
+"""A portion begins at a multiple of this many floats, which fill one cache line."""
 
-# A member that waits offers its core to other threads this often, which takes a few tenths of a
+# A teammate that waits offers its core to other threads this often, which takes a few tenths of a
 # millisecond on an idle machine. After that it sleeps between its looks.
 _YIELDS, _SLEEP_MICROSECONDS = 500, 50
 _ABANDONED = 1 << 62
@@ -48,33 +48,36 @@ _atomic_add, _atomic_max = _atomic("add"), _atomic("max")
 
 
 @with_compiled_methods
-class Member(NamedTuple):
+class Teammate(NamedTuple):
     """One thread's part in one call."""
 
     number: int
-    shards: int
+    portions: int
     board: Integers
-    """What all members share: for each shard the phases in which it has been taken, and last the
-    count of finished shards."""
+    """The counts that all teammates share. For each portion it has the number of phases in which
+    that has been taken, and last the number of portions that have been finished."""
     place: Integers
-    """This member's phase, and the shard that it is at work on, or -1."""
+    """This teammate's phase, and the portion that it is at work on, or -1."""
 
-    def held_shard(self) -> int:
-        """The shard that it is at work on."""
+    def held_portion(self) -> int:
+        """The portion that it is at work on."""
         return int(self.place[1])
 
-    def takes_shard(self) -> bool:
-        """Finishes its shard, and takes another. If none is left, it waits for the phase to end."""
+    def take_next_portion(self) -> bool:
+        """Marks the portion that it holds as finished, takes another, and returns True.
+
+        If none is left, it waits until the others have finished theirs, and returns False.
+        """
         phase = self.place[0]
-        if self.held_shard() >= 0:
-            _atomic_add(self.board, self.shards, 1)
-        for offset in range(self.shards):
-            shard = (self.number + offset) % self.shards
-            if _atomic_max(self.board, shard, phase + 1) == phase:
-                self.place[1] = shard
+        if self.held_portion() >= 0:
+            _atomic_add(self.board, self.portions, 1)
+        for offset in range(self.portions):
+            portion = (self.number + offset) % self.portions
+            if _atomic_max(self.board, portion, phase + 1) == phase:
+                self.place[1] = portion
                 return True
         looks = 0
-        while _atomic_add(self.board, self.shards, 0) < (phase + 1) * self.shards:
+        while _atomic_add(self.board, self.portions, 0) < (phase + 1) * self.portions:
             looks += 1
             if looks < _YIELDS:
                 _sched_yield()
@@ -85,11 +88,11 @@ class Member(NamedTuple):
 
 
 @helper
-def shard_of(length: int, shard: int, shards: int) -> slice:
-    """The part of `length` samples or parameters that belongs to `shard`."""
-    units = -(-length // SHARD_UNIT)
-    stop = units * (shard + 1) // shards * SHARD_UNIT
-    return slice(min(units * shard // shards * SHARD_UNIT, length), min(stop, length))
+def portion_of(length: int, portion: int, portions: int) -> slice:
+    """The part of `length` samples or parameters that belongs to `portion`."""
+    units = -(-length // PORTION_UNIT)
+    stop = units * (portion + 1) // portions * PORTION_UNIT
+    return slice(min(units * portion // portions * PORTION_UNIT, length), min(stop, length))
 
 
 class Team:
@@ -99,30 +102,30 @@ class Team:
     """
 
     def __init__(self, threads: int, batch_size: int) -> None:
-        self.threads = min(threads, -(-batch_size // SHARD_UNIT))
+        self.threads = min(threads, -(-batch_size // PORTION_UNIT))
         self._helpers = min(max(self.threads - 1, 1), usable_cores() - 1)
         self._pool = ThreadPoolExecutor(max(self._helpers, 1), "replayflow-learner")
 
-    def shards(self, samples: int) -> int:
-        """How many shards a batch of `samples` has."""
-        return min(self.threads, -(-samples // SHARD_UNIT))
+    def portions(self, samples: int) -> int:
+        """How many portions a batch of `samples` has."""
+        return min(self.threads, -(-samples // PORTION_UNIT))
 
-    def start(self, work: Callable[[Member], None], shards: int) -> Callable[[], None]:
-        """Has each member do `work`. It returns the function that sees the call to its end."""
-        board = np.zeros(shards + 1, np.int64)
+    def start(self, work: Callable[[Teammate], None], portions: int) -> Callable[[], None]:
+        """Has each teammate do `work`. It returns the function that sees the call to its end."""
+        board = np.zeros(portions + 1, np.int64)
 
         def take_part(number: int) -> None:
             try:
-                work(Member(number, shards, board, np.array([0, -1])))
+                work(Teammate(number, portions, board, np.array([0, -1])))
             except BaseException:
                 board[:] = _ABANDONED  # The others then find every phase taken and finished.
                 raise
 
-        helpers = [self._pool.submit(take_part, n) for n in range(min(self._helpers, shards))]
+        helpers = [self._pool.submit(take_part, n) for n in range(min(self._helpers, portions))]
 
         def finish() -> None:
             try:
-                if len(helpers) < shards:
+                if len(helpers) < portions:
                     take_part(len(helpers))
             finally:
                 for each in helpers:

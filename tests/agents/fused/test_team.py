@@ -12,11 +12,13 @@ from replayflow.pipeline.agents.fused import team
 from tests.support.models import batch_for, build_kind, stacked
 
 
-@given(length=st.integers(0, 3000), shards=st.integers(1, 70))
-def test_shards_cover_everything_once_and_differ_by_one_unit_at_most(length, shards):
-    parts = [range(length)[team.shard_of(length, shard, shards)] for shard in range(shards)]
+@given(length=st.integers(0, 3000), portions=st.integers(1, 70))
+def test_portions_cover_everything_once_and_differ_by_one_unit_at_most(length, portions):
+    parts = [
+        range(length)[team.portion_of(length, portion, portions)] for portion in range(portions)
+    ]
     assert [index for part in parts for index in part] == list(range(length))
-    units = [-(-len(part) // team.SHARD_UNIT) for part in parts]
+    units = [-(-len(part) // team.PORTION_UNIT) for part in parts]
     assert max(units) - min(units) <= 1
 
 
@@ -40,17 +42,17 @@ def test_results_depend_on_the_count_of_threads_and_not_on_the_cores(kind, threa
     assert all(each == results[0] for each in results)
 
 
-@pytest.mark.parametrize(("threads", "cores", "members"), [(8, 1, 1), (8, 3, 3), (2, 8, 2)])
-def test_no_more_threads_take_part_than_there_are_cores(threads, cores, members, monkeypatch):
+@pytest.mark.parametrize(("threads", "cores", "teammates"), [(8, 1, 1), (8, 3, 3), (2, 8, 2)])
+def test_no_more_threads_take_part_than_there_are_cores(threads, cores, teammates, monkeypatch):
     monkeypatch.setattr(team, "usable_cores", lambda: cores)
-    own, meeting, seen = team.Team(threads, 256), threading.Barrier(members, timeout=20), []
+    own, meeting, seen = team.Team(threads, 256), threading.Barrier(teammates, timeout=20), []
 
     def work(_):
         meeting.wait()
         seen.append(threading.get_ident())
 
-    own.start(work, own.shards(256))()
-    assert len(seen) == len(set(seen)) == members
+    own.start(work, own.portions(256))()
+    assert len(seen) == len(set(seen)) == teammates
 
 
 def test_the_caller_is_free_while_the_work_goes_on(monkeypatch):
