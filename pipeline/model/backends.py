@@ -43,8 +43,8 @@ def is_fused(config: Config, spaces: Spaces) -> bool:
 
 
 def learns_fused(config: Config, spaces: Spaces) -> bool:
-    """Whether the learner's model is sure to be fused, on any machine."""
-    return is_fused(config, spaces) and config.learn.device == "cpu"
+    """Whether the learner's model is fused on a machine without a GPU."""
+    return is_fused(config, spaces) and config.learn.device in ("cpu", "auto")
 
 
 def library_threads(config: ResolvedConfig, spaces: Spaces) -> int:

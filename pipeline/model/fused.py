@@ -36,8 +36,8 @@ class FusedBackend(Backend):
     def __init__(self, config: Config, networks: Networks, batcher: Batcher) -> None:
         super().__init__(config, networks, batcher)
         kind = BUILT_IN[str(config.agent.kind)]
-        team = Team(config.learn.threads or 1, config.learn.batch_size)
-        self._twin = kind.fused_class()(networks.agent, team)
+        self._team = Team(config.learn.threads or 1, config.learn.batch_size)
+        self._twin = kind.fused_class()(networks.agent, self._team)
         self._spaces, preprocess = networks.spaces, networks.preprocess
         self._steps = dict(zip(preprocess.names, map(_in_numpy, preprocess.steps), strict=True))
         note_compiled(kind.name)
@@ -56,6 +56,9 @@ class FusedBackend(Backend):
 
     def start_learning(self, batches: Batches, weights: Floats) -> Learning:
         return _as_divergence()(self._twin.start_learning(self._stack(batches, weights)))
+
+    def busy_until(self) -> float:
+        return self._team.busy_until
 
     def dump_weights(self) -> bytes:
         return self._file.dump()

@@ -65,6 +65,10 @@ class Model:
         """Whether the caller of `start_learning` can do other work during the updates."""
         return self._backend.learns_in_background
 
+    def busy_until(self) -> float:
+        """The `time.perf_counter` at which background work ended, or infinity while it goes on."""
+        return self._backend.busy_until()
+
     @property
     def state_width(self) -> int:
         """The width of its recurrent state, which is 0 without memory."""

@@ -47,6 +47,10 @@ class Backend(ABC):
         it has one, the imitation loss. The priorities are (batches, rows).
         """
 
+    def busy_until(self) -> float:
+        """The `time.perf_counter` at which background work ended, or infinity while it goes on."""
+        return 0
+
     def dump_weights(self) -> bytes:
         """The networks' state as a safetensors file."""
         return dump_tensors(self._networks.state_dict())

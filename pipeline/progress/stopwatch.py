@@ -1,6 +1,7 @@
 """Measures how a role's time divides among the simulator, the agent, the replay and waiting."""
 
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from functools import partial
@@ -17,13 +18,16 @@ class Stopwatch:
     """Counts each moment from a role's first step on towards exactly one use.
 
     The role takes each step inside a `with` block of the stopwatch. Time within a step is the
-    replay's, unless `spending` says otherwise, and time between two steps is spent waiting.
+    replay's, unless `spending` says otherwise, and time between two steps is spent waiting. But
+    while the agent works in the background, all time is the agent's.
     """
 
     def __init__(self) -> None:
         self._seconds: dict[Use, float] = {"simulator": 0, "agent": 0, "replay": 0, "waiting": 0}
         self._use: Use = "waiting"
         self._since: float | None = None
+        self.agent_busy_until: Callable[[], float] = lambda: 0
+        """When the agent's work in the background ended, or infinity while it goes on."""
 
     def __enter__(self) -> None:
         self._token = _RUNNING.set(self)
@@ -36,7 +40,10 @@ class Stopwatch:
     def switch(self, use: Use) -> Use:
         """Counts the time from now on towards `use`, and returns the use until now."""
         now, before = time.perf_counter(), self._use
-        self._seconds[before] += now - (self._since or now)
+        since = self._since or now
+        busy_until = min(max(self.agent_busy_until(), since), now)
+        self._seconds["agent"] += busy_until - since
+        self._seconds[before] += now - busy_until
         self._use, self._since = use, now
         return before
 
@@ -69,6 +76,12 @@ def spending(use: Use) -> AbstractContextManager[None]:
     """Counts a block towards `use`, if it is part of a role's step."""
     stopwatch = _RUNNING.get()
     return _UNTIMED if stopwatch is None else _Span(stopwatch, use)
+
+
+def count_background_work(busy_until: Callable[[], float]) -> None:
+    """Counts the time up to `busy_until()` towards the agent, if this is part of a role's step."""
+    if (stopwatch := _RUNNING.get()) is not None:
+        stopwatch.agent_busy_until = busy_until
 
 
 class _Watched:

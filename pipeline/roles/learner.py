@@ -11,7 +11,7 @@ from replayflow.pipeline.agents.agent import Learning
 from replayflow.pipeline.config import Schedule
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.progress.gauges import UpdateGauges
-from replayflow.pipeline.progress.stopwatch import spending
+from replayflow.pipeline.progress.stopwatch import count_background_work, spending
 from replayflow.pipeline.replay.batch_sampler import BatchSampler
 from replayflow.pipeline.replay.priorities import annealed_beta
 from replayflow.pipeline.replay.table import Counters, Table
@@ -177,6 +177,7 @@ class Learner:
         started = time.perf_counter()
         with spending("agent"):
             learning = self._model.start_learning(data, weights, clock, imitation)
+        count_background_work(self._model.busy_until)
         self._under_way = _Updates(learning, keys, data["reward"], started)
         self.steps += len(keys)
 
@@ -222,9 +223,9 @@ class Learner:
         self._run.update(RunState(learner_steps=weights.learner_steps))
 
     def _checkpoint(self) -> None:
-        checkpoints.save_checkpoint(
-            self._run, Checkpoint(self._weights(), self._model.dump_training())
-        )
+        # A calibration may have changed the weights since they were copied for publishing.
+        weights = Weights(self._run.fence, self.steps, self._model.dump_weights())
+        checkpoints.save_checkpoint(self._run, Checkpoint(weights, self._model.dump_training()))
         self._checkpointed = time.monotonic()
 
     def _announce(self) -> None:

@@ -35,11 +35,10 @@ def announce_compilation(kind: str) -> None:
         how_often = f"in every run, since {cache_folder()} cannot be written. Set XDG_CACHE_HOME"
     else:
         lock.close()
-        how_often = "" if kind in compiled_kinds() else "once"
+        how_often = "" if kind in compiled_kinds() else "once for each kind of agent"
     if how_often:
-        print(
-            f"Compiling the fused learner. This takes some seconds, {how_often}.", file=sys.stderr
-        )
+        notice = f"Compiling the fused learner. This takes up to half a minute, {how_often}."
+        print(notice, file=sys.stderr)
 
 
 @contextmanager

@@ -9,6 +9,8 @@ Invariant: a phase begins only once every portion of the last is finished, and a
 does not depend on who computes it. So results depend on the number of portions alone.
 """
 
+import math
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -105,6 +107,8 @@ class Team:
         self.threads = min(threads, -(-batch_size // PORTION_UNIT))
         self._helpers = min(max(self.threads - 1, 1), usable_cores() - 1)
         self._pool = ThreadPoolExecutor(max(self._helpers, 1), "replayflow-learner")
+        self.busy_until = 0.0
+        """The `time.perf_counter` at the end of the last call, or infinity while one runs."""
 
     def portions(self, samples: int) -> int:
         """How many portions a batch of `samples` has."""
@@ -120,7 +124,11 @@ class Team:
             except BaseException:
                 board[:] = _ABANDONED  # The others then find every phase taken and finished.
                 raise
+            finally:
+                self.busy_until = time.perf_counter()
 
+        if self._helpers:
+            self.busy_until = math.inf
         helpers = [self._pool.submit(take_part, n) for n in range(min(self._helpers, portions))]
 
         def finish() -> None:

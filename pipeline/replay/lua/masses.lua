@@ -11,8 +11,8 @@ end
 
 -- Unpacks `count` masses into a table. The table has one value more, since struct.unpack ends with
 -- the position that it reached.
-local function read_masses(packed, count, position)
-  return {struct.unpack(format(count), packed, position or 1)}
+local function read_masses(packed, count)
+  return {struct.unpack(format(count), packed)}
 end
 
 local function sum(masses, count)
