@@ -64,7 +64,8 @@ def _work(spec: WorkerSpec, link: Link) -> None:
     run, role = replace(run, record=record, term=spec.term), spec.worker.role
     record.find_users_code()
     torch.set_num_threads(library_threads(config, record.spaces) if role == "learner" else 1)
-    if role == "evaluator":
+    # Training comes first, unless it is an evaluation that ends the run.
+    if role == "evaluator" and config.target_return is None:
         os.nice(_EVALUATOR_NICENESS)
     worker = Worker(
         run, spec.worker, partial(_watchdog, link, run.config.collect.step_timeout_seconds)

@@ -62,3 +62,18 @@ def test_a_retired_collector_sends_its_open_rows_and_the_last_one_stops_the_run(
         assert not run.signals().halted
         workers.retire(run, "collector-1")
         assert run.signals().halted
+
+
+@pytest.mark.parametrize(("target", "gives_way"), [(None, True), (10**6, False)])
+def test_the_evaluator_gives_way_unless_a_target_ends_the_run(new_run, forks, target, gives_way):
+    run, niceness = new_run({"target_return": target}), []
+
+    def look_and_stop():
+        (evaluator,) = wait_for(lambda: workers.live_workers(run))
+        niceness.append(psutil.Process(evaluator.pid).nice())
+        run.stop()
+
+    with Lease(run):
+        threading.Thread(target=look_and_stop, daemon=True).start()
+        Supervisor(run, WorkerId("evaluator"), forks).attempt()
+    assert [one > psutil.Process().nice() for one in niceness] == [gives_way]
