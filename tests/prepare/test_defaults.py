@@ -71,7 +71,8 @@ OFFLINE = {"collect.collectors": 0, "learner_steps": 500, "preload": "data.npz"}
         ({"learn.batch_size": 32}, 64, False, 1),
         ({"learn.pool": "large"}, 64, False, 1),
         ({"learn.backend": "torch"}, 64, True, 1),
-        ({"learn.device": "auto"}, 64, True, 1),
+        ({"learn.device": "auto"}, 64, True, 4),
+        ({"learn.device": "cuda"}, 64, True, 1),
         ({"learn.threads": 7}, 2, False, 7),
     ],
 )
