@@ -115,10 +115,8 @@ class ActorCriticLearning(NamedTuple):
             is_actor_due = step % self.actor_every == 0
             while teammate.take_next_portion():
                 portion = teammate.held_portion()
-                rows, gradient = (
-                    portion_of(size, portion, portions),
-                    self.of_critics.gradients[portion],
-                )
+                rows = portion_of(size, portion, portions)
+                gradient = self.of_critics.gradients[portion]
                 part = stack.part(batch, rows)
                 copy_into(self.td_targets(part, noise[2 * batch][rows], rooms[0]), targets[rows])
                 priorities, metrics = self.critics.critic_gradient(
@@ -136,10 +134,8 @@ class ActorCriticLearning(NamedTuple):
             actor_step += 1
             while teammate.take_next_portion():
                 portion = teammate.held_portion()
-                rows, gradient = (
-                    portion_of(size, portion, portions),
-                    self.of_actor.gradients[portion],
-                )
+                rows = portion_of(size, portion, portions)
+                gradient = self.of_actor.gradients[portion]
                 part, draw = stack.part(batch, rows), as_columns(noise[2 * batch + 1][rows])
                 target_size = float(np.abs(targets).sum()) / size
                 own = self.policy.actor_gradient(

@@ -83,10 +83,8 @@ class QLearning(NamedTuple):
         for batch in range(batches):
             while teammate.take_next_portion():
                 portion = teammate.held_portion()
-                rows, gradient = (
-                    portion_of(size, portion, portions),
-                    self.trained.gradients[portion],
-                )
+                rows = portion_of(size, portion, portions)
+                gradient = self.trained.gradients[portion]
                 priorities, metrics = self.q_gradient(stack.part(batch, rows), rooms[0], gradient)
                 copy_into(priorities, results.priorities[batch][rows])
                 add_metrics(results.sums[portion], metrics)

@@ -66,10 +66,8 @@ def descend(parameters: Parameters, portion: int, portions: int, lr: float, step
 @routine
 def follow(parameters: Parameters, portion: int, portions: int) -> None:
     """Moves one portion of the target network a step towards the online one."""
-    own, rate = (
-        portion_of(len(parameters.target), portion, portions),
-        float32(parameters.target_rate),
-    )
+    own = portion_of(len(parameters.target), portion, portions)
+    rate = float32(parameters.target_rate)
     target, online = parameters.target[own], parameters.values[own]
     for i in range(len(target)):
         target[i] += rate * (online[i] - target[i])
