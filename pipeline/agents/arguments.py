@@ -22,6 +22,7 @@ class Arguments(BaseModel):
 
     huber_width: Annotated[float, Field(gt=0, le=1e9)] = 1.0
     """The TD error up to which the loss is squared. `docs/agents.md` describes every argument."""
+    heteroscedastic: Annotated[bool, Life.WEIGHTS] = False
 
 
 class DQNArguments(Arguments):
@@ -46,5 +47,6 @@ class SACArguments(Arguments):
     target_rate: _Rate = 0.02
     temperature: Annotated[float, Field(gt=0)] = 0.1
     target_entropy: float | None = None
+    entropy_fall: _Size = 0.0
     actor_every: _Count = 1
     pessimism: _Size = 1.0

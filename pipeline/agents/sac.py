@@ -24,20 +24,32 @@ class SAC(ActorCritic):
     """Learns a squashed Gaussian policy that maximizes the return and its own entropy.
 
     An n-step return holds only the rewards, so entropy enters a target only at the state that it
-    bootstraps from.
+    bootstraps from. The actor follows the mean of the two critics, whose gradient has less noise
+    than that of the lower one. `pessimism` enters only the targets.
     """
 
     def __init__(self, spec: AgentSpec, **kwargs: Any) -> None:
         super().__init__(spec)
         self.arguments = arguments = SACArguments(**kwargs)
-        wanted = arguments.target_entropy
-        self.target_entropy = -spec.action_size if wanted is None else wanted
         self.actor = spec.network(2 * spec.action_size)
         self.critics = critics_for(spec, value_head(arguments))
         self.target_critics = Target(self.critics, arguments.target_rate)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(arguments.temperature)))
         self.actor_optimizer = Adam([*self.actor.parameters(), self.log_temperature], spec.lr)
         self.critic_optimizer = Adam(self.critics.parameters(), spec.lr)
+
+    @property
+    def target_entropy(self) -> float:
+        """The entropy that the temperature is tuned towards now.
+
+        It falls with the learning rate, by `entropy_fall` on that one's way to 0. So a run explores
+        widely while it learns fast, and ends with a policy that is precise.
+        """
+        arguments, cooled = self.arguments, 1 - self.actor_optimizer.lr / self.spec.lr
+        first = (
+            -self.spec.action_size if arguments.target_entropy is None else arguments.target_entropy
+        )
+        return first - cooled * arguments.entropy_fall
 
     def forward(self, obs: Observation) -> Tensor:
         return self.critics.complete(obs, self.actor(obs)[:, : self.spec.action_size].tanh())
@@ -67,7 +79,7 @@ class SAC(ActorCritic):
         """Updates the actor and the temperature, and returns the metrics."""
         action, log_prob, mean = self._sample(batch.obs)
         temperature = self.log_temperature.detach().exp()
-        values = self.critics(batch.obs, action).amin(dim=0)
+        values = self.critics(batch.obs, action).mean(dim=0)
         loss = weighted_mean(temperature * log_prob - values, weights)
         shortfall = weighted_mean(log_prob.detach() + self.target_entropy, weights)
         # Cloning a draw instead of the mean would shrink the noise, and so raise the temperature.

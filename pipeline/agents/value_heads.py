@@ -7,13 +7,23 @@ DQN and the critics of TD3 and SAC know their outputs only through a `ValueHead`
 3. Give it a twin for the fused backend, in `fused/value_heads.py`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from replayflow.pipeline.agents.arguments import Arguments
 from replayflow.pipeline.agents.losses import huber
+
+LEAST_SCALE = 1e-3
+"""The least size of TD error that a `HeteroscedasticHead` expects, in the unit of reward."""
+SCALE_WEIGHT = 0.1
+"""The weight of the loss that trains such a head's scale, beside the loss of its value."""
+MOST_LOG_SCALE = 20.0
+"""Its second output is cut off here, so that the exponential stays finite."""
 
 
 class ValueHead(nn.Module, ABC):
@@ -69,6 +79,48 @@ class ScalarHead(ValueHead):
             layer.bias.mul_(factor)
 
 
+def precision(scale: Any) -> Any:
+    """The weight of a value's loss, given the usual size of its TD error, in the unit of reward.
+
+    Weighted least squares has only the last term. Alone, that would neglect the states in which a
+    large cost is at stake, since their errors are the largest (Seitzer et al. 2022).
+    """
+    return 2 + 1 / scale + 0.1 / scale**2
+
+
+class HeteroscedasticHead(ValueHead):
+    """Two outputs: the value, and the logarithm of the size that its TD error usually has.
+
+    That size is the `scale`, and the value's loss is weighted by its `precision`. Under a plain
+    squared loss, the rows with large and noisy errors decide the fit, and drown out the small
+    differences between a good action and a better one.
+
+    The weight depends on the state and the action, and not on how a row turned out. So the loss is
+    still least at the mean return, in which a rare, large cost counts in full.
+    """
+
+    size = 2
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        return outputs[..., 0]
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The weighted Huber loss, plus a Laplace likelihood that is best at the mean |error|."""
+        errors = targets - self.expected(outputs)
+        scale = LEAST_SCALE + outputs[..., 1].clamp(max=MOST_LOG_SCALE).exp()
+        weights: Tensor = precision(scale.detach())
+        of_value = weights * huber(errors, self.arguments.huber_width)
+        of_scale = torch.log(scale / LEAST_SCALE) + errors.detach().abs() / scale
+        return of_value + SCALE_WEIGHT * of_scale
+
+    def rescale(self, factor: float, layers: Sequence[nn.Linear]) -> None:
+        """Scales the values' weights, and shifts the logarithms by as much."""
+        for layer in layers:
+            layer.weight[0::2] *= factor
+            layer.bias[0::2] *= factor
+            layer.bias[1::2] += math.log(factor)
+
+
 def value_head(arguments: Arguments) -> ValueHead:
     """The head that a built-in agent with these arguments has."""
-    return ScalarHead(arguments)
+    return HeteroscedasticHead(arguments) if arguments.heteroscedastic else ScalarHead(arguments)

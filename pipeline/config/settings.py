@@ -123,6 +123,8 @@ class AgentSettings(Section):
     """Widths of the hidden layers."""
     filters: Annotated[Integer, Field(ge=0, le=4096), Life.WEIGHTS] = 0
     """Filters of 3 x 3 cells through which a grid of truth values is read. 0: it is flattened."""
+    convolutions: Annotated[Literal["nature", "light"], ANY_CASE, Life.WEIGHTS] = "nature"
+    """The encoder of an image: that of Mnih et al. 2015, or a narrow one that suits a CPU."""
     network: Annotated[Reference | None, Life.FREE] = None
     """`file.py:Class` of your own observation encoder."""
     clip_rewards: Annotated[bool | None, Life.ROWS | Life.OPEN_IF_NULL] = None
@@ -174,6 +176,10 @@ class ReplaySettings(Section):
     much in the values. With `replay.anneal_step`, its default is 0.4."""
     anneal_step: Annotated[Integer, Field(ge=0, le=limits.STEPS), Life.TUNED] = 0
     """Batches over which beta rises to 1. 0 keeps it fixed."""
+    recency: Annotated[Number, Field(ge=0, le=16), Life.TUNED] = 0.0
+    """Prefers recent rows. A row's chance is multiplied by about `place^recency`, where its place
+    is 0 for the oldest row and 1 for the newest. Importance weights do not undo this. It has no
+    effect offline, on demonstrations, or with `replay.priority` off."""
     look_ahead: Annotated[Integer, Field(ge=1, le=16), Life.FREE] = 16
     """The most batches drawn in one call to Redis."""
     shards: Annotated[Integer | None, Field(ge=1, le=limits.SHARDS), Life.REPLAY] = None
@@ -224,6 +230,9 @@ class CollectSettings(Section):
     """Until rewards are found, or for this many environment steps, some of the collectors'
     instances hold random actions. An `Actor` never does. Unset: 100,000, or 0 with
     `collect.exploration`, an `ExternalEnv` or rows to start from."""
+    held_share: Annotated[Number, Field(ge=0, le=0.3), Life.INHERITED] = 0.0
+    """The share of the collectors' steps in which one continuous element of the action is held at
+    a random value. An `Actor` never holds one."""
     refresh_seconds: Annotated[Number, Field(ge=0), Life.FREE] = 0.0
     """The least time between a collector's reads of new weights. It spares Redis when large
     weights go to many collectors."""
@@ -239,7 +248,8 @@ class LearnSettings(Section):
     batch_size: Annotated[Integer, Field(ge=1, le=limits.BATCH_ROWS), Life.TUNED] = 256
     """Rows in each update."""
     lr: Annotated[float | Schedule, number_or_schedule(Field(gt=0, le=10)), Life.TUNED] = 2e-3
-    """Adam's learning rate, or `{start, end, steps}`. Offline, `steps` counts updates."""
+    """Adam's learning rate, or `{start, end, steps}`. Offline, `steps` counts updates. With
+    `steps = "run"`, the schedule lasts as long as the run."""
     samples_per_insert: Annotated[
         Annotated[Literal["off"], ANY_CASE] | Positive,
         one_of("a number above 0, or off"),

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -160,27 +160,43 @@ SETTINGS_MODEL = ConfigDict(
 """How every group of settings behaves: it is frozen, and refuses unknown keys."""
 
 
+_ASSUMED_RUN_STEPS = 1_000_000
+
+
 class Schedule(BaseModel):
     """A value that goes in a straight line from `start` to `end` over `steps`, and then stays.
 
-    `steps` counts environment steps, or updates in an offline run.
+    `steps` counts environment steps, or updates in an offline run. If it is "run", the schedule
+    ends at the run's limit on those, so it stretches when a resume raises that limit. A run that
+    has no such limit counts as one of a million steps.
     """
 
     model_config = SETTINGS_MODEL
 
     start: Scale
     end: Scale
-    steps: Steps
+    steps: Annotated[
+        Annotated[Literal["run"], ANY_CASE] | Steps, one_of("a whole number from 1 up, or run")
+    ]
 
-    def at(self, steps: int) -> float:
-        """The value once `steps` have passed."""
-        return self.start + (self.end - self.start) * min(steps / self.steps, 1)
+    def length(self, limit: int | None) -> int:
+        """The number of steps that it takes in a run with this `limit`."""
+        return (limit or _ASSUMED_RUN_STEPS) if self.steps == "run" else self.steps
 
-    def after(self, steps: int) -> "Schedule | float":
-        """The rest of the schedule once `steps` have passed, or its last value if it is over."""
+    def at(self, steps: int, limit: int | None) -> float:
+        """The value once `steps` have passed, in a run with this `limit`."""
+        return self.start + (self.end - self.start) * min(steps / self.length(limit), 1)
+
+    def after(self, steps: int, limit: int | None) -> "Schedule | float":
+        """The rest of the schedule once `steps` have passed, or its last value if it is over.
+
+        The rest of a schedule over the whole run spans the whole of the next run.
+        """
+        if self.steps == "run":
+            return Schedule(start=self.at(steps, limit), end=self.end, steps="run")
         if steps >= self.steps:
             return self.end
-        return Schedule(start=self.at(steps), end=self.end, steps=self.steps - steps)
+        return Schedule(start=self.at(steps, limit), end=self.end, steps=self.steps - steps)
 
 
 def number_or_schedule(bounds: Any) -> BeforeValidator:

@@ -18,8 +18,7 @@ import torch
 from numpy.typing import NDArray
 
 from replayflow.pipeline.agents.agent import Agent, Learning
-from replayflow.pipeline.config import Config, Schedule
-from replayflow.pipeline.config.settings import LearnSettings
+from replayflow.pipeline.config import Config, Schedule, Source
 from replayflow.pipeline.errors import InputError, diverged
 from replayflow.pipeline.model.batchers import Batcher, FlatBatcher, Floats, sliced, slices
 from replayflow.pipeline.model.networks import Networks
@@ -48,7 +47,7 @@ class Model:
             self._normalizer = Normalizer(networks)
             self._batcher = _batcher_for(config, networks)
             self._backend = backend(config, networks, self._batcher)
-        self._learning_rate = _LearningRate(config.learn, networks.agent)
+        self._learning_rate = _LearningRate(config, networks.agent)
 
     @property
     def agent(self) -> Agent:
@@ -220,9 +219,9 @@ class _LearningRate:
     a tenth throughout. Nothing is stored, since the rate follows from the run's count of steps.
     """
 
-    def __init__(self, settings: LearnSettings, agent: Agent) -> None:
-        self._settings = settings
-        is_scheduled = isinstance(settings.lr, Schedule)
+    def __init__(self, config: Config, agent: Agent) -> None:
+        self._settings, self._limit = config.learn, Source.of(config).limit(config)
+        is_scheduled = isinstance(config.learn.lr, Schedule)
         self._optimizers = list(agent._optimizers().values()) if is_scheduled else []
         self._built_with = [[group["lr"] for group in o.param_groups] for o in self._optimizers]
         if is_scheduled and not self._optimizers:
@@ -234,11 +233,12 @@ class _LearningRate:
         """Gives the optimizers the rate for this count of steps, and returns it."""
         if not isinstance(self._settings.lr, Schedule):
             return self._settings.lr
-        share = self._settings.lr.at(steps) / self._settings.largest_lr
+        lr = self._settings.lr.at(steps, self._limit)
+        share = lr / self._settings.largest_lr
         for optimizer, rates in zip(self._optimizers, self._built_with, strict=True):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * share
-        return self._settings.lr.at(steps)
+        return lr
 
 
 def example_inputs(spaces: Spaces, count: int) -> Observations:

@@ -117,7 +117,7 @@ def _agent(config: Config, spaces: Spaces, new_encoder: EncoderFactory, features
 def _encoder_factory(config: Config, spaces: Spaces, example: Observation) -> EncoderFactory:
     """A function that makes a new encoder: the default one, or that of `agent.network`."""
     if config.agent.network is None:
-        return lambda: DefaultEncoder(spaces.seen, config.agent.filters)
+        return lambda: DefaultEncoder(spaces.seen, config.agent)
     factory = load_object(config.agent.network)
     shapes = by_key({name: tuple(values.shape[1:]) for name, values in example.parts.items()})
 

@@ -210,9 +210,10 @@ def _check_imitation(config: ResolvedConfig) -> None:
 
 def _check_schedule(config: Config, source: Source) -> None:
     rate, limit = config.learn.lr, source.limit(config)
-    if isinstance(rate, Schedule) and rate.end == 0 and (limit or math.inf) > rate.steps:
+    if isinstance(rate, Schedule) and rate.end == 0 and (limit or math.inf) > rate.length(limit):
         warnings.warn(
-            f"learn.lr comes down to 0 at step {rate.steps:,}, and nothing is learned after that.",
+            f"learn.lr comes down to 0 at step {rate.length(limit):,}, and nothing is learned "
+            "after that.",
             stacklevel=1,
         )
 
@@ -227,6 +228,8 @@ def _check_snapshots(config: Config, source: Source) -> None:
 
 
 def _check_exploration(config: Config, spaces: Spaces) -> None:
+    if config.collect.held_share and spaces.actions.discrete:
+        raise InputError("collect.held_share holds continuous actions, and these are all discrete.")
     chosen = config.collect.exploration
     if chosen is None or not spaces.actions.discrete:
         return

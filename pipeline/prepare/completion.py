@@ -1,5 +1,6 @@
 """Completes a planned run with what only Redis knows: its parent, its first rows and its room."""
 
+import math
 import warnings
 
 from replayflow.pipeline.config import ResolvedConfig
@@ -13,6 +14,7 @@ from replayflow.pipeline.prepare.resolve import resolve
 from replayflow.pipeline.prepare.situation import Facts, Parent
 from replayflow.pipeline.replay.scanning import require_loaded
 from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.runs import checkpoints
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
@@ -73,7 +75,7 @@ def completed(
     _check_demonstrations(usual, facts)
     facts = facts._replace(room_bytes=room_bytes, cores=cores, is_local=record.local)
     config, origins = resolve(given, facts, inheritance)
-    if config.replay.capacity < usual.replay.capacity:
+    if config.replay.capacity < min(usual.replay.capacity, _most_rows(config)):
         warnings.warn(
             f"replay.capacity is {config.replay.capacity:,}, since the usual "
             f"{usual.replay.capacity:,} rows of about {stored_row_bytes(config, env):,} "
@@ -81,6 +83,13 @@ def completed(
             stacklevel=1,
         )
     return record.with_config(config), origins
+
+
+def _most_rows(config: ResolvedConfig) -> float:
+    """About how many rows the run will have stored by its end, or infinity if that is unknown."""
+    if config.steps is None or config.has_first_rows:
+        return math.inf
+    return row_kind(config).most_rows(config.steps, 1)
 
 
 def _check_demonstrations(config: ResolvedConfig, facts: Facts) -> None:

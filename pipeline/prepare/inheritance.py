@@ -22,6 +22,10 @@ from replayflow.pipeline.prepare.situation import ARGUMENT, Parent, Situation, V
 from replayflow.pipeline.replay.priorities import annealed_beta
 from replayflow.pipeline.rows.kinds import HindsightRows
 
+_LR_AFTER_SETTLING = 3e-4
+"""The rate at which a run begins whose parent has settled at the end of its schedule. It is high
+enough to learn at, and too low to upset the parent's policy."""
+
 
 def as_parent(config: ResolvedConfig, source: Source, env_steps: int, learner_steps: int) -> Parent:
     """A run that has done `env_steps` and `learner_steps`, as the parent of a new one.
@@ -30,7 +34,7 @@ def as_parent(config: ResolvedConfig, source: Source, env_steps: int, learner_st
     """
 
     def rest(value: Any, clock: int) -> Any:
-        return value.after(clock) if isinstance(value, Schedule) else value
+        return value.after(clock, source.limit(config)) if isinstance(value, Schedule) else value
 
     replay = config.replay
     values = {
@@ -44,6 +48,9 @@ def as_parent(config: ResolvedConfig, source: Source, env_steps: int, learner_st
     # A learning rate may have come down to 0, which validation would refuse. `inherited` explains
     # that case, unless the new run is given a rate of its own.
     rate = rest(config.learn.lr, source.clock(env_steps, learner_steps))
+    if isinstance(rate, Schedule) and rate.steps == "run":
+        least = min(_LR_AFTER_SETTLING, config.learn.largest_lr)
+        rate = rate.model_copy(update={"start": max(rate.start, least)})
     learn = config.learn.model_copy(update={"lr": rate})
     return Parent(config.model_copy(update={"learn": learn}), source)
 

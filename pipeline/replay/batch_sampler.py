@@ -27,9 +27,13 @@ def demo_rows(share: float, batch_size: int) -> int:
 class _TableShare:
     """The part of every batch that one table fills: the rows at `columns`."""
 
-    def __init__(self, table: Table, columns: slice, look_ahead: int, prefetch: bool) -> None:
+    def __init__(
+        self, table: Table, columns: slice, look_ahead: int, prefetch: bool, recency: float
+    ) -> None:
         self.table, self.columns = table, columns
-        self.stacks = table.stacks(columns.stop - columns.start, None, look_ahead, prefetch)
+        self.stacks = table.stacks(
+            columns.stop - columns.start, None, look_ahead, prefetch, recency=recency
+        )
         self._unused: Stack | None = None
 
     def available(self) -> int:
@@ -49,6 +53,7 @@ class BatchSampler:
     """Draws a learner's batches from a replay and its demonstrations, and updates priorities.
 
     It claims both tables with `fence`, after which they refuse an earlier learner's priorities.
+    `recency` prefers the replay's recent rows, and does not apply to demonstrations.
     """
 
     def __init__(
@@ -59,13 +64,14 @@ class BatchSampler:
         look_ahead: int,
         prefetch: bool,
         fence: int,
+        recency: float = 0,
     ) -> None:
         demos = table.demos()
         self.demo_rows = demo_rows(demo_share, batch_size) if demos else 0
         """The number of demonstrations with which each batch begins."""
         parts = ((demos, slice(0, self.demo_rows)), (table, slice(self.demo_rows, batch_size)))
         self._shares = [
-            _TableShare(one, columns, look_ahead, prefetch)
+            _TableShare(one, columns, look_ahead, prefetch, recency if one is table else 0)
             for one, columns in parts
             if one is not None and columns.stop > columns.start
         ]

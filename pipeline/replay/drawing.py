@@ -20,6 +20,8 @@ _DRAW = Script(__file__, "draw")
 _CALL_DRAWS = 2048
 _TRIES_PER_DRAW = 8
 _ENVELOPE_MARGIN = 1.1
+# In a smaller replay every row is recent, and the first, random ones are the most varied.
+_LEAST_ROWS_FOR_RECENCY = 25_000
 
 
 class _Drawn(NamedTuple):
@@ -36,12 +38,22 @@ class Drawer:
     A shard draws by rejection sampling under its envelope, which is an upper bound on the sum of
     its scores. The drawer remembers each shard's last envelope, to divide the next tries among
     them.
+
+    With a `recency` above 0, a row's mass is multiplied by `place^recency`, rounded up to a
+    sixteenth. Its place is 0 in the oldest chunk of its shard, and nearly 1 in the newest. That
+    holds once the replay has 25,000 rows, or half its capacity.
     """
 
     def __init__(
-        self, store: Store, layout: Layout, rng: np.random.Generator, cache: RecordCache
+        self,
+        store: Store,
+        layout: Layout,
+        rng: np.random.Generator,
+        cache: RecordCache,
+        recency: float = 0,
     ) -> None:
         self._store, self._layout, self._rng, self._cache = store, layout, rng, cache
+        self._recency = recency
         self._envelopes = np.zeros(len(layout.shards))
         self.size = 0
         """The number of rows in the replay at the last draw."""
@@ -56,8 +68,10 @@ class Drawer:
         """
         parts: list[EncodedRows] = []
         missing, uncounted = count, count * depth
+        is_large = self.size >= min(_LEAST_ROWS_FOR_RECENCY, self._layout.capacity // 2)
+        recency = self._recency if is_large else 0
         while missing:
-            drawn = self._draw_chunks(min(missing, _CALL_DRAWS), uncounted)
+            drawn = self._draw_chunks(min(missing, _CALL_DRAWS), uncounted, recency)
             if self.size == 0:
                 return None
             uncounted = 0
@@ -73,13 +87,15 @@ class Drawer:
             missing -= len(part)
         return EncodedRows.join(parts)
 
-    def _draw_chunks(self, wanted: int, uncounted: int) -> list[_Drawn]:
+    def _draw_chunks(self, wanted: int, uncounted: int, recency: float) -> list[_Drawn]:
         """Draws chunks from each shard. Several shards may give more or fewer than `wanted`.
 
         `uncounted` rows are added to the replay's counter of sampled rows, on one shard.
         """
         if len(self._envelopes) == 1:
-            _, self.size, own = self._ask(0, wanted, wanted * _TRIES_PER_DRAW, 0, uncounted)
+            _, self.size, own = self._ask(
+                0, wanted, wanted * _TRIES_PER_DRAW, 0, uncounted, recency
+            )
             return [own]
         # It is the tries that are divided by envelope, and not the draws, since shards differ in
         # the share of tries that they accept.
@@ -90,7 +106,7 @@ class Drawer:
         drawn, self.size = [], 0
         for shard, count in enumerate(tries.tolist()):
             self._envelopes[shard], size, own = self._ask(
-                shard, count, count, float(assumed[shard]), 0 if self.size else uncounted
+                shard, count, count, float(assumed[shard]), 0 if self.size else uncounted, recency
             )
             self.size += size
             drawn.append(own)
@@ -98,13 +114,14 @@ class Drawer:
         return [] if (self._envelopes > assumed).any() else drawn
 
     def _ask(
-        self, shard: int, wanted: int, tries: int, assumed: float, rows: int
+        self, shard: int, wanted: int, tries: int, assumed: float, rows: int, recency: float
     ) -> tuple[float, int, _Drawn]:
         """Runs `draw.lua` on a shard. Returns its envelope, its size, and the chunks drawn."""
         keys = self._layout.shards[shard]
         seed = int(self._rng.integers(2**31))  # Redis's generator takes no more bits than this.
+        arguments = seed, wanted, tries, assumed, rows, recency
         envelope, size, *drawn = self._store.run(
-            _DRAW, [keys.state, keys.scores, keys.masses], seed, wanted, tries, assumed, rows
+            _DRAW, [keys.state, keys.scores, keys.masses, keys.order], *arguments
         )
         return float(envelope), size, _Drawn(*drawn)
 

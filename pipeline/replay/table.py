@@ -167,8 +167,12 @@ class Table:
         look_ahead: int,
         prefetch: bool,
         stack_bytes: int = _STACK_BYTES,
+        recency: float = 0,
     ) -> Generator[Stack, None, None]:
-        """Yields the batches that `stream` would, in stacks of as many as fit `stack_bytes`."""
+        """Yields the batches that `stream` would, in stacks of as many as fit `stack_bytes`.
+
+        A `recency` above 0 prefers recent rows, as `Drawer` describes.
+        """
         batch_size = check_batch_size(batch_size, self.layout.fields)
         depth = whole_number("look_ahead", look_ahead, MOST_LOOK_AHEAD)
         batch_bytes = batch_size * row_bytes(self.layout.fields)
@@ -179,7 +183,7 @@ class Table:
             height = min(height, max(depth // 4, 1))
             depth -= height // 2
         draws = self._draws(
-            batch_size, min(depth, _LOOK_AHEAD_BYTES // batch_bytes), timeout_seconds
+            batch_size, min(depth, _LOOK_AHEAD_BYTES // batch_bytes), timeout_seconds, recency
         )
         stacks = self._decoded(prefetched(draws) if prefetch else draws, batch_size, height)
         return self._while_open(prefetched(stacks) if slow_to_decode else stacks)
@@ -218,10 +222,10 @@ class Table:
         self._inserter.close()
 
     def _draws(
-        self, batch_size: int, look_ahead: int, timeout_seconds: float | None
+        self, batch_size: int, look_ahead: int, timeout_seconds: float | None, recency: float
     ) -> Iterator[EncodedRows]:
         """Yields draws without end. Each holds up to `look_ahead` batches, one after another."""
-        drawer = Drawer(self.store, self.layout, self._rng.spawn(1)[0], self._cache)
+        drawer = Drawer(self.store, self.layout, self._rng.spawn(1)[0], self._cache, recency)
         while True:
             # With more batches to a draw than this, they would repeat many of the same rows.
             sparse = min(math.ceil(drawer.chunk_rows / 3), drawer.size // (2 * batch_size))

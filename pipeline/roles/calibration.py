@@ -20,8 +20,9 @@ from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.pace import Pace
 from replayflow.pipeline.runs.record import Record
 
-# The gap between two fits is an eighth of this learner's updates so far, but from 16 to 512.
-_GAP_SHARE, _LEAST_GAP, _MOST_GAP = 1 / 8, 16, 512
+# The gap between two fits is an eighth of this learner's updates so far, but from 16 to 512. A fit
+# reads every row's reward, so in a large replay the gap may grow to an update for every 200 rows.
+_GAP_SHARE, _LEAST_GAP, _MOST_GAP, _ROWS_PER_UPDATE = 1 / 8, 16, 512, 200
 
 
 class Calibration:
@@ -45,7 +46,9 @@ class Calibration:
         if updates >= self._due:
             self._first_update = updates if self._first_update is None else self._first_update
             gap = int((updates - self._first_update) * _GAP_SHARE)
-            self._due = updates + min(max(gap, _LEAST_GAP), _MOST_GAP)
+            rows = sum(table.counters().size for table in self._tables)
+            most = max(_MOST_GAP, rows // _ROWS_PER_UPDATE)
+            self._due = updates + min(max(gap, _LEAST_GAP), most)
             self._work = self._calibrate(is_first=updates == self._start)
         for _ in self._work:
             if time.monotonic() >= deadline:

@@ -71,8 +71,11 @@ class Learner:
         # If no other rows exist or will come, demonstrations fill the whole batch.
         self._has_only_demos = not self._source.collects and not table.counters().size
         share = 1 if self._has_only_demos else replay.demo_share
+        # Offline, the order of the rows says nothing about which of them matter.
+        recency = replay.recency if replay.priority and self._source.collects else 0
+        size = run.config.learn.batch_size
         self._batches = BatchSampler(
-            table, share, run.config.learn.batch_size, replay.look_ahead, prefetch, run.fence
+            table, share, size, replay.look_ahead, prefetch, run.fence, recency
         )
         self._calibration = Calibration(run.record, self._batches.tables, model)
         self._update_seconds = step_seconds
@@ -145,7 +148,7 @@ class Learner:
         """The weight of the imitation loss for each row of a batch, or None if no row has one."""
         config, weight = self._config, self._config.agent.imitation
         if isinstance(weight, Schedule):
-            weight = weight.at(env_steps if self._source.collects else 0)
+            weight = weight.at(env_steps if self._source.collects else 0, config.steps)
         size = config.learn.batch_size
         rows = size if config.agent.offline else self._batches.demo_rows
         return (np.arange(size) < rows) * np.float32(weight) if rows and weight else None

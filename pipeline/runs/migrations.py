@@ -181,6 +181,19 @@ def _follow_moved_modules(record: Stored) -> None:
             registration["fields"] = registration["fields"].replace(f"'{old}", f"'{new}")
 
 
+def _keep_plain_learning(record: Stored) -> None:
+    """Turns off the ways of learning that came with format 8, which new runs get by default."""
+    config = record["config"]
+    agent = config["agent"]
+    config["replay"].setdefault("recency", 0)
+    config["collect"].setdefault("held_share", 0)
+    agent.setdefault("convolutions", "nature")
+    if agent["kind"] in _BEFORE_THE_ARGUMENT:
+        agent["kwargs"].setdefault("heteroscedastic", False)
+    if agent["kind"] == "sac":
+        agent["kwargs"].setdefault("entropy_fall", 0)
+
+
 _STEPS: tuple[tuple[int, Callable[[Stored], None]], ...] = (
     (1, _list_action_parts),
     (5, _name_action_kinds),
@@ -190,6 +203,7 @@ _STEPS: tuple[tuple[int, Callable[[Stored], None]], ...] = (
     (5, _store_the_source),
     (5, _name_a_sweeps_agent),
     (5, _follow_moved_modules),
+    (7, _keep_plain_learning),
 )
 """In order, each with the last format that needs it."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from replayflow.pipeline.config import limits
 from replayflow.pipeline.errors import InputError
 
-FORMAT = 7
+FORMAT = 8
 """The version of the format in which a run is stored. `runs/migrations.py` reads earlier ones."""
 REPLAY_FORMAT = 1
 """The version of the format in which a replay is stored."""

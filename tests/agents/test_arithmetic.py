@@ -33,9 +33,7 @@ def test_beta_rises_to_1_and_stays():
 
 
 def explore(collector, num_envs=1, env_steps=0, discrete=True, **settings):
-    return exploration(
-        Config.load(collect=settings).collect, discrete, collector, num_envs, env_steps
-    )
+    return exploration(Config.load(collect=settings), discrete, collector, num_envs, env_steps)
 
 
 def test_the_ladder_spans_all_instances():

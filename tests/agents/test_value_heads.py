@@ -9,7 +9,7 @@ from replayflow.pipeline.agents.fused.choices import fused_choices
 from replayflow.pipeline.agents.fused.value_heads import fused_head
 from replayflow.pipeline.agents.losses import weighted_mean
 from replayflow.pipeline.agents.networks.layers import ByChoice, of_action
-from replayflow.pipeline.agents.value_heads import ScalarHead, ValueHead
+from replayflow.pipeline.agents.value_heads import HeteroscedasticHead, ScalarHead, ValueHead
 
 
 def in_columns(outputs):
@@ -24,6 +24,35 @@ def test_the_scalar_heads_loss_is_squared_within_its_width_and_linear_beyond():
     assert head.priorities(outputs, targets).tolist() == [1, 5]
 
 
+def test_the_heteroscedastic_loss_is_least_at_the_mean_of_a_rare_cost_and_its_mean_error():
+    head, targets = HeteroscedasticHead(Arguments(huber_width=100)), torch.zeros(100)
+    targets[0] = -50
+    # The errors from the mean of -0.5 are 0.5 for 99 rows and 49.5 for one, or 0.99 on average.
+    output = torch.tensor([-0.5, np.log(0.99 - 0.001)], dtype=torch.float32, requires_grad=True)
+    loss = head.losses(output.expand(100, 2), targets).mean()
+    assert torch.autograd.grad(loss, output)[0].tolist() == pytest.approx([0, 0], abs=1e-5)
+
+
+def test_a_value_whose_errors_are_usually_small_counts_for_more():
+    head, scales = HeteroscedasticHead(Arguments()), torch.tensor([0.01, 0.1, 10])
+    outputs = torch.stack([torch.ones(3), torch.log(scales - 0.001)], dim=1).requires_grad_()
+    (gradient,) = torch.autograd.grad(head.losses(outputs, torch.zeros(3)).sum(), outputs)
+    assert gradient[:, 0].tolist() == pytest.approx([1102, 22, 2.101], rel=1e-4)
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+@torch.no_grad()
+def test_a_new_unit_of_reward_rescales_both_the_value_and_its_usual_error(dueling):
+    torch.manual_seed(0)
+    by_choice, features = ByChoice((3,), 2, dueling), torch.randn(5, 4)
+    layer = torch.nn.Linear(4, by_choice.inputs)
+    before = by_choice(layer(features))
+    HeteroscedasticHead(Arguments()).rescale(3, [layer])
+    after = by_choice(layer(features))
+    torch.testing.assert_close(after[..., 0], 3 * before[..., 0])
+    torch.testing.assert_close(after[..., 1].exp(), 3 * before[..., 1].exp())
+
+
 def heads(base=ValueHead):
     return [each for kind in base.__subclasses__() for each in (kind, *heads(kind))]
 
@@ -36,7 +65,7 @@ def test_a_heads_twin_has_its_values_losses_priorities_and_gradients(kind):
     targets, weights, of_values = 2 * torch.randn(9), torch.rand(9), torch.randn(9)
 
     def assert_same(ours, theirs):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-5)
 
     values = head.expected(outputs)
     assert_same(twin.expected(in_columns(outputs)), values.detach())

@@ -57,3 +57,25 @@ def test_a_schedule_is_refused_where_it_could_do_nothing():
     for schedule in ({"start": 0, "end": 0, "steps": 9}, {"start": 1, "end": 0}):
         with pytest.raises(ValueError, match=r"learn\.lr"):
             Config.load(learn={"lr": schedule})
+
+
+WHOLE_RUN = {"start": 0, "end": 0.04, "steps": "run"}
+
+
+@pytest.mark.parametrize(
+    ("limits", "rate"),
+    [({"steps": 400}, 0.01), ({"steps": 800}, 0.005), ({"max_time": 60}, 4e-6)],
+)
+def test_a_schedule_over_the_whole_run_ends_at_the_limit_that_the_run_has_now(limits, rate):
+    model = build("CartPole-v1", {"learn.lr": WHOLE_RUN, **limits})
+    model.learn(stacked(batch_for(model)), np.ones((1, 8), np.float32), 100)
+    assert model.agent.value_optimizer.lr == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(("clock", "entropy"), [(0, -1), (25, -2), (100, -5)])
+def test_sacs_target_entropy_falls_with_the_rate(clock, entropy):
+    settings = {"agent.kwargs.target_entropy": -1, "agent.kwargs.entropy_fall": 4}
+    settings |= {"agent.kind": "sac", "learn.lr": {"start": 0.01, "end": 0, "steps": 100}}
+    model = build("Pendulum-v1", settings)
+    model.learn(stacked(batch_for(model)), np.ones((1, 8), np.float32), clock)
+    assert model.agent.target_entropy == pytest.approx(entropy)

@@ -85,7 +85,7 @@ def test_a_weight_that_was_constant_offline_fades_online(trainer, new_run, name,
     trainer(Costly, offline | {"agent.imitation": 2, "learner_steps": 1}).train()
     with pytest.warns(UserWarning, match="replay.priority: false there, true here"):
         weight = new_run({"from_run": name}, Costly, f"{name}2").config.agent.imitation
-    assert (weight.at(0), weight.at(50_000)) == (2, 0)
+    assert (weight.at(0, None), weight.at(50_000, None)) == (2, 0)
 
 
 @pytest.mark.parametrize(

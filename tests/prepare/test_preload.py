@@ -31,7 +31,7 @@ def one_step(**changes):
 def test_export_preload_export_gives_the_same_rows_and_priorities(
     trainer, new_run, store, name, tmp_path, env
 ):
-    trainer(env, {"steps": 500}).train()
+    trainer(env, {"steps": 500, "replay.alpha": 0.3}).train()
     first = exported(store, name, tmp_path)
     only_loading = {
         "preload": tmp_path / f"{name}.npz",

@@ -82,7 +82,8 @@ def test_the_goal_reaching_example_learns_and_reports_outcomes_and_metrics(train
 
 def test_atari_frames_come_back_whole_and_scores_are_unclipped(trainer, url, name):
     settings = {
-        "steps": 1000,
+        "steps": 1400,
+        "learn.start_rows": 1400,
         "agent.n_step": 1,
         "collect.collectors": 1,
         "collect.num_envs": 2,

@@ -51,6 +51,7 @@ def restore(workspace, format, stem="format"):
         (5, None, "fused"),
         (6, None, "fused"),
         (7, None, "fused"),
+        (8, None, "fused"),
     ],
 )
 def test_a_stored_run_opens_evaluates_and_resumes(workspace, format, asked, backend):
@@ -96,7 +97,8 @@ def test_a_run_from_a_stored_one_goes_on_with_its_settings(workspace, format):
     old, new = (Run.open(workspace.store, name).config for name in (NAME, "next"))
     assert result.state == "finished"
     assert not (new.env.normalize_obs or new.collect.search_steps)
-    assert new.agent.kwargs == {"huber_width": 1, "dueling": True, "target_rate": 0.15}
+    plain = {"huber_width": 1, "heteroscedastic": False, "dueling": True, "target_rate": 0.15}
+    assert (new.agent.kwargs, new.replay.recency) == (plain, 0)
     assert (new.agent.hidden, new.learn.batch_size) == ((8,), 32)
     assert (new.replay.alpha, new.learn.lr) == (old.replay.alpha, old.learn.lr) == (0.6, 2e-3)
 

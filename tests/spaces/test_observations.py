@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 
 from replayflow.pipeline.agents.networks.encoders import encoder_for, preprocessor_for
+from replayflow.pipeline.config.settings import AgentSettings
 from replayflow.pipeline.spaces.image_detection import ImageDetector
 from replayflow.pipeline.spaces.spaces import Spaces, parts_of
 
@@ -67,7 +68,9 @@ def test_parts_with_a_unit_share_a_variance_of_3():
 @pytest.mark.parametrize("part", judged().parts, ids=lambda part: part.name)
 def test_a_parts_example_is_valid_and_gives_as_many_features_as_it_says(part, filters):
     example = part.batch(part.example(3, np.random.default_rng(0)), 3, "example")
-    features = encoder_for(part, filters)(preprocessor_for(part)(torch.from_numpy(example)))
+    features = encoder_for(part, AgentSettings(filters=filters))(
+        preprocessor_for(part)(torch.from_numpy(example))
+    )
     assert (features.shape, features.dtype) == ((3, part.features(filters)), torch.float32)
 
 

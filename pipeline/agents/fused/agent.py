@@ -14,8 +14,8 @@ from replayflow.pipeline.agents.fused.compiler import Cube, Mask, Matrix, Vector
 from replayflow.pipeline.agents.fused.network import Network
 from replayflow.pipeline.agents.fused.team import PORTION_UNIT, Team
 
-_ROOMS = 3
-"""The most tapes that an update needs at once: an actor's and two critics'."""
+_ROOMS = 2
+"""The most tapes that an update needs at once: an actor's and a critic's."""
 
 
 class Results(NamedTuple):

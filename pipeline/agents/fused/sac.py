@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replayflow.pipeline.agents.agent import Learning
 from replayflow.pipeline.agents.fused.actor_critic import FusedActorCritic
-from replayflow.pipeline.agents.fused.batches import Portion
+from replayflow.pipeline.agents.fused.batches import Portion, TransitionStack, times
 from replayflow.pipeline.agents.fused.compiler import Matrix, Vector, helper, with_compiled_methods
 from replayflow.pipeline.agents.fused.critics import Critics, joined
 from replayflow.pipeline.agents.fused.imitation import cloning_loss
@@ -28,7 +29,8 @@ class SoftPolicy(NamedTuple):
     actor: Network
     log_temperature: Vector
     """A view of the last of the actor's parameters."""
-    target_entropy: float
+    target_entropy: Vector
+    """One number, which is set before each stack of updates."""
     pessimism: float
 
     def action_for(self, obs: Matrix, noise: Matrix, room: Vector) -> Matrix:
@@ -55,7 +57,7 @@ class SoftPolicy(NamedTuple):
     ) -> tuple[float, ...]:
         forward, (size, samples) = self.actor.forward(portion.obs, rooms[0]), noise.shape
         action, log_prob, deviation = _squashed_gaussian(forward.outputs, noise)
-        values, of_action = _lower_value(critics, portion, action, rooms[1:])
+        values, of_action = _mean_value(critics, portion, action, rooms[1])
         cloning, of_cloning = cloning_loss(forward.outputs[:size], portion, target_size)
         temperature = math.exp(self.log_temperature[0])
         of_outputs = np.empty(forward.outputs.shape, np.float32)
@@ -63,7 +65,7 @@ class SoftPolicy(NamedTuple):
         for i in range(samples):
             weight = portion.weights[i]
             loss += weight * (temperature * log_prob[i] - values[i])
-            shortfall += weight * (log_prob[i] + self.target_entropy)
+            shortfall += weight * (log_prob[i] + self.target_entropy[0])
             entropy -= portion.share * log_prob[i]
             of_log_prob = weight * temperature
             for element in range(size):
@@ -99,20 +101,17 @@ def _squashed_gaussian(outputs: Matrix, noise: Matrix) -> tuple[Matrix, Vector, 
 
 
 @helper
-def _lower_value(
-    critics: Critics, portion: Portion, action: Matrix, rooms: Matrix
+def _mean_value(
+    critics: Critics, portion: Portion, action: Matrix, room: Vector
 ) -> tuple[Vector, Matrix]:
-    """The lower of the critics' values of `action`, and the gradient of minus its weighted mean."""
-    inputs = joined(portion.obs, action)
-    first = critics.first.forward(inputs, rooms[0])
-    second = critics.second.forward(inputs, rooms[1])
-    both = critics.head.expected(first.outputs), critics.head.expected(second.outputs)
-    values, of_both = np.empty(len(both[0]), np.float32), np.zeros((2, len(both[0])), np.float32)
-    for i in range(len(values)):
-        lower = 0 if both[0][i] <= both[1][i] else 1
-        values[i], of_both[lower, i] = both[lower][i], -portion.weights[i]
-    of_action = critics.action_gradient(first, of_both[0], len(action))
-    return values, of_action + critics.action_gradient(second, of_both[1], len(action))
+    """The mean of the critics' values of `action`, and the gradient of minus its weighted mean."""
+    inputs, of_values = joined(portion.obs, action), times(portion.weights, -0.5)
+    total, of_action = np.zeros(len(of_values), np.float32), np.zeros(action.shape, np.float32)
+    for critic in (critics.first, critics.second):
+        forward = critic.forward(inputs, room)
+        total = total + critics.head.expected(forward.outputs)
+        of_action = of_action + critics.action_gradient(forward, of_values, len(action))
+    return times(total, 0.5), of_action
 
 
 class FusedSAC(FusedActorCritic):
@@ -122,10 +121,15 @@ class FusedSAC(FusedActorCritic):
 
     def __init__(self, agent: SAC, team: Team) -> None:
         actor = FusedAdam(agent.actor_optimizer, None, team.threads)
+        self._agent, self._target_entropy = agent, np.zeros(1, np.float32)
         policy = SoftPolicy(
             actor.network(agent.actor),
             actor.parameters.values[-1:],
-            float(agent.target_entropy),
+            self._target_entropy,
             agent.arguments.pessimism,
         )
         super().__init__(agent, team, policy, actor, agent.arguments.actor_every)
+
+    def start_learning(self, stack: TransitionStack) -> Learning:
+        self._target_entropy[0] = self._agent.target_entropy
+        return super().start_learning(stack)

@@ -5,13 +5,16 @@
 -- bound, then a rank in it, and keeps that chunk with probability score / bound. The bands are
 -- narrow, so most tries are kept by the band's lower bound alone, without reading a score.
 --
--- KEYS: state, scores, masses
+-- With a recency above 0, a try must also reach one of several cutoffs in the order of the chunks.
+-- They are spaced so that a chunk at a place from 0 to 1 passes with probability place^recency.
+--
+-- KEYS: state, scores, masses, order
 -- ARGV: seed, draws wanted, most tries, the envelope that the caller assumed (0 for this
---       shard's own), rows to count as sampled
+--       shard's own), rows to count as sampled, recency
 -- Returns {this shard's envelope, its rows, each draw's place from 0 among the chunks drawn, their
 --          ids, their masses}.
 
-local BANDS_PER_HALVING = 4
+local BANDS_PER_HALVING, CUTOFFS = 4, 16
 
 local state, scores = KEYS[1], KEYS[2]
 local wanted, tries, assumed = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
@@ -42,6 +45,13 @@ while above < chunks do
   above, bound = reached, least
 end
 
+-- The ids of a shard's chunks rise in their order.
+local recency, cutoffs = tonumber(ARGV[6]), {}
+for index = 1, recency > 0 and CUTOFFS or 0 do
+  local place = ((index - 1) / CUTOFFS) ^ (1 / recency)
+  cutoffs[index] = tonumber(call('LINDEX', KEYS[4], floor(place * chunks)))
+end
+
 -- Tries that fall between the true envelope and the assumed one are misses. That keeps the
 -- draws of several shards in the right proportion.
 local span = math.max(assumed, envelope)
@@ -57,7 +67,8 @@ for _ = 1, tries do
     local band = bands[index]
     local rank, height = band.lowest_rank + floor(random() * band.count), random() * band.bound
     local id = places[rank] and ids[places[rank] + 1] or call('ZRANGE', scores, rank, rank)[1]
-    if height < band.least or height < tonumber(call('ZSCORE', scores, id)) then
+    local is_recent = recency == 0 or tonumber(id) >= cutoffs[random(CUTOFFS)]
+    if is_recent and (height < band.least or height < tonumber(call('ZSCORE', scores, id))) then
       if not places[rank] then
         places[rank] = #ids
         ids[#ids + 1] = id

@@ -55,7 +55,7 @@ class Actor:
             announce_compilation(str(config.agent.kind))
         self._reader = reader = StepReader(spaces, config.env)
         self._uplink = Uplink(run, lambda: build_model(config, spaces), lambda: reader.has_masks)
-        # An actor may drive a machine, so it gets no `search_steps` and holds no random action.
+        # An actor may drive a machine, so it holds no random action.
         self._rollout = Rollout(self._uplink, spaces, 1, adder, metrics, self._rng)
         self._rung = 0
         """The instance of a collector whose exploration this episode has."""
@@ -163,8 +163,9 @@ class Actor:
     def _behaviour(self) -> Behaviour:
         """Explores as one of a collector's instances would, under the run's present settings."""
         uplink, run_steps = self._uplink, self._uplink.run_steps
-        settings, discrete = uplink.run.config.collect, uplink.run.record.spaces.actions.discrete
-        ladder = exploration(settings, discrete, uplink.worker.number, settings.num_envs, run_steps)
+        config, discrete = uplink.run.config, uplink.run.record.spaces.actions.discrete
+        number, count = uplink.worker.number, config.collect.num_envs
+        ladder = exploration(config, discrete, number, count, run_steps)
         return Behaviour(ladder[[self._rung % len(ladder)]], uplink.warming_up, run_steps)
 
     def _hand_over(self) -> None:

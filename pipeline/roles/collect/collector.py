@@ -44,9 +44,8 @@ class Collector:
         self._pace = Pace.of_run(run.record)
         spaces = run.record.spaces
         metrics = CustomMetrics(config.metrics.custom, spaces)
-        self._rollout = Rollout(
-            model, spaces, stepper.num_envs, adder, metrics, rng, config.collect.search_steps
-        )
+        holding = config.collect.search_steps, config.collect.held_share
+        self._rollout = Rollout(model, spaces, stepper.num_envs, adder, metrics, rng, *holding)
         self._version: str | None = None
         self._refresh_at = 0.0
         if (weights := newest_weights(run)) is not None:
@@ -88,10 +87,10 @@ class Collector:
         self._rollout.take().send(self._run, self._worker, self._table, self._model)
 
     def _behaviour(self, run_steps: int, collected: int) -> Behaviour:
-        settings, stepper = self._config.collect, self._stepper
+        config, stepper = self._config, self._stepper
         discrete = stepper.spaces.actions.discrete
-        levels = exploration(settings, discrete, self._worker.number, stepper.num_envs, run_steps)
-        return Behaviour(levels, is_warming_up(self._config, collected), run_steps)
+        levels = exploration(config, discrete, self._worker.number, stepper.num_envs, run_steps)
+        return Behaviour(levels, is_warming_up(config, collected), run_steps)
 
     def _refresh_weights(self) -> None:
         if (weights := published_weights(self._run)) is not None:

@@ -21,7 +21,7 @@ from replayflow.pipeline.progress.gauges import StepGauges
 from replayflow.pipeline.progress.metrics import CustomMetrics
 from replayflow.pipeline.progress.stopwatch import spending
 from replayflow.pipeline.roles.collect.blocks import Block
-from replayflow.pipeline.roles.collect.exploration import RewardSearch
+from replayflow.pipeline.roles.collect.holding import Excursions, RewardSearch
 from replayflow.pipeline.rows.adder import Adder
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
@@ -59,12 +59,14 @@ class Rollout:
         metrics: CustomMetrics,
         rng: np.random.Generator,
         search_steps: int = 0,
+        held_share: float = 0,
     ) -> None:
-        """Prepares `num_envs` instances. They search for rewards only if given `search_steps`."""
+        """Prepares `num_envs` instances. By default, none of them holds a random action."""
         self._policy, self._spaces, self._num_envs = policy, spaces, num_envs
         self._adder, self._metrics, self._rng = adder, metrics, rng
         self._states = RecurrentStates(spaces.actions)
         self._search = RewardSearch(spaces, num_envs, search_steps, rng)
+        self._excursions = Excursions(spaces.actions, num_envs, held_share, rng)
         self._gauges = StepGauges(spaces, num_envs)
         self._exploration: NDArray[np.float32] | None = None
         """That of the last actions chosen, or None if they were the warm-up's."""
@@ -86,6 +88,7 @@ class Rollout:
             else:
                 action = self._policy.act(inputs, behaviour.exploration)
         self._exploration = None if behaviour.warming_up else behaviour.exploration
+        action = self._excursions.steer(action, behaviour.run_steps)
         return self._search.steer(action, obs, behaviour.run_steps)
 
     def observe(self, step: Step) -> None:

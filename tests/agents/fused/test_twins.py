@@ -30,9 +30,13 @@ AGENT_KWARGS = {
             "temperature": st.sampled_from([0.01, 1.0]),
             "actor_every": st.integers(1, 3),
             "pessimism": st.sampled_from([0, 0.5, 1]),
+            "entropy_fall": st.sampled_from([0, 9]),
         }
     ),
 }
+HEADS = st.fixed_dictionaries(
+    {"huber_width": st.sampled_from([1, 2.5]), "heteroscedastic": st.booleans()}
+)
 
 
 @st.composite
@@ -58,12 +62,12 @@ def problems(draw, kind, filters, threads=1):
     config = Config.load(
         agent={
             "kind": kind,
-            "kwargs": draw(AGENT_KWARGS[kind]) | {"huber_width": draw(st.sampled_from([1, 2.5]))},
+            "kwargs": draw(AGENT_KWARGS[kind]) | draw(HEADS),
             "filters": filters,
             "hidden": draw(st.lists(st.sampled_from([3, 7, 17, 33]), max_size=3)),
         },
         env={"normalize_obs": draw(st.booleans())},
-        learn={"threads": threads},
+        learn={"threads": threads, "lr": {"start": 2e-3, "end": 0, "steps": 4}},
     )
     oracle, fused = Model(config, spaces), Model(config, spaces, backend=FusedBackend)
     torch.manual_seed(0)
@@ -115,7 +119,7 @@ def test_updates_match_torchs(kind, filters, threads, data):
         stack = stacked(*(new_batch() for _ in range(height)))
         weights = np.random.default_rng(0).random(stack["reward"].shape, np.float32)
         imitation = np.arange(weights.shape[1], dtype=np.float32) % 3 if imitates else None
-        learn = methodcaller("learn", stack, weights, 0, imitation)
+        learn = methodcaller("learn", stack, weights, height - 1, imitation)
         (expected, metrics), (priorities, ours) = on_both(models, learn)
         assert_close(priorities, expected, 2e-3)
         assert ours == pytest.approx(metrics, rel=2e-3, abs=1e-3)

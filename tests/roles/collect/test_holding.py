@@ -1,4 +1,4 @@
-"""The search for sparse rewards, which holds random actions."""
+"""The search for sparse rewards, and excursions, which both hold random actions."""
 
 from types import SimpleNamespace
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces as gym_spaces
 
-from replayflow.pipeline.roles.collect.exploration import RewardSearch
+from replayflow.pipeline.roles.collect.holding import Excursions, RewardSearch
 from replayflow.pipeline.spaces.spaces import Spaces
 
 COUNT, BOX = 4, gym_spaces.Box(-2, 2, (1,))
@@ -64,3 +64,34 @@ def test_a_held_action_is_dropped_when_it_becomes_illegal():
         choices.append(search.steer(own, {"obs.action_mask": mask}, 0)["choice"])
         assert mask[np.arange(COUNT), choices[-1] - 5].all()
     assert set(np.ravel(choices)) == {5, 6, 7}
+
+
+def excursions_from(own, action_space, run_steps, times=20_000):
+    """Returns what excursions make of the action `own`, at each of so many steps."""
+    actions = Spaces.of(BOX, action_space).actions
+    excursions = Excursions(actions, COUNT, 0.15, np.random.default_rng(0))
+    return [excursions.steer(own, run_steps) for _ in range(times)]
+
+
+def test_an_excursion_holds_one_element_anywhere_in_its_range_for_the_given_share():
+    own, space = np.full((COUNT, 3), 5, np.float32), gym_spaces.Box(2, 8, (3,))
+    actions = np.array(excursions_from(own, space, 25_000))
+    is_held = actions != 5
+    assert is_held.sum(axis=2).max() == 1
+    assert is_held.any(axis=2).mean(axis=0) == pytest.approx([0.32, 0.18, 0.08, 0.02], abs=0.025)
+    assert is_held.mean(axis=(0, 1)) == pytest.approx([0.05] * 3, abs=0.01)
+    assert np.quantile(actions[is_held], [0, 0.25, 1]) == pytest.approx([2, 3.5, 8], abs=0.2)
+    assert (actions[1:] == actions[:-1])[is_held[:-1]].mean() > 0.8
+    assert (own == 5).all()
+
+
+def test_a_run_begins_without_excursions():
+    assert not np.any(excursions_from(np.zeros((COUNT, 1), np.float32), BOX, 24_999, 200))
+
+
+def test_an_excursion_leaves_the_discrete_parts_alone():
+    space = gym_spaces.Dict(choice=gym_spaces.Discrete(3, start=5), force=BOX)
+    own = {"choice": np.full(COUNT, 6), "force": np.zeros((COUNT, 1), np.float32)}
+    actions = excursions_from(own, space, 25_000, 200)
+    assert np.any([action["force"] for action in actions])
+    assert all((action["choice"] == 6).all() for action in actions)
