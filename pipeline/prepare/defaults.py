@@ -16,6 +16,7 @@ from replayflow.pipeline.prepare.situation import PresetRule, Rank, Rule, Situat
 from replayflow.pipeline.rows.kinds import HindsightRows, row_kind
 
 _LEAST_FILTERS = 8
+_LONG_RUN_STEPS = 500_000
 _ROWS_PER_THREAD = 64
 
 
@@ -25,6 +26,30 @@ def _lacks_a_limit(s: Situation) -> bool:
     has_limit = config.steps or config.learner_steps is not None or config.max_time
     has_only_data = config.collect.collectors == 0 and (config.preload or config.from_run)
     return not (has_limit or has_only_data)
+
+
+def _length(s: Situation) -> int:
+    """The steps that the run will take, or offline its updates. It is 0 if that is unknown."""
+    others = (s.config.target_return, s.config.max_time, s.config.learner_steps)
+    may_end_sooner = s.source.collects and others != (None, None, None)
+    return 0 if may_end_sooner else s.source.limit(s.config) or 0
+
+
+def _has_images(s: Situation) -> bool:
+    """Whether the rows hold images, which take much of Redis's memory."""
+    return any(part.is_image for part in s.spaces.parts)
+
+
+def _is_sac(s: Situation) -> bool:
+    """Whether the agent is SAC, on actions that it can take."""
+    return s.config.agent.kind == "sac" and not s.spaces.actions.discrete
+
+
+def _is_long_and_flat_dqn(s: Situation) -> bool:
+    """Whether DQN will collect `_LONG_RUN_STEPS` or more, without filters, images or memory."""
+    agent = s.config.agent
+    is_flat = agent.kind == "dqn" and not (agent.filters or agent.memory or _has_images(s))
+    return is_flat and s.source.collects and _length(s) >= _LONG_RUN_STEPS
 
 
 def _agent_for_the_actions(s: Situation) -> Values:
@@ -52,6 +77,7 @@ def _sac_exploration(s: Situation) -> Values:
     config, size = s.config, s.spaces.actions.continuous_size
     values = {
         "agent.kwargs.target_entropy": -size / 2,
+        "agent.kwargs.entropy_fall": 1.5 + 1.5 * size,
         "agent.kwargs.temperature": min(size, 6) / 20,
     }
     if not config.copies_rows:
@@ -64,7 +90,7 @@ def _sac_exploration(s: Situation) -> Values:
 
 def _block_rows(s: Situation) -> Values:
     """Chooses how many rows a collector gathers before it sends them."""
-    if any(part.is_image for part in s.spaces.parts):
+    if _has_images(s):
         # Equal frames are stored once only within a block, so each instance gets 64 rows of it.
         return {"collect.block_rows": 64 * min(s.config.collect.num_envs, 128)}
     if not s.spaces.actions.discrete:
@@ -73,29 +99,34 @@ def _block_rows(s: Situation) -> Values:
     return {"collect.block_rows": 256 if s.config.preset == "fast" else 128}
 
 
-def _search_steps(s: Situation) -> Values:
-    """Turns the search for sparse rewards on, unless something else guides the first steps.
+def _is_directed(s: Situation) -> bool:
+    """Whether the user decides how the run explores, by a setting or by their own actors."""
+    is_given = not s.is_open("collect.exploration") and s.config.collect.exploration is not None
+    return is_given or s.config.env.external
 
-    That may be a parent run, recorded data, the user's own actors, or a given exploration.
-    """
-    config = s.config
-    is_directed = not s.is_open("collect.exploration") and config.collect.exploration is not None
-    has_a_start = config.preload or config.from_run
-    return {
-        "collect.search_steps": 0 if is_directed or has_a_start or config.env.external else 100_000
-    }
+
+def _search_steps(s: Situation) -> Values:
+    """Turns the search for sparse rewards on, unless something else guides the first steps."""
+    has_a_start = s.config.preload or s.config.from_run
+    return {"collect.search_steps": 0 if _is_directed(s) or has_a_start else 100_000}
+
+
+def _suits_excursions(s: Situation) -> bool:
+    """Whether SAC explores by itself, with returns too short to hold an excursion's cost."""
+    return _is_sac(s) and s.config.agent.n_step == 1 and not _is_directed(s)
 
 
 def _lr_over_the_whole_run(s: Situation) -> Values:
-    """Stretches the learning rate's schedule so that it ends with an offline run's last update.
+    """Stretches the learning rate's schedule over a run whose length is known.
 
-    Such a run may have no simulator to choose the best weights in, so its last ones must have
-    settled.
+    The last weights have then settled. Online the rate falls to a hundredth, which takes the noise
+    of the updates out of the policy.
     """
-    rate, updates = s.config.learn.lr, s.config.learner_steps
-    if not (updates and isinstance(rate, Schedule)):
+    rate = s.config.learn.lr
+    if not (isinstance(rate, Schedule) and _length(s)):
         return {}
-    return {"learn.lr": rate.model_copy(update={"steps": updates})}
+    end = rate.start / 100 if s.source.collects else rate.end
+    return {"learn.lr": Schedule(start=rate.start, end=end, steps="run")}
 
 
 def _room_for_episodes(s: Situation) -> Values:
@@ -195,6 +226,13 @@ _PRESETS = (
         },
     ),
     PresetRule(
+        "a built-in agent without images",
+        # A replay that keeps only a good policy's rows lets it forget why the others were worse.
+        # Recorded rows are the oldest, but no less use for that.
+        lambda s: {"replay.capacity": 1_000_000, "replay.recency": 0 if s.config.preload else 1},
+        when=lambda s: s.config.agent.is_built_in and not _has_images(s),
+    ),
+    PresetRule(
         "dqn",
         {"learn.lr": Schedule(start=2e-3, end=5e-4, steps=60_000)},
         when=lambda s: s.config.agent.kind == "dqn",
@@ -215,21 +253,44 @@ _PRESETS = (
         thrifty={"learn.samples_per_insert": 32},
     ),
     PresetRule(
+        "a long run of dqn",
+        # Longer returns learn sooner, but hold chance events that the network goes on to memorize.
+        # Without those, a large error marks a row that has something to teach.
+        {"agent.n_step": 1, "replay.alpha": 0.6},
+        when=_is_long_and_flat_dqn,
+    ),
+    PresetRule(
         "sac",
         lambda s: {
             "agent.n_step": 1,
-            "agent.kwargs.target_rate": 0.1,
+            "agent.kwargs.heteroscedastic": True,
+            "agent.kwargs.target_rate": 0.05,
             "agent.kwargs.actor_every": 2,
-            "agent.kwargs.pessimism": 0.7,
+            "agent.kwargs.pessimism": 0.5,
+            "replay.alpha": 0.5,
             **_sac_exploration(s),
         },
-        when=lambda s: s.config.agent.kind == "sac" and not s.spaces.actions.discrete,
-        # With an update at every step, fast targets and a high learning rate undo earlier learning.
-        thrifty={
-            "agent.n_step": 2,
-            "agent.kwargs.target_rate": 0.02,
-            "learn.lr": Schedule(start=1e-3, end=3e-4, steps=200_000),
+        when=_is_sac,
+        # With an update at every step, the actor has more time to exploit the critics' errors.
+        thrifty={"agent.n_step": 2, "agent.kwargs.pessimism": 1.0},
+    ),
+    PresetRule(
+        "sac with one or two continuous elements",
+        # Excursions explore so few elements well, and leave the critics little to overestimate.
+        lambda s: {
+            "agent.n_step": 1,
+            "agent.kwargs.target_rate": 0.1,
+            "agent.kwargs.pessimism": 0.0,
+            "agent.kwargs.target_entropy": -4.0,
+            "agent.kwargs.entropy_fall": 3.0 * (s.spaces.actions.continuous_size - 1),
         },
+        when=lambda s: _is_sac(s) and s.spaces.actions.continuous_size <= 2,
+        thrifty={"agent.kwargs.target_rate": 0.05},
+    ),
+    Rule(
+        "a target entropy that is given",
+        {"agent.kwargs.entropy_fall": 0.0},
+        when=lambda s: _is_sac(s) and not s.is_open("agent.kwargs.target_entropy"),
     ),
     PresetRule(
         "hindsight",
@@ -258,6 +319,22 @@ _PRESETS = (
         when=lambda s: any(part.is_large_image for part in s.spaces.inputs),
         thrifty={"learn.samples_per_insert": 8, "eval.every": 25_000},
     ),
+    PresetRule(
+        "dqn on large images",
+        {
+            "agent.convolutions": "light",
+            "agent.hidden": (128,),
+            "agent.n_step": 5,
+            "learn.batch_size": 64,
+            "learn.lr": Schedule(start=6e-4, end=1e-4, steps=1_000_000),
+            "learn.samples_per_insert": 6,
+            "eval.every": 50_000,
+        },
+        when=lambda s: (
+            s.config.agent.kind == "dqn" and any(part.is_large_image for part in s.spaces.inputs)
+        ),
+        thrifty={"learn.samples_per_insert": 24, "eval.every": 25_000},
+    ),
 )
 """The rules that hold the values of the preset `fast`, and what `thrifty` changes in them."""
 
@@ -275,6 +352,7 @@ _CONSEQUENCES = (
     ),
     Rule("the kinds of observation and action", _block_rows),
     Rule("whether the run has to look for rewards", _search_steps),
+    Rule("SAC with one-step returns", {"collect.held_share": 0.15}, when=_suits_excursions),
     Rule(
         "whether the networks are replayflow's own",
         lambda s: {"env.normalize_obs": s.config.agent.is_built_in and not s.config.agent.network},
@@ -289,9 +367,7 @@ _CONSEQUENCES = (
         "whether a built-in agent learns offline",
         lambda s: {"agent.offline": s.config.agent.is_built_in and not s.source.collects},
     ),
-    Rule(
-        "the length of an offline run", _lr_over_the_whole_run, when=lambda s: not s.source.collects
-    ),
+    Rule("the length of the run", _lr_over_the_whole_run),
     # Priorities would favour the recorded controller's mistakes, which would be imitated the most.
     Rule(
         "imitating recorded choices",

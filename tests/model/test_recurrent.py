@@ -201,7 +201,7 @@ def test_the_sizes_of_rows_and_batches_follow_from_what_is_given():
         config = plan(given, local=True).config
         return config.replay.sequence, config.replay.burn_in, config.replay.capacity
 
-    assert sizes(sequence=40) == (40, 10, 5000)
+    assert sizes(sequence=40) == (40, 10, 50_000)
     assert sizes(burn_in=40, capacity=2000) == (80, 40, 2000)
 
 

@@ -36,7 +36,7 @@ class Wide(Counting):
 @pytest.mark.parametrize("runs", [None, 2])
 def test_the_default_capacity_fits_the_memory(trainer, own_redis, runs):
     url = own_redis("--maxmemory", "40mb").url
-    with pytest.warns(UserWarning, match="usual 100,000 rows .* would not fit"):
+    with pytest.warns(UserWarning, match="usual 1,000,000 rows .* would not fit"):
         results = trainer(Wide, WIDE | {"steps": 2200}, url=url, runs=runs).train()
     with Workspace(url) as workspace:
         for result in results:
@@ -67,3 +67,11 @@ def test_all_preloaded_rows_stay_while_a_run_collects(trainer, store, name, tmp_
     trainer(Counting, {"preload": tmp_path / "rows.npz", "steps": 300}).train()
     assert Table.open(store, name).counters().evicted == 0
     assert Run.open(store, name).config.replay.capacity >= 250_000
+
+
+@pytest.mark.filterwarnings("error:replay.capacity is")
+def test_a_run_too_short_to_fill_the_smaller_replay_is_not_warned(trainer, own_redis):
+    url = own_redis("--maxmemory", "40mb").url
+    (result,) = trainer(Wide, WIDE | {"steps": 300}, url=url).train()
+    with Workspace(url) as workspace:
+        assert 900 < Table.open(workspace.store, result.run).layout.capacity < 1300

@@ -31,7 +31,7 @@ def parent_with(settings):
 @pytest.mark.parametrize("preset", ["fast", "thrifty"])
 def test_a_preset_gives_no_argument_to_the_users_own_agent(preset):
     built_in = resolved({"preset": preset}, facts_of(SCREEN)).config
-    assert (built_in.learn.batch_size, built_in.agent.kwargs["target_rate"]) == (32, 0.02)
+    assert (built_in.learn.batch_size, built_in.agent.kwargs["target_rate"]) == (64, 0.02)
     settings = {"preset": preset, "agent.kind": "own.py:Agent", "agent.kwargs.numAtoms": 5}
     own, origins = resolved(settings, facts_of(SCREEN))
     assert (own.learn.batch_size, own.agent.kwargs) == (32, {"numAtoms": 5})
@@ -79,3 +79,33 @@ OFFLINE = {"collect.collectors": 0, "learner_steps": 500, "preload": "data.npz"}
 def test_the_learner_takes_the_cores_that_the_other_roles_leave(settings, cores, is_local, threads):
     facts = facts_of(VECTOR)._replace(cores=cores, is_local=is_local)
     assert resolved(settings, facts).config.learn.threads == threads
+
+
+@pytest.mark.parametrize(
+    ("limits", "steps", "n_step"),
+    [
+        ({}, "run", 3),
+        ({"steps": 500_000}, "run", 1),
+        ({"steps": 500_000, "target_return": 1}, 60_000, 3),
+        ({"steps": 500_000, "max_time": 60}, 60_000, 3),
+        ({"steps": 500_000, "learner_steps": 60}, 60_000, 3),
+        (OFFLINE | {"learner_steps": 500_000}, "run", 3),
+    ],
+)
+def test_only_a_run_of_known_length_gets_defaults_for_that_length(limits, steps, n_step):
+    config = resolved(limits, facts_of(VECTOR)).config
+    assert (config.learn.lr.steps, config.agent.n_step) == (steps, n_step)
+
+
+def test_recent_rows_are_preferred_unless_the_old_ones_are_recorded_data():
+    assert resolved({}, facts_of(VECTOR)).config.replay.recency == 1
+    assert (
+        resolved({"preload": "data.npz", "steps": 9}, facts_of(VECTOR)).config.replay.recency == 0
+    )
+
+
+def test_the_target_entropy_falls_unless_it_is_given():
+    facts = Facts(EnvFacts(spaces=Spaces.of(VECTOR, VECTOR)))
+    assert resolved({}, facts).config.agent.kwargs["entropy_fall"] == 6
+    given = resolved({"agent.kwargs.target_entropy": -1}, facts).config.agent.kwargs
+    assert (given["target_entropy"], given["entropy_fall"]) == (-1, 0)

@@ -24,7 +24,7 @@ def planned(env, **settings):
 
 def test_large_images_have_defaults_of_their_own_which_a_setting_overrides():
     learn = planned(Camera, learn={"batch_size": 128}).learn
-    assert (learn.batch_size, learn.samples_per_insert) == (128, 2)
+    assert (learn.batch_size, learn.samples_per_insert) == (128, 6)
     assert planned("CartPole-v1").learn.samples_per_insert == 16
 
 

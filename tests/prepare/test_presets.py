@@ -43,7 +43,18 @@ def test_a_users_network_sees_observations_as_they_are(own):
 
 def test_exploration_that_is_given_is_all_there_is():
     assert planned().config.collect.search_steps
-    assert not planned(settings={"collect.exploration": 0}).config.collect.search_steps
+    assert planned().config.collect.held_share
+    collect = planned(settings={"collect.exploration": 0}).config.collect
+    assert not (collect.search_steps or collect.held_share)
+
+
+def test_returns_of_several_steps_hold_no_excursions():
+    assert not planned(settings={"agent.n_step": 3}).config.collect.held_share
+
+
+def test_excursions_are_refused_for_discrete_actions():
+    with pytest.raises(ValueError, match=r"held_share.*all discrete"):
+        planned("CartPole-v1", {"collect.held_share": 0.1})
 
 
 @pytest.fixture
@@ -72,15 +83,15 @@ def test_a_run_from_another_takes_its_algorithm_under_the_settings_that_are_give
 def test_another_preset_holds_as_far_as_the_weights_and_rows_allow(follow):
     config = follow(UNUSUAL | {"agent.n_step": 2}, {"preset": "thrifty"})
     assert (config.agent.kind, config.agent.n_step, config.replay.alpha) == ("td3", 2, 0.3)
-    assert (config.agent.kwargs["target_rate"], config.learn.lr.steps) == (0.05, 100_000)
+    assert (config.agent.kwargs["target_rate"], config.learn.lr.steps) == (0.05, "run")
 
 
 @pytest.mark.parametrize("then", [{}, {"preset": "thrifty"}])
 def test_the_same_preset_goes_on_along_its_schedule_and_nothing_is_said_to_differ(follow, then):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "These settings differ")
-        config = follow({"preset": "thrifty"}, then | {"eval.episodes": 0})
-    assert config.preset == "thrifty" and 199_500 < config.learn.lr.steps <= 199_700
+        config = follow({"preset": "thrifty", "max_time": 600}, then | {"eval.episodes": 0})
+    assert config.preset == "thrifty" and 99_500 < config.learn.lr.steps <= 99_700
 
 
 def test_a_rate_that_has_come_down_to_0_is_named(follow):

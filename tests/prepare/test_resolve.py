@@ -120,19 +120,25 @@ def test_an_inherited_capacity_is_still_fitted_to_the_rows_and_to_redis():
 
 
 def test_going_online_leaves_behind_what_only_suited_the_data():
-    episodes = DISCRETE._replace(supplies=(Supply(400_000, episodes=10),))
+    episodes = DISCRETE._replace(supplies=(Supply(4_000_000, episodes=10),))
     parent = resolved(OFFLINE, episodes).config
-    assert (parent.replay.priority, parent.replay.capacity) == (False, 500_000)
+    assert (parent.replay.priority, parent.replay.capacity) == (False, 5_000_000)
     child = resolved({"from_run": "parent"}, parent=as_parent(parent, Source.RECORDED, 0, 500))
     replay = child.config.replay
-    assert (replay.priority, replay.capacity, replay.demo_share) == (True, 100_000, 0.5)
+    assert (replay.priority, replay.capacity, replay.demo_share) == (True, 1_000_000, 0.5)
 
 
 def test_each_value_says_where_it_came_from(tmp_path):
     config, origins = resolved({"preset": "thrifty", "agent.kwargs.temperature": 1}, CONTINUOUS)
     lines = as_toml(config, origins=origins).splitlines()
     assert 'preset = "thrifty"  # given' in lines and "gamma = 0.99  # the default" in lines
-    assert "n_step = 2  # the preset thrifty, for sac" in lines
+    assert "n_step = 1  # the preset thrifty, for sac with one or two continuous elements" in lines
     assert any(line.startswith("kwargs") and '"temperature": given' in line for line in lines)
     (tmp_path / "explained.toml").write_text("\n".join(lines))
     assert changed(Config.load(tmp_path / "explained.toml"), {}).model_dump() == config.model_dump()
+
+
+@pytest.mark.parametrize(("env_steps", "start"), [(50_000, 1.01e-3), (100_000, 3e-4)])
+def test_a_run_from_another_goes_on_from_its_rate_but_not_from_a_settled_one(env_steps, start):
+    rate = child_of({}, env_steps=env_steps).learn.lr
+    assert dict(rate) == {"start": pytest.approx(start), "end": 2e-5, "steps": "run"}

@@ -228,7 +228,7 @@ def planned(env, **changes):
 @pytest.mark.parametrize("given", [{"preset": "thrifty"}, {"agent.kind": "td3"}])
 def test_continuous_actions_get_returns_of_one_step_too(given):
     class Steered(Walk):
-        action_space = Box(-1, 1)
+        action_space = Box(-1, 1, (3,))
 
     assert planned(Steered, **given).config.agent.n_step == 1
     assert planned(Steered, **given, **{"replay.hindsight": 0}).config.agent.n_step > 1
@@ -236,7 +236,7 @@ def test_continuous_actions_get_returns_of_one_step_too(given):
 
 def test_only_a_new_run_of_a_goal_environment_has_hindsight_by_default():
     record = planned(Walk)
-    assert (record.config.replay.hindsight, record.config.replay.capacity) == (4, 500_000)
+    assert (record.config.replay.hindsight, record.config.replay.capacity) == (4, 5_000_000)
     assert (record.config.agent.gamma, record.config.agent.n_step) == (0.95, 1)
     assert planned(Walk, **{"replay.hindsight": 0}).config.agent.gamma == 0.99
     assert planned("CartPole-v1").config.replay.hindsight == 0
