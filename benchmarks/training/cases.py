@@ -4,16 +4,20 @@ They run with `--local`, where the steps depend on the seed alone.
 """
 
 import argparse
+import json
+import subprocess
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.training.trials import Journal, Trial, train
+from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW, Journal, Trial, train
 from replayflow.pipeline.runs.evaluations import read_evaluations
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Workspace
+
+COMPARED_EPISODES = 400
 
 
 class Case(NamedTuple):
@@ -24,6 +28,8 @@ class Case(NamedTuple):
     target: float | None = None
     settings: tuple[str, ...] = ()
     title: str = ""
+    rule: str = ""
+    """A policy that `compare` plays beside the run's weights, once it has ended."""
 
     @property
     def name(self) -> str:
@@ -53,10 +59,20 @@ class Case(NamedTuple):
             train(trial, home, "--local", "--run", "trial", *self.arguments())
             evaluations = read_evaluations(Run.open(workspace.store, "trial"))
             redis = workspace.store.call("INFO", "cpu")
-        trial.task = self.name
+            trial.compared = _compared(self.rule, home) if self.rule else {}
+        trial.task, trial.progress, trial.curve = self.name, trial.progress[-1:], trial.curve[-1:]
         trial.evaluations = [(one.env_steps, one.return_mean) for one in evaluations]
         trial.cpu_seconds += redis["used_cpu_sys"] + redis["used_cpu_user"]
         return trial
+
+
+def _compared(rule: str, home: str) -> dict[str, float]:
+    """Plays `rule` and the run's weights on episodes that are the same for every run."""
+    policies = {"rule": rule, "best": "trial", "last": "trial@last"}
+    flags = ("--episodes", str(COMPARED_EPISODES), "--seed", "10000", "--home", home, "--json")
+    command = [REPLAYFLOW, "compare", *policies.values(), *flags]
+    lines = subprocess.check_output(command, env=ENVIRONMENT, text=True).splitlines()
+    return {key: json.loads(line)["return_mean"] for key, line in zip(policies, lines, strict=True)}
 
 
 def parser_for(description: str, seeds: int) -> argparse.ArgumentParser:

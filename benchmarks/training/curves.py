@@ -17,7 +17,7 @@ def plot(
 ) -> None:
     """Writes the charts to `file`. `marks` has each task's score to draw a dotted line at."""
     figure = Figure(figsize=(11, 3), layout="constrained")
-    charts = dict(zip(marks, figure.subplots(1, len(marks)), strict=True))
+    charts = dict(zip(marks, figure.subplots(1, len(marks), squeeze=False)[0], strict=True))
     for (preset, cases), colour in zip(presets.items(), _COLOURS, strict=False):
         for case in cases:
             for index, trial in enumerate(case.trials(journal)):

@@ -4,6 +4,8 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import TransformObservation, TransformReward
 
+from examples.tank import Tank
+
 
 def in_other_units(
     env_id: str, obs_factor: float = 1, obs_shift: float = 0, reward_factor: float = 1
@@ -44,3 +46,21 @@ class Warehouse(gymnasium.Env):
         profit = self.PRICE * sold - self.COST * ordered - self.HOLDING * left
         self._day, self._stock, self._cash = self._day + 1, left + ordered, self._cash + profit
         return np.float32([self._stock, self._cash]), profit, False, self._day == self.DAYS, {}
+
+
+class DriftingTank(Tank):
+    """The example's tank, whose thermometer reads 2 degrees too high after `sound_steps`.
+
+    Nothing in an observation shows the change, so the rows from before it contradict the rest.
+    """
+
+    def __init__(self, sound_steps: int) -> None:
+        super().__init__()
+        self._steps_left = sound_steps
+
+    def step(self, action):
+        self._steps_left -= 1
+        return super().step(action)
+
+    def observe(self):
+        return super().observe() + np.float32([2 * (self._steps_left <= 0), 0, 0, 0])

@@ -2,7 +2,6 @@
 
 `zoo` trains with RL Zoo's settings for the task until an evaluation reaches the target.
 `matched` trains without evaluations, with the settings that `replayflow config --json` printed.
-`rate` gives the CPU seconds of a few steps of SAC with its defaults, which are RL Zoo's for MuJoCo.
 """
 
 import argparse
@@ -129,15 +128,6 @@ def matched(config):
     report(model, result={"reached_target": False, "eval_return": None})
 
 
-def rate(env_id):
-    """Prints the CPU seconds that SAC takes for `REPORT_STEPS` steps."""
-    # The first steps, which are its warm-up, are not timed.
-    model = SAC("MlpPolicy", env_id, seed=1, device="cpu").learn(200)
-    started = time.process_time()
-    model.learn(REPORT_STEPS, reset_num_timesteps=False)
-    print(json.dumps({"env_steps": REPORT_STEPS, "cpu_seconds": time.process_time() - started}))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
@@ -150,9 +140,6 @@ def main():
     mode = modes.add_parser("matched")
     mode.add_argument("config", type=json.loads)
     mode.set_defaults(train=matched)
-    mode = modes.add_parser("rate")
-    mode.add_argument("env_id")
-    mode.set_defaults(train=rate)
     arguments = vars(parser.parse_args())
     torch.set_num_threads(arguments.pop("threads"))
     arguments.pop("train")(**arguments)

@@ -1,45 +1,48 @@
-"""Counts the steps that six tasks take to a target, with priorities and without."""
+"""Compares the default priorities with uniform draws, seed by seed, on four kinds of task."""
+
+import numpy as np
 
 from benchmarks.training.cases import Case, parser_for, run_cases
-from benchmarks.training.minatar import game
-from benchmarks.training.scores import ratio, with_interval
-from benchmarks.training.tables import print_table
-from benchmarks.training.untuned import HARD, steps_to_target
+from benchmarks.training.rules import MAINTENANCE, example
+from benchmarks.training.scores import paired_difference, with_interval
+from benchmarks.training.tables import print_table, spread
 
-# Each case is evaluated at fixed, short gaps. The default gaps widen, and would hide a difference.
-_SPARSE = (HARD[0].but("eval.every=1000", "eval.episodes=5"), HARD[1].but("eval.every=4000"))
-_MUJOCO = (
-    Case("InvertedPendulum-v5", 50_000, 950),
-    Case("InvertedDoublePendulum-v5", 60_000, 9000),
+BATTERY = example("Battery, shorter", "battery", "Battery", 200_000)
+DOOR_KEY = Case(
+    "minigrid:MiniGrid-DoorKey-5x5-v0",
+    60_000,
+    settings=("env.aux_keys=mission", "agent.gamma=0.9", "eval.every=6000", "eval.episodes=10"),
+    title="MiniGrid DoorKey 5 x 5",
+    rule="random",
 )
-_GAMES = (game("Breakout", 5), game("SpaceInvaders", 20))
-ON = [
-    *_SPARSE,
-    *(case.but("eval.every=1000", "eval.episodes=3") for case in _MUJOCO),
-    *(case._replace(steps=200_000).but("eval.every=4000") for case in _GAMES),
-]
+# Its 8 instances change after 30,000 steps in all. Evaluations play the changed tank throughout.
+DRIFTING_TANK = Case(
+    "benchmarks.training.environments:DriftingTank",
+    80_000,
+    settings=("env.kwargs.sound_steps=3750", "eval.env_kwargs.sound_steps=0", "eval.every=8000"),
+    title="A tank whose thermometer drifts",
+    rule="examples/tank.py:rule",
+)
+ON = [MAINTENANCE, BATTERY, DOOR_KEY, DRIFTING_TANK]
 OFF = [case.but("replay.priority=false") for case in ON]
 
 
 def main() -> None:
     journal = run_cases(parser_for(__doc__, seeds=5).parse_args(), [*ON, *OFF])
-    pairs = list(zip(ON, OFF, strict=True))
-    steps = [[[one.env_steps for one in case.trials(journal)] for case in pair] for pair in pairs]
-    sides = ("Reached with", "Thousand steps", "Reached without", "Thousand steps")
-    print_table(
-        ("Task", "Target", *sides, "With over without"),
-        (
-            (
-                on.name,
-                f"{on.target:,g}",
-                *steps_to_target(journal, on),
-                *steps_to_target(journal, off),
-                with_interval(ratio([both])),
-            )
-            for (on, off), both in zip(pairs, steps, strict=True)
-        ),
-    )
-    print(f"All six: {with_interval(ratio(steps))}. A run that missed counts with its limit.")
+
+    def row(on: Case, off: Case) -> tuple[str, ...]:
+        sides = [sorted(case.trials(journal), key=lambda one: one.seed) for case in (on, off)]
+        last = [[one.compared["last"] for one in side] for side in sides]
+        during = [[np.mean(one.evaluations, axis=0)[1] for one in side] for side in sides]
+        return (
+            on.name,
+            f"{on.steps:,}",
+            *(spread(returns, ".2f") for returns in last),
+            *(with_interval(paired_difference(*both)) for both in (last, during)),
+        )
+
+    headings = ("Task", "Steps", "With priorities", "Without", "Gain", "Gain during the run")
+    print_table(headings, map(row, ON, OFF))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Aggregates scores across tasks, with 95% intervals."""
+"""Aggregates scores across tasks or seeds, with 95% intervals."""
 
 from collections.abc import Sequence
 
@@ -20,20 +20,12 @@ def interquartile_mean(tasks: Sequence[Sequence[float]]) -> tuple[float, float, 
     return stats.trim_mean(np.hstack(tasks), 0.25), low, high
 
 
-def ratio(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> tuple[float, float, float]:
-    """The ratio of each task's first values to its second, and the two ends of its interval.
-
-    Values and tasks are both averaged by the geometric mean. The interval is Welch's, on the
-    logarithms, since resampling five seeds would find effects in noise.
-    """
-    centre = np.mean([np.log(first).mean() - np.log(second).mean() for first, second in tasks])
-    sides = [np.log(side) for pair in tasks for side in pair]
-    variances = np.array([side.var(ddof=1) / len(side) for side in sides]) / len(tasks) ** 2
-    margin = 0.0
-    if total := variances.sum():
-        freedom = total**2 / np.sum(variances**2 / [len(side) - 1 for side in sides])
-        margin = stats.t.ppf(0.975, freedom) * np.sqrt(total)
-    return np.exp(centre), np.exp(centre - margin), np.exp(centre + margin)
+def paired_difference(
+    first: Sequence[float], second: Sequence[float]
+) -> tuple[float, float, float]:
+    """The mean of `first` less `second`, pair by pair, and the two ends of Student's interval."""
+    low, high = stats.ttest_rel(first, second).confidence_interval()
+    return np.mean(first) - np.mean(second), low, high
 
 
 def with_interval(estimate: tuple[float, float, float]) -> str:

@@ -44,6 +44,8 @@ class Trial:
     """The CPU time of the command, and of the processes that it waited for."""
     evaluations: list[tuple[int, float]] = field(default_factory=list)
     """The environment steps of each evaluation's weights, and its return."""
+    compared: dict[str, float] = field(default_factory=dict)
+    """The mean returns of a `rule`, and of the `best` and `last` weights, on the same episodes."""
 
     @property
     def env_steps(self) -> int:

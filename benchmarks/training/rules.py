@@ -1,0 +1,46 @@
+"""Compares the defaults with hand-written rules, on the examples of users' kinds of task."""
+
+from pathlib import Path
+
+from benchmarks.training.cases import Case, parser_for, run_cases
+from benchmarks.training.curves import plot
+from benchmarks.training.tables import print_table, spread
+
+
+def example(title: str, name: str, env: str, steps: int, *settings: str) -> Case:
+    """The environment `env` of `examples/NAME.py` beside its rule, with ten evaluations."""
+    file, settings = f"examples/{name}.py", (f"eval.every={steps // 10}", *settings)
+    return Case(f"{file}:{env}", steps, None, settings, title, f"{file}:rule")
+
+
+BATTERY = example("Battery", "battery", "Battery", 500_000)
+TANK = example("Tank", "tank", "Tank", 100_000)
+MAINTENANCE = example("Maintenance", "maintenance", "env", 1_000_000, "collect.num_envs=256")
+CASES = [BATTERY, TANK, MAINTENANCE]
+
+
+def main() -> None:
+    parser = parser_for(__doc__, seeds=3)
+    parser.add_argument("--plot", type=Path, metavar="FILE.png")
+    arguments = parser.parse_args()
+    journal = run_cases(arguments, CASES)
+    rules = {case.name: case.trials(journal)[0].compared["rule"] for case in CASES}
+
+    def row(case: Case) -> tuple[str, ...]:
+        trials = case.trials(journal)
+        return (
+            case.name,
+            f"{case.steps:,}",
+            f"{rules[case.name]:.2f}",
+            *(spread((one.compared[key] for one in trials), ".2f") for key in ("best", "last")),
+            spread((trial.cpu_seconds for trial in trials), ".0f"),
+        )
+
+    headings = ("Task", "Steps", "Rule", "Best weights", "Last weights", "CPU seconds")
+    print_table(headings, map(row, CASES))
+    if arguments.plot:
+        plot(journal, {"fast": CASES}, rules, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
