@@ -25,6 +25,7 @@ _SETTINGS = {
     "collect.collectors": 2,
     "collect.num_envs": 64,
     "collect.block_rows": 256,
+    "replay.capacity": 100_000,
     "learn.batch_size": 128,
     "learn.samples_per_insert": 2,
 }

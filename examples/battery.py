@@ -1,6 +1,7 @@
 """A home battery over one day of 96 quarter hours, and a hand-written rule that runs it.
 
-    replayflow train examples/battery.py:Battery --run battery --baseline examples/battery.py:rule
+    replayflow train examples/battery.py:Battery --run battery --steps 500000 \\
+        --baseline examples/battery.py:rule
     replayflow compare examples/battery.py:rule battery --episodes 1000
 
 The action is the charging power in W, and the reward is minus the bill in EUR. The grid connection

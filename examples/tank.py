@@ -1,7 +1,7 @@
 """A heated tank with a lagging heater and a changing draw of water, and two rules that run it.
 
     replayflow train examples/tank.py:Tank --run tank --baseline examples/tank.py:rule
-    replayflow compare examples/tank.py:rule examples/tank.py:proportional tank
+    replayflow compare examples/tank.py:rule examples/tank.py:proportional tank --episodes 400
 
 The action is the heater's power in W. The reward is minus the distance from the setpoint in
 degrees Celsius. An episode has 100 steps of 20 seconds.

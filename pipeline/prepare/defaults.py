@@ -101,7 +101,7 @@ def _block_rows(s: Situation) -> Values:
 
 def _is_directed(s: Situation) -> bool:
     """Whether the user decides how the run explores, by a setting or by their own actors."""
-    is_given = not s.is_open("collect.exploration") and s.config.collect.exploration is not None
+    is_given = s.is_given("collect.exploration") and s.config.collect.exploration is not None
     return is_given or s.config.env.external
 
 
@@ -113,7 +113,8 @@ def _search_steps(s: Situation) -> Values:
 
 def _suits_excursions(s: Situation) -> bool:
     """Whether SAC explores by itself, with returns too short to hold an excursion's cost."""
-    return _is_sac(s) and s.config.agent.n_step == 1 and not _is_directed(s)
+    explores = s.source.collects and not _is_directed(s)
+    return _is_sac(s) and explores and s.config.agent.n_step == 1
 
 
 def _lr_over_the_whole_run(s: Situation) -> Values:
@@ -228,8 +229,7 @@ _PRESETS = (
     PresetRule(
         "a built-in agent without images",
         # A replay that keeps only a good policy's rows lets it forget why the others were worse.
-        # Recorded rows are the oldest, but no less use for that.
-        lambda s: {"replay.capacity": 1_000_000, "replay.recency": 0 if s.config.preload else 1},
+        {"replay.capacity": 1_000_000, "replay.recency": 1},
         when=lambda s: s.config.agent.is_built_in and not _has_images(s),
     ),
     PresetRule(
@@ -263,7 +263,8 @@ _PRESETS = (
         "sac",
         lambda s: {
             "agent.n_step": 1,
-            "agent.kwargs.heteroscedastic": True,
+            # Its weights would drown out the imitation of an action's discrete parts.
+            "agent.kwargs.heteroscedastic": not s.spaces.actions.choices,
             "agent.kwargs.target_rate": 0.05,
             "agent.kwargs.actor_every": 2,
             "agent.kwargs.pessimism": 0.5,
@@ -276,21 +277,8 @@ _PRESETS = (
     ),
     PresetRule(
         "sac with one or two continuous elements",
-        # Excursions explore so few elements well, and leave the critics little to overestimate.
-        lambda s: {
-            "agent.n_step": 1,
-            "agent.kwargs.target_rate": 0.1,
-            "agent.kwargs.pessimism": 0.0,
-            "agent.kwargs.target_entropy": -4.0,
-            "agent.kwargs.entropy_fall": 3.0 * (s.spaces.actions.continuous_size - 1),
-        },
+        {"agent.n_step": 1},
         when=lambda s: _is_sac(s) and s.spaces.actions.continuous_size <= 2,
-        thrifty={"agent.kwargs.target_rate": 0.05},
-    ),
-    Rule(
-        "a target entropy that is given",
-        {"agent.kwargs.entropy_fall": 0.0},
-        when=lambda s: _is_sac(s) and not s.is_open("agent.kwargs.target_entropy"),
     ),
     PresetRule(
         "hindsight",
@@ -304,6 +292,21 @@ _PRESETS = (
         {"agent.gamma": 0.95, "learn.samples_per_insert": 64},
         when=lambda s: row_kind(s.config).relabels and s.spaces.actions.discrete,
         thrifty={"learn.samples_per_insert": 256},
+    ),
+    PresetRule("sac that explores by itself", {"collect.held_share": 0.15}, when=_suits_excursions),
+    PresetRule(
+        "excursions in one or two elements",
+        # They explore so few elements well, and leave the critics little to overestimate.
+        lambda s: {
+            "agent.kwargs.target_rate": 0.1,
+            "agent.kwargs.pessimism": 0.0,
+            "agent.kwargs.target_entropy": -4.0,
+            "agent.kwargs.entropy_fall": 3.0 * (s.spaces.actions.continuous_size - 1),
+        },
+        when=lambda s: (
+            _is_sac(s) and s.config.collect.held_share and s.spaces.actions.continuous_size <= 2
+        ),
+        thrifty={"agent.kwargs.target_rate": 0.05},
     ),
     PresetRule(
         "large images",
@@ -352,7 +355,25 @@ _CONSEQUENCES = (
     ),
     Rule("the kinds of observation and action", _block_rows),
     Rule("whether the run has to look for rewards", _search_steps),
-    Rule("SAC with one-step returns", {"collect.held_share": 0.15}, when=_suits_excursions),
+    # These three replace an inherited value too.
+    Rule(
+        "a run that does not suit excursions",
+        {"collect.held_share": 0},
+        when=lambda s: s.config.collect.held_share and not _suits_excursions(s),
+        rank=Rank.FITTED,
+    ),
+    Rule(
+        "a target entropy that is given",
+        {"agent.kwargs.entropy_fall": 0.0},
+        when=lambda s: _is_sac(s) and s.is_given("agent.kwargs.target_entropy"),
+        rank=Rank.FITTED,
+    ),
+    Rule(
+        "recorded rows, which are the oldest but no less useful",
+        {"replay.recency": 0},
+        when=lambda s: s.config.preload,
+        rank=Rank.FITTED,
+    ),
     Rule(
         "whether the networks are replayflow's own",
         lambda s: {"env.normalize_obs": s.config.agent.is_built_in and not s.config.agent.network},

@@ -44,15 +44,26 @@ def as_parent(config: ResolvedConfig, source: Source, env_steps: int, learner_st
     }
     if replay.demo_share:
         values["agent.imitation"] = rest(config.agent.imitation, env_steps)
-    config = changed(config, values)
+    clock = source.clock(env_steps, learner_steps)
+    config = changed(config, values | _entropy_so_far(config, clock, source.limit(config)))
     # A learning rate may have come down to 0, which validation would refuse. `inherited` explains
     # that case, unless the new run is given a rate of its own.
-    rate = rest(config.learn.lr, source.clock(env_steps, learner_steps))
+    rate = rest(config.learn.lr, clock)
     if isinstance(rate, Schedule) and rate.steps == "run":
         least = min(_LR_AFTER_SETTLING, config.learn.largest_lr)
         rate = rate.model_copy(update={"start": max(rate.start, least)})
     learn = config.learn.model_copy(update={"lr": rate})
     return Parent(config.model_copy(update={"learn": learn}), source)
+
+
+def _entropy_so_far(config: ResolvedConfig, clock: int, limit: int | None) -> dict[str, float]:
+    """SAC's target entropy as far as it has fallen by `clock`, and the fall that is left."""
+    rate, first = config.learn.lr, config.agent.kwargs.get("target_entropy")
+    if config.agent.kind != "sac" or first is None or not isinstance(rate, Schedule):
+        return {}
+    fall = config.agent.kwargs["entropy_fall"]
+    left = fall * rate.at(clock, limit) / config.learn.largest_lr
+    return {ARGUMENT + "target_entropy": first - fall + left, ARGUMENT + "entropy_fall": left}
 
 
 def inherited(s: Situation) -> Values:

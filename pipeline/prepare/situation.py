@@ -112,6 +112,10 @@ class Situation:
         """Whether the run collects rows, and its parent learned offline."""
         return self.parent is not None and not self.parent.source.collects and self.source.collects
 
+    def is_given(self, key: str) -> bool:
+        """Whether the user gave the setting to this run itself."""
+        return self.ranks.get(key) is Rank.GIVEN
+
     def is_open(self, key: str) -> bool:
         """Whether a setting still has a default: it is not given, inherited, fitted or forced."""
         return self.ranks.get(key, Rank.DEFAULT) is Rank.DEFAULT

@@ -142,3 +142,35 @@ def test_each_value_says_where_it_came_from(tmp_path):
 def test_a_run_from_another_goes_on_from_its_rate_but_not_from_a_settled_one(env_steps, start):
     rate = child_of({}, env_steps=env_steps).learn.lr
     assert dict(rate) == {"start": pytest.approx(start), "end": 2e-5, "steps": "run"}
+
+
+@pytest.mark.parametrize(
+    "given", [{"agent.n_step": 3}, {"collect.exploration": 0}, {"collect.held_share": 0}]
+)
+def test_without_excursions_sac_keeps_its_noise_and_its_pessimism(given):
+    usual, config = (resolved(one, CONTINUOUS).config for one in ({}, given))
+    assert (usual.agent.kwargs["target_entropy"], usual.agent.kwargs["pessimism"]) == (-4, 0)
+    assert (config.agent.kwargs["target_entropy"], config.agent.kwargs["pessimism"]) == (-1, 0.5)
+    assert usual.collect.held_share and not config.collect.held_share
+
+
+def test_a_run_from_another_goes_on_from_its_target_entropy_unless_given_one():
+    def entropy(then):
+        kwargs = child_of({}, then, env_steps=100_000, facts=CONTINUOUS).agent.kwargs
+        return kwargs["target_entropy"], kwargs["entropy_fall"]
+
+    assert entropy({}) == pytest.approx((-6.97, 0.03))
+    assert entropy({"agent.kwargs.target_entropy": -1}) == (-1, 0)
+
+
+@pytest.mark.parametrize(
+    ("then", "key"),
+    [
+        ({"preload": "data.npz"}, "replay.recency"),
+        ({"collect.exploration": 0.1}, "collect.held_share"),
+        ({"agent.n_step": 5, "fresh_replay": True}, "collect.held_share"),
+    ],
+)
+def test_what_does_not_suit_a_run_is_not_inherited(then, key):
+    assert child_of({}, facts=CONTINUOUS).get(key) > 0
+    assert child_of({}, then, facts=CONTINUOUS).get(key) == 0
