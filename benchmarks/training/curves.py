@@ -13,9 +13,12 @@ _COLOURS = ("#0072b2", "#d55e00")
 
 
 def plot(
-    journal: Journal, presets: Mapping[str, Sequence[Case]], marks: Mapping[str, float], file: Path
+    journal: Journal,
+    presets: Mapping[str, Sequence[Case]],
+    marks: Mapping[str, float | None],
+    file: Path,
 ) -> None:
-    """Writes the charts to `file`. `marks` has each task's score to draw a dotted line at."""
+    """Writes the charts to `file`. `marks` has each task's score for a dotted line, or None."""
     figure = Figure(figsize=(11, 3), layout="constrained")
     charts = dict(zip(marks, figure.subplots(1, len(marks), squeeze=False)[0], strict=True))
     for (preset, cases), colour in zip(presets.items(), _COLOURS, strict=False):
@@ -27,7 +30,8 @@ def plot(
                     steps / 1000, returns, label=None if index else preset, **style
                 )
     for name, axes in charts.items():
-        axes.axhline(marks[name], color="grey", linestyle=":")
+        if marks[name] is not None:
+            axes.axhline(marks[name], color="grey", linestyle=":")
         axes.set(title=name, xlabel="Thousand steps", xlim=0)
     figure.axes[0].set_ylabel("Greedy return")
     figure.axes[0].legend()

@@ -39,7 +39,8 @@ def main() -> None:
     headings = ("Task", "Steps", "Rule", "Best weights", "Last weights", "CPU seconds")
     print_table(headings, map(row, CASES))
     if arguments.plot:
-        plot(journal, {"fast": CASES}, rules, arguments.plot)
+        # Each seed's evaluations have their own episodes, so one line could not stand for the rule.
+        plot(journal, {"fast": CASES}, dict.fromkeys(rules), arguments.plot)
 
 
 if __name__ == "__main__":

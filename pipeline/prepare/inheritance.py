@@ -58,10 +58,11 @@ def as_parent(config: ResolvedConfig, source: Source, env_steps: int, learner_st
 
 def _entropy_so_far(config: ResolvedConfig, clock: int, limit: int | None) -> dict[str, float]:
     """SAC's target entropy as far as it has fallen by `clock`, and the fall that is left."""
-    rate, first = config.learn.lr, config.agent.kwargs.get("target_entropy")
+    arguments: dict[str, Any] = config.agent.kwargs
+    rate, first = config.learn.lr, arguments.get("target_entropy")
     if config.agent.kind != "sac" or first is None or not isinstance(rate, Schedule):
         return {}
-    fall = config.agent.kwargs["entropy_fall"]
+    fall = arguments["entropy_fall"]
     left = fall * rate.at(clock, limit) / config.learn.largest_lr
     return {ARGUMENT + "target_entropy": first - fall + left, ARGUMENT + "entropy_fall": left}
 
