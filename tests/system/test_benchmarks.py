@@ -1,10 +1,8 @@
 """The bookkeeping behind the published training figures. Nothing here is timed."""
 
-import numpy as np
 import pytest
-from scipy import stats
 
-from benchmarks.training.scores import interquartile_mean, ratio
+from benchmarks.training.scores import interquartile_mean, paired_difference
 from benchmarks.training.tables import outcome
 from benchmarks.training.throughput import steps_per_second
 from benchmarks.training.trials import NO_EVALUATIONS, Journal, Trial, train
@@ -39,14 +37,10 @@ def test_a_miss_counts_in_the_median():
     assert outcome(trials) == ("2 of 3", "2.0 (1.0 to 9.0)", "3.0 (1.0 to 8.0)")
 
 
-def test_one_tasks_ratio_has_welchs_interval_and_a_second_task_narrows_it():
-    first, second = np.random.default_rng(0).lognormal([[0], [1]], [[1], [3]], (2, 5))
-    welch = stats.ttest_ind(np.log(first), np.log(second), equal_var=False).confidence_interval()
-    centre, low, high = ratio([(first, second)])
-    assert centre == pytest.approx(stats.gmean(first) / stats.gmean(second))
-    assert (low, high) == pytest.approx(np.exp(welch))
-    same, higher, lower = ratio([(first, second)] * 2)
-    assert low < higher < same < lower < high and same == pytest.approx(centre)
+def test_a_paired_difference_leaves_out_what_the_pairs_share():
+    # The differences are 1, 2 and 3. Their standard error is 0.577, and Student's factor 4.303.
+    estimate = paired_difference([101, -48, 3], [100, -50, 0])
+    assert estimate == pytest.approx((2, -0.484, 4.484), abs=1e-3)
 
 
 def test_the_interquartile_mean_leaves_the_outer_quarters_out():
