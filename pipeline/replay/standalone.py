@@ -17,8 +17,6 @@ from replayflow.pipeline.replay.table import MOST_LOOK_AHEAD, Batch, Table
 from replayflow.pipeline.services.workspace import Folder, Workspace
 from replayflow.pipeline.store.keys import check_name
 
-_CACHE_BYTES = 128 << 20
-
 
 class Replay:
     """Prioritized replay in Redis, which processes share and which outlives them.
@@ -54,7 +52,7 @@ class Replay:
         with ExitStack() as on_error:
             workspace = on_error.enter_context(Workspace(url, home, create=True))
             layout = Layout.plan(workspace.store, name, schema, capacity, alpha, shards)
-            table = Table(workspace.store, layout, seed, cache_bytes=_CACHE_BYTES)
+            table = Table(workspace.store, layout, seed)
             layout.save(workspace.store)
             on_error.pop_all()
         return cls(workspace, table)
@@ -71,7 +69,7 @@ class Replay:
         """Opens a replay that `create` or a training run made."""
         with ExitStack() as on_error:
             workspace = on_error.enter_context(Workspace(url, home))
-            table = Table.open(workspace.store, name, seed, cache_bytes=_CACHE_BYTES)
+            table = Table.open(workspace.store, name, seed)
             on_error.pop_all()
         return cls(workspace, table)
 
@@ -161,7 +159,7 @@ class _Client:
         if self._pid != os.getpid():
             # A forked copy would draw its parent's batches, and send its waiting updates again.
             self._table.write_back.forget()
-            self._table = Table(self._table.store, self._table.layout, cache_bytes=_CACHE_BYTES)
+            self._table = Table(self._table.store, self._table.layout)
             self._pid = os.getpid()
         return self._table
 

@@ -30,7 +30,7 @@ _CLEAR = Script(__file__, "clear")
 MOST_LOOK_AHEAD = 16
 _LOOK_AHEAD_BYTES = 1 << 29
 _STACK_BYTES = 1 << 23
-CACHE_BYTES = 48 << 20
+_CACHE_BYTES = 128 << 20
 _MOST_PENDING_BATCHES = 4 * MOST_LOOK_AHEAD
 
 
@@ -84,7 +84,7 @@ class Table:
         layout: Layout,
         seed: int | np.random.SeedSequence | None = None,
         term: int = 0,
-        cache_bytes: int = CACHE_BYTES,
+        cache_bytes: int = _CACHE_BYTES,
     ) -> None:
         self.store, self.layout = store, layout
         self.write_back = WriteBack(store, layout)
@@ -101,7 +101,7 @@ class Table:
         name: str,
         seed: int | np.random.SeedSequence | None = None,
         term: int = 0,
-        cache_bytes: int = CACHE_BYTES,
+        cache_bytes: int = _CACHE_BYTES,
     ) -> Self:
         """Opens the stored replay `name`. It raises `InputError` if there is none."""
         layout = Layout.load(store, name)

@@ -25,10 +25,14 @@ from replayflow.pipeline.roles.role import Activity, Role
 from replayflow.pipeline.runs import reports, workers
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import WorkerId
+from replayflow.pipeline.services.memory import machine_bytes, process_bytes
 
 _BEAT_SECONDS = 0.5
 _STEP_SECONDS = 2.0
 """A collector or a learner cuts its step short after this time, to see if the run has ended."""
+_CACHE_SHARE = 1 / 16
+"""The share of memory in which a role may keep the rows that it has drawn. For a row that is not
+kept, a draw fetches a whole chunk from Redis."""
 
 
 class Worker:
@@ -83,7 +87,8 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
     config, record, watchdog = run.config, run.record, timed(watchdog)
     seed = derive_seed(config.seed, Stream[worker.role.upper()], worker.number, run.count("starts"))
     seed_globals(seed)  # Forked processes would otherwise share their random streams.
-    table = Table.open(run.store, run.name, seed, term=run.term)
+    cache_bytes = int(min(machine_bytes(), process_bytes()) * _CACHE_SHARE)
+    table = Table.open(run.store, run.name, seed, run.term, cache_bytes)
     # Whatever depends on the clock would keep a local run from being reproducible.
     step_seconds = math.inf if record.local and config.max_time is None else _STEP_SECONDS
     if worker.role == "learner":
