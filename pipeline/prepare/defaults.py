@@ -28,28 +28,11 @@ def _lacks_a_limit(s: Situation) -> bool:
     return not (has_limit or has_only_data)
 
 
-def _length(s: Situation) -> int:
-    """The steps that the run will take, or offline its updates. It is 0 if that is unknown."""
-    others = (s.config.target_return, s.config.max_time, s.config.learner_steps)
-    may_end_sooner = s.source.collects and others != (None, None, None)
-    return 0 if may_end_sooner else s.source.limit(s.config) or 0
-
-
-def _has_images(s: Situation) -> bool:
-    """Whether the rows hold images, which take much of Redis's memory."""
-    return any(part.is_image for part in s.spaces.parts)
-
-
-def _is_sac(s: Situation) -> bool:
-    """Whether the agent is SAC, on actions that it can take."""
-    return s.config.agent.kind == "sac" and not s.spaces.actions.discrete
-
-
 def _is_long_and_flat_dqn(s: Situation) -> bool:
     """Whether DQN will collect `_LONG_RUN_STEPS` or more, without filters, images or memory."""
     agent = s.config.agent
-    is_flat = agent.kind == "dqn" and not (agent.filters or agent.memory or _has_images(s))
-    return is_flat and s.source.collects and _length(s) >= _LONG_RUN_STEPS
+    is_flat = agent.kind == "dqn" and not (agent.filters or agent.memory or s.spaces.has_images)
+    return is_flat and s.source.collects and s.length >= _LONG_RUN_STEPS
 
 
 def _agent_for_the_actions(s: Situation) -> Values:
@@ -90,7 +73,7 @@ def _sac_exploration(s: Situation) -> Values:
 
 def _block_rows(s: Situation) -> Values:
     """Chooses how many rows a collector gathers before it sends them."""
-    if _has_images(s):
+    if s.spaces.has_images:
         # Equal frames are stored once only within a block, so each instance gets 64 rows of it.
         return {"collect.block_rows": 64 * min(s.config.collect.num_envs, 128)}
     if not s.spaces.actions.discrete:
@@ -99,22 +82,10 @@ def _block_rows(s: Situation) -> Values:
     return {"collect.block_rows": 256 if s.config.preset == "fast" else 128}
 
 
-def _is_directed(s: Situation) -> bool:
-    """Whether the user decides how the run explores, by a setting or by their own actors."""
-    is_given = s.is_given("collect.exploration") and s.config.collect.exploration is not None
-    return is_given or s.config.env.external
-
-
 def _search_steps(s: Situation) -> Values:
     """Turns the search for sparse rewards on, unless something else guides the first steps."""
     has_a_start = s.config.preload or s.config.from_run
-    return {"collect.search_steps": 0 if _is_directed(s) or has_a_start else 100_000}
-
-
-def _suits_excursions(s: Situation) -> bool:
-    """Whether SAC explores by itself, with returns too short to hold an excursion's cost."""
-    explores = s.source.collects and not _is_directed(s)
-    return _is_sac(s) and explores and s.config.agent.n_step == 1
+    return {"collect.search_steps": 0 if s.is_directed or has_a_start else 100_000}
 
 
 def _lr_over_the_whole_run(s: Situation) -> Values:
@@ -124,7 +95,7 @@ def _lr_over_the_whole_run(s: Situation) -> Values:
     of the updates out of the policy.
     """
     rate = s.config.learn.lr
-    if not (isinstance(rate, Schedule) and _length(s)):
+    if not (isinstance(rate, Schedule) and s.length):
         return {}
     end = rate.start / 100 if s.source.collects else rate.end
     return {"learn.lr": Schedule(start=rate.start, end=end, steps="run")}
@@ -230,7 +201,7 @@ _PRESETS = (
         "a built-in agent without images",
         # A replay that keeps only a good policy's rows lets it forget why the others were worse.
         {"replay.capacity": 1_000_000, "replay.recency": 1},
-        when=lambda s: s.config.agent.is_built_in and not _has_images(s),
+        when=lambda s: s.config.agent.is_built_in and not s.spaces.has_images,
     ),
     PresetRule(
         "dqn",
@@ -271,14 +242,14 @@ _PRESETS = (
             "replay.alpha": 0.5,
             **_sac_exploration(s),
         },
-        when=_is_sac,
+        when=lambda s: s.is_sac,
         # With an update at every step, the actor has more time to exploit the critics' errors.
         thrifty={"agent.n_step": 2, "agent.kwargs.pessimism": 1.0},
     ),
     PresetRule(
         "sac with one or two continuous elements",
         {"agent.n_step": 1},
-        when=lambda s: _is_sac(s) and s.spaces.actions.continuous_size <= 2,
+        when=lambda s: s.is_sac and s.spaces.actions.continuous_size <= 2,
     ),
     PresetRule(
         "hindsight",
@@ -293,7 +264,11 @@ _PRESETS = (
         when=lambda s: row_kind(s.config).relabels and s.spaces.actions.discrete,
         thrifty={"learn.samples_per_insert": 256},
     ),
-    PresetRule("sac that explores by itself", {"collect.held_share": 0.15}, when=_suits_excursions),
+    PresetRule(
+        "sac that explores by itself",
+        {"collect.held_share": 0.15},
+        when=lambda s: s.suits_excursions,
+    ),
     PresetRule(
         "excursions in one or two elements",
         # They explore so few elements well, and leave the critics little to overestimate.
@@ -304,7 +279,7 @@ _PRESETS = (
             "agent.kwargs.entropy_fall": 3.0 * (s.spaces.actions.continuous_size - 1),
         },
         when=lambda s: (
-            _is_sac(s) and s.config.collect.held_share and s.spaces.actions.continuous_size <= 2
+            s.is_sac and s.config.collect.held_share and s.spaces.actions.continuous_size <= 2
         ),
         thrifty={"agent.kwargs.target_rate": 0.05},
     ),
@@ -359,13 +334,13 @@ _CONSEQUENCES = (
     Rule(
         "a run that does not suit excursions",
         {"collect.held_share": 0},
-        when=lambda s: s.config.collect.held_share and not _suits_excursions(s),
+        when=lambda s: s.config.collect.held_share and not s.suits_excursions,
         rank=Rank.FITTED,
     ),
     Rule(
         "a target entropy that is given",
         {"agent.kwargs.entropy_fall": 0.0},
-        when=lambda s: _is_sac(s) and s.is_given("agent.kwargs.target_entropy"),
+        when=lambda s: s.is_sac and s.is_given("agent.kwargs.target_entropy"),
         rank=Rank.FITTED,
     ),
     Rule(

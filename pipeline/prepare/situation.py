@@ -112,6 +112,31 @@ class Situation:
         """Whether the run collects rows, and its parent learned offline."""
         return self.parent is not None and not self.parent.source.collects and self.source.collects
 
+    @property
+    def length(self) -> int:
+        """The steps that the run will take, or offline its updates. It is 0 if that is unknown."""
+        config = self.config
+        others = (config.target_return, config.max_time, config.learner_steps)
+        may_end_sooner = self.source.collects and others != (None, None, None)
+        return 0 if may_end_sooner else self.source.limit(config) or 0
+
+    @property
+    def is_sac(self) -> bool:
+        """Whether the agent is SAC, on actions that it can take."""
+        return self.config.agent.kind == "sac" and not self.spaces.actions.discrete
+
+    @property
+    def is_directed(self) -> bool:
+        """Whether the user decides how the run explores, by a setting or by their own actors."""
+        has_value = self.config.collect.exploration is not None
+        return (has_value and self.is_given("collect.exploration")) or self.config.env.external
+
+    @property
+    def suits_excursions(self) -> bool:
+        """Whether SAC explores by itself, with returns too short to hold an excursion's cost."""
+        explores = self.source.collects and not self.is_directed
+        return self.is_sac and explores and self.config.agent.n_step == 1
+
     def is_given(self, key: str) -> bool:
         """Whether the user gave the setting to this run itself."""
         return self.ranks.get(key) is Rank.GIVEN

@@ -118,7 +118,7 @@ class HindsightRows(RowKind):
 
     def defaults(self, spaces: Spaces) -> dict[str, Any]:
         """The replay holds as many steps as it would without copies, unless they are images."""
-        if any(part.is_image for part in spaces.parts):
+        if spaces.has_images:
             return {}
         return {"replay.capacity": self.config.replay.capacity * (1 + self._copies)}
 

@@ -98,6 +98,11 @@ class Spaces(BaseModel):
         return tuple(part for part in self.parts if not part.aux)
 
     @property
+    def has_images(self) -> bool:
+        """Whether a row holds images, which take much of Redis's memory."""
+        return any(part.is_image for part in self.parts)
+
+    @property
     def grids(self) -> list[GridPart]:
         """The parts that `agent.filters` applies to."""
         return [part for part in self.seen if isinstance(part, GridPart)]
