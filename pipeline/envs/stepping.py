@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.copies import Copies, Vector
 from replayflow.pipeline.envs.info_sums import InfoSums, numbers_of_each
 from replayflow.pipeline.envs.infos import (
@@ -82,7 +83,7 @@ class Stepper:
     def __init__(
         self,
         env: Vector,
-        aux_keys: Sequence[str],
+        settings: EnvSettings,
         seed: int,
         watchdog: Watchdog = nullcontext,
         folder: WorkingFolder | None = None,
@@ -92,7 +93,7 @@ class Stepper:
         self.folder = folder or WorkingFolder()
         self.episodes_ended = 0
         self.mode = autoreset_mode(env)
-        self.spaces = Spaces.of(env.single_observation_space, env.single_action_space, aux_keys)
+        self.spaces = Spaces.of(env.single_observation_space, env.single_action_space, settings)
         self._outcomes, self._keeps_infos = OutcomeReader(), False
         self._sums: InfoSums | None = None
         self.on_move: Callable[[bool], None] = lambda is_reset: None

@@ -134,12 +134,11 @@ def open_rules(recipe: Recipe, playing: Stepper | None) -> Iterator[tuple[GoalRu
     if the simulator is known to allow one. Otherwise the trial is made on `playing` before it
     begins to collect, and the functions are called on a stand-in for it.
     """
-    aux_keys = recipe.settings.aux_keys
     if playing is not None:
         playing.keep_infos()
     if playing is not None and not _allows_a_spare(recipe, playing):
         with own_globals(0):
-            ends = call_inside(playing, ends_at_goal, aux_keys)
+            ends = call_inside(playing, ends_at_goal, recipe.settings)
         playing.reset(playing.seed)
         yield GoalRules(playing.env, playing.folder), ends
         return
@@ -147,7 +146,7 @@ def open_rules(recipe: Recipe, playing: Stepper | None) -> Iterator[tuple[GoalRu
         try:
             with own_globals(0), undone(generators_of(playing.env) if playing else []):
                 spare = stack.enter_context(closing(start(recipe, 1, 0)))
-                ends = call_inside(spare, ends_at_goal, aux_keys)
+                ends = call_inside(spare, ends_at_goal, recipe.settings)
             rules = GoalRules(spare.env, spare.folder, is_playing=False)
         except ExternalError as external:  # Its functions may be methods of the live system.
             rules, ends = GoalRules(external.env), None

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.errors import InputError, suggestion
 from replayflow.pipeline.spaces.actions import Actions
 from replayflow.pipeline.spaces.masks import INFO_MASK, OBS_MASK, mask_columns
@@ -27,6 +28,7 @@ Observations = dict[str, NDArray[Any]]
 """One array for each part, with the instances along the first axis."""
 
 _TOTAL_VARIANCE = 3
+_PLAIN = EnvSettings()
 
 
 class Spaces(BaseModel):
@@ -43,8 +45,9 @@ class Spaces(BaseModel):
     their elements. A run's weights depend on this, so it is decided once and stored."""
 
     @classmethod
-    def of(cls, observation_space: Any, action_space: Any, aux_keys: Sequence[str] = ()) -> Self:
+    def of(cls, observation_space: Any, action_space: Any, settings: EnvSettings = _PLAIN) -> Self:
         """Reads Gymnasium's spaces, and refuses those that a run cannot take."""
+        aux_keys = settings.aux_keys
         parts = tuple(parts_of(observation_space, aux_keys))
         if len({part.name for part in parts}) < len(parts):
             raise InputError("Two keys of the observation space are the same once joined by dots.")

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.infos import Outcome
 from replayflow.pipeline.envs.stepping import Episode, Stepper
 from tests.support.simulators.basic import Counting, Masked
 
 
 def vector(mode, *makers):
-    return Stepper(SyncVectorEnv(makers, autoreset_mode=mode), ["aux"], seed=0)
+    return Stepper(SyncVectorEnv(makers, autoreset_mode=mode), EnvSettings(), seed=0)
 
 
 def take_steps(stepper, count):
@@ -25,7 +26,9 @@ class Forgetful(gymnasium.vector.VectorWrapper):
 
 
 def test_same_step_autoreset_without_a_final_observation_is_refused():
-    stepper = Stepper(Forgetful(SyncVectorEnv([Counting], autoreset_mode="SameStep")), [], 0)
+    stepper = Stepper(
+        Forgetful(SyncVectorEnv([Counting], autoreset_mode="SameStep")), EnvSettings(), 0
+    )
     with pytest.raises(ValueError, match="no final observation"):
         take_steps(stepper, 3)
 
@@ -114,7 +117,7 @@ class Undeclared(gymnasium.vector.VectorEnv):
 
 def test_an_undeclared_same_step_autoreset_is_caught_too():
     with pytest.raises(ValueError, match="declare that in its metadata"):
-        take_steps(Stepper(Undeclared(), [], 0), 6)
+        take_steps(Stepper(Undeclared(), EnvSettings(), 0), 6)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replayflow import Actor, Config, Trainer, validate_env
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.goals.rules import GoalRules
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.prepare.plan import plan
@@ -44,7 +45,7 @@ def listed(rows):
 
 
 def rows_of(make, steps=3, flush_every=1000, mode="Disabled", n_step=2, copies=6, clip=False):
-    stepper = Stepper(SyncVectorEnv([make], autoreset_mode=mode), [], 0)
+    stepper = Stepper(SyncVectorEnv([make], autoreset_mode=mode), EnvSettings(), 0)
     stepper.keep_infos()
     adder = Hindsight(NStep(0.5, n_step, clip), copies, GoalRules(stepper.env), EveryGoal())
     parts, done = [], 0
@@ -117,7 +118,7 @@ def test_a_goal_that_moves_on_once_it_is_met_pays_only_under_that_goal():
             self.goal += bool(obs["achieved_goal"] == self.goal) * 8
             return obs | {"desired_goal": np.float32([self.goal])}, *rest
 
-    stepper = Stepper(SyncVectorEnv([lambda: Moving(goal=1)]), [], 0)
+    stepper = Stepper(SyncVectorEnv([lambda: Moving(goal=1)]), EnvSettings(), 0)
     stepper.keep_infos()
     adder = Hindsight(NStep(0.5, 1), 3, GoalRules(stepper.env), EveryGoal())
     for _ in range(3):

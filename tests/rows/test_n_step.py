@@ -6,6 +6,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.rows.n_step import NStep
 from tests.support.instances import rows_from
@@ -13,7 +14,7 @@ from tests.support.simulators.basic import Counting
 
 
 def vector(mode, *makers):
-    return Stepper(SyncVectorEnv(makers, autoreset_mode=mode), ["aux"], seed=0)
+    return Stepper(SyncVectorEnv(makers, autoreset_mode=mode), EnvSettings(), seed=0)
 
 
 def rows_of(stepper, steps, n_step=3, flush_every=1000):

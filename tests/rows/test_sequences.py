@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replayflow import Config
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.model.unrolled import Windows
 from replayflow.pipeline.rows.kinds import SequenceRows
@@ -20,7 +21,7 @@ COLUMNS = ("obs", "reward", "length", "burn_in", "terminated")
 def rows_of(episodes, steps, sequence=4, burn_in=1, flush_every=1000, mode="Disabled"):
     """Returns the rows of so many steps, in which each recurrent state is the observation."""
     makers = [lambda spec=spec: Counting(*spec) for spec in episodes]
-    stepper = Stepper(SyncVectorEnv(makers, autoreset_mode=mode), [], 0)
+    stepper = Stepper(SyncVectorEnv(makers, autoreset_mode=mode), EnvSettings(), 0)
     config = Config.load(agent={"memory": 1}, replay={"sequence": sequence})
     adder = Sequences(SequenceRows(config).schema(stepper.spaces), burn_in)
 

@@ -145,7 +145,7 @@ def check_env(
             with blaming("the environment"), time_limit(config.collect.step_timeout_seconds):
                 effort = THOROUGH if thorough else BRIEF
                 for check in (check_vector_members, check_wrappers):
-                    call_inside(stepper, check, recipe.settings.aux_keys, effort)
+                    call_inside(stepper, check, recipe.settings, effort)
             if not borrowed:
                 _check_a_second(config, recipe, stepper, local, thorough, patience)
     return facts
@@ -184,10 +184,10 @@ def _open(config: Config, recipe: Recipe, stack: ExitStack, thorough: bool) -> _
         with folder:
             env.close()
 
-    observations = ObservationCheck(env, recipe.settings.aux_keys, gives_notes=thorough)
+    observations = ObservationCheck(env, recipe.settings, gives_notes=thorough)
     watchdog = partial(time_limit, config.collect.step_timeout_seconds)
     with blaming("reset"):
-        stepper = Stepper(env, recipe.settings.aux_keys, 0, watchdog, folder)
+        stepper = Stepper(env, recipe.settings, 0, watchdog, folder)
     return _Opened(stepper, asked, observations)
 
 
@@ -219,7 +219,7 @@ def _exercise(opened: _Opened, config: Config, recipe: Recipe, thorough: bool) -
         with blaming("reset of some instances"):
             check_partial_reset(stepper, _FULL_STEPS if thorough else 1)
     with blaming("a trial of the goals"), time_limit(config.collect.step_timeout_seconds):
-        goals = check_goals(stepper, seen, recipe.settings.aux_keys) if seen else None
+        goals = check_goals(stepper, seen, recipe.settings) if seen else None
     return EnvFacts(
         spaces=images.judged(),
         fixed_num_envs=env.num_envs if is_vector and env.num_envs != asked else None,

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.copies import Copies, Vector
 from replayflow.pipeline.envs.make.function import FunctionVectorEnv
 from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.arrays import as_array
-from replayflow.pipeline.spaces.spaces import Observations, leaves, parts_of
+from replayflow.pipeline.spaces.spaces import Observations, Spaces, leaves
 
 
 class ObservationCheck:
@@ -25,10 +26,10 @@ class ObservationCheck:
     do not harm training, so each is only a note, which is given once for each part.
     """
 
-    def __init__(self, env: Vector, aux_keys: Sequence[str], gives_notes: bool) -> None:
+    def __init__(self, env: Vector, settings: EnvSettings, gives_notes: bool) -> None:
         space = env.single_observation_space
-        self._parts = list(parts_of(space, aux_keys))
-        self._leaves = [leaf for _, leaf in leaves(space, aux_keys)]
+        self._parts = Spaces.of(space, env.single_action_space, settings).parts
+        self._leaves = [leaf for _, leaf in leaves(space, settings.aux_keys)]
         self._is_batched, self._gives_notes = not isinstance(env, Copies), gives_notes
         self._noted: set[tuple[str, str]] = set()
         if isinstance(env, FunctionVectorEnv | Copies):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.goals.counterfactuals import check_rewards_at_goals, ends_at_goal
 from replayflow.pipeline.envs.goals.real_steps import RealSteps, RewardAudit
 from replayflow.pipeline.envs.goals.rules import ACHIEVED, DESIRED, GoalRules, has_goal_keys
@@ -33,7 +34,7 @@ class GoalFacts(BaseModel):
     """Notes on its goal functions that do not rule hindsight out."""
 
 
-def check_goals(stepper: Stepper, steps: Sequence[Step], aux_keys: tuple[str, ...]) -> GoalFacts:
+def check_goals(stepper: Stepper, steps: Sequence[Step], settings: EnvSettings) -> GoalFacts:
     """Compares the goal functions with real steps, and with steps under other goals.
 
     `steps` are random ones of `stepper`, with their `infos`. The stepper is reset and stepped
@@ -49,11 +50,11 @@ def check_goals(stepper: Stepper, steps: Sequence[Step], aux_keys: tuple[str, ..
         doubts = _doubts(rules, episodes)
         if _ignores_the_goal(rules, reals := [real for real, _ in episodes]):
             # A trial gives an answer only if the simulator reacts to its goal.
-            reacts = call_inside(stepper, ends_at_goal, aux_keys) is not None
+            reacts = call_inside(stepper, ends_at_goal, settings) is not None
             if reacts or _reads_success(rules, reals[0]):
                 return GoalFacts(obstacle=_IGNORES_THE_GOAL)
             doubts.append(_IGNORES_THE_GOAL)
-        call_inside(stepper, check_rewards_at_goals, aux_keys)
+        call_inside(stepper, check_rewards_at_goals, settings)
     except InputError as error:
         return GoalFacts(obstacle=str(error))
     return GoalFacts(doubts=doubts)

@@ -17,6 +17,7 @@ from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.generators import fixed_entropy, generators_of, undone
 from replayflow.pipeline.envs.goals.real_steps import GoalRewardError
@@ -39,13 +40,13 @@ _GOAL_NAME = re.compile("goal|target|desired", re.IGNORECASE)
 _PLAIN = (ScalarEnv, SyncVectorEnv, wrappers.TimeLimit, wrappers.OrderEnforcing)
 
 
-def ends_at_goal(env: Any, aux_keys: tuple[str, ...]) -> bool | None:
+def ends_at_goal(env: Any, settings: EnvSettings) -> bool | None:
     """Whether reaching the goal ends an episode where no `compute_terminated` says so.
 
     It returns None if no goal could be placed. `env` is a `ScalarEnv` or a vector environment, and
     is reset and stepped.
     """
-    with _trials_of(env, aux_keys) as all_trials:
+    with _trials_of(env, settings) as all_trials:
         for trials in all_trials:
             for seed in range(_SEEDS):
                 real = trials.play(seed)
@@ -54,12 +55,12 @@ def ends_at_goal(env: Any, aux_keys: tuple[str, ...]) -> bool | None:
     return None
 
 
-def check_rewards_at_goals(env: Any, aux_keys: tuple[str, ...]) -> None:
+def check_rewards_at_goals(env: Any, settings: EnvSettings) -> None:
     """Raises if another goal changes a step's reward by more or less than `compute_reward` says.
 
     `env` is a `ScalarEnv` or a vector environment, and is reset and stepped.
     """
-    with _trials_of(env, aux_keys) as all_trials:
+    with _trials_of(env, settings) as all_trials:
         for trials in all_trials:
             for seed in range(_SEEDS):
                 if (real := trials.play(seed)) is None:
@@ -103,12 +104,12 @@ Repeat = Callable[[], _Result | None]
 class _Trials:
     """Plays the first step of an episode again and again, under different goals."""
 
-    def __init__(self, env: Any, core: Any, aux_keys: tuple[str, ...]) -> None:
+    def __init__(self, env: Any, core: Any, settings: EnvSettings) -> None:
         """`core` is the innermost layer of `env` that is a goal environment."""
         self._core, self._generators = core, generators_of(env)
         self._rules, self._core_rules = (GoalRules(one, is_playing=False) for one in (env, core))
         self._stepper = Stepper(
-            Copies([env], aux_keys) if isinstance(env, ScalarEnv) else env, aux_keys, 0
+            Copies([env], settings.aux_keys) if isinstance(env, ScalarEnv) else env, settings, 0
         )
         self._stepper.keep_infos()
         chain = list(layers(env))
@@ -204,7 +205,7 @@ class _Trials:
 
 
 @contextmanager
-def _trials_of(env: Any, aux_keys: tuple[str, ...]) -> Iterator[list[_Trials]]:
+def _trials_of(env: Any, settings: EnvSettings) -> Iterator[list[_Trials]]:
     """The trials for `env`, if it has a goal environment inside.
 
     An `AsyncVectorEnv`'s instances are out of reach, so one more is made here and tried as well.
@@ -215,7 +216,7 @@ def _trials_of(env: Any, aux_keys: tuple[str, ...]) -> Iterator[list[_Trials]]:
             envs.append(stack.enter_context(closing(ScalarEnv(inner.env_fns[0](), False))))
         cores = [[layer for layer in layers(one) if _is_goal_env(layer)] for one in envs]
         yield [
-            _Trials(one, core[-1], aux_keys) for one, core in zip(envs, cores, strict=True) if core
+            _Trials(one, core[-1], settings) for one, core in zip(envs, cores, strict=True) if core
         ]
 
 

@@ -44,7 +44,7 @@ def external_spaces(env: ExternalEnv, settings: EnvSettings) -> tuple[Spaces, li
     for key in ("wrappers", "max_episode_steps"):
         if getattr(settings, key):
             raise InputError(f"env.{key} cannot apply to an ExternalEnv, which you step yourself.")
-    spaces = Spaces.of(env.observation_space, env.action_space, settings.aux_keys)
+    spaces = Spaces.of(env.observation_space, env.action_space, settings)
     if settings.check and spaces.mask is not None:
         check_declared_mask(spaces, env.observation_space)
     if spaces.actions.choices and spaces.mask is None:

@@ -74,7 +74,7 @@ def start(
     """Makes instances as `make_vector` does, and returns their stepper, reset with `seed`."""
     env, folder = make_vector(recipe, num_envs, most_copies)
     try:
-        return Stepper(env, recipe.settings.aux_keys, seed, watchdog, folder)
+        return Stepper(env, recipe.settings, seed, watchdog, folder)
     except BaseException:
         with folder:
             env.close()

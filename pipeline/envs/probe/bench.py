@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.layers import layers
 from replayflow.pipeline.envs.make.scalar import ScalarEnv
@@ -118,9 +119,7 @@ class Bench:
         return len(self._calls)
 
 
-def calls_of_a_play(
-    env: Any, wrapper: Any, aux_keys: tuple[str, ...], effort: Effort
-) -> list[Call]:
+def calls_of_a_play(env: Any, wrapper: Any, settings: EnvSettings, effort: Effort) -> list[Call]:
     """The resets and the random actions for `wrapper`, which is a layer of `env`.
 
     They come from a play of the whole environment, since only that knows which actions are legal.
@@ -130,7 +129,7 @@ def calls_of_a_play(
             env = ScalarEnv(layer.envs[0], False)
     above: Any = _Recorder(env)
     stepper = Stepper(
-        Copies([above], aux_keys) if isinstance(env, ScalarEnv) else above, aux_keys, 0
+        Copies([above], settings.aux_keys) if isinstance(env, ScalarEnv) else above, settings, 0
     )
     above.calls.clear()
     play(stepper, max(effort.steps, _RECORDED_STEPS), effort.seconds)

@@ -17,6 +17,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 from numpy.typing import NDArray
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.layers import layers
 from replayflow.pipeline.envs.probe.bench import Bench, calls_of_a_play, copy_of
 from replayflow.pipeline.envs.probe.trace import (
@@ -46,7 +47,7 @@ _REMEDIES = {
 _OPT_OUT = "If that is meant, set env.check=false."
 
 
-def check_wrappers(env: Any, aux_keys: tuple[str, ...], effort: Effort) -> None:
+def check_wrappers(env: Any, settings: EnvSettings, effort: Effort) -> None:
     """Refuses a wrapper that learns. `env` is a `ScalarEnv` or a vector environment."""
     wrappers = []
     for layer in layers(env):
@@ -56,7 +57,7 @@ def check_wrappers(env: Any, aux_keys: tuple[str, ...], effort: Effort) -> None:
             wrappers.append((layer, copy_of(layer, layer.env)))
     for original, wrapper in wrappers:
         try:
-            calls = calls_of_a_play(env, original, aux_keys, effort)
+            calls = calls_of_a_play(env, original, settings, effort)
             found = _learned_difference(Bench(wrapper, calls), effort)
         except TimeoutError:
             raise

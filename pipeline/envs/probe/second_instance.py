@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.generators import generators_of, undone
 from replayflow.pipeline.envs.layers import layers
@@ -61,14 +62,14 @@ def shared_state(first: Stepper, second: Stepper, effort: Effort) -> str | None:
     )
 
 
-def check_vector_members(env: Any, aux_keys: tuple[str, ...], effort: Effort) -> None:
+def check_vector_members(env: Any, settings: EnvSettings, effort: Effort) -> None:
     """Refuses a `SyncVectorEnv` whose instances share state, since no setting can part those."""
     for layer in layers(env):
         if isinstance(layer, SyncVectorEnv) and layer.num_envs > 1:
             finding = None
             with suppress(InputError):  # A vector wrapper may be what makes their spaces usable.
                 first, second = (
-                    Stepper(Copies([ScalarEnv(member, False)], aux_keys), aux_keys, seed)
+                    Stepper(Copies([ScalarEnv(member, False)], settings.aux_keys), settings, seed)
                     for seed, member in enumerate(layer.envs[:2])
                 )
                 finding = shared_state(first, second, effort)

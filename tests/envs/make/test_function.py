@@ -10,6 +10,7 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from replayflow import FunctionEnv, validate_env
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.make import double_integrator as good
 from replayflow.pipeline.envs.make.function import OneInstance
 from replayflow.pipeline.envs.stepping import Stepper
@@ -70,7 +71,7 @@ def counting(limits):
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_each_mode_resets_only_the_instances_that_ended(mode):
-    stepper = Stepper(counting(np.array([2, 3])).make(2, autoreset_mode=mode), [], 0)
+    stepper = Stepper(counting(np.array([2, 3])).make(2, autoreset_mode=mode), EnvSettings(), 0)
     steps = [stepper.step(np.zeros(2, int)) for _ in range(8)]
     for instance, expected in enumerate(([1, 2, 1, 2, 1, 2], [1, 2, 3, 1, 2, 3])):
         real = [step for step in steps if step.valid[instance]][:6]

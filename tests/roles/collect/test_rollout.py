@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.stepping import Episode, Stepper
 from replayflow.pipeline.progress.metrics import CustomMetrics
 from replayflow.pipeline.roles.collect.rollout import Behaviour, Rollout
@@ -51,7 +52,7 @@ class Loop:
 
     def __init__(self, policy, env=Counting, mode="Disabled", search_steps=0):
         makers = [lambda: env(2, True), lambda: env(4, False)]
-        self.stepper = Stepper(SyncVectorEnv(makers, autoreset_mode=mode), [], 0)
+        self.stepper = Stepper(SyncVectorEnv(makers, autoreset_mode=mode), EnvSettings(), 0)
         spaces, rng = self.stepper.spaces, np.random.default_rng(0)
         metrics = CustomMetrics([f"{__name__}:count_reached"], spaces)
         self.rollout = Rollout(policy, spaces, 2, NStep(0.5, 2), metrics, rng, search_steps)
