@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from replayflow.pipeline.agents.adam import Adam
 from replayflow.pipeline.agents.networks.layers import Target, mlp
 from replayflow.pipeline.agents.transitions import Observation, Transitions
+from replayflow.pipeline.spaces.observations import SetPart
 
 Metrics = Mapping[str, float | Tensor]
 Learning = Callable[[], tuple[NDArray[np.float32], dict[str, float]]]
@@ -36,6 +37,8 @@ class AgentSpec:
     """Makes a new module from an `Observation` to (batch, features)."""
     choices: Sequence[int] = ()
     """How many choices each discrete element of the action has."""
+    picks: SetPart | None = None
+    """The set whose members the action picks among, under `env.picks`."""
 
     def network(self, outputs: int) -> nn.Module:
         """A new network: an encoder, the hidden layers, and a linear layer of `outputs` units."""

@@ -11,6 +11,7 @@ from replayflow.pipeline.agents.arguments import DQNArguments
 from replayflow.pipeline.agents.imitation import conservative_losses
 from replayflow.pipeline.agents.losses import td_targets, weighted_mean
 from replayflow.pipeline.agents.networks.layers import ByChoice, Target, last_layers, of_action
+from replayflow.pipeline.agents.networks.sets import MemberValues
 from replayflow.pipeline.agents.transitions import Observation, Transitions
 from replayflow.pipeline.agents.value_heads import value_head
 
@@ -25,11 +26,7 @@ class DQN(BuiltInAgent):
         super().__init__(spec)
         self.arguments = arguments = DQNArguments(**kwargs)
         self.head = value_head(arguments)
-        by_choice = ByChoice(spec.choices, self.head.size, arguments.dueling)
-        network = spec.network(by_choice.inputs)
-        # The nesting gives the parameters the names that stored weights have.
-        layers = [network] if arguments.dueling else list(network.children())
-        self.q = nn.Sequential(*layers, by_choice)
+        self.q = _q_network(spec, self.head.size, arguments.dueling)
         self.target = Target(self.q, arguments.target_rate)
         self.optimizer = Adam(self.q.parameters(), spec.lr)
 
@@ -71,3 +68,13 @@ class DQN(BuiltInAgent):
         """The TD targets: the online network chooses the next action, and the target values it."""
         outputs = of_action(self.target(batch.next_obs), self.forward(batch.next_obs))
         return td_targets(batch.reward, batch.discount, self.head.expected(outputs))
+
+
+def _q_network(spec: AgentSpec, size: int, dueling: bool) -> nn.Module:
+    """A new network that has `size` outputs for each choice."""
+    if spec.picks is not None:
+        return MemberValues(spec.picks, spec.encoder(), spec.features, spec.hidden, size, dueling)
+    by_choice = ByChoice(spec.choices, size, dueling)
+    network = spec.network(by_choice.inputs)
+    # The nesting gives the parameters the names that stored weights have.
+    return nn.Sequential(*([network] if dueling else network.children()), by_choice)

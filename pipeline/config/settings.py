@@ -86,6 +86,11 @@ class EnvSettings(Section):
     Unset: on for a built-in agent with the built-in encoder."""
     aux_keys: Annotated[tuple[str, ...], AS_LIST, Life.WEIGHTS] = ("aux",)
     """Dict observation keys that no network sees. Arrays are stored; text is dropped."""
+    max_set_size: Annotated[Integer | None, Field(ge=1, le=limits.SET_MEMBERS), Life.ROWS] = None
+    """The most members of a set in the observation. A larger set fails the run. Unset: 64, or with
+    `env.picks` the action's size."""
+    picks: Annotated[str | None, Life.WEIGHTS] = None
+    """The set whose members a Discrete action picks among: `obs`, or its dotted key."""
     images: Annotated[bool | None, Life.START] = None
     """Whether uint8 Boxes of 8 x 8 or more are pictures. Unset: unless their first values are
     all small, as a board's are."""

@@ -75,15 +75,15 @@ class BlockCheck:
                 )
                 rows[action.name] = np.where(is_near, clipped, values)
             self.bound(action.name, rows, low, high)
-        if spaces.mask is not None:
-            allowed = allowed_indices(actions, spaces.legal(rows, np), actions.to_agent(rows))
+        if (legal := spaces.legal(rows, np)) is not None:
+            allowed, mask = allowed_indices(actions, legal, actions.to_agent(rows)), spaces.mask
             for action in actions.discrete_parts:
                 own, allowed = np.split(allowed, [action.width], axis=1)
                 values = rows[action.name].reshape(own.shape)
-                self.refuse(action.name, ~own, values, f"one that {spaces.mask} allows")
-            legal = spaces.legal({p.name: rows[f"next_{p.name}"] for p in spaces.mask_parts}, np)
+                self.refuse(action.name, ~own, values, f"one that {mask or actions.picks} allows")
+            legal = spaces.legal({p.name: rows[f"next_{p.name}"] for p in spaces.inputs}, np)
             stuck = ~allows_an_action(actions, legal) & goes_on
-            self.refuse(f"next_{spaces.mask}", stuck, np.zeros(len(stuck), int), "a legal action")
+            self.refuse(f"next_{mask}", stuck, np.zeros(len(stuck), int), "a legal action")
 
     def bound(self, name: str, rows: Rows, low: Any, high: Any) -> None:
         """Refuses a value of the field `name` that is below `low` or above `high`."""

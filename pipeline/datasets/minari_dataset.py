@@ -15,7 +15,12 @@ from replayflow.pipeline.datasets.checks import (
     step_fields,
 )
 from replayflow.pipeline.datasets.dataset import INFO, Declared
-from replayflow.pipeline.datasets.minari_folder import load_minari, open_dataset, reading
+from replayflow.pipeline.datasets.minari_folder import (
+    load_minari,
+    open_dataset,
+    reading,
+    refuse_sets,
+)
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.scanning import block_rows
 from replayflow.pipeline.replay.schema import Rows
@@ -33,6 +38,7 @@ class MinariDataset:
     """A `Dataset` in any of Minari's formats."""
 
     def __init__(self, source: str, record: Record) -> None:
+        refuse_sets(record.spaces)
         self._source, self._dataset = source, open_dataset(source)
         self._spaces, self._needs_masks = record.spaces, not record.has_optional_masks
         self._reads_infos = row_kind(record.config).relabels

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from replayflow.pipeline.errors import InputError, describe
+from replayflow.pipeline.spaces.spaces import Spaces
 
 PREFIX = "minari:"
 _METADATA = "metadata.json"
@@ -61,6 +62,13 @@ def holds_dataset(folder: Path) -> bool:
         return {"total_episodes", "total_steps"} <= set(metadata)
     except (OSError, ValueError, TypeError):
         return False
+
+
+def refuse_sets(spaces: Spaces) -> None:
+    """Refuses an observation with a set, for which Minari has no space."""
+    if spaces.sets:
+        name = spaces.sets[0].name
+        raise InputError(f"A Minari dataset cannot hold the set {name}. Use an .npz file.")
 
 
 def open_dataset(source: str) -> Any:

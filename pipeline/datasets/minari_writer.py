@@ -15,6 +15,7 @@ from replayflow.pipeline.datasets.minari_folder import (
     holds_dataset,
     is_dataset_id,
     load_minari,
+    refuse_sets,
 )
 from replayflow.pipeline.datasets.minari_secrets import STARRED, without_secrets
 from replayflow.pipeline.envs.stepping import Stepper
@@ -55,6 +56,7 @@ def write_minari(
 
     `force` replaces a dataset's `data` folder, and leaves the files beside that alone.
     """
+    refuse_sets(record.spaces)
     minari, folder, dataset_id = load_minari(), folder_of(out), _dataset_id(out)
     spec, starred = without_secrets(spec_of(record.recipe))
     try:

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Actions
-from replayflow.pipeline.spaces.arrays import is_tensor
 from replayflow.pipeline.spaces.nesting import nest
 from replayflow.pipeline.spaces.observations import Part
 from replayflow.pipeline.spaces.spaces import parts_of
@@ -107,14 +106,6 @@ class Copies(VectorEnv[Any, Any, Any]):
         return nest([(part.path, _stack(part, obs, function)) for part in self._parts])
 
 
-def _stack(part: Part, obs: Sequence[Any], function: str) -> NDArray[Any]:
-    """One part of all instances' observations as one array, with the instances first."""
-    values = [part.find(one, function) for one in obs] if part.path else obs
-    if not is_tensor(values[0]):
-        try:
-            return np.array(values)
-        except (ValueError, TypeError, RuntimeError):
-            pass  # Taking them one by one, below, names the instance at fault.
-    return np.stack(
-        [part.batch(one, None, f"{function} of instance {i}") for i, one in enumerate(values)]
-    )
+def _stack(part: Part, obs: Sequence[Any], function: str) -> Any:
+    """One part of all instances' observations."""
+    return part.stack([part.find(one, function) for one in obs] if part.path else obs, function)

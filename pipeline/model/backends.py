@@ -77,5 +77,9 @@ def _obstacle(config: Config, spaces: Spaces) -> str | None:
         return "agent.filters with a continuous action"
     if spaces.actions.continuous_size and spaces.actions.choices:
         return "an action with both discrete and continuous parts"
+    if spaces.sets and (spaces.actions.continuous_size or config.agent.filters):
+        return "a set beside a continuous action or agent.filters"
+    if len(spaces.sets) > 1:
+        return "several sets"
     lacking = (part for part in spaces.seen if not part.has_fused_twin)
     return next((f"the {part.describe()} {part.name}" for part in lacking), None)

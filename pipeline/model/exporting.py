@@ -29,6 +29,8 @@ from replayflow.pipeline.store.files import replacing
 from replayflow.pipeline.usercode.loading import blame
 
 _DESCRIPTION_FORMAT = 1
+_MASK = ".mask"
+"""Added to the name of a set, it names the input that marks the slots which hold its members."""
 _PROBES = 64
 _PROBE_SCALES = (0.1, 1, 10, 1000)
 
@@ -47,6 +49,11 @@ class _GreedyPolicy(nn.Module):
     def forward(self, obs: Tensor | dict[str, Tensor]) -> Tensor | dict[str, Tensor]:
         given = obs if isinstance(obs, dict) else {"obs": obs}
         raw = {part: given[name] for part, name in self._names.items()}
+        for part in self.model.spaces.sets:
+            mask = raw[part.name + _MASK].unsqueeze(2)
+            members = raw[part.name].reshape(-1, part.slots, part.width - 1)
+            members = torch.where(mask, members.to(getattr(torch, part.dtype)), 0)
+            raw[part.name] = torch.cat([mask.to(members.dtype), members], dim=2)
         seen = self.model.preprocess(raw)
         if self.model.memory is None:
             named = self._for_env(self.model.agent(seen))
@@ -81,7 +88,8 @@ def input_names(spaces: Spaces, recurrent: bool = False) -> dict[str, str]:
 
     A key that would clash with the names of the recurrent state stays `obs.KEY`.
     """
-    names = {part.name: part.name.removeprefix("obs.") for part in spaces.inputs}
+    parts = [*(part.name for part in spaces.inputs), *(part.name + _MASK for part in spaces.sets)]
+    names = {part: part.removeprefix("obs.") for part in parts}
     if not recurrent:
         return names
     clashing = {part: part for part, name in names.items() if name in (STATE, NEXT_STATE)}
@@ -105,7 +113,7 @@ def export_policy(model: Model, path: Path, origin: Mapping[str, Any] | None = N
     if model.state_width:
         example[STATE] = np.zeros((2, model.state_width), np.float32)
     names = input_names(model.spaces, STATE in example)
-    argument = _argument(names, example)
+    argument = _argument(_inputs(model.spaces, example))
     batch = {0: torch.export.Dim("batch")}
     shapes = dict.fromkeys(argument, batch) if isinstance(argument, dict) else batch
     described = description_of(path)
@@ -179,12 +187,11 @@ class ExportedPolicy:
     def _run(self, obs: Observations) -> list[Any]:
         """Runs the file, and returns the parts of the action, then the next state if it has one."""
         spaces, recurrent = self._spaces, self._state_width > 0
-        names = input_names(spaces, recurrent)
+        inputs = _inputs(spaces, obs)
         if self._is_onnx:
-            feed = {name: obs[part] for part, name in names.items()}
-            return list(self._program.run(_output_names(spaces, recurrent), feed))
+            return list(self._program.run(_output_names(spaces, recurrent), inputs))
         with torch.no_grad():
-            given = self._program(_argument(names, obs))
+            given = self._program(_argument(inputs))
         named = given if isinstance(given, dict) else {"action": given}
         wanted = [part.name for part in spaces.actions.parts] + [NEXT_STATE] * recurrent
         return [named[name].numpy() for name in wanted]
@@ -200,15 +207,25 @@ def _varied_inputs(spaces: Spaces) -> Observations:
     return obs
 
 
-def _argument(names: Mapping[str, str], obs: Observations) -> Tensor | dict[str, Tensor]:
-    tensors = {name: torch.from_numpy(obs[part]) for part, name in names.items()}
+def _inputs(spaces: Spaces, obs: Observations) -> Observations:
+    """The export's inputs by name. Each set becomes two: its padded members, and their mask."""
+    arrays = dict(obs)
+    for part in spaces.sets:
+        members = obs[part.name][..., 1:].reshape(-1, part.slots, *part.member_shape)
+        arrays[part.name] = members.astype(part.member_dtype, "C")
+        arrays[part.name + _MASK] = obs[part.name][..., 0] > 0
+    return {name: arrays[part] for part, name in input_names(spaces, STATE in obs).items()}
+
+
+def _argument(inputs: Observations) -> Tensor | dict[str, Tensor]:
+    tensors = {name: torch.from_numpy(values) for name, values in inputs.items()}
     return tensors["obs"] if list(tensors) == ["obs"] else tensors
 
 
 def _describe(model: Model, example: Observations) -> dict[str, Any]:
     """The export's inputs and outputs, with the model's answer to one `example` for a check."""
     actions, recurrent = model.spaces.actions, STATE in example
-    names = input_names(model.spaces, recurrent)
+    inputs = _inputs(model.spaces, example)
     recalled, state = model.recall(example, None)
     answer = actions.flatten(model.act(recalled))
     dtypes = [part.export_dtype for part in actions.parts]
@@ -226,12 +243,12 @@ def _describe(model: Model, example: Observations) -> dict[str, Any]:
         "format": _DESCRIPTION_FORMAT,
         "torch": torch.__version__,
         "inputs": {
-            names[part]: {"shape": ["batch", *values.shape[1:]], "dtype": values.dtype.name}
-            for part, values in example.items()
+            name: {"shape": ["batch", *values.shape[1:]], "dtype": values.dtype.name}
+            for name, values in inputs.items()
         },
         **({"output": outputs[0]} if is_single else {"outputs": outputs}),
         "example": {
-            "inputs": {names[part]: values.tolist() for part, values in example.items()},
+            "inputs": {name: values.tolist() for name, values in inputs.items()},
             "output": listed["action"] if is_single else listed,
         },
     }

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,11 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError, diverged
 from replayflow.pipeline.model.batchers import Batcher, Batches, Floats
 from replayflow.pipeline.model.networks import Networks, to_tensor
-from replayflow.pipeline.model.normalization.standardization import CLIP_DEVIATIONS, Standardize
+from replayflow.pipeline.model.normalization.standardization import (
+    CLIP_DEVIATIONS,
+    Standardize,
+    StandardizeMembers,
+)
 from replayflow.pipeline.model.torch_backend import Backend
 from replayflow.pipeline.spaces.arrays import Arrays
 from replayflow.pipeline.spaces.spaces import Observations
@@ -119,8 +124,18 @@ def _in_numpy(step: nn.Module) -> Callable[[NDArray[Any]], NDArray[Any]]:
     if isinstance(step, Standardize):
         statistics = step.mean.numpy().reshape(-1), step.deviation.numpy().reshape(-1)
         scores = kernel(FusedStandardize(*statistics, float(step.std), CLIP_DEVIATIONS).scores)
+        if isinstance(step, StandardizeMembers):
+            return partial(_members_scores, scores)
         return lambda values: scores(values.reshape(len(values), -1).astype(np.float64, "C"))
     return lambda values: step(to_tensor(values)).numpy()
+
+
+def _members_scores(scores: Callable[[NDArray[Any]], Floats], sets: NDArray[Any]) -> Floats:
+    """A batch of `sets`, with the `scores` of each member in place of its numbers."""
+    result, is_member = np.zeros(sets.shape, np.float32), sets[..., 0] > 0
+    result[..., 0] = is_member
+    result[is_member, 1:] = scores(sets[is_member, 1:].astype(np.float64, "C"))
+    return result
 
 
 class _WeightsFile:

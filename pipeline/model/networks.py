@@ -110,6 +110,7 @@ def _agent(config: Config, spaces: Spaces, new_encoder: EncoderFactory, features
         features=features,
         encoder=new_encoder,
         choices=spaces.actions.choices,
+        picks=next((part for part in spaces.sets if part.name == spaces.actions.picks), None),
     )
     return kind.torch_class()(spec, **copy.deepcopy(kwargs))
 

@@ -59,7 +59,7 @@ def room_bytes(store: Store, runs: int = 1, *, is_trial: bool = False) -> float 
 def stored_row_bytes(config: Config, env: EnvFacts) -> int:
     """About how much of Redis's memory one row takes."""
     fields = read_schema(row_kind(config).schema(env.spaces))
-    record_bytes = Codec(fields, frame_axes(fields)).record.itemsize
+    record_bytes = Codec(fields, frame_axes(fields, env.spaces.padded_fields)).record.itemsize
     return record_bytes + OVERHEAD_BYTES_PER_ROW + frame_bytes(config, env)
 
 
@@ -73,7 +73,7 @@ def frame_bytes(config: Config, env: EnvFacts) -> int:
     # Consecutive rows of one instance share their frames, within a block.
     steps = min(max((config.collect.block_rows or 1) / config.collect.num_envs, 1), 64)
     total = 0.0
-    for name, axis in frame_axes(fields).items():
+    for name, axis in frame_axes(fields, env.spaces.padded_fields).items():
         field, share = fields[name], env.compressed_shares.get(name, 1)
         if f"next_{name}" in fields:
             stacked = 1 if axis is None else field.shape[axis]

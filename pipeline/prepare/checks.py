@@ -45,6 +45,7 @@ def check_settings(config: ResolvedConfig, spaces: Spaces, local: bool) -> None:
     check_batch_size(config.learn.batch_size, read_schema(kind.schema(spaces)))
     check_memory(config, spaces)
     _check_filters(config, spaces)
+    _check_picks(config)
     _check_agent(config, spaces)
     check_backend(config, spaces)
     _check_imitation(config)
@@ -169,6 +170,14 @@ def _check_filters(config: Config, spaces: Spaces) -> None:
             "agent.filters needs a grid in the observation: a MultiBinary, or a Box of bool, with "
             f"three axes and {GRID_SIDES[0]} to {GRID_SIDES[-1]} cells a side."
         )
+
+
+def _check_picks(config: Config) -> None:
+    for key in ("agent.memory", "agent.network") if config.env.picks else ():
+        if config.get(key):
+            raise InputError(
+                f"env.picks cannot take {key}, whose features no longer tell the members apart."
+            )
 
 
 def _check_agent(config: ResolvedConfig, spaces: Spaces) -> None:

@@ -64,6 +64,8 @@ def completed(
         # The weights fit only the parent's own view of which parts are images.
         spaces = parent.record.spaces.without_info_mask()
         spaces = spaces.with_info_mask() if record.spaces.mask == INFO_MASK else spaces
+        if given.env.max_set_size:
+            spaces = spaces.with_set_size(given.env.max_set_size)
         env = env.model_copy(update={"spaces": spaces})
         config = resolve(given, Facts(env), inheritance).config
         check_against_env(config, env)

@@ -138,6 +138,12 @@ _CONSEQUENCES = (
         when=lambda s: s.facts.env.fixed_num_envs,
         rank=Rank.FORCED,
     ),
+    Rule(
+        "the sets in the observation",
+        lambda s: {"env.max_set_size": s.spaces.sets[0].slots},
+        when=lambda s: s.spaces.sets and s.config.env.max_set_size is None,
+        rank=Rank.GIVEN,  # Evaluations on another variant then pad their sets alike.
+    ),
     Rule("the kinds of observation and action", _block_rows),
     Rule("whether the run has to look for rewards", _search_steps),
     # These three replace an inherited value too.

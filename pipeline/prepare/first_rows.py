@@ -105,7 +105,7 @@ def _new_table(run: Run, kind: type[Layout], capacity: int) -> Table:
     shards = replay.shards and min(replay.shards, capacity) if kind is DemoLayout else replay.shards
     # Without a simulator to try, there is no telling how well the frames compress.
     frames = frame_bytes(run.config, env) if env and env.compressed_shares else None
-    schema = row_kind(run.config).schema(run.record.spaces)
-    layout = kind.plan(run.store, run.name, schema, capacity, alpha, shards, frames)
+    schema, padded = row_kind(run.config).schema(run.record.spaces), run.record.spaces.padded_fields
+    layout = kind.plan(run.store, run.name, schema, capacity, alpha, shards, frames, padded)
     layout.save(run.store, run.id)
     return Table(run.store, layout)

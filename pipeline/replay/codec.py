@@ -26,10 +26,16 @@ FrameAxes = Mapping[str, int | None]
 axis, the whole field is one frame."""
 
 
-def frame_axes(fields: Mapping[str, Field]) -> dict[str, int | None]:
-    """Chooses which fields to store as frames, and the axis to cut each along."""
-    large = {name: field for name, field in fields.items() if field.nbytes >= _LARGE_FIELD_BYTES}
-    return {name: _stack_axis(field) for name, field in large.items()}
+def frame_axes(fields: Mapping[str, Field], padded: Collection[str] = ()) -> dict[str, int | None]:
+    """Chooses which fields to store as frames, and the axis to cut each along.
+
+    The `padded` fields are mostly zeros, so they are worth compressing at a smaller size.
+    """
+    return {
+        name: _stack_axis(field)
+        for name, field in fields.items()
+        if field.nbytes >= (_SMALLEST_FRAME_BYTES if name in padded else _LARGE_FIELD_BYTES)
+    }
 
 
 def _stack_axis(field: Field) -> int | None:

@@ -5,7 +5,7 @@ import json
 import secrets
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from numbers import Real
@@ -87,10 +87,12 @@ class Layout:
         alpha: float,
         shards: int | None = None,
         frame_bytes: int | None = None,
+        padded: Collection[str] = (),
     ) -> Self:
         """Checks the arguments, and plans a layout that the server has room for. It stores nothing.
 
         `frame_bytes` is what a row's frames take once they are compressed, if that is known.
+        `padded` names the fields that are mostly zeros.
         """
         fields = read_schema(schema)
         capacity = whole_number("capacity", capacity, limits.CAPACITY_ROWS)
@@ -99,7 +101,7 @@ class Layout:
         memory = store.memory()
         count = min(len(memory), capacity) if shards is None else shards
         count = whole_number("shards", count, min(limits.SHARDS, capacity))
-        frames = frame_axes(fields)
+        frames = frame_axes(fields, padded)
         layout = cls(
             format=REPLAY_FORMAT,
             name=name,

@@ -66,6 +66,8 @@ class DiscretePart(_Part):
     sizes: tuple[int, ...]
     binary: bool = False
     """Whether it is a MultiBinary, whose mask has a form of its own."""
+    picks: str | None = None
+    """The name of the set whose members it picks among. It then has a choice for each slot."""
 
     @property
     def width(self) -> int:
@@ -79,7 +81,13 @@ class DiscretePart(_Part):
 
     def describe(self) -> str:
         """What `check-env` calls it."""
+        if self.picks:
+            return f"picks a member of {self.picks}"
         return f"{sum(self.sizes)} choices" + (f" in {self.width} parts" if self.width > 1 else "")
+
+    def declaration(self) -> dict[str, Any]:
+        """One that picks leaves its size out, since no weight depends on that."""
+        return super().declaration() | ({"sizes": None} if self.picks else {})
 
     def to_env(self, indices: Any, xp: ModuleType) -> Any:
         """The environment's values, given each element's choice counted from 0."""
@@ -157,6 +165,16 @@ class Actions(BaseModel):
     @cached_property
     def discrete_parts(self) -> tuple[DiscretePart, ...]:
         return tuple(part for part in self.parts if isinstance(part, DiscretePart))
+
+    @cached_property
+    def picks(self) -> str | None:
+        """The name of the set whose members the action picks among, if it does."""
+        return next((part.picks for part in self.discrete_parts), None)
+
+    def picking(self, name: str, slots: int) -> Self:
+        """This plain Discrete, as one that picks among the `slots` of the set `name`."""
+        (part,) = self.parts
+        return type(self)(parts=[part.model_copy(update={"picks": name, "sizes": (slots,)})])
 
     @cached_property
     def choices(self) -> tuple[int, ...]:

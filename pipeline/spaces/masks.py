@@ -106,6 +106,10 @@ def _flags(part: DiscretePart, given: Any, what: str) -> NDArray[np.bool_]:
         return np.ones(sum(part.sizes), bool)
     rows = list(_rows(given))
     lengths, values = tuple(map(len, rows)), np.concatenate([[], *rows])
+    if part.picks:
+        # A set's mask may be as long as the set, or as the simulator's own action.
+        (slots,) = part.sizes
+        return np.pad(_checked(values, 1, what).astype(bool), (0, slots))[:slots]
     if part.binary and len(values) == part.width:
         if all(row.dtype == bool for row in rows):
             raise forces_every_bit(f"{what} has one bool for each bit")

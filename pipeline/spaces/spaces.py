@@ -14,12 +14,13 @@ from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.errors import InputError, suggestion
 from replayflow.pipeline.spaces.actions import Actions
 from replayflow.pipeline.spaces.masks import INFO_MASK, OBS_MASK, mask_columns
-from replayflow.pipeline.spaces.nesting import Path, dotted, members, nest, type_name
+from replayflow.pipeline.spaces.nesting import ARRAY_SPACES, Path, dotted, members, nest, type_name
 from replayflow.pipeline.spaces.observations import (
     AnyPart,
     BinaryPart,
     GridPart,
     Part,
+    SetPart,
     StoredPart,
     part_class_of,
 )
@@ -48,7 +49,9 @@ class Spaces(BaseModel):
     def of(cls, observation_space: Any, action_space: Any, settings: EnvSettings = _PLAIN) -> Self:
         """Reads Gymnasium's spaces, and refuses those that a run cannot take."""
         aux_keys = settings.aux_keys
-        parts = tuple(parts_of(observation_space, aux_keys))
+        # The mask of a set's members is in their order, which no network may depend on.
+        unseen = (*aux_keys, INFO_MASK) if settings.picks else aux_keys
+        parts = tuple(parts_of(observation_space, unseen))
         if len({part.name for part in parts}) < len(parts):
             raise InputError("Two keys of the observation space are the same once joined by dots.")
         keys = [".".join(map(str, path)) for path, _ in members(observation_space)]
@@ -63,9 +66,37 @@ class Spaces(BaseModel):
         is_masked = actions.choices and any(_is_under(part.name, OBS_MASK) for part in parts)
         mask = OBS_MASK if is_masked else None
         found = cls(parts=parts, actions=actions, mask=mask, standardized=_standardized(parts))
+        if settings.picks:
+            found = found._picking(settings.picks)
         # Reading a mask once refuses one that does not fit the actions.
-        found.legal({part.name: np.ones((1, *part.shape)) for part in found.mask_parts}, np)
-        return found
+        found._allowed({part.name: np.ones((1, *part.shape)) for part in found.mask_parts}, np)
+        slots = settings.max_set_size or (settings.picks and actions.size)
+        if settings.picks and mask and slots != actions.size:
+            raise InputError(
+                f"env.max_set_size must be {actions.size}, the length of {mask}; got {slots}. A "
+                f"mask in info[{INFO_MASK!r}] may have any length."
+            )
+        return found.with_set_size(slots) if slots else found
+
+    def _picking(self, key: str) -> Self:
+        """These spaces with an action that picks a member of the set `key`, as in `env.picks`."""
+        keys = {part.name.removeprefix("obs."): part.name for part in self.sets}
+        if (name := keys.get(key) or keys.get(key.removeprefix("obs."))) is None:
+            known = f"Its sets are: {', '.join(keys)}." if keys else "It has no Sequence of Boxes."
+            raise InputError(f"env.picks: the observation has no set {key!r}. {known}")
+        if self.actions.vector_shape:
+            raise InputError("env.picks needs a Discrete action, which is the index of a member.")
+        return self._replaced(actions=self.actions.picking(name, self.actions.size))
+
+    def with_set_size(self, slots: int) -> Self:
+        """These spaces with so many slots in each set, and in an action that picks and its mask."""
+        parts = [p.with_slots(slots) if isinstance(p, SetPart) else p for p in self.parts]
+        if not (name := self.actions.picks):
+            return self._replaced(parts=parts)
+        parts = [
+            p.model_copy(update={"shape": (slots,)}) if p.name == self.mask else p for p in parts
+        ]
+        return self._replaced(parts=parts, actions=self.actions.picking(name, slots))
 
     def with_parts(self, parts: Sequence[AnyPart]) -> Self:
         """These spaces with `parts`, some of which have turned out to be of another kind."""
@@ -97,13 +128,19 @@ class Spaces(BaseModel):
 
     @cached_property
     def seen(self) -> tuple[Part, ...]:
-        """The parts that go into a network."""
-        return tuple(part for part in self.parts if not part.aux)
+        """The parts that go into a network, with the sets last."""
+        arrays = (part for part in self.parts if not (part.aux or part in self.sets))
+        return (*arrays, *self.sets)
 
     @property
     def has_images(self) -> bool:
         """Whether a row holds images, which take much of Redis's memory."""
         return any(part.is_image for part in self.parts)
+
+    @cached_property
+    def sets(self) -> tuple[SetPart, ...]:
+        """The parts that are sets. All have the same number of slots."""
+        return tuple(part for part in self.parts if isinstance(part, SetPart))
 
     @property
     def grids(self) -> list[GridPart]:
@@ -116,10 +153,21 @@ class Spaces(BaseModel):
         return tuple(part for part in self.parts if self.mask and _is_under(part.name, self.mask))
 
     def legal(self, obs: Mapping[str, Any], xp: ModuleType) -> Any:
-        """Whether each choice is legal, as (batch, choices), or None if there is no mask.
+        """Whether each choice is legal, as (batch, choices), or None if all always are.
 
-        `xp` is numpy or torch, whichever the arrays of `obs` belong to.
+        An action that picks needs a member to pick. If the set is empty, its one choice is the
+        first. `xp` is numpy or torch, whichever the arrays of `obs` belong to.
         """
+        allowed = self._allowed(obs, xp)
+        if self.actions.picks is None:
+            return allowed
+        is_member = obs[self.actions.picks][..., 0] > 0
+        legal = is_member if allowed is None else is_member & allowed
+        is_empty = ~is_member.any(1)[:, None]
+        return xp.concatenate([legal[:, :1] | is_empty, legal[:, 1:]], 1)
+
+    def _allowed(self, obs: Mapping[str, Any], xp: ModuleType) -> Any:
+        """Whether the mask allows each choice, or None if there is no mask."""
         if self.mask is None:
             return None
         if self._mask_columns is None:
@@ -143,7 +191,7 @@ class Spaces(BaseModel):
 
     def nest(self, observations: Observations) -> Any:
         """Undoes `flatten`."""
-        return nest([(part.path, observations[part.name]) for part in self.observed])
+        return nest([(p.path, p.unbatch(observations[p.name])) for p in self.observed])
 
     def row_schema(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and dtype of each field of a transition in the replay."""
@@ -155,6 +203,11 @@ class Spaces(BaseModel):
             **{f"next_{name}": field for name, field in observation.items()},
             "discount": ((), "float32"),
         }
+
+    @property
+    def padded_fields(self) -> list[str]:
+        """The fields of a row that hold sets."""
+        return [prefix + part.name for part in self.sets for prefix in ("", "next_")]
 
     def require(self, other: "Spaces", whose: str) -> None:
         """Refuses an environment whose spaces, `other`, are not these. `whose` names our side."""
@@ -172,20 +225,23 @@ class Spaces(BaseModel):
 def parts_of(space: Any, aux_keys: Sequence[str] = ()) -> Iterator[AnyPart]:
     """The parts of an observation space.
 
-    A member of no supported kind, such as text, is left out if it is under one of `aux_keys`, and
-    is refused otherwise.
+    A member that is no array, such as text or a set, is left out if it is under one of `aux_keys`.
+    Any other that is of no supported kind is refused.
     """
     for path, member in members(space):
+        is_aux = _is_aux(path, aux_keys)
+        if is_aux and not isinstance(member, ARRAY_SPACES):
+            continue
         if (kind := part_class_of(member)) is not None:
-            yield kind.of(member, path, _is_aux(path, aux_keys))
-        elif not _is_aux(path, aux_keys):
+            yield kind.of(member, path, is_aux)
+        else:
             key = ".".join(map(str, path))
             raise InputError(
                 f"{dotted('obs', path)} is a {type_name(member)}, which is not "
-                "supported: a replay row has a fixed size. "
+                "supported. "
                 + (f"Leave it out with env.aux_keys=[{key!r}], or turn" if path else "Turn")
-                + " it into Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary with "
-                "env.wrappers."
+                + " it into Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a "
+                "Sequence of Boxes, with env.wrappers."
             )
 
 
@@ -200,10 +256,9 @@ def _standardized(parts: Sequence[Part]) -> dict[str, float]:
 
     Many such elements would otherwise drown out the action, beside which they enter a critic.
     """
-    with_unit = [part for part in parts if part.has_unit and not part.aux]
-    count = sum(math.prod(part.shape) for part in with_unit)
-    std = min(1, math.sqrt(_TOTAL_VARIANCE / max(count, 1)))
-    return {part.name: std for part in with_unit}
+    shapes = {part.name: part.statistics_shape for part in parts if not part.aux}
+    counts = {name: math.prod(shape) for name, shape in shapes.items() if shape is not None}
+    return dict.fromkeys(counts, min(1, math.sqrt(_TOTAL_VARIANCE / max(sum(counts.values()), 1))))
 
 
 def _is_aux(path: Path, aux_keys: Sequence[str]) -> bool:

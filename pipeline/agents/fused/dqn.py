@@ -19,9 +19,7 @@ from replayflow.pipeline.agents.fused.compiler import (
     kernel,
     with_compiled_methods,
 )
-from replayflow.pipeline.agents.fused.encoder import Encoder, fused_encoder
 from replayflow.pipeline.agents.fused.imitation import conservative_loss
-from replayflow.pipeline.agents.fused.network import Network
 from replayflow.pipeline.agents.fused.parameters import (
     FusedAdam,
     Parameters,
@@ -29,9 +27,10 @@ from replayflow.pipeline.agents.fused.parameters import (
     descend,
     follow,
 )
+from replayflow.pipeline.agents.fused.q_networks import ChoiceQ, fused_q
+from replayflow.pipeline.agents.fused.sets import MemberQ
 from replayflow.pipeline.agents.fused.team import Team, Teammate, portion_of
 from replayflow.pipeline.agents.fused.value_heads import FusedHead, fused_head
-from replayflow.pipeline.agents.networks.encoders import DefaultEncoder
 
 
 @with_compiled_methods
@@ -39,9 +38,7 @@ class QLearning(NamedTuple):
     """The arithmetic of double DQN."""
 
     trained: Parameters
-    encoder: Encoder
-    online_q: Network
-    target_q: Network
+    q: ChoiceQ | MemberQ
     choices: Choices
     head: FusedHead
 
@@ -67,7 +64,7 @@ class QLearning(NamedTuple):
         """The priorities of the stack's first batch."""
         portion = stack.part(0, slice(0, stack.reward.shape[1]))
         targets = self.double_q_targets(portion, room)
-        by_choice = self.by_choice(self.online_q, self.trained.values, portion.obs, room)
+        by_choice = self.q.evaluate(self.trained.values, portion.obs, room).by_choice
         return self.head.priority(self.choices.of_action(by_choice, portion.action), targets)
 
     def learn(
@@ -98,9 +95,8 @@ class QLearning(NamedTuple):
     ) -> tuple[Vector, tuple[float, float, float]]:
         """Fills `gradient`, and returns the priorities and the portion's part of each metric."""
         head, choices, targets = self.head, self.choices, self.double_q_targets(portion, room)
-        features = self.encoder.encode(self.trained.values, portion.obs)
-        forward = self.online_q.forward(features, room)
-        by_choice = choices.arrange(forward.outputs)
+        forward = self.q.evaluate(self.trained.values, portion.obs, room)
+        by_choice = forward.by_choice
         outputs = choices.of_action(by_choice, portion.action)
         loss, of_outputs = head.loss(outputs, targets, portion.weights)
         conservatism, of_by_choice = 0.0, np.zeros(by_choice.shape, np.float32)
@@ -109,33 +105,24 @@ class QLearning(NamedTuple):
             conservatism, of_values = conservative_loss(values, portion, choices.edges)
             of_by_choice = head.expected_backward(by_choice, of_values.ravel())
         choices.of_action_backward(of_outputs, portion.action, of_by_choice)
-        of_features = forward.backward(
-            choices.arrange_backward(of_by_choice), gradient, self.encoder.width
-        )
-        self.encoder.encode_backward(portion.obs, features, of_features, gradient)
+        forward.propagate(of_by_choice, gradient)
         q_mean = portion.share * float(head.expected(outputs).sum())
         return head.priority(outputs, targets), (loss, q_mean, conservatism)
 
     def double_q_targets(self, portion: Portion, room: Vector) -> Vector:
         """The TD targets: the online network chooses the next action, and the target values it."""
         best = self.greedy(portion.next_obs, portion.next_legal, room)
-        by_choice = self.by_choice(self.target_q, self.trained.target, portion.next_obs, room)
+        by_choice = self.q.evaluate(self.trained.target, portion.next_obs, room).by_choice
         next_values = self.head.expected(self.choices.of_action(by_choice, best))
         return portion.reward + portion.discount * next_values
 
     def greedy(self, obs: Matrix, legal: Mask, room: Vector) -> Indices:
         """The legal actions of the highest value."""
-        values = self.head.expected(self.by_choice(self.online_q, self.trained.values, obs, room))
+        values = self.head.expected(self.q.evaluate(self.trained.values, obs, room).by_choice)
         # Every comparison with a NaN is false, so even a forbidden choice could come out best.
         if not math.isfinite(values.sum()):
             raise FloatingPointError("an action's value")
         return self.choices.best(values.reshape((-1, obs.shape[1])), legal)
-
-    def by_choice(self, network: Network, filters: Vector, obs: Matrix, room: Vector) -> Matrix:
-        """The head's outputs for each choice, from the online or the target parameters."""
-        return self.choices.arrange(
-            network.forward(self.encoder.encode(filters, obs), room).outputs
-        )
 
 
 class FusedDQN(FusedAgent):
@@ -143,18 +130,12 @@ class FusedDQN(FusedAgent):
 
     def __init__(self, agent: DQN, team: Team) -> None:
         self._optimizer = optimizer = FusedAdam(agent.optimizer, agent.target, team.threads)
-        (encoder,) = (one for one in agent.q.modules() if isinstance(one, DefaultEncoder))
-        online, choices = optimizer.network(agent.q), agent.spec.choices
-        self._draws_to_act = sum(choices) + len(choices)
-        super().__init__(team, [online])
-        twin = QLearning(
-            optimizer.parameters,
-            fused_encoder(encoder),
-            online,
-            optimizer.target_of(online),
-            fused_choices(choices, agent.head.size, agent.arguments.dueling),
-            fused_head(agent.head),
-        )
+        sizes = agent.spec.choices
+        self._draws_to_act = sum(sizes) + len(sizes)
+        choices = fused_choices(sizes, agent.head.size, agent.arguments.dueling)
+        q = fused_q(agent, optimizer, choices)
+        super().__init__(team, [q.network])
+        twin = QLearning(optimizer.parameters, q, choices, fused_head(agent.head))
         self._actions = kernel(twin.actions)
         self._priorities, self._learn = kernel(twin.first_priorities), kernel(twin.learn)
 

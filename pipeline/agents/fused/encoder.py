@@ -34,24 +34,31 @@ class Encoder(NamedTuple):
     width: int
     """The number of features, or 0 if no part has filters."""
 
-    def encode(self, parameters: Vector, obs: Matrix) -> Matrix:
+    def encode(self, parameters: Vector, obs: Matrix) -> "Encoded":
         """The features of `obs`."""
         if not self.width:
-            return obs
+            return Encoded(self, obs, obs)
         features = np.empty((self.width, obs.shape[1]), float32)
         _convolve(self, parameters, obs, features)
-        return features
+        return Encoded(self, obs, features)
 
-    def encode_backward(
-        self, obs: Matrix, features: Matrix, of_features: Matrix, gradient: Vector
-    ) -> None:
+
+@with_compiled_methods
+class Encoded(NamedTuple):
+    """A pass through an `Encoder`."""
+
+    encoder: Encoder
+    obs: Matrix
+    features: Matrix
+
+    def encode_backward(self, of_features: Matrix, gradient: Vector) -> None:
         """Fills in the filters' part of `gradient`. It overwrites `of_features`."""
-        if self.width:
-            _convolve_backward(self, obs, features, of_features, gradient)
+        if self.encoder.width:
+            _convolve_backward(self.encoder, self.obs, self.features, of_features, gradient)
 
 
 def fused_encoder(encoder: DefaultEncoder) -> Encoder:
-    """The twin of `encoder`."""
+    """The twin of an `encoder` that has no sets."""
     parts, sources, first = [], [], 0
     for module, part in zip(encoder.parts, encoder.seen, strict=True):
         grid = module.part if isinstance(module, GridEncoder) else None

@@ -24,6 +24,11 @@ class Network(NamedTuple):
     tape_rows: int
     """How many values a forward pass keeps for each sample."""
 
+    def within(self, flat: Vector) -> "Network":
+        """The same network with its part of `flat`, which is an optimizer's array or a target's."""
+        parameters, start, widths, tape_rows = self
+        return Network(flat[start : start + len(parameters)], start, widths, tape_rows)
+
     def forward(self, inputs: Matrix, room: Vector) -> "Pass":
         """Maps (features, batch) to (outputs, batch). The pass keeps its tape in `room`."""
         samples = inputs.shape[1]

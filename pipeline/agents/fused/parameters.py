@@ -94,6 +94,10 @@ class FusedAdam:
     def network(self, module: nn.Module) -> Network:
         """The twin of the one `Mlp` in `module`."""
         (mlp,) = (inner for inner in module.modules() if isinstance(inner, Mlp))
+        return self.layers(mlp)
+
+    def layers(self, mlp: nn.Sequential) -> Network:
+        """The twin of layers that are laid out as an `Mlp`'s are."""
         own, tensors = list(mlp.parameters()), self._optimizer.parameters
         before = tensors[: list(map(id, tensors)).index(id(own[0]))]
         start, size = (sum(map(torch.numel, some)) for some in (before, own))
@@ -103,8 +107,7 @@ class FusedAdam:
 
     def target_of(self, online: Network) -> Network:
         """The twin of the target network that follows `online`."""
-        own = self.parameters.target[online.start :][: len(online.parameters)]
-        return online._replace(parameters=own)
+        return online.within(self.parameters.target)
 
     def advance(self, steps: int) -> Progress:
         """Counts `steps` that are about to be taken, and returns where it stood before them."""

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from replayflow.pipeline.agents.networks.sets import SetEncoder
 from replayflow.pipeline.agents.transitions import Observation
 from replayflow.pipeline.config.settings import AgentSettings
 from replayflow.pipeline.spaces.observations import (
@@ -23,6 +24,7 @@ from replayflow.pipeline.spaces.observations import (
     ImagePart,
     Part,
     PlanarPart,
+    SetPart,
 )
 
 _LARGEST_MAP_SIDE = 8
@@ -180,25 +182,38 @@ def _projection(inputs: int) -> nn.Sequential:
 
 
 class DefaultEncoder(nn.Module):
-    """Puts each part through its own encoder, and their features side by side."""
+    """Puts each part through its own encoder, and their features side by side.
+
+    The sets come last, since their encoders are given the features of all the other parts.
+    """
 
     def __init__(self, parts: Sequence[Part], settings: AgentSettings) -> None:
         super().__init__()
-        self.seen, self.filters = parts, settings.filters
-        self.parts = nn.ModuleList(encoder_for(part, settings) for part in parts)
+        self.seen = [part for part in parts if not isinstance(part, SetPart)]
+        self.seen_sets = [part for part in parts if isinstance(part, SetPart)]
+        self.filters = settings.filters
+        self.parts = nn.ModuleList(encoder_for(part, settings) for part in self.seen)
+        width = sum(part.features(self.filters) for part in self.seen)
+        self.sets = nn.ModuleList(SetEncoder(part, width) for part in self.seen_sets)
 
     def forward(self, obs: Observation) -> Tensor:
         features: list[Tensor] = [
-            encode(values) for encode, values in zip(self.parts, obs.parts.values(), strict=True)
+            encode(obs.parts[part.name]) for part, encode in zip(self.seen, self.parts, strict=True)
         ]
+        if sets := [obs.parts[part.name] for part in self.seen_sets]:
+            context = torch.cat([sets[0][:, 0, :0], *features], dim=1)
+            features += (encode(one, context) for encode, one in zip(self.sets, sets, strict=True))
         return features[0] if len(features) == 1 else torch.cat(features, dim=1)
 
     def flattened_columns(self) -> dict[str, slice]:
-        """Where each part that it only flattens lies among its features, by the part's name."""
+        """Where each part that it only flattens lies among its features, by the part's name.
+
+        Beside a set there is no such part, since the set's encoder reads them all.
+        """
         columns, start = {}, 0
         for part, encoder in zip(self.seen, self.parts, strict=True):
             end = start + part.features(self.filters)
-            if isinstance(encoder, nn.Flatten):
+            if isinstance(encoder, nn.Flatten) and not self.sets:
                 columns[part.name] = slice(start, end)
             start = end
         return columns

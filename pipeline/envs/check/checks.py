@@ -45,7 +45,8 @@ from replayflow.pipeline.spaces.spaces import Spaces, leaves
 from replayflow.pipeline.usercode.loading import blame, users_traceback
 
 _QUICK_STEPS = 3
-_GOAL_STEPS = 200
+_SEARCHING_STEPS = 200
+"""Steps for what shows only now and then: a goal that is reached, or an action past a set."""
 _FULL_STEPS = 1000
 _FULL_SECONDS = 10
 _PATIENCE_SECONDS = 10
@@ -133,7 +134,8 @@ def check_env(
             return EnvFacts(spaces=found, is_external=True, doubts=doubts, goals=goals)
         patience = _PATIENCE_SECONDS + 3 * (time.monotonic() - began)
         stepper = opened.stepper
-        facts = _exercise(opened, config, recipe, thorough)
+        with _suggesting_picks(stepper.spaces):
+            facts = _exercise(opened, config, recipe, thorough)
         if thorough and (goals := facts.goals):
             for doubt in (
                 [f"Hindsight cannot apply. {goals.obstacle}"] if goals.obstacle else goals.doubts
@@ -202,7 +204,9 @@ def _exercise(opened: _Opened, config: Config, recipe: Recipe, thorough: bool) -
     if seen is not None:
         stepper.keep_infos()
     images.see(stepper.obs)
-    wanted = _FULL_STEPS if thorough else 0 if seen is None else _GOAL_STEPS
+    wanted = (
+        _FULL_STEPS if thorough else _SEARCHING_STEPS if may_relabel or stepper.spaces.sets else 0
+    )
     while steps < _QUICK_STEPS or (
         (steps < wanted or images.wants_more(steps)) and time.monotonic() < deadline
     ):
@@ -284,6 +288,21 @@ def _check_a_second(
         raise InputError(f"{fault}\n{_MACHINE}")
     if several_in_a_role or local:
         raise InputError(f"{fault}\n{_PROCESS}")
+
+
+@contextmanager
+def _suggesting_picks(spaces: Spaces) -> Iterator[None]:
+    """Names `env.picks` in a simulator's failure, if a random action may have missed its set."""
+    try:
+        yield
+    except InputError as error:
+        actions = spaces.actions
+        if not (spaces.sets and error.__cause__) or actions.picks or actions.vector_shape:
+            raise
+        key = spaces.sets[0].name.removeprefix("obs.")
+        raise InputError(
+            f"{error}\nIf the action is the index of a member of the set, set env.picks={key}."
+        ) from error.__cause__
 
 
 @contextmanager

@@ -51,13 +51,12 @@ class ObservationCheck:
     def _see_uncast(self, function: str, obs: Any) -> None:
         """Checks an observation before it is cast to its space's dtype, which would hide faults."""
         given = {part.name: part.find(obs, function) for part in self._parts}
-        arrays = {name: as_array(values) for name, values in given.items()}
-        count = len(arrays[self._parts[0].name]) if self._is_batched else None
-        cast = {part.name: part.batch(arrays[part.name], count, function) for part in self._parts}
+        count = len(given[self._parts[0].name]) if self._is_batched else None
+        cast = {part.name: part.batch(given[part.name], count, function) for part in self._parts}
         for part, leaf in zip(self._parts, self._leaves, strict=True):
-            dtype, has_dtype = arrays[part.name].dtype, hasattr(given[part.name], "dtype")
+            has_dtype = hasattr(values := given[part.name], "dtype")
             is_noted = self._gives_notes and has_dtype and isinstance(leaf, spaces.Box)
-            if is_noted and not np.can_cast(dtype, part.dtype):
+            if is_noted and not np.can_cast(dtype := as_array(values).dtype, part.dtype):
                 self._note(
                     (part.name, "dtype"),
                     f"{function}: {part.name} has dtype {dtype}, and its space has {part.dtype}. "

@@ -13,6 +13,8 @@ from replayflow.pipeline.envs.masks.finder import MaskFinder, add_masks_to_infos
 from replayflow.pipeline.envs.old_gym import current_space, is_old
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.arrays import as_array, is_tensor
+from replayflow.pipeline.spaces.nesting import members
+from replayflow.pipeline.spaces.observations import SetPart
 from replayflow.pipeline.usercode.loading import parameters_of
 
 _READ = frozenset(("action_mask", *OUTCOME_KEYS))
@@ -41,6 +43,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         self.action_space = current_space(env.action_space)
         self.env, self._whole_info = env, whole_info
         self._seals_info = self._seals_numbers = False
+        self._has_sets = any(SetPart.matches(one) for _, one in members(self.observation_space))
         self._masks: MaskFinder | None = None
         self.metadata = getattr(env, "metadata", self.metadata)
         self._steps, self._limit = 0, limit or math.inf
@@ -120,7 +123,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
 
     def _passed_on(self, info: Mapping[str, Any]) -> dict[str, Any]:
         keys = info.keys() if self._whole_info else _READ.intersection(info)
-        return {key: _batchable(info[key]) for key in keys if info[key] is not None}
+        return {key: _batchable(info[key], self._has_sets) for key in keys if info[key] is not None}
 
     def _has_info(self, result: Any) -> bool:
         """Whether the result of `reset` is an observation and an info, or an observation alone."""
@@ -165,12 +168,15 @@ def _one(name: str, value: Any) -> Any:
     return array.item()
 
 
-def _batchable(value: Any) -> Any:
+def _batchable(value: Any, is_ragged: bool) -> Any:
     """An info's value in a form that Gymnasium batches without loss: integers become floats.
 
     A vector's info takes each key's dtype from the first instance, so a 0 there would cut a 0.9 of
-    another down to 0.
+    another down to 0. It takes an array's shape from there too, so one that `is_ragged`, as a
+    value for each member of a set is, becomes a list.
     """
     if is_tensor(value):
         value = as_array(value)[()]
+    if is_ragged and isinstance(value, np.ndarray) and value.ndim:
+        return value.tolist()
     return float(value) if isinstance(value, int | np.integer | np.bool_) else value

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.infos import instance_info, reported
+from replayflow.pipeline.envs.infos import reported
 from replayflow.pipeline.envs.layers import intercept, layers, spaces_of
 from replayflow.pipeline.envs.masks.conventions import (
     OPT_OUT,
@@ -158,7 +158,13 @@ class _VectorMaskFinder(MaskFinder):
     """Adds the masks to the infos of a vector environment. They have a batch axis."""
 
     def _first(self, values: Any) -> Any:
-        return instance_info(values, 0) if isinstance(values, Mapping) else values
+        """It reads only what has a mask's name, since a set is not batched as arrays are."""
+        if not isinstance(values, Mapping):
+            return None
+        return {
+            key: reported(values, key, 0) if names_a_mask(key) else self._first(inner)
+            for key, inner in values.items()
+        }
 
     def _search(self, obs: Any, info: Info) -> MaskSource | None:
         source = super()._search(obs, info)

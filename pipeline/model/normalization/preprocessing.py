@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from replayflow.pipeline.agents.networks.encoders import preprocessor_for
 from replayflow.pipeline.agents.transitions import Observation
-from replayflow.pipeline.model.normalization.standardization import Standardize
+from replayflow.pipeline.model.normalization.standardization import Standardize, standardizer_for
 from replayflow.pipeline.spaces.arrays import Arrays
 from replayflow.pipeline.spaces.spaces import Spaces
 
@@ -33,7 +33,7 @@ class Preprocessor(nn.Module):
         self.register_buffer("index_table", table, False)
         stds = spaces.standardized if standardizes else {}
         self.standardized = {
-            p.name: Standardize(p, stds[p.name]) for p in spaces.seen if p.name in stds
+            p.name: standardizer_for(p, stds[p.name]) for p in spaces.seen if p.name in stds
         }
         self.names = [part.name for part in spaces.seen]
         self.steps = nn.ModuleList(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from replayflow.pipeline.model.normalization.easing import eased
-from replayflow.pipeline.spaces.observations import Part
+from replayflow.pipeline.spaces.observations import Part, SetPart
 
 Floats = NDArray[np.float64]
 
@@ -87,10 +87,11 @@ class Standardize(nn.Module):
         self.std = std
         # A wide value is centred before it is rounded to float32, which could erase its variation.
         dtype = torch.float32 if np.can_cast(part.dtype, np.float32) else torch.float64
-        self.register_buffer("mean", torch.zeros(part.shape, dtype=dtype))
-        self.register_buffer("deviation", torch.ones(part.shape))
+        shape = part.statistics_shape or part.shape
+        self.register_buffer("mean", torch.zeros(shape, dtype=dtype))
+        self.register_buffer("deviation", torch.ones(shape))
         self.register_buffer("count", torch.tensor(0))
-        self.register_buffer("stretch", torch.ones(math.prod(part.shape)))
+        self.register_buffer("stretch", torch.ones(math.prod(shape)))
 
     def forward(self, values: Tensor) -> Tensor:
         centred, deviation = (values.to(self.mean.dtype) - self.mean).float(), self.deviation
@@ -160,3 +161,24 @@ class Standardize(nn.Module):
             one.numpy().astype(np.float64).ravel() for one in (self.mean, self.deviation)
         )
         return mean, deviation
+
+
+class StandardizeMembers(Standardize):
+    """Standardizes all members of a set by the same statistics. Padding stays 0, and is not fit."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        flags = (values[..., :1] > 0).float()
+        return torch.cat([flags, super().forward(values[..., 1:]) * flags], dim=-1)
+
+    def fit(
+        self, values: NDArray[Any], span: NDArray[Any], lr_sum: float, gradually: bool
+    ) -> InputChange | None:
+        members = values[values[..., 0] > 0][:, 1:]
+        if not len(members):
+            return None
+        return super().fit(members, span.max(axis=0)[1:], lr_sum, gradually)
+
+
+def standardizer_for(part: Part, std: float) -> Standardize:
+    """A new module that gives each of the part's measurements the standard deviation `std`."""
+    return (StandardizeMembers if isinstance(part, SetPart) else Standardize)(part, std)

@@ -1,5 +1,6 @@
 """A run's trained policy, for the user's own loop."""
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Folder, Workspace
 from replayflow.pipeline.spaces.arrays import checked_array
 from replayflow.pipeline.spaces.masks import INFO_MASK, flat_mask
-from replayflow.pipeline.spaces.spaces import Observations
+from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 
 class Policy:
@@ -66,22 +67,37 @@ class Policy:
         """Returns `obs` as a checked batch, and its size, which is None for one observation."""
         spaces = self._model.spaces
         given = {part.name: part.find(obs, call) for part in spaces.inputs}
-        first = next(part for part in spaces.inputs if part.name != INFO_MASK)
-        shape = np.shape(given[first.name])
-        count = shape[0] if len(shape) > len(first.shape) else None
+        count = spaces.seen[0].batch_size(given[spaces.seen[0].name])
+        if spaces.sets:
+            spaces = self._with_room(given, count)
         if spaces.mask == INFO_MASK:
             if action_mask is None:
                 raise InputError(
                     f"{call}: this environment masks actions, so pass action_mask=, from "
                     "info['action_mask'], action_masks() or wherever the environment gives it."
                 )
-            each, what = [action_mask] if count is None else action_mask, f"{call}: action_mask"
-            flags = np.array([flat_mask(spaces.actions, one, what) for one in each])
-            given[INFO_MASK] = flags[0] if count is None else flags
+            given[INFO_MASK] = action_mask
         elif action_mask is not None:
             raise InputError(f"{call}: this run's environment gives no info['action_mask'].")
+        if spaces.mask in given and (spaces.mask == INFO_MASK or spaces.actions.picks):
+            each = [given[spaces.mask]] if count is None else given[spaces.mask]
+            flags = np.array([flat_mask(spaces.actions, x, f"{call}: action_mask") for x in each])
+            given[spaces.mask] = flags[0] if count is None else flags
         parts = {part.name: part.batch(given[part.name], count, call) for part in spaces.inputs}
         return parts if count is not None else {k: v[None] for k, v in parts.items()}, count
+
+    def _with_room(self, given: dict[str, Any], count: int | None) -> Spaces:
+        """The spaces with slots enough for the `given` sets, if the networks take any number."""
+        spaces, agent = self._model.spaces, self._record.config.agent
+        sets = [given[part.name] for part in spaces.sets]
+        sets = sets if count is None else [one for batch in sets for one in batch]
+        largest = max((len(one) for one in sets if isinstance(one, Sized)), default=0)
+        takes_any = agent.is_built_in and not agent.network
+        return (
+            spaces.with_set_size(largest)
+            if takes_any and largest > spaces.sets[0].slots
+            else spaces
+        )
 
     def _read_state(self, state: Any, count: int | None) -> State | None:
         if state is None or not self._model.state_width:

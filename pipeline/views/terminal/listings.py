@@ -140,7 +140,7 @@ def _use_of(part: Part, spaces: Spaces) -> str:
 def env_check(found: EnvFacts) -> str:
     """What `check-env` prints of an environment in which it found no fault."""
     spaces, actions = found.spaces, found.spaces.actions
-    rows = [(p.name, f"{p.dtype} {p.shape}", _use_of(p, spaces)) for p in spaces.parts]
+    rows = [(p.name, p.form(), _use_of(p, spaces)) for p in spaces.parts]
     rows += [(part.name, f"{part.dtype} {part.shape}", part.describe()) for part in actions.parts]
     outcomes = "Outcomes are reported." if found.reports_outcome else "None reported an outcome."
     return (

@@ -7,11 +7,12 @@ import pytest
 import safetensors.numpy
 import torch
 from gymnasium import spaces as gym_spaces
-from hypothesis import Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from replayflow import Config, RunFailedError, Trainer
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.model.fused import FusedBackend
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.replay.table import Table
@@ -21,7 +22,8 @@ from tests.support.models import batch_for, build, build_kind, fit, stacked
 from tests.support.probes import checkpoint_tensors, same_arrays
 
 KINDS = ["dqn", "td3", "sac"]
-NETWORKS = [*((kind, 0) for kind in KINDS), ("dqn", 3)]
+NETWORKS = [*((kind, "flat") for kind in KINDS), *(("dqn", x) for x in ("grid", "set", "picks"))]
+COMPILING = [HealthCheck.too_slow]  # The first model with a set compiles its kernels.
 AGENT_KWARGS = {
     "dqn": st.fixed_dictionaries({"dueling": st.booleans()}),
     "td3": st.fixed_dictionaries({"policy_delay": st.integers(1, 3)}),
@@ -40,7 +42,7 @@ HEADS = st.fixed_dictionaries(
 
 
 @st.composite
-def problems(draw, kind, filters, threads=1):
+def problems(draw, kind, encoder, threads=1):
     """A torch model and a fused one, at weights that are no longer the initial ones."""
     size = draw(st.integers(1, 5))
     observation = {"state": gym_spaces.Box(-9, 9, draw(st.sampled_from([(), (3,), (2, 5)])))}
@@ -52,18 +54,26 @@ def problems(draw, kind, filters, threads=1):
         action, size = draw(
             st.sampled_from([(gym_spaces.Discrete(size, start=4), size), (joint, size + 8)])
         )
+        if encoder == "picks":
+            action, size = gym_spaces.Discrete(5, start=4), 5
         if draw(st.booleans()):
             observation["action_mask"] = gym_spaces.MultiBinary(size)
-    if filters:
+    if encoder == "grid":
         shapes = st.lists(st.sampled_from([(8, 10, 3), (2, 9, 8)]), min_size=1, max_size=2)
         for key, shape in zip(("z", "b"), draw(shapes), strict=False):
             observation[key] = gym_spaces.Dict(on=gym_spaces.MultiBinary(shape))
-    spaces = Spaces.of(gym_spaces.Dict(observation), action)
+    if encoder in ("set", "picks"):
+        member = gym_spaces.Box(-9, 9, draw(st.sampled_from([(), (3,), (2, 2)])))
+        observation = {"jobs": gym_spaces.Sequence(member)} | draw(
+            st.sampled_from([{}, observation])
+        )
+    env = EnvSettings(max_set_size=5, picks="jobs" if encoder == "picks" else None)
+    spaces = Spaces.of(gym_spaces.Dict(observation), action, env)
     config = Config.load(
         agent={
             "kind": kind,
             "kwargs": draw(AGENT_KWARGS[kind]) | draw(HEADS),
-            "filters": filters,
+            "filters": 3 * (encoder == "grid"),
             "hidden": draw(st.lists(st.sampled_from([3, 7, 17, 33]), max_size=3)),
         },
         env={"normalize_obs": draw(st.booleans())},
@@ -86,11 +96,19 @@ def random_batch(spaces, count, rng):
     for name, (shape, dtype) in spaces.row_schema().items():
         values = rng.normal(0, 2, (count, *shape))
         rows[name] = (values > 0 if name.endswith((".on", "mask")) else values).astype(dtype)
+        if name.endswith("jobs"):
+            is_member = rng.random((count, 5, 1)) < rng.random((count, 1, 1))
+            rows[name][..., 0] = 1
+            rows[name] *= is_member
         if name.endswith("mode"):
             rows[name] = rng.integers(2, 5, count)
         if name.endswith("mask"):
             offsets = spaces.actions.offsets
             rows[name][:, offsets] |= ~np.logical_or.reduceat(rows[name], offsets, axis=1)
+    for prefix in ("", "next_") if spaces.actions.picks and spaces.mask else ():
+        # Some member has to be allowed.
+        first = rows[f"{prefix}obs.jobs"][..., 0].argmax(axis=1)
+        rows[f"{prefix}obs.action_mask"][np.arange(count), first] = 1
     rows |= spaces.actions.flatten(spaces.actions.random(count, spaces.legal(rows, np), rng))
     return rows | {"discount": rng.choice(np.float32([0, 0.9, 0.99]), count)}
 
@@ -109,11 +127,11 @@ def assert_close(ours, theirs, share=2e-4):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 8])
-@pytest.mark.parametrize(("kind", "filters"), NETWORKS)
-@settings(max_examples=25, phases=[Phase.generate])
+@pytest.mark.parametrize(("kind", "encoder"), NETWORKS)
+@settings(max_examples=25, phases=[Phase.generate], suppress_health_check=COMPILING)
 @given(data=st.data())
-def test_updates_match_torchs(kind, filters, threads, data):
-    *models, new_batch = data.draw(problems(kind, filters, threads))
+def test_updates_match_torchs(kind, encoder, threads, data):
+    *models, new_batch = data.draw(problems(kind, encoder, threads))
     imitates = data.draw(st.booleans())
     for height in (1, 2, 3):
         stack = stacked(*(new_batch() for _ in range(height)))
@@ -134,11 +152,11 @@ def test_updates_match_torchs(kind, filters, threads, data):
     assert np.quantile(gaps, 0.9) < 2e-5 and gaps.max() < 0.02
 
 
-@pytest.mark.parametrize(("kind", "filters"), NETWORKS)
-@settings(max_examples=15, phases=[Phase.generate])
+@pytest.mark.parametrize(("kind", "encoder"), NETWORKS)
+@settings(max_examples=15, phases=[Phase.generate], suppress_health_check=COMPILING)
 @given(data=st.data())
-def test_actions_and_initial_priorities_match_torchs(kind, filters, data):
-    *models, new_batch = data.draw(problems(kind, filters))
+def test_actions_and_initial_priorities_match_torchs(kind, encoder, data):
+    *models, new_batch = data.draw(problems(kind, encoder))
     rows, actions = new_batch(), models[0].spaces.actions
     exploration = np.linspace(0, 1, len(rows["reward"]), dtype=np.float32)
     for call in (
