@@ -38,7 +38,7 @@ class AgentSpec:
     choices: Sequence[int] = ()
     """How many choices each discrete element of the action has."""
     picks: SetPart | None = None
-    """The set whose members the action picks among, under `env.picks`."""
+    """The set whose members the action picks among, under `env.picks`. Only DQN is given one."""
 
     def network(self, outputs: int) -> nn.Module:
         """A new network: an encoder, the hidden layers, and a linear layer of `outputs` units."""

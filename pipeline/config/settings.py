@@ -102,6 +102,12 @@ class EnvSettings(Section):
     the calling script has, if its instances share state, or if a wrapper learns. It also holds
     recorded data to the simulator. Turn it off if these checks misjudge your simulator."""
 
+    @field_validator("picks")
+    @classmethod
+    def _picks_as_a_key(cls, picks: str | None) -> str | None:
+        """`check-env` shows the key `jobs` as `obs.jobs`, so both are taken."""
+        return picks and picks.removeprefix("obs.")
+
 
 def _is_built_in(kind: str | None) -> bool:
     return kind is not None and ":" not in kind

@@ -24,7 +24,7 @@ from replayflow.pipeline.envs.infos import (
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Named
 from replayflow.pipeline.spaces.arrays import as_array, refuse_where
-from replayflow.pipeline.spaces.masks import INFO_MASK, allows_an_action, flat_mask
+from replayflow.pipeline.spaces.masks import INFO_MASK, allows_an_action
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 from replayflow.pipeline.usercode.folder import WorkingFolder
 
@@ -175,7 +175,9 @@ class Stepper:
                 last_info = _final_info(info, ended)
                 next_obs = self._final_obs(following, info, ended)
                 if self.spaces.mask == INFO_MASK:
-                    next_obs[INFO_MASK][ended] = self._legal(last_info, "step", truncated)[ended]
+                    next_obs[INFO_MASK][ended] = self._legal(
+                        next_obs, last_info, "step", truncated
+                    )[ended]
                 info = _with_final(info, last_info, ended)
             episodes = self._end_episodes(ended, terminated, next_obs, last_info)
             if self.mode is AutoresetMode.DISABLED:
@@ -280,23 +282,22 @@ class Stepper:
         """
         obs = self.spaces.flatten(raw, self.num_envs, where)
         if self.spaces.mask == INFO_MASK:
-            obs[INFO_MASK] = self._legal(info, where, needed)
+            obs[INFO_MASK] = self._legal(obs, info, where, needed)
         elif self.spaces.mask is None and self.spaces.actions.choices and INFO_MASK in info:
             raise InputError(f"step gives info[{INFO_MASK!r}], so reset must give it too.")
         return obs
 
-    def _legal(self, info: Mapping[str, Any], where: str, needed: Mask) -> Mask:
+    def _legal(self, obs: Observations, info: Mapping[str, Any], where: str, needed: Mask) -> Mask:
         """The masks in `info`, with shape (instances, choices).
 
         An instance that is not `needed` may leave its mask out. That is so at a step that
         terminates, since no target looks at its mask.
         """
-        actions = self.spaces.actions
-        legal = np.ones((self.num_envs, sum(actions.choices)), bool)
+        legal = np.ones((self.num_envs, sum(self.spaces.actions.choices)), bool)
         for instance in range(self.num_envs):
             what = f"{where} of instance {instance}: info[{INFO_MASK!r}]"
             if (mask := reported(info, INFO_MASK, instance)) is not None:
-                legal[instance] = flat_mask(actions, mask, what)
+                legal[instance] = self.spaces.read_mask(mask, obs, instance, what)
             elif needed[instance]:
                 raise InputError(f"{what} is missing.")
         return legal

@@ -173,11 +173,14 @@ def _check_filters(config: Config, spaces: Spaces) -> None:
 
 
 def _check_picks(config: Config) -> None:
-    for key in ("agent.memory", "agent.network") if config.env.picks else ():
-        if config.get(key):
-            raise InputError(
-                f"env.picks cannot take {key}, whose features no longer tell the members apart."
-            )
+    obstacles = {
+        "agent.memory": config.agent.memory,
+        "agent.network": config.agent.network,
+        "your own agent.kind": not config.agent.is_built_in,
+    }
+    for name, is_used in obstacles.items():
+        if is_used and config.env.picks:
+            raise InputError(f"env.picks cannot take {name}, whose features pool the members.")
 
 
 def _check_agent(config: ResolvedConfig, spaces: Spaces) -> None:

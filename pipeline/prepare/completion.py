@@ -20,6 +20,7 @@ from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event
 from replayflow.pipeline.spaces.masks import INFO_MASK
+from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.store.connection import Store
 
 
@@ -64,8 +65,8 @@ def completed(
         # The weights fit only the parent's own view of which parts are images.
         spaces = parent.record.spaces.without_info_mask()
         spaces = spaces.with_info_mask() if record.spaces.mask == INFO_MASK else spaces
-        if given.env.max_set_size:
-            spaces = spaces.with_set_size(given.env.max_set_size)
+        if record.spaces.sets and (given.env.max_set_size or given.env.picks):
+            spaces = spaces.with_set_size(_slots(record, spaces))
         env = env.model_copy(update={"spaces": spaces})
         config = resolve(given, Facts(env), inheritance).config
         check_against_env(config, env)
@@ -85,6 +86,12 @@ def completed(
             stacklevel=1,
         )
     return record.with_config(config), origins
+
+
+def _slots(record: Record, of_parent: Spaces) -> int:
+    """The slots of a new run's sets: as given, or enough for its own action and its parent's."""
+    assert record.given
+    return record.given.env.max_set_size or max(x.sets[0].slots for x in (record.spaces, of_parent))
 
 
 def _most_rows(config: ResolvedConfig) -> float:

@@ -141,7 +141,7 @@ _CONSEQUENCES = (
     Rule(
         "the sets in the observation",
         lambda s: {"env.max_set_size": s.spaces.sets[0].slots},
-        when=lambda s: s.spaces.sets and s.config.env.max_set_size is None,
+        when=lambda s: s.spaces.sets,
         rank=Rank.GIVEN,  # Evaluations on another variant then pad their sets alike.
     ),
     Rule("the kinds of observation and action", _block_rows),

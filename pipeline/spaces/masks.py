@@ -23,7 +23,10 @@ OBS_MASK = "obs.action_mask"
 
 
 def flat_mask(actions: Actions, given: Any, what: str) -> NDArray[np.bool_]:
-    """The flat mask of one instance, from a mask in any form. `what` names it in errors."""
+    """The flat mask of one instance, from a mask in any form. `what` names it in errors.
+
+    That of an action which picks keeps its own length, which `Spaces.read_mask` holds to the set.
+    """
     given = as_array(given) if is_tensor(given) else given
     if isinstance(given, np.ndarray) and given.shape == (sum(actions.choices),):
         return _checked(given, 1, what).astype(bool)
@@ -107,9 +110,7 @@ def _flags(part: DiscretePart, given: Any, what: str) -> NDArray[np.bool_]:
     rows = list(_rows(given))
     lengths, values = tuple(map(len, rows)), np.concatenate([[], *rows])
     if part.picks:
-        # A set's mask may be as long as the set, or as the simulator's own action.
-        (slots,) = part.sizes
-        return np.pad(_checked(values, 1, what).astype(bool), (0, slots))[:slots]
+        return _checked(values, 1, what).astype(bool)
     if part.binary and len(values) == part.width:
         if all(row.dtype == bool for row in rows):
             raise forces_every_bit(f"{what} has one bool for each bit")

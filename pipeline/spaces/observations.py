@@ -437,8 +437,8 @@ class SetPart(Part):
         if size > self.slots:
             raise InputError(
                 f"{where}: {self.name} has {size:,} members, and env.max_set_size is "
-                f"{self.slots:,}. Raise that. To keep what a run has learned, start the next with "
-                "--from RUN --fresh-replay."
+                f"{self.slots:,}. Raise that, and with env.picks the action's size too. A new run "
+                "keeps the weights of an earlier one with --from RUN --fresh-replay."
             )
         return size
 

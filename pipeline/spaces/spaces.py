@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.errors import InputError, suggestion
 from replayflow.pipeline.spaces.actions import Actions
-from replayflow.pipeline.spaces.masks import INFO_MASK, OBS_MASK, mask_columns
+from replayflow.pipeline.spaces.masks import INFO_MASK, OBS_MASK, flat_mask, mask_columns
 from replayflow.pipeline.spaces.nesting import ARRAY_SPACES, Path, dotted, members, nest, type_name
 from replayflow.pipeline.spaces.observations import (
     AnyPart,
@@ -81,7 +81,7 @@ class Spaces(BaseModel):
     def _picking(self, key: str) -> Self:
         """These spaces with an action that picks a member of the set `key`, as in `env.picks`."""
         keys = {part.name.removeprefix("obs."): part.name for part in self.sets}
-        if (name := keys.get(key) or keys.get(key.removeprefix("obs."))) is None:
+        if (name := keys.get(key)) is None:
             known = f"Its sets are: {', '.join(keys)}." if keys else "It has no Sequence of Boxes."
             raise InputError(f"env.picks: the observation has no set {key!r}. {known}")
         if self.actions.vector_shape:
@@ -165,6 +165,18 @@ class Spaces(BaseModel):
         legal = is_member if allowed is None else is_member & allowed
         is_empty = ~is_member.any(1)[:, None]
         return xp.concatenate([legal[:, :1] | is_empty, legal[:, 1:]], 1)
+
+    def read_mask(self, given: Any, obs: Observations, instance: int, what: str) -> NDArray[Any]:
+        """A flag for each choice, from the mask that was `given` for one instance of `obs`."""
+        flags = flat_mask(self.actions, given, what)
+        if self.actions.picks is None:
+            return flags
+        is_member = obs[self.actions.picks][instance, :, 0]
+        if len(flags) < (count := np.count_nonzero(is_member)):
+            raise InputError(
+                f"{what} has {len(flags)} flags; expected one for each of {count} members."
+            )
+        return np.pad(flags, (0, len(is_member)))[: len(is_member)]
 
     def _allowed(self, obs: Mapping[str, Any], xp: ModuleType) -> Any:
         """Whether the mask allows each choice, or None if there is no mask."""

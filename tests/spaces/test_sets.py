@@ -5,9 +5,9 @@ import pytest
 from gymnasium import spaces
 
 from replayflow.pipeline.config.settings import EnvSettings
-from replayflow.pipeline.spaces.masks import flat_mask
 from replayflow.pipeline.spaces.spaces import Spaces
-from tests.support.instances import planned
+from tests.support.instances import planned, started
+from tests.support.models import QUANTILES
 from tests.support.simulators.sets import MEMBER, Auction
 
 SET, THREE = spaces.Sequence(MEMBER), spaces.Discrete(3)
@@ -56,9 +56,20 @@ def test_the_slots_are_64_or_the_actions_size_unless_given():
 def test_only_members_that_the_mask_allows_can_be_picked_and_an_empty_set_has_one_choice():
     found = spaces_of(picks="obs").with_info_mask()
     obs = found.flatten([np.ones((2, 2)), np.ones((2, 2)), []], 3, "step")
-    masks = [flat_mask(found.actions, one, "mask") for one in ([1, 1, 1], [0, 1], [])]
+    masks = [found.read_mask(x, obs, i, "mask") for i, x in enumerate(([1] * 5, [0, 1], []))]
     legal = found.legal(obs | {"action_mask": np.array(masks)}, np)
     assert legal.tolist() == [[1, 1, 0], [0, 1, 0], [1, 0, 0]]
+    with pytest.raises(ValueError, match="mask has 1 flags; expected one for each of 2 members"):
+        found.read_mask([1], obs, 0, "mask")
+
+
+def test_a_mask_from_a_method_is_honoured_and_a_number_for_each_member_is_not_summed():
+    stepper = started(Auction, {"env.picks": "obs.lots", "env.kwargs.mask": "method"})
+    stepper.sum_infos()
+    rng = np.random.default_rng(0)
+    for _ in range(50):  # The simulator asserts that each pick is allowed.
+        stepper.step(stepper.random_actions(rng))
+    assert stepper.summed_names == {"sale.lots"}
 
 
 def test_a_set_under_the_aux_keys_is_left_out():
@@ -86,6 +97,8 @@ def test_spaces_that_do_not_fit_are_refused(arguments, complaint):
     ("settings", "complaint"),
     [
         ({"env.picks": None}, "set env.picks=lots"),
+        ({"agent.kind": QUANTILES}, "env.picks cannot take your own agent.kind"),
+        ({"env.kwargs.mask": "valid_actions", "env.kwargs.most": 50}, "looks like an action mask"),
         ({"agent.memory": 4}, "env.picks cannot take agent.memory"),
         ({"agent.network": "torch.nn:Flatten"}, "env.picks cannot take agent.network"),
         ({"env.kwargs.mask": "obs", "env.max_set_size": 9}, "env.max_set_size must be 4"),

@@ -52,6 +52,16 @@ def test_a_larger_set_fails_the_run_and_the_next_can_go_on_from_it(trainer, name
     ).train()
 
 
+@pytest.mark.filterwarnings("ignore:These settings differ")
+def test_a_run_that_picks_is_scored_and_goes_on_with_a_larger_action(trainer, cli, name):
+    trainer(f"{FILE}:Auction", PICKS | {"steps": 400}).train()
+    larger = ("--set", "env.kwargs.most=9", "--set", "env.max_set_size=9")
+    cli("evaluate", name, *larger, "--out", "steps.npz")
+    assert np.load(cli.folder / "steps.npz")["action"].max() > 3
+    settings = {"env.kwargs.most": 9, "from_run": name, "fresh_replay": True, "steps": 400}
+    trainer(f"{FILE}:Auction", PICKS | settings, run=f"{name}-a").train()
+
+
 def test_padding_costs_the_replay_next_to_nothing(trainer, store, name):
     def stored_bytes(slots):
         settings = PICKS | {"env.max_set_size": slots, "learn.start_rows": 1000}

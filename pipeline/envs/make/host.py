@@ -160,7 +160,7 @@ class HostedEnv:
         self.host = host
         host.receive()
         if recipe.settings.find_masks:
-            host.call(find_masks)
+            host.call(find_masks, recipe.settings)
         vars(self).update(host.call(_attributes).fn)
 
     def reset(self, **arguments: Any) -> Any:

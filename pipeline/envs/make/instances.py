@@ -53,7 +53,7 @@ def make_vector(
             with WorkingFolder(recipe.folder) as folder:
                 env = recipe.make(num_envs)
                 if recipe.settings.find_masks:
-                    find_masks(env)
+                    find_masks(env, recipe.settings)
             if not isinstance(env, ScalarEnv):
                 return env, folder
             on_error.callback(env.close)

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.info_sums import OWN_NUMBERS, numbers_in
 from replayflow.pipeline.envs.infos import OUTCOME_KEYS, OWN_INFO, Sealed, snapshot
 from replayflow.pipeline.envs.masks.finder import MaskFinder, add_masks_to_infos
@@ -15,6 +16,7 @@ from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.arrays import as_array, is_tensor
 from replayflow.pipeline.spaces.nesting import members
 from replayflow.pipeline.spaces.observations import SetPart
+from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.usercode.loading import parameters_of
 
 _READ = frozenset(("action_mask", *OUTCOME_KEYS))
@@ -84,12 +86,15 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         if self._seals_info:
             passed_on[OWN_INFO] = Sealed(snapshot(info))
         if self._seals_numbers and info:
-            passed_on[OWN_NUMBERS] = Sealed(numbers_in(info))
+            passed_on[OWN_NUMBERS] = Sealed(
+                numbers_in(_batchable(info, True) if self._has_sets else info)
+            )
         return obs, reward, terminated, truncated, passed_on
 
-    def find_masks(self) -> None:
+    def find_masks(self, settings: EnvSettings) -> None:
         """From now on, puts a mask that is kept by another library's convention into `info`."""
-        self._masks = MaskFinder(self.env)
+        spaces = settings.picks and Spaces.of(self.observation_space, self.action_space, settings)
+        self._masks = MaskFinder(self.env, spaces.actions if spaces else None)
 
     def seal_info(self) -> None:
         """From now on, adds the simulator's own untouched info to each info, as `OWN_INFO`."""
@@ -134,10 +139,10 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         return not (isinstance(space, gymnasium.spaces.Tuple) and result in space)
 
 
-def find_masks(env: Any) -> None:
+def find_masks(env: Any, settings: EnvSettings) -> None:
     """Makes `env`, a `ScalarEnv` or a vector environment, give its mask in `info`."""
     if isinstance(env, ScalarEnv):
-        env.find_masks()
+        env.find_masks(settings)
     else:
         add_masks_to_infos(env)
 
@@ -177,6 +182,8 @@ def _batchable(value: Any, is_ragged: bool) -> Any:
     """
     if is_tensor(value):
         value = as_array(value)[()]
+    if is_ragged and isinstance(value, Mapping):
+        return {key: _batchable(inner, is_ragged) for key, inner in value.items()}
     if is_ragged and isinstance(value, np.ndarray) and value.ndim:
         return value.tolist()
     return float(value) if isinstance(value, int | np.integer | np.bool_) else value

@@ -115,7 +115,7 @@ def _entries(where: str, values: Any) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _could_be_a_mask(actions: Actions, name: str, value: Any) -> bool:
-    """Whether `value` has a flag for each choice, or is a list of a Discrete's actions."""
+    """Whether `value` has a flag for each choice or member, or lists a Discrete's actions."""
     try:
         array = as_array(list(value) if isinstance(value, set) else value)
     except (ValueError, TypeError):
@@ -123,7 +123,8 @@ def _could_be_a_mask(actions: Actions, name: str, value: Any) -> bool:
     if array.dtype.kind not in "biuf" or not (array.ndim and array.size):
         return False
     bits = sum(part.width for part in actions.discrete_parts if part.binary)
-    if array.size in (sum(actions.choices), bits) and np.isin(array, (0, 1, -np.inf)).all():
+    fits = actions.picks or array.size in (sum(actions.choices), bits)
+    if fits and np.isin(array, (0, 1, -np.inf)).all():
         return True
     if "mask" in name or actions.vector_shape or array.dtype.kind not in "iu" or array.ndim > 1:
         return False

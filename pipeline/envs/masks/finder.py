@@ -37,8 +37,9 @@ class MaskFinder:
     It searches for the mask once, at the first reset, and from then on reads it in that place.
     """
 
-    def __init__(self, env: Any) -> None:
-        self._env, self._actions = env, Actions.of(spaces_of(env)[1])
+    def __init__(self, env: Any, actions: Actions | None = None) -> None:
+        """`actions` are the run's, if they say more than the environment's action space does."""
+        self._env, self._actions = env, actions or Actions.of(spaces_of(env)[1])
         kind = isinstance(env, VectorEnv)
         self._layers = [one for one in layers(env) if isinstance(one, VectorEnv) == kind]
         self._source: MaskSource | None = None
@@ -146,7 +147,8 @@ class MaskFinder:
             flags = None if mask is None else flat_mask(self._actions, mask, source.name)
         except InputError as error:
             raise InputError(f"{error} {OPT_OUT}") from None
-        if ended and (flags is None or not allows_an_action(self._actions, flags[None])[0]):
+        is_empty = flags is None or not flags.any()
+        if ended and (is_empty or not allows_an_action(self._actions, np.array([flags]))[0]):
             return np.ones(sum(self._actions.choices), bool)
         return flags
 

@@ -17,7 +17,7 @@ from replayflow.pipeline.envs.stepping import Episode, Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Named
 from replayflow.pipeline.spaces.arrays import checked_array
-from replayflow.pipeline.spaces.masks import INFO_MASK, allowed_indices, allows_an_action, flat_mask
+from replayflow.pipeline.spaces.masks import INFO_MASK, allowed_indices, allows_an_action
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 Info = Mapping[str, Any] | None
@@ -114,7 +114,7 @@ class StepReader:
         batch = {name: values[None] for name, values in spaces.flatten(obs, None, call).items()}
         if spaces.mask == INFO_MASK:
             given = np.ones(sum(actions.choices)) if mask is None else mask
-            batch[INFO_MASK] = flat_mask(actions, given, f"{call}: {INFO_MASK}")[None]
+            batch[INFO_MASK] = spaces.read_mask(given, batch, 0, f"{call}: {INFO_MASK}")[None]
         elif mask is not None and spaces.mask is None and actions.choices:
             raise InputError(f"{call}: this run's environment gives no info[{INFO_MASK!r}].")
         legal = spaces.legal(batch, np)
@@ -135,7 +135,8 @@ class StepReader:
             named[part.name] = values[None]
         legal = self._spaces.legal(obs, np)
         if legal is not None and not allowed_indices(actions, legal, actions.to_agent(named)).all():
-            raise InputError(f"{call}: taken is {taken!r}, which the last mask forbids.")
+            limit = "set or mask" if actions.picks else "mask"
+            raise InputError(f"{call}: taken is {taken!r}, which the last {limit} forbids.")
         return named
 
     def _note_mask(self, obs: Observations, has_mask: bool, needs_action: bool) -> None:

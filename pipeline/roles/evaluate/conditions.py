@@ -16,7 +16,7 @@ Changes = Mapping[str, Any] | Iterable[str]
 
 _FREE_IN_EVALUATION = (
     *(key for key in settings_with(Life.FREE | Life.TASK) if key.startswith("env.")),
-    *("eval.max_episode_steps", "eval.limits"),
+    *("env.max_set_size", "eval.max_episode_steps", "eval.limits"),
 )
 """The settings that an evaluation may change, since the weights do not depend on them."""
 _OF_ONE_ENVIRONMENT = ("id", "kwargs", "wrappers", "max_episode_steps")
@@ -42,7 +42,9 @@ def record_to_score(record: Record, changes: Changes, episodes: int, env: Any = 
             "Name a simulator to score it in, with --set env.id=ENV."
         )
     before, after = (changed(one, map_references(one, anchored)) for one in (before, after))
-    scored = record.for_evaluation().model_copy(update={"config": after})
+    slots = after.env.max_set_size
+    spaces = record.spaces.with_set_size(slots) if slots else record.spaces
+    scored = record.for_evaluation().model_copy(update={"config": after, "spaces": spaces})
     if after.env.check and after.env != before.env:
         record.find_users_code()
         check_for_evaluation(after, scored.recipe, episodes)

@@ -100,7 +100,7 @@ def _play_and_save(
     if names_a_dataset(out):
         write_minari(out, record, player.instances(), rounds(_Recorder()), force)
     else:
-        fields = step_fields(model.spaces) | {"episode": Field((), "int64")}
+        fields = step_fields(record.spaces) | {"episode": Field((), "int64")}
         write_npz(out, fields, rounds(_Recorder()), force)
     return played
 

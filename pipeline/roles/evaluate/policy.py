@@ -17,7 +17,7 @@ from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Folder, Workspace
 from replayflow.pipeline.spaces.arrays import checked_array
-from replayflow.pipeline.spaces.masks import INFO_MASK, flat_mask
+from replayflow.pipeline.spaces.masks import INFO_MASK
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 
@@ -79,18 +79,27 @@ class Policy:
             given[INFO_MASK] = action_mask
         elif action_mask is not None:
             raise InputError(f"{call}: this run's environment gives no info['action_mask'].")
-        if spaces.mask in given and (spaces.mask == INFO_MASK or spaces.actions.picks):
-            each = [given[spaces.mask]] if count is None else given[spaces.mask]
-            flags = np.array([flat_mask(spaces.actions, x, f"{call}: action_mask") for x in each])
-            given[spaces.mask] = flags[0] if count is None else flags
-        parts = {part.name: part.batch(given[part.name], count, call) for part in spaces.inputs}
-        return parts if count is not None else {k: v[None] for k, v in parts.items()}, count
+        mask = spaces.mask if spaces.mask == INFO_MASK or spaces.actions.picks else None
+        parts = {
+            p.name: p.batch(given[p.name], count, call) for p in spaces.inputs if p.name != mask
+        }
+        parts = parts if count is not None else {name: one[None] for name, one in parts.items()}
+        if mask in given:
+            each, what = [given[mask]] if count is None else given[mask], f"{call}: action_mask"
+            if count is not None and len(each) != count:
+                raise InputError(f"{what} has {len(each)} masks; expected {count}.")
+            parts[mask] = np.array(
+                [spaces.read_mask(x, parts, i, what) for i, x in enumerate(each)]
+            )
+        return parts, count
 
     def _with_room(self, given: dict[str, Any], count: int | None) -> Spaces:
         """The spaces with slots enough for the `given` sets, if the networks take any number."""
         spaces, agent = self._model.spaces, self._record.config.agent
         sets = [given[part.name] for part in spaces.sets]
-        sets = sets if count is None else [one for batch in sets for one in batch]
+        sets = (
+            sets if count is None else [one for each in sets if np.iterable(each) for one in each]
+        )
         largest = max((len(one) for one in sets if isinstance(one, Sized)), default=0)
         takes_any = agent.is_built_in and not agent.network
         return (

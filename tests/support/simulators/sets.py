@@ -44,7 +44,12 @@ class Auction(gymnasium.Env):
         obs = {"lots": self.lots if self.stack else tuple(self.lots), "budget": budget}
         if self.mask == "obs":
             obs["action_mask"] = np.pad(self.allowed, (0, self.most - len(sizes))).astype(np.int8)
-        return obs, {"action_mask": self.allowed} if self.mask == "info" else {}
+        if self.mask in (None, "obs"):
+            return obs, {}
+        if self.mask == "method":
+            self.action_masks = self.allowed.copy
+            return obs, {"sale": {"lots": len(sizes), "sizes": sizes}}
+        return obs, {"action_mask" if self.mask == "info" else self.mask: self.allowed}
 
 
 def auctions(num_envs):
