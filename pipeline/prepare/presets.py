@@ -135,6 +135,18 @@ PRESETS = (
         when=lambda s: s.is_sac and s.spaces.actions.continuous_size <= 2,
     ),
     PresetRule(
+        "sac with over six continuous elements",
+        # Among so many elements the actor finds the critics' errors, and their noise adds up.
+        lambda s: {
+            "agent.n_step": 2,
+            "agent.kwargs.pessimism": 1.0,
+            "agent.kwargs.target_rate": 0.1,
+            "agent.kwargs.target_entropy": -float(s.spaces.actions.continuous_size),
+        },
+        when=lambda s: s.is_sac and s.spaces.actions.continuous_size > 6,
+        thrifty={"agent.kwargs.target_rate": 0.05},
+    ),
+    PresetRule(
         "hindsight",
         # An n-step return would include actions that were not taken for the relabelled goal.
         {"agent.n_step": 1},

@@ -154,6 +154,13 @@ def test_without_excursions_sac_keeps_its_noise_and_its_pessimism(given):
     assert usual.collect.held_share and not config.collect.held_share
 
 
+@pytest.mark.parametrize(("size", "expected"), [(6, (1, 0.5, -3)), (7, (2, 1, -7))])
+def test_sac_is_warier_of_an_action_with_many_elements(size, expected):
+    facts = Facts(EnvFacts(spaces=Spaces.of(VECTOR, spaces.Box(-1, 1, (size,)))))
+    agent = resolved({}, facts).config.agent
+    assert (agent.n_step, agent.kwargs["pessimism"], agent.kwargs["target_entropy"]) == expected
+
+
 def test_a_run_from_another_goes_on_from_its_target_entropy_unless_given_one():
     def entropy(then):
         kwargs = child_of({}, then, env_steps=100_000, facts=CONTINUOUS).agent.kwargs
