@@ -7,11 +7,11 @@ from benchmarks.training.rules import MAINTENANCE, example
 from benchmarks.training.scores import paired_difference, with_interval
 from benchmarks.training.tables import print_table, spread
 
-BATTERY = example("Battery, shorter", "battery", "Battery", 200_000)
+BATTERY = example("Battery, shorter", "battery", "Battery", 100_000)
 DOOR_KEY = Case(
     "minigrid:MiniGrid-DoorKey-5x5-v0",
-    60_000,
-    settings=("env.aux_keys=mission", "agent.gamma=0.9", "eval.every=6000", "eval.episodes=10"),
+    200_000,
+    settings=("env.aux_keys=mission", "eval.every=20000", "eval.episodes=10"),
     title="MiniGrid DoorKey 5 x 5",
     rule="random",
 )

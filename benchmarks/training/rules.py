@@ -16,7 +16,9 @@ def example(title: str, name: str, env: str, steps: int, *settings: str) -> Case
 BATTERY = example("Battery", "battery", "Battery", 500_000)
 TANK = example("Tank", "tank", "Tank", 100_000)
 MAINTENANCE = example("Maintenance", "maintenance", "env", 1_000_000, "collect.num_envs=256")
-CASES = [BATTERY, TANK, MAINTENANCE]
+SHORT_TANK = example("Tank, with a short horizon", "tank", "Tank", 100_000, "agent.gamma=0.9")
+DISPATCH = example("Dispatch", "dispatch", "Dispatch", 500_000, "env.picks=obs")
+CASES = [BATTERY, TANK, SHORT_TANK, MAINTENANCE, DISPATCH]
 
 
 def main() -> None:

@@ -114,6 +114,13 @@ PRESETS = (
         when=_is_long_and_flat_dqn,
     ),
     PresetRule(
+        "picking a member",
+        # The layers run once for each member. Two picks differ little in value, and over a long
+        # horizon the members that come and go by chance would drown that out.
+        {"agent.hidden": (64, 64), "agent.gamma": 0.9, "agent.n_step": 1, "replay.alpha": 0.3},
+        when=lambda s: s.spaces.actions.picks,
+    ),
+    PresetRule(
         "sac",
         lambda s: {
             "agent.n_step": 1,

@@ -100,7 +100,7 @@ class ImageEncoder(nn.Module):
 
 
 class LightImageEncoder(nn.Module):
-    """Narrow convolutions, with which a CPU learns from a large image four times as fast.
+    """Narrow convolutions, with which a CPU learns from a large image far faster.
 
     They see each plane less its mean. A plain background then gives no response, so that a small
     object stands out from the first update on. The means join the features after them.
