@@ -18,6 +18,8 @@ HARD = [
 OTHERS = [
     Case("FrozenLake-v1", 100_000, 0.7),
     Case("Taxi-v4", 100_000, 7),
+    Case("Acrobot-v1", 400_000, -100),
+    Case("LunarLander-v3", 400_000, 200),
     # The target is within a tenth of the 2.65 million that the best base-stock rule earns.
     Case(f"{ENVIRONMENTS}:Warehouse", 50_000, 2.4e6, title="A warehouse in raw units"),
 ]
