@@ -123,30 +123,29 @@ PRESETS = (
     PresetRule(
         "sac",
         lambda s: {
-            "agent.n_step": 1,
+            # With one step, excursions and less pessimism, a gait that can fall keeps collapsing.
+            "agent.n_step": 2,
+            "agent.kwargs.pessimism": 1.0,
             # Its weights would drown out the imitation of an action's discrete parts.
             "agent.kwargs.heteroscedastic": not s.spaces.actions.choices,
             "agent.kwargs.target_rate": 0.05,
             "agent.kwargs.actor_every": 2,
-            "agent.kwargs.pessimism": 0.5,
             "replay.alpha": 0.5,
             **_sac_exploration(s),
         },
         when=lambda s: s.is_sac,
-        # With an update at every step, the actor has more time to exploit the critics' errors.
-        thrifty={"agent.n_step": 2, "agent.kwargs.pessimism": 1.0},
     ),
     PresetRule(
         "sac with one or two continuous elements",
-        {"agent.n_step": 1},
+        {"agent.n_step": 1, "agent.kwargs.pessimism": 0.5},
         when=lambda s: s.is_sac and s.spaces.actions.continuous_size <= 2,
+        # With an update at every step, the actor has more time to exploit the critics' errors.
+        thrifty={"agent.kwargs.pessimism": 1.0},
     ),
     PresetRule(
         "sac with over six continuous elements",
-        # Among so many elements the actor finds the critics' errors, and their noise adds up.
+        # The noise of so many elements adds up.
         lambda s: {
-            "agent.n_step": 2,
-            "agent.kwargs.pessimism": 1.0,
             "agent.kwargs.target_rate": 0.1,
             "agent.kwargs.target_entropy": -float(s.spaces.actions.continuous_size),
         },

@@ -154,7 +154,9 @@ def test_without_excursions_sac_keeps_its_noise_and_its_pessimism(given):
     assert usual.collect.held_share and not config.collect.held_share
 
 
-@pytest.mark.parametrize(("size", "expected"), [(6, (1, 0.5, -3)), (7, (2, 1, -7))])
+@pytest.mark.parametrize(
+    ("size", "expected"), [(2, (1, 0, -4)), (3, (2, 1, -1.5)), (6, (2, 1, -3)), (7, (2, 1, -7))]
+)
 def test_sac_is_warier_of_an_action_with_many_elements(size, expected):
     facts = Facts(EnvFacts(spaces=Spaces.of(VECTOR, spaces.Box(-1, 1, (size,)))))
     agent = resolved({}, facts).config.agent
