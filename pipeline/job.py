@@ -144,6 +144,7 @@ class Job(Follower):
         from replayflow.pipeline.roles.evaluate.comparing import compare
         from replayflow.pipeline.roles.evaluate.conditions import record_to_score
         from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy
+        from replayflow.pipeline.roles.evaluate.others import find_opponent
         from replayflow.pipeline.views.report.writing import check_report_file, write_comparison
 
         asked = Config.load(seed=seed, set={"eval.episodes": episodes})
@@ -155,8 +156,10 @@ class Job(Follower):
         ]
         with self._reopened() as (_, run):
             policies = [NamedPolicy.find(one, run.store) for one in names]
-        record = record_to_score(policies[0].record or run.record, set, asked.eval.episodes, env)
-        comparison = compare(record, policies, asked.eval.episodes, asked.seed)
+            count = asked.eval.episodes
+            record = record_to_score(policies[0].record or run.record, set, count, env)
+            opponent = find_opponent(record, run.store)
+        comparison = compare(record, policies, opponent, count, asked.seed)
         if out is not None:
             write_comparison(comparison, Path(out))
         return comparison.policies

@@ -13,7 +13,8 @@ EVALUATION_ENV = tuple(f"eval.{name}" for name in _FIELDS)
 def for_evaluation(config: AnyConfig) -> AnyConfig:
     """A copy of `config` whose `env` section describes the environment of the evaluations.
 
-    The `eval.env_*` settings are applied to that section, and are unset in the copy.
+    `eval.opponent` and the `eval.env_*` settings are applied to that section, and are unset in the
+    copy.
     """
     own, env = config.eval, config.env
     changes: dict[str, Any] = {"kwargs": merged(env.kwargs, own.env_kwargs)}
@@ -27,7 +28,9 @@ def for_evaluation(config: AnyConfig) -> AnyConfig:
         # An argument of this name would win over the setting, so it is changed as well.
         if "max_episode_steps" in changes["kwargs"]:
             changes["kwargs"] = changes["kwargs"] | {"max_episode_steps": own.env_max_episode_steps}
-    unset = EvalSettings().model_dump(include=set(_FIELDS))
+    if own.opponent is not None:
+        changes["others"] = own.opponent
+    unset = EvalSettings().model_dump(include={*_FIELDS, "opponent"})
     return config.model_copy(
         update={"env": env.model_copy(update=changes), "eval": own.model_copy(update=unset)}
     )

@@ -7,7 +7,8 @@ from typing import Any
 
 from replayflow.pipeline.config.settings import Config
 
-_SINGLE = ("env.id", "eval.env_id", "agent.kind", "agent.network", "eval.baseline")
+_POLICIES = ("env.others", "eval.baseline", "eval.opponent")
+_SINGLE = ("env.id", "eval.env_id", "agent.kind", "agent.network", *_POLICIES)
 _WRAPPERS = ("env.wrappers", "eval.env_wrappers")
 
 

@@ -49,6 +49,8 @@ from replayflow.pipeline.config.values import (
 
 IMITATION = Schedule(start=1, end=0, steps=50_000)
 """The default of `agent.imitation`."""
+SELF = "self"
+"""The value of `env.others` that stands for earlier weights of the run itself."""
 
 
 class Section(BaseModel):
@@ -91,6 +93,14 @@ class EnvSettings(Section):
     `env.picks` the action's size."""
     picks: Annotated[str | None, Life.WEIGHTS] = None
     """The set whose members a Discrete action picks among: `obs`, or its dotted key."""
+    agents: Annotated[tuple[str | int, ...], AS_LIST, Life.TASK] = ()
+    """The agents of a PettingZoo environment that learn. They share one policy. Unset: all."""
+    others: Annotated[PolicyName | None, Life.TASK] = None
+    """The policy of the other agents, as `compare` takes it, or `self`: earlier weights of this
+    run. Its default in a game is `self`."""
+    game: Annotated[bool | None, Life.TASK] = None
+    """Whether the agents are opponents, so that the policy takes one side in each episode. Unset:
+    as their rewards show in random play."""
     images: Annotated[bool | None, Life.START] = None
     """Whether uint8 Boxes of 8 x 8 or more are pictures. Unset: unless their first values are
     all small, as a board's are."""
@@ -317,6 +327,9 @@ class EvalSettings(Section):
     baseline: Annotated[PolicyName | None, Life.FREE] = None
     """The policy to beat, such as your rule as `file.py:name`. It plays the same episodes, and a
     policy that loses to it is not published."""
+    opponent: Annotated[PolicyName | None, Life.TASK] = None
+    """Takes the place of `env.others` in evaluations. Its default in a game, and with
+    `env.others=self`, is `random`."""
     limits: Annotated[Limits, Life.FREE] = {}
     """The most that an episode's sum of a number in `info` may average, as in `{cost = 5}`. Weights
     that break a limit reach no target, are not published, and are `best` only if all do."""

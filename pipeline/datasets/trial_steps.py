@@ -13,6 +13,7 @@ from replayflow.pipeline.envs.make.external import ExternalError
 from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Step, Stepper
+from replayflow.pipeline.envs.worlds.stepping import WorldStepper
 from replayflow.pipeline.replay.schema import Rows, join
 from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.runs.record import Record
@@ -28,7 +29,9 @@ _MOST_BYTES = 1 << 26
 
 
 class TrialSteps(NamedTuple):
-    """An environment's observation space and random steps. An `ExternalEnv` has no steps."""
+    """An environment's observation space and random steps. An `ExternalEnv` has no steps,
+    and nor has a world, in which a policy's steps depend on the other agents.
+    """
 
     observation_space: Any
     steps: Rows | None = None
@@ -44,6 +47,9 @@ def play_trial_steps(record: Record) -> TrialSteps:
             stepper = start(record.recipe, 1, 0, watchdog)
         except ExternalError as external:
             return TrialSteps(external.env.observation_space)
+        if isinstance(stepper, WorldStepper):
+            with closing(stepper):
+                return TrialSteps(stepper.env.single_observation_space)
         if row_kind(record.config).relabels:
             stepper.keep_infos()
         rows, keys, size = list[Rows](), set[str](), 0

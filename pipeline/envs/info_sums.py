@@ -15,6 +15,9 @@ Numbers = dict[str, float]
 OWN_NUMBERS = "replayflow_own_numbers"
 """The key under which a single environment hands its numbers through a vector's info."""
 
+GAME_RESULTS = ("game.wins", "game.draws", "game.losses")
+"""The numbers that a game's last step gets. One of them is 1, and the other two are 0."""
+
 _NO_QUANTITIES = frozenset(
     ("action_mask", "done_reason", "TimeLimit.truncated", "final_obs", "final_info")
 )

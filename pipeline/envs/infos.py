@@ -73,6 +73,22 @@ def snapshot(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray | list) else value
 
 
+def batchable(value: Any, is_ragged: bool) -> Any:
+    """An info's value in a form that Gymnasium batches without loss: integers become floats.
+
+    A vector's info takes each key's dtype from the first instance, so a 0 there would cut a 0.9 of
+    another down to 0. It takes an array's shape from there too, so one that `is_ragged`, as a
+    value for each member of a set is, becomes a list.
+    """
+    if is_tensor(value):
+        value = as_array(value)[()]
+    if is_ragged and isinstance(value, Mapping):
+        return {key: batchable(inner, is_ragged) for key, inner in value.items()}
+    if is_ragged and isinstance(value, np.ndarray) and value.ndim:
+        return value.tolist()
+    return float(value) if isinstance(value, int | np.integer | np.bool_) else value
+
+
 def select_info(info: Mapping[str, Any], mask: NDArray[np.bool_]) -> dict[str, Any]:
     """The same info, marked as present for the masked instances only."""
     selected = {}

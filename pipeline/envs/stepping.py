@@ -1,6 +1,6 @@
 """Steps a vector environment, and hides which of Gymnasium's three autoreset modes it has."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -31,6 +31,8 @@ from replayflow.pipeline.usercode.folder import WorkingFolder
 Mask = NDArray[np.bool_]
 Watchdog = Callable[[], AbstractContextManager[Any]]
 """Gives a context for one call into the simulator, which ends the call if it hangs."""
+Seat = tuple[int, Hashable]
+"""The number of an instance, and the name of one of its agents, or None if it has only one."""
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
@@ -45,6 +47,17 @@ class Episode(NamedTuple):
     """The sum of each number in its steps' info. Only evaluations have these."""
     is_cut_off: bool = False
     """Whether an evaluation gave up on it, since it did not end."""
+
+
+class Turns(NamedTuple):
+    """Whose turn it was in a step of worlds, in each of which one of several agents has acted."""
+
+    acted: Sequence[Seat]
+    following: Sequence[Seat]
+    """For each instance, the agent that is to act next."""
+    closed: "Step | None"
+    """The agents' transitions that the step has completed, in place of instances, if any. Each
+    runs from an agent's action to its own next turn, with all that it has earned in between."""
 
 
 @dataclass(slots=True)
@@ -67,6 +80,15 @@ class Step:
     """Each instance's own info, whole. Hindsight and the user's rules read it."""
     state: NDArray[np.float32] | None = None
     """The recurrent state before `obs`, or None for zeros. Only sequence rows read it."""
+    turns: Turns | None = None
+    """Only a step of worlds has these. Its `next_obs` may then be another agent's."""
+    seats: Sequence[Seat] | None = None
+    """Whose each transition is, if this step is the `closed` of another's `turns`."""
+
+    @property
+    def transitions(self) -> "Step | None":
+        """What can be learned from: the step itself, or the transitions that it has closed."""
+        return self if self.turns is None else self.turns.closed
 
     def info_of(self, instance: int) -> Mapping[str, Any]:
         """The whole info of one instance, or an empty one if the stepper does not keep them."""
@@ -116,6 +138,20 @@ class Stepper:
     def summed_names(self) -> set[str]:
         """The names of the numbers that it has summed since `sum_infos`."""
         return set() if self._sums is None else self._sums.names
+
+    @property
+    def seats(self) -> Sequence[Seat]:
+        """Every agent of every instance that a policy may be asked to act for."""
+        return [(instance, None) for instance in range(self.num_envs)]
+
+    @property
+    def acting(self) -> Sequence[Seat]:
+        """For each instance, the seat whose observation is in `obs`."""
+        return self.seats
+
+    def has_moved(self, instance: int) -> bool:
+        """Whether the last step has changed an instance, and not only noted an agent's action."""
+        return True
 
     def reset(self, seed: int, wanted: Mask | None = None) -> None:
         """Begins new episodes from `seed`. Instances that are not `wanted` are paused."""

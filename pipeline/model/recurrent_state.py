@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.envs.stepping import Seat, Step, Turns
 from replayflow.pipeline.spaces.actions import Actions
 from replayflow.pipeline.spaces.spaces import Observations
 
@@ -69,6 +69,8 @@ class RecurrentStates:
         self._actions = actions
         self._before: State | None = None
         self._seen: State | None = None
+        self._agents: dict[Seat, tuple[State, State]] = {}
+        """In worlds, each agent's state before its latest turn, and after it."""
 
     def see(self, policy: Any, obs: Observations) -> Observations:
         """Shows the policy's memory `obs`, and returns what `policy.act` takes."""
@@ -77,11 +79,24 @@ class RecurrentStates:
 
     def forget(self) -> None:
         """Clears the states, for when every instance begins a new episode."""
-        self._before = None
+        self._before, self._agents = None, {}
 
     def follow(self, step: Step) -> None:
         """Writes into `step` the state that it began in, and moves on by the action it took."""
         if self._seen is not None:
             step.state = self._before
             self._before = after_action(self._seen, self._actions, step.action)
+            if step.turns is not None:
+                self._before = self._hand_over(step, step.turns, self._before)
             self._before[step.terminated | step.truncated | ~step.valid] = 0
+
+    def _hand_over(self, step: Step, turns: Turns, after: State) -> State:
+        """Keeps the states of the agents that have acted, and returns those of the next to act."""
+        zeros, agents = np.zeros_like(after), self._agents
+        before = zeros if step.state is None else step.state
+        agents |= zip(turns.acted, zip(before, after, strict=True), strict=True)
+        if (closed := turns.closed) is not None and closed.seats:
+            closed.state = np.array([agents[seat][0] for seat in closed.seats])
+        for seat in [seat for seat in agents if seat[0] in step.episodes]:
+            del agents[seat]
+        return np.array([agents[s][1] if s in agents else zeros[0] for s in turns.following])

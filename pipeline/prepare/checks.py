@@ -24,6 +24,7 @@ from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.backends import check_backend, torch_model
 from replayflow.pipeline.model.formats import check_policy_file
 from replayflow.pipeline.model.recurrent_state import recall
+from replayflow.pipeline.prepare.agents import check_agents
 from replayflow.pipeline.prepare.sizes import check_memory
 from replayflow.pipeline.progress.metrics import CustomMetrics
 from replayflow.pipeline.replay.schema import read_schema
@@ -71,6 +72,7 @@ def check_external(given: Config, env: EnvFacts) -> None:
 def check_against_env(config: ResolvedConfig, env: EnvFacts) -> None:
     """Refuses settings that trying out the environment has shown to be impossible."""
     row_kind(config).check_env(env)
+    check_agents(config, env.agents)
     _check_exclusive(config, env)
 
 
@@ -151,6 +153,7 @@ def _check_exclusive(config: Config, env: EnvFacts) -> None:
     conflicts = {
         "collect.collectors above 1": collect.collectors > 1 and collect.pool is None,
         "collect.num_envs above 1": collect.num_envs > 1 and not env.is_vector,
+        "eval.opponent": config.eval.opponent not in (None, config.env.others),
         **dict.fromkeys(evaluation_changes(config), collect.collectors > 0),
     }
     for setting, is_given in conflicts.items():

@@ -2,12 +2,13 @@
 
 `resolve` goes through `TABLE` from the top. Each rule sees the values of those above it, and
 replaces them unless they have a higher rank. So the more special rule stands lower.
-The presets' rules stand in the middle of the table, and are in `presets.py`.
+The rules in the middle of the table are in `agents.py` and `presets.py`.
 """
 
 from replayflow.pipeline.config import Schedule, limits
 from replayflow.pipeline.config.evaluation import for_evaluation
 from replayflow.pipeline.model.backends import learns_fused
+from replayflow.pipeline.prepare.agents import AGENT_RULES
 from replayflow.pipeline.prepare.capacity import fitting_capacity, holding_capacity
 from replayflow.pipeline.prepare.inheritance import inherited
 from replayflow.pipeline.prepare.presets import PRESETS
@@ -48,7 +49,9 @@ def _block_rows(s: Situation) -> Values:
 def _search_steps(s: Situation) -> Values:
     """Turns the search for sparse rewards on, unless something else guides the first steps."""
     has_a_start = s.config.preload or s.config.from_run
-    return {"collect.search_steps": 0 if s.is_directed or has_a_start else 100_000}
+    # In a world, a held action would pass from one agent to the next.
+    is_off = s.is_directed or has_a_start or s.facts.env.agents
+    return {"collect.search_steps": 0 if is_off else 100_000}
 
 
 def _lr_over_the_whole_run(s: Situation) -> Values:
@@ -196,4 +199,4 @@ _CONSEQUENCES = (
 )
 """The rules whose values follow from the environment and from the values above."""
 
-TABLE = (*_FOUNDATIONS, *PRESETS, *_CONSEQUENCES)
+TABLE = (*_FOUNDATIONS, *AGENT_RULES, *PRESETS, *_CONSEQUENCES)

@@ -1,27 +1,35 @@
-"""Tries `eval.baseline` and `eval.limits` when a run starts, so that neither fails it later."""
+"""Tries the policies and limits that a run names when it starts, so that none fails it later."""
 
 import time
 import warnings
 from contextlib import closing
 from functools import partial
 
+import numpy as np
+
+from replayflow.pipeline.config.settings import SELF
 from replayflow.pipeline.envs.check.checks import blaming, time_limit
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Episode, Mask, Step
 from replayflow.pipeline.errors import InputError, suggestion
 from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy, Random
-from replayflow.pipeline.roles.evaluate.playing import Player
+from replayflow.pipeline.roles.evaluate.others import find_others
+from replayflow.pipeline.roles.evaluate.playing import Player, open_env
 from replayflow.pipeline.roles.evaluate.rules import Rule
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.store.connection import Store
 from replayflow.pipeline.usercode.folder import WorkingFolder
 
 _INSTANCES, _EPISODES, _SECONDS = 2, 200, 3
+_OTHERS_STEPS = 20
 
 
 def check_judging(record: Record, store: Store) -> None:
-    """Refuses a baseline that cannot play, and a limit on a number that `info` does not have."""
+    """Refuses a named policy that cannot play, and a limit on a number that `info` lacks."""
     config = record.config
+    _check_others("env.others", record, store)
+    if config.eval.opponent is not None:
+        _check_others("eval.opponent", record.for_evaluation(), store)
     name, wanted = config.eval.baseline, set(config.eval.limits if config.env.check else ())
     if name is None and not wanted:
         return
@@ -41,6 +49,22 @@ def check_judging(record: Record, store: Store) -> None:
                 raise InputError(f"eval.baseline: {error}") from None
         if wanted:
             _require_numbers(wanted, player)
+
+
+def _check_others(key: str, record: Record, store: Store) -> None:
+    """Has the `env.others` of `record` play some steps. `key` is the setting that has named it."""
+    name, rng = record.config.env.others, np.random.default_rng(0)
+    if name in (None, SELF, "random"):
+        return
+    watchdog = partial(time_limit, record.config.collect.step_timeout_seconds)
+    try:
+        with WorkingFolder(record.working_folder), own_globals(0), blaming("a trial"):
+            others = find_others(name, store)
+            with closing(open_env(record, 1, 0, watchdog, others=others)) as stepper:
+                for _ in range(_OTHERS_STEPS):
+                    stepper.step(stepper.random_actions(rng))
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
 
 
 class _AllSeenError(Exception):

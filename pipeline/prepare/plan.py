@@ -37,7 +37,7 @@ from replayflow.pipeline.runs.record import Record, installed_versions
 from replayflow.pipeline.store.passwords import remember_secrets
 from replayflow.pipeline.usercode.fingerprints import users_search_path
 from replayflow.pipeline.usercode.folder import WorkingFolder
-from replayflow.pipeline.usercode.loading import anchored, being_loaded
+from replayflow.pipeline.usercode.loading import being_loaded
 from replayflow.pipeline.usercode.policy_names import anchored_policy
 
 
@@ -176,11 +176,9 @@ def check_again(record: Record, config: ResolvedConfig) -> None:
 
 def anchor_references(config: AnyConfig) -> AnyConfig:
     """Makes paths absolute, so that the run can be resumed and evaluated from any folder."""
-    changes = map_references(config, anchored)
+    changes = map_references(config, anchored_policy)
     changes["preload"] = config.preload and anchored_source(config.preload)
     changes["publish"] = config.publish and str(Path(config.publish).expanduser().resolve())
-    if config.eval.baseline is not None:
-        changes["eval.baseline"] = anchored_policy(config.eval.baseline)
     return changed(config, {key: value for key, value in changes.items() if value})
 
 

@@ -46,6 +46,21 @@ def _sac_exploration(s: Situation) -> Values:
     return values if s.spaces.actions.choices else values | {"collect.exploration": 0}
 
 
+def _several_agents(s: Situation) -> Values:
+    """Shortens the returns and the horizon, over which the other agents' choices add noise.
+
+    The horizon follows the episodes' length where random play shows that: in a game, and where
+    only time ends an episode. A step costs more than usual, so evaluations are rarer too.
+    """
+    agents, every = s.facts.env.agents, max(s.length // 20 or 10_000, s.config.eval.every)
+    assert agents is not None
+    values: dict[str, float] = {"agent.n_step": 1, "eval.every": every}
+    if agents.episode_steps and (agents.are_timed or s.config.env.game):
+        horizon = min(max(0.4 * agents.episode_steps, 5), 100)
+        values["agent.gamma"] = round(1 - 1 / horizon, 2)
+    return values
+
+
 PRESETS = (
     PresetRule(
         "discrete actions",
@@ -151,6 +166,20 @@ PRESETS = (
         },
         when=lambda s: s.is_sac and s.spaces.actions.continuous_size > 6,
         thrifty={"agent.kwargs.target_rate": 0.05},
+    ),
+    PresetRule("several agents", _several_agents, when=lambda s: s.facts.env.agents),
+    PresetRule(
+        "a game of dqn",
+        # Greedy players would repeat a few games. The moves that decide one are few, and have
+        # large errors until they are learned.
+        {
+            "collect.exploration": 0.2,
+            "learn.samples_per_insert": 32,
+            "replay.alpha": 0.6,
+            "eval.episodes": 100,
+        },
+        when=lambda s: s.config.env.game and s.config.agent.kind == "dqn",
+        thrifty={"learn.samples_per_insert": 128},
     ),
     PresetRule(
         "hindsight",

@@ -134,7 +134,7 @@ class Situation:
     @property
     def suits_excursions(self) -> bool:
         """Whether SAC explores by itself, with returns too short to hold an excursion's cost."""
-        explores = self.source.collects and not self.is_directed
+        explores = self.source.collects and not (self.is_directed or self.facts.env.agents)
         return self.is_sac and explores and self.config.agent.n_step == 1
 
     def is_given(self, key: str) -> bool:

@@ -71,6 +71,8 @@ def outdating_settings(old: Record, new: Record) -> list[str]:
     pairs = zip(first.wrappers, second.wrappers, strict=False)
     stays = {
         "env.id": is_same(first.id, second.id),
+        "env.agents": first.agents == second.agents,
+        "env.others": is_same(first.others, second.others),
         "env.kwargs": are_alike(first.kwargs, second.kwargs),
         "env.wrappers": len(first.wrappers) == len(second.wrappers)
         and all(is_same(a.id, b.id) and are_alike(a.kwargs, b.kwargs) for a, b in pairs),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from replayflow.pipeline.config.limits import EPISODES
+from replayflow.pipeline.envs.info_sums import GAME_RESULTS
 from replayflow.pipeline.progress.events import Difference, InfoSum
 from replayflow.pipeline.progress.numbers import number, with_interval
 from replayflow.pipeline.progress.scores import Limits, broken_limits
@@ -35,6 +36,14 @@ def verdict_against(other: str, gain: Difference) -> str:
 def info_figure(sums: InfoSum) -> str:
     """The mean of an episode's sum, with its interval."""
     return "not finite" if sums.mean is None else with_interval(sums.mean, sums.mean_ci)
+
+
+def game_record(info: Mapping[str, InfoSum]) -> str:
+    """A predicate such as "wins 80.0%, draws 5.0% and loses 15.0%", or "" outside a game."""
+    if not all(name in info for name in GAME_RESULTS):
+        return ""
+    shares = (info[name].share for name in GAME_RESULTS)
+    return "wins {:.1%}, draws {:.1%} and loses {:.1%} of its games".format(*shares)
 
 
 def over_limits(info: Mapping[str, InfoSum], limits: Limits) -> str:

@@ -3,25 +3,29 @@
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from replayflow.pipeline.config.settings import SELF
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, seed_globals
 from replayflow.pipeline.envs.stepping import Watchdog
+from replayflow.pipeline.envs.worlds.others import OthersFactory
 from replayflow.pipeline.errors import StoreError, SupersededError
 from replayflow.pipeline.model.backends import build_model, library_threads, torch_model
 from replayflow.pipeline.progress.stopwatch import Stopwatch, timed
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.collect.collector import Collector
 from replayflow.pipeline.roles.evaluate.evaluator import Evaluator, TakingTurns
+from replayflow.pipeline.roles.evaluate.others import find_opponent, find_others
 from replayflow.pipeline.roles.evaluate.playing import Player, open_env
 from replayflow.pipeline.roles.learner import Learner
 from replayflow.pipeline.roles.pace import shares_simulator
 from replayflow.pipeline.roles.role import Activity, Role
+from replayflow.pipeline.roles.self_play import OpponentPool
 from replayflow.pipeline.runs import reports, workers
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import WorkerId
@@ -100,16 +104,28 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
         return stack.enter_context(closing(learner))
     model = build_model(config, record.spaces)
     if worker.role == "evaluator":
-        player = stack.enter_context(closing(Player(record, config.eval.episodes, watchdog)))
-        return Evaluator(run, table, model, player, watchdog)
-    stepper = stack.enter_context(
-        closing(open_env(record, config.collect.num_envs, seed, watchdog))
-    )
+        opponent = find_opponent(record, run.store)
+        player = Player(record, config.eval.episodes, watchdog, others=opponent)
+        return Evaluator(run, table, model, stack.enter_context(closing(player)), watchdog)
     rng = np.random.default_rng([seed, Stream.COLLECTOR])
-    adder = stack.enter_context(record.open_adder(rng, stepper))
-    collector = Collector(run, worker.number, table, model, stepper, adder, rng, step_seconds)
+    others, before_block = _others_in_training(run, rng)
+    stepper = open_env(record, config.collect.num_envs, seed, watchdog, others=others)
+    adder = stack.enter_context(record.open_adder(rng, stack.enter_context(closing(stepper))))
+    collector = Collector(
+        run, worker.number, table, model, stepper, adder, rng, step_seconds, before_block
+    )
     if worker.number == 0 and shares_simulator(config) and config.eval.episodes:
         player = Player(record, config.eval.episodes, stepper=stepper)
         evaluator = Evaluator(run, table, torch_model(config, record.spaces), player, watchdog)
         return TakingTurns(collector, evaluator, stepper)
     return collector
+
+
+def _others_in_training(
+    run: Run, rng: np.random.Generator
+) -> tuple[OthersFactory, Callable[[], None]]:
+    """Who plays a collector's other agents, and what it is to call before each block."""
+    if run.config.env.others != SELF:
+        return find_others(run.config.env.others, run.store), lambda: None
+    pool = OpponentPool(run, rng)
+    return pool.others, pool.count_block

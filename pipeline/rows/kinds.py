@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,10 +12,12 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.envs.check.checks import EnvFacts
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.worlds.stepping import WorldStepper
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.recurrent_state import STATE, state_width
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.rows.adder import Adder
+from replayflow.pipeline.rows.by_agent import ByAgent
 from replayflow.pipeline.rows.hindsight import Hindsight, open_rules
 from replayflow.pipeline.rows.n_step import NStep
 from replayflow.pipeline.rows.sequences import Schema, Sequences, overlapping_pieces
@@ -53,7 +56,8 @@ class RowKind:
         self, spaces: Spaces, recipe: Recipe, rng: np.random.Generator, stepper: Stepper | None
     ) -> Iterator[Adder]:
         """Yields an adder of such rows, for the steps of `stepper`, which has yet to take any."""
-        yield self._n_step()
+        spans_steps = isinstance(stepper, WorldStepper) and self.config.agent.n_step > 1
+        yield ByAgent(self._n_step) if spans_steps else self._n_step()
 
     def most_rows(self, steps: int, episodes: int) -> int:
         """A close upper bound on the rows that come of so many steps, in so many episodes."""
@@ -92,6 +96,8 @@ class HindsightRows(RowKind):
     @staticmethod
     def obstacle(config: Config, env: EnvFacts) -> str | None:
         """Why a run cannot have such rows, or None if it can."""
+        if env.agents is not None:
+            return "The goals of a PettingZoo environment are not relabelled."
         if env.goals is None:
             return (
                 "The observation is no Dict with observation, achieved_goal and desired_goal, "
@@ -166,7 +172,9 @@ class SequenceRows(RowKind):
     def open_adder(
         self, spaces: Spaces, recipe: Recipe, rng: np.random.Generator, stepper: Stepper | None
     ) -> Iterator[Adder]:
-        yield Sequences(self.schema(spaces), self.burn_in, bool(self.config.agent.clip_rewards))
+        clips = bool(self.config.agent.clip_rewards)
+        new_adder = partial(Sequences, self.schema(spaces), self.burn_in, clips)
+        yield ByAgent(new_adder) if isinstance(stepper, WorldStepper) else new_adder()
 
     def most_rows(self, steps: int, episodes: int) -> int:
         return min(steps // (self.steps // 2) + episodes, steps)

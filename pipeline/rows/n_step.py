@@ -42,12 +42,13 @@ class NStep:
         reward = step.reward.clip(-1, 1) if self.clip_rewards else step.reward
         self._open.append(_Open(step, step.valid.copy(), np.zeros(len(reward))))
         ended = step.terminated | step.truncated
+        has_ends = np.count_nonzero(ended)
         for index, begun in enumerate(self._open):
             rewards = len(self._open) - index
             begun.reward[:] += self.gamma ** (rewards - 1) * reward
             if rewards == self.n_step:
                 self._close(begun, begun.waiting.copy(), rewards)
-            elif step.episodes:
+            elif has_ends:
                 self._close(begun, begun.waiting & ended, rewards)
         if len(self._open) == self.n_step:
             self._open.popleft()

@@ -224,6 +224,10 @@ class Actions(BaseModel):
         """Undoes `flatten`."""
         return nest([(part.path, named[part.name]) for part in self.parts])
 
+    def first_of(self, batch: Any) -> Any:
+        """The first action of a nested batch."""
+        return self.nest({name: values[0] for name, values in self.flatten(batch).items()})
+
     def scale(self, vectors: Any, xp: ModuleType) -> dict[str, Any]:
         """The environment's values for an agent's vectors, by name, and not yet in their dtypes."""
         vectors = vectors[:, None] if vectors.ndim == 1 else vectors

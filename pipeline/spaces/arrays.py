@@ -74,3 +74,11 @@ def refuse_where(
         instance = "" if count is None else f" in instance {place[0]}"
         value = "NaN" if np.isnan(values[place]) else values[place]
         raise InputError(f"{what} is {value}{instance}; expected {expected}.")
+
+
+def one_number(what: str, value: Any) -> Any:
+    """The Python number in `value`, which may be an array or a tensor of one element."""
+    array = as_array(value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise InputError(f"{what} is {value!r}; expected one number.")
+    return array.item()

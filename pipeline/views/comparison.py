@@ -1,5 +1,6 @@
 """Words a comparison of policies: a table of their scores, and a verdict on each."""
 
+from replayflow.pipeline.envs.info_sums import GAME_RESULTS
 from replayflow.pipeline.progress.numbers import counted, percent_with_interval, with_interval
 from replayflow.pipeline.progress.verdicts import info_figure, over_limits, verdict_against
 from replayflow.pipeline.roles.evaluate.comparing import Comparison
@@ -9,7 +10,9 @@ from replayflow.pipeline.views.text import one_line, table
 def heading(comparison: Comparison) -> str:
     """Says what was played, and how to read the figures."""
     env, count = one_line(comparison.record.config.env.id), len(comparison.seeds)
-    return f"Each policy played {counted(count, 'episode')} of {env}. Intervals are 95%."
+    others = comparison.record.for_evaluation().config.env.others
+    against = f", with {one_line(others)} as the other agents" if others else ""
+    return f"Each policy played {counted(count, 'episode')} of {env}{against}. Intervals are 95%."
 
 
 def score_table(comparison: Comparison) -> list[list[str]]:
@@ -23,7 +26,11 @@ def score_table(comparison: Comparison) -> list[list[str]]:
     if any(one.success_rate is not None for one in policies):
         rates = (percent_with_interval(one.success_rate, one.success_rate_ci) for one in policies)
         rows.append(["success", *rates])
-    for name in summed_names(comparison):
+    games = [name for name in GAME_RESULTS if all(name in one.info for one in policies)]
+    for name in games:
+        shares = ((one.info[name].share, one.info[name].share_ci) for one in policies)
+        rows.append([name, *(percent_with_interval(*share) for share in shares)])
+    for name in (name for name in summed_names(comparison) if name not in games):
         each, count = [one.info.get(name) for one in policies], len(comparison.seeds)
         above = (f"{round(sums.share * count) if sums else 0:,} of {count:,}" for sums in each)
         rows.append([one_line(name), *(info_figure(sums) if sums else "0" for sums in each)])

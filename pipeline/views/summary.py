@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from replayflow.pipeline.config.objects import MEMORY_PREFIX
 from replayflow.pipeline.config.references import references
+from replayflow.pipeline.envs.info_sums import GAME_RESULTS
 from replayflow.pipeline.progress.events import Event, Finding, InfoSum, Result
 from replayflow.pipeline.progress.numbers import (
     counted,
@@ -15,7 +16,7 @@ from replayflow.pipeline.progress.numbers import (
     percent_with_interval,
     with_interval,
 )
-from replayflow.pipeline.progress.verdicts import info_figure, verdict_against
+from replayflow.pipeline.progress.verdicts import game_record, info_figure, verdict_against
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.usercode.policy_names import run_policy_name
 from replayflow.pipeline.views.ranking import trial_table, verdict
@@ -55,10 +56,14 @@ def judgements(result: Result) -> list[str]:
         lines.append(
             f"It {'keeps' if result.keeps_limits else 'breaks'} eval.limits in those episodes."
         )
-    if len(result.eval_info) <= _MOST_INFO_LINES:
-        for name, sums in result.eval_info.items():
-            theirs = result.baseline_info.get(name)
-            beside = "" if theirs is None else f" For the baseline it {_sums(theirs)}."
+    if record := game_record(result.eval_info):
+        theirs = game_record(result.baseline_info)
+        lines.append(f"It {record} against eval.opponent.{theirs and f' The baseline {theirs}.'}")
+    numbers = {name: sums for name, sums in result.eval_info.items() if name not in GAME_RESULTS}
+    if len(numbers) <= _MOST_INFO_LINES:
+        for name, sums in numbers.items():
+            other = result.baseline_info.get(name)
+            beside = "" if other is None else f" For the baseline it {_sums(other)}."
             lines.append(one_line(f"Its {name} {_sums(sums)}.{beside}"))
     return lines
 

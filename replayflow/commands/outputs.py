@@ -91,9 +91,9 @@ def compare(
     if out is not None:
         check_report_file(out)
     count = asked.eval.episodes
-    record, policies = plan_comparison(names, env, changes or (), count, redis, home)
+    record, policies, others = plan_comparison(names, env, changes or (), count, redis, home)
     with LoadingBar("episodes") as meter:
-        comparison = comparing.compare(record, policies, count, asked.seed, meter)
+        comparison = comparing.compare(record, policies, others, count, asked.seed, meter)
     for one in comparison.policies:
         output.result(one, None)
     output.result(None, as_text(comparison))

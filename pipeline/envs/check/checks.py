@@ -39,6 +39,9 @@ from replayflow.pipeline.envs.probe.second_instance import check_vector_members,
 from replayflow.pipeline.envs.probe.trace import BRIEF, THOROUGH
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Episode, Step, Stepper
+from replayflow.pipeline.envs.worlds.facts import AgentFacts, agent_facts
+from replayflow.pipeline.envs.worlds.seating import Worlds
+from replayflow.pipeline.envs.worlds.stepping import stepper_class
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.image_detection import ImageDetector
 from replayflow.pipeline.spaces.spaces import Spaces, leaves
@@ -77,6 +80,8 @@ class EnvFacts(BaseModel):
     doubts: list[str] = []
     """Notes on what was guessed about `spaces`, which the user should confirm."""
     goals: GoalFacts | None = None
+    agents: AgentFacts | None = None
+    """Only a PettingZoo environment has these."""
     clips_rewards: bool = Field(False, exclude=True)
     """Whether the environment would have clipped its rewards itself, as Atari's does."""
     compressed_shares: dict[str, float] = Field({}, exclude=True)
@@ -146,7 +151,7 @@ def check_env(
                 check_forced_bits(stepper)
             with blaming("the environment"), time_limit(config.collect.step_timeout_seconds):
                 effort = THOROUGH if thorough else BRIEF
-                for check in (check_vector_members, check_wrappers):
+                for check in () if facts.agents else (check_vector_members, check_wrappers):
                     call_inside(stepper, check, recipe.settings, effort)
             if not borrowed:
                 _check_a_second(config, recipe, stepper, local, thorough, patience)
@@ -189,7 +194,7 @@ def _open(config: Config, recipe: Recipe, stack: ExitStack, thorough: bool) -> _
     observations = ObservationCheck(env, recipe.settings, gives_notes=thorough)
     watchdog = partial(time_limit, config.collect.step_timeout_seconds)
     with blaming("reset"):
-        stepper = Stepper(env, recipe.settings, 0, watchdog, folder)
+        stepper = stepper_class(env)(env, recipe.settings, 0, watchdog, folder)
     return _Opened(stepper, asked, observations)
 
 
@@ -199,7 +204,8 @@ def _exercise(opened: _Opened, config: Config, recipe: Recipe, thorough: bool) -
     env, images = stepper.env, ImageDetector(stepper.spaces, recipe.settings.images)
     rng, episodes, steps = np.random.default_rng(0), list[Episode](), 0
     deadline = time.monotonic() + (_FULL_SECONDS if thorough else 1)
-    may_relabel = config.replay.hindsight != 0 and has_goal_keys(stepper.spaces)
+    has_goals = has_goal_keys(stepper.spaces) and not isinstance(env, Worlds)
+    may_relabel = config.replay.hindsight != 0 and has_goals
     seen: list[Step] | None = [] if may_relabel else None
     if seen is not None:
         stepper.keep_infos()
@@ -224,6 +230,10 @@ def _exercise(opened: _Opened, config: Config, recipe: Recipe, thorough: bool) -
             check_partial_reset(stepper, _FULL_STEPS if thorough else 1)
     with blaming("a trial of the goals"), time_limit(config.collect.step_timeout_seconds):
         goals = check_goals(stepper, seen, recipe.settings) if seen else None
+    agents = None
+    if isinstance(env, Worlds):
+        with blaming("step"), time_limit(config.collect.step_timeout_seconds), stepper.folder:
+            agents = agent_facts(env)
     return EnvFacts(
         spaces=images.judged(),
         fixed_num_envs=env.num_envs if is_vector and env.num_envs != asked else None,
@@ -231,7 +241,8 @@ def _exercise(opened: _Opened, config: Config, recipe: Recipe, thorough: bool) -
         episodes=len(episodes),
         reports_outcome=any(episode.outcome is not None for episode in episodes),
         is_vector=is_vector,
-        doubts=list(images.doubts().values()),
+        doubts=[*images.doubts().values(), *(agents.doubts if agents else ())],
+        agents=agents,
         goals=goals,
         clips_rewards=recipe.clips_rewards(),
         compressed_shares={

@@ -32,6 +32,8 @@ from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.make.scalar import ScalarEnv, find_masks
 from replayflow.pipeline.envs.seeding import seed_globals
 from replayflow.pipeline.envs.stepping import autoreset_mode
+from replayflow.pipeline.envs.worlds.seating import Worlds
+from replayflow.pipeline.envs.worlds.world import World
 from replayflow.pipeline.errors import InputError, describe
 from replayflow.pipeline.usercode.loading import anchored, users_traceback
 
@@ -221,12 +223,16 @@ def make_hosted(recipe: Recipe, num_envs: int, most_copies: int) -> Vector:
         else:
             others = [start() for _ in range(most_copies - 1)]
             envs = [first, *(HostedEnv(host, recipe) for host in others)]
-            env = HostedCopies(envs, recipe.settings.aux_keys)
+            env = (
+                Worlds(envs, recipe.settings, recipe.whole_info)
+                if hasattr(first, "roster")
+                else HostedCopies(envs, recipe.settings.aux_keys)
+            )
         on_error.pop_all()
     return env
 
 
-def _make_in_host(recipe: Recipe, num_envs: int, seed: int, objects: Any) -> ScalarEnv | Vector:
+def _make_in_host(recipe: Recipe, num_envs: int, seed: int, objects: Any) -> Any:
     """Makes the environment. `objects` wraps those of its parts that exist only in memory."""
     IN_MEMORY.update(objects.fn)
     if recipe.settings.exclusive == "machine":
@@ -261,7 +267,7 @@ def _attributes(env: Any) -> CloudpickleWrapper:
     """The attributes that a proxy needs. They go by cloudpickle, since a space may hold a lambda,
     as MiniGrid's does."""
     is_vector = isinstance(env, VectorEnv)
-    names = ["observation_space", "action_space"]
+    names = ["roster"] if isinstance(env, World) else ["observation_space", "action_space"]
     names = ["num_envs", *(f"single_{name}" for name in names)] if is_vector else names
     attributes: Any = {name: getattr(env, name) for name in names}
     attributes["metadata"] = {"render_fps": env.metadata.get("render_fps")}

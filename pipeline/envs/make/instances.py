@@ -11,6 +11,10 @@ from replayflow.pipeline.envs.make.host import HostedEnv, make_hosted
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.make.scalar import ScalarEnv, find_masks
 from replayflow.pipeline.envs.stepping import Stepper, Watchdog
+from replayflow.pipeline.envs.worlds.others import OthersFactory, RandomOthers
+from replayflow.pipeline.envs.worlds.seating import Worlds
+from replayflow.pipeline.envs.worlds.stepping import stepper_class
+from replayflow.pipeline.envs.worlds.world import World
 from replayflow.pipeline.usercode.folder import WorkingFolder
 
 
@@ -48,17 +52,21 @@ def make_vector(
         with WorkingFolder(recipe.folder):
             return make_hosted(recipe, num_envs, copies), WorkingFolder()
     with ExitStack() as on_error:
-        envs: list[ScalarEnv] = []
+        envs: list[ScalarEnv | World] = []
         while len(envs) < copies:
             with WorkingFolder(recipe.folder) as folder:
                 env = recipe.make(num_envs)
                 if recipe.settings.find_masks:
                     find_masks(env, recipe.settings)
-            if not isinstance(env, ScalarEnv):
+            if not isinstance(env, ScalarEnv | World):
                 return env, folder
             on_error.callback(env.close)
             envs.append(env)
-        vector = Copies(envs, recipe.settings.aux_keys)
+        vector = (
+            Worlds(envs, recipe.settings, recipe.whole_info)
+            if isinstance(env, World)
+            else Copies(envs, recipe.settings.aux_keys)
+        )
         on_error.pop_all()
     return vector, folder
 
@@ -70,11 +78,18 @@ def start(
     seed: int,
     watchdog: Watchdog = nullcontext,
     most_copies: int | None = None,
+    others: OthersFactory = RandomOthers,
 ) -> Stepper:
-    """Makes instances as `make_vector` does, and returns their stepper, reset with `seed`."""
+    """Makes instances as `make_vector` does, and returns their stepper, reset with `seed`.
+
+    If they are worlds, `others` play the agents that do not learn.
+    """
     env, folder = make_vector(recipe, num_envs, most_copies)
     try:
-        return Stepper(env, recipe.settings, seed, watchdog, folder)
+        if isinstance(env, Worlds):
+            with folder:
+                env.seat(others)
+        return stepper_class(env)(env, recipe.settings, seed, watchdog, folder)
     except BaseException:
         with folder:
             env.close()

@@ -20,6 +20,7 @@ from replayflow.pipeline.envs.make import registry
 from replayflow.pipeline.envs.make.external import ExternalEnv, ExternalError
 from replayflow.pipeline.envs.make.function import FunctionEnv
 from replayflow.pipeline.envs.make.scalar import ScalarEnv
+from replayflow.pipeline.envs.worlds.world import World, has_agents, world_of
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import (
@@ -101,8 +102,8 @@ class Recipe:
             if not reference.startswith(MEMORY_PREFIX):
                 load_object(reference)
 
-    def make(self, num_envs: int) -> ScalarEnv | Vector:
-        """Makes one instance of a single environment, or a vector environment of `num_envs`.
+    def make(self, num_envs: int) -> ScalarEnv | World | Vector:
+        """Makes one single environment, one world, or a vector environment of `num_envs`.
 
         A vector environment may fix its own number of instances.
         """
@@ -129,6 +130,8 @@ class Recipe:
             if settings.max_episode_steps is not None:
                 raise _cannot_limit()
             return self._vector(env)
+        if has_agents(env):
+            return world_of(wrap(env, settings.wrappers), settings.max_episode_steps)
         if hasattr(env, "num_envs"):
             raise InputError(
                 f"{type(env).__name__} has num_envs but is no gymnasium.vector.VectorEnv."
@@ -223,11 +226,16 @@ def _cannot_limit() -> InputError:
 def wrap(env: Any, wrappers: Sequence[WrapperSettings]) -> Any:
     """Applies `env.wrappers`, innermost first.
 
-    `env` is a single or a vector environment, and each wrapper must be made for that kind.
+    `env` is a single, a vector or a PettingZoo environment, and each wrapper must be of its kind.
     """
     is_vector = isinstance(env, VectorEnv)
     for index, wrapper in enumerate(wrappers):
         factory = load_object(wrapper.id)
+        if has_agents(env) and (_is_a(factory, gymnasium.Env) or _is_a(factory, VectorEnv)):
+            raise InputError(
+                f"env.wrappers: {wrapper.id} is Gymnasium's kind of wrapper, and this environment "
+                "is PettingZoo's. Use one like those in pettingzoo.utils.wrappers or SuperSuit."
+            )
         if _is_a(factory, gymnasium.Wrapper if is_vector else VectorWrapper):
             raise InputError(
                 f"env.wrappers: {wrapper.id} wraps a single environment, and this is a vector "

@@ -9,11 +9,12 @@ import numpy as np
 
 from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.info_sums import OWN_NUMBERS, numbers_in
-from replayflow.pipeline.envs.infos import OUTCOME_KEYS, OWN_INFO, Sealed, snapshot
+from replayflow.pipeline.envs.infos import OUTCOME_KEYS, OWN_INFO, Sealed, batchable, snapshot
 from replayflow.pipeline.envs.masks.finder import MaskFinder, add_masks_to_infos
 from replayflow.pipeline.envs.old_gym import current_space, is_old
+from replayflow.pipeline.envs.worlds.world import World
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.spaces.arrays import as_array, is_tensor
+from replayflow.pipeline.spaces.arrays import one_number
 from replayflow.pipeline.spaces.nesting import members
 from replayflow.pipeline.spaces.observations import SetPart
 from replayflow.pipeline.spaces.spaces import Spaces
@@ -76,9 +77,12 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
             result = _five_values(result)
         obs, reward, terminated, truncated, info = result
         if type(reward) not in _NUMBERS:
-            reward = _one("reward", reward)
+            reward = one_number("step: reward", reward)
         if type(terminated) not in _NUMBERS or type(truncated) not in _NUMBERS:
-            terminated, truncated = _one("terminated", terminated), _one("truncated", truncated)
+            terminated, truncated = (
+                one_number("step: terminated", terminated),
+                one_number("step: truncated", truncated),
+            )
         self._steps += 1
         truncated = truncated or self._steps >= self._limit
         masked = self._masks.after_step(obs, terminated, truncated, info) if self._masks else info
@@ -87,7 +91,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
             passed_on[OWN_INFO] = Sealed(snapshot(info))
         if self._seals_numbers and info:
             passed_on[OWN_NUMBERS] = Sealed(
-                numbers_in(_batchable(info, True) if self._has_sets else info)
+                numbers_in(batchable(info, True) if self._has_sets else info)
             )
         return obs, reward, terminated, truncated, passed_on
 
@@ -128,7 +132,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
 
     def _passed_on(self, info: Mapping[str, Any]) -> dict[str, Any]:
         keys = info.keys() if self._whole_info else _READ.intersection(info)
-        return {key: _batchable(info[key], self._has_sets) for key in keys if info[key] is not None}
+        return {key: batchable(info[key], self._has_sets) for key in keys if info[key] is not None}
 
     def _has_info(self, result: Any) -> bool:
         """Whether the result of `reset` is an observation and an info, or an observation alone."""
@@ -140,10 +144,13 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
 
 
 def find_masks(env: Any, settings: EnvSettings) -> None:
-    """Makes `env`, a `ScalarEnv` or a vector environment, give its mask in `info`."""
+    """Makes `env`, a `ScalarEnv` or a vector environment, give its mask in `info`.
+
+    A world is left alone, since PettingZoo keeps masks only where they are read anyway.
+    """
     if isinstance(env, ScalarEnv):
         env.find_masks(settings)
-    else:
+    elif not isinstance(env, World):
         add_masks_to_infos(env)
 
 
@@ -161,29 +168,9 @@ def _five_values(result: Any) -> tuple[Any, ...]:
     if not isinstance(info, Mapping):
         raise InputError(f"step: info must be a dict; got {type(info).__name__}.")
     if len(ends) == 1:
-        done, cut_short = _one("done", ends[0]), bool(info.get("TimeLimit.truncated", False))
+        done, cut_short = (
+            one_number("step: done", ends[0]),
+            bool(info.get("TimeLimit.truncated", False)),
+        )
         ends = [done and not cut_short, done and cut_short]
     return obs, reward, *ends, dict(info)
-
-
-def _one(name: str, value: Any) -> Any:
-    array = as_array(value)
-    if array.size != 1 or array.dtype.kind not in "biuf":
-        raise InputError(f"step: {name} is {value!r}; expected one number.")
-    return array.item()
-
-
-def _batchable(value: Any, is_ragged: bool) -> Any:
-    """An info's value in a form that Gymnasium batches without loss: integers become floats.
-
-    A vector's info takes each key's dtype from the first instance, so a 0 there would cut a 0.9 of
-    another down to 0. It takes an array's shape from there too, so one that `is_ragged`, as a
-    value for each member of a set is, becomes a list.
-    """
-    if is_tensor(value):
-        value = as_array(value)[()]
-    if is_ragged and isinstance(value, Mapping):
-        return {key: _batchable(inner, is_ragged) for key, inner in value.items()}
-    if is_ragged and isinstance(value, np.ndarray) and value.ndim:
-        return value.tolist()
-    return float(value) if isinstance(value, int | np.integer | np.bool_) else value

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -35,8 +36,10 @@ class Collector:
         adder: Adder,
         rng: np.random.Generator,
         block_seconds: float = math.inf,
+        before_block: Callable[[], None] = lambda: None,
     ) -> None:
         """A slow simulator's block is sent after `block_seconds`, however few rows it has."""
+        self._before_block = before_block
         self._run, self._table, self._model = run, table, model
         self._stepper, self._rng = stepper, rng
         self._worker, self._block_seconds = WorkerId("collector", number), block_seconds
@@ -65,6 +68,7 @@ class Collector:
             return Activity.AWAITS_LEARNER
         if signals.weights_version != self._version and time.monotonic() >= self._refresh_at:
             self._refresh_weights()
+        self._before_block()
         self._collect_block(self._behaviour(counters.env_steps, collected))
         self._send_block()
         return Activity.WORKED

@@ -95,12 +95,14 @@ class Rollout:
         """Takes in what came of the last `choose`. It is `step.action` that is learned from."""
         self._search.see(step)
         self._states.follow(step)
-        self._metrics.see(step)
-        self._gauges.see(step, self._exploration)
-        self._env_steps += int(np.count_nonzero(step.valid))
         self._episodes += step.episodes.values()
+        if (own := step.transitions) is None:
+            return
+        self._metrics.see(own)
+        self._gauges.see(own, self._exploration)
+        self._env_steps += int(np.count_nonzero(own.valid))
         # The adder comes last. Hindsight's may raise once it has kept the step, which then counts.
-        self._adder.push(step)
+        self._adder.push(own)
 
     def cut_off(self) -> None:
         """Truncates every instance's episode, so that the next `choose` begins new ones."""

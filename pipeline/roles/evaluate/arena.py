@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -15,6 +16,7 @@ from replayflow.pipeline.envs.check.checks import blaming, time_limit
 from replayflow.pipeline.envs.make.host import Host
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.worlds.others import OthersFactory
 from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy
 from replayflow.pipeline.roles.evaluate.playing import Player
 from replayflow.pipeline.roles.evaluate.rules import Rule
@@ -31,15 +33,20 @@ class Arena:
     """One process's instances of the environment, with a controller for each policy."""
 
     def __init__(
-        self, record: Record, policies: Sequence[NamedPolicy], instances: int, seed: int
+        self,
+        record: Record,
+        policies: Sequence[NamedPolicy],
+        others: OthersFactory,
+        instances: int,
+        seed: int,
     ) -> None:
         """It makes at most so many `instances`. What is drawn meanwhile comes from `seed`."""
-        self.arguments = record, policies, instances, seed
+        self.arguments = record, policies, others, instances, seed
         watchdog = partial(time_limit, record.config.collect.step_timeout_seconds)
         with own_globals(seed):
             self._controllers = [policy.controller(record.spaces) for policy in policies]
         with own_globals(seed), blaming("making the environment"):
-            self._player = Player(record, instances, watchdog)
+            self._player = Player(record, instances, watchdog, others=others)
             self._player.instances()
 
     def try_out(self) -> None:
@@ -137,11 +144,11 @@ def _help(arena: Arena, work: _Work, number: int) -> None:
         host.close(seconds=0)
 
 
-def _quiet_arena(record: Record, policies: Sequence[NamedPolicy], *rest: int) -> Arena:
+def _quiet_arena(record: Record, *rest: Any) -> Arena:
     """A helper's arena. The first process has shown the warnings that making it gives."""
     with warnings.catch_warnings(action="ignore"):
         record.find_users_code()
-        return Arena(record, policies, *rest)
+        return Arena(record, *rest)
 
 
 @contextmanager

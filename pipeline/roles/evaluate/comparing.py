@@ -11,6 +11,7 @@ from replayflow.pipeline.config.objects import MEMORY_PREFIX
 from replayflow.pipeline.envs.check.checks import blaming
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, episode_seeds
 from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.worlds.others import OthersFactory
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.progress.events import Difference, Interval
 from replayflow.pipeline.progress.scores import (
@@ -78,13 +79,15 @@ class Comparison(NamedTuple):
 def compare(
     record: Record,
     policies: Sequence[NamedPolicy],
+    others: OthersFactory,
     episodes: int,
     seed: int,
     meter: Callable[[str, int, int], None] = lambda *_: None,
 ) -> Comparison:
     """Has each of `policies` play the same `episodes` in the environment of `record`.
 
-    These are the episodes that `evaluate` plays for that `seed`. `meter` is told the progress.
+    These are the episodes that `evaluate` plays for that `seed`. If the environment has agents
+    that do not learn, `others` play those against every policy. `meter` is told the progress.
     """
     if len(policies) < 2 or episodes < 1:
         raise InputError("A comparison needs an episode and two policies. One may be `random`.")
@@ -97,7 +100,8 @@ def compare(
         nonlocal done
         meter("Playing", done := done + count, total)
 
-    with closing(Arena(record, policies, episodes, derive_seed(seed, Stream.EVALUATE))) as arena:
+    making_seed = derive_seed(seed, Stream.EVALUATE)
+    with closing(Arena(record, policies, others, episodes, making_seed)) as arena:
         arena.try_out()
         on_round(0)
         rounds = arena.rounds(seeds)

@@ -10,16 +10,16 @@ from replayflow.pipeline.config.references import map_references
 from replayflow.pipeline.envs.check.checks import check_for_evaluation
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.runs.record import Record
-from replayflow.pipeline.usercode.loading import anchored
+from replayflow.pipeline.usercode.policy_names import anchored_policy
 
 Changes = Mapping[str, Any] | Iterable[str]
 
 _FREE_IN_EVALUATION = (
     *(key for key in settings_with(Life.FREE | Life.TASK) if key.startswith("env.")),
-    *("env.max_set_size", "eval.max_episode_steps", "eval.limits"),
+    *("env.max_set_size", "eval.max_episode_steps", "eval.limits", "eval.opponent"),
 )
 """The settings that an evaluation may change, since the weights do not depend on them."""
-_OF_ONE_ENVIRONMENT = ("id", "kwargs", "wrappers", "max_episode_steps")
+_OF_ONE_ENVIRONMENT = ("id", "kwargs", "wrappers", "max_episode_steps", "agents", "others")
 
 
 def record_to_score(record: Record, changes: Changes, episodes: int, env: Any = None) -> Record:
@@ -41,7 +41,7 @@ def record_to_score(record: Record, changes: Changes, episodes: int, env: Any = 
             f"The run {record.name!r} has an ExternalEnv, which only an Actor can step. "
             "Name a simulator to score it in, with --set env.id=ENV."
         )
-    before, after = (changed(one, map_references(one, anchored)) for one in (before, after))
+    before, after = (changed(one, map_references(one, anchored_policy)) for one in (before, after))
     slots = after.env.max_set_size
     spaces = record.spaces.with_set_size(slots) if slots else record.spaces
     scored = record.for_evaluation().model_copy(update={"config": after, "spaces": spaces})

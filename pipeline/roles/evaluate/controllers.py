@@ -81,13 +81,18 @@ class NamedPolicy(NamedTuple):
 
     def controller(self, spaces: Spaces, watchdog: Watchdog = nullcontext) -> Controller:
         """Returns its controller. It refuses a run or an export that is for other `spaces`."""
+        if policy_kind(self.name) == "random":
+            return Random()
+        is_rule = policy_kind(self.name) == "rule"
+        return Rule(self.name, watchdog) if is_rule else Greedy(self.load(spaces))
+
+    def load(self, spaces: Spaces) -> "Model | ExportedPolicy":
+        """Loads the run's model or the export that it names, which must be for `spaces`."""
         if self.record is not None:
             from replayflow.pipeline.roles.evaluate.weights import model_with
 
             self.record.spaces.require(spaces, f"the run {self.record.name!r}")
-            return Greedy(model_with(self.record, self.weights))
-        if policy_kind(self.name) == "export":
-            from replayflow.pipeline.model.exporting import ExportedPolicy
+            return model_with(self.record, self.weights)
+        from replayflow.pipeline.model.exporting import ExportedPolicy
 
-            return Greedy(ExportedPolicy(Path(self.name).expanduser(), spaces))
-        return Random() if policy_kind(self.name) == "random" else Rule(self.name, watchdog)
+        return ExportedPolicy(Path(self.name).expanduser(), spaces)

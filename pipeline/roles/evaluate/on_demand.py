@@ -17,7 +17,7 @@ from replayflow.pipeline.datasets.minari_writer import (
 )
 from replayflow.pipeline.envs.check.checks import blaming
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, episode_seeds, own_globals
-from replayflow.pipeline.envs.stepping import Episode, Mask, Step
+from replayflow.pipeline.envs.stepping import Episode, Mask, Seat, Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.backends import library_threads
 from replayflow.pipeline.model.model import Model
@@ -26,6 +26,7 @@ from replayflow.pipeline.replay.npz import write_npz
 from replayflow.pipeline.replay.schema import Field, Rows, join
 from replayflow.pipeline.roles.evaluate.conditions import Changes, record_to_score
 from replayflow.pipeline.roles.evaluate.controllers import Greedy
+from replayflow.pipeline.roles.evaluate.others import find_opponent
 from replayflow.pipeline.roles.evaluate.playing import Observer, Player, cut_off_note, ignore
 from replayflow.pipeline.roles.evaluate.video import filming, with_rendering
 from replayflow.pipeline.roles.evaluate.weights import (
@@ -62,7 +63,8 @@ def evaluate(
     with own_globals(making_seed):
         model = load_model(run, which)
     with own_globals(making_seed), blaming("making the environment"):
-        player = Player(record if video is None else with_rendering(record), episodes)
+        filmed = record if video is None else with_rendering(record)
+        player = Player(filmed, episodes, others=find_opponent(record, run.store))
     with closing(player), ExitStack() as stack:
         film = stack.enter_context(filming(player.instances(), video)) if video else ignore
         seeds = episode_seeds(episodes, seed, Stream.EVALUATE)
@@ -95,7 +97,8 @@ def _play_and_save(
 
         for own in player.rounds(seeds):
             played.extend(player.play(Greedy(model), own, observe))
-            yield recorder.take()
+            if recorder.has_steps:
+                yield recorder.take()
 
     if names_a_dataset(out):
         write_minari(out, record, player.instances(), rounds(_Recorder()), force)
@@ -106,25 +109,39 @@ def _play_and_save(
 
 
 class _Recorder:
-    """A player's observer that keeps the steps of one round, to give them back by episode."""
+    """A player's observer that keeps the steps of one round, to give them back by episode.
+
+    In a world, each agent's steps are an episode of their own.
+    """
 
     def __init__(self) -> None:
         self._steps: list[Rows] = []
+        self._episodes: dict[Seat, int] = {}
+        """The number of each seat's episode in this round."""
         self._episodes_before = 0
 
+    @property
+    def has_steps(self) -> bool:
+        return bool(self._episodes)
+
     def __call__(self, step: Step, playing: Mask) -> None:
+        if (own := step.transitions) is None:
+            return
+        seats = own.seats or [(instance, None) for instance in range(len(playing))]
+        places = [place for place, (instance, _) in enumerate(seats) if playing[instance]]
+        numbers = [self._episodes.setdefault(seats[p], len(self._episodes)) for p in places]
         rows = {
-            **step.obs,
-            **{f"next_{name}": values for name, values in step.next_obs.items()},
-            **step.action,
-            **{name: getattr(step, name) for name in ("reward", "terminated", "truncated")},
-            "episode": self._episodes_before + np.arange(len(playing)),
+            **own.obs,
+            **{f"next_{name}": values for name, values in own.next_obs.items()},
+            **own.action,
+            **{name: getattr(own, name) for name in ("reward", "terminated", "truncated")},
         }
-        self._steps.append({name: values[playing] for name, values in rows.items()})
+        rows = {name: values[places] for name, values in rows.items()}
+        self._steps.append(rows | {"episode": self._episodes_before + np.array(numbers, np.int64)})
 
     def take(self) -> Rows:
         """Returns the round's steps, one episode after another."""
-        rows, self._steps = join(self._steps), []
+        rows, self._steps, self._episodes = join(self._steps), [], {}
         order = rows["episode"].argsort(kind="stable")
         rows = {name: values[order] for name, values in rows.items()}
         # An episode that was cut off ends in a truncation too.

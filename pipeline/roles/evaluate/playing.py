@@ -15,6 +15,7 @@ from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.probe.repetition import instances_repeat
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Episode, Mask, Step, Stepper, Watchdog
+from replayflow.pipeline.envs.worlds.others import OthersFactory, RandomOthers
 from replayflow.pipeline.roles.pace import shares_simulator
 from replayflow.pipeline.runs.record import Record
 
@@ -46,10 +47,11 @@ def open_env(
     seed: int,
     watchdog: Watchdog = nullcontext,
     recipe: Recipe | None = None,
+    others: OthersFactory = RandomOthers,
 ) -> Stepper:
     """Makes the run's environment, or that of `recipe`, and refuses it if its spaces differ."""
     with ExitStack() as on_error:
-        stepper = start(recipe or record.recipe, num_envs, seed, watchdog)
+        stepper = start(recipe or record.recipe, num_envs, seed, watchdog, others=others)
         on_error.callback(stepper.close)
         record.spaces.require(stepper.spaces, f"the run {record.name!r}")
         on_error.pop_all()
@@ -73,12 +75,13 @@ class Player:
         episodes: int,
         watchdog: Watchdog = nullcontext,
         stepper: Stepper | None = None,
+        others: OthersFactory = RandomOthers,
     ) -> None:
         """It plays on `stepper` if one is given, and otherwise makes instances of its own: as many
-        as suit `episodes` at a time.
+        as suit `episodes` at a time. In those, `others` play the agents that do not learn.
         """
         self._record, self._episodes, self._watchdog = record, episodes, watchdog
-        self._stepper, self._plays_singly = stepper, False
+        self._stepper, self._others, self._plays_singly = stepper, others, False
         self.controller: Controller | None = None
         """The controller of the latest round, which is to blame if that has failed."""
         if stepper is not None:
@@ -139,7 +142,7 @@ class Player:
             record, config = self._record, self._record.config
             num_envs = evaluation_instances(config, self._episodes)
             recipe = record.for_evaluation().recipe
-            self._stepper = open_env(record, num_envs, 0, self._watchdog, recipe)
+            self._stepper = open_env(record, num_envs, 0, self._watchdog, recipe, self._others)
             self._plays_singly = instances_repeat(self._stepper, config.eval.max_episode_steps)
             self._stepper.sum_infos(config.eval.limits)
         return self._stepper

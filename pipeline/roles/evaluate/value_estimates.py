@@ -29,6 +29,8 @@ class ValueEstimates:
 
     def see(self, step: Step, playing: Mask) -> None:
         """Keeps a step's rewards. Only the instances that are `playing` count."""
+        if step.turns is not None:  # A world's steps are not those of one agent.
+            return
         self._first = self._first or step.obs
         self._rewards.append((step.reward, playing))
         if step.episodes and (cut := step.truncated & playing).any():

@@ -130,7 +130,8 @@ class Camera:
         if is_reset:
             self.end_round()
             self._playing = np.ones(self._stepper.num_envs, bool)
-        self._taken.append(_render(self._stepper, np.flatnonzero(self._playing).tolist()))
+        moved = filter(self._stepper.has_moved, np.flatnonzero(self._playing).tolist())
+        self._taken.append(_render(self._stepper, list(moved)))
 
     def _keep(self, instance: int, frame: Frame) -> None:
         file, count = self._reels.get(instance) or (

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from replayflow.pipeline.envs.check.checks import EnvFacts
+from replayflow.pipeline.envs.worlds.facts import AgentFacts
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.progress.numbers import (
     duration,
@@ -143,10 +144,23 @@ def env_check(found: EnvFacts) -> str:
     rows = [(p.name, p.form(), _use_of(p, spaces)) for p in spaces.parts]
     rows += [(part.name, f"{part.dtype} {part.shape}", part.describe()) for part in actions.parts]
     outcomes = "Outcomes are reported." if found.reports_outcome else "None reported an outcome."
+    agents = f"{_agents(found.agents)}\n\n" if found.agents else ""
     return (
-        f"{table(rows)}\n\nNo fault found in {found.steps:,} random steps. "
+        f"{table(rows)}\n\n{agents}No fault found in {found.steps:,} random steps. "
         f"{found.episodes:,} episodes ended. {outcomes if found.episodes else ''}"
     ).rstrip()
+
+
+def _agents(agents: AgentFacts) -> str:
+    """Says who acts in a PettingZoo environment, and what a run would make of that."""
+    acting = "take turns" if agents.takes_turns else "act at once"
+    learners = "all of them" if agents.learners == agents.names else ", ".join(agents.learners)
+    use = (
+        f"One policy would play {learners}, and be scored by the mean of their returns."
+        if agents.rivalry == "no"
+        else "They are taken for opponents in a game, so a policy would take one side at a time."
+    )
+    return one_line(f"The agents {', '.join(agents.names)} {acting}. {use}")
 
 
 def addresses(urls: Mapping[str, str | None]) -> str:
