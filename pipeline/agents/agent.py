@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from replayflow.pipeline.agents.adam import Adam
 from replayflow.pipeline.agents.networks.layers import Target, mlp
 from replayflow.pipeline.agents.transitions import Observation, Transitions
-from replayflow.pipeline.spaces.observations import SetPart
+from replayflow.pipeline.spaces.sets import SetPart
 
 Metrics = Mapping[str, float | Tensor]
 Learning = Callable[[], tuple[NDArray[np.float32], dict[str, float]]]

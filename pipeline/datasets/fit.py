@@ -14,7 +14,7 @@ from replayflow.pipeline.datasets.units import UnitCheck
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.runs.record import Record
-from replayflow.pipeline.spaces.observations import Part
+from replayflow.pipeline.spaces.part import Part
 
 
 class FitCheck:

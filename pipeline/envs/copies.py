@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Actions
 from replayflow.pipeline.spaces.nesting import nest
-from replayflow.pipeline.spaces.observations import Part
+from replayflow.pipeline.spaces.part import Part
 from replayflow.pipeline.spaces.spaces import parts_of
 
 Vector = VectorEnv[Any, Any, Any]

@@ -19,11 +19,11 @@ from replayflow.pipeline.spaces.observations import (
     AnyPart,
     BinaryPart,
     GridPart,
-    Part,
-    SetPart,
     StoredPart,
     part_class_of,
 )
+from replayflow.pipeline.spaces.part import Part
+from replayflow.pipeline.spaces.sets import SetPart
 
 Observations = dict[str, NDArray[Any]]
 """One array for each part, with the instances along the first axis."""

@@ -22,10 +22,10 @@ from replayflow.pipeline.spaces.observations import (
     CategoricalPart,
     GridPart,
     ImagePart,
-    Part,
     PlanarPart,
-    SetPart,
 )
+from replayflow.pipeline.spaces.part import Part
+from replayflow.pipeline.spaces.sets import SetPart
 
 _LARGEST_MAP_SIDE = 8
 # The filters, their side, their stride and the padding of each convolution over a large image.

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from replayflow.pipeline.agents.networks.layers import mlp
 from replayflow.pipeline.agents.transitions import Observation
-from replayflow.pipeline.spaces.observations import MEMBER_FEATURES, SetPart
+from replayflow.pipeline.spaces.sets import MEMBER_FEATURES, SetPart
 
 
 class SetEncoder(nn.Module):

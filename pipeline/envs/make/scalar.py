@@ -16,7 +16,7 @@ from replayflow.pipeline.envs.worlds.world import World
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.arrays import one_number
 from replayflow.pipeline.spaces.nesting import members
-from replayflow.pipeline.spaces.observations import SetPart
+from replayflow.pipeline.spaces.sets import SetPart
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.usercode.loading import parameters_of
 

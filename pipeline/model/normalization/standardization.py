@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from replayflow.pipeline.model.normalization.easing import eased
-from replayflow.pipeline.spaces.observations import Part, SetPart
+from replayflow.pipeline.spaces.part import Part
+from replayflow.pipeline.spaces.sets import SetPart
 
 Floats = NDArray[np.float64]
 

@@ -18,7 +18,7 @@ from replayflow.pipeline.progress.stopwatch import Use
 from replayflow.pipeline.progress.verdicts import info_figure
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.workers import WorkerStatus
-from replayflow.pipeline.spaces.observations import Part
+from replayflow.pipeline.spaces.part import Part
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.views.terminal.live import Trend
 from replayflow.pipeline.views.text import harmless, one_line, table
