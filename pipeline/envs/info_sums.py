@@ -24,16 +24,22 @@ _NO_QUANTITIES = frozenset(
 _DEEPEST = 4
 
 
-def numbers_in(info: Mapping[Any, Any], prefix: str = "", depth: int = 1) -> Numbers:
-    """Returns the single numbers and truth values in one instance's info, as floats."""
+def numbers_in(
+    info: Mapping[Any, Any], is_ragged: bool = False, prefix: str = "", depth: int = 1
+) -> Numbers:
+    """Returns the single numbers and truth values in one instance's info, as floats.
+
+    If the info `is_ragged`, an array may have a value for each member of a set. One of a single
+    element is then no number.
+    """
     numbers = {}
     for key, value in info.items():
-        if key in _NO_QUANTITIES:
+        if key in _NO_QUANTITIES or (is_ragged and getattr(value, "ndim", 0)):
             continue
         if isinstance(value, float | int | np.bool_) or _is_one_number(value):
             numbers[f"{prefix}{key}"] = float(value.item() if hasattr(value, "item") else value)
         elif isinstance(value, Mapping) and depth < _DEEPEST:
-            numbers |= numbers_in(value, f"{prefix}{key}.", depth + 1)
+            numbers |= numbers_in(value, is_ragged, f"{prefix}{key}.", depth + 1)
     return numbers
 
 

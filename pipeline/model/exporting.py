@@ -24,6 +24,7 @@ from replayflow.pipeline.model.recurrent_state import (
     after_action,
 )
 from replayflow.pipeline.spaces.actions import ContinuousPart
+from replayflow.pipeline.spaces.sets import is_member
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 from replayflow.pipeline.store.files import replacing
 from replayflow.pipeline.usercode.loading import blame
@@ -213,7 +214,7 @@ def _inputs(spaces: Spaces, obs: Observations) -> Observations:
     for part in spaces.sets:
         members = obs[part.name][..., 1:].reshape(-1, part.slots, *part.member_shape)
         arrays[part.name] = members.astype(part.member_dtype, "C")
-        arrays[part.name + _MASK] = obs[part.name][..., 0] > 0
+        arrays[part.name + _MASK] = is_member(obs[part.name])
     return {name: arrays[part] for part, name in input_names(spaces, STATE in obs).items()}
 
 

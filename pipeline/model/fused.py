@@ -30,6 +30,7 @@ from replayflow.pipeline.model.normalization.standardization import (
 )
 from replayflow.pipeline.model.torch_backend import Backend
 from replayflow.pipeline.spaces.arrays import Arrays
+from replayflow.pipeline.spaces.sets import is_member
 from replayflow.pipeline.spaces.spaces import Observations
 
 
@@ -132,9 +133,9 @@ def _in_numpy(step: nn.Module) -> Callable[[NDArray[Any]], NDArray[Any]]:
 
 def _members_scores(scores: Callable[[NDArray[Any]], Floats], sets: NDArray[Any]) -> Floats:
     """A batch of `sets`, with the `scores` of each member in place of its numbers."""
-    result, is_member = np.zeros(sets.shape, np.float32), sets[..., 0] > 0
-    result[..., 0] = is_member
-    result[is_member, 1:] = scores(sets[is_member, 1:].astype(np.float64, "C"))
+    result, is_filled = np.zeros(sets.shape, np.float32), is_member(sets)
+    result[..., 0] = is_filled
+    result[is_filled, 1:] = scores(sets[is_filled, 1:].astype(np.float64, "C"))
     return result
 
 

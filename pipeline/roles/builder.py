@@ -35,7 +35,7 @@ _BEAT_SECONDS = 0.5
 _STEP_SECONDS = 2.0
 """A collector or a learner cuts its step short after this time, to see if the run has ended."""
 _CACHE_SHARE = 1 / 16
-"""The share of memory in which a role may keep the rows that it has drawn. For a row that is not
+"""The share of memory in which the learner may keep the rows that it has drawn. For a row that is not
 kept, a draw fetches a whole chunk from Redis."""
 
 
@@ -91,17 +91,18 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
     config, record, watchdog = run.config, run.record, timed(watchdog)
     seed = derive_seed(config.seed, Stream[worker.role.upper()], worker.number, run.count("starts"))
     seed_globals(seed)  # Forked processes would otherwise share their random streams.
-    cache_bytes = int(min(machine_bytes(), process_bytes()) * _CACHE_SHARE)
-    table = Table.open(run.store, run.name, seed, run.term, cache_bytes)
     # Whatever depends on the clock would keep a local run from being reproducible.
     step_seconds = math.inf if record.local and config.max_time is None else _STEP_SECONDS
     if worker.role == "learner":
+        cache_bytes = int(min(machine_bytes(), process_bytes()) * _CACHE_SHARE)
+        table = Table.open(run.store, run.name, seed, run.term, cache_bytes)
         model = build_model(config, record.spaces, config.learn.device)
         stack.enter_context(threadpool_limits(library_threads(config, record.spaces), "blas"))
         # A model that learns in the background leaves the learner's own thread free to draw.
         prefetch = not (record.local or model.learns_in_background)
         learner = Learner(run, table, model, prefetch, step_seconds)
         return stack.enter_context(closing(learner))
+    table = Table.open(run.store, run.name, seed, run.term)
     model = build_model(config, record.spaces)
     if worker.role == "evaluator":
         opponent = find_opponent(record, run.store)

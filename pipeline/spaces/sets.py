@@ -10,11 +10,24 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.arrays import as_array, checked_array
+from replayflow.pipeline.spaces.nesting import members as inner_spaces
 from replayflow.pipeline.spaces.part import Part
 
 MEMBER_FEATURES = 32
 """The number of features that the default encoder makes of each member of a set."""
+POOLED_FEATURES = 2 * MEMBER_FEATURES + 1
+"""Those of a whole set: the mean and the maximum of its members' features, and their number."""
 _USUAL_SET_SIZE = 64
+
+
+def has_sets(space: Any) -> bool:
+    """Whether a Gymnasium space is a set, or has one among its members."""
+    return any(SetPart.matches(one) for _, one in inner_spaces(space))
+
+
+def is_member(sets: Any) -> Any:
+    """Whether each slot of stored sets holds a member. They may be an array or a tensor."""
+    return sets[..., 0] > 0
 
 
 class SetPart(Part):
@@ -66,8 +79,7 @@ class SetPart(Part):
         return self.model_copy(update={"shape": (slots, self.width)})
 
     def features(self, filters: int = 0) -> int:
-        """The mean and the maximum of its members' features, and their number."""
-        return 2 * MEMBER_FEATURES + 1
+        return POOLED_FEATURES
 
     def example(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
         members = rng.random((count, min(self.slots, 3), *self.member_shape))
@@ -114,7 +126,7 @@ class SetPart(Part):
     def unbatch(self, stored: NDArray[Any]) -> Any:
         if stored.ndim > len(self.shape):
             return tuple(map(self.unbatch, stored))
-        members = stored[stored[:, 0] > 0, 1:].reshape(-1, *self.member_shape)
+        members = stored[is_member(stored), 1:].reshape(-1, *self.member_shape)
         members = members.astype(self.member_dtype)
         return members if self.is_stacked else tuple(members)
 

@@ -23,7 +23,7 @@ from replayflow.pipeline.spaces.observations import (
     part_class_of,
 )
 from replayflow.pipeline.spaces.part import Part
-from replayflow.pipeline.spaces.sets import SetPart
+from replayflow.pipeline.spaces.sets import SetPart, is_member
 
 Observations = dict[str, NDArray[Any]]
 """One array for each part, with the instances along the first axis."""
@@ -161,9 +161,9 @@ class Spaces(BaseModel):
         allowed = self._allowed(obs, xp)
         if self.actions.picks is None:
             return allowed
-        is_member = obs[self.actions.picks][..., 0] > 0
-        legal = is_member if allowed is None else is_member & allowed
-        is_empty = ~is_member.any(1)[:, None]
+        is_filled = is_member(obs[self.actions.picks])
+        legal = is_filled if allowed is None else is_filled & allowed
+        is_empty = ~is_filled.any(1)[:, None]
         return xp.concatenate([legal[:, :1] | is_empty, legal[:, 1:]], 1)
 
     def read_mask(self, given: Any, obs: Observations, instance: int, what: str) -> NDArray[Any]:
@@ -171,12 +171,12 @@ class Spaces(BaseModel):
         flags = flat_mask(self.actions, given, what)
         if self.actions.picks is None:
             return flags
-        is_member = obs[self.actions.picks][instance, :, 0]
-        if len(flags) < (count := np.count_nonzero(is_member)):
+        is_filled = is_member(obs[self.actions.picks][instance])
+        if len(flags) < (count := np.count_nonzero(is_filled)):
             raise InputError(
                 f"{what} has {len(flags)} flags; expected one for each of {count} members."
             )
-        return np.pad(flags, (0, len(is_member)))[: len(is_member)]
+        return np.pad(flags, (0, len(is_filled)))[: len(is_filled)]
 
     def _allowed(self, obs: Mapping[str, Any], xp: ModuleType) -> Any:
         """Whether the mask allows each choice, or None if there is no mask."""

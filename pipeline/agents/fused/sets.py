@@ -19,9 +19,7 @@ from replayflow.pipeline.agents.fused.compiler import (
     with_compiled_methods,
 )
 from replayflow.pipeline.agents.fused.network import Network, Pass
-from replayflow.pipeline.spaces.sets import MEMBER_FEATURES
-
-POOLED_FEATURES = 2 * MEMBER_FEATURES + 1
+from replayflow.pipeline.spaces.sets import MEMBER_FEATURES, POOLED_FEATURES
 
 
 class Members(NamedTuple):

@@ -15,8 +15,7 @@ from replayflow.pipeline.envs.old_gym import current_space, is_old
 from replayflow.pipeline.envs.worlds.world import World
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.arrays import one_number
-from replayflow.pipeline.spaces.nesting import members
-from replayflow.pipeline.spaces.sets import SetPart
+from replayflow.pipeline.spaces.sets import has_sets
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.usercode.loading import parameters_of
 
@@ -46,7 +45,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         self.action_space = current_space(env.action_space)
         self.env, self._whole_info = env, whole_info
         self._seals_info = self._seals_numbers = False
-        self._has_sets = any(SetPart.matches(one) for _, one in members(self.observation_space))
+        self._has_sets = has_sets(self.observation_space)
         self._masks: MaskFinder | None = None
         self.metadata = getattr(env, "metadata", self.metadata)
         self._steps, self._limit = 0, limit or math.inf
@@ -90,9 +89,7 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         if self._seals_info:
             passed_on[OWN_INFO] = Sealed(snapshot(info))
         if self._seals_numbers and info:
-            passed_on[OWN_NUMBERS] = Sealed(
-                numbers_in(batchable(info, True) if self._has_sets else info)
-            )
+            passed_on[OWN_NUMBERS] = Sealed(numbers_in(info, self._has_sets))
         return obs, reward, terminated, truncated, passed_on
 
     def find_masks(self, settings: EnvSettings) -> None:

@@ -18,6 +18,7 @@ from replayflow.pipeline.envs.worlds.others import Others, OthersFactory, Random
 from replayflow.pipeline.envs.worlds.world import Agent, TimeStep
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.masks import INFO_MASK
+from replayflow.pipeline.spaces.sets import has_sets
 
 _MIRRORED_SHARE = 0.8
 """The share of self-play's games in which the policy that learns plays every side."""
@@ -62,6 +63,7 @@ class SeatedWorld:
         self.env, self.others, self.metadata = world, others, world.metadata
         self.observation_space, self.action_space = lineup.roster.spaces[lineup.learners[0]]
         self._instance, self._lineup = instance, lineup
+        self._has_sets = has_sets(self.observation_space)
         self._rng, self._number = np.random.default_rng(instance), instance
         self._seals_info = self._seals_numbers = False
         self._results: list[TimeStep] = []
@@ -150,13 +152,13 @@ class SeatedWorld:
     def _info(self, results: Sequence[TimeStep]) -> dict[str, Any]:
         own, info, tally = self.turn.info, dict[str, Any](), self.tally
         if (mask := own.get(INFO_MASK)) is not None:
-            info[INFO_MASK] = batchable(mask, is_ragged=bool(self._lineup.settings.picks))
+            info[INFO_MASK] = batchable(mask, self._has_sets)
         if self._seals_info:
             info[OWN_INFO] = Sealed(snapshot(own))
         if self._seals_numbers:
             numbers: Counter[str] = Counter()
             for one in results:
-                numbers.update(numbers_in(one.info))
+                numbers.update(numbers_in(one.info, self._has_sets))
             if tally.is_over and self._lineup.settings.game:
                 numbers.update(tally.result())
             info[OWN_NUMBERS] = Sealed(numbers)
@@ -186,8 +188,8 @@ class Worlds(Copies):
         batch: dict[str, Any] = {}
         if self._whole_info:
             vector = VectorEnv[Any, Any, Any]()
-            vector.num_envs = len(infos)
+            vector.num_envs, is_ragged = len(infos), has_sets(self.single_observation_space)
             for place, info in enumerate(infos):
-                own = {key: batchable(v, False) for key, v in info.items() if v is not None}
+                own = {key: batchable(v, is_ragged) for key, v in info.items() if v is not None}
                 batch = vector._add_info(batch, own, place)
         return batch

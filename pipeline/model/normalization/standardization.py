@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from replayflow.pipeline.model.normalization.easing import eased
 from replayflow.pipeline.spaces.part import Part
-from replayflow.pipeline.spaces.sets import SetPart
+from replayflow.pipeline.spaces.sets import SetPart, is_member
 
 Floats = NDArray[np.float64]
 
@@ -174,7 +174,7 @@ class StandardizeMembers(Standardize):
     def fit(
         self, values: NDArray[Any], span: NDArray[Any], lr_sum: float, gradually: bool
     ) -> InputChange | None:
-        members = values[values[..., 0] > 0][:, 1:]
+        members = values[is_member(values)][:, 1:]
         if not len(members):
             return None
         return super().fit(members, span.max(axis=0)[1:], lr_sum, gradually)
