@@ -35,8 +35,8 @@ _BEAT_SECONDS = 0.5
 _STEP_SECONDS = 2.0
 """A collector or a learner cuts its step short after this time, to see if the run has ended."""
 _CACHE_SHARE = 1 / 16
-"""The share of memory in which the learner may keep the rows that it has drawn. For a row that is not
-kept, a draw fetches a whole chunk from Redis."""
+"""The share of memory in which the learner may keep the rows that it has drawn. For a row that is
+not kept, a draw fetches a whole chunk from Redis."""
 
 
 class Worker:

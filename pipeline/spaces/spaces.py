@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
+from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
@@ -65,7 +66,9 @@ class Spaces(BaseModel):
         actions = Actions.of(action_space)
         is_masked = actions.choices and any(_is_under(part.name, OBS_MASK) for part in parts)
         mask = OBS_MASK if is_masked else None
-        found = cls(parts=parts, actions=actions, mask=mask, standardized=_standardized(parts))
+        flags = {path for path, member in members(observation_space) if _holds_flags(member)}
+        standardized = _standardized([part for part in parts if part.path not in flags])
+        found = cls(parts=parts, actions=actions, mask=mask, standardized=standardized)
         if settings.picks:
             found = found._picking(settings.picks)
         # Reading a mask once refuses one that does not fit the actions.
@@ -100,7 +103,8 @@ class Spaces(BaseModel):
 
     def with_parts(self, parts: Sequence[AnyPart]) -> Self:
         """These spaces with `parts`, some of which have turned out to be of another kind."""
-        return self._replaced(parts=parts, standardized=_standardized(parts))
+        measured = [p for p in parts if p.name in self.standardized or p not in self.parts]
+        return self._replaced(parts=parts, standardized=_standardized(measured))
 
     def with_info_mask(self) -> Self:
         """These spaces with one more part, which holds an action mask that comes in `info`."""
@@ -271,6 +275,12 @@ def _standardized(parts: Sequence[Part]) -> dict[str, float]:
     shapes = {part.name: part.statistics_shape for part in parts if not part.aux}
     counts = {name: math.prod(shape) for name, shape in shapes.items() if shape is not None}
     return dict.fromkeys(counts, min(1, math.sqrt(_TOTAL_VARIANCE / max(sum(counts.values()), 1))))
+
+
+def _holds_flags(space: Any) -> bool:
+    """Whether a space is a Box of whole numbers from 0 to 1. Such flags have no unit."""
+    is_whole = isinstance(space, Box) and np.dtype(space.dtype).kind in "iu"
+    return is_whole and bool((space.low == 0).all() and (space.high == 1).all())
 
 
 def _is_aux(path: Path, aux_keys: Sequence[str]) -> bool:

@@ -62,6 +62,9 @@ def test_parts_with_a_unit_share_a_variance_of_3():
         dict.fromkeys(["obs.board", "obs.speed"], (3 / (8 * 9 * 3 + 24)) ** 0.5)
     )
     assert Spaces.of(spaces.Box(0, 1, (2,)), spaces.Discrete(2)).standardized == {"obs": 1}
+    assert Spaces.of(spaces.Box(0, 2, (2,), "int8"), spaces.Discrete(2)).standardized == {"obs": 1}
+    flags = Spaces.of(spaces.Box(0, 1, (2,), "int8"), spaces.Discrete(2))
+    assert flags.standardized == flags.with_parts(flags.parts).standardized == {}
 
 
 @pytest.mark.parametrize("filters", [0, 5])
