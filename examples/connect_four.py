@@ -1,6 +1,6 @@
 """PettingZoo's Connect Four, with a simple player to hold a policy against.
 
-    replayflow train examples/connect_four.py:env --steps 1000000 --run four
+    replayflow train examples/connect_four.py:env --steps 800000 --run four
     replayflow compare random four --set eval.opponent=examples/connect_four.py:tactician
 
 The run learns by self-play. A player sees a board of 6 rows and 7 columns, with its own pieces in

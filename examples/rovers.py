@@ -1,6 +1,6 @@
 """Three rovers that have to cover three sites, as a PettingZoo environment, with a simple rule.
 
-    replayflow train examples/rovers.py:Rovers --steps 1000000 --run rovers
+    replayflow train examples/rovers.py:Rovers --steps 500000 --run rovers
     replayflow compare examples/rovers.py:rule rovers
 
 Each rover sees the sites, nearest first, and the other two rovers, all relative to itself. It stays

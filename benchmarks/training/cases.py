@@ -6,11 +6,11 @@ They run with `--local`, where the steps depend on the seed alone.
 import argparse
 import json
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW, Journal, Trial, train
 from replayflow.pipeline.runs.evaluations import read_evaluations
@@ -30,6 +30,8 @@ class Case(NamedTuple):
     title: str = ""
     rule: str = ""
     """A policy that `compare` plays beside the run's weights, once it has ended."""
+    measure: Callable[[str], dict[str, float]] | None = None
+    """Gives further figures of the run `trial` that has ended, in the home that it is given."""
 
     @property
     def name(self) -> str:
@@ -60,6 +62,7 @@ class Case(NamedTuple):
             evaluations = read_evaluations(Run.open(workspace.store, "trial"))
             redis = workspace.store.call("INFO", "cpu")
             trial.compared = _compared(self.rule, home) if self.rule else {}
+            trial.compared |= self.measure(home) if self.measure else {}
         trial.task, trial.progress, trial.curve = self.name, trial.progress[-1:], trial.curve[-1:]
         trial.evaluations = [(one.env_steps, one.return_mean) for one in evaluations]
         trial.cpu_seconds += redis["used_cpu_sys"] + redis["used_cpu_user"]
@@ -67,12 +70,16 @@ class Case(NamedTuple):
 
 
 def _compared(rule: str, home: str) -> dict[str, float]:
-    """Plays `rule` and the run's weights on episodes that are the same for every run."""
-    policies = {"rule": rule, "best": "trial", "last": "trial@last"}
-    flags = ("--episodes", str(COMPARED_EPISODES), "--seed", "10000", "--home", home, "--json")
+    scores = compare(home, {"rule": rule, "best": "trial", "last": "trial@last"})
+    return {key: score["return_mean"] for key, score in scores.items()}
+
+
+def compare(home: str, policies: Mapping[str, str], *flags: str) -> dict[str, Any]:
+    """Plays `policies` on episodes that are the same for every run, and returns each one's line."""
+    flags += ("--episodes", str(COMPARED_EPISODES), "--seed", "10000", "--home", home, "--json")
     command = [REPLAYFLOW, "compare", *policies.values(), *flags]
     lines = subprocess.check_output(command, env=ENVIRONMENT, text=True).splitlines()
-    return {key: json.loads(line)["return_mean"] for key, line in zip(policies, lines, strict=True)}
+    return {key: json.loads(line) for key, line in zip(policies, lines, strict=True)}
 
 
 def parser_for(description: str, seeds: int) -> argparse.ArgumentParser:

@@ -1,10 +1,15 @@
 """Compares the defaults with hand-written rules, on the examples of users' kinds of task."""
 
+from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 from benchmarks.training.cases import Case, parser_for, run_cases
 from benchmarks.training.curves import plot
 from benchmarks.training.tables import print_table, spread
+from examples import dispatch
+from replayflow import load_policy
 
 
 def example(title: str, name: str, env: str, steps: int, *settings: str) -> Case:
@@ -13,11 +18,29 @@ def example(title: str, name: str, env: str, steps: int, *settings: str) -> Case
     return Case(f"{file}:{env}", steps, None, settings, title, f"{file}:rule")
 
 
+def on_a_longer_queue(home: str) -> dict[str, float]:
+    """The returns of a run's policy and of two rules on a busier queue, of up to 30 jobs."""
+    policy, env = load_policy("trial", home=home), dispatch.Dispatch(places=30, minutes_apart=15)
+
+    def episode(act: Callable[[Any], Any], seed: int) -> float:
+        jobs, total, is_over = env.reset(seed=seed)[0], 0.0, False
+        while not is_over:
+            jobs, reward, is_over, *_ = env.step(act(jobs))
+            total += reward
+        return total
+
+    players = {"policy": policy.act, "rule": dispatch.rule, "first_come": dispatch.first_come}
+    seeds = range(10_000, 10_100)
+    return {f"longer_{k}": fmean(episode(act, s) for s in seeds) for k, act in players.items()}
+
+
 BATTERY = example("Battery", "battery", "Battery", 500_000)
 TANK = example("Tank", "tank", "Tank", 100_000)
 MAINTENANCE = example("Maintenance", "maintenance", "env", 1_000_000, "collect.num_envs=256")
 SHORT_TANK = example("Tank, with a short horizon", "tank", "Tank", 100_000, "agent.gamma=0.9")
-DISPATCH = example("Dispatch", "dispatch", "Dispatch", 500_000, "env.picks=obs")
+DISPATCH = example("Dispatch", "dispatch", "Dispatch", 1_500_000, "env.picks=obs")._replace(
+    measure=on_a_longer_queue
+)
 CASES = [BATTERY, TANK, SHORT_TANK, MAINTENANCE, DISPATCH]
 
 
@@ -40,6 +63,9 @@ def main() -> None:
 
     headings = ("Task", "Steps", "Rule", "Best weights", "Last weights", "CPU seconds")
     print_table(headings, map(row, CASES))
+    for key in ("policy", "rule", "first_come"):
+        returns = (one.compared[f"longer_{key}"] for one in DISPATCH.trials(journal))
+        print(f"Dispatch on a longer queue, {key}: {spread(returns, ',.0f')}")
     if arguments.plot:
         # Each seed's evaluations have their own episodes, so one line could not stand for the rule.
         plot(journal, {"fast": CASES}, dict.fromkeys(rules), arguments.plot)
