@@ -34,7 +34,7 @@ def numbers_in(
     """
     numbers = {}
     for key, value in info.items():
-        if key in _NO_QUANTITIES or (is_ragged and getattr(value, "ndim", 0)):
+        if key in _NO_QUANTITIES or (is_ragged and getattr(value, "shape", None)):
             continue
         if isinstance(value, float | int | np.bool_) or _is_one_number(value):
             numbers[f"{prefix}{key}"] = float(value.item() if hasattr(value, "item") else value)

@@ -20,11 +20,11 @@ from replayflow.pipeline.config.objects import MEMORY_PREFIX
 from replayflow.pipeline.config.references import references
 from replayflow.pipeline.config.settings import IMITATION
 from replayflow.pipeline.envs.check.checks import EnvFacts
+from replayflow.pipeline.envs.worlds.checks import check_agents
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.backends import check_backend, torch_model
 from replayflow.pipeline.model.formats import check_policy_file
 from replayflow.pipeline.model.recurrent_state import recall
-from replayflow.pipeline.prepare.agents import check_agents
 from replayflow.pipeline.prepare.sizes import check_memory
 from replayflow.pipeline.progress.metrics import CustomMetrics
 from replayflow.pipeline.replay.schema import read_schema

@@ -26,7 +26,8 @@ def test_self_play_solves_nim_and_is_compared_from_both_sides(trainer, url, name
     assert policy.act(np.array([2, 4, 5, 7, 8])).tolist() == [1, 0, 1, 0, 1]
     # Whoever moves first from a pile of 7 wins, unless it errs.
     conditions = {"env.kwargs.pile": 7, "eval.opponent": PERFECT}
-    lines = job.compare(PERFECT, f"{FILE}:take_one", checkpoint="last", set=conditions)
+    with pytest.warns(UserWarning, match="those are one game"):
+        lines = job.compare(PERFECT, f"{FILE}:take_one", checkpoint="last", set=conditions)
     assert [games(one.info) for one in lines] == [[0.5, 0, 0.5], [0.5, 0, 0.5], [0, 0, 1]]
 
 

@@ -39,6 +39,7 @@ from replayflow.pipeline.envs.probe.second_instance import check_vector_members,
 from replayflow.pipeline.envs.probe.trace import BRIEF, THOROUGH
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Episode, Step, Stepper
+from replayflow.pipeline.envs.worlds.checks import check_agents
 from replayflow.pipeline.envs.worlds.facts import AgentFacts, agent_facts
 from replayflow.pipeline.envs.worlds.seating import Worlds
 from replayflow.pipeline.envs.worlds.stepping import stepper_class
@@ -171,7 +172,9 @@ def check_for_evaluation(config: Config, recipe: Recipe, episodes: int) -> Space
     collect = config.collect.model_copy(update={"num_envs": num_envs, "collectors": 0})
     replay = config.replay.model_copy(update={"hindsight": 0})
     alone = config.model_copy(update={"collect": collect, "replay": replay})
-    return check_env(alone, thorough=False, recipe=recipe).spaces
+    facts = check_env(alone, thorough=False, recipe=recipe)
+    check_agents(alone, facts.agents)
+    return facts.spaces
 
 
 @ending_children_at_exit()

@@ -9,5 +9,6 @@ lineup    decides which agents learn
 others    is the interface of whoever plays the rest
 seating   has those play, so that only the learning agents' turns are left
 stepping  pairs each agent's action with its own next turn
+checks    refuses settings that do not fit the agents
 facts     finds out whether the agents are opponents, and how long they act
 """

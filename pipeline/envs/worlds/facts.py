@@ -18,7 +18,9 @@ from replayflow.pipeline.envs.worlds.world import TimeStep, World
 
 _EPISODES, _EPISODE_STEPS, _SECONDS = 15, 3000, 1
 
-Rivalry = Literal["yes", "presumed", "no"]
+Rivalry = Literal["opponents", "likely opponents", "likely a team", "separate", "one team"]
+"""What the agents' returns show. `separate` ones differ without cancelling out, and those of `one
+team` are the same."""
 
 
 class AgentFacts(BaseModel):
@@ -30,7 +32,10 @@ class AgentFacts(BaseModel):
     """Whether all of them have the same spaces."""
     takes_turns: bool
     rivalry: Rivalry
-    """Whether they are opponents. That is `presumed` of two who take turns and showed no reward."""
+    is_game: bool
+    """Whether a policy is to take one side at a time, by `env.game` or else by `rivalry`."""
+    is_guess: bool
+    """Whether `is_game` rests on a `rivalry` that is only likely."""
     episode_steps: float | None
     """The mean number of one agent's steps in an episode, or None if some episode did not end."""
     are_timed: bool
@@ -40,11 +45,11 @@ class AgentFacts(BaseModel):
     def doubts(self) -> list[str]:
         """A note on what was guessed, for the user to confirm."""
         note = (
-            f"{' and '.join(self.names)} take turns, so they are taken for opponents, though "
-            "random play has shown no reward. If they are a team, set env.game=false. If they are "
-            "opponents, set env.game=true."
+            f"{', '.join(self.names)} are taken for {'opponents' if self.is_game else 'a team'}, "
+            "though their rewards in random play do not show that for sure. If they are a team, "
+            "set env.game=false. If they are opponents, set env.game=true."
         )
-        return [note] if self.rivalry == "presumed" else []
+        return [note] if self.is_guess else []
 
 
 class _Played(NamedTuple):
@@ -61,17 +66,18 @@ def agent_facts(worlds: Worlds) -> AgentFacts:
     count, are_alike = len(lineup.agents), len(lineup.groups(lineup.agents)) == 1
     episodes = _play_at_random(worlds.envs[0].env, lineup)
     steps = [one.steps_each for one in episodes if one.steps_each is not None]
-    rivalry: Rivalry = "yes" if game else "no"
+    is_duel = lineup.roster.takes_turns and count == 2
+    rivalry = judge(np.array([one.returns for one in episodes]), is_duel)
     # Several agents that are chosen to learn among more are a team, whatever the rest earn.
-    if game is None and are_alike and count > 1 and len(lineup.learners) in (1, count):
-        is_duel = lineup.roster.takes_turns and count == 2
-        rivalry = judge(np.array([one.returns for one in episodes]), is_duel)
+    is_open = game is None and are_alike and count > 1 and len(lineup.learners) in (1, count)
     return AgentFacts(
         names=list(map(str, lineup.agents)),
         learners=list(map(str, lineup.learners)),
         are_alike=are_alike,
         takes_turns=lineup.roster.takes_turns,
         rivalry=rivalry,
+        is_game=rivalry in ("opponents", "likely opponents") if is_open else bool(game),
+        is_guess=is_open and rivalry in ("likely opponents", "likely a team"),
         episode_steps=fmean(steps) if len(steps) == len(episodes) else None,
         are_timed=not any(one.has_terminations for one in episodes),
     )
@@ -80,16 +86,20 @@ def agent_facts(worlds: Worlds) -> AgentFacts:
 def judge(returns: NDArray[np.float64], is_duel: bool) -> Rivalry:
     """Whether agents with these returns, as (episodes, agents), are opponents.
 
-    They are if the returns always sum to 0. Two that take turns are too, unless in most episodes
-    both gain or both lose, since a game may pay 1 and 0, or charge a little for each move.
+    They are if the returns always sum to 0. Two that take turns likely are too, unless in most
+    episodes both gain or both lose, since a game may pay 1 and 0, or charge a little for each move.
     """
     scored = returns[returns.any(axis=1)]
     if not len(scored):
-        return "presumed" if is_duel else "no"
-    if is_duel:
-        return "no" if np.mean(scored.prod(axis=1) > 0) > 0.5 else "yes"
-    is_zero_sum = np.abs(scored.sum(axis=1)) <= 1e-6 * np.abs(scored).sum(axis=1)
-    return "yes" if is_zero_sum.all() else "no"
+        return "likely opponents" if is_duel else "likely a team"
+    rounding = 1e-6 * np.abs(scored).sum(axis=1)
+    if (np.abs(scored.sum(axis=1)) <= rounding).all():
+        return "opponents"
+    if (np.ptp(scored, axis=1) <= rounding).all():
+        return "one team"
+    if not is_duel:
+        return "separate"
+    return "likely a team" if np.mean(scored.prod(axis=1) > 0) > 0.5 else "likely opponents"
 
 
 def _play_at_random(world: World, lineup: Lineup) -> list[_Played]:

@@ -23,6 +23,9 @@ from replayflow.pipeline.spaces.sets import has_sets
 _MIRRORED_SHARE = 0.8
 """The share of self-play's games in which the policy that learns plays every side."""
 _MOST_RESETS = 100
+_MOST_LATE_TURNS = 10_000
+"""The others play on after the last seated agent has left, since it may come back, and since a game
+is not decided yet. A world that never ends is given up after so many of their turns."""
 
 
 @dataclass
@@ -127,11 +130,11 @@ class SeatedWorld:
         return tally
 
     def _play_on(self, tally: Tally, shown: list[TimeStep]) -> list[TimeStep]:
-        """Has the others play up to a seated agent's turn, or until no seated agent is left.
+        """Has the others play up to a seated agent's turn, or to the episode's end.
 
         Returns the time steps that tell seated agents what came of their actions.
         """
-        results = []
+        results, late_turns = [], 0
         while True:
             for one in shown:
                 tally.returns[one.agent] = tally.returns.get(one.agent, 0) + one.reward
@@ -143,8 +146,8 @@ class SeatedWorld:
             if shown and not shown[-1].has_ended and shown[-1].agent in tally.seated:
                 self.turn = shown[-1]
                 return results
-            have_left = len(tally.last_steps) == len(tally.seated) and not tally.pending
-            if not shown or shown[-1].has_ended or have_left:
+            late_turns += len(tally.last_steps) == len(tally.seated) and not tally.pending
+            if not shown or shown[-1].has_ended or late_turns > _MOST_LATE_TURNS:
                 tally.is_over = True
                 return results
             shown = self.env.step(self.others.act(self._instance, shown[-1]))

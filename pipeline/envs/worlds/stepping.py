@@ -112,11 +112,14 @@ class WorldStepper(Stepper):
             self._outcomes.read(instance, last.info, None, last.terminated)
             for last in tally.last_steps.values()
         ]
+        sums = {name: total / len(returns) for name, total in self._take_sums(instance).items()}
+        if self.env.lineup.settings.game and not tally.is_over:  # It is judged as it stands.
+            sums |= tally.result()
         return Episode(
             total_reward=fmean(returns),
             length=self._lengths.item(instance),
             outcome=min((one for one in outcomes if one is not None), default=None),
-            info_sums={k: total / len(returns) for k, total in self._take_sums(instance).items()},
+            info_sums=sums,
         )
 
 

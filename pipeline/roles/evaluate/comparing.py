@@ -41,6 +41,11 @@ _ONE_EPISODE = (
     "The simulator gives the same episode whatever the seed, so more episodes add nothing, and the "
     "verdicts hold for that one alone."
 )
+_SAME_GAMES = (
+    "Each side has had the same result and length in all of its games. If neither the game nor the "
+    "players draw random numbers, those are one game, and the intervals mean nothing."
+)
+_MOST_SIDES, _LEAST_REPEATS = 8, 4
 
 
 class Compared(Score):
@@ -157,6 +162,8 @@ def _notes(
     steady = [own for policy, own in zip(policies, each, strict=True) if policy.name != "random"]
     if seeding is Seeding.NEEDLESS and all(len(set(returns_of(own))) == 1 for own in steady):
         notes.append(_ONE_EPISODE)
+    elif record.config.env.game and steady and all(map(_repeats_by_side, steady)):
+        notes.append(_SAME_GAMES)
     first = next((policy.record for policy in policies if policy.record), None)
     for policy, own in zip(policies, each, strict=True):
         if note := cut_off_note(own):
@@ -172,3 +179,10 @@ def _notes(
     for name in sorted(record.config.eval.limits.keys() - seen):
         notes.append(f"No step's info has had the number {name!r}, which eval.limits names.")
     return notes
+
+
+def _repeats_by_side(episodes: Sequence[Episode]) -> bool:
+    """Whether a game's episodes, which go through the sides in turn, repeat with each round."""
+    games = [(one.total_reward, one.length) for one in episodes]
+    most = min(_MOST_SIDES, len(games) // _LEAST_REPEATS)
+    return any(games[sides:] == games[:-sides] for sides in range(1, most + 1))

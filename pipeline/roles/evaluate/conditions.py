@@ -19,7 +19,7 @@ _FREE_IN_EVALUATION = (
     *("env.max_set_size", "eval.max_episode_steps", "eval.limits", "eval.opponent"),
 )
 """The settings that an evaluation may change, since the weights do not depend on them."""
-_OF_ONE_ENVIRONMENT = ("id", "kwargs", "wrappers", "max_episode_steps", "agents", "others")
+_OF_ONE_ENVIRONMENT = ("id", "kwargs", "wrappers", "max_episode_steps", "agents")
 
 
 def record_to_score(record: Record, changes: Changes, episodes: int, env: Any = None) -> Record:
@@ -45,13 +45,14 @@ def record_to_score(record: Record, changes: Changes, episodes: int, env: Any = 
     slots = after.env.max_set_size
     spaces = record.spaces.with_set_size(slots) if slots else record.spaces
     scored = record.for_evaluation().model_copy(update={"config": after, "spaces": spaces})
-    if after.env.check and after.env != before.env:
+    if after.env.check and (after.env != before.env or after.eval.opponent):
         record.find_users_code()
         check_for_evaluation(after, scored.recipe, episodes)
     return scored
 
 
 def other_conditions(one: Config, other: Config) -> list[str]:
-    """The keys of the settings by which the environments of two evaluations differ."""
+    """The names of the settings by which the environments of two evaluations differ."""
     keys = [f"env.{name}" for name in _OF_ONE_ENVIRONMENT]
-    return [key for key in keys if not same(one.get(key), other.get(key))]
+    differing = [key for key in keys if not same(one.get(key), other.get(key))]
+    return differing + ["opponent"] * (one.env.others != other.env.others)

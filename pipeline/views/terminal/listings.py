@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from replayflow.pipeline.envs.check.checks import EnvFacts
+from replayflow.pipeline.envs.info_sums import GAME_RESULTS
 from replayflow.pipeline.envs.worlds.facts import AgentFacts
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.progress.numbers import (
@@ -42,7 +43,8 @@ def score_lines(score: Score) -> str:
     cells["success_rate"] = with_interval(score.success_rate, score.success_rate_ci)
     for name, sums in score.info.items():
         share = percent_with_interval(sums.share, sums.share_ci)
-        cells[f"info.{one_line(name)}"] = f"{info_figure(sums)}, above 0 in {share} of the episodes"
+        figure = f"{info_figure(sums)}, above 0 in {share} of the episodes"
+        cells[f"info.{one_line(name)}"] = share if name in GAME_RESULTS else figure
     return table((name, cell) for name, cell in cells.items() if cell != "-")
 
 
@@ -157,7 +159,7 @@ def _agents(agents: AgentFacts) -> str:
     learners = "all of them" if agents.learners == agents.names else ", ".join(agents.learners)
     use = (
         f"One policy would play {learners}, and be scored by the mean of their returns."
-        if agents.rivalry == "no"
+        if not agents.is_game
         else "They are taken for opponents in a game, so a policy would take one side at a time."
     )
     return one_line(f"The agents {', '.join(agents.names)} {acting}. {use}")

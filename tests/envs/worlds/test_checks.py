@@ -9,15 +9,18 @@ from tests.support.commands import ROOT
 from tests.support.instances import planned
 from tests.support.simulators.agents import Foreman, Nim, Pennies, Shifts
 
+PARTNERS = {"env.agents": "x", "env.others": "random", "eval.opponent": "random"}
+PARTNERS |= {"env.kwargs.prizes": [1, 1]}
+
 
 @pytest.mark.parametrize(
     ("env", "settings", "expected"),
     [
         (Nim, {}, (True, "self", "random")),
-        (Nim, {"env.kwargs.prizes": [1, 0]}, (True, "self", "random")),
         (Nim, {"env.kwargs.prizes": [1, 1]}, (False, None, None)),
         (Nim, {"env.game": False}, (False, None, None)),
         (Nim, {"env.agents": ["o"], "env.others": "random"}, (True, "random", "random")),
+        (Nim, PARTNERS, (False, "random", "random")),
         (Pennies, {}, (True, "self", "random")),
         (Shifts, {}, (False, None, None)),
         (Shifts, {"env.agents": ["a0"], "env.others": "self"}, (False, "self", "random")),
@@ -30,19 +33,21 @@ def test_opponents_play_themselves_and_a_team_does_not(env, settings, expected):
     assert bool(config.learn.snapshot_every) == (config.env.others == "self")
 
 
-def test_two_who_take_turns_without_a_reward_are_presumed_opponents():
+@pytest.mark.parametrize(("prizes", "is_game"), [([0, 0], True), ([1, 0], True), ([2, 1], False)])
+def test_a_guess_comes_with_a_warning(prizes, is_game):
     with pytest.warns(UserWarning, match="If they are a team, set env.game=false"):
-        assert planned(Nim, {"env.kwargs.prizes": [0, 0]}).config.env.game
+        assert planned(Nim, {"env.kwargs.prizes": prizes}).config.env.game == is_game
 
 
 @pytest.mark.parametrize(
     ("returns", "is_duel", "rivalry"),
     [
-        ([[0.9, -1.1], [-1.1, 0.9], [-0.2, -0.2]], True, "yes"),
-        ([[-3, -5], [-4, -1]], True, "no"),
-        ([[2, -1, -1], [0, 0, 0]], False, "yes"),
-        ([[1, 0], [0, 1]], False, "no"),
-        ([[0, 0]], False, "no"),
+        ([[0.9, -1.1], [-1.1, 0.9], [-0.2, -0.2]], True, "likely opponents"),
+        ([[-3, -5], [-4, -1]], True, "likely a team"),
+        ([[2, -1, -1], [0, 0, 0]], False, "opponents"),
+        ([[1, 0], [0, 1]], False, "separate"),
+        ([[0, 0]], False, "likely a team"),
+        ([[2, 2], [0, 0]], True, "one team"),
     ],
 )
 def test_rivalry_is_judged_by_the_returns(returns, is_duel, rivalry):

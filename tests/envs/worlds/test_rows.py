@@ -128,7 +128,7 @@ def test_n_step_rows_are_those_of_each_agent_alone(n_step, num_envs, episodes):
     assert table(block) == sorted(expected * num_envs * episodes)
 
 
-def test_agents_that_do_not_learn_give_no_rows_and_the_episode_ends_with_the_last_that_does():
+def test_agents_that_do_not_learn_give_no_rows():
     block = collected(Shifts, {"env.agents": ["a1"], "env.others": TAKE_ONE}, steps=4)
     assert table(block) == sorted([row for row in SHIFT_ROWS if row[0][0] == 1] * 2)
     assert [one.total_reward for one in block.episodes] == [23, 23]
