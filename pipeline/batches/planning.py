@@ -144,10 +144,11 @@ def _require_one_task(config: Config, key: str, axis: Axis) -> None:
     if all(same(first, other) for other in others):
         return
     section, _, name = key.partition(".")
-    if section == "env" and name.partition(".")[0] in _TASK - {"merge_registered"}:
-        remedy = f"Name the one task to score them on, with --set eval.env_{name}=VALUE."
-    elif section == "eval":
+    if section == "eval" or key in ("env.agents", "env.game"):
         remedy = "Give it one value, with --set."
+    elif section == "env" and name.partition(".")[0] in _TASK - {"merge_registered"}:
+        twin = "opponent" if name == "others" else f"env_{name}"
+        remedy = f"Name the one task to score them on, with --set eval.{twin}=VALUE."
     else:
         remedy = "Name the one environment to score them in, with --set eval.env_id=ENV."
     raise InputError(

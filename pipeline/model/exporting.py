@@ -157,8 +157,9 @@ class ExportedPolicy:
                 self._program, self._state_width = (_load_onnx if self._is_onnx else _load)(path)
             named = spaces.actions.flatten(self.act(self.recall(_varied_inputs(spaces), None)[0]))
         except Exception as error:
+            size = f"With an env.max_set_size of {spaces.sets[0].slots}, " if spaces.sets else ""
             raise InputError(
-                f"{path} is not a policy for this environment: {blame(error)[:300]}"
+                f"{size}{path} is not a policy for this environment: {blame(error)[:300]}"
             ) from None
         for part in spaces.actions.parts:
             if (shape := named[part.name].shape[1:]) != part.shape:

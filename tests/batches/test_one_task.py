@@ -76,3 +76,12 @@ def test_an_infinite_value_is_stored_as_it_is(trainer):
     settings = {"steps": 100, "eval.env_kwargs.fault": None}
     best = trainer(Dial, settings).sweep({"env.kwargs.fault": [math.inf]}).best()
     assert best.settings == {"env.kwargs.fault": math.inf}
+
+
+def test_a_search_over_the_other_agents_policy_needs_one_opponent():
+    file, over = "tests.support.simulators.agents", {"env.others": ["self", "random"]}
+    config = Config.load(env=f"{file}:Nim")
+    with pytest.raises(InputError, match=r"--set eval\.opponent=VALUE"):
+        plan_sweep(config, over, None, 1, True, 1, "a", True)
+    config = Config.load(env=f"{file}:Nim", set={"eval.opponent": f"{file}:perfect"})
+    assert plan_sweep(config, over, None, 1, True, 1, "a", True)[1].trials == 2
