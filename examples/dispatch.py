@@ -1,6 +1,6 @@
 """One machine and a changing queue of jobs, with two rules that choose the next job.
 
-    replayflow train examples/dispatch.py:Dispatch --set env.picks=obs --steps 500000 --run queue
+    replayflow train examples/dispatch.py:Dispatch --set env.picks=obs --steps 1500000 --run queue
     replayflow compare examples/dispatch.py:rule examples/dispatch.py:first_come queue
 
 The observation is the set of waiting jobs. Each has its length, the time until it is due, and its
