@@ -162,7 +162,7 @@ class Stepper:
         else:
             obs, info = self._reset(seed=seed, options={"reset_mask": wanted})
             self.pause(~wanted)
-        if self.spaces.mask is None and self.spaces.actions.choices and INFO_MASK in info:
+        if self.spaces.lacks_mask_in(info):
             self.spaces = self.spaces.with_info_mask()
         self._resetting = np.zeros(self.num_envs, bool)
         self.first_infos = self._infos(dict(info), self._resetting) if self._keeps_infos else None
@@ -319,7 +319,7 @@ class Stepper:
         obs = self.spaces.flatten(raw, self.num_envs, where)
         if self.spaces.mask == INFO_MASK:
             obs[INFO_MASK] = self._legal(obs, info, where, needed)
-        elif self.spaces.mask is None and self.spaces.actions.choices and INFO_MASK in info:
+        elif self.spaces.lacks_mask_in(info):
             raise InputError(f"step gives info[{INFO_MASK!r}], so reset must give it too.")
         return obs
 

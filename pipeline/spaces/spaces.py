@@ -106,6 +106,10 @@ class Spaces(BaseModel):
         measured = [p for p in parts if p.name in self.standardized or p not in self.parts]
         return self._replaced(parts=parts, standardized=_standardized(measured))
 
+    def lacks_mask_in(self, info: Mapping[str, Any]) -> bool:
+        """Whether `info` has a mask for these actions, and these spaces have no mask yet."""
+        return self.mask is None and bool(self.actions.choices) and INFO_MASK in info
+
     def with_info_mask(self) -> Self:
         """These spaces with one more part, which holds an action mask that comes in `info`."""
         shape = (sum(self.actions.choices),)

@@ -17,6 +17,7 @@ class Lineup:
     def __init__(self, roster: Roster, settings: EnvSettings) -> None:
         """Refuses an unknown name in `env.agents`, and learning agents whose spaces differ."""
         self.roster, self.settings, self.agents = roster, settings, list(roster.spaces)
+        self._spaces: dict[Agent, Spaces] = {}
         names, wanted = list(map(str, self.agents)), set(map(str, settings.agents))
         for name in wanted.difference(names):
             raise InputError(
@@ -38,15 +39,21 @@ class Lineup:
                 groups.append([agent])
         return groups
 
-    def spaces_of(self, shown: TimeStep, settings: EnvSettings | None = None) -> Spaces:
-        """The spaces of the agent that is `shown` a time step, under the `settings` of its policy.
+    def spaces_of(self, shown: TimeStep) -> Spaces:
+        """The spaces of the agent that is `shown` a time step, as its first has shown them.
 
-        Without any, the run's own apply to an agent that has the learning agents' spaces.
+        The run's settings apply only to an agent that has the learning agents' spaces.
         """
-        own, learners = (self.roster.spaces[one] for one in (shown.agent, self.learners[0]))
-        spaces = Spaces.of(*own, settings or (self.settings if own == learners else EnvSettings()))
-        has_mask = spaces.mask is None and spaces.actions.choices and INFO_MASK in shown.info
-        return spaces.with_info_mask() if has_mask else spaces
+        if shown.agent not in self._spaces:
+            is_alike = self.roster.spaces[shown.agent] == self.roster.spaces[self.learners[0]]
+            settings = self.settings if is_alike else EnvSettings()
+            self._spaces[shown.agent] = self.spaces_under(settings, shown)
+        return self._spaces[shown.agent]
+
+    def spaces_under(self, settings: EnvSettings, shown: TimeStep) -> Spaces:
+        """That agent's spaces under other `settings`, such as those of a run that plays it."""
+        spaces = Spaces.of(*self.roster.spaces[shown.agent], settings)
+        return spaces.with_info_mask() if spaces.lacks_mask_in(shown.info) else spaces
 
     def _describe(self, groups: list[list[Agent]]) -> str:
         lines = [

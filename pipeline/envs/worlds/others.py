@@ -6,8 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from replayflow.pipeline.envs.worlds.lineup import Lineup, flat_observation
-from replayflow.pipeline.envs.worlds.world import Agent, TimeStep
-from replayflow.pipeline.spaces.spaces import Spaces
+from replayflow.pipeline.envs.worlds.world import TimeStep
 
 
 class Others(Protocol):
@@ -27,14 +26,13 @@ class RandomOthers:
     """Takes uniformly random legal actions."""
 
     def __init__(self, lineup: Lineup) -> None:
-        self._lineup, self._spaces = lineup, dict[Agent, Spaces]()
+        self._lineup = lineup
         self._rngs: dict[int, np.random.Generator] = {}
 
     def begin(self, instance: int, rng: np.random.Generator) -> None:
         self._rngs[instance] = rng
 
     def act(self, instance: int, shown: TimeStep) -> Any:
-        if (spaces := self._spaces.get(shown.agent)) is None:
-            spaces = self._spaces[shown.agent] = self._lineup.spaces_of(shown)
+        spaces = self._lineup.spaces_of(shown)
         legal = spaces.legal(flat_observation(spaces, shown), np)
         return spaces.actions.first_of(spaces.actions.random(1, legal, self._rngs[instance]))

@@ -2,22 +2,19 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.copies import Vector
-from replayflow.pipeline.envs.stepping import Episode, Seat, Step, Stepper, Turns, Watchdog
+from replayflow.pipeline.envs.stepping import Episode, Mask, Seat, Step, Stepper, Turns
 from replayflow.pipeline.envs.worlds.lineup import flat_observation
 from replayflow.pipeline.envs.worlds.seating import Worlds
 from replayflow.pipeline.envs.worlds.world import TimeStep
 from replayflow.pipeline.spaces.masks import allows_an_action
 from replayflow.pipeline.spaces.spaces import Observations
-from replayflow.pipeline.usercode.folder import WorkingFolder
 
 _Row = tuple[Mapping[str, NDArray[Any]], int]
 """A batch, and the place of one row in it."""
@@ -32,18 +29,6 @@ class WorldStepper(Stepper):
 
     env: Worlds
 
-    def __init__(
-        self,
-        env: Worlds,
-        settings: EnvSettings,
-        seed: int,
-        watchdog: Watchdog = nullcontext,
-        folder: WorkingFolder | None = None,
-    ) -> None:
-        super().__init__(env, settings, seed, watchdog, folder)
-        self._acted_in: dict[Seat, Step] = {}
-        """The step that holds each agent's latest observation and action."""
-
     @property
     def seats(self) -> Sequence[Seat]:
         return list(itertools.product(range(self.num_envs), self.env.lineup.learners))
@@ -54,6 +39,11 @@ class WorldStepper(Stepper):
 
     def has_moved(self, instance: int) -> bool:
         return self.env.envs[instance].has_moved
+
+    def reset(self, seed: int, wanted: Mask | None = None) -> None:
+        self._acted_in: dict[Seat, Step] = {}
+        """The step that holds each agent's latest observation and action."""
+        super().reset(seed, wanted)
 
     def step(self, action: Any) -> Step:
         acted, step = self.acting, super().step(action)

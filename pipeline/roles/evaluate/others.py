@@ -15,7 +15,6 @@ from replayflow.pipeline.model.recurrent_state import State, after_action, recal
 from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy
 from replayflow.pipeline.roles.evaluate.users_policy import UsersPolicy
 from replayflow.pipeline.runs.record import Record
-from replayflow.pipeline.spaces.actions import Actions
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.store.connection import Store
 from replayflow.pipeline.usercode.policy_names import policy_kind
@@ -41,14 +40,12 @@ class RuleOthers:
 
     def __init__(self, reference: str, lineup: Lineup) -> None:
         self._policy, self._lineup = UsersPolicy(reference), lineup
-        self._actions: dict[Agent, Actions] = {}
 
     def begin(self, instance: int, rng: np.random.Generator) -> None:
         self._policy.begin([(instance, agent) for agent in self._lineup.agents])
 
     def act(self, instance: int, shown: TimeStep) -> Any:
-        if (actions := self._actions.get(shown.agent)) is None:
-            actions = self._actions[shown.agent] = self._lineup.spaces_of(shown).actions
+        actions = self._lineup.spaces_of(shown).actions
         inputs = shown.obs, snapshot(shown.info)
         named = self._policy.act([(instance, shown.agent)], [inputs], actions)
         return actions.first_of(actions.nest(named))
@@ -82,7 +79,8 @@ def _others_of(policy: NamedPolicy, lineup: Lineup) -> Others:
 
     def load(shown: TimeStep) -> Trained:
         if shown.agent not in loaded:
-            spaces = lineup.spaces_of(shown, policy.record.config.env if policy.record else None)
+            run = policy.record
+            spaces = lineup.spaces_under(run.config.env, shown) if run else lineup.spaces_of(shown)
             try:
                 loaded[shown.agent] = policy.load(spaces), spaces
             except InputError as error:

@@ -56,12 +56,11 @@ class Policy:
         model, actions = self._model, self._model.spaces.actions
         parts, count = self._read(call, obs, action_mask)
         inputs, state = recall(model, parts, self._read_state(state, count))
-        named = actions.flatten(model.act(inputs))
-        state = None if state is None else after_action(state, actions, named)
+        batch = model.act(inputs)
+        state = None if state is None else after_action(state, actions, actions.flatten(batch))
         if count is not None:
-            return actions.nest(named), state
-        action = actions.nest({name: values[0] for name, values in named.items()})
-        return action, None if state is None else state[0]
+            return batch, state
+        return actions.first_of(batch), None if state is None else state[0]
 
     def _read(self, call: str, obs: Any, action_mask: Any) -> tuple[Observations, int | None]:
         """Returns `obs` as a checked batch, and its size, which is None for one observation."""
