@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.datasets.dataset import INFO
 from replayflow.pipeline.envs.infos import OutcomeReader
-from replayflow.pipeline.envs.stepping import Episode, Step
+from replayflow.pipeline.envs.steps import Episode, Step
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.rows.adder import Adder
 from replayflow.pipeline.rows.kinds import row_kind

@@ -12,7 +12,8 @@ from replayflow.pipeline.envs.check.checks import blaming, time_limit
 from replayflow.pipeline.envs.make.external import ExternalError
 from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.stepping import Step, Stepper
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.steps import Step
 from replayflow.pipeline.envs.worlds.stepping import WorldStepper
 from replayflow.pipeline.replay.schema import Rows, join
 from replayflow.pipeline.rows.kinds import row_kind

@@ -1,9 +1,8 @@
 """Steps a vector environment, and hides which of Gymnasium's three autoreset modes it has."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -15,84 +14,22 @@ from replayflow.pipeline.envs.info_sums import InfoSums, numbers_of_each
 from replayflow.pipeline.envs.infos import (
     OUTCOME_KEYS,
     OWN_INFO,
-    Outcome,
     OutcomeReader,
     instance_info,
     reported,
     snapshot,
 )
+from replayflow.pipeline.envs.steps import Episode, Mask, Seat, Step
 from replayflow.pipeline.errors import InputError
-from replayflow.pipeline.spaces.actions import Named
 from replayflow.pipeline.spaces.arrays import as_array, refuse_where
 from replayflow.pipeline.spaces.masks import INFO_MASK, allows_an_action
 from replayflow.pipeline.spaces.spaces import Observations, Spaces
 from replayflow.pipeline.usercode.folder import WorkingFolder
 
-Mask = NDArray[np.bool_]
 Watchdog = Callable[[], AbstractContextManager[Any]]
 """Gives a context for one call into the simulator, which ends the call if it hangs."""
-Seat = tuple[int, Hashable]
-"""The number of an instance, and the name of one of its agents, or None if it has only one."""
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
-
-
-class Episode(NamedTuple):
-    """The summary of an episode that has ended."""
-
-    total_reward: float
-    length: int
-    outcome: Outcome | None
-    info_sums: Mapping[str, float] = {}
-    """The sum of each number in its steps' info. Only evaluations have these."""
-    is_cut_off: bool = False
-    """Whether an evaluation gave up on it, since it did not end."""
-
-
-class Turns(NamedTuple):
-    """Whose turn it was in a step of worlds, in each of which one of several agents has acted."""
-
-    acted: Sequence[Seat]
-    following: Sequence[Seat]
-    """For each instance, the agent that is to act next."""
-    closed: "Step | None"
-    """The agents' transitions that the step has completed, in place of instances, if any. Each
-    runs from an agent's action to its own next turn, with all that it has earned in between."""
-
-
-@dataclass(slots=True)
-class Step:
-    """One step of every instance. Each array has the instances along its first axis."""
-
-    obs: Observations
-    action: Named
-    reward: NDArray[np.float64]
-    next_obs: Observations
-    """Where the step led. For an episode's last step that is never the next episode's start."""
-    terminated: Mask
-    truncated: Mask
-    valid: Mask
-    """False for an instance whose step was only a reset, as under NEXT_STEP, and no transition."""
-    info: Mapping[str, Any]
-    episodes: Mapping[int, Episode]
-    """The episodes that this step ended, by instance."""
-    infos: Sequence[Mapping[str, Any]] | None = None
-    """Each instance's own info, whole. Hindsight and the user's rules read it."""
-    state: NDArray[np.float32] | None = None
-    """The recurrent state before `obs`, or None for zeros. Only sequence rows read it."""
-    turns: Turns | None = None
-    """Only a step of worlds has these. Its `next_obs` may then be another agent's."""
-    seats: Sequence[Seat] | None = None
-    """Whose each transition is, if this step is the `closed` of another's `turns`."""
-
-    @property
-    def transitions(self) -> "Step | None":
-        """What can be learned from: the step itself, or the transitions that it has closed."""
-        return self if self.turns is None else self.turns.closed
-
-    def info_of(self, instance: int) -> Mapping[str, Any]:
-        """The whole info of one instance, or an empty one if the stepper does not keep them."""
-        return {} if self.infos is None else self.infos[instance]
 
 
 class Stepper:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.stepping import Seat, Step, Turns
+from replayflow.pipeline.envs.steps import Seat, Step, Turns
 from replayflow.pipeline.spaces.actions import Actions
 from replayflow.pipeline.spaces.spaces import Observations
 

@@ -10,7 +10,7 @@ import numpy as np
 from replayflow.pipeline.config.settings import SELF
 from replayflow.pipeline.envs.check.checks import blaming, time_limit
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.stepping import Episode, Mask, Step
+from replayflow.pipeline.envs.steps import Episode, Mask, Step
 from replayflow.pipeline.errors import InputError, suggestion
 from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy, Random
 from replayflow.pipeline.roles.evaluate.others import find_others

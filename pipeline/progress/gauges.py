@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.envs.steps import Step
 from replayflow.pipeline.replay.layout import chunk_ids, chunk_time
 from replayflow.pipeline.spaces.actions import ContinuousPart, DiscretePart, Named
 from replayflow.pipeline.spaces.spaces import Observations, Spaces

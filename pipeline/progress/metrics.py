@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from replayflow.pipeline.envs.infos import keep_instances
-from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.envs.steps import Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.usercode.loading import load_object

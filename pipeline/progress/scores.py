@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from replayflow.pipeline.envs.infos import Outcome
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.progress.events import Difference, InfoSum, Interval
 from replayflow.pipeline.progress.intervals import (
     mean_interval,

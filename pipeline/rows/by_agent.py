@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from replayflow.pipeline.envs.stepping import Seat, Step
+from replayflow.pipeline.envs.steps import Seat, Step
 from replayflow.pipeline.replay.schema import Rows, join
 from replayflow.pipeline.rows.adder import Adder
 

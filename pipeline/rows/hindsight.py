@@ -20,7 +20,8 @@ from replayflow.pipeline.envs.make.external import ExternalError
 from replayflow.pipeline.envs.make.instances import call_inside, start
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.stepping import Step, Stepper
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.steps import Step
 from replayflow.pipeline.replay.schema import Rows, join
 from replayflow.pipeline.rows.adder import EpisodeBuffer, EpisodeBuffers
 from replayflow.pipeline.rows.n_step import NStep

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.envs.steps import Step
 from replayflow.pipeline.model.recurrent_state import STATE
 from replayflow.pipeline.replay.schema import Rows, join
 from replayflow.pipeline.rows.adder import EpisodeBuffer, EpisodeBuffers

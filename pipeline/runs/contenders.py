@@ -6,7 +6,7 @@ Invariant: all stored contenders have played the same episodes.
 import json
 from collections.abc import Collection, Sequence
 
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.runs.checkpoints import Weights
 from replayflow.pipeline.runs.run import Run
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, get_args
 
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.progress import channel
 from replayflow.pipeline.progress.events import Event, Result, State
 from replayflow.pipeline.progress.gauges import Reading

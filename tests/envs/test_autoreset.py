@@ -7,7 +7,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.infos import Outcome
-from replayflow.pipeline.envs.stepping import Episode, Stepper
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.steps import Episode
 from tests.support.simulators.basic import Counting, Masked
 
 

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from replayflow.pipeline.envs.infos import Outcome
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.progress import channel
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.progress.scores import summarize

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.progress.numbers import with_interval
 from replayflow.pipeline.progress.scores import broken_limits, difference_of, merit, score_of
 from replayflow.pipeline.progress.verdicts import verdict_against

@@ -7,7 +7,7 @@ import hiredis
 import numpy as np
 import pytest
 
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.errors import InputError, StoreError
 from replayflow.pipeline.replay.audit import mend
 from replayflow.pipeline.replay.layout import Layout

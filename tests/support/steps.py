@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.envs.steps import Step
 
 
 def step_of(obs, action=None, reward=(0, 0), terminated=(0, 0), truncated=(0, 0), valid=(1, 1)):

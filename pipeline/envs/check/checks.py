@@ -38,7 +38,8 @@ from replayflow.pipeline.envs.probe.other_episodes import check_wrappers
 from replayflow.pipeline.envs.probe.second_instance import check_vector_members, shared_state
 from replayflow.pipeline.envs.probe.trace import BRIEF, THOROUGH
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.stepping import Episode, Step, Stepper
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.steps import Episode, Step
 from replayflow.pipeline.envs.worlds.checks import check_agents
 from replayflow.pipeline.envs.worlds.facts import AgentFacts, agent_facts
 from replayflow.pipeline.envs.worlds.seating import Worlds

@@ -14,7 +14,8 @@ from replayflow.pipeline.envs.goals.rules import ACHIEVED, DESIRED, GoalRules, h
 from replayflow.pipeline.envs.infos import SUCCESS_KEYS
 from replayflow.pipeline.envs.make.external import ExternalEnv
 from replayflow.pipeline.envs.make.instances import call_inside
-from replayflow.pipeline.envs.stepping import Step, Stepper
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.steps import Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.spaces import Spaces
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replayflow.pipeline.envs.copies import Vector
-from replayflow.pipeline.envs.stepping import Episode, Mask, Seat, Step, Stepper, Turns
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.steps import Episode, Mask, Seat, Step, Turns
 from replayflow.pipeline.envs.worlds.lineup import flat_observation
 from replayflow.pipeline.envs.worlds.seating import Worlds
 from replayflow.pipeline.envs.worlds.world import TimeStep

@@ -18,7 +18,7 @@ from replayflow.pipeline.agents.fused.cache import announce_compilation
 from replayflow.pipeline.config import changed
 from replayflow.pipeline.config.references import relocations
 from replayflow.pipeline.envs.seeding import Stream, derive_seed
-from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.envs.steps import Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.backends import build_model, is_fused
 from replayflow.pipeline.progress.metrics import CustomMetrics

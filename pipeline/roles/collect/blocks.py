@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.progress.gauges import Reading
 from replayflow.pipeline.progress.metrics import Totals

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.stepping import Step
+from replayflow.pipeline.envs.steps import Step
 from replayflow.pipeline.spaces.actions import Actions
 from replayflow.pipeline.spaces.masks import allowed_indices
 from replayflow.pipeline.spaces.spaces import Observations, Spaces

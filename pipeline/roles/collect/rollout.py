@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.envs.stepping import Episode, Step
+from replayflow.pipeline.envs.steps import Episode, Step
 from replayflow.pipeline.model.recurrent_state import RecurrentStates
 from replayflow.pipeline.progress.gauges import StepGauges
 from replayflow.pipeline.progress.metrics import CustomMetrics

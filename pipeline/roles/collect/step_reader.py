@@ -13,7 +13,7 @@ from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.envs.infos import OutcomeReader, snapshot
 from replayflow.pipeline.envs.masks.conventions import given_mask
 from replayflow.pipeline.envs.masks.forced_bits import ForcedBits
-from replayflow.pipeline.envs.stepping import Episode, Step
+from replayflow.pipeline.envs.steps import Episode, Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Named
 from replayflow.pipeline.spaces.arrays import checked_array

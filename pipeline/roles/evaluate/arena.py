@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from replayflow.pipeline.envs.check.checks import blaming, time_limit
 from replayflow.pipeline.envs.make.host import Host
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.envs.worlds.others import OthersFactory
 from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy
 from replayflow.pipeline.roles.evaluate.playing import Player

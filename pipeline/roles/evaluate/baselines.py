@@ -6,7 +6,8 @@ from typing import Any
 
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.stepping import Episode, Mask, Step, Stepper, Watchdog
+from replayflow.pipeline.envs.stepping import Stepper, Watchdog
+from replayflow.pipeline.envs.steps import Episode, Mask, Step
 from replayflow.pipeline.errors import InputError, StoreError, SupersededError
 from replayflow.pipeline.progress.scores import difference_of, score_of
 from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy, Random

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.progress.numbers import counted, with_interval
 from replayflow.pipeline.progress.scores import (
     Limits,

@@ -10,7 +10,7 @@ import psutil
 from replayflow.pipeline.config.objects import MEMORY_PREFIX
 from replayflow.pipeline.envs.check.checks import blaming
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, episode_seeds
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.envs.worlds.others import OthersFactory
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.progress.events import Difference, Interval

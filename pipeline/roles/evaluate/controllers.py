@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from replayflow.pipeline.envs.stepping import Mask, Step, Stepper, Watchdog
+from replayflow.pipeline.envs.stepping import Stepper, Watchdog
+from replayflow.pipeline.envs.steps import Mask, Step
 from replayflow.pipeline.model.recurrent_state import RecurrentStates
 from replayflow.pipeline.roles.evaluate.playing import Controller
 from replayflow.pipeline.roles.evaluate.rules import Rule

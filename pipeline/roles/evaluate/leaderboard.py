@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.model.averaging import blended, share_of_newest
 from replayflow.pipeline.progress.scores import gains_over, merit, score_of
 from replayflow.pipeline.roles.evaluate.baselines import Baseline

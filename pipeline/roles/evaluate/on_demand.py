@@ -17,7 +17,7 @@ from replayflow.pipeline.datasets.minari_writer import (
 )
 from replayflow.pipeline.envs.check.checks import blaming
 from replayflow.pipeline.envs.seeding import Stream, derive_seed, episode_seeds, own_globals
-from replayflow.pipeline.envs.stepping import Episode, Mask, Seat, Step
+from replayflow.pipeline.envs.steps import Episode, Mask, Seat, Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.backends import library_threads
 from replayflow.pipeline.model.model import Model

@@ -14,7 +14,8 @@ from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.probe.repetition import instances_repeat
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.stepping import Episode, Mask, Step, Stepper, Watchdog
+from replayflow.pipeline.envs.stepping import Stepper, Watchdog
+from replayflow.pipeline.envs.steps import Episode, Mask, Step
 from replayflow.pipeline.envs.worlds.others import OthersFactory, RandomOthers
 from replayflow.pipeline.roles.pace import shares_simulator
 from replayflow.pipeline.runs.record import Record

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.progress.intervals import mean_bounds
 from replayflow.pipeline.progress.scores import Limits, gains_over, merit, score_of, sums_of
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from replayflow.pipeline.envs.seeding import Stream, episode_seeds
-from replayflow.pipeline.envs.stepping import Episode, Mask, Step
+from replayflow.pipeline.envs.steps import Episode, Mask, Step
 from replayflow.pipeline.progress.scores import Floats, gains_over
 from replayflow.pipeline.progress.stopwatch import spending
 from replayflow.pipeline.roles.evaluate.confirming import is_beyond_doubt

@@ -14,7 +14,8 @@ import numpy as np
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.infos import snapshot
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.stepping import Mask, Step, Stepper, Watchdog
+from replayflow.pipeline.envs.stepping import Stepper, Watchdog
+from replayflow.pipeline.envs.steps import Mask, Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.schema import join
 from replayflow.pipeline.roles.evaluate.playing import Player

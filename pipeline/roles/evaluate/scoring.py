@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.progress.scores import (
     Floats,

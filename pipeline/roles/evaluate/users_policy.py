@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from replayflow.pipeline.envs.stepping import Seat, Watchdog
+from replayflow.pipeline.envs.stepping import Watchdog
+from replayflow.pipeline.envs.steps import Seat
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import Actions, DiscretePart, Named
 from replayflow.pipeline.spaces.arrays import as_array, checked_array, refuse_where

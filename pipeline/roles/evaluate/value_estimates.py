@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replayflow.pipeline.config import Config
-from replayflow.pipeline.envs.stepping import Mask, Step
+from replayflow.pipeline.envs.steps import Mask, Step
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.spaces.spaces import Observations
 

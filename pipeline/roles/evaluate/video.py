@@ -18,7 +18,8 @@ from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.make import registry
 from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.seeding import own_globals
-from replayflow.pipeline.envs.stepping import Step, Stepper
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.steps import Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.spaces.arrays import as_array

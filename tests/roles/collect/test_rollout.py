@@ -5,7 +5,8 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 from replayflow.pipeline.config.settings import EnvSettings
-from replayflow.pipeline.envs.stepping import Episode, Stepper
+from replayflow.pipeline.envs.stepping import Stepper
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.progress.metrics import CustomMetrics
 from replayflow.pipeline.roles.collect.rollout import Behaviour, Rollout
 from replayflow.pipeline.rows.n_step import NStep

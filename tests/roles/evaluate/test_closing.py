@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from replayflow import Config, Job, Trainer, load_policy
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.roles.evaluate import closing
 from replayflow.pipeline.roles.evaluate.baselines import Baseline
 from replayflow.pipeline.roles.evaluate.leaderboard import Leaderboard

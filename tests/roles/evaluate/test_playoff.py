@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.roles.evaluate.confirming import is_beyond_doubt, reaches
 from replayflow.pipeline.roles.evaluate.playoff import PlayOff
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 from replayflow import RunFailedError, Trainer
 from replayflow.pipeline.agents.dqn import DQN
-from replayflow.pipeline.envs.stepping import Episode
+from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.progress import scores as scoring
 from replayflow.pipeline.progress.events import ActionSpread, Event
 from replayflow.pipeline.progress.scores import Score
