@@ -54,6 +54,13 @@ class Adam:
                 maximize=False,
             )
 
+    def restart(self) -> None:
+        """Forgets the gradients so far, beside which much smaller ones would hardly count."""
+        self.steps = 0
+        for state in self._state.values():
+            for values in state.values():
+                values.zero_()
+
     def state_dict(self) -> dict[str, Any]:
         """The moments and the count of each parameter, in the form that torch's optimizers give."""
         return {"state": self._state if self.steps else {}}

@@ -11,7 +11,7 @@ from replayflow.pipeline.config import Config, Life, changed, limits, settings_w
 from replayflow.pipeline.config.evaluation import for_evaluation
 from replayflow.pipeline.config.layering import same
 from replayflow.pipeline.config.sweeps import Axis, SweepPlan, TrialSettings, grid_size, read_axes
-from replayflow.pipeline.datasets.minari_env import with_datasets_env
+from replayflow.pipeline.datasets.sources import with_datasets_env
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.prepare.checks import check_against_env, check_parallel, check_settings
 from replayflow.pipeline.prepare.plan import anchor_references, plan

@@ -26,6 +26,8 @@ from replayflow.pipeline.config.values import (
     ANY_CASE,
     AS_LIST,
     SETTINGS_MODEL,
+    Column,
+    Columns,
     Episodes,
     File,
     Integer,
@@ -263,6 +265,60 @@ class CollectSettings(Section):
     """The Prefect work pool that runs the collectors. Unset: this machine."""
 
 
+class DataSettings(Section):
+    """The `data` section: how a table is read, and how much recorded data is held out."""
+
+    obs: Annotated[Columns, Life.START] = ()
+    """The columns of a table that make up the observation, in order."""
+    action: Annotated[Columns, Life.START] = ()
+    """The columns that make up the action."""
+    reward: Annotated[Column | None, Life.START] = None
+    """The column of the reward for each row's action, or `file.py:function`, which gets the table
+    as a pandas DataFrame and returns a reward for each row."""
+    episode: Annotated[Columns, Life.START] = ()
+    """The columns that tell episodes or machines apart. Unset: the table is one long episode."""
+    time: Annotated[Columns | None, Life.START] = None
+    """The column that orders the rows, or a date's and a time's. A gap cuts an episode. Unset: one
+    that is named like a time or a step. `[]`: the rows' own order."""
+    terminated: Annotated[Column | None, Life.START] = None
+    """The column that is true where a row's action ends its episode, so that nothing follows."""
+    action_low: Annotated[tuple[Number, ...], AS_LIST, Life.START] = ()
+    """Without `ENV`, the least value of each action. Unset: the least that is recorded."""
+    action_high: Annotated[tuple[Number, ...], AS_LIST, Life.START] = ()
+    """Likewise the greatest."""
+    decimal: Annotated[Annotated[Literal["point", "comma"], ANY_CASE] | None, Life.START] = None
+    """The decimal mark. Unset: as the table's numbers show it."""
+    day_first: Annotated[bool | None, Life.START] = None
+    """Whether 01/02/2024 is the first of February. Unset: as the table's dates show it."""
+    skip_bad_rows: Annotated[bool, Life.START] = False
+    """Leaves out a row that lacks a number or repeats a time, and cuts the episode there. Off: such
+    a row is refused."""
+    held_out: Annotated[Number, Field(ge=0, le=0.5), Life.START] = 0.25
+    """The share of the recorded episodes that an offline run without a simulator keeps from the
+    learner, to choose its best weights and estimate their return."""
+
+    @property
+    def function(self) -> str | None:
+        """`reward`, if it names a function and not a column."""
+        return self.reward if self.reward and ".py:" in self.reward else None
+
+    @property
+    def decimal_mark(self) -> Literal[".", ","] | None:
+        return None if self.decimal is None else "." if self.decimal == "point" else ","
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        for key, bounds in (("action_low", self.action_low), ("action_high", self.action_high)):
+            if bounds and len(bounds) != len(self.action):
+                raise ValueError(f"data.{key} needs a number for each column of data.action.")
+        if shared := set(self.obs) & set(self.action):
+            raise ValueError(
+                f"{min(shared)!r} is in both data.obs and data.action, so the policy would only "
+                "learn to copy it."
+            )
+        return self
+
+
 class LearnSettings(Section):
     """The `learn` section: how the learner updates, publishes and saves."""
 
@@ -392,7 +448,8 @@ class Config(Section):
     fresh_replay: Annotated[bool, Life.START] = False
     """Takes the weights of `from_run` without its rows."""
     preload: Annotated[File | None, Life.START] = None
-    """Starts with recorded data: an `.npz` file, `minari:DATASET_ID`, or a Minari folder."""
+    """Starts with recorded data: a CSV, TSV or Parquet table, an `.npz` file, `minari:DATASET_ID`,
+    or a Minari folder."""
     publish: Annotated[File | None, Life.FREE] = None
     """Exports the best policy to this file at the end, if it clearly beats the one there."""
     min_gain: Annotated[Number, Life.FREE] = 0.0
@@ -401,6 +458,7 @@ class Config(Section):
     agent: AgentSettings = AgentSettings()
     replay: ReplaySettings = ReplaySettings()
     collect: CollectSettings = CollectSettings()
+    data: DataSettings = DataSettings()
     learn: LearnSettings = LearnSettings()
     eval: EvalSettings = EvalSettings()
     metrics: MetricsSettings = MetricsSettings()

@@ -148,6 +148,8 @@ Positive = Annotated[Number, Field(gt=0)]
 Scale = Annotated[Number, Field(ge=0)]
 Reference = Annotated[str, Field(min_length=1), BeforeValidator(_reference)]
 File = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
+Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+Columns = Annotated[tuple[Column, ...], AS_LIST]
 PolicyName = Annotated[Reference, BeforeValidator(_path)]
 Limits = Annotated[
     dict[str, Number], Field(max_length=limits.INFO_NUMBERS), BeforeValidator(_by_dotted_name)

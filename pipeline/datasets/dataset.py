@@ -12,13 +12,15 @@ RESUMED = "resumed"
 
 
 class Declared(NamedTuple):
-    """What a dataset says about its own observations."""
+    """What a dataset says about itself."""
 
     observation_space: Any = None
     wrappers: tuple[str, ...] = ()
     """The names of the wrappers that it was recorded under."""
     jpeg_parts: tuple[str, ...] = ()
     """The parts of the observation that it stores as JPEG."""
+    reports_gaps: bool = False
+    """Whether it tells the user itself where it has cut an episode."""
 
 
 class Dataset(Protocol):

@@ -40,7 +40,7 @@ def recorded(source: str) -> ExternalEnv:
     return ExternalEnv(dataset.observation_space, dataset.action_space)
 
 
-def with_datasets_env(config: Config) -> Config:
+def with_minaris_env(config: Config) -> Config:
     """Fills in the environments that a preloaded Minari dataset names. The user's settings win."""
     source = config.preload and anchored_source(config.preload)
     if not source or not is_minari(source):

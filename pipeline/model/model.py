@@ -17,6 +17,7 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 
+from replayflow.pipeline.agents.adam import Adam
 from replayflow.pipeline.agents.agent import Agent, Learning
 from replayflow.pipeline.config import Config, Schedule, Source
 from replayflow.pipeline.errors import InputError, diverged
@@ -117,6 +118,22 @@ class Model:
             return None
         values = agent.greedy_value(self._batcher.observation(obs))
         return np.asarray(self.networks.reward_unit.in_env_units(values.numpy()))
+
+    @torch.no_grad()
+    def recorded_and_greedy(self, rows: Arrays) -> tuple[Floats, Floats]:
+        """Returns the recorded action of each transition in `rows`, and the greedy one.
+
+        Both are the agent's vectors, as (transitions, elements).
+        """
+        (batch,) = self._batcher.batches(rows, len(rows["reward"])).transitions()
+        both = torch.stack([batch.action.float(), self.agent(batch.obs).float()])
+        recorded, greedy = both.reshape(2, len(batch.action), -1).cpu().numpy()
+        return recorded, greedy
+
+    def restart_actor_optimizer(self) -> None:
+        """Has a built-in actor's optimizer forget its gradients, before they get much smaller."""
+        if isinstance(optimizer := getattr(self.agent, "actor_optimizer", None), Adam):
+            optimizer.restart()
 
     def start_learning(
         self, stack: Arrays, weights: Floats, clock: int = 0, imitation: Floats | None = None

@@ -18,12 +18,15 @@ from replayflow.pipeline.rows.kinds import HindsightRows, row_kind
 _ROWS_PER_THREAD = 64
 
 
+def _has_a_limit(s: Situation) -> bool:
+    return bool(s.config.steps or s.config.learner_steps is not None or s.config.max_time)
+
+
 def _lacks_a_limit(s: Situation) -> bool:
     """Whether nothing would end a run that expects steps."""
     config = s.config
-    has_limit = config.steps or config.learner_steps is not None or config.max_time
     has_only_data = config.collect.collectors == 0 and (config.preload or config.from_run)
-    return not (has_limit or has_only_data)
+    return not (_has_a_limit(s) or has_only_data)
 
 
 def _agent_for_the_actions(s: Situation) -> Values:
@@ -101,6 +104,11 @@ def _imitates_discrete_actions(s: Situation) -> bool:
 
 
 _FOUNDATIONS = (
+    Rule(
+        "a table, with no environment and no limit",
+        {"learner_steps": 10_000},
+        when=lambda s: s.spaces.is_inferred and s.config.preload and not _has_a_limit(s),
+    ),
     Rule(
         "a run with no other limit",
         lambda s: {"steps": 100_000 if s.config.target_return is None else 1_000_000},

@@ -17,8 +17,8 @@ from replayflow.pipeline.config.evaluation import (
 )
 from replayflow.pipeline.config.references import map_references
 from replayflow.pipeline.config.settings import AnyConfig
-from replayflow.pipeline.datasets.minari_env import with_datasets_env
 from replayflow.pipeline.datasets.minari_folder import anchored_source
+from replayflow.pipeline.datasets.sources import with_datasets_env
 from replayflow.pipeline.envs.check.checks import (
     EnvFacts,
     check_env,
@@ -178,6 +178,7 @@ def anchor_references(config: AnyConfig) -> AnyConfig:
     """Makes paths absolute, so that the run can be resumed and evaluated from any folder."""
     changes = map_references(config, anchored_policy)
     changes["preload"] = config.preload and anchored_source(config.preload)
+    changes["data.reward"] = config.data.function and anchored_policy(config.data.function)
     changes["publish"] = config.publish and str(Path(config.publish).expanduser().resolve())
     return changed(config, {key: value for key, value in changes.items() if value})
 

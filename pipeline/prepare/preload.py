@@ -3,18 +3,15 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from replayflow.pipeline.datasets.dataset import RESUMED, Dataset
+from replayflow.pipeline.datasets.dataset import RESUMED
 from replayflow.pipeline.datasets.fit import FitCheck
 from replayflow.pipeline.datasets.lanes import KEEP_INFOS, rows_of
-from replayflow.pipeline.datasets.minari_dataset import MinariDataset
-from replayflow.pipeline.datasets.minari_folder import is_minari
-from replayflow.pipeline.datasets.npz_dataset import NpzDataset
+from replayflow.pipeline.datasets.sources import open_recorded
 from replayflow.pipeline.datasets.trial_steps import TrialSteps, play_trial_steps
 from replayflow.pipeline.envs.goals.real_steps import GoalRewardError
 from replayflow.pipeline.envs.seeding import Stream, derive_seed
@@ -44,9 +41,7 @@ class Preload:
 
     def __init__(self, record: Record) -> None:
         self._record, source = record, str(record.config.preload)
-        self._dataset: Dataset = (
-            MinariDataset(source, record) if is_minari(source) else NpzDataset(Path(source), record)
-        )
+        self._dataset = open_recorded(source, record)
         self._kind = row_kind(record.config)
         if self._kind.needs_episodes and self._dataset.episodes is None:
             raise InputError(
@@ -90,7 +85,7 @@ class Preload:
                 gaps += int(np.sum(steps.get(RESUMED, 0)))
                 for rows in self._rows_of(steps, adder, missed):
                     yield rows, None
-        if gaps:
+        if gaps and not self._dataset.declared.reports_gaps:
             warnings.warn(self._gaps(gaps), stacklevel=1)
         if missed:
             warnings.warn(_lack_of(missed), stacklevel=1)

@@ -31,7 +31,7 @@ def preview(given: Config, url: str | None = None, home: Folder | None = None) -
     else:
         with Workspace(url, home) as workspace:
             record, origins = completed(record, open_parent(workspace.store, record))
-    # `plan` takes some settings from a Minari dataset, and passes them on as if they were given.
+    # `plan` takes some settings from the recorded data, and passes them on as if they were given.
     for key in LIVES.keys() & origins.keys():
         if origins[key] == "given" and not given.gives(key):
             origins[key] = "the dataset"

@@ -104,7 +104,7 @@ class Situation:
 
     @property
     def source(self) -> Source:
-        """Where the run's rows come from. It is final after the table's first two rules."""
+        """Where the run's rows come from. It is final after the table's first three rules."""
         return Source.of(self.config)
 
     @property

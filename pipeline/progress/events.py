@@ -63,6 +63,26 @@ class Difference(_Message):
     """If the verdict is unknown, about how many episodes would show a difference of this size."""
 
 
+class Estimate(_Message):
+    """What recorded episodes say of a policy's return, without a simulator."""
+
+    estimate: float
+    """The mean return that it would have had in those episodes."""
+    estimate_ci: Interval
+    logged_return: float
+    """The mean return that was recorded."""
+    difference_ci: Interval
+    """The interval of `estimate` less `logged_return`. It is narrower than `estimate_ci`, since the
+    luck of the episodes cancels."""
+    coverage: float
+    """The share of the policy's steps at which the data has its observation and its action."""
+    verdict: Literal["better", "worse", "unknown"]
+    """`unknown` if `difference_ci` includes 0, as it always does where the policy leaves the data."""
+    episodes: int
+    episode_steps: float
+    """Their mean length. A long log is cut into stretches, each of which counts as an episode."""
+
+
 class Result(_Message):
     """How a run ended."""
 
@@ -87,6 +107,9 @@ class Result(_Message):
     baseline_return_ci: Interval | None = None
     baseline_info: dict[str, InfoSum] = {}
     against_baseline: Difference | None = None
+    estimate: Estimate | None = None
+    """Without a simulator, what held-out episodes say of the best weights. They took no part in
+    training or choosing them."""
     reached_target: bool
     published: bool | None
     """Whether the policy replaced the file named by `publish`."""

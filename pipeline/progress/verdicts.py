@@ -4,9 +4,12 @@ from collections.abc import Mapping
 
 from replayflow.pipeline.config.limits import EPISODES
 from replayflow.pipeline.envs.info_sums import GAME_RESULTS
-from replayflow.pipeline.progress.events import Difference, InfoSum
-from replayflow.pipeline.progress.numbers import number, with_interval
+from replayflow.pipeline.progress.events import Difference, Estimate, InfoSum
+from replayflow.pipeline.progress.numbers import counted, number, with_interval
 from replayflow.pipeline.progress.scores import Limits, broken_limits
+
+LEAST_COVERAGE = 0.8
+"""A policy leaves the data if that covers less than this share of its steps."""
 
 
 def verdict_against(other: str, gain: Difference) -> str:
@@ -31,6 +34,25 @@ def verdict_against(other: str, gain: Difference) -> str:
         f"cannot be told from {other}: the difference is {with_interval(mean, interval)}, "
         f"and {hope}"
     )
+
+
+def estimate_lines(found: Estimate) -> list[str]:
+    """An estimate and its verdict, as a sentence each."""
+    gain, (low, high) = found.estimate - found.logged_return, found.difference_ci
+    difference = with_interval(gain, (low, high))
+    verdict = {
+        "better": f"It is better than the recorded behaviour by {difference}.",
+        "worse": f"It is worse than the recorded behaviour by {with_interval(-gain, (-high, -low))}.",
+        "unknown": f"It cannot be told from the recorded behaviour: the difference is {difference}.",
+    }[found.verdict]
+    if found.coverage < LEAST_COVERAGE:
+        verdict = "It leaves the data, so the estimate is only a guess."
+    return [
+        f"Estimated return {with_interval(found.estimate, found.estimate_ci)}, beside the "
+        f"{number(found.logged_return)} recorded in {counted(found.episodes, 'episode')} of "
+        f"{found.episode_steps:,.0f} steps.",
+        f"Verdict: {found.verdict}. {verdict} The data covers {found.coverage:.0%} of its steps.",
+    ]
 
 
 def info_figure(sums: InfoSum) -> str:

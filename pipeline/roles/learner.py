@@ -14,10 +14,12 @@ from replayflow.pipeline.progress.gauges import UpdateGauges
 from replayflow.pipeline.progress.stopwatch import count_background_work, spending
 from replayflow.pipeline.replay.batch_sampler import BatchSampler
 from replayflow.pipeline.replay.priorities import annealed_beta
+from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.replay.table import Counters, Table
 from replayflow.pipeline.roles.calibration import Calibration
 from replayflow.pipeline.roles.pace import Pace, awaits_evaluations
 from replayflow.pipeline.roles.role import Activity
+from replayflow.pipeline.roles.tether import Tether
 from replayflow.pipeline.runs import checkpoints, reports
 from replayflow.pipeline.runs.checkpoints import Checkpoint, Weights
 from replayflow.pipeline.runs.run import Run
@@ -78,6 +80,7 @@ class Learner:
             table, share, size, replay.look_ahead, prefetch, run.fence, recency
         )
         self._calibration = Calibration(run.record, self._batches.tables, model)
+        self._tether = Tether(run, model) if run.config.agent.offline else None
         self._update_seconds = step_seconds
         self._gauges = UpdateGauges()
         self._snapshot_clock = max(checkpoints.snapshot_versions(run), default=0)
@@ -144,11 +147,13 @@ class Learner:
             checkpoints.save_snapshot(self._run, clock, self._weights())
             self._snapshot_clock = clock
 
-    def _imitation(self, env_steps: int) -> NDArray[np.float32] | None:
+    def _imitation(self, stack: Rows, env_steps: int) -> NDArray[np.float32] | None:
         """The weight of the imitation loss for each row of a batch, or None if no row has one."""
         config, weight = self._config, self._config.agent.imitation
         if isinstance(weight, Schedule):
             weight = weight.at(env_steps if self._source.collects else 0, config.steps)
+        if self._tether is not None and weight:
+            weight = self._tether.weight(stack, self.steps, weight)
         size = config.learn.batch_size
         rows = size if config.agent.offline else self._batches.demo_rows
         return (np.arange(size) < rows) * np.float32(weight) if rows and weight else None
@@ -161,14 +166,13 @@ class Learner:
         deadline = time.monotonic() + self._step_seconds
         self._calibration.catch_up(self.steps, deadline)
         while self.steps < goal and time.monotonic() < deadline:
-            clock = self._clock(counters)
-            self._start_updates(goal - self.steps, clock, self._imitation(counters.env_steps))
+            self._start_updates(goal - self.steps, counters)
             if not self._model.learns_in_background:
                 self._finish_updates()
             if self.steps < goal < self.steps + self._batches.available():
                 break
 
-    def _start_updates(self, most: int, clock: int, imitation: NDArray[np.float32] | None) -> None:
+    def _start_updates(self, most: int, counters: Counters) -> None:
         """Begins on the next batches: at most `most`, and no more than fit into a step."""
         if self._step_seconds < math.inf:
             most = min(most, math.ceil(self._step_seconds / self._update_seconds))
@@ -179,7 +183,8 @@ class Learner:
             self._weights()  # This is the last chance to copy them.
         started = time.perf_counter()
         with spending("agent"):
-            learning = self._model.start_learning(data, weights, clock, imitation)
+            imitation = self._imitation(data, counters.env_steps)
+            learning = self._model.start_learning(data, weights, self._clock(counters), imitation)
         count_background_work(self._model.busy_until)
         self._under_way = _Updates(learning, keys, data["reward"], started)
         self.steps += len(keys)

@@ -6,6 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
+from replayflow.pipeline.progress.events import Estimate
+from replayflow.pipeline.runs.variation import Variation
+
 Ending = Literal["steps", "learner_steps", "time", "target"]
 """The limit that finished a run."""
 Counter = Literal["starts", "evaluations", "joined"]
@@ -62,6 +65,10 @@ class RunState(BaseModel):
     """The score of `eval.baseline` on the common episodes, likewise."""
     baseline_error: str = ""
     """Why `eval.baseline` has been set aside."""
+    variation: Annotated[Variation | None, _FROM_JSON] = None
+    """That of the recorded actions, once a learner with `agent.offline` has measured it."""
+    estimate: Annotated[Estimate | None, _FROM_JSON] = None
+    """What the held-out episodes say of the best weights, once the run has closed."""
     doing: str = ""
     """Which of the closing steps the evaluator is busy with."""
     note: str = ""
@@ -93,6 +100,8 @@ class RunState(BaseModel):
 
     def _encoded(self, name: str) -> Any:
         value = getattr(self, name)
+        if isinstance(value, BaseModel):
+            return value.model_dump_json()
         if isinstance(value, dict):
             return json.dumps(value)
         return int(value) if isinstance(value, bool) else value

@@ -33,7 +33,7 @@ from replayflow.pipeline.spaces.nesting import (
 Named = dict[str, NDArray[Any]]
 """One array for each part, with the instances along the first axis."""
 
-_MOST_CHOICES_OF_A_BOX = 32
+MOST_CHOICES_OF_A_BOX = 32
 _LARGEST_FLOAT_BOUND = 1e30
 _LARGEST_WHOLE_BOUND = 2**22  # Beyond it, float32 cannot round to every whole number.
 
@@ -313,6 +313,6 @@ def _part_of(path: Path, space: Any) -> DiscretePart | ContinuousPart:
             f"Actions are scaled to their bounds, so those must be finite, and within "
             f"±{largest:,.7g}; {common['name']} is {space}."
         )
-    if whole and (high - low < _MOST_CHOICES_OF_A_BOX).all():
+    if whole and (high - low < MOST_CHOICES_OF_A_BOX).all():
         return DiscretePart(starts=low.tolist(), sizes=(high - low + 1).tolist(), **common)
     return ContinuousPart(low=low.tolist(), high=high.tolist(), **common)

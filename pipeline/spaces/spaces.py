@@ -45,6 +45,8 @@ class Spaces(BaseModel):
     standardized: dict[str, float]
     """The parts that `env.normalize_obs` standardizes, with the standard deviation that it gives
     their elements. A run's weights depend on this, so it is decided once and stored."""
+    is_inferred: bool = False
+    """Whether they were read off a table, which shows neither dtypes nor the actions' bounds."""
 
     @classmethod
     def of(cls, observation_space: Any, action_space: Any, settings: EnvSettings = _PLAIN) -> Self:
@@ -105,6 +107,9 @@ class Spaces(BaseModel):
         """These spaces with `parts`, some of which have turned out to be of another kind."""
         measured = [p for p in parts if p.name in self.standardized or p not in self.parts]
         return self._replaced(parts=parts, standardized=_standardized(measured))
+
+    def as_inferred(self) -> Self:
+        return self._replaced(is_inferred=True)
 
     def lacks_mask_in(self, info: Mapping[str, Any]) -> bool:
         """Whether `info` has a mask for these actions, and these spaces have no mask yet."""
@@ -234,7 +239,7 @@ class Spaces(BaseModel):
         ours, theirs = self._declarations(), other._declarations()
         for name in [*ours, *theirs]:
             expected, got = (side.get(name, "absent") for side in (ours, theirs))
-            if expected != got:
+            if expected != got and not (self.is_inferred and _may_be_logged(expected, got, other)):
                 raise InputError(f"The environment's {name} is {got}, but {whose} has {expected}.")
 
     def _declarations(self) -> dict[str, dict[str, Any]]:
@@ -269,6 +274,23 @@ def leaves(space: Any, aux_keys: Sequence[str] = ()) -> list[tuple[Path, Any]]:
     """The path and the Gymnasium space of each of `parts_of(space, aux_keys)`."""
     by_path = dict(members(space))
     return [(part.path, by_path[part.path]) for part in parts_of(space, aux_keys)]
+
+
+def _may_be_logged(inferred: Any, declared: Any, spaces: Spaces) -> bool:
+    """Whether a part that was `inferred` from a table may be the one `declared` in `spaces`.
+
+    Its floats may have any width, and the recorded actions need not have reached their bounds.
+    """
+    if "absent" in (inferred, declared) or not declared["dtype"].startswith("float"):
+        return False
+    if "low" in inferred and "low" in declared and not spaces.is_inferred:
+        low, high = (np.float32(inferred[end]) for end in ("low", "high"))
+        if inferred["shape"] != declared["shape"] or np.any(
+            (low < np.float32(declared["low"])) | (high > np.float32(declared["high"]))
+        ):
+            return False
+    free = dict.fromkeys(("dtype", "low", "high"))
+    return bool(inferred | free == declared | free)
 
 
 def _standardized(parts: Sequence[Part]) -> dict[str, float]:

@@ -40,7 +40,7 @@ MaxTime = Annotated[Text, text("--max-time", "SPAN", "End after a time such as 9
 Target = Annotated[Text, text("--target-return", "X", "End once evaluation reaches this.")]
 From = Annotated[Text, text("--from", "RUN", "Start from this run's checkpoint and replay.")]
 Preload = Annotated[
-    Text, text("--preload", "SOURCE", "Start with recorded data: FILE.npz, minari:ID or a folder.")
+    Text, text("--preload", "SOURCE", "Recorded data: FILE.csv, .tsv, .parquet, .npz or minari:ID.")
 ]
 Baseline = Annotated[
     Text, text("--baseline", "POLICY", "What to beat, such as your rule as file.py:name.")

@@ -237,14 +237,14 @@ def show_config(
     """Print the settings that train would use, as TOML."""
     from replayflow.pipeline.config.moves import header
     from replayflow.pipeline.config.writing import as_toml
-    from replayflow.pipeline.datasets.minari_folder import is_minari
+    from replayflow.pipeline.datasets.sources import shows_spaces
     from replayflow.pipeline.prepare.preview import preview
     from replayflow.pipeline.prepare.resolve import given_origins
 
     output, config = open_output(as_json), config_of(context)
     origins = given_origins(config)
     heading = "# No environment was named, so the preset has yet to change these defaults.\n"
-    if config.env.id is not None or (config.preload and is_minari(config.preload)):
+    if config.env.id is not None or shows_spaces(config.preload):
         (config, origins), heading = preview(config, redis, home), header()
     is_utf8 = codecs.lookup(sys.stdout.encoding).name == "utf-8"
     output.result(config, heading + as_toml(config, not is_utf8, origins if explain else None))

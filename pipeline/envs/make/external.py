@@ -28,6 +28,10 @@ class ExternalEnv:
     compute_terminated: Callable[..., Any] | None = None
 
 
+class InferredEnv(ExternalEnv):
+    """An `ExternalEnv` whose spaces nobody has declared. They were read off recorded values."""
+
+
 class ExternalError(InputError):
     """Raised when an instance of an `ExternalEnv` is asked for. It carries that `env`."""
 
@@ -45,6 +49,7 @@ def external_spaces(env: ExternalEnv, settings: EnvSettings) -> tuple[Spaces, li
         if getattr(settings, key):
             raise InputError(f"env.{key} cannot apply to an ExternalEnv, which you step yourself.")
     spaces = Spaces.of(env.observation_space, env.action_space, settings)
+    spaces = spaces.as_inferred() if isinstance(env, InferredEnv) else spaces
     if settings.check and spaces.mask is not None:
         check_declared_mask(spaces, env.observation_space)
     if spaces.actions.choices and spaces.mask is None:

@@ -1,0 +1,16 @@
+"""How much a run's recorded actions vary for the same observation, which is what it learns from."""
+
+from pydantic import BaseModel
+
+LEAST_VARIATION = 0.05
+"""An element that varies by less than this shows too little of what another action would do."""
+ADVISED_VARIATION = 0.1
+
+
+class Variation(BaseModel):
+    """What a clone of the recorded behaviour leaves unexplained, for each element of the action."""
+
+    continuous: list[float]
+    """The standard deviation of each continuous element, in half-widths of its range."""
+    discrete: list[float]
+    """For each discrete element, the share of the recorded choices that are not the clone's."""
