@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.errors import InputError, RunFailedError
 from replayflow.pipeline.progress.channel import history
-from replayflow.pipeline.progress.events import Finding, Result, Trial, Winner
+from replayflow.pipeline.progress.events import Estimate, Finding, Result, Trial, Winner
 from replayflow.pipeline.progress.scores import Score
 from replayflow.pipeline.runs import catalog
 from replayflow.pipeline.runs.catalog import singles
@@ -124,6 +124,22 @@ class Job(Follower):
             return evaluate(
                 run, checkpoint, asked.eval.episodes, asked.seed, steps, set, frames, force
             )
+
+    def estimate(
+        self,
+        data: File | None = None,
+        *,
+        checkpoint: "Which" = "best",
+        set: Mapping[str, Any] | Iterable[str] = (),
+    ) -> Estimate:
+        """Judges the greedy policy by recorded episodes alone: the held-out ones, or `data`.
+
+        `set` changes the `data.*` settings by which a table is read.
+        """
+        from replayflow.pipeline.roles.estimate.on_demand import estimate
+
+        with self._reopened() as (_, run):
+            return estimate(run, checkpoint, None if data is None else str(data), set)
 
     def compare(
         self,

@@ -1,4 +1,4 @@
-"""Measures offline scores beside d3rlpy's, going online, demonstrations, and loading data."""
+"""Measures offline scores and estimates beside d3rlpy's, going online, and loading data."""
 
 import argparse
 import json
@@ -6,7 +6,6 @@ import os
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 import minari
@@ -14,20 +13,18 @@ import numpy as np
 import torch
 from minari.data_collector import EpisodeBuffer
 
-from benchmarks.offline.bench import Bench, score
+from benchmarks.offline import estimates, online, plants
+from benchmarks.offline.bench import Bench, Figures, score, spreads
 from benchmarks.offline.datasets import RECORDINGS, as_arrays, dataset, recorded_return
-from benchmarks.training.tables import print_table, spread
+from benchmarks.training.tables import print_table
 from replayflow import load_policy
 from replayflow.pipeline.replay.scanning import inspect
 from replayflow.pipeline.replay.table import Table
-from replayflow.pipeline.runs.evaluations import read_evaluations
-from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Workspace
 
 UPDATES = 10_000
-ONLINE_STEPS = 32_000
 EQUAL = ("agent.hidden=[128,128]", "learn.batch_size=256")
-Figures = dict[str, Any]
+PARTS = ("offline", "dither", "estimates", "online", "live", "demos", "loading", "tables")
 
 
 def offline_run(bench: Bench, name: str, seed: int, corrected: bool = True) -> Figures:
@@ -72,31 +69,8 @@ def offline(bench: Bench, seeds: list[int], names: list[str], python: str | None
         }
         rows.append((name, "The recorded episodes", f"{recorded_return(name):.0f}", ""))
         for contender, run in contenders.items():
-            rows.append((name, contender, *_spreads(list(map(run, seeds)), "score", "seconds")))
+            rows.append((name, contender, *spreads(list(map(run, seeds)), "score", "seconds")))
     print_table(("Dataset", "Policy", "Return", "CPU seconds"), rows)
-
-
-def online(bench: Bench, seeds: list[int], names: list[str]) -> None:
-    """Prints how far a policy dips when it goes online after learning offline, and how it ends."""
-
-    def measure(name: str, seed: int) -> Figures:
-        run, env = f"{name}-online-{seed}", RECORDINGS[name].env
-        before = offline_run(bench, name, seed)["score"]
-        words = ("--from", f"{name}-offline-{seed}", "--steps", ONLINE_STEPS, "--seed", seed)
-        bench.train(run, env, *words, settings=("eval.every=4000", "eval.episodes=30"))
-        curve = [one.return_mean for one in read_evaluations(Run.open(bench.workspace.store, run))]
-        return {
-            "before": before,
-            "lowest": 100 * min(curve) / before,
-            "after": score(env, load_policy(run, "last", home=bench.workspace.home).act),
-            "curve": list(map(round, curve)),
-        }
-
-    rows = []
-    for name in names:
-        runs = [bench.once(f"{name}-online-{s}", partial(measure, name, s)) for s in seeds]
-        rows.append((name, *_spreads(runs, "before", "lowest", "after")))
-    print_table(("Dataset", "Offline", "Lowest evaluation, % of it", "Last weights"), rows)
 
 
 def demos(bench: Bench, seeds: list[int]) -> None:
@@ -124,7 +98,7 @@ def demos(bench: Bench, seeds: list[int]) -> None:
         runs = [bench.once(f"demos-{name}-{s}", partial(measure, name, s)) for s in seeds]
         reached = f"{sum(run['reached'] for run in runs)} of {len(runs)}"
         theirs = f"{recorded_return(name):.0f}" if name else ""
-        rows.append((name or "none", theirs, reached, *_spreads(runs, "steps")))
+        rows.append((name or "none", theirs, reached, *spreads(runs, "steps")))
     print_table(("Demonstrations", "Their return", "Reached -110", "Steps"), rows)
     print(bench.once("turned", turn_over))
 
@@ -165,14 +139,10 @@ def _noise(rng: np.random.Generator, steps: int) -> EpisodeBuffer:
     )
 
 
-def _spreads(runs: list[Figures], *keys: str) -> list[str]:
-    return [spread((run[key] for run in runs), ",.0f") for key in keys]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="What is in it is not recorded or run again.")
-    parser.add_argument("part", choices=("offline", "online", "demos", "loading"))
+    parser.add_argument("part", choices=PARTS)
     parser.add_argument("--d3rlpy-python", help="The Python of an environment that has d3rlpy.")
     parser.add_argument("--datasets", nargs="+", default=["hopper", "lander"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
@@ -184,7 +154,11 @@ def main() -> None:
         bench = Bench(folder, workspace)
         {
             "offline": lambda: offline(bench, seeds, names, arguments.d3rlpy_python),
-            "online": lambda: online(bench, seeds, names),
+            "dither": lambda: plants.dither(bench, seeds),
+            "estimates": lambda: estimates.estimates(bench, seeds, arguments.d3rlpy_python),
+            "online": lambda: online.with_simulator(bench, seeds, names),
+            "live": lambda: online.live(bench, seeds, names),
+            "tables": lambda: plants.tables(bench),
             "demos": lambda: demos(bench, seeds),
             "loading": lambda: loading(bench),
         }[arguments.part]()

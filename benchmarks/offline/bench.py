@@ -12,10 +12,14 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from benchmarks.training.tables import spread
 from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW
+from replayflow import Config, Trainer
 from replayflow.pipeline.runs.catalog import delete
 from replayflow.pipeline.runs.run import is_taken
 from replayflow.pipeline.services.workspace import Workspace
+
+Figures = dict[str, Any]
 
 _EPISODES = 30
 _EVALUATION_SEED = 5000
@@ -53,6 +57,12 @@ class Bench:
         flags = (word for setting in settings for word in ("--set", setting))
         return self.replayflow("train", *words, *flags, "--run", run, "--local")
 
+    def trainer(self, run: str, config: Config, local: bool = True) -> Trainer:
+        """A trainer for the run `run`, in place of any earlier one of that name."""
+        if is_taken(self.workspace.store, run):
+            delete(self.workspace, run)
+        return Trainer(config, run=run, home=self.workspace.home, local=local)
+
     def replayflow(self, *words: object) -> Cost:
         return self.run(REPLAYFLOW, *words, "--home", self.workspace.home, "--json")
 
@@ -75,6 +85,11 @@ class Bench:
     def _redis_seconds(self) -> float:
         used = self.workspace.store.call("INFO", "cpu")
         return used["used_cpu_user"] + used["used_cpu_sys"]
+
+
+def spreads(runs: list[Figures], *keys: str, form: str = ",.0f") -> list[str]:
+    """The median and the range of each of the figures `keys`."""
+    return [spread((run[key] for run in runs), form) for key in keys]
 
 
 def score(env_id: str, act: Callable[[np.ndarray], np.ndarray]) -> float:

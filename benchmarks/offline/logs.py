@@ -67,10 +67,10 @@ class Log(NamedTuple):
             )
         return lambda obs: (act(obs) + rng.normal(0, self.dither, 1)).clip(space.low, space.high)
 
-    def file(self, folder: Path, seed: int) -> Path:
+    def file(self, folder: Path, seed: int, episodes: int | None = None) -> Path:
         """The log as a CSV file in `folder`, which is recorded unless it is there."""
         if not (file := folder / f"{self}-{seed}.csv").exists():
-            self._recorded(seed).to_csv(file, index=False, float_format="%.7g")
+            self._recorded(seed, episodes).to_csv(file, index=False, float_format="%.7g")
         return file
 
     def settings(self) -> list[str]:
@@ -80,14 +80,14 @@ class Log(NamedTuple):
         names = ("action", "reward", "episode", "terminated")
         return [f"data.obs={obs}", *(f"data.{name}={name}" for name in names)]
 
-    def _recorded(self, seed: int) -> pd.DataFrame:
+    def _recorded(self, seed: int, episodes: int | None) -> pd.DataFrame:
         task, rows = TASKS[self.task], []
         env, act = task.make(), self.controller(np.random.default_rng(seed))
 
         def log(episode: int, obs: np.ndarray, **rest: Any) -> None:
             rows.append({"episode": episode, **{f"obs{i}": x for i, x in enumerate(obs)}, **rest})
 
-        for episode in range(task.episodes):
+        for episode in range(episodes or task.episodes):
             obs, terminated, truncated = env.reset(seed=1000 * seed + episode)[0], False, False
             while not (terminated or truncated):
                 action = act(obs)

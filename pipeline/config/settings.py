@@ -51,6 +51,8 @@ from replayflow.pipeline.config.values import (
 
 IMITATION = Schedule(start=1, end=0, steps=50_000)
 """The default of `agent.imitation`."""
+HELD_OUT = 0.25
+"""The default of `data.held_out`."""
 SELF = "self"
 """The value of `env.others` that stands for earlier weights of the run itself."""
 
@@ -157,7 +159,7 @@ class AgentSettings(Section):
     """The width of a recurrent state, for tasks whose observations hide something. 0: none."""
     offline: Annotated[bool | None, Life.FREE | Life.OPEN_IF_NULL] = None
     """Keeps the policy near the data. Unset: on for a built-in agent in a run that expects no new
-    rows."""
+    rows, or whose actors go on from an offline policy or a baseline."""
     imitation: Annotated[
         Scale | Schedule, one_of("a number from 0 up, or {start, end, steps}"), Life.INHERITED
     ] = IMITATION
@@ -256,6 +258,11 @@ class CollectSettings(Section):
     held_share: Annotated[Number, Field(ge=0, le=0.3), Life.INHERITED] = 0.0
     """The share of the collectors' steps in which one continuous element of the action is held at
     a random value. An `Actor` never holds one."""
+    gate: Annotated[bool, Life.FREE] = True
+    """In a run that begins with a trained policy, or with an `ExternalEnv` and a baseline, actors
+    take only weights that have done as well. Off: they take the newest."""
+    trial_share: Annotated[Number, Field(gt=0, le=0.5), Life.FREE] = 0.2
+    """The share of an actor's episodes in which the gate tries new weights, without a simulator."""
     refresh_seconds: Annotated[Number, Field(ge=0), Life.FREE] = 0.0
     """The least time between a collector's reads of new weights. It spares Redis when large
     weights go to many collectors."""
@@ -293,7 +300,7 @@ class DataSettings(Section):
     skip_bad_rows: Annotated[bool, Life.START] = False
     """Leaves out a row that lacks a number or repeats a time, and cuts the episode there. Off: such
     a row is refused."""
-    held_out: Annotated[Number, Field(ge=0, le=0.5), Life.START] = 0.25
+    held_out: Annotated[Number, Field(ge=0, le=0.5), Life.START] = HELD_OUT
     """The share of the recorded episodes that an offline run without a simulator keeps from the
     learner, to choose its best weights and estimate their return."""
 
@@ -382,7 +389,7 @@ class EvalSettings(Section):
     cost. With 0, the best evaluation wins."""
     baseline: Annotated[PolicyName | None, Life.FREE] = None
     """The policy to beat, such as your rule as `file.py:name`. It plays the same episodes, and a
-    policy that loses to it is not published."""
+    policy that loses to it is not published. With an `ExternalEnv`, the actors begin with it."""
     opponent: Annotated[PolicyName | None, Life.TASK] = None
     """Takes the place of `env.others` in evaluations. Its default in a game, and with
     `env.others=self`, is `random`."""
@@ -495,7 +502,8 @@ class Config(Section):
     @property
     def needs_evaluations_for(self) -> str | None:
         """The key of a setting in use that goes by evaluations, if there is one."""
-        keys = ("target_return", "publish", "eval.baseline", "eval.limits")
+        keys = ["target_return", "publish", "eval.limits"]
+        keys += [] if self.env.external else ["eval.baseline"]  # There, actors play it.
         return next((key for key in keys if self.get(key) not in (None, {})), None)
 
     def get(self, key: str) -> Any:

@@ -66,7 +66,7 @@ def with_minaris_env(config: Config) -> Config:
             f"{lack}. Give ENV, or --learner-steps to learn without one, or --steps to go on with "
             "an Actor."
         )
-    warnings.warn(f"{lack}, so nothing is evaluated.", stacklevel=1)
+    warnings.warn(f"{lack}, so no episode is played.", stacklevel=1)
     return changed(config, {"env.id": f"{__name__}:recorded", "env.kwargs": {"source": source}})
 
 

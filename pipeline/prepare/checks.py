@@ -12,6 +12,7 @@ from replayflow.pipeline.config import (
     ResolvedConfig,
     Schedule,
     Source,
+    changed,
     limits,
     settings_with,
 )
@@ -36,6 +37,7 @@ from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.spaces.shapes import GRID_SIDES
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.usercode.loading import blame
+from replayflow.pipeline.usercode.policy_names import policy_kind
 
 
 def check_settings(config: ResolvedConfig, spaces: Spaces, local: bool) -> None:
@@ -57,6 +59,7 @@ def check_settings(config: ResolvedConfig, spaces: Spaces, local: bool) -> None:
     if config.publish is not None:
         check_policy_file(Path(config.publish))
     _check_source(config, source, local)
+    _check_live_baseline(config, source)
     if not local:
         require_importable(config, "Move it to a file, or train with local=True.")
 
@@ -65,7 +68,7 @@ def check_external(given: Config, env: EnvFacts) -> None:
     """Refuses given settings that mistake whether replayflow can step the environment."""
     if given.gives("env.external") and given.env.external != env.is_external:
         raise InputError("env.external follows from whether the environment is an ExternalEnv.")
-    if env.is_external and (key := given.needs_evaluations_for):
+    if env.is_external and (key := changed(given, {"env.external": True}).needs_evaluations_for):
         raise InputError(f"{key} goes by evaluations, which an ExternalEnv does not have.")
 
 
@@ -144,6 +147,29 @@ def _check_source(config: Config, source: Source, local: bool) -> None:
         raise InputError("No collector can join a local run. Set collect.collectors to 1 or more.")
     if source is Source.RECORDED and config.learner_steps is None and config.max_time is None:
         raise InputError("With no collectors, give --learner-steps or --max-time to end the run.")
+
+
+def _check_live_baseline(config: Config, source: Source) -> None:
+    """Refuses a baseline that the actors of an `ExternalEnv` could not begin with."""
+    if not (config.env.external and (baseline := config.eval.baseline)):
+        return
+    if source is not Source.ACTORS:
+        raise InputError(
+            "eval.baseline needs a simulator or actors to play it, and this run has neither. Its "
+            "estimate compares it with the recorded behaviour."
+        )
+    if policy_kind(baseline) != "rule":
+        raise InputError(
+            f"With an ExternalEnv, eval.baseline is your rule, as file.py:name; got {baseline!r}. "
+            "To begin with a run's policy, give --from."
+        )
+    if not config.collect.gate:
+        raise InputError("With collect.gate=false, no actor would play eval.baseline.")
+    if not (config.from_run or config.agent.offline):
+        raise InputError(
+            "Actors would try untrained weights beside eval.baseline, unless the agent first "
+            "clones it. That takes a built-in agent.kind, with agent.offline on."
+        )
 
 
 def _check_exclusive(config: Config, env: EnvFacts) -> None:

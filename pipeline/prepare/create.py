@@ -20,6 +20,8 @@ from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.roles.pace import Pace
 from replayflow.pipeline.runs import checkpoints, reports
 from replayflow.pipeline.runs.catalog import remove
+from replayflow.pipeline.runs.gate import open_gate
+from replayflow.pipeline.runs.held_out import read_held_out, save_held_out
 from replayflow.pipeline.runs.lease import Heartbeat, take_over
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run, find, is_taken, name_taken
@@ -170,7 +172,15 @@ def _fill(run: Run, parent: Run | None, meter: Meter) -> Run:
     if parent is not None:
         _inherit(run, parent)
     table = store_first_rows(run, parent, meter)
-    run = run.revised(ready=True, preloaded_rows=table.counters().inserted)
+    held_out = read_held_out(run) or ()
+    run = run.revised(
+        preloaded_rows=table.counters().inserted,
+        held_out_steps=sum(len(part["reward"]) for part in held_out),
+        began_with_policy=parent is not None and run.record.source.collects,
+    )
+    if parent is not None and run.record.began_with_policy and run.config.collect.gate:
+        open_gate(run, checkpoints.Weights(0, 0, checkpoints.best_or_newest(parent).data))
+    run = run.revised(ready=True)
     if parent and run.config.copies_rows and outdating_settings(parent.record, run.record):
         rows = Pace.of_run(run.record).counted(table.counters())
         run = run.revised(pace_origin=(rows + run.config.learn.start_rows, 0))
@@ -187,3 +197,7 @@ def _inherit(run: Run, parent: Run) -> None:
     checkpoints.save_checkpoint(run, checkpoint._replace(weights=weights))
     # Going on from the parent's counts gives new random streams under the same seed.
     run.update(RunState(starts=counts.starts, evaluations=counts.evaluations))
+    if counts.variation and (run.record.source.collects or not run.config.preload):
+        run.update(RunState(variation=counts.variation))
+    if run.record.holds_out and run.config.copies_rows and (held_out := read_held_out(parent)):
+        save_held_out(run, held_out)

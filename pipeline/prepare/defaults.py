@@ -34,7 +34,7 @@ def _agent_for_the_actions(s: Situation) -> Values:
     if s.spaces.actions.discrete:
         return {"agent.kind": "dqn"}
     # SAC's entropy bonus is for exploring. Offline it would only pull the policy off the data.
-    is_sac = s.source.collects and not s.spaces.actions.choices
+    is_sac = not (s.learns_from_a_controller or s.spaces.actions.choices)
     return {"agent.kind": "sac" if is_sac else "td3"}
 
 
@@ -187,8 +187,8 @@ _CONSEQUENCES = (
     Rule("replay.anneal_step", {"replay.beta": 0.4}, when=lambda s: s.config.replay.anneal_step),
     Rule("the kind of row", lambda s: row_kind(s.config).defaults(s.spaces)),
     Rule(
-        "whether a built-in agent learns offline",
-        lambda s: {"agent.offline": s.config.agent.is_built_in and not s.source.collects},
+        "whether a built-in agent learns from another controller's rows",
+        lambda s: {"agent.offline": s.config.agent.is_built_in and s.learns_from_a_controller},
     ),
     Rule("the length of the run", _lr_over_the_whole_run),
     # Priorities would favour the recorded controller's mistakes, which would be imitated the most.

@@ -16,6 +16,7 @@ from replayflow.pipeline.replay.scanning import blocks
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.rows.kinds import row_kind
+from replayflow.pipeline.runs.held_out import save_held_out
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.state import RunState
@@ -23,7 +24,7 @@ from replayflow.pipeline.spaces.masks import INFO_MASK
 
 
 def open_supplies(
-    record: Record, parent: Run | None
+    record: Record, parent: Run | None, preload: Preload | None = None
 ) -> list[tuple[Supply, Callable[[Meter], Blocks]]]:
     """Opens the data that a new run begins with: its parent's tables, then its preloaded data.
 
@@ -40,7 +41,7 @@ def open_supplies(
         # This raises if the parent was deleted, and the tables belong to a new run of its name.
         parent.state()
     if record.config.preload is not None:
-        preload = Preload(record)
+        preload = preload or Preload(record)
         supplies.append((preload.supply, preload.rows))
     return supplies
 
@@ -51,7 +52,8 @@ def store_first_rows(run: Run, parent: Run | None, meter: Meter) -> Table:
     A copied row that was retired in the parent stays retired. If the task has changed, all the
     copied rows are retired, except for demonstrations.
     """
-    config, supplies = run.config, open_supplies(run.record, parent)
+    config, preload = run.config, None if run.config.preload is None else Preload(run.record)
+    supplies = open_supplies(run.record, parent, preload)
     table = _new_table(run, Layout, config.replay.capacity)
     kept = sum(supply.most_rows(config) for supply, _ in supplies if supply.is_kept(config))
     demos = _new_table(run, DemoLayout, kept) if kept else table
@@ -64,6 +66,8 @@ def store_first_rows(run: Run, parent: Run | None, meter: Meter) -> Table:
             keys = own.add(_completed(rows, table.layout), priorities)
             if supply.is_copy:
                 own.retire(keys if is_new_task and own is table else keys[priorities == 0])
+    if preload and (held_out := preload.held_out()):
+        save_held_out(run, held_out)
     demos.close()
     table.close()
     if (counters := table.counters()).evicted:

@@ -16,6 +16,7 @@ from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy, Random
 from replayflow.pipeline.roles.evaluate.others import find_others
 from replayflow.pipeline.roles.evaluate.playing import Player, open_env
 from replayflow.pipeline.roles.evaluate.rules import Rule
+from replayflow.pipeline.roles.evaluate.users_policy import UsersPolicy
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.store.connection import Store
 from replayflow.pipeline.usercode.folder import WorkingFolder
@@ -31,7 +32,10 @@ def check_judging(record: Record, store: Store) -> None:
     if config.eval.opponent is not None:
         _check_others("eval.opponent", record.for_evaluation(), store)
     name, wanted = config.eval.baseline, set(config.eval.limits if config.env.check else ())
-    if name is None and not wanted:
+    if name is not None and not record.has_simulator:
+        with WorkingFolder(record.working_folder):
+            UsersPolicy(name)  # Only an actor has observations to try it on.
+    if (name is None and not wanted) or not record.has_simulator:
         return
     watchdog = partial(time_limit, config.collect.step_timeout_seconds)
     with (

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from replayflow.pipeline.config.settings import HELD_OUT
 from replayflow.pipeline.datasets.dataset import RESUMED
 from replayflow.pipeline.datasets.fit import FitCheck
+from replayflow.pipeline.datasets.held_out import Split, obstacle
 from replayflow.pipeline.datasets.lanes import KEEP_INFOS, rows_of
 from replayflow.pipeline.datasets.sources import open_recorded
 from replayflow.pipeline.datasets.trial_steps import TrialSteps, play_trial_steps
@@ -20,6 +22,7 @@ from replayflow.pipeline.prepare.situation import Supply
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.rows.adder import Adder
 from replayflow.pipeline.rows.kinds import row_kind
+from replayflow.pipeline.runs.held_out import HeldOut
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.spaces.masks import INFO_MASK
 
@@ -43,6 +46,7 @@ class Preload:
         self._record, source = record, str(record.config.preload)
         self._dataset = open_recorded(source, record)
         self._kind = row_kind(record.config)
+        self._split, self._why_none_is_held_out = self._new_split()
         if self._kind.needs_episodes and self._dataset.episodes is None:
             raise InputError(
                 f"agent.memory learns from stretches of episodes, and {source} marks none. Give a "
@@ -62,6 +66,12 @@ class Preload:
             if not self._record.source.collects and given and given.gives("replay.hindsight"):
                 raise InputError(f"replay.hindsight={config.replay.hindsight} cannot apply. {lack}")
             warnings.warn(lack, stacklevel=1)
+        if why := self._why_none_is_held_out:
+            if given and given.gives("data.held_out") and config.data.held_out != HELD_OUT:
+                raise InputError(f"{why}, so data.held_out cannot apply.")
+            warnings.warn(
+                f"{why}, so no episode is held out, and nothing is estimated.", stacklevel=1
+            )
         trial = play_trial_steps(self._record) if config.env.check else TrialSteps(None)
         fit, first, gaps = FitCheck(self._dataset, self._record, trial), None, 0
         for steps in self._metered("Checking", meter):
@@ -81,14 +91,29 @@ class Preload:
             return
         missed, gaps = set[str](), 0
         with self._open_adder() as adder:
-            for steps in self._metered("Loading", meter):
-                gaps += int(np.sum(steps.get(RESUMED, 0)))
-                for rows in self._rows_of(steps, adder, missed):
+            for block in self._metered("Loading", meter):
+                gaps += int(np.sum(block.get(RESUMED, 0)))
+                steps = self._split.training_steps(block) if self._split else block
+                for rows in self._rows_of(steps, adder, missed) if steps else ():
                     yield rows, None
         if gaps and not self._dataset.declared.reports_gaps:
             warnings.warn(self._gaps(gaps), stacklevel=1)
         if missed:
             warnings.warn(_lack_of(missed), stacklevel=1)
+
+    def held_out(self) -> HeldOut | None:
+        """The episodes that `rows` has left out, if it has left any."""
+        return self._split.held_out() if self._split else None
+
+    def _new_split(self) -> tuple[Split | None, str | None]:
+        """The split that holds episodes out, or else why a run that wants one can have none."""
+        record, dataset = self._record, self._dataset
+        if not record.holds_out:
+            return None, None
+        if lack := obstacle(record.config, record.spaces, dataset):
+            return None, f"An estimate cannot take {lack}"
+        split = Split.for_training(dataset, record.spaces, record.config.data.held_out)
+        return split, None if split else f"{record.config.preload} has too few episodes"
 
     def _require_infos(self, steps: Rows, given_live: frozenset[str]) -> None:
         """Refuses steps that lack an `info` key which the simulator gives and its goals need.

@@ -28,6 +28,7 @@ from replayflow.pipeline.replay.layout import DemoLayout
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.pace import Pace
 from replayflow.pipeline.runs import checkpoints, reports
+from replayflow.pipeline.runs.gate import open_gate
 from replayflow.pipeline.runs.lease import still_live, take_over
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event, settled_standing
@@ -134,7 +135,13 @@ def reconfigured(run: Run, config: ResolvedConfig, fresh_replay: bool) -> Run:
         retire_all(table)
     elif _undoes_retirement(run, config):
         reinstate_all(table)
-    return run.revised(config=config, **revised)
+    goes_online = Source.of(config).collects and not run.record.source.collects
+    if not (goes_online and checkpoints.load_checkpoint(run)):
+        return run.revised(config=config, **revised)
+    offline_policy = checkpoints.best_or_newest(run)
+    run = run.revised(config=config, began_with_policy=True, **revised)
+    open_gate(run, offline_policy)
+    return run
 
 
 def _outdating(run: Run, config: ResolvedConfig) -> list[str]:

@@ -113,6 +113,17 @@ class Situation:
         return self.parent is not None and not self.parent.source.collects and self.source.collects
 
     @property
+    def learns_from_a_controller(self) -> bool:
+        """Whether its rows come from a controller that the policy has to stay near.
+
+        That holds offline, and where actors go on from an offline policy or from the user's rule.
+        """
+        if self.source is not Source.ACTORS:
+            return not self.source.collects
+        start = self.parent.config.agent.offline if self.parent else self.config.eval.baseline
+        return bool(start) and self.config.collect.gate
+
+    @property
     def length(self) -> int:
         """The steps that the run will take, or offline its updates. It is 0 if that is unknown."""
         config = self.config

@@ -77,7 +77,7 @@ class Estimate(_Message):
     coverage: float
     """The share of the policy's steps at which the data has its observation and its action."""
     verdict: Literal["better", "worse", "unknown"]
-    """`unknown` if `difference_ci` includes 0, as it always does where the policy leaves the data."""
+    """`unknown` if `difference_ci` includes 0, as it does where the policy leaves the data."""
     episodes: int
     episode_steps: float
     """Their mean length. A long log is cut into stretches, each of which counts as an episode."""

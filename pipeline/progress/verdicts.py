@@ -39,11 +39,11 @@ def verdict_against(other: str, gain: Difference) -> str:
 def estimate_lines(found: Estimate) -> list[str]:
     """An estimate and its verdict, as a sentence each."""
     gain, (low, high) = found.estimate - found.logged_return, found.difference_ci
-    difference = with_interval(gain, (low, high))
+    difference, loss = with_interval(gain, (low, high)), with_interval(-gain, (-high, -low))
     verdict = {
         "better": f"It is better than the recorded behaviour by {difference}.",
-        "worse": f"It is worse than the recorded behaviour by {with_interval(-gain, (-high, -low))}.",
-        "unknown": f"It cannot be told from the recorded behaviour: the difference is {difference}.",
+        "worse": f"It is worse than the recorded behaviour by {loss}.",
+        "unknown": f"It cannot be told from the recorded behaviour, with a gain of {difference}.",
     }[found.verdict]
     if found.coverage < LEAST_COVERAGE:
         verdict = "It leaves the data, so the estimate is only a guess."

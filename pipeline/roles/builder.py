@@ -20,8 +20,10 @@ from replayflow.pipeline.progress.stopwatch import Stopwatch, timed
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.collect.collector import Collector
 from replayflow.pipeline.roles.evaluate.evaluator import Evaluator, TakingTurns
+from replayflow.pipeline.roles.evaluate.live_gate import LiveGate
 from replayflow.pipeline.roles.evaluate.others import find_opponent, find_others
 from replayflow.pipeline.roles.evaluate.playing import Player, open_env
+from replayflow.pipeline.roles.evaluate.weights import policy_record
 from replayflow.pipeline.roles.learner import Learner
 from replayflow.pipeline.roles.pace import shares_simulator
 from replayflow.pipeline.roles.role import Activity, Role
@@ -103,6 +105,12 @@ def _assemble(run: Run, worker: WorkerId, watchdog: Watchdog, stack: ExitStack) 
         learner = Learner(run, table, model, prefetch, step_seconds)
         return stack.enter_context(closing(learner))
     table = Table.open(run.store, run.name, seed, run.term)
+    if worker.role == "evaluator" and record.judge == "live":
+        return LiveGate(run)
+    if worker.role == "evaluator" and record.judge == "held_out":
+        from replayflow.pipeline.roles.estimate.choosing import HeldOutEvaluator  # It loads SciPy.
+
+        return HeldOutEvaluator(run, table, torch_model(config, policy_record(run).spaces))
     model = build_model(config, record.spaces)
     if worker.role == "evaluator":
         opponent = find_opponent(record, run.store)

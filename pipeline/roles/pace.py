@@ -25,8 +25,9 @@ def awaits_evaluations(record: Record) -> bool:
     """Whether training stands still at each multiple of `eval.every` until its evaluation begins.
 
     A sweep compares its trials there. On a shared simulator, the two take turns in any case.
+    Held-out episodes must see the early clone, which the learner would otherwise soon leave behind.
     """
-    return record.is_trial and not shares_simulator(record.config)
+    return record.judge == "held_out" or (record.is_trial and not shares_simulator(record.config))
 
 
 @dataclass(frozen=True)

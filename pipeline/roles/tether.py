@@ -59,11 +59,11 @@ class Tether:
             if updates >= self._cloning_updates and len(self._recent) == _MEASUREMENTS:
                 self._end_cloning()
             return imitation * (_CLONING_WEIGHT if self._size else 1)
-        variation = np.array(self._variation.continuous)
-        if variation.min() < LEAST_VARIATION and not self._is_online:
+        if self._variation.is_too_small and not self._is_online:
             return imitation * _CLONING_WEIGHT
         # Online, the policy's own exploration adds the variation that the first rows may lack.
-        allowed = variation.clip(min=LEAST_VARIATION) * math.hypot(1, _REACH / imitation)
+        variation = np.maximum(self._variation.continuous, LEAST_VARIATION)
+        allowed = variation * math.hypot(1, _REACH / imitation)
         excess = np.clip(2 * ((spread[: self._size] / allowed).max() - 1), -1, 1)
         self._factor *= math.exp(_RATE * len(stack["reward"]) * excess)
         self._factor = min(max(self._factor, 1), _CLONING_WEIGHT)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from replayflow.pipeline.config import limits
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.progress.events import Difference
-from replayflow.pipeline.progress.scores import Score
+from replayflow.pipeline.progress.scores import Score, score_of
 from replayflow.pipeline.runs.migrations import upgraded_weights
 from replayflow.pipeline.runs.run import Run
 
@@ -65,7 +65,7 @@ def publish_weights(run: Run, weights: Weights) -> None:
 
 def published_weights(run: Run) -> Weights | None:
     """The weights that were published last, if Redis has any."""
-    return _read(run, run.keys.weights)
+    return read_weights(run, run.keys.weights)
 
 
 def newest_weights(run: Run) -> Weights | None:
@@ -73,7 +73,7 @@ def newest_weights(run: Run) -> Weights | None:
 
     A restart of Redis loses the published weights, or brings old ones back.
     """
-    found = filter(None, (published_weights(run), _read(run, run.keys.checkpoint)))
+    found = filter(None, (published_weights(run), read_weights(run, run.keys.checkpoint)))
     return max(found, default=None, key=lambda weights: weights[:2])
 
 
@@ -96,9 +96,26 @@ def save_best(run: Run, weights: Weights, score: BestScore) -> None:
     run.write("HSET", run.keys.best, *_fields(weights), *scored)
 
 
+def save_unscored_best(run: Run, weights: Weights) -> None:
+    """Replaces the best weights with some that no simulator has scored.
+
+    If the run has a simulator, its evaluator plays them first, as it does an earlier term's.
+    """
+    unscored = BestScore(**dict(score_of([]))).model_dump_json()
+    run.write("HSET", run.keys.best, *_fields(weights), "score", unscored, "term", 0)
+
+
 def best_weights(run: Run) -> Weights | None:
-    """The weights that have scored best, or None if there are none or evaluation is off."""
-    return _read(run, run.keys.best) if run.config.eval.episodes else None
+    """The weights that have done best, or None if there are none or nothing judges them."""
+    return read_weights(run, run.keys.best) if run.record.judge else None
+
+
+def best_or_newest(run: Run) -> Weights:
+    """The best weights. Until there are some for the run's present task, the newest stand in."""
+    is_outdated = run.record.judge == "simulator" and best_score(run) is None
+    if (weights := (None if is_outdated else best_weights(run)) or newest_weights(run)) is None:
+        raise InputError(f"The run {run.name!r} has no weights yet.")
+    return weights
 
 
 def best_version(run: Run) -> str | None:
@@ -132,14 +149,15 @@ def save_average(run: Run, weights: Weights) -> None:
 
 def average_weights(run: Run) -> Weights | None:
     """The average of recent weights, if Redis has one."""
-    return _read(run, run.keys.average)
+    return read_weights(run, run.keys.average)
 
 
 def _fields(weights: Weights) -> tuple[str | bytes, ...]:
     return "version", weights.version, "data", weights.data
 
 
-def _read(run: Run, key: str) -> Weights | None:
+def read_weights(run: Run, key: str) -> Weights | None:
+    """The weights in the hash `key`, if it exists."""
     version, data = run.store.call("HMGET", key, "version", "data")
     return None if version is None else Weights.read(run, version, data)
 

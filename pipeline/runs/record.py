@@ -7,7 +7,7 @@ import platform
 import warnings
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -30,6 +30,9 @@ from replayflow.pipeline.usercode.loading import search_in
 
 FOLDER_VARIABLE = "REPLAYFLOW_FOLDER"
 """The environment variable that names a project's folder, where that is not the recorded one."""
+
+Judge = Literal["simulator", "held_out", "live"]
+"""Evaluations in a simulator, estimates from held-out episodes, or trials in actors' episodes."""
 
 _PACKAGES = ("replayflow", "torch", "numpy", "gymnasium", "redis", "prefect")
 
@@ -86,6 +89,10 @@ class Record(BaseModel):
     """False until the replay exists and is preloaded."""
     preloaded_rows: int = 0
     """The rows that its replay began with."""
+    held_out_steps: int = 0
+    """The recorded steps that it keeps from its learner."""
+    began_with_policy: bool = False
+    """Whether it had trained weights before it collected, from a parent or from recorded data."""
     pace_origin: tuple[int, int] | None = None
     """The rows and updates at the resume that last changed the pace."""
     group: str | None = None
@@ -114,6 +121,27 @@ class Record(BaseModel):
     def has_simulator(self) -> bool:
         """Whether replayflow can step the environment itself, as it cannot an `ExternalEnv`."""
         return not self.config.env.external
+
+    @property
+    def judge(self) -> Judge | None:
+        """What decides which of its weights are `best`. With None, the last ones are."""
+        if self.config.eval.episodes:
+            return "simulator"
+        if self.source is Source.ACTORS:
+            has_incumbent = self.began_with_policy or self.config.eval.baseline
+            return "live" if has_incumbent and self.config.collect.gate else None
+        return "held_out" if self.held_out_steps and not self.source.collects else None
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether it keeps recorded episodes from its learner, if it has enough of them."""
+        return not (self.has_simulator or self.source.collects) and self.config.data.held_out > 0
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether its actors take only weights that have passed, and not the newest."""
+        keeps_policy = self.began_with_policy and self.config.collect.gate
+        return self.judge == "live" or (self.judge == "simulator" and keeps_policy)
 
     @property
     def has_optional_masks(self) -> bool:

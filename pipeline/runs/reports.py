@@ -141,6 +141,9 @@ def last_event(run: Run, table: Table) -> Event:
         **_return_fields("baseline", best.baseline),
         baseline_info=best.baseline.info if best.baseline else {},
         against_baseline=best.against_baseline,
+        estimate=stored.estimate
+        if state == "finished" and run.record.judge == "held_out"
+        else None,
         reached_target=ending == "target",
         published=stored.published,
         unpublished_because=stored.unpublished_because if stored.published is False else None,

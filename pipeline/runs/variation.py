@@ -14,3 +14,11 @@ class Variation(BaseModel):
     """The standard deviation of each continuous element, in half-widths of its range."""
     discrete: list[float]
     """For each discrete element, the share of the recorded choices that are not the clone's."""
+
+    @property
+    def is_too_small(self) -> bool:
+        """Whether the policy can only be a clone.
+
+        One continuous element is enough for that, since all share the weight of the cloning loss.
+        """
+        return (min(self.continuous) if self.continuous else max(self.discrete)) < LEAST_VARIATION

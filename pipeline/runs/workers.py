@@ -91,7 +91,7 @@ def planned(record: Record) -> list[WorkerId]:
     collectors = [
         WorkerId("collector", number) for number in range(record.config.collect.collectors)
     ]
-    evaluators = [WorkerId("evaluator")] if record.has_simulator else []
+    evaluators = [WorkerId("evaluator")] if record.has_simulator or record.judge else []
     return [*collectors, WorkerId("learner"), *evaluators]
 
 

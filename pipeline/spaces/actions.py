@@ -124,6 +124,11 @@ class ContinuousPart(_Part):
         """What `check-env` calls it."""
         return "continuous, rounded" if self.rounded else "continuous"
 
+    def unbounded(self) -> Self:
+        """This part with the widest bounds that a run takes."""
+        high = (_LARGEST_FLOAT_BOUND,) * self.width
+        return self.model_copy(update={"low": tuple(-bound for bound in high), "high": high})
+
     def to_env(self, values: Any, xp: ModuleType) -> Any:
         """The environment's values, given the agent's in [-1, 1]."""
         # numpy works in float64, so that bounds which float32 rounds outwards are not passed.

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.errors import InputError, suggestion
-from replayflow.pipeline.spaces.actions import Actions
+from replayflow.pipeline.spaces.actions import Actions, ContinuousPart
 from replayflow.pipeline.spaces.masks import INFO_MASK, OBS_MASK, flat_mask, mask_columns
 from replayflow.pipeline.spaces.nesting import ARRAY_SPACES, Path, dotted, members, nest, type_name
 from replayflow.pipeline.spaces.observations import (
@@ -110,6 +110,14 @@ class Spaces(BaseModel):
 
     def as_inferred(self) -> Self:
         return self._replaced(is_inferred=True)
+
+    def for_new_logs(self) -> Self:
+        """These spaces without the bounds that were inferred, which later logs may well pass."""
+        parts = [
+            p.unbounded() if self.is_inferred and isinstance(p, ContinuousPart) else p
+            for p in self.actions.parts
+        ]
+        return self._replaced(actions=Actions(parts=parts))
 
     def lacks_mask_in(self, info: Mapping[str, Any]) -> bool:
         """Whether `info` has a mask for these actions, and these spaces have no mask yet."""

@@ -62,6 +62,9 @@ class RunKeys:
         self.contenders = prefix + "contenders"
         self.average = prefix + "average"
         self.snapshots = prefix + "snapshots"
+        self.held_out = prefix + "held_out"
+        self.on_trial = prefix + "on_trial"
+        self.live_episodes = prefix + "live_episodes"
         self.trials = prefix + "trials"
 
     def stored(self) -> list[str]:

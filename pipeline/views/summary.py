@@ -16,7 +16,12 @@ from replayflow.pipeline.progress.numbers import (
     percent_with_interval,
     with_interval,
 )
-from replayflow.pipeline.progress.verdicts import game_record, info_figure, verdict_against
+from replayflow.pipeline.progress.verdicts import (
+    estimate_lines,
+    game_record,
+    info_figure,
+    verdict_against,
+)
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.usercode.policy_names import run_policy_name
 from replayflow.pipeline.views.ranking import trial_table, verdict
@@ -45,8 +50,8 @@ def outcome(result: Result) -> str:
 
 
 def judgements(result: Result) -> list[str]:
-    """A sentence each on how a run's best policy fares against its baseline and its limits."""
-    lines = []
+    """A sentence each on how a run's best policy fares against its logs, baseline and limits."""
+    lines = estimate_lines(result.estimate) if result.estimate else []
     if (gain := result.against_baseline) is not None:
         baseline = with_interval(result.baseline_return, result.baseline_return_ci)
         lines.append(
@@ -179,10 +184,13 @@ def _after_training(event: Event, record: Record) -> list[str]:
         steps.append(f"logs {event.run}")
     elif trained:
         steps += [f"evaluate {trained}"] if record.has_simulator else []
-        if baseline := record.config.eval.baseline:
+        if record.has_simulator and (baseline := record.config.eval.baseline):
             policies = shlex.join([harmless(baseline), run_policy_name(trained)])
             steps.append(f"compare {policies} --out compare.html")
-        steps += [f"export {trained} --out policy.pt2", f"report {event.run} --out report.html"]
+        # A policy that is worse than the logs, or that leaves them, is nothing to put on a plant.
+        if not any(one.code == "not_safe_to_try" for one in results[0].findings):
+            steps.append(f"export {trained} --out policy.pt2")
+        steps.append(f"report {event.run} --out report.html")
     if record.is_trial:  # Its sweep resumes it, and may have deleted its rows.
         return steps
     if event.state != "finished":

@@ -59,6 +59,30 @@ def evaluate(
         output.say(f"Wrote {video}.")
 
 
+def estimate(
+    run: RunName,
+    data: Annotated[
+        Text, text("--data", "FILE", "Episodes that it has not learned from. Default: held out.")
+    ] = None,
+    checkpoint: Checkpoint = "best",
+    changes: Set = None,
+    as_json: Json = False,
+    home: Home = None,
+    redis: Redis = None,
+) -> None:
+    """Judge a run's policy by recorded episodes alone, without a simulator."""
+    from replayflow.pipeline.progress.verdicts import estimate_lines
+    from replayflow.pipeline.runs.run import Run
+
+    output = open_output(as_json)
+    with open_workspace(redis, home) as workspace:
+        found = Run.open(workspace.store, run)
+        from replayflow.pipeline.roles.estimate import on_demand
+
+        estimated = on_demand.estimate(found, checkpoint, data, changes or ())
+    output.result(estimated, "\n".join(estimate_lines(estimated)))
+
+
 def compare(
     names: Annotated[
         list[str],

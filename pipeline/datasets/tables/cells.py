@@ -136,7 +136,7 @@ def _find_header(path: Path, lines: list[str], names: Sequence[str]) -> tuple[li
 def _columns(
     path: Path, header: list[str], names: Sequence[str], is_wanted: Callable[[str], bool]
 ) -> dict[str, int]:
-    """The place of each column to read, by its name. An exact spelling goes before a similar one."""
+    """The place of each column to read, by its name. An exact spelling goes first."""
     places = {}
     for name in names:
         for spelled in (str, str.casefold, plain):

@@ -47,7 +47,7 @@ class TableDataset:
         _, firsts = np.unique(self._ends[::-1] // block_rows(self._fields), return_index=True)
         stops = self._ends[::-1][firsts]
         for start, stop in zip([0, *stops], stops, strict=False):
-            yield self._checked(Steps(*(values[start:stop] for values in self._steps)))
+            yield self._checked(self._steps.take(slice(start, stop)))
 
     def _checked(self, steps: Steps) -> Rows:
         raw = {"reward": steps.reward, "terminated": steps.terminated, "truncated": steps.truncated}

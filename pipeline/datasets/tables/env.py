@@ -1,11 +1,13 @@
 """Gives a run that has a table and no `ENV` the spaces that the table shows."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.datasets.minari_folder import anchored_source
 from replayflow.pipeline.envs.make.external import InferredEnv
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import MOST_CHOICES_OF_A_BOX
@@ -20,7 +22,7 @@ def table(obs: int, low: list[float], high: list[float], discrete: bool) -> Infe
     if discrete and len(low) == 1:
         choices = spaces.Discrete(int(high[0] - low[0]) + 1, start=int(low[0]))
         return InferredEnv(observations, choices)
-    dtype = np.int64 if discrete else np.float32
+    dtype: Any = np.int64 if discrete else np.float32
     actions = spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
     return InferredEnv(observations, actions)
 
@@ -38,7 +40,7 @@ def with_tables_env(config: Config) -> Config:
         raise InputError(
             f"{config.preload} is a table, so collectors have nothing to step. Give ENV."
         )
-    actions = read_steps(Path(str(config.preload)).expanduser().resolve(), data).action
+    actions = read_steps(Path(anchored_source(str(config.preload))), data).action
     low = np.array(data.action_low or actions.min(axis=0))
     high = np.array(data.action_high or actions.max(axis=0))
     if (low > high).any():

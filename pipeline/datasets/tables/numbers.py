@@ -37,7 +37,8 @@ class _Column:
 
     def __init__(self, cells: pd.Series) -> None:
         if cells.dtype.kind in "biuf":
-            self.under = dict.fromkeys(_GROUPINGS, cells.to_numpy(np.float64, na_value=np.nan))
+            typed = cells.to_numpy(np.float64, na_value=np.nan)
+            self.under: dict[Mark, Floats] = dict.fromkeys(_GROUPINGS, _finite(typed))
         else:
             text = _respelled(cells.astype("str"))
             self.under = {mark: _parsed(text, mark) for mark in _GROUPINGS}
@@ -56,7 +57,8 @@ def read_numbers(cells: Cells, names: Sequence[str], decimal: Mark | None) -> di
     columns = {name: _Column(cells.frame[name]) for name in names}
     if decimal is not None:
         return {name: column.under[decimal] for name, column in columns.items()}
-    in_file, numbers = set[Mark]().union(*(one.marks for one in columns.values())), {}
+    in_file = set[Mark]().union(*(one.marks for one in columns.values()))
+    numbers: dict[str, Floats] = {}
     for name, column in columns.items():
         point, comma = column.under["."], column.under[","]
         marks = column.marks or in_file
@@ -94,5 +96,8 @@ def _parsed(text: pd.Series, mark: Mark) -> Floats:
     pattern = rf"[+-]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?"
     digits = text.where(text.str.fullmatch(pattern)).str.replace(group, "", regex=True)
     parsed = digits.str.replace(mark, ".").astype("float64[pyarrow]")
-    values: Floats = parsed.to_numpy(np.float64, na_value=np.nan)
+    return _finite(parsed.to_numpy(np.float64, na_value=np.nan))
+
+
+def _finite(values: Floats) -> Floats:
     return np.where(np.isfinite(values), values, np.nan)

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from replayflow.pipeline.config.settings import DataSettings
-from replayflow.pipeline.datasets.minari_folder import reading
 from replayflow.pipeline.datasets.tables.cells import Cells, Flags, plain, read_cells
 from replayflow.pipeline.datasets.tables.numbers import Floats, holds_numbers, read_numbers
 from replayflow.pipeline.datasets.tables.order import (
@@ -22,6 +21,7 @@ from replayflow.pipeline.datasets.tables.order import (
 from replayflow.pipeline.datasets.tables.rewards import computed_rewards
 from replayflow.pipeline.datasets.tables.times import read_times
 from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.usercode.loading import anchored
 
 _TIME_NAMES = (("date", "time"), ("timestamp",), ("datetime",), ("time",), ("step",), ("t",))
 """The columns that stand in for `data.time` if it is not given, the first choice first."""
@@ -42,6 +42,9 @@ class Steps(NamedTuple):
     row: Indices
     """The number of the row that the step begins with."""
 
+    def take(self, wanted: slice | Flags) -> "Steps":
+        return Steps._make(values[wanted] for values in self)
+
 
 def read_steps(path: Path, settings: DataSettings) -> Steps:
     """Reads and checks the whole table. A run asks several times, so the last result is kept."""
@@ -50,12 +53,12 @@ def read_steps(path: Path, settings: DataSettings) -> Steps:
             f"{path} is a table, so name its columns: data.{lacking[0]} is not set. For example, "
             "--set data.obs=temp,flow --set data.action=power --set data.reward=reward"
         )
-    files = [
-        path,
-        *([Path(function.rpartition(":")[0])] if (function := settings.function) else []),
-    ]
-    with reading(path):
-        versions = tuple((file.stat().st_mtime_ns, file.stat().st_size) for file in files)
+    if settings.function:
+        settings = settings.model_copy(update={"reward": anchored(settings.function)})
+    files = [path, *([Path(settings.function.rpartition(":")[0])] if settings.function else [])]
+    if missing := [file for file in files if not file.is_file()]:
+        raise InputError(f"There is no file {missing[0]}.")
+    versions = tuple((file.stat().st_mtime_ns, file.stat().st_size) for file in files)
     return _read_steps(path, settings, versions)
 
 
@@ -102,7 +105,7 @@ def _read_steps(path: Path, settings: DataSettings, _versions: object) -> Steps:
         resumed=np.roll(is_cut, 1),
         row=cells.frame.index.to_numpy(),
     )
-    return Steps(*(values[is_whole] for values in steps))
+    return steps.take(is_whole)
 
 
 def _data_cells(path: Path, settings: DataSettings, numeric: list[str]) -> Cells:
@@ -156,7 +159,7 @@ def _order(cells: Cells, settings: DataSettings, values: Floats) -> Order:
 
 
 def _by_time(cells: Cells, settings: DataSettings, names: tuple[str, ...], values: Floats) -> Order:
-    """Orders the rows by the times in the columns `names`, and refuses times that cannot do that."""
+    """Orders the rows by the times in the columns `names`, or refuses those times."""
     episodes = episode_numbers(cells, settings.episode, has_times=True)
     readings = read_times(cells, names, settings.day_first, settings.decimal_mark)
     if not settings.skip_bad_rows:

@@ -98,4 +98,4 @@ def _midnight(date: str, day_first: bool) -> float:
             read = parser.parse(date, _EPOCH, dayfirst=bool(match) and day_first, tzinfos=_ZONES)
     except (ValueError, OverflowError):
         return np.nan
-    return read.timestamp()
+    return float(read.timestamp())

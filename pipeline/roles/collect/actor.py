@@ -22,7 +22,8 @@ from replayflow.pipeline.envs.steps import Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.backends import build_model, is_fused
 from replayflow.pipeline.progress.metrics import CustomMetrics
-from replayflow.pipeline.roles.collect.exploration import exploration
+from replayflow.pipeline.roles.collect.casting import Casting, Player
+from replayflow.pipeline.roles.collect.exploration import GENTLE_EPSILON, GENTLE_NOISE, exploration
 from replayflow.pipeline.roles.collect.rollout import Behaviour, Rollout
 from replayflow.pipeline.roles.collect.step_reader import Info, StepReader
 from replayflow.pipeline.roles.collect.uplink import Uplink
@@ -53,6 +54,7 @@ class Actor:
         adder = stack.enter_context(here.open_adder(self._rng))
         if is_fused(config, spaces):
             announce_compilation(str(config.agent.kind))
+        self._casting = Casting(config, spaces)
         self._reader = reader = StepReader(spaces, config.env)
         self._uplink = Uplink(run, lambda: build_model(config, spaces), lambda: reader.has_masks)
         # An actor may drive a machine, so it holds no random action.
@@ -65,7 +67,7 @@ class Actor:
 
     @classmethod
     def join(cls, run: str, *, url: str | None = None, home: Folder | None = None) -> Self:
-        """Connects to the run of this name, and loads its newest weights."""
+        """Connects to the run of this name, and loads its weights."""
         with ExitStack() as on_error:
             workspace = on_error.enter_context(Workspace(url, home))
             found = Run.open(workspace.store, run)
@@ -86,13 +88,21 @@ class Actor:
         """Why the run is over, if it has failed or was deleted. It is None again after a resume."""
         return self._uplink.failure
 
+    @property
+    def player(self) -> Player | None:
+        """Who plays the present episode, in a run that tries new weights live. Otherwise None."""
+        return self._casting.player
+
     def begin(self, obs: Any, *, info: Info = None) -> Any:
         """Starts an episode, and returns its first action. One still under way is truncated."""
         self._require_open("begin")
         first = self._reader.begin(obs, info)
         self._rollout.cut_off()
         self._rung = int(self._rng.integers(self._uplink.run.config.collect.num_envs))
-        return self._choose(first)
+        offers, share = self._uplink.offers, self._uplink.run.config.collect.trial_share
+        if weights := self._casting.begin(offers, share):
+            self._uplink.act_with(weights)
+        return self._choose(first, obs, info)
 
     def step(self, obs: Any, reward: float, *, info: Info = None, taken: Any = None) -> Any:
         """Reports what the last action led to, and returns the next.
@@ -102,7 +112,7 @@ class Actor:
         self._require_open("step")
         step = self._reader.step(obs, reward, info, taken)
         self._observe("step", step)
-        return self._choose(step.next_obs)
+        return self._choose(step.next_obs, obs, info)
 
     def end(
         self,
@@ -145,8 +155,12 @@ class Actor:
         if self._closed:
             raise InputError(f"{call}: the actor is closed.")
 
-    def _choose(self, obs: Observations) -> Any:
-        return self._reader.open_step(obs, self._rollout.choose(obs, self._behaviour()))
+    def _choose(self, obs: Observations, given: Any, info: Info) -> Any:
+        """Returns the action for `obs`, which the user has `given` in their own form."""
+        action = self._rollout.choose(obs, self._behaviour())  # A memory follows the rule too.
+        if self.player == "baseline":
+            action = self._casting.rules_action(given, info, obs)
+        return self._reader.open_step(obs, action)
 
     def _observe(self, call: str, step: Step) -> None:
         try:
@@ -156,6 +170,8 @@ class Actor:
                 f"{call}: {error}\nThe episode's steps are kept without relabelled copies, and it "
                 "is over. Call begin."
             ) from error
+        for episode in step.episodes.values():
+            self._casting.end(episode)
         is_full = self._rollout.ready_rows >= self._uplink.chunk_rows
         if is_full or step.episodes or time.monotonic() - self._handed_over_at > _BLOCK_SECONDS:
             self._hand_over()
@@ -166,10 +182,13 @@ class Actor:
         config, discrete = uplink.run.config, uplink.run.record.spaces.actions.discrete
         number, count = uplink.worker.number, config.collect.num_envs
         ladder = exploration(config, discrete, number, count, run_steps)
+        if uplink.run.record.is_gated and config.collect.exploration is None:
+            ladder = np.array([GENTLE_EPSILON if discrete else GENTLE_NOISE], np.float32)
         return Behaviour(ladder[[self._rung % len(ladder)]], uplink.warming_up, run_steps)
 
     def _hand_over(self) -> None:
         block = self._rollout.take()
+        block.live_episodes = self._casting.take()
         if len(block) or block.env_steps or block.reading:
             self._uplink.offer(block)
         self._handed_over_at = time.monotonic()

@@ -1,6 +1,7 @@
 """The block, in which a collector or an actor sends its experience to a run."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from replayflow.pipeline.progress.metrics import Totals
 from replayflow.pipeline.replay.priorities import bounded, typical_priority
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.gate import LiveEpisode, report_live_episodes
 from replayflow.pipeline.runs.reports import report_episodes, report_steps
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import WorkerId
@@ -35,6 +37,9 @@ class Block:
     reading: Reading | None = None
     """The measurements of recent steps, if a new reading was due."""
 
+    live_episodes: Mapping[str, LiveEpisode] = field(default_factory=dict)
+    """The same `episodes` with their players, in a run that tries new weights live."""
+
     def __len__(self) -> int:
         return 0 if self.rows is None else len(self.rows["reward"])
 
@@ -47,9 +52,11 @@ class Block:
             table.add(self.rows, _initial_priorities(run.config, model, self.rows), self.env_steps)
         elif self.env_steps:  # The replay counts the steps, so it is told of them without rows.
             fields = table.layout.fields.items()
-            no_rows = {name: np.empty((0, *field.shape), field.dtype) for name, field in fields}
+            no_rows = {name: np.empty((0, *shape), dtype) for name, (shape, dtype) in fields}
             table.add(no_rows, None, self.env_steps)
         self.rows, self.env_steps = None, 0
+        if self.live_episodes:
+            report_live_episodes(run, self.live_episodes)
         if self.reading is not None:
             report_steps(run, self.reading)
         if self.episodes or self.metrics or self.dropped_rows:

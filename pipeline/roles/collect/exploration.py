@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.config import Config, Schedule
 
+GENTLE_EPSILON, GENTLE_NOISE = 0.02, 0.05
+"""How an actor explores behind a gate, where the ladder would undo what the gate protects."""
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 

@@ -22,6 +22,7 @@ from replayflow.pipeline.roles.collect.blocks import Block
 from replayflow.pipeline.roles.collect.exploration import is_warming_up
 from replayflow.pipeline.roles.pace import Pace
 from replayflow.pipeline.runs import checkpoints, workers
+from replayflow.pipeline.runs.gate import Offers, read_offers
 from replayflow.pipeline.runs.run import Run, find
 from replayflow.pipeline.runs.state import RunState
 from replayflow.pipeline.spaces.spaces import Observations
@@ -36,8 +37,8 @@ _CLOSING_SECONDS = 10
 class Uplink:
     """Buffers an actor's blocks, and exchanges them for weights on a thread.
 
-    It is also the actor's policy: `recall` and `act` use the newest weights that the thread has
-    loaded. Neither they nor `offer` ever wait for Redis, so a full buffer loses its oldest block.
+    It is also the actor's policy: `recall` and `act` use the weights that the thread has loaded
+    last. Neither they nor `offer` ever wait for Redis, so a full buffer loses its oldest block.
     A write that Redis refuses fails the run, as a collector's does, and the blocks then wait for
     the run's resume.
     """
@@ -52,6 +53,7 @@ class Uplink:
         self._in_flight: Block | None = None
         self._buffered_rows = self._dropped_rows = 0
         self._version: str | None = None
+        self._offers = Offers()
         self._refresh_at = 0.0
         self._closing = threading.Event()
         self._error: Exception | None = None
@@ -67,7 +69,7 @@ class Uplink:
         layout = self._table.layout
         self._most_rows = min(BUFFER_BYTES // row_bytes(layout.fields), layout.capacity)
         self.chunk_rows = layout.chunk_rows
-        self._load(checkpoints.newest_weights(run))
+        self._fetch_weights(checkpoints.newest_weights)
         self._exchange()
         # The retries within one call store nothing twice, but a second call could. So none ends.
         run.store.wait_seconds = math.inf
@@ -81,9 +83,19 @@ class Uplink:
             return recall(self._acting, obs, state)
 
     def act(self, obs: Observations, exploration: NDArray[np.float32]) -> Any:
-        """Returns the actions of the newest weights."""
+        """Returns the actions of those weights."""
         with self._swapping:
             return self._acting.act(obs, exploration)
+
+    @property
+    def offers(self) -> Offers | None:
+        """The weights to choose from for a new episode, or None if the run holds no trials."""
+        return self._offers if self.run.record.judge == "live" else None
+
+    def act_with(self, weights: checkpoints.Weights) -> None:
+        """Has `act` use some of the `offers`, until this is called again."""
+        with self._swapping:
+            self._acting.load_weights(weights.data)
 
     def offer(self, block: Block) -> None:
         """Queues `block` for the thread, and drops the oldest blocks if the buffer overflows."""
@@ -190,7 +202,9 @@ class Uplink:
             signals, counters = run.signals(), self._table.counters()
             self.run_steps = counters.env_steps
             # An actor may drive a machine, so it acts at random only if nobody else can warm up.
-            is_needed = not (config.collect.collectors or signals.learner_steps)
+            is_needed = not (
+                config.collect.collectors or signals.learner_steps or run.record.is_gated
+            )
             self.warming_up = is_needed and is_warming_up(config, self._pace.collected(counters))
             has_all_steps = counters.env_steps >= (config.steps or math.inf)
             self._has_met_limit = has_all_steps or signals.ending is not None
@@ -204,8 +218,9 @@ class Uplink:
             if self._has_masks() and not self._masks_noted:
                 run.update(RunState(masked=True))
                 self._masks_noted = True
-            if signals.weights_version != self._version and time.monotonic() >= self._refresh_at:
-                self._load(checkpoints.published_weights(run))
+            is_stale = run.record.is_gated or signals.weights_version != self._version
+            if is_stale and time.monotonic() >= self._refresh_at:
+                self._fetch_weights(checkpoints.published_weights)
                 self._refresh_at = time.monotonic() + max(
                     config.collect.refresh_seconds, _POLL_SECONDS
                 )
@@ -233,6 +248,18 @@ class Uplink:
                 self._buffered_rows -= len(block)
                 block.dropped_rows, self._dropped_rows = self._dropped_rows, 0
             return self._in_flight
+
+    def _fetch_weights(self, read_newest: Callable[[Run], checkpoints.Weights | None]) -> None:
+        """Takes the newest weights, or behind a gate those that have passed or are on trial."""
+        if not self.run.record.is_gated:
+            self._load(read_newest(self.run))
+            return
+        self._offers = read_offers(self.run, self._offers)
+        if self.offers is None:
+            if (passed := self._offers.passed) and passed.version != self._version:
+                self._load(passed)
+        elif newest := read_newest(self.run):
+            self._spare.load_weights(newest.data)  # These only give priorities.
 
     def _load(self, weights: checkpoints.Weights | None) -> None:
         """Loads `weights` into both models, without making the actor wait.

@@ -1,4 +1,4 @@
-"""A model of the plant: the next state, the reward and the end that follow a state and an action."""
+"""A model of the plant, which predicts the next state, the reward and the end of an episode."""
 
 from typing import NamedTuple
 

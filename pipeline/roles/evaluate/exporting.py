@@ -32,6 +32,7 @@ def _origin_of(run: Run, weights: checkpoints.Weights) -> dict[str, Any]:
     steps = {version: at for at, version in snapshot_versions(run).items() if event.env_steps}
     steps |= {version: one.env_steps for version, one in scored.items()}
     latest = event.env_steps if weights.learner_steps >= event.learner_steps else None
+    data = run.config.data
     place, colon, name = run.config.env.id.rpartition(":")
     return {
         "run": run.name,
@@ -42,4 +43,5 @@ def _origin_of(run: Run, weights: checkpoints.Weights) -> dict[str, Any]:
         "eval_return_ci": score and score.return_ci,
         "eval_episodes": score and score.episodes,
         "averaged": weights.fence == checkpoints.AVERAGED,
+        **({"columns": {"obs": data.obs, "action": data.action}} if data.obs else {}),
     }

@@ -25,10 +25,7 @@ def load_model(run: Run, which: str | int) -> Model:
 
 
 def stored_weights(run: Run, which: str | int) -> checkpoints.Weights:
-    """Returns the weights of the checkpoint `which`, as the user has spelled it.
-
-    Until there has been an evaluation on the run's present task, the last stand in for the best.
-    """
+    """Returns the weights of the checkpoint `which`, as the user has spelled it."""
     try:
         which = _WHICH.validate_python(which)
     except ValidationError:
@@ -38,11 +35,8 @@ def stored_weights(run: Run, which: str | int) -> checkpoints.Weights:
     run.require_single()
     if isinstance(which, int):
         return nearest_snapshot(run, which)
-    has_best = which == "best" and checkpoints.best_score(run) is not None
-    weights = checkpoints.best_weights(run) if has_best else checkpoints.newest_weights(run)
-    if weights is None:
-        raise InputError(f"The run {run.name!r} has no weights yet.")
-    return weights
+    last = checkpoints.newest_weights(run) if which == "last" else None
+    return last or checkpoints.best_or_newest(run)
 
 
 def model_with(record: Record, weights: bytes) -> Model:

@@ -15,6 +15,7 @@ from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, s
 from replayflow.pipeline.runs.evaluations import Evaluation, random_score, read_evaluations
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.variation import Variation
 
 # A healthy run starts out as badly as a sick one, so a live run is judged only after this long.
 _SETTLING_UPDATES = 1000
@@ -45,6 +46,7 @@ class Evidence:
     standing: BestScore | None = None
     """The score of the best weights however few its episodes, with the baseline's beside it."""
     baseline_error: str = ""
+    variation: Variation | None = None
 
     @classmethod
     def read(cls, run: Run, last: Event) -> Self:
@@ -58,7 +60,8 @@ class Evidence:
         best, random = (
             one if one and one.episodes > 1 else None for one in (standing, random_score(run))
         )
-        known = best, random, read_crashes(run), standing, run.state().baseline_error
+        state = run.state()
+        known = best, random, read_crashes(run), standing, state.baseline_error, state.variation
         return cls(run.record, last, [*events, last], evaluations, *known)
 
     @property

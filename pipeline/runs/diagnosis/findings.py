@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from replayflow.pipeline.progress.events import Event, Finding
 from replayflow.pipeline.progress.numbers import number
-from replayflow.pipeline.progress.verdicts import over_limits, verdict_against
+from replayflow.pipeline.progress.verdicts import estimate_lines, over_limits, verdict_against
 from replayflow.pipeline.runs.diagnosis.evidence import Evidence
+from replayflow.pipeline.runs.diagnosis.offline import no_variation, not_safe_to_try
 from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, pooled
 from replayflow.pipeline.runs.run import Run
 
@@ -40,6 +41,8 @@ def blind_spot(evidence: Evidence) -> str | None:
     gain = evidence.standing and evidence.standing.against_baseline
     if gain and gain.verdict == "unknown" and (gain.wins or gain.losses):
         return f"The best policy {verdict_against('the baseline', gain)}."
+    if evidence.last.result and (found := evidence.last.result.estimate):
+        return estimate_lines(found)[1] if found.verdict == "unknown" else None
     if evidence.reached_target or _no_updates(evidence):
         return None
     if not evidence.can_be_judged:
@@ -325,11 +328,13 @@ _CHECKS: Sequence[Callable[[Evidence], Finding | None]] = (
     _no_updates,
     _obs_scale,
     _no_reward,
+    no_variation,
     _no_episode_ends,
     _values_diverged,
     _action_saturated,
     _against_random,
     _against_baseline,
+    not_safe_to_try,
     _breaks_limits,
     _collapsed,
     _waits_for_simulator,

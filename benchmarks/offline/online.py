@@ -1,0 +1,135 @@
+"""Scores all the weights that pass the gate, as an offline policy goes online."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import gymnasium
+import numpy as np
+
+from benchmarks.offline.bench import Bench, Figures, score, spreads
+from benchmarks.offline.datasets import RECORDINGS, dataset
+from benchmarks.training.tables import print_table
+from replayflow import Actor, Config, ExternalEnv, load_policy
+from replayflow.pipeline.roles.evaluate.policy import Policy
+from replayflow.pipeline.roles.evaluate.weights import policy_record
+from replayflow.pipeline.runs.gate import Offers, read_offers
+from replayflow.pipeline.runs.run import Run
+
+SIMULATOR_STEPS, LIVE_STEPS = 60_000, 150_000
+_WINDOW_EPISODES = 25
+
+
+def plant(env_id: str) -> ExternalEnv:
+    """The spaces of `env_id` alone, so that a run has no simulator."""
+    env = gymnasium.make(env_id)
+    return ExternalEnv(env.observation_space, env.action_space)
+
+
+def _without_simulator(name: str) -> dict:
+    return {"id": f"{__name__}:plant", "kwargs": {"env_id": RECORDINGS[name].env}}
+
+
+def _offline_run(bench: Bench, name: str, seed: int) -> Figures:
+    """Trains with no simulator, and scores the weights that the held-out episodes have chosen."""
+    run, source = f"{name}-held-out-{seed}", f"minari:{dataset(name).id}"
+
+    def measure() -> Figures:
+        settings = {"learn.batch_size": 256, "learn.threads": 1, "learner_steps": 10_000}
+        config = Config.load(env=_without_simulator(name), preload=source, seed=seed, set=settings)
+        (result,) = bench.trainer(run, config).train()
+        act = load_policy(run, home=bench.workspace.home).act
+        return {"run": run, "score": score(RECORDINGS[name].env, act), **dict(result.estimate)}
+
+    return bench.once(run, measure)
+
+
+class _Passes:
+    """Keeps every version of a run's weights that has passed its gate."""
+
+    def __init__(self, bench: Bench, run: str) -> None:
+        self._run, self._offers, self._seen = Run.open(bench.workspace.store, run), Offers(), {}
+
+    def look(self) -> None:
+        self._offers = read_offers(self._run, self._offers)
+        self._seen[self._offers.passed.version] = self._offers.passed.data
+
+    def figures(self, env_id: str) -> Figures:
+        """The scores of those weights. The first are the offline policy's."""
+        self.look()
+        record = policy_record(self._run)
+        scores = [score(env_id, Policy(record, data).act) for data in self._seen.values()]
+        lowest = 100 * min(scores[1:] or scores) / scores[0]
+        return {"before": scores[0], "lowest": lowest, "after": scores[-1], "scores": scores}
+
+
+def with_simulator(bench: Bench, seeds: list[int], names: list[str]) -> None:
+    """Prints the scores of what an actor would be given, beside collectors and evaluations."""
+
+    def measure(name: str, seed: int) -> Figures:
+        env_id, parent = RECORDINGS[name].env, _offline_run(bench, name, seed)["run"]
+        settings = {"eval.every": 4000, "learn.threads": 1, "steps": SIMULATOR_STEPS}
+        config = Config.load(env=env_id, from_run=parent, seed=seed, set=settings)
+        job = bench.trainer(f"{name}-online-{seed}", config).train_async()
+        passes = _Passes(bench, job.name)
+        while not job.done():
+            passes.look()
+            time.sleep(0.1)
+        return passes.figures(env_id)
+
+    _print(bench, "online", measure, seeds, names, {})
+
+
+def live(bench: Bench, seeds: list[int], names: list[str]) -> None:
+    """Prints the same for one actor and no simulator, and how its own episodes went."""
+
+    def measure(name: str, seed: int) -> Figures:
+        env_id, parent = RECORDINGS[name].env, _offline_run(bench, name, seed)["run"]
+        config = Config.load(
+            env=_without_simulator(name), from_run=parent, seed=seed, steps=LIVE_STEPS
+        )
+        job = bench.trainer(f"{name}-live-{seed}", config, local=False).train_async()
+        passes, env, episodes = _Passes(bench, job.name), gymnasium.make(env_id), []
+        env.reset(seed=seed)
+        with Actor.join(job.name, home=bench.workspace.home) as actor:
+            while not actor.over:
+                passes.look()
+                episodes.append((_episode(actor, env), actor.player))
+        job.result()
+        figures, returns = passes.figures(env_id), np.array([total for total, _ in episodes])
+        windows = np.convolve(returns, np.ones(_WINDOW_EPISODES), "valid") / _WINDOW_EPISODES
+        trials = [total for total, player in episodes if player == "trial"]
+        shares = {"window": windows.min(), "trials": np.mean(trials)}
+        return figures | {key: 100 * value / figures["before"] for key, value in shares.items()}
+
+    more = {"window": f"The worst {_WINDOW_EPISODES} episodes, %", "trials": "Episodes on trial, %"}
+    _print(bench, "live", measure, seeds, names, more)
+
+
+def _episode(actor: Actor, env: gymnasium.Env) -> float:
+    action, total = actor.begin(env.reset()[0]), 0.0
+    while True:
+        obs, reward, terminated, truncated, _ = env.step(action)
+        total += float(reward)
+        if terminated or truncated:
+            actor.end(obs, reward, terminated=terminated)
+            return total
+        action = actor.step(obs, reward)
+
+
+def _print(
+    bench: Bench,
+    kind: str,
+    measure: Callable[[str, int], Figures],
+    seeds: list[int],
+    names: list[str],
+    more: dict[str, str],
+) -> None:
+    heads, rows = (
+        {"before": "Offline", "lowest": "Lowest that passed, %", "after": "Last"} | more,
+        [],
+    )
+    for name in names:
+        runs = [bench.once(f"{name}-{kind}-{s}", partial(measure, name, s)) for s in seeds]
+        rows.append((name, *spreads(runs, *heads)))
+    print_table(("Dataset", *heads.values()), rows)
