@@ -1,4 +1,4 @@
-"""Measures what is learned from a controller's logs by their dither, and what reading them costs."""
+"""Measures what a controller's logs teach at each dither, and what reading a table costs."""
 
 import json
 from functools import partial

@@ -95,7 +95,9 @@ def _midnight(date: str, day_first: bool) -> float:
         return np.nan
     try:
         with warnings.catch_warnings(action="ignore"):  # It warns of a zone that it does not know.
-            read = parser.parse(date, _EPOCH, dayfirst=bool(match) and day_first, tzinfos=_ZONES)
+            read = parser.parse(
+                date, default=_EPOCH, dayfirst=bool(match) and day_first, tzinfos=_ZONES
+            )
     except (ValueError, OverflowError):
         return np.nan
     return float(read.timestamp())

@@ -22,14 +22,16 @@ from replayflow.pipeline.spaces.spaces import Spaces
 _MEMBER_DEVIATIONS = 2.78
 """Student's factor for a 95% interval, from the spread of five members."""
 _IMITATIONS = 2
+_LEAST_ERROR = 0.05
+"""No model is trusted to within less than this share of the returns' standard deviation."""
 
 
 class Estimator:
     """A model of the plant and of its controller, which takes some seconds to fit.
 
-    A policy is compared with a clone of the controller in that model, so that much of the model's
-    error cancels. The clone ought to return what was recorded, and by as much as it does not, the
-    model is wrong: every interval is widened by that.
+    A clone of the controller, with new dither, ought to return in that model what was recorded. By
+    as much as it does not, the model or the clone is wrong. So a policy's gain is measured from
+    halfway between the two returns, and every interval is widened by their difference.
     """
 
     @torch.no_grad()
@@ -41,8 +43,10 @@ class Estimator:
         self._plant, self._support = Plant(coding, rng), Support(coding, rng)
         self._logged = np.bincount(self._steps.episode, episodes["reward"])
         imitations = [self._replay(self._support.imitated).returns for _ in range(_IMITATIONS)]
-        self._imitated = torch.stack(imitations).mean(dim=0)
-        self._error = abs(self._imitated.mean().item() - self._logged.mean())
+        imitated = torch.stack(imitations).mean(dim=0)
+        self._reference = (imitated + torch.from_numpy(self._logged)) / 2
+        miss = imitated.mean().item() - self._logged.mean()
+        self._error = math.hypot(miss, _LEAST_ERROR * self._logged.std())
 
     @torch.no_grad()
     def estimate(self, policy: Model) -> Estimate:
@@ -55,7 +59,7 @@ class Estimator:
         played = self._replay(act)
         # A gain counts only if it is also there without the actions whose effect is a guess.
         held = self._replay(lambda state: support.nearest(state, act(state))[0])
-        gains, held_gains = ((one.returns - self._imitated).double() for one in (played, held))
+        gains, held_gains = (one.returns - self._reference for one in (played, held))
         coverage, logged = self._coverage(played), float(self._logged.mean())
         difference = _hull(self._interval(gains), self._interval(held_gains))
         own = self._interval(gains + torch.from_numpy(self._logged))
