@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.datasets.checks import step_fields
@@ -71,17 +72,22 @@ class Split:
         lengths = np.diff(lasts, prepend=-1)
         done = np.arange(lasts[-1] + 1) - (lasts - lengths).repeat(lengths)
         is_cut = (lengths > self._longest).repeat(lengths) & (done % self._stretch == 0)
-        block = block | {"truncated": (block["truncated"] | is_cut) & ~block["terminated"]}
-        ends = block["terminated"] | block["truncated"]
+        ends = block["terminated"] | block["truncated"] | is_cut
         # Multiples of the golden ratio fall evenly between 0 and 1, and follow no day or week.
         place = (self._episodes + ends.cumsum() - ends + 1) * _GOLDEN_RATIO % 1
         self._episodes += int(ends.sum())
         chooses, judges = place < self._choosing, place >= 1 - self._judging
         for kept, wanted in zip(self._kept.values(), (chooses, judges), strict=True):
-            kept.append({name: block[name][wanted] for name in self._fields if name in block})
+            kept.append(_taken({k: v for k, v in block.items() if k in self._fields}, wanted, ends))
         trains = ~(chooses | judges)
-        return {name: values[trains] for name, values in block.items()} if trains.any() else None
+        return _taken(block, trains, ~np.roll(trains, -1)) if trains.any() else None
 
     def held_out(self) -> HeldOut:
         """The episodes that it has kept."""
         return HeldOut(**{part: join(blocks) for part, blocks in self._kept.items()})
+
+
+def _taken(block: Rows, wanted: NDArray[np.bool_], cuts: NDArray[np.bool_]) -> Rows:
+    """The `wanted` steps of `block`, whose episodes are also truncated at `cuts`."""
+    block = block | {"truncated": (block["truncated"] | cuts) & ~block["terminated"]}
+    return {name: values[wanted] for name, values in block.items()}

@@ -156,7 +156,7 @@ def test_a_long_episode_is_relabelled_once_for_each_step(file):
     arrays |= {f"next_obs.{key}": values[1:] for key, values in seen.items()}
     np.savez(file, **arrays, **dict.fromkeys(FLAT, np.zeros(2499)))
     env = ExternalEnv(SPACE, Counting.action_space, compute_reward=at_goal)
-    settings = {"replay.hindsight": 2, "agent.n_step": 3, "learner_steps": 1}
+    settings = {"replay.hindsight": 2, "agent.n_step": 3, "learner_steps": 1, "data.held_out": 0}
     rows = loaded(plan(Config.load(env=env, preload=file, set=settings), "", True))
     assert np.bincount(rows["obs.observation"].ravel().astype(int)).tolist() == [3] * 2499
 

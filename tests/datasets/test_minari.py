@@ -115,7 +115,7 @@ def test_a_dataset_without_a_simulator_trains_and_exports(
         edit_metadata(datasets, env_spec=json.dumps(spec | {"additional_wrappers": []}))
     with pytest.raises(ValueError, match="Give ENV"):
         trainer(None, {"preload": SOURCE}).train()
-    with pytest.warns(UserWarning, match="nothing is evaluated"):
+    with pytest.warns(UserWarning, match="no episode is played"):
         (result,) = trainer(None, OFFLINE | {"eval.episodes": 0}).train()
     assert (result.state, result.learner_steps, result.eval_return) == ("finished", 20, None)
     assert load_policy(name, url=url, home=tmp_path).act(np.float32([1])) in (0, 1)

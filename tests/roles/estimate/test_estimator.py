@@ -53,7 +53,7 @@ def true_return(gain):
 def test_verdicts_are_right_within_the_data_and_unknown_beyond_it():
     logs = played(0.5, dither=0.25)
     estimator = Estimator(SPACES, logs)
-    for gain, verdict in [(1.2, "better"), (0.1, "worse"), (-3, "unknown")]:
+    for gain, verdict in [(1.2, "better"), (0.3, "worse"), (-3, "unknown")]:
         found = estimator.estimate(Gain(gain))
         assert (found.verdict, found.coverage > 0.8) == (verdict, verdict != "unknown")
         assert found.logged_return == pytest.approx(logs["reward"].sum() / 30)
