@@ -27,8 +27,11 @@ def _trained(env_id: str, target: float, episodes: int) -> Controller:
 
 
 def _middling_hopper(env: gymnasium.Env, rng: np.random.Generator) -> Controller:
-    """A policy whose training stopped at a third of a good return, with noise on its actions."""
-    act = _trained("Hopper-v5", 1000, episodes=5)
+    """A policy whose training stopped at under half of a good return, with noise on its actions.
+
+    Its target is above the 1,050 that standing still earns, so that it has to hop.
+    """
+    act = _trained("Hopper-v5", 1400, episodes=5)
     return lambda obs: (act(obs) + rng.normal(0, 0.1, 3)).clip(-1, 1).astype(np.float32)
 
 

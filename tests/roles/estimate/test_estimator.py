@@ -51,12 +51,12 @@ def true_return(gain):
 
 
 def test_verdicts_are_right_within_the_data_and_unknown_beyond_it():
-    logs = played(0.5, dither=0.25)
+    logs = played(1, dither=0.4, episodes=60)
     estimator = Estimator(SPACES, logs)
-    for gain, verdict in [(1.2, "better"), (0.3, "worse"), (-3, "unknown")]:
+    for gain, verdict in [(1.6, "better"), (0.25, "worse"), (-3, "unknown")]:
         found = estimator.estimate(Gain(gain))
         assert (found.verdict, found.coverage > 0.8) == (verdict, verdict != "unknown")
-        assert found.logged_return == pytest.approx(logs["reward"].sum() / 30)
+        assert found.logged_return == pytest.approx(logs["reward"].sum() / 60)
         if verdict != "unknown":
             low, high = found.estimate_ci
             assert low < true_return(gain) < high
