@@ -78,7 +78,7 @@ class Log(NamedTuple):
         size = TASKS[self.task].make().observation_space.shape[0]
         obs = ",".join(f"obs{number}" for number in range(size))
         names = ("action", "reward", "episode", "terminated")
-        return [f"data.obs={obs}", *(f"data.{name}={name}" for name in names)]
+        return [f"data.obs={obs}", "data.time=[]", *(f"data.{name}={name}" for name in names)]
 
     def _recorded(self, seed: int, episodes: int | None) -> pd.DataFrame:
         task, rows = TASKS[self.task], []

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.datasets.checks import step_fields
-from replayflow.pipeline.datasets.dataset import Dataset
+from replayflow.pipeline.datasets.dataset import RESUMED, Dataset
 from replayflow.pipeline.replay.schema import Rows, join, row_bytes
-from replayflow.pipeline.runs.held_out import HeldOut
+from replayflow.pipeline.runs.held_out import ONGOING, HeldOut
 from replayflow.pipeline.spaces.spaces import Spaces
 
 LEAST_EPISODES = 3
@@ -19,8 +19,9 @@ LEAST_EPISODES = 3
 _CHOOSING_SHARE = 0.4
 """Of the episodes that are held out, this share chooses the weights, and the rest judge them."""
 _LEAST_STEPS, _MOST_STEPS, _MOST_BYTES = 2000, 100_000, 1 << 26
+_SPACING = (5**0.5 - 1) / 2
+"""Multiples of the golden ratio fall evenly between 0 and 1, and follow no day or week."""
 _STRETCHES, _STRETCH_STEPS = 100, (20, 1000)
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def obstacle(config: Config, spaces: Spaces, dataset: Dataset | None = None) -> str | None:
@@ -71,14 +72,20 @@ class Split:
         (lasts,) = np.nonzero(block["terminated"] | block["truncated"])
         lengths = np.diff(lasts, prepend=-1)
         done = np.arange(lasts[-1] + 1) - (lasts - lengths).repeat(lengths)
-        is_cut = (lengths > self._longest).repeat(lengths) & (done % self._stretch == 0)
+        is_long = (lengths > self._longest).repeat(lengths)
+        is_cut = is_long & (done % self._stretch == 0)
+        follows_gap = block.get(RESUMED, np.zeros_like(is_long))[lasts + 1 - lengths].repeat(
+            lengths
+        )
+        steps = {k: v for k, v in block.items() if k in self._fields} | {
+            ONGOING: is_long | follows_gap
+        }
         ends = block["terminated"] | block["truncated"] | is_cut
-        # Multiples of the golden ratio fall evenly between 0 and 1, and follow no day or week.
-        place = (self._episodes + ends.cumsum() - ends + 1) * _GOLDEN_RATIO % 1
+        place = (self._episodes + ends.cumsum() - ends + 1) * _SPACING % 1
         self._episodes += int(ends.sum())
         chooses, judges = place < self._choosing, place >= 1 - self._judging
         for kept, wanted in zip(self._kept.values(), (chooses, judges), strict=True):
-            kept.append(_taken({k: v for k, v in block.items() if k in self._fields}, wanted, ends))
+            kept.append(_taken(steps, wanted, ends))
         trains = ~(chooses | judges)
         return _taken(block, trains, ~np.roll(trains, -1)) if trains.any() else None
 

@@ -6,7 +6,7 @@ import warnings
 from contextlib import ExitStack
 from typing import Self
 
-from replayflow.pipeline.config import Config, changed
+from replayflow.pipeline.config import Config, Source, changed
 from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.prepare.capacity import room_bytes
 from replayflow.pipeline.prepare.completion import as_it_stands, completed, open_parent
@@ -111,6 +111,7 @@ class Creation:
         check_judging(self._record, self._store)
         check_publish(self._record.config, self._record.spaces)
         if self._parent is not None:
+            _require_a_first_player(self._parent, self._record)
             _warn_of_changes(self._parent, self._record)
 
     def store_run(self) -> Run:
@@ -160,6 +161,15 @@ def _is_whole(parent: Run) -> bool:
     return current is not None and current.id == parent.id and bool(has_rows)
 
 
+def _require_a_first_player(parent: Run, record: Record) -> None:
+    """Refuses to give actors the weights of a parent whose own actors never left its baseline."""
+    is_unaided = record.source is Source.ACTORS and not record.config.eval.baseline
+    if is_unaided and record.config.collect.gate and checkpoints.best_or_newest(parent) is None:
+        raise InputError(
+            f"No weights of {parent.name!r} have beaten its baseline. Give that --baseline again."
+        )
+
+
 def _warn_of_changes(parent: Run, record: Record) -> None:
     if changes := changes_from(parent.name, as_it_stands(parent).config, record.config):
         warnings.warn(changes, stacklevel=1)
@@ -173,13 +183,14 @@ def _fill(run: Run, parent: Run | None, meter: Meter) -> Run:
         _inherit(run, parent)
     table = store_first_rows(run, parent, meter)
     held_out = read_held_out(run) or ()
+    policy = None if parent is None else checkpoints.best_or_newest(parent)
     run = run.revised(
         preloaded_rows=table.counters().inserted,
         held_out_steps=sum(len(part["reward"]) for part in held_out),
-        began_with_policy=parent is not None and run.record.source.collects,
+        began_with_policy=policy is not None and run.record.source.collects,
     )
-    if parent is not None and run.record.began_with_policy and run.config.collect.gate:
-        open_gate(run, checkpoints.Weights(0, 0, checkpoints.best_or_newest(parent).data))
+    if policy is not None and run.record.is_gated:
+        open_gate(run, checkpoints.Weights(0, 0, policy.data))
     run = run.revised(ready=True)
     if parent and run.config.copies_rows and outdating_settings(parent.record, run.record):
         rows = Pace.of_run(run.record).counted(table.counters())

@@ -5,6 +5,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from replayflow.pipeline.config import Life, ResolvedConfig, Source, changed
@@ -30,6 +31,7 @@ from replayflow.pipeline.roles.pace import Pace
 from replayflow.pipeline.runs import checkpoints, reports
 from replayflow.pipeline.runs.gate import open_gate
 from replayflow.pipeline.runs.lease import still_live, take_over
+from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import latest_event, settled_standing
 
@@ -135,13 +137,18 @@ def reconfigured(run: Run, config: ResolvedConfig, fresh_replay: bool) -> Run:
         retire_all(table)
     elif _undoes_retirement(run, config):
         reinstate_all(table)
-    goes_online = Source.of(config).collects and not run.record.source.collects
-    if not (goes_online and checkpoints.load_checkpoint(run)):
-        return run.revised(config=config, **revised)
-    offline_policy = checkpoints.best_or_newest(run)
-    run = run.revised(config=config, began_with_policy=True, **revised)
-    open_gate(run, offline_policy)
-    return run
+    policy = checkpoints.best_or_newest(run) or checkpoints.newest_weights(run)
+    if policy and Source.of(config).collects and not run.record.source.collects:
+        revised["began_with_policy"] = True
+    record = run.record.with_config(config).model_copy(update=revised)
+    if policy and record.is_gated and _gate_of(record) != _gate_of(run.record):
+        open_gate(replace(run, record=record), policy)  # First, so that a crash leaves it to redo.
+    return run.revised(config=config, **revised)
+
+
+def _gate_of(record: Record) -> tuple[bool, bool]:
+    """Whether a run has a gate, and whether its actors begin with a baseline."""
+    return record.is_gated, record.judge == "live" and bool(record.config.eval.baseline)
 
 
 def _outdating(run: Run, config: ResolvedConfig) -> list[str]:

@@ -20,7 +20,7 @@ from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.state import RunState
-from replayflow.pipeline.runs.variation import LEAST_VARIATION, Variation
+from replayflow.pipeline.runs.variation import DEVIATIONS_PER_MEDIAN, LEAST_VARIATION, Variation
 
 _REACH = 1.5
 """How far the policy may depart from the recorded behaviour, in units of its variation."""
@@ -29,7 +29,6 @@ _CLONING_WEIGHT = 100.0
 _RATE = 0.01
 """The most by which one update changes the logarithm of the weight."""
 _MEASUREMENTS = 16
-_DEVIATIONS_PER_MEDIAN = 1.48
 
 
 class Tether:
@@ -79,7 +78,7 @@ class Tether:
         gaps, size = np.abs(greedy - recorded), self._size
         inner = np.ma.masked_where(np.abs(recorded[:, :size]) > 1 - 1e-4, gaps[:, :size])
         medians = [np.median(one.compressed()) if one.count() else 0 for one in inner.T]
-        return np.append(_DEVIATIONS_PER_MEDIAN * np.array(medians), (gaps[:, size:] > 0).mean(0))
+        return np.append(DEVIATIONS_PER_MEDIAN * np.array(medians), (gaps[:, size:] > 0).mean(0))
 
     def _end_cloning(self) -> None:
         spread = np.mean(self._recent, axis=0).tolist()

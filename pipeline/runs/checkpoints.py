@@ -110,12 +110,14 @@ def best_weights(run: Run) -> Weights | None:
     return read_weights(run, run.keys.best) if run.record.judge else None
 
 
-def best_or_newest(run: Run) -> Weights:
-    """The best weights. Until there are some for the run's present task, the newest stand in."""
+def best_or_newest(run: Run) -> Weights | None:
+    """The best weights. Until there are some for the run's present task, the newest stand in.
+
+    They do not while actors follow the run's baseline, which no weights have beaten then.
+    """
     is_outdated = run.record.judge == "simulator" and best_score(run) is None
-    if (weights := (None if is_outdated else best_weights(run)) or newest_weights(run)) is None:
-        raise InputError(f"The run {run.name!r} has no weights yet.")
-    return weights
+    best = None if is_outdated else best_weights(run)
+    return best if best or run.record.judge == "live" else newest_weights(run)
 
 
 def best_version(run: Run) -> str | None:

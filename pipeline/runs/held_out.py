@@ -8,6 +8,9 @@ import safetensors.numpy
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.runs.run import Run
 
+ONGOING = "ongoing"
+"""The name of the array that marks the steps of a stretch, which was cut from a longer episode."""
+
 
 class HeldOut(NamedTuple):
     """Two sets of whole episodes, as their steps."""

@@ -5,6 +5,8 @@ from pydantic import BaseModel
 LEAST_VARIATION = 0.05
 """An element that varies by less than this shows too little of what another action would do."""
 ADVISED_VARIATION = 0.1
+DEVIATIONS_PER_MEDIAN = 1.48
+"""The standard deviation of Gaussian noise, divided by the median of its size."""
 
 
 class Variation(BaseModel):

@@ -28,7 +28,9 @@ _SEPARATORS = (",", ";", "\t", "|", " ")
 _TITLE_LINES = 200
 _BATCH_CELLS = 1 << 19
 _LISTED_COLUMNS = 30
-_TOTALS = re.compile(r"(grand |sub)?(totals?|sum(me)?|gesamt|average|mean|min|max|count):?", re.I)
+_TOTALS = re.compile(
+    r"(grand |sub)?(totals?|sum(me)?|gesamt|average|mean|median|std|stdev|min|max|count):?", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Cells:
 
 def plain(name: str) -> str:
     """A column's name without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[^\w+]+|_", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def read_cells(path: Path, names: Sequence[str], is_wanted: Callable[[str], bool]) -> Cells:
@@ -94,7 +96,7 @@ def _read_text(path: Path, names: Sequence[str], is_wanted: Callable[[str], bool
     known = ["utf-8", "windows-1252"]
     encoding = UnicodeDammit(path.read_bytes(), user_encodings=known).original_encoding
     with path.open(encoding=encoding, newline="") as file:
-        lines = [line.lstrip("\ufeff") for line in islice(file, _TITLE_LINES)]
+        lines = [line.lstrip("\ufeff").removeprefix("# ") for line in islice(file, _TITLE_LINES)]
         header, above, separator = _find_header(path, lines, names)
         columns = _columns(path, header, names, is_wanted)
         file.seek(0)

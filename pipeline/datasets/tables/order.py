@@ -42,7 +42,7 @@ def episode_numbers(cells: Cells, names: Sequence[str], has_times: bool) -> Indi
     """
     if not names:
         return np.zeros(len(cells.frame), np.intp)
-    labels = cells.frame[list(names)].astype("str").apply(lambda column: column.str.lower())
+    labels = cells.frame[list(names)].astype("str")
     numbers: Indices = labels.groupby(list(names), sort=False, dropna=False).ngroup().to_numpy()
     changes = np.diff(numbers, prepend=numbers[:1]) != 0
     return numbers if has_times or changes.mean() > 0.5 else changes.cumsum()

@@ -1,5 +1,6 @@
 """Turns the rows of a table into steps, by the `data` settings."""
 
+import re
 import warnings
 from functools import lru_cache
 from pathlib import Path
@@ -112,16 +113,21 @@ def _data_cells(path: Path, settings: DataSettings, numeric: list[str]) -> Cells
     """The rows of data, in the columns that the settings name or that may be needed."""
     named = [*numeric, *settings.episode, *(settings.time or ())]
     times = {name for names in _TIME_NAMES for name in names if settings.time is None}
-    cells = read_cells(path, named, lambda name: bool(settings.function) or plain(name) in times)
-    # A row of units may stand below the header.
-    has_units = not any(holds_numbers(cells.frame[name].iloc[:1]).any() for name in numeric)
-    cells = cells.take(slice(int(has_units), None))
+    cells = read_cells(path, named, lambda name: bool(settings.function) or _stem(name) in times)
+    # Units and descriptions may stand below the header.
+    is_data = np.any([holds_numbers(cells.frame[name].iloc[:3]) for name in numeric], axis=0)
+    cells = cells.take(slice(int(is_data.argmax()) if is_data.any() else 0, None))
     if cells.frame.empty:
         raise InputError(f"{path} has no rows below its header.")
     for name in settings.episode:
         is_empty = cells.frame[name].astype("str").fillna("").eq("").to_numpy()
         cells.refuse(name, is_empty, "Every row needs the label of its episode.")
     return cells
+
+
+def _stem(name: str) -> str:
+    """A column's plain name, without a unit in brackets."""
+    return plain(re.split(r"[(\[]", name)[0])
 
 
 def _terminations(cells: Cells, settings: DataSettings, numbers: dict[str, Floats]) -> Flags:
@@ -138,7 +144,7 @@ def _order(cells: Cells, settings: DataSettings, values: Floats) -> Order:
     if settings.time:
         return _by_time(cells, settings, settings.time, values)
     used = set(map(plain, (*settings.obs, *settings.action, *settings.episode)))
-    spelled = {plain(name): name for name in cells.frame if plain(name) not in used}
+    spelled = {_stem(name): name for name in cells.frame if plain(name) not in used}
     likely = (
         names for names in _TIME_NAMES if settings.time is None and spelled.keys() >= {*names}
     )
@@ -150,6 +156,12 @@ def _order(cells: Cells, settings: DataSettings, values: Floats) -> Order:
                 f"{error}\nThat column is read since data.time is not set. If the rows are in "
                 "order and have no gaps, set data.time=[]."
             ) from None
+    if settings.time is None:
+        warnings.warn(
+            f"{cells.path}: data.time is not set, so the rows are taken to be in order, with none "
+            "missing. Name the column of times, or if that is so, set data.time=[].",
+            stacklevel=1,
+        )
     episodes = episode_numbers(cells, settings.episode, has_times=False)
     # With nothing else to go by, an empty row or another header may mark a break in the log.
     counts = (

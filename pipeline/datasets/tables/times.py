@@ -21,7 +21,15 @@ _CLOCK = (
     r"^(?P<before>.*?)(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-6]\d(?:[.,]\d+)?))?"
     r"\s*(?:(?P<half>[AP])\.?M\.?)?(?P<after>.*)$"
 )
-_COMPACT = r"^((?:19|20)\d\d[01]\d[0-3]\d)[T_ ]?([0-2]\d)([0-5]\d)([0-5]\d)"
+_DATE = r"^((?:19|20)\d\d[01]\d[0-3]\d)"
+_RESPELLINGS = {
+    _DATE + r"[T_ ]?([0-2]\d)([0-5]\d)([0-5]\d)": r"\1 \2:\3:\4",
+    _DATE + r"[T_ ]?([0-2]\d)([0-5]\d)$": r"\1 \2:\3",
+    _DATE + "$": r"\1 0:00",
+    r" (\d\d?)\.(\d\d)\.(\d\d)$": r" \1:\2:\3",
+    r"(:\d\d:\d\d):(\d+)$": r"\1.\2",
+}
+"""Times of day that lack their colons, or have one too many."""
 _DAY_AND_MONTH = re.compile(r"(?<![\d./-])(\d\d?)([./-])(\d\d?)\2\d\d")
 _ZONE_HOURS = {"CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "BST": 1, "EET": 2, "EEST": 3}
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6}
@@ -47,7 +55,9 @@ def read_times(
         # A spreadsheet gives a date the time 0:00, which the next column replaces.
         text = text.str.replace(r"[ T]0?0:00(:00)?$", "", regex=True)
         text += " " + cells.frame[name].astype("str").fillna("").str.upper()
-    text = text.str.replace(_COMPACT, r"\1 \2:\3:\4", regex=True)
+    for pattern, replacement in _RESPELLINGS.items():
+        if text.iloc[:_SAMPLE_ROWS].str.count(pattern).mean() > 0.9:
+            text = text.str.replace(pattern, replacement, regex=True)
     if holds_numbers(text.iloc[:_SAMPLE_ROWS]).mean() > 0.5:
         return [read_numbers(cells, names[:1], decimal)[names[0]]]
     dates, seconds = _split_off_clock(text)
@@ -89,6 +99,8 @@ def _day_orders(dates: Sequence[str]) -> list[bool]:
 
 def _midnight(date: str, day_first: bool) -> float:
     """The Unix time of `date`, or NaN if it is none. Without a zone, it is taken as UTC."""
+    if days := re.match(r"(\d+) DAYS?\b", date):  # Python and pandas write a span of time so.
+        return 86_400.0 * int(days[1])
     match = _DAY_AND_MONTH.search(date)
     # dateutil would swap the day and the month to make a date fit, and after a year too.
     if match and int(match[3 if day_first else 1]) > 12:

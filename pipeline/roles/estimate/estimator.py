@@ -17,11 +17,13 @@ from replayflow.pipeline.roles.estimate.coding import Coding
 from replayflow.pipeline.roles.estimate.plant import Plant
 from replayflow.pipeline.roles.estimate.replaying import Replayed, replay
 from replayflow.pipeline.roles.estimate.support import Support
+from replayflow.pipeline.runs.held_out import ONGOING
 from replayflow.pipeline.spaces.spaces import Spaces
 
 _MEMBER_DEVIATIONS = 2.78
 """Student's factor for a 95% interval, from the spread of five members."""
 _IMITATIONS = 2
+_LONG_RUN_STEPS = 2000
 _LEAST_ERROR = 0.05
 """No model is trusted to within less than this share of the returns' standard deviation."""
 
@@ -47,6 +49,8 @@ class Estimator:
         self._reference = (imitated + torch.from_numpy(self._logged)) / 2
         miss = imitated.mean().item() - self._logged.mean()
         self._error = math.hypot(miss, _LEAST_ERROR * self._logged.std())
+        is_ongoing = np.mean(episodes.get(ONGOING, 0)) > 0.5
+        self._long_run = self._in_the_long_run(self._support.imitated) if is_ongoing else None
 
     @torch.no_grad()
     def estimate(self, policy: Model) -> Estimate:
@@ -62,6 +66,10 @@ class Estimator:
         gains, held_gains = (one.returns - self._reference for one in (played, held))
         coverage, logged = self._coverage(played), float(self._logged.mean())
         difference = _hull(self._interval(gains), self._interval(held_gains))
+        if self._long_run is not None:
+            # A policy may gain within each stretch, and yet slowly drive the plant away.
+            lasting = self._in_the_long_run(act) - self._long_run
+            difference = _hull(difference, self._interval(lasting))
         own = self._interval(gains + torch.from_numpy(self._logged))
         if coverage < LEAST_COVERAGE:
             difference = self._without_data(difference, coverage)
@@ -82,6 +90,12 @@ class Estimator:
 
     def _replay(self, act: Callable[[Tensor], Tensor]) -> Replayed:
         return replay(self._steps, self._plant, act)
+
+    def _in_the_long_run(self, act: Callable[[Tensor], Tensor]) -> Tensor:
+        """The return for each stretch's length of steps, once the stretches go on and on."""
+        length = len(self._steps.reward) / len(self._logged)
+        horizon = max(_LONG_RUN_STEPS, 2 * int(length))
+        return replay(self._steps, self._plant, act, horizon).returns * length / horizon
 
     def _coverage(self, played: Replayed) -> float:
         _, has_action = self._support.nearest(played.state, played.action)

@@ -33,15 +33,18 @@ class Replayed(NamedTuple):
     """The chance that the episode had lasted up to each of those states."""
 
 
-def replay(steps: Steps, plant: Plant, act: Callable[[Tensor], Tensor]) -> Replayed:
+def replay(
+    steps: Steps, plant: Plant, act: Callable[[Tensor], Tensor], horizon: int = 0
+) -> Replayed:
     """Plays each episode from its first state, with the actions that `act` gives for states.
 
     An episode that was cut off lasts as long as it did. One that ended of itself may last as long
-    as the longest, with the luck of the steps that follow it in the data.
+    as the longest, with the luck of the steps that follow it in the data. With `horizon`, all may
+    last that long.
     """
     lengths, fitted = steps.lengths, plant.fitted
-    firsts, longest = lengths.cumsum(0) - lengths, int(lengths.max())
-    horizons = lengths.masked_fill(steps.terminated[firsts + lengths - 1], longest)
+    firsts, longest = lengths.cumsum(0) - lengths, horizon or int(lengths.max())
+    horizons = lengths.masked_fill(steps.terminated[firsts + lengths - 1] | bool(horizon), longest)
     luck = (plant.recorded - fitted.change) * plant.is_known
     # What is left over of an ending, such as a crash's penalty, belongs to that ending.
     final = luck[:, steps.terminated, -1].mean(dim=1, keepdim=True).nan_to_num()

@@ -8,14 +8,14 @@ from torch.nn.functional import cross_entropy
 
 from replayflow.pipeline.roles.estimate.coding import Coding
 from replayflow.pipeline.roles.estimate.ensemble import Ensemble
-from replayflow.pipeline.runs.variation import LEAST_VARIATION
+from replayflow.pipeline.runs.variation import DEVIATIONS_PER_MEDIAN, LEAST_VARIATION
 
 _UPDATES = 2000
 _DEVIATIONS = 3
 """The data has a continuous action that lies within so many deviations of the clone's."""
 _LEAST_CHANCE = 0.02
 """It has a choice to which the clone gives this chance."""
-_DEVIATIONS_PER_MEDIAN = 1.48
+_DITHER_SHARE = 0.7
 _MOST_STATES = 4000
 _DISTANCES = 3
 """It has a state up to so many times as far from its own as those lie from other episodes'."""
@@ -39,10 +39,11 @@ class Support:
         self._network.fit(steps.state, torch.ones(1, len(steps.state)), loss, _UPDATES)
         recorded = steps.action[:, :size]
         residuals = recorded - self._behaviour(steps.state)[0]
-        inner = residuals.abs().masked_fill(recorded.abs() > 1 - 1e-4, torch.nan)
-        deviations = _DEVIATIONS_PER_MEDIAN * inner.nanmedian(dim=0).values.nan_to_num()
-        # Less than that cannot be told from the clone's own error.
-        varies = deviations >= LEAST_VARIATION / 2
+        inner = residuals.masked_fill(recorded.abs() > 1 - 1e-4, torch.nan)
+        deviations, unforeseen = _deviations(inner), _deviations(inner.diff(dim=0)) / 2**0.5
+        # Less than that cannot be told from the clone's own error. And what lasts from step to step
+        # is no dither, but an answer to something that is not logged, such as a PID's integral.
+        varies = (deviations >= LEAST_VARIATION / 2) & (unforeseen >= _DITHER_SHARE * deviations)
         self._reach = _DEVIATIONS * deviations * varies
         self._tolerance = torch.where(varies, self._reach, LEAST_VARIATION)
         self._dither = residuals * varies
@@ -87,6 +88,11 @@ class Support:
     def _joined(self, continuous: Tensor, choices: list[Tensor]) -> Tensor:
         indices = (one + offset for one, offset in zip(choices, self._offsets, strict=True))
         return torch.cat([continuous, *indices], dim=1)
+
+
+def _deviations(values: Tensor) -> Tensor:
+    """Each column's standard deviation around 0, by the median of those values that it has."""
+    return DEVIATIONS_PER_MEDIAN * values.abs().nanmedian(dim=0).values.nan_to_num()
 
 
 def _neighbourhood(states: Tensor, episodes: Tensor) -> tuple[KDTree, float]:

@@ -100,7 +100,7 @@ class LiveGate:
 
 def _note(passed: Weights | None) -> str:
     if passed is None:
-        return "No weights have beaten the baseline in the actors' episodes, so keep the baseline."
+        return ""  # A finding says so.
     if not passed.learner_steps:
         return "No new weights have passed in the actors' episodes, so the best are its first ones."
     return f"The best weights are those of update {passed.learner_steps:,}, the last to pass."

@@ -35,8 +35,15 @@ def stored_weights(run: Run, which: str | int) -> checkpoints.Weights:
     run.require_single()
     if isinstance(which, int):
         return nearest_snapshot(run, which)
-    last = checkpoints.newest_weights(run) if which == "last" else None
-    return last or checkpoints.best_or_newest(run)
+    weights = (checkpoints.best_or_newest if which == "best" else checkpoints.newest_weights)(run)
+    if weights is None and checkpoints.newest_weights(run):
+        raise InputError(
+            f"No weights of {run.name!r} have beaten its baseline, so it has no best ones. Its "
+            "checkpoint 'last' has not passed."
+        )
+    if weights is None:
+        raise InputError(f"The run {run.name!r} has no weights yet.")
+    return weights
 
 
 def model_with(record: Record, weights: bytes) -> Model:

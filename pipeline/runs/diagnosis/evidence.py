@@ -9,7 +9,7 @@ from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.progress.scores import Score, Summary, broken_limits
 from replayflow.pipeline.rows.kinds import row_kind
-from replayflow.pipeline.runs.checkpoints import BestScore, best_score
+from replayflow.pipeline.runs.checkpoints import BestScore, best_score, best_version
 from replayflow.pipeline.runs.crashes import Crashes, read_crashes
 from replayflow.pipeline.runs.diagnosis.significance import difference_bounds, sample_std
 from replayflow.pipeline.runs.evaluations import Evaluation, random_score, read_evaluations
@@ -47,6 +47,8 @@ class Evidence:
     """The score of the best weights however few its episodes, with the baseline's beside it."""
     baseline_error: str = ""
     variation: Variation | None = None
+    keeps_baseline: bool = False
+    """Whether its actors still follow its baseline, since no weights have passed."""
 
     @classmethod
     def read(cls, run: Run, last: Event) -> Self:
@@ -62,7 +64,14 @@ class Evidence:
         )
         state = run.state()
         known = best, random, read_crashes(run), standing, state.baseline_error, state.variation
-        return cls(run.record, last, [*events, last], evaluations, *known)
+        return cls(
+            run.record,
+            last,
+            [*events, last],
+            evaluations,
+            *known,
+            run.record.judge == "live" and not best_version(run),
+        )
 
     @property
     def config(self) -> Config:

@@ -1,4 +1,4 @@
-"""The findings about a run that learns from recorded data alone."""
+"""The findings about a run that has no simulator to vouch for its policy."""
 
 import numpy as np
 
@@ -36,7 +36,14 @@ def no_variation(evidence: Evidence) -> Finding | None:
 
 
 def not_safe_to_try(evidence: Evidence) -> Finding | None:
-    """Finds best weights that the held-out episodes show to be worse, or cannot speak for."""
+    """Finds a policy that held-out or live episodes show to be worse, or cannot speak for."""
+    if evidence.keeps_baseline and evidence.last.ended:
+        return Finding(
+            code="not_safe_to_try",
+            message="No weights have beaten the baseline in the actors' episodes.",
+            remedy="Keep the baseline, or resume the run with more --steps. "
+            f"`replayflow logs {evidence.record.name}` has the outcome of each trial.",
+        )
     found = evidence.last.result and evidence.last.result.estimate
     if not found or (found.verdict != "worse" and found.coverage >= LEAST_COVERAGE):
         return None
@@ -44,7 +51,8 @@ def not_safe_to_try(evidence: Evidence) -> Finding | None:
         code="not_safe_to_try",
         message=estimate_lines(found)[1],
         remedy="Keep the present controller. Train anew with a higher agent.imitation, or on more "
-        "episodes, and check that the observation has all that the controller sees.",
+        "episodes, and check that the observation has all that the controller goes by, "
+        "such as a PID's integral term.",
     )
 
 

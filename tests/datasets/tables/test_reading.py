@@ -91,6 +91,10 @@ FORMS = {
     "compact": saved("%Y%m%dT%H%M%S"),
     "midnight left out": CLEAN.replace(" 00:00:00", ""),
     "zones": saved("%Y-%m-%dT%H:%M:%SZ").replace("15T00:00:00Z", "15T01:00:00+01:00"),
+    "points in the time": saved("%d.%m.%Y %H.%M.%S"),
+    "milliseconds after a colon": saved("%Y-%m-%d %H:%M:%S:100"),
+    "spans": CLEAN.replace("2026-03-14", "0 days").replace("2026-03-15", "1 days"),
+    "numpy's header": "# " + saved("%s", sep=" "),
     "unix time": saved("%s"),
 }
 
@@ -157,9 +161,14 @@ def test_day_and_month_are_asked_for_only_if_the_steps_depend_on_them(read):
 
 
 def test_a_column_named_like_a_time_orders_the_rows_unless_that_is_declined(read):
-    text = "Step,temp,power,gain\n2,30,3,0\n1,20,2,0\n0,10,1,0\n"
+    text = "Time (s),temp,power,gain\n2,30,3,0\n1,20,2,0\n0,10,1,0\n"
     assert [step[:4] for step in read(text, COLUMNS)] == [[10, 1, 0, 20], [20, 2, 0, 30]]
     assert [step[:4] for step in read(text, COLUMNS, time=[])] == [[20, 2, 0, 10], [30, 3, 0, 20]]
+
+
+def test_rows_without_times_are_not_taken_as_steps_in_silence(read):
+    with pytest.warns(UserWarning, match="data.time is not set"):
+        read("day,temp,power,gain\n1,10,1,0\n9,20,2,0\n", COLUMNS)
 
 
 def test_a_label_that_is_used_again_begins_another_episode(read):

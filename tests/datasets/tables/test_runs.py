@@ -25,7 +25,7 @@ def planned(tmp_path, name):
         table = {"mark": marks, "other": 0, "power": np.resize(power, rows), "gain": 1}
         table["batch"] = marks // (episode_rows or rows)
         pd.DataFrame(table).to_csv(file := tmp_path / f"{rows}-{power}.csv")
-        given = COLUMNS | {"data.episode": "batch", "agent.n_step": 1} | settings
+        given = COLUMNS | {"data.episode": "batch", "data.time": [], "agent.n_step": 1} | settings
         return plan(Config.load(env=env, preload=file, set=given), name, local=True)
 
     return make

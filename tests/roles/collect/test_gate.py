@@ -7,10 +7,12 @@ import pytest
 from gymnasium import spaces
 
 from replayflow import Actor, Config, ExternalEnv, Trainer, load_policy
+from replayflow.pipeline.config import changed
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.backends import torch_model
 from replayflow.pipeline.prepare.create import create
 from replayflow.pipeline.prepare.plan import plan
+from replayflow.pipeline.prepare.resume import reconfigured
 from replayflow.pipeline.roles.builder import Worker
 from replayflow.pipeline.roles.evaluate.live_gate import MOST_EPISODES, passes
 from replayflow.pipeline.runs import checkpoints, gate
@@ -84,7 +86,8 @@ def test_an_actor_begins_with_the_rule_and_leaves_it_only_for_weights_that_beat_
         run.update(RunState(variation=Variation(continuous=[0], discrete=[])))
         played = play_until(lambda _: not gate.read_offers(run, gate.Offers()).trial)
         assert played == {("baseline", 0.25), ("trial", -0.5)}
-        assert checkpoints.best_weights(run) is None
+        with pytest.raises(InputError, match="have beaten its baseline"):
+            load_policy(run.name, url=run.store.url)
         publish(run, 0.5, updates=3)
         assert ("passed", 0.5) in play_until(lambda played: played[-1][0] == "passed")
         publish(run, 0.3, updates=4)
@@ -115,6 +118,14 @@ def test_beside_a_simulator_an_actor_keeps_the_first_policy_until_one_scores_as_
             with Actor.join(run.name, url=url) as newcomer:
                 assert episode(newcomer) == (None, expected)
             assert given <= {kept, expected}
+
+
+def test_a_gate_that_a_resume_turns_on_begins_with_the_runs_weights(start):
+    run = start({"collect.gate": False, **EXACT}).revised(began_with_policy=True)
+    publish(run, 0.5, updates=1)
+    run = reconfigured(run, changed(run.config, {"collect.gate": True}), fresh_replay=False)
+    with Actor.join(run.name, url=run.store.url) as actor:
+        assert episode(actor) == ("passed", 0.5)
 
 
 def test_behind_a_gate_an_actor_explores_gently(start):
