@@ -190,6 +190,13 @@ _CONSEQUENCES = (
         "whether a built-in agent learns from another controller's rows",
         lambda s: {"agent.offline": s.config.agent.is_built_in and s.learns_from_a_controller},
     ),
+    # Behind a gate, few rows are the newest policy's own. Without the anchor it would collapse.
+    Rule(
+        "actors that go on from a controller",
+        {"agent.imitation": 1.0},
+        when=lambda s: s.source.collects and s.learns_from_a_controller and s.config.agent.offline,
+        rank=Rank.FITTED,
+    ),
     Rule("the length of the run", _lr_over_the_whole_run),
     # Priorities would favour the recorded controller's mistakes, which would be imitated the most.
     Rule(
