@@ -24,7 +24,7 @@ from replayflow.pipeline.services.workspace import Workspace
 
 UPDATES = 10_000
 EQUAL = ("agent.hidden=[128,128]", "learn.batch_size=256")
-PARTS = ("offline", "dither", "estimates", "online", "live", "demos", "loading", "tables")
+PARTS = ("offline", "dither", "estimates", "online", "live", "rule", "demos", "loading", "tables")
 
 
 def offline_run(bench: Bench, name: str, seed: int, corrected: bool = True) -> Figures:
@@ -158,6 +158,7 @@ def main() -> None:
             "estimates": lambda: estimates.estimates(bench, seeds, arguments.d3rlpy_python),
             "online": lambda: online.with_simulator(bench, seeds, names),
             "live": lambda: online.live(bench, seeds, names),
+            "rule": lambda: online.from_a_rule(bench, seeds),
             "tables": lambda: plants.tables(bench),
             "demos": lambda: demos(bench, seeds),
             "loading": lambda: loading(bench),

@@ -9,14 +9,17 @@ import numpy as np
 
 from benchmarks.offline.bench import Bench, Figures, score, spreads
 from benchmarks.offline.datasets import RECORDINGS, dataset
+from benchmarks.offline.logs import true_returns
 from benchmarks.training.tables import print_table
+from examples import tank
 from replayflow import Actor, Config, ExternalEnv, load_policy
 from replayflow.pipeline.roles.evaluate.policy import Policy
 from replayflow.pipeline.roles.evaluate.weights import policy_record
 from replayflow.pipeline.runs.gate import Offers, read_offers
 from replayflow.pipeline.runs.run import Run
 
-SIMULATOR_STEPS, LIVE_STEPS = 60_000, 150_000
+SIMULATOR_STEPS, LIVE_STEPS, RULE_STEPS = 60_000, 150_000, 100_000
+TANK = ExternalEnv(tank.Tank.observation_space, tank.Tank.action_space)
 _WINDOW_EPISODES = 25
 
 
@@ -52,13 +55,16 @@ class _Passes:
 
     def look(self) -> None:
         self._offers = read_offers(self._run, self._offers)
-        self._seen[self._offers.passed.version] = self._offers.passed.data
+        if passed := self._offers.passed:
+            self._seen[passed.version] = passed.data
+
+    def policies(self) -> list[Callable]:
+        self.look()
+        return [Policy(policy_record(self._run), data).act for data in self._seen.values()]
 
     def figures(self, env_id: str) -> Figures:
         """The scores of those weights. The first are the offline policy's."""
-        self.look()
-        record = policy_record(self._run)
-        scores = [score(env_id, Policy(record, data).act) for data in self._seen.values()]
+        scores = [score(env_id, act) for act in self.policies()]
         lowest = 100 * min(scores[1:] or scores) / scores[0]
         return {"before": scores[0], "lowest": lowest, "after": scores[-1], "scores": scores}
 
@@ -104,6 +110,37 @@ def live(bench: Bench, seeds: list[int], names: list[str]) -> None:
 
     more = {"window": f"The worst {_WINDOW_EPISODES} episodes, %", "trials": "Episodes on trial, %"}
     _print(bench, "live", measure, seeds, names, more)
+
+
+def from_a_rule(bench: Bench, seeds: list[int]) -> None:
+    """Prints the returns of what passes, when a tank's actor begins with its controller."""
+
+    def measure(seed: int) -> Figures:
+        env = tank.Tank()
+        settings = {"eval.baseline": "examples/tank.py:proportional", "steps": RULE_STEPS}
+        config = Config.load(env=f"{__name__}:TANK", seed=seed, set=settings)
+        job = bench.trainer(f"tank-rule-{seed}", config, local=False).train_async()
+        passes = _Passes(bench, job.name)
+        env.reset(seed=seed)
+        with Actor.join(job.name, home=bench.workspace.home) as actor:
+            while not actor.over:
+                passes.look()
+                _episode(actor, env)
+                time.sleep(0.1)  # A plant is slower than the learner.
+        job.result()
+        rule = true_returns("tank", tank.proportional, 200, batched=False).mean()
+        scores = [rule, *(true_returns("tank", act, 200).mean() for act in passes.policies())]
+        return {
+            "rule": rule,
+            "worst": min(scores[1:] or scores),
+            "after": scores[-1],
+            "scores": scores,
+        }
+
+    runs = [bench.once(f"tank-rule-{s}", partial(measure, s)) for s in seeds]
+    print_table(
+        ("The rule", "The worst that passed", "Last"), [spreads(runs, "rule", "worst", "after")]
+    )
 
 
 def _episode(actor: Actor, env: gymnasium.Env) -> float:

@@ -18,7 +18,7 @@ LEAST_EPISODES, MOST_EPISODES = 5, 20
 """Weights pass after so many episodes on trial at the soonest, and are decided at the latest."""
 _KEPT_EPISODES = 100
 """The weights that have passed are known by their latest episodes, since a plant drifts."""
-_FAILING_ERRORS, _PASSING_ERRORS, _LAST_PASSING_ERRORS = -1, 2.5, 1
+_FAILING_ERRORS, _PASSING_ERRORS, _LAST_PASSING_ERRORS = -1, 2.5, 2
 
 
 def passes(trial: Sequence[float], incumbent: Sequence[float]) -> bool | None:
@@ -35,7 +35,7 @@ def passes(trial: Sequence[float], incumbent: Sequence[float]) -> bool | None:
     error = math.hypot(own / math.sqrt(len(trial)), spread / math.sqrt(len(incumbent)))
     means = fmean(trial), fmean(incumbent)
     gain = 0 if math.isclose(*means) else means[0] - means[1]
-    if gain < _FAILING_ERRORS * error:
+    if gain < (_FAILING_ERRORS * error if len(trial) < LEAST_EPISODES else 0):
         return False
     if len(trial) >= MOST_EPISODES:
         return gain >= _LAST_PASSING_ERRORS * error
