@@ -16,7 +16,7 @@ from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy, Random
 from replayflow.pipeline.roles.evaluate.others import find_others
 from replayflow.pipeline.roles.evaluate.playing import Player, open_env
 from replayflow.pipeline.roles.evaluate.rules import Rule
-from replayflow.pipeline.roles.evaluate.users_policy import UsersPolicy
+from replayflow.pipeline.roles.users_policy import UsersPolicy
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.store.connection import Store
 from replayflow.pipeline.usercode.folder import WorkingFolder

@@ -10,7 +10,7 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.envs.steps import Episode
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.roles.collect.step_reader import Info
-from replayflow.pipeline.roles.evaluate.users_policy import UsersPolicy
+from replayflow.pipeline.roles.users_policy import UsersPolicy
 from replayflow.pipeline.runs.checkpoints import Weights
 from replayflow.pipeline.runs.gate import BASELINE, LiveEpisode, Offers
 from replayflow.pipeline.spaces.masks import allowed_indices

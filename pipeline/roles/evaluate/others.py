@@ -13,7 +13,7 @@ from replayflow.pipeline.envs.worlds.world import Agent, TimeStep
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.recurrent_state import State, after_action, recall
 from replayflow.pipeline.roles.evaluate.controllers import NamedPolicy
-from replayflow.pipeline.roles.evaluate.users_policy import UsersPolicy
+from replayflow.pipeline.roles.users_policy import UsersPolicy
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.store.connection import Store

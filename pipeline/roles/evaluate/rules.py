@@ -19,7 +19,7 @@ from replayflow.pipeline.envs.steps import Mask, Step
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.replay.schema import join
 from replayflow.pipeline.roles.evaluate.playing import Player
-from replayflow.pipeline.roles.evaluate.users_policy import Inputs, UsersPolicy
+from replayflow.pipeline.roles.users_policy import Inputs, UsersPolicy
 from replayflow.pipeline.spaces.actions import Named
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, gymnasium.Space)
