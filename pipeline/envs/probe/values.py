@@ -35,7 +35,9 @@ def instance_values(instances: Iterable[object]) -> dict[str, str]:
 
 
 def _values_in(name: str, value: Any, module: str, depth: int) -> Iterator[tuple[str, str]]:
-    if isinstance(value, int | float | np.number):
+    if isinstance(value, np.timedelta64):  # numpy counts it among the numbers.
+        yield name, str(value)
+    elif isinstance(value, int | float | np.number):
         if not time.time() - _RECENT_SECONDS < value <= time.time():  # The time of the import.
             yield name, str(value)
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
