@@ -21,7 +21,7 @@ _CHOOSING_SHARE = 0.4
 _LEAST_STEPS, _MOST_STEPS, _MOST_BYTES = 2000, 100_000, 1 << 26
 _SPACING = (5**0.5 - 1) / 2
 """Multiples of the golden ratio fall evenly between 0 and 1, and follow no day or week."""
-_STRETCHES, _STRETCH_STEPS = 100, (20, 1000)
+_STRETCHES, _STRETCH_STEPS, _LEAST_PIECES = 100, (20, 1000), 40
 
 
 def obstacle(config: Config, spaces: Spaces, dataset: Dataset | None = None) -> str | None:
@@ -39,8 +39,8 @@ class Split:
     """Divides a dataset's episodes, a block at a time, among training, choosing and judging.
 
     An episode's part follows from its number alone. So the parts span the whole log, are the same
-    for every seed, and stay the same when the log grows at its end. An episode of over a twentieth
-    of the data is cut into stretches first, each of which counts as an episode.
+    for every seed, and stay the same when the log grows at its end. An episode so long that few such
+    would be held out is cut into stretches first, each of which counts as an episode.
     """
 
     def __init__(self, dataset: Dataset, spaces: Spaces, choosing: float, judging: float) -> None:
@@ -50,7 +50,7 @@ class Split:
         scale = min(1, most / count / (choosing + judging))
         self._choosing, self._judging = scale * choosing, scale * judging
         self._stretch = int(np.clip(count // _STRETCHES, *_STRETCH_STEPS))
-        self._longest = max(count / 20, _STRETCH_STEPS[1])
+        self._longest = max(scale * count / _LEAST_PIECES, _STRETCH_STEPS[1])
         self._episodes = 0
         self._kept: dict[Literal["choosing", "judging"], list[Rows]] = {
             "choosing": [],
@@ -74,12 +74,9 @@ class Split:
         done = np.arange(lasts[-1] + 1) - (lasts - lengths).repeat(lengths)
         is_long = (lengths > self._longest).repeat(lengths)
         is_cut = is_long & (done % self._stretch == 0)
-        follows_gap = block.get(RESUMED, np.zeros_like(is_long))[lasts + 1 - lengths].repeat(
-            lengths
-        )
-        steps = {k: v for k, v in block.items() if k in self._fields} | {
-            ONGOING: is_long | follows_gap
-        }
+        follows_gap = block.get(RESUMED, np.zeros_like(is_long))[lasts + 1 - lengths]
+        steps = {name: values for name, values in block.items() if name in self._fields}
+        steps[ONGOING] = is_long | follows_gap.repeat(lengths)
         ends = block["terminated"] | block["truncated"] | is_cut
         place = (self._episodes + ends.cumsum() - ends + 1) * _SPACING % 1
         self._episodes += int(ends.sum())

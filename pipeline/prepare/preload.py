@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from replayflow.pipeline.config.settings import HELD_OUT
 from replayflow.pipeline.datasets.dataset import RESUMED
 from replayflow.pipeline.datasets.fit import FitCheck
-from replayflow.pipeline.datasets.held_out import Split, obstacle
+from replayflow.pipeline.datasets.held_out import LEAST_EPISODES, Split, obstacle
 from replayflow.pipeline.datasets.lanes import KEEP_INFOS, rows_of
 from replayflow.pipeline.datasets.sources import open_recorded
 from replayflow.pipeline.datasets.trial_steps import TrialSteps, play_trial_steps
@@ -22,7 +22,7 @@ from replayflow.pipeline.prepare.situation import Supply
 from replayflow.pipeline.replay.schema import Rows
 from replayflow.pipeline.rows.adder import Adder
 from replayflow.pipeline.rows.kinds import row_kind
-from replayflow.pipeline.runs.held_out import HeldOut
+from replayflow.pipeline.runs.held_out import HeldOut, count_episodes
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.spaces.masks import INFO_MASK
 
@@ -103,7 +103,13 @@ class Preload:
 
     def held_out(self) -> HeldOut | None:
         """The episodes that `rows` has left out, if it has left any."""
-        return self._split.held_out() if self._split else None
+        held_out = self._split.held_out() if self._split else None
+        if held_out and min(map(count_episodes, held_out)) < LEAST_EPISODES:
+            raise InputError(
+                f"data.held_out leaves too few episodes of {self._record.config.preload} to judge "
+                "by. Raise it, or set it to 0."
+            )
+        return held_out
 
     def _new_split(self) -> tuple[Split | None, str | None]:
         """The split that holds episodes out, or else why a run that wants one can have none."""

@@ -15,7 +15,7 @@ EPISODES = 30
 def test_the_example_ends_with_a_policy_that_is_better_as_estimated(cli, name, url):
     (cli.folder / "examples").symlink_to(ROOT / "examples")
     files = ("--preload", "examples/tank_logs.csv", "--config", "examples/tank_logs.toml")
-    output = cli("train", *files, "--learner-steps", 4000, "--run", name)
+    output = cli("train", *files, "--learner-steps", 4000, "--run", name, "--local")
     assert "Verdict: better" in output.out + output.err
     (found,) = cli.json("estimate", name)
     true = true_returns("tank", load_policy(name, url=url, home=cli.folder).act, EPISODES).mean()

@@ -36,7 +36,7 @@ _ZONE_HOURS |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6
 _ZONE_HOURS |= {"PST": -8, "PDT": -7}
 _ZONES = {name: 3600 * hours for name, hours in _ZONE_HOURS.items()}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS, _DAY_SECONDS = 1000, 86_400.0
 
 
 def read_times(
@@ -63,9 +63,10 @@ def read_times(
     dates, seconds = _split_off_clock(text)
     codes, distinct = pd.factorize(dates)
     orders = _day_orders(distinct) if day_first is None else [day_first]
-    return [
-        np.array([_midnight(one, order) for one in distinct])[codes] + seconds for order in orders
-    ]
+    midnights = [np.array([_midnight(date, order) for date in distinct]) for order in orders]
+    if not np.nansum(np.abs(midnights[0])):  # Without dates, a jump of half a day is midnight.
+        seconds = np.unwrap(seconds, period=_DAY_SECONDS)
+    return [own[codes] + seconds for own in midnights]
 
 
 def _split_off_clock(text: pd.Series) -> tuple[pd.Series, Floats]:
@@ -100,7 +101,7 @@ def _day_orders(dates: Sequence[str]) -> list[bool]:
 def _midnight(date: str, day_first: bool) -> float:
     """The Unix time of `date`, or NaN if it is none. Without a zone, it is taken as UTC."""
     if days := re.match(r"(\d+) DAYS?\b", date):  # Python and pandas write a span of time so.
-        return 86_400.0 * int(days[1])
+        return _DAY_SECONDS * int(days[1])
     match = _DAY_AND_MONTH.search(date)
     # dateutil would swap the day and the month to make a date fit, and after a year too.
     if match and int(match[3 if day_first else 1]) > 12:

@@ -95,6 +95,7 @@ FORMS = {
     "milliseconds after a colon": saved("%Y-%m-%d %H:%M:%S:100"),
     "spans": CLEAN.replace("2026-03-14", "0 days").replace("2026-03-15", "1 days"),
     "numpy's header": "# " + saved("%s", sep=" "),
+    "times of day across midnight": saved("%H:%M:%S"),
     "unix time": saved("%s"),
 }
 

@@ -77,6 +77,11 @@ def test_held_out_episodes_never_reach_the_learner(
     assert (run.record.judge, run.record.held_out_steps) == ("held_out", steps - len(marks[2]))
 
 
+def test_a_share_that_holds_out_too_little_is_refused(planned, workspace):
+    with pytest.raises(InputError, match="too few episodes"):
+        create(workspace, planned(4100, **{"data.held_out": 0.01}))
+
+
 def test_nothing_is_held_out_beside_a_simulator_or_of_too_few_episodes(planned, workspace):
     simulator = {"env": "MountainCarContinuous-v0", "collect.collectors": 0, "learner_steps": 1}
     run = create(workspace, planned(4100, (0, 0.5), 41, **simulator))
