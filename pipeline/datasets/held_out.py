@@ -39,8 +39,8 @@ class Split:
     """Divides a dataset's episodes, a block at a time, among training, choosing and judging.
 
     An episode's part follows from its number alone. So the parts span the whole log, are the same
-    for every seed, and stay the same when the log grows at its end. An episode so long that few such
-    would be held out is cut into stretches first, each of which counts as an episode.
+    for every seed, and stay the same when the log grows at its end. An episode so long that few
+    such would be held out is cut into stretches first, each of which counts as an episode.
     """
 
     def __init__(self, dataset: Dataset, spaces: Spaces, choosing: float, judging: float) -> None:
