@@ -13,6 +13,10 @@ class NoRoomError(InputError):
     """What was asked for would fit into Redis, but other data takes up too much of it now."""
 
 
+class SimulatorError(RuntimeError):
+    """A simulator in a process of its own has raised, or that process has ended or hangs."""
+
+
 class StoreError(RuntimeError):
     """Redis cannot serve the run. The message gives the remedy."""
 

@@ -26,7 +26,6 @@ from replayflow.pipeline.envs.goals.rules import has_goal_keys
 from replayflow.pipeline.envs.layers import layers
 from replayflow.pipeline.envs.make.external import ExternalError, external_spaces
 from replayflow.pipeline.envs.make.function import FunctionEnv, FunctionVectorEnv
-from replayflow.pipeline.envs.make.host import SimulatorError
 from replayflow.pipeline.envs.make.instances import (
     call_inside,
     ending_children_at_exit,
@@ -44,7 +43,7 @@ from replayflow.pipeline.envs.worlds.checks import check_agents
 from replayflow.pipeline.envs.worlds.facts import AgentFacts, agent_facts
 from replayflow.pipeline.envs.worlds.seating import Worlds
 from replayflow.pipeline.envs.worlds.stepping import stepper_class
-from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.errors import InputError, SimulatorError
 from replayflow.pipeline.spaces.image_detection import ImageDetector
 from replayflow.pipeline.spaces.spaces import Spaces, leaves
 from replayflow.pipeline.usercode.loading import blame, users_traceback

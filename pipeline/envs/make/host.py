@@ -34,15 +34,11 @@ from replayflow.pipeline.envs.seeding import seed_globals
 from replayflow.pipeline.envs.stepping import autoreset_mode
 from replayflow.pipeline.envs.worlds.seating import Worlds
 from replayflow.pipeline.envs.worlds.world import World
-from replayflow.pipeline.errors import InputError, describe
+from replayflow.pipeline.errors import InputError, SimulatorError, describe
 from replayflow.pipeline.usercode.loading import anchored, users_traceback
 
 _CLOSING_SECONDS = 5
 _LOCK_SECONDS = 1
-
-
-class SimulatorError(RuntimeError):
-    """A simulator in a process of its own has raised, or that process has ended or hangs."""
 
 
 class Host:

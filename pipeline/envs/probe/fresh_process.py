@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from replayflow.pipeline.envs.generators import fixed_entropy
 from replayflow.pipeline.envs.layers import layers
 from replayflow.pipeline.envs.make.external import ExternalEnv
-from replayflow.pipeline.envs.make.host import Host, SimulatorError
+from replayflow.pipeline.envs.make.host import Host
 from replayflow.pipeline.envs.make.instances import start
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.envs.probe.trace import (
@@ -43,7 +43,7 @@ from replayflow.pipeline.envs.probe.trace import (
 from replayflow.pipeline.envs.probe.values import TEXT, instance_values, module_values
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Watchdog
-from replayflow.pipeline.errors import InputError
+from replayflow.pipeline.errors import InputError, SimulatorError
 from replayflow.pipeline.usercode.fingerprints import hashes, users_search_path
 from replayflow.pipeline.usercode.folder import WorkingFolder
 from replayflow.pipeline.usercode.loading import (

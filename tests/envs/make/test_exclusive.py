@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
-from replayflow.pipeline.envs.make.host import SimulatorError
+from replayflow.pipeline.errors import SimulatorError
 from replayflow.pipeline.runs.evaluations import read_evaluations
 from replayflow.pipeline.runs.run import Run
 from tests.support.instances import idle, planned, started
