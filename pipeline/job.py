@@ -181,9 +181,10 @@ class Job(Follower):
         return comparison.policies
 
     def export(self, path: File, checkpoint: "Which" = "best") -> Path:
-        """Writes the policy as `.pt2` or `.onnx`, with its description beside it.
+        """Writes the policy as `.pt2`, `.onnx` or `.c`, with its description beside it.
 
-        The description is `STEM.json`, or `NAME.json` if another export has the first.
+        The description is `STEM.json`, or `NAME.json` if another export has the first. That of C is
+        its header.
         """
         from replayflow.pipeline.roles.evaluate.exporting import export
 

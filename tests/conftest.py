@@ -17,6 +17,7 @@ from replayflow.pipeline.services.workspace import Workspace
 from replayflow.pipeline.store.connection import Store
 from tests.support.cluster import RedisCluster3
 from tests.support.commands import QUICK, Command
+from tests.support.languages import build_examples
 from tests.support.models import build_kind
 from tests.support.prefect_api import PrefectApi
 from tests.support.projects import USERCODE
@@ -200,3 +201,9 @@ def register(monkeypatch):
         monkeypatch.setitem(gymnasium.registry, env_id, spec)
 
     return add
+
+
+@pytest.fixture(scope="session")
+def languages(tmp_path_factory):
+    """A folder with the examples in other languages, built."""
+    return build_examples(tmp_path_factory.mktemp("languages"))

@@ -67,9 +67,11 @@ class EnvSettings(Section):
     """The `env` section: which environment a run trains in, and how it is made."""
 
     id: Annotated[Reference | None, Life.TASK | Life.OPEN_IF_NULL] = None
-    """A Gymnasium id, `package.module:name` or `path/file.py:name`."""
+    """A Gymnasium id, `package.module:name`, `path/file.py:name`, `exec:COMMAND`, `FILE.fmu`, or
+    `FILE.json` with the spaces of a program that owns its loop."""
     kwargs: Annotated[Kwargs, Life.TASK] = {}
-    """Keyword arguments for the environment. They are stored as JSON: a tuple arrives as a list."""
+    """Keyword arguments for the environment. They are stored as JSON: a tuple arrives as a list.
+    In a command, each takes the place of its `{name}`. For an FMU, they describe the task."""
     merge_registered: Annotated[bool, Life.TASK] = True
     """Merges a table in `env.kwargs` into the one that a Gymnasium id was registered with. Off: it
     replaces that one, as in `gymnasium.make`."""

@@ -125,7 +125,7 @@ def _as_json(value: Any) -> Any:
     return float(value) if isinstance(value, float) else value
 
 
-def _by_dotted_name(value: Any) -> Any:
+def by_dotted_name(value: Any) -> Any:
     """Flattens nested tables, and leaves out each name whose last value is null."""
 
     def leaves(table: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -152,7 +152,7 @@ Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Columns = Annotated[tuple[Column, ...], AS_LIST]
 PolicyName = Annotated[Reference, BeforeValidator(_path)]
 Limits = Annotated[
-    dict[str, Number], Field(max_length=limits.INFO_NUMBERS), BeforeValidator(_by_dotted_name)
+    dict[str, Number], Field(max_length=limits.INFO_NUMBERS), BeforeValidator(by_dotted_name)
 ]
 
 

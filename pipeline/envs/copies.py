@@ -25,8 +25,9 @@ Vector = VectorEnv[Any, Any, Any]
 class Copies(VectorEnv[Any, Any, Any]):
     """A vector environment made of single ones, which it steps one after another.
 
-    It has no autoreset: the caller resets an instance whose episode has ended. Observations keep
-    the dtype that they came in.
+    Those that have a `begin_step`, since they work in other processes, are all sent their actions
+    first, and so step at the same time. It has no autoreset: the caller resets an instance whose
+    episode has ended. Observations keep the dtype that they came in.
     """
 
     autoreset_mode = AutoresetMode.DISABLED
@@ -48,6 +49,7 @@ class Copies(VectorEnv[Any, Any, Any]):
         self._starts: list[tuple[Any, dict[str, Any]]] = [(None, {})] * self.num_envs
         self._obs: Sequence[Any] = [None] * self.num_envs
         self._paused = [False] * self.num_envs
+        self._steps_at_once = self.num_envs > 1 and hasattr(envs[0], "begin_step")
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -92,7 +94,10 @@ class Copies(VectorEnv[Any, Any, Any]):
                 stack.callback(env.close)
 
     def _step_each(self, actions: Iterable[Any]) -> list[tuple[Any, ...]]:
-        instances = zip(self.envs, actions, self._paused, self._starts, strict=True)
+        instances = list(zip(self.envs, actions, self._paused, self._starts, strict=True))
+        for env, action, paused, _ in instances if self._steps_at_once else ():
+            if not paused:
+                env.begin_step(action)
         return [
             (start[0], 0.0, False, False, start[1]) if paused else env.step(action)
             for env, action, paused, start in instances

@@ -30,7 +30,7 @@ from replayflow.pipeline.store.files import replacing
 from replayflow.pipeline.usercode.loading import blame
 
 _DESCRIPTION_FORMAT = 1
-_MASK = ".mask"
+SLOTS = ".mask"
 """Added to the name of a set, it names the input that marks the slots which hold its members."""
 _PROBES = 64
 _PROBE_SCALES = (0.1, 1, 10, 1000)
@@ -51,7 +51,7 @@ class _GreedyPolicy(nn.Module):
         given = obs if isinstance(obs, dict) else {"obs": obs}
         raw = {part: given[name] for part, name in self._names.items()}
         for part in self.model.spaces.sets:
-            mask = raw[part.name + _MASK].unsqueeze(2)
+            mask = raw[part.name + SLOTS].unsqueeze(2)
             members = raw[part.name].reshape(-1, part.slots, part.width - 1)
             members = torch.where(mask, members.to(getattr(torch, part.dtype)), 0)
             raw[part.name] = torch.cat([mask.to(members.dtype), members], dim=2)
@@ -89,7 +89,7 @@ def input_names(spaces: Spaces, recurrent: bool = False) -> dict[str, str]:
 
     A key that would clash with the names of the recurrent state stays `obs.KEY`.
     """
-    parts = [*(part.name for part in spaces.inputs), *(part.name + _MASK for part in spaces.sets)]
+    parts = [*(part.name for part in spaces.inputs), *(part.name + SLOTS for part in spaces.sets)]
     names = {part: part.removeprefix("obs.") for part in parts}
     if not recurrent:
         return names
@@ -209,13 +209,19 @@ def _varied_inputs(spaces: Spaces) -> Observations:
     return obs
 
 
-def _inputs(spaces: Spaces, obs: Observations) -> Observations:
-    """The export's inputs by name. Each set becomes two: its padded members, and their mask."""
+def padded_inputs(spaces: Spaces, obs: Observations) -> Observations:
+    """`obs` with each set as two arrays: its padded members, and the mask of their slots."""
     arrays = dict(obs)
     for part in spaces.sets:
         members = obs[part.name][..., 1:].reshape(-1, part.slots, *part.member_shape)
         arrays[part.name] = members.astype(part.member_dtype, "C")
-        arrays[part.name + _MASK] = is_member(obs[part.name])
+        arrays[part.name + SLOTS] = is_member(obs[part.name])
+    return arrays
+
+
+def _inputs(spaces: Spaces, obs: Observations) -> Observations:
+    """The export's inputs by name."""
+    arrays = padded_inputs(spaces, obs)
     return {name: arrays[part] for part, name in input_names(spaces, STATE in obs).items()}
 
 

@@ -1,13 +1,49 @@
-"""The names of an exported policy's file and of the JSON file beside it. This needs no torch."""
+"""The names of an exported policy's file and of the one that describes it. This needs no torch."""
 
 import importlib.util
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.store.files import check_output
 from replayflow.pipeline.usercode.policy_names import EXPORT_SUFFIXES
+
+C_SUFFIX = ".c"
+C_MARK = "/* Written by `replayflow export`, which replaces this file when it is run again. */"
+"""The first line of both files of an export in C."""
+
+
+def is_c_file(path: Path) -> bool:
+    """Whether `path` asks for an export in C."""
+    return path.suffix.lower() == C_SUFFIX
+
+
+def header_of(path: Path) -> Path:
+    """The header of the export in C at `path`."""
+    return path.with_suffix(".h")
+
+
+def check_export_file(path: Path) -> None:
+    """Refuses a name that no export can be written to, in any format."""
+    check_output(path, *EXPORT_SUFFIXES, C_SUFFIX)
+    (check_c_file if is_c_file(path) else check_policy_file)(path)
+
+
+def check_c_file(path: Path) -> None:
+    """Refuses a name that gives no name in C, or whose files would replace the user's own code."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]*", path.stem):
+        raise InputError(
+            f"{path}: the names in C begin with the file's, so that must begin with a letter, and "
+            "have only ASCII letters, digits, dots, dashes and underscores."
+        )
+    for file in (path, header_of(path)):
+        written = file.read_bytes() if file.is_file() else b""
+        if file.is_dir() or (written and C_MARK.encode() not in written[:1000]):
+            raise InputError(
+                f"The export would replace {file}, which is none. Choose another name."
+            )
 
 
 def description_of(path: Path) -> Path:
@@ -26,7 +62,7 @@ def description_of(path: Path) -> Path:
 
 
 def check_policy_file(path: Path) -> None:
-    """Refuses a name that an export cannot be written to."""
+    """Refuses a name that a `.pt2` or `.onnx` export cannot be written to."""
     check_output(path, *EXPORT_SUFFIXES)
     beside = description_of(path)
     if beside.exists() and _read_description(beside) is None:

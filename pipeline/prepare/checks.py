@@ -24,7 +24,7 @@ from replayflow.pipeline.envs.check.checks import EnvFacts
 from replayflow.pipeline.envs.worlds.checks import check_agents
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.model.backends import check_backend, torch_model
-from replayflow.pipeline.model.formats import check_policy_file
+from replayflow.pipeline.model.formats import check_policy_file, is_c_file
 from replayflow.pipeline.model.recurrent_state import recall
 from replayflow.pipeline.prepare.sizes import check_memory
 from replayflow.pipeline.progress.metrics import CustomMetrics
@@ -57,6 +57,11 @@ def check_settings(config: ResolvedConfig, spaces: Spaces, local: bool) -> None:
     _check_snapshots(config, source)
     CustomMetrics(config.metrics.custom, spaces)
     if config.publish is not None:
+        if is_c_file(Path(config.publish)):
+            raise InputError(
+                "--publish plays the policy that is in its file, and cannot play C. Publish as "
+                ".onnx or .pt2, and write the C with `replayflow export`."
+            )
         check_policy_file(Path(config.publish))
     _check_source(config, source, local)
     _check_live_baseline(config, source)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from replayflow.pipeline.config import Config, Source, changed
+from replayflow.pipeline.config.references import short_name
 from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.prepare.capacity import room_bytes
 from replayflow.pipeline.prepare.completion import as_it_stands, completed, open_parent
@@ -39,7 +40,7 @@ def no_meter(doing: str, done: int, total: int) -> None:
 
 def default_name(config: Config) -> str:
     """The environment's name, cut down to the characters and length that a run's may have."""
-    last_part = re.split(r"[/:]", str(config.env.id).partition("@")[0])[-1]
+    last_part = re.split(r"[/:]", short_name(str(config.env.id)).partition("@")[0])[-1]
     return re.sub(r"[^a-z0-9_.-]+", "-", last_part.lower())[:64].strip(".-") or "run"
 
 

@@ -81,6 +81,7 @@ def plan(config: Config, name: str = "", local: bool = False) -> Record:
         given=given,
         env_facts=env,
         spaces=env.spaces,
+        legends=env.legends,
         created=time.time(),
         versions=installed_versions(),
         folder=str(Path.cwd()),

@@ -14,6 +14,7 @@ import numpy as np
 from replayflow.pipeline.config import Life, ResolvedConfig, settings_with
 from replayflow.pipeline.config.evaluation import for_evaluation
 from replayflow.pipeline.config.layering import same
+from replayflow.pipeline.config.references import is_foreign, split_file
 from replayflow.pipeline.envs.make.recipe import Recipe
 from replayflow.pipeline.replay.priorities import SMALLEST_MASS, to_priorities, typical_priority
 from replayflow.pipeline.replay.scanning import stored_masses
@@ -108,5 +109,8 @@ def reinstate_all(table: Table) -> None:
 def _located(reference: str | None, record: Record) -> tuple[Path, str]:
     """The user's file that `reference` names, or else its module, and the name in it."""
     place, _, name = str(reference).rpartition(":")
+    if is_foreign(str(reference)):
+        file, name = split_file(str(reference))
+        return file or Path(), name
     files = [one for one in possible_files([str(reference)], record.code_folders) if one.is_file()]
     return files[-1].resolve() if files else Path(place), name

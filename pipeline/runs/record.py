@@ -6,6 +6,7 @@ import os
 import platform
 import warnings
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,6 +24,7 @@ from replayflow.pipeline.envs.stepping import Stepper
 from replayflow.pipeline.rows.adder import Adder
 from replayflow.pipeline.rows.kinds import row_kind
 from replayflow.pipeline.runs.migrations import EarlierWeights
+from replayflow.pipeline.spaces.legends import Legend
 from replayflow.pipeline.spaces.spaces import Spaces
 from replayflow.pipeline.store.passwords import remember_secrets
 from replayflow.pipeline.usercode.fingerprints import changed_files, hashes
@@ -62,6 +64,8 @@ class Record(BaseModel):
     env_facts: EnvFacts | None = Field(None, exclude=True)
     """What a try of the environment showed. This is not stored either."""
     spaces: Spaces
+    legends: dict[str, Legend] = {}
+    """The bounds and names that the spaces declared, by part. Earlier releases stored none."""
     earlier_weights: EarlierWeights | None = None
     """How to read the weights that it stored in an earlier format, if it began in one."""
     created: float
@@ -163,8 +167,8 @@ class Record(BaseModel):
     @property
     def recipe(self) -> Recipe:
         """What a process needs to make the run's environment."""
-        whole_info = bool(self.config.metrics.custom)
-        return Recipe(self.config.env, whole_info, self.registration, self.working_folder)
+        plain = Recipe.plain(self.config)
+        return replace(plain, registration=self.registration, folder=self.working_folder)
 
     @property
     def references(self) -> list[str]:

@@ -203,15 +203,15 @@ class Spaces(BaseModel):
         """Whether the mask allows each choice, or None if there is no mask."""
         if self.mask is None:
             return None
-        if self._mask_columns is None:
+        if self.mask_columns is None:
             # They are compared as floats, since older ONNX runtimes cannot compare small integers.
             return obs[self.mask] * 1.0 != 0
         flat = [obs[part.name].reshape(-1, math.prod(part.shape)) * 1.0 for part in self.mask_parts]
-        columns, forbidding = self._mask_columns
+        columns, forbidding = self.mask_columns
         return xp.concatenate(flat, 1)[:, xp.asarray(columns)] != xp.asarray(forbidding) * 1.0
 
     @cached_property
-    def _mask_columns(self) -> tuple[list[int], list[int]] | None:
+    def mask_columns(self) -> tuple[list[int], list[int]] | None:
         """How to read the mask's parts, or None if it is one part with a flag for each choice."""
         shapes = {part.name: part.shape for part in self.mask_parts}
         if shapes == {self.mask: (sum(self.actions.choices),)}:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from replayflow.pipeline.config.references import is_program, program_files, split_file
+
 _MOST_FILES = 200
 """The most files to hash, since a simulator may import a whole repository. The nearest go first."""
 
@@ -20,13 +22,15 @@ def users_search_path() -> list[Path]:
 
 
 def possible_files(references: Iterable[str], folders: Sequence[Path]) -> Iterator[Path]:
-    """The paths at which the code of `references` could lie: a named file, or a module in one of
-    `folders`.
+    """The paths at which the code of `references` could lie: a named file, a module in one of
+    `folders`, or a program in the first of them.
     """
     for reference in references:
-        place = reference.rpartition(":")[0]
-        if place.endswith(".py"):
-            yield Path(place)
+        file, place = split_file(reference)[0], reference.rpartition(":")[0]
+        if file is not None:
+            yield file
+        elif is_program(reference):
+            yield from (folder / one for folder in folders[:1] for one in program_files(reference))
         elif place and place.partition(".")[0] != "replayflow":
             yield from _files_of_module(place, folders)
 
@@ -61,6 +65,8 @@ def changed_files(recorded: Mapping[str, str]) -> Iterator[str]:
 
 def _imports(file: Path, source: bytes, folders: Sequence[Path]) -> Iterator[Path]:
     """The paths at which the modules that `file` imports could lie."""
+    if file.suffix != ".py":
+        return
     with warnings.catch_warnings(action="ignore"):  # Importing the file has shown them already.
         tree = ast.parse(source)
     for node in ast.walk(tree):

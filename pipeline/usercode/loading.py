@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from replayflow.pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
+from replayflow.pipeline.config.references import is_program, split_file
 from replayflow.pipeline.errors import InputError, describe, suggestion
 from replayflow.pipeline.usercode import file_modules
 from replayflow.pipeline.usercode.folder import WorkingFolder, current_folder
@@ -45,7 +46,7 @@ def load_object(reference: str) -> Any:
             )
         return IN_MEMORY[reference]
     place, _, name = reference.rpartition(":")
-    if not (place and name):
+    if is_program(reference) or not (place and name):
         raise InputError(f"Expected path/file.py:name or package.module:name; got {reference!r}.")
     module = load_module(place)
     try:
@@ -166,9 +167,8 @@ def being_loaded() -> str | None:
 
 def anchored(reference: str) -> str:
     """`reference` with its file's path made absolute, so that it works from any folder."""
-    place, _, name = reference.rpartition(":")
-    file = _file_of(place)
-    return reference if file is None else f"{file}:{name}"
+    file, rest = split_file(reference)
+    return reference if file is None else f"{file.expanduser().resolve()}{rest}"
 
 
 def search_in(folder: str | Path) -> None:

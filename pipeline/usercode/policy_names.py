@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from replayflow.pipeline.config.objects import reference_to
+from replayflow.pipeline.config.references import is_program
 from replayflow.pipeline.usercode.loading import anchored
 
 PolicyKind = Literal["random", "export", "rule", "run"]
@@ -16,7 +17,7 @@ def policy_kind(name: str) -> PolicyKind:
     """What `name` stands for. A run whose name reads as something else is named as `RUN@best`."""
     if name == "random":
         return "random"
-    if Path(name).suffix.lower() in EXPORT_SUFFIXES:
+    if Path(name).suffix.lower() in EXPORT_SUFFIXES and not is_program(name):
         return "export"
     return "rule" if ":" in name or name.endswith(".py") else "run"
 

@@ -24,7 +24,10 @@ def text(flag: str, metavar: str, help: str) -> Any:
 Text = str | None
 RunName = Annotated[str, Argument(metavar="RUN")]
 Env = Annotated[
-    Text, Argument(metavar="[ENV]", help="A Gymnasium id, module:name or file.py:name.")
+    Text,
+    Argument(
+        metavar="[ENV]", help="A Gymnasium id, module:name, file.py:name, exec:COMMAND or FILE.fmu."
+    ),
 ]
 Home = Annotated[Text, text("--home", "DIR", "Or REPLAYFLOW_HOME. Default: ./.replayflow")]
 Redis = Annotated[Text, text("--redis", "URL", "Or REPLAYFLOW_REDIS_URL. Default: embedded.")]

@@ -144,18 +144,18 @@ def report(
 
 def export(
     run: RunName,
-    out: Annotated[Path, text("--out", "FILE", "A .pt2 or .onnx file.")],
+    out: Annotated[Path, text("--out", "FILE", "A .pt2, .onnx or .c file.")],
     checkpoint: Checkpoint = "best",
     as_json: Json = False,
     home: Home = None,
     redis: Redis = None,
 ) -> None:
     """Write a run's policy to a file that works without replayflow."""
-    from replayflow.pipeline.model.formats import check_policy_file
+    from replayflow.pipeline.model.formats import check_export_file
     from replayflow.pipeline.runs.run import Run
 
     output = open_output(as_json)
-    check_policy_file(out)
+    check_export_file(out)
     with open_workspace(redis, home) as workspace:
         found = Run.open(workspace.store, run)
         from replayflow.pipeline.roles.evaluate import exporting

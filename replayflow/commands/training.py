@@ -194,6 +194,16 @@ def collect(
     output.say(f"{run} needs no more steps.")
 
 
+def actor(run: RunName, home: Home = None, redis: Redis = None) -> None:
+    """Give actions to a program that owns its loop, in JSON lines on standard input and output."""
+    output = open_output(True)
+    from replayflow.pipeline.roles.collect.actor import Actor
+    from replayflow.pipeline.roles.collect.line_actor import converse
+
+    with Actor.join(run, url=redis, home=home) as joined:
+        converse(joined, sys.stdin.buffer, output.stream.fileno())
+
+
 def check_env(
     context: typer.Context,
     env: Env = None,
@@ -203,12 +213,21 @@ def check_env(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Exercise an environment, and name what is wrong with it."""
+    """Exercise an environment, and name what is wrong with it.
+
+    Of an FMU without settings, it lists the variables and prints a settings file to start from.
+    """
+    from replayflow.pipeline.config.references import is_fmu
     from replayflow.pipeline.envs.check import checks
     from replayflow.pipeline.views.terminal import listings
 
-    output = open_output(as_json)
-    facts = checks.check_env(config_of(context), thorough=True)
+    output, config = open_output(as_json), config_of(context)
+    if is_fmu(reference := str(config.env.id)) and not config.env.kwargs:
+        from replayflow.pipeline.views.terminal.fmu import first_look
+
+        output.result(*first_look(reference))
+        return
+    facts = checks.check_env(config, thorough=True)
     output.result(facts, listings.env_check(facts))
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from replayflow.pipeline.config import Config
+from replayflow.pipeline.config.references import is_foreign
 from replayflow.pipeline.envs.check.interface import ObservationCheck, check_partial_reset
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.goals.applicability import (
@@ -45,6 +46,7 @@ from replayflow.pipeline.envs.worlds.seating import Worlds
 from replayflow.pipeline.envs.worlds.stepping import stepper_class
 from replayflow.pipeline.errors import InputError, SimulatorError
 from replayflow.pipeline.spaces.image_detection import ImageDetector
+from replayflow.pipeline.spaces.legends import Legend, legends_of
 from replayflow.pipeline.spaces.spaces import Spaces, leaves
 from replayflow.pipeline.usercode.loading import blame, users_traceback
 
@@ -83,6 +85,8 @@ class EnvFacts(BaseModel):
     goals: GoalFacts | None = None
     agents: AgentFacts | None = None
     """Only a PettingZoo environment has these."""
+    legends: dict[str, Legend] = Field({}, exclude=True)
+    """The bounds and names of the spaces' Boxes."""
     clips_rewards: bool = Field(False, exclude=True)
     """Whether the environment would have clipped its rewards itself, as Atari's does."""
     compressed_shares: dict[str, float] = Field({}, exclude=True)
@@ -137,7 +141,10 @@ def check_env(
         except ExternalError as external:
             found, doubts = external_spaces(external.env, recipe.settings)
             goals = check_external_goals(found, external.env)
-            return EnvFacts(spaces=found, is_external=True, doubts=doubts, goals=goals)
+            legends = legends_of(external.env.observation_space, external.env.action_space)
+            return EnvFacts(
+                spaces=found, is_external=True, doubts=doubts, goals=goals, legends=legends
+            )
         patience = _PATIENCE_SECONDS + 3 * (time.monotonic() - began)
         stepper = opened.stepper
         with _suggesting_picks(stepper.spaces):
@@ -162,7 +169,8 @@ def check_env(
 def evaluation_instances(config: Config, episodes: int) -> int:
     """The number of instances that play an evaluation of `episodes` episodes side by side."""
     # One instance for each collector may mean that the simulator allows no more.
-    is_scarce = config.collect.num_envs == 1 or config.env.exclusive
+    is_costly = config.env.exclusive or is_foreign(str(config.env.id))
+    is_scarce = config.collect.num_envs == 1 or is_costly
     return min(episodes, max(config.collect.num_envs, 1 if is_scarce else _EVALUATION_INSTANCES))
 
 
@@ -247,6 +255,7 @@ def _exercise(opened: _Opened, config: Config, recipe: Recipe, thorough: bool) -
         doubts=[*images.doubts().values(), *(agents.doubts if agents else ())],
         agents=agents,
         goals=goals,
+        legends=legends_of(env.single_observation_space, env.single_action_space),
         clips_rewards=recipe.clips_rewards(),
         compressed_shares={
             name: len(lz4.block.compress(values[0].tobytes())) / max(values[0].nbytes, 1)

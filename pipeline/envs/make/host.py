@@ -14,7 +14,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
 from operator import methodcaller
@@ -155,7 +155,7 @@ class HostedEnv:
     """A proxy for the environment in a host, with its spaces and its methods."""
 
     def __init__(self, host: Host, recipe: Recipe) -> None:
-        self.host = host
+        self.host, self._is_stepping = host, False
         host.receive()
         if recipe.settings.find_masks:
             host.call(find_masks, recipe.settings)
@@ -164,8 +164,16 @@ class HostedEnv:
     def reset(self, **arguments: Any) -> Any:
         return self.host.call(_reset, arguments)
 
+    def begin_step(self, actions: Any) -> None:
+        """Sends `actions`, so that the host works while others are sent theirs. Call `step`."""
+        self.host.send(_step, actions)
+        self._is_stepping = True
+
     def step(self, actions: Any) -> Any:
-        return self.host.call(_step, actions)
+        if not self._is_stepping:
+            self.begin_step(actions)
+        self._is_stepping = False
+        return self.host.receive()
 
     def seal_info(self) -> None:
         self.host.call(ScalarEnv.seal_info)
@@ -185,19 +193,6 @@ class HostedVector(HostedEnv, VectorEnv[Any, Any, Any]):
 
     def __init__(self, env: HostedEnv) -> None:
         vars(self).update(vars(env))
-
-
-class HostedCopies(Copies):
-    """Several hosted instances as one vector environment. They step at the same time."""
-
-    def _step_each(self, actions: Iterable[Any]) -> list[tuple[Any, ...]]:
-        for env, action, paused in zip(self.envs, actions, self._paused, strict=True):
-            if not paused:
-                env.host.send(_step, action)
-        return [
-            (start[0], 0.0, False, False, start[1]) if paused else env.host.receive()
-            for env, paused, start in zip(self.envs, self._paused, self._starts, strict=True)
-        ]
 
 
 def make_hosted(recipe: Recipe, num_envs: int, most_copies: int) -> Vector:
@@ -222,7 +217,7 @@ def make_hosted(recipe: Recipe, num_envs: int, most_copies: int) -> Vector:
             env = (
                 Worlds(envs, recipe.settings, recipe.whole_info)
                 if hasattr(first, "roster")
-                else HostedCopies(envs, recipe.settings.aux_keys)
+                else Copies(envs, recipe.settings.aux_keys)
             )
         on_error.pop_all()
     return env

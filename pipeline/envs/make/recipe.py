@@ -1,6 +1,7 @@
 """Makes an environment from whatever `env.id` names."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +14,13 @@ from gymnasium.wrappers import TimeLimit
 from replayflow.pipeline.config import Config
 from replayflow.pipeline.config.layering import copied, merged
 from replayflow.pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX
+from replayflow.pipeline.config.references import is_foreign
 from replayflow.pipeline.config.settings import EnvSettings
 from replayflow.pipeline.config.values import WrapperSettings
 from replayflow.pipeline.envs.copies import Vector
 from replayflow.pipeline.envs.make import registry
 from replayflow.pipeline.envs.make.external import ExternalEnv, ExternalError
+from replayflow.pipeline.envs.make.foreign import foreign_target
 from replayflow.pipeline.envs.make.function import FunctionEnv
 from replayflow.pipeline.envs.make.scalar import ScalarEnv
 from replayflow.pipeline.envs.worlds.world import World, has_agents, world_of
@@ -44,6 +47,14 @@ class Recipe:
     registration: registry.Registration | None = None
     folder: str | None = None
     """The simulator's working folder, or None for that of the process."""
+    timeout_seconds: float = math.inf
+    """How long a simulator that is a program may take to answer."""
+
+    @classmethod
+    def plain(cls, config: Config) -> "Recipe":
+        """The recipe of `config.env`, as far as the settings alone give it."""
+        timeout_seconds = config.collect.step_timeout_seconds
+        return cls(config.env, bool(config.metrics.custom), timeout_seconds=timeout_seconds)
 
     @classmethod
     def of(cls, config: Config) -> "Recipe":
@@ -52,7 +63,7 @@ class Recipe:
         Each process has its own Gymnasium registry, so the recipe records what an id stands for in
         this one. A registration that cannot be written down is kept in memory.
         """
-        recipe, env_id = cls(config.env, bool(config.metrics.custom)), config.env.id
+        recipe, env_id = cls.plain(config), config.env.id
         if env_id is None or not registry.is_gymnasium_id(env_id):
             return recipe
         with WorkingFolder():
@@ -66,12 +77,14 @@ class Recipe:
         return dataclasses.replace(recipe, settings=config.env.model_copy(update={"id": reference}))
 
     def target(self) -> Any:
-        """Loads what `env.id` names: a Gymnasium spec, or the user's own object."""
+        """Loads what `env.id` names: a Gymnasium spec, or what makes or is an environment."""
         reference = self.settings.id
         if reference is None:
             raise InputError(
                 "Name an environment, as in `replayflow train CartPole-v1`, or set env.id."
             )
+        if is_foreign(reference):
+            return foreign_target(reference, self.timeout_seconds)
         if registry.is_gymnasium_id(reference):
             return registry.find_spec(reference, self.registration)
         return registry.registered_again(reference) or registry.load(reference)
@@ -90,7 +103,7 @@ class Recipe:
             points = [spec.entry_point, spec.vector_entry_point]
             points += (wrapper.entry_point for wrapper in spec.additional_wrappers)
             named += (p if isinstance(p, str) else f"{p.__module__}:" for p in points if p)
-        return tuple(name for name in named if not name.startswith(MEMORY_PREFIX))
+        return tuple(one for one in named if not (one.startswith(MEMORY_PREFIX) or is_foreign(one)))
 
     def load_code(self) -> None:
         """Imports the code of the environment and of its wrappers, and makes no instance."""

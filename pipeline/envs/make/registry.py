@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from pydantic import BaseModel, ConfigDict
 
 from replayflow.pipeline.config.objects import IN_MEMORY, MEMORY_PREFIX, reference_to
+from replayflow.pipeline.config.references import is_foreign
 from replayflow.pipeline.envs.old_gym import registry_advice
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.usercode.loading import follow_import, load_module, load_object
@@ -64,7 +65,8 @@ class Registration(BaseModel):
 def is_gymnasium_id(reference: str) -> bool:
     """Whether `reference` is `Name-v0`, or `module:Name-v0` for a module that registers it."""
     place, _, name = reference.rpartition(":")
-    return not (place and (name.replace(".", "_").isidentifier() or "@" in name))
+    is_object = place and (name.replace(".", "_").isidentifier() or "@" in name)
+    return not (is_object or is_foreign(reference))
 
 
 def find_spec(env_id: str, registration: Registration | None = None) -> EnvSpec:
@@ -138,6 +140,6 @@ def _unknown(place: str, name: str) -> str:
         else f"If a package registers the id, name that too: package:{name}."
     )
     return (
-        f"Unknown environment {name!r}. {hint}Give a Gymnasium id, package.module:name or "
-        f"path/file.py:name. {advice}"
+        f"Unknown environment {name!r}. {hint}Give a Gymnasium id, package.module:name, "
+        f"path/file.py:name, exec:COMMAND or FILE.fmu. {advice}"
     )

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from replayflow.pipeline.config.settings import EnvSettings
+from replayflow.pipeline.envs.foreign.program_env import ProgramEnv
 from replayflow.pipeline.envs.info_sums import OWN_NUMBERS, numbers_in
 from replayflow.pipeline.envs.infos import OUTCOME_KEYS, OWN_INFO, Sealed, batchable, snapshot
 from replayflow.pipeline.envs.masks.finder import MaskFinder, add_masks_to_infos
@@ -49,6 +50,8 @@ class ScalarEnv(gymnasium.Env[Any, Any]):
         self._masks: MaskFinder | None = None
         self.metadata = getattr(env, "metadata", self.metadata)
         self._steps, self._limit = 0, limit or math.inf
+        if isinstance(env, ProgramEnv):  # Under a wrapper, its action is not known in advance.
+            self.begin_step = env.begin_step
         # A wrapper of the old gym takes any keyword, and passes it to a `reset` that may not.
         self._takes_seed = _takes_seed(env) and (not is_old(env) or _takes_seed(env.unwrapped))
 

@@ -27,6 +27,7 @@ from replayflow.pipeline.roles.collect.exploration import GENTLE_EPSILON, GENTLE
 from replayflow.pipeline.roles.collect.rollout import Behaviour, Rollout
 from replayflow.pipeline.roles.collect.step_reader import Info, StepReader
 from replayflow.pipeline.roles.collect.uplink import Uplink
+from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Folder, Workspace
 from replayflow.pipeline.spaces.spaces import Observations
@@ -76,6 +77,11 @@ class Actor:
                 why = "is local" if found.record.local else "is still loading its first rows"
                 raise InputError(f"The run {run!r} {why}, so no actor can join it.")
             return cls(found, on_error)
+
+    @property
+    def record(self) -> Record:
+        """The run's description, with its spaces and settings."""
+        return self._uplink.run.record
 
     @property
     def over(self) -> bool:
