@@ -6,12 +6,14 @@ that owns its loop and talks to `replayflow actor`.
 
 import json
 import math
+from codecs import BOM_UTF8
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
+from pydantic_core import from_json
 
 from replayflow.pipeline.envs.masks.conventions import names_a_mask
 from replayflow.pipeline.errors import InputError, suggestion
@@ -42,6 +44,7 @@ _SPACE_FORMS = {
 }
 """The key that marks each form of space, and the other keys that it may have."""
 _SHOWN_CHARACTERS = 200
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class Answer(NamedTuple):
@@ -54,12 +57,16 @@ class Answer(NamedTuple):
     info: dict[str, Any]
 
 
-def write_message(message: Message) -> bytes:
-    """The line that says `message`, which may hold numpy's arrays and numbers."""
-    return f"{_ENCODER.encode(message)}\n".encode()
+def write_request(key: Literal["reset", "step"], value: Any) -> bytes:
+    """The line `{"KEY": VALUE}`. The value may be made of numpy's arrays and numbers."""
+    if type(value) is np.ndarray and value.dtype.kind == "f":
+        text = repr(value.tolist())  # It is the same as JSON, in a third of the time.
+    else:
+        text = _ENCODER.encode(value)
+    return f'{{"{key}": {text}}}\n'.encode()
 
 
-_ENCODER = json.JSONEncoder(default=lambda array: array.tolist(), check_circular=False)
+_ENCODER = json.JSONEncoder(default=lambda array: array.tolist())
 
 
 def read_message(line: bytes, keys: Collection[str]) -> Message:
@@ -68,8 +75,8 @@ def read_message(line: bytes, keys: Collection[str]) -> Message:
     An unknown key is refused, since a `done` that is ignored would make episodes endless.
     """
     try:
-        message = json.loads(line)
-    except (ValueError, RecursionError) as error:
+        message = from_json(line.removeprefix(BOM_UTF8))  # It takes a seventh of `json`'s time.
+    except ValueError as error:
         raise InputError(f"It is no JSON ({error}).") from None
     if type(message) is not dict:
         raise InputError("It is no JSON object.")
@@ -183,17 +190,24 @@ def _observation(given: Any, parts: Sequence[Part]) -> Any:
 
 
 def _values(part: Part, given: Any) -> Any:
-    if isinstance(part, SetPart):
+    if type(part) is SetPart:  # `isinstance` is slow on a pydantic model.
         if type(given) is not list:
             raise InputError(f"Its {part.name} is no list of members.")
         members = [_array(one, part.member_shape, part.member_dtype, part.name) for one in given]
         return np.array(members, part.member_dtype).reshape(-1, *part.member_shape)
-    return _array(given, part.shape, part.dtype, part.name)[()]
+    values = _array(given, part.shape, part.dtype, part.name)
+    return values if part.shape else values[()]
 
 
 def _array(given: Any, shape: tuple[int, ...], dtype: str, name: str) -> NDArray[Any]:
     """The numbers of one array, which may also come as a flat list, or alone if there is one."""
     is_list = type(given) is list
+    if is_list and shape == (len(given),) and dtype == "float32":
+        try:  # The usual case, in a quarter of the time. `contextlib.suppress` would double that.
+            if sum(map(abs, given)) < _LARGEST_FLOAT32:
+                return np.array(given, np.float32)
+        except TypeError:
+            pass
     is_flat = not (is_list and given and type(given[0]) is list)
     if is_list and None in given:  # JavaScript writes a NaN so.
         raise InputError(f"Its {name} has a null; expected finite numbers.")

@@ -68,7 +68,7 @@ class Program:
         self._unread, self._has_spoken = bytearray(), False
         self._process = process = _start(words)
         assert process.stdin is not None and process.stdout is not None
-        self._input, self._output = process.stdin, process.stdout.fileno()
+        self._input, self._output = process.stdin.fileno(), process.stdout.fileno()
         self._poller = select.poll()
         self._poller.register(self._output, select.POLLIN)
         stack = ExitStack()
@@ -81,6 +81,8 @@ class Program:
 
     def send(self, line: bytes) -> None:
         """Writes a line, and does not wait for the answer."""
+        if not self.close.alive:  # Its descriptors may be another file's by now.
+            raise SimulatorError(f"The program {self._name} has been closed.")
         if self._poller.poll(0):
             self._read()
         # A line too many would otherwise pair every later action with the answer to another.
@@ -90,8 +92,8 @@ class Program:
                 "\nIt must answer each message with exactly one line, also at an episode's end."
             )
         try:
-            self._input.write(line)
-            self._input.flush()
+            while line:
+                line = line[os.write(self._input, line) :]
         except BrokenPipeError:
             raise self._ended() from None
 
@@ -176,8 +178,7 @@ def _start(words: Sequence[str]) -> subprocess.Popen[bytes]:
 
 def _let_it_end(process: subprocess.Popen[bytes]) -> None:
     assert process.stdin is not None
-    with suppress(BrokenPipeError):
-        process.stdin.close()
+    process.stdin.close()
     with suppress(subprocess.TimeoutExpired):
         process.wait(_CLOSING_SECONDS)
 

@@ -37,13 +37,13 @@ class ProgramEnv(gymnasium.Env[Any, Any]):
         if self._owes_answer:  # A step was begun, and another instance failed in it.
             self._program.receive()
         seed = int(self.np_random.integers(messages.SEEDS)) if seed is None else seed
-        self._send({"reset": seed % messages.SEEDS})
+        self._send(messages.write_request("reset", seed % messages.SEEDS))
         answer = self._answer("reset", messages.RESET_FORM)
         return answer.obs, answer.info
 
     def begin_step(self, action: Any) -> None:
         """Sends `action`, so that the program works while others are sent theirs. Call `step`."""
-        self._send({"step": action})
+        self._send(messages.write_request("step", action))
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if not self._owes_answer:
@@ -53,8 +53,8 @@ class ProgramEnv(gymnasium.Env[Any, Any]):
     def close(self) -> None:
         self._program.close()
 
-    def _send(self, message: messages.Message) -> None:
-        self._program.send(messages.write_message(message))
+    def _send(self, line: bytes) -> None:
+        self._program.send(line)
         self._owes_answer = True
 
     def _answer(self, request: str, form: str) -> messages.Answer:

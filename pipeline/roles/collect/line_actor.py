@@ -34,9 +34,9 @@ def converse(actor: Actor, lines: Iterable[bytes], output: int) -> None:
             except InputError as fault:
                 form = messages.STEP_FORM if conversation.is_playing else messages.RESET_FORM
                 raise messages.refusal(line, f"In line {number}", form, fault) from None
-            if "reset" in answer and actor.over:
+            if not conversation.is_playing and actor.over:
                 break
-            answers.write(messages.write_message(answer))
+            answers.write(answer)
             answers.flush()
     if actor.error is not None:
         raise RunFailedError(actor.error)
@@ -50,7 +50,7 @@ class _Conversation:
         self._rng = np.random.default_rng()
         self.is_playing = False
 
-    def answer(self, message: Message) -> Message:
+    def answer(self, message: Message) -> bytes:
         """Returns the next action, or asks for a reset if no episode is under way."""
         if message.keys() & messages.SPACE_KEYS:
             self._require_same(Spaces.of(*messages.read_spaces(message), self._record.config.env))
@@ -61,15 +61,16 @@ class _Conversation:
             raise InputError('It has no "reward", or that is null.')
         if reward is None or not self.is_playing:
             self.is_playing = True
-            return {"step": self._actor.begin(obs, info=info)}
+            return messages.write_request("step", self._actor.begin(obs, info=info))
         if terminated or truncated:
             self._actor.end(obs, reward, terminated, info=info, taken=message.get("taken"))
             return self._reset()
-        return {"step": self._actor.step(obs, reward, info=info, taken=message.get("taken"))}
+        action = self._actor.step(obs, reward, info=info, taken=message.get("taken"))
+        return messages.write_request("step", action)
 
-    def _reset(self) -> Message:
+    def _reset(self) -> bytes:
         self.is_playing = False
-        return {"reset": self._rng.integers(messages.SEEDS)}
+        return messages.write_request("reset", self._rng.integers(messages.SEEDS))
 
     def _require_same(self, declared: Spaces) -> None:
         ours = self._record.spaces.without_info_mask()

@@ -37,7 +37,7 @@ def test_each_space_is_read_and_its_values_survive_a_line(given, space):
     assert space_of(given) == space
     space.seed(0)
     for _ in range(20):
-        line = messages.write_message({"obs": (value := space.sample())})
+        line = messages.write_request("step", value := space.sample()).replace(b"step", b"obs")
         read = messages.read_answer(messages.read_message(line, ["obs"]), list(parts_of(space)))
         assert data_equivalence(read.obs, value, exact=True)
 
