@@ -29,6 +29,8 @@ class FmuEnv(gymnasium.Env[Any, Any]):
     def __init__(self, file: FmuFile, kwargs: dict[str, Any]) -> None:
         self._file, self._task = file, (task := FmuTask.of(kwargs, file))
         self._inputs = [_controllable(file, one.name) for one in task.inputs]
+        if not self._inputs:
+            raise InputError("env.kwargs.inputs is empty, so a policy would control nothing.")
         if len(set(self._inputs)) < len(self._inputs):
             raise InputError("env.kwargs.inputs names a variable twice.")
         self._ranges = {_startable(file, name, ends): ends for name, ends in task.start.items()}

@@ -39,7 +39,7 @@ class Variable:
         """Reads one of FMPy's variables. What it does not declare, its type may."""
 
         def attribute(name: str) -> Any:
-            own = getattr(declared, name)
+            own = getattr(declared, name, None)
             return getattr(declared.declaredType, name, None) if own is None else own
 
         kind, (low, high) = declared.type, map(attribute, ("min", "max"))

@@ -36,8 +36,8 @@ class FmuTask(BaseModel):
 
     step: Positive
     """The simulated seconds for which an action holds."""
-    inputs: Annotated[tuple[FmuInput, ...], Field(min_length=1)]
-    outputs: Annotated[tuple[Text, ...], Field(min_length=1), AS_LIST]
+    inputs: list[FmuInput]
+    outputs: Annotated[list[Text], Field(min_length=1), AS_LIST]
     """The variables that make up the observation, in its order."""
     reward: Text
     terminated: Text | None = None
@@ -67,7 +67,7 @@ class FmuTask(BaseModel):
 
 
 def draft_settings(file: FmuFile, reference: str) -> str:
-    """A settings file in TOML that runs as it is, with a comment wherever it has had to guess."""
+    """A settings file in TOML, with a comment wherever it has had to guess."""
     variables = list(file.variables.values())
     inputs = [one for one in variables if one.causality == "input"]
     inputs = inputs or [one for one in variables if one.is_tunable]

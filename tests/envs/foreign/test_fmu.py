@@ -161,6 +161,33 @@ def test_an_fmu_that_cannot_be_stepped_here_is_refused(change, complaint, langua
         validate_env(Config.load(languages / "tank_fmu.toml", env=str(tmp_path / "a.fmu")))
 
 
+def test_a_variable_takes_its_bounds_from_its_type_and_a_types_own_limit_is_none(tmp_path):
+    description = """<fmiModelDescription fmiVersion="2.0" modelName="m" guid="g">
+        <CoSimulation modelIdentifier="m"/>
+        <TypeDefinitions>
+            <SimpleType name="Gear">
+                <Enumeration><Item name="low" value="1"/><Item name="high" value="2"/></Enumeration>
+            </SimpleType>
+            <SimpleType name="Kelvin"><Real unit="K" min="0" max="1.79e308"/></SimpleType>
+        </TypeDefinitions>
+        <ModelVariables>
+            <ScalarVariable name="gear" valueReference="0" causality="input" variability="discrete">
+                <Enumeration declaredType="Gear" start="1"/>
+            </ScalarVariable>
+            <ScalarVariable name="T" valueReference="1" description="a&#10;[b]&#x202e;">
+                <Real declaredType="Kelvin"/>
+            </ScalarVariable>
+        </ModelVariables>
+    </fmiModelDescription>"""
+    with zipfile.ZipFile(tmp_path / "m.fmu", "w") as fmu:
+        fmu.writestr("modelDescription.xml", description)
+        fmu.writestr(f"binaries/{fmpy.platform}/m{fmpy.sharedLibraryExtension}", "")
+    data, text = first_look(str(tmp_path / "m.fmu"))
+    found = [(one["type"], one["low"], one["high"], one["unit"]) for one in data["variables"]]
+    assert found == [("Integer", 1, 2, None), ("Real", 0, None, "K")]
+    assert list(tomllib.loads(text)) == ["env"] and "\u202e" not in text
+
+
 VALUES = {"der(h)": 2.0, "pipe[1,2].T": 3.0, "my var": 5.0, "max": 7.0, "in": 11.0, "v": [1.0, 4.0]}
 
 
