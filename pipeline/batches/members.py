@@ -1,18 +1,18 @@
 """The runs of a batch as its conductor sees them: waiting for their turn, training, or ended."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Protocol
 
 from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.prepare.resume import announce_start, has_work_left
 from replayflow.pipeline.progress.events import SCORES, Event
-from replayflow.pipeline.progress.intervals import interval_over_runs
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs.catalog import request_stop
+from replayflow.pipeline.runs.joint import mean_score
 from replayflow.pipeline.runs.lease import hold, take_over
 from replayflow.pipeline.runs.reports import concluded, last_event, publish
 from replayflow.pipeline.runs.run import Run
@@ -147,13 +147,3 @@ class Members:
             **{name: sum(getattr(event, name) for event in events) for name in _SUMMED},
             **means,
         )
-
-
-def mean_score(events: Sequence[Event], name: str) -> dict[str, Any]:
-    """The mean of the score `name` over the events that have it, and its interval if it has one."""
-    having, interval = [event for event in events if getattr(event, name) is not None], f"{name}_ci"
-    means = {name: fmean(getattr(event, name) for event in having) if having else None}
-    if interval not in Event.model_fields:
-        return means
-    scores = [(getattr(event, name), getattr(event, interval)) for event in having]
-    return means | {interval: interval_over_runs(scores)}

@@ -13,7 +13,7 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-from replayflow.pipeline.batches.members import Members, mean_score
+from replayflow.pipeline.batches.members import Members
 from replayflow.pipeline.batches.study import Study
 from replayflow.pipeline.batches.trial_faults import is_outage, plan_in_subprocess
 from replayflow.pipeline.config import changed
@@ -28,6 +28,7 @@ from replayflow.pipeline.progress.scores import excess
 from replayflow.pipeline.runs import trials
 from replayflow.pipeline.runs.catalog import remove, request_stop
 from replayflow.pipeline.runs.evaluations import EvaluationReader, read_evaluations
+from replayflow.pipeline.runs.joint import mean_score
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.reports import concluded
 from replayflow.pipeline.runs.run import Run, explain, files_of
