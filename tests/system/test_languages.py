@@ -105,19 +105,21 @@ def test_the_actor_answers_each_line_and_refuses_a_wrong_one_with_its_text(
         {"obs": [1], "info": only_two},
         {"obs": [2], "reward": 5},
         {"obs": [3], "reward": 6, "terminated": True, "taken": 1},
+        {"obs": [3], "reward": 6, "terminated": True},  # A repeated last frame begins nothing.
         {"obs": [4], "reward": 0, "info": only_two},  # It prints a reset as it prints a step.
         declared | {"action_space": {"n": 4}},
     ]
     with (
         (answers := tmp_path / "answers").open("wb") as output,
         Actor.join(name, url=url, home=tmp_path) as actor,
-        pytest.raises(ValueError, match=r'(?s)In line 5, the program wrote: .*"n": 4.*action is'),
+        pytest.raises(ValueError, match=r'(?s)In line 6, the program wrote: .*"n": 4.*action is'),
     ):
         converse(actor, [json.dumps(one).encode() for one in said], output.fileno())
-    first, second, third, fourth = map(json.loads, answers.read_text().splitlines())
+    first, second, third, again, fourth = map(json.loads, answers.read_text().splitlines())
     assert (
         (first, fourth) == ({"step": 2},) * 2 and second["step"] in (0, 1, 2) and "reset" in third
     )
+    assert "reset" in again
     export_replay(Table.open(lease.run.store, name), tmp_path / "rows.npz", False)
     rows = np.load(tmp_path / "rows.npz")
     assert (rows["action"].tolist(), rows["reward"].tolist()) == ([2, 1], [5, 6])

@@ -27,7 +27,7 @@ class Formula:
         """`known` are the names that it may use, and `setting` names it in errors."""
         self._setting, reader = setting, _Reader(known, setting)
         try:
-            tree = ast.parse(" ".join(text.splitlines()).strip(), mode="eval")
+            tree = ast.parse(f"(\n{text}\n)", mode="eval")  # It may span lines, with comments.
             tree.body = reader.visit(tree.body)
         except (SyntaxError, RecursionError, MemoryError) as error:
             raise InputError(f"{setting}: cannot read {text!r}: {error}.") from None

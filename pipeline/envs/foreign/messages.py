@@ -6,6 +6,7 @@ that owns its loop and talks to `replayflow actor`.
 
 import json
 import math
+import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
@@ -15,6 +16,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
+from replayflow.pipeline.envs.infos import OUTCOME_KEYS
 from replayflow.pipeline.envs.masks.conventions import names_a_mask
 from replayflow.pipeline.errors import InputError, suggestion
 from replayflow.pipeline.spaces.arrays import checked_array
@@ -43,6 +45,8 @@ _SPACE_FORMS = {
     "tuple": (),
 }
 """The key that marks each form of space, and the other keys that it may have."""
+_NOT_FINITE = re.compile(rb"(?<=[\s:,\[])-?(nan|inf)\b")
+"""Such a number as C prints it."""
 _SHOWN_CHARACTERS = 200
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -77,6 +81,8 @@ def read_message(line: bytes, keys: Collection[str]) -> Message:
     try:
         message = from_json(line.removeprefix(BOM_UTF8))  # It takes a seventh of `json`'s time.
     except ValueError as error:
+        if found := _NOT_FINITE.search(line):
+            raise InputError(f"It has {found[0].decode()}; expected finite numbers.") from None
         raise InputError(f"It is no JSON ({error}).") from None
     if type(message) is not dict:
         raise InputError("It is no JSON object.")
@@ -159,6 +165,10 @@ def _box(given: Message) -> spaces.Box:
     least, most = (np.full(shape, end, dtype) for end in ends)
     for bound, values in ((least, low), (most, high)):
         is_given = np.isfinite(values)
+        if dtype.kind != "f":
+            for value in _whole(values[is_given]):
+                if not ends[0] <= int(value) <= ends[1]:
+                    raise ValueError(f"the bound {value} does not fit {dtype}")
         np.copyto(bound, np.where(is_given, values, 0), casting="unsafe", where=is_given)
     return named(spaces.Box(least, most, dtype=dtype), given.get("names", ()))
 
@@ -176,7 +186,20 @@ def read_answer(message: Message, parts: Sequence[Part]) -> Answer:
     if terminated not in (True, False) or truncated not in (True, False):
         raise InputError('"terminated" and "truncated" must be true or false.')
     obs = _observation(message["obs"], parts)
-    return Answer(obs, reward, bool(terminated), bool(truncated), info)
+    return Answer(obs, reward, bool(terminated), bool(truncated), info and _with_nans(info))
+
+
+def _with_nans(info: Message) -> Message:
+    """`info` with NaN for each null, which is how JavaScript writes a number that is not finite.
+
+    A cost that has diverged would otherwise be left out of its sum. A null outcome or mask is none.
+    """
+    for key, value in info.items():
+        if type(value) is dict:
+            _with_nans(value)
+        elif value is None and not (key in OUTCOME_KEYS or names_a_mask(key)):
+            info[key] = math.nan
+    return info
 
 
 def _observation(given: Any, parts: Sequence[Part]) -> Any:

@@ -26,7 +26,8 @@ _LOOK_SECONDS = 0.5
 """How often a silent program is looked at."""
 _HINT_SECONDS = 5
 _CLOSING_SECONDS = 2
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|(?<!\$)\{(\w+)\}")
+"""`{{text}}` or `{name}`, but not the `${NAME}` of a shell that the command starts."""
 _FLUSH = (
     "It must flush its output after every line: fflush(stdout) in C, std::endl in C++, "
     "flush=True in Python."
@@ -44,14 +45,22 @@ def command_words(command: str, kwargs: Mapping[str, Any]) -> list[str]:
         raise InputError(f"Cannot read the command {command!r}: {error}.") from None
     if not words:
         raise InputError("Give a command after exec:, as in exec:./simulator.")
-    for key in kwargs.keys() - set(_PLACEHOLDER.findall(command)):
+    places = {name for _, name in _PLACEHOLDER.findall(command) if name}
+    for key in places - kwargs.keys():
+        raise InputError(
+            f"The command has {{{key}}}, but env.kwargs.{key} is not set. If the program should "
+            f"get the braces themselves, write {{{{{key}}}}}."
+        )
+    for key in kwargs.keys() - places:
         raise InputError(
             f"env.kwargs.{key} would not reach the program. Give it a place in the command, as in "
             f"'exec:{command} --{key} {{{key}}}'."
         )
     texts = {key: one if isinstance(one, str) else dumps(one) for key, one in kwargs.items()}
     words[0] = os.path.expanduser(words[0])  # noqa: PTH111 (Path would drop a leading "./".)
-    return [_PLACEHOLDER.sub(lambda found: texts.get(found[1], found[0]), one) for one in words]
+    return [
+        _PLACEHOLDER.sub(lambda found: texts.get(found[2], found[0][1:-1]), one) for one in words
+    ]
 
 
 class Program:

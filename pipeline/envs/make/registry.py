@@ -7,8 +7,10 @@ import ast
 import dataclasses
 import difflib
 import importlib.util
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -131,6 +133,8 @@ def _importable(entry_point: Any) -> str:
 
 
 def _unknown(place: str, name: str) -> str:
+    if not place and Path(name).is_file() and os.access(name, os.X_OK):
+        return f"{name} is a program. To use it as the simulator, write exec:{name}."
     by_lower_case = {known.lower(): known for known in gymnasium.registry}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     hint = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""

@@ -33,6 +33,7 @@ def converse(actor: Actor, lines: Iterable[bytes], output: int) -> None:
                 answer = conversation.answer(messages.read_message(line, _KEYS))
             except InputError as fault:
                 form = messages.STEP_FORM if conversation.is_playing else messages.RESET_FORM
+                form = messages.SPACES_FORM if b"_space" in line else form
                 raise messages.refusal(line, f"In line {number}", form, fault) from None
             if not conversation.is_playing and actor.over:
                 break
@@ -59,6 +60,8 @@ class _Conversation:
         obs, reward, terminated, truncated, info = given
         if reward is None and (terminated or truncated or "reward" in message):
             raise InputError('It has no "reward", or that is null.')
+        if (terminated or truncated) and not self.is_playing:  # A game may repeat its last frame.
+            return self._reset()
         if reward is None or not self.is_playing:
             self.is_playing = True
             return messages.write_request("step", self._actor.begin(obs, info=info))

@@ -199,6 +199,7 @@ VALUES = {"der(h)": 2.0, "pipe[1,2].T": 3.0, "my var": 5.0, "max": 7.0, "in": 11
         ("max(max, 1) + sum(v) + v[1]", 16),
         ("-10 * (1 < der(h) < 3 and not v[0] > 1)", -10),
         ("1 if der(h) > 5\n else sqrt(v[1])", 2),
+        ("-der(h)  # tracking\n  - v[1]  # energy", -6),
     ],
 )
 def test_a_formula_reads_names_as_modelica_writes_them(text, value):

@@ -62,6 +62,9 @@ def test_an_array_may_come_flat_and_a_single_number_alone():
         ({"low": [0, 0], "high": 1, "names": ["a"]}, "a list of 2 texts"),
         ({"dict": {"a": {"m": 1}}}, r"observation_space\.a must"),
         ({"dict": [1]}, "no valid space"),
+        ({"low": 0, "high": 300, "dtype": "uint8"}, "the bound 300 does not fit uint8"),
+        ({"low": [0, -1], "high": 9, "dtype": "uint8"}, "the bound -1 does not fit uint8"),
+        ({"low": 0.5, "high": 9, "dtype": "int32"}, "not made of whole numbers"),
     ],
 )
 def test_a_wrong_space_is_named(given, complaint):
@@ -72,7 +75,8 @@ def test_a_wrong_space_is_named(given, complaint):
 @pytest.mark.parametrize(
     ("line", "complaint"),
     [
-        ('{"obs": {"x": [nan]}}', "no JSON"),
+        ('{"obs": {"x": [-nan]}}', "has -nan; expected finite"),
+        ('{"obs": {"x": [1,]}}', "no JSON"),
         ("[1]", "no JSON object"),
         ('{"obs": {"x": [1]}, "done": true}', "unknown key 'done'"),
         ('{"reward": 1}', 'no "obs"'),
@@ -92,6 +96,13 @@ def test_a_wrong_answer_is_named(line, complaint):
     parts = list(parts_of(Dict(x=Box(0, 9, (1,)))))
     with pytest.raises(ValueError, match=complaint):
         messages.read_answer(messages.read_message(line.encode(), messages.ANSWER_KEYS), parts)
+
+
+def test_a_null_number_in_info_is_nan_but_a_null_outcome_or_mask_is_none():
+    nothing = dict.fromkeys(("is_success", "done_reason", "action_mask"))
+    message = {"obs": 1, "info": {"cost": None, "pump": {"wear": None}} | nothing}
+    info = messages.read_answer(message, list(parts_of(Box(0, 9, (1,))))).info
+    assert np.isnan([info.pop("cost"), info.pop("pump")["wear"]]).all() and info == nothing
 
 
 def test_lines_from_windows_are_read():

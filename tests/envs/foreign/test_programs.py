@@ -160,10 +160,10 @@ env.receive(), input(), {ending}
 
 def test_no_shell_reads_the_command_and_arguments_stay_text():
     kwargs = {"name": "a b'; touch x {wind}", "wind": [1, True]}
-    words = command_words("'./my sim' $HOME > out --name={name} {wind} {other}", kwargs)
+    words = command_words("'./my sim' ${HOME} > out --name={name} {wind} {{other}}", kwargs)
     assert words == [
         "./my sim",
-        "$HOME",
+        "${HOME}",
         ">",
         "out",
         f"--name={kwargs['name']}",
@@ -172,11 +172,18 @@ def test_no_shell_reads_the_command_and_arguments_stay_text():
     ]
     with pytest.raises(ValueError, match=r"env\.kwargs\.wind would not reach the program"):
         command_words("./sim", {"wind": 2})
+    with pytest.raises(ValueError, match=r"has \{wind\}, but env\.kwargs\.wind is not set"):
+        command_words("./sim {wind}", {})
 
 
 @pytest.mark.parametrize(
     ("env", "complaint"),
-    [("exec:", "Give a command"), ("exec:'./a", "No closing"), ("exec:tank", r"Write \./tank")],
+    [
+        ("exec:", "Give a command"),
+        ("exec:'./a", "No closing"),
+        ("exec:tank", r"Write \./tank"),
+        ("./tank", r"write exec:\./tank"),
+    ],
 )
 def test_a_command_that_cannot_start_is_named(env, complaint, languages, monkeypatch):
     monkeypatch.chdir(languages)
