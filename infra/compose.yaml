@@ -1,4 +1,4 @@
-# Redis, a Prefect server, and workers for three pools. docs/scaling.md shows how to use it.
+# Redis, a Prefect server, and workers for three pools. docs/guides/more-machines.md shows how to use it.
 # It needs Docker Compose 2.23.1 or later, for the `content` of a config.
 #
 # Variables, from the shell or infra/.env:

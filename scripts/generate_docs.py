@@ -20,7 +20,7 @@ The middle columns say what becomes of a setting once its run exists.
 | Column | Word | Meaning |
 |---|---|---|
 | `resume` | fixed | It cannot change |
-| | task | It may change, which [outdates earlier scores](recovery.md#when-the-task-changes) |
+| | task | A change [outdates earlier scores](../internals/recovery.md#when-the-task-changes) |
 | | (empty) | It may change. The networks must keep their shapes |
 | `--from` | weights | It is inherited and cannot change, since it shapes the weights |
 | | rows | It is inherited, and can change only with `--fresh-replay` |
@@ -45,7 +45,7 @@ def life_cells(key: str) -> str:
 
 
 def settings_page() -> str:
-    """`docs/settings.md`, with its own introduction and a new reference below the mark."""
+    """The settings' page, with its own introduction and a new reference below the mark."""
     rows = ["| Key | Default | `resume` | `--from` | |", "|---|---|---|---|---|"]
     for key, field in settings_of(Config):
         written = json.dumps(field.default, default=dict).removesuffix(".0")
@@ -54,7 +54,7 @@ def settings_page() -> str:
         if key in CONDITIONS:
             meaning += f" It is inherited only if {CONDITIONS[key].words}."
         rows.append(f"| `{key}` | {default} | {life_cells(key)} | {meaning} |")
-    introduction = (DOCS / "settings.md").read_text().partition(MARK)[0]
+    introduction = (DOCS / "reference/settings.md").read_text().partition(MARK)[0]
     return f"{introduction}{MARK}\n{LEGEND}\n" + "\n".join(rows) + "\n"
 
 
@@ -65,7 +65,10 @@ def event_schema() -> str:
     return json.dumps(dialect | schema, indent=1) + "\n"
 
 
-GENERATED = {DOCS / "settings.md": settings_page, DOCS / "events.schema.json": event_schema}
+GENERATED = {
+    DOCS / "reference/settings.md": settings_page,
+    DOCS / "events.schema.json": event_schema,
+}
 
 if __name__ == "__main__":
     for path, make in GENERATED.items():

@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 150
 
 
 class BrokenPromiseError(AssertionError):
-    """The product did not do what `docs/recovery.md` says."""
+    """The product did not do what `docs/internals/recovery.md` says."""
 
 
 def require(condition: object, complaint: str) -> None:

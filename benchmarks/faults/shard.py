@@ -1,4 +1,4 @@
-"""Reads one shard of a replay as `docs/replay-format.md` describes it, in Redis or in its log."""
+"""Reads a replay's shard in Redis or in its log, by `docs/internals/replay-format.md`."""
 
 import json
 import math

@@ -1,1 +1,1 @@
-"""Measures learning from recorded data. `docs/offline.md` has the method and the figures."""
+"""Measures learning from recorded data. `docs/guides/logs.md` has the method and the figures."""

@@ -21,7 +21,7 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     huber_width: Annotated[float, Field(gt=0, le=1e9)] = 1.0
-    """The TD error up to which the loss is squared. `docs/agents.md` describes every argument."""
+    """The TD error up to which the loss is squared."""
     heteroscedastic: Annotated[bool, Life.WEIGHTS] = False
 
 

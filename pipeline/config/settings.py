@@ -1,7 +1,7 @@
 """Declares every setting: its type, its `Life`, its plain default and its description.
 
-`docs/settings.md` is generated from this file. The defaults that depend on the run, such as a
-preset's, are in `prepare/defaults.py`.
+`docs/reference/settings.md` is generated from this file. The defaults that depend on the run, such
+as a preset's, are in `prepare/defaults.py`.
 """
 
 import os

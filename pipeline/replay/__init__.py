@@ -4,5 +4,6 @@ A replay is split into shards, and a shard into chunks of up to 64 consecutive r
 priority^alpha, and a chunk's score is the sum of its masses. Redis draws chunks by score, and the
 client draws rows within them by mass. Each change to a shard is one Lua script.
 
-`table.py` is the place to start reading. `docs/replay-format.md` describes what is stored.
+`table.py` is the place to start reading. `docs/internals/replay-format.md` describes what is
+stored.
 """

@@ -57,7 +57,7 @@ class Stack(NamedTuple):
 
 
 class Counters(NamedTuple):
-    """A replay's totals over all its shards. `docs/replay-format.md` says what each counts."""
+    """A replay's totals over all its shards, as `docs/internals/replay-format.md` defines them."""
 
     inserted: int
     evicted: int

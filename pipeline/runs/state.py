@@ -1,4 +1,4 @@
-"""The changing fields of a run's hash in Redis, with their types. `docs/storage.md` lists them."""
+"""The changing fields of a run's hash in Redis, which `docs/internals/storage.md` lists."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Names every Redis key, and the versions of the formats. `docs/storage.md` describes them."""
+"""Names every Redis key and format version. `docs/internals/storage.md` describes them."""
 
 import re
 from dataclasses import dataclass

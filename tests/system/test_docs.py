@@ -7,7 +7,7 @@ from replayflow import Config
 from scripts.generate_docs import GENERATED
 from tests.support.commands import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize("path", GENERATED, ids=lambda path: path.name)
@@ -23,7 +23,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_example_settings_are_valid(tmp_path):
     (tmp_path / "page.toml").write_text(
-        re.search(r"(?s)```toml\n(.*?)```", (ROOT / "docs/settings.md").read_text())[1]
+        re.search(r"(?s)```toml\n(.*?)```", (ROOT / "docs/reference/settings.md").read_text())[1]
     )
     assert Config.load(tmp_path / "page.toml").agent.hidden == (64, 64)
     assert Config.load(ROOT / "examples/apex_atari.toml").learn.batch_size == 512

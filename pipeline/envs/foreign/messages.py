@@ -1,7 +1,7 @@
 """Reads and writes the JSON lines that a program in another language speaks.
 
-`docs/languages.md` defines them. The same messages serve a program that replayflow steps, and one
-that owns its loop and talks to `replayflow actor`.
+`docs/guides/languages.md` defines them. The same messages serve a program that replayflow steps,
+and one that owns its loop and talks to `replayflow actor`.
 """
 
 import json
