@@ -8,7 +8,8 @@ from tempfile import TemporaryDirectory
 import gymnasium
 import numpy as np
 
-from benchmarks.training.tables import print_table
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from replayflow import Actor, Config, ExternalEnv, Trainer
 from replayflow.pipeline.services.redis_binary import redis_server
 from replayflow.pipeline.store.connection import Store
@@ -24,8 +25,8 @@ def start_redis(folder: Path) -> subprocess.Popen[bytes]:
     return server
 
 
-def milliseconds(actor: Actor, simulator: gymnasium.Env) -> tuple[str, ...]:
-    """Returns the median, the 99th percentile and the longest of `STEPS` calls, as text."""
+def milliseconds(actor: Actor, simulator: gymnasium.Env) -> list[float]:
+    """Returns the median, the 99th percentile and the longest of `STEPS` calls."""
     action, seconds = actor.begin(simulator.reset()[0]), []
     while len(seconds) < STEPS:
         time.sleep(PERIOD_SECONDS)
@@ -37,10 +38,10 @@ def milliseconds(actor: Actor, simulator: gymnasium.Env) -> tuple[str, ...]:
         started = time.perf_counter()
         action = actor.step(obs, reward)
         seconds.append(time.perf_counter() - started)
-    return tuple(f"{1000 * value:.2f}" for value in np.quantile(seconds, [0.5, 0.99, 1]))
+    return np.round(1000 * np.quantile(seconds, [0.5, 0.99, 1]), 3).tolist()
 
 
-def main() -> None:
+def measure() -> Line:
     simulator = gymnasium.make("CartPole-v1")
     config = Config.load(env=ExternalEnv(simulator.observation_space, simulator.action_space))
     with TemporaryDirectory() as home:
@@ -49,18 +50,23 @@ def main() -> None:
             job = Trainer(config, url=url, home=home).train_async()
             with Actor.join(job.name, url=url) as actor:
                 milliseconds(actor, simulator)  # Past the warm-up and the run's start.
-                rows = [("up, the learner at work", *milliseconds(actor, simulator))]
+                times = {"up": milliseconds(actor, simulator)}
                 server.kill()
                 server.wait()
-                rows.append(("killed", *milliseconds(actor, simulator)))
+                times["killed"] = milliseconds(actor, simulator)
                 server = start_redis(Path(home))
             job.cancel()
             (result,) = job.result()
         finally:
             server.terminate()
             server.wait()
-    print_table(("Redis", "Median ms", "99th percentile", "Longest"), rows)
-    print(f"The run has {result.env_steps:,} steps, of more than {3 * STEPS:,} taken.")
+    return {"milliseconds": times, "stored_steps": result.env_steps, "least_steps": 3 * STEPS}
+
+
+def main() -> None:
+    journal = parser_for(__doc__).parse_args().journal
+    journal.once(measure)
+    print_tables("actor", journal)
 
 
 if __name__ == "__main__":

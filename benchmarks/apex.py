@@ -4,20 +4,21 @@ Costs are read from the server's own counters, over TCP and with infra/redis.con
 out the client and any wait for a busy machine. Needs the `atari` extra.
 """
 
-import argparse
 import itertools
-import math
 import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import workloads
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from replayflow import Config, Replay
 from replayflow.pipeline.model.backends import torch_model
 from replayflow.pipeline.prepare.plan import plan
@@ -25,11 +26,6 @@ from replayflow.pipeline.services.redis_binary import redis_server
 from replayflow.pipeline.store.connection import Store
 
 ROOT = Path(__file__).resolve().parents[1]
-
-# The load of Ape-X: its actors, the rows a second that go in and come out, and its capacity.
-COLLECTORS, ROWS_IN, ROWS_OUT, CAPACITY = 360, 12_500, 19 * 512, 2_000_000
-BUSIEST_CORE = 0.5
-"""The share of its one core that a primary is planned to use."""
 
 # Batches of 512 from a small replay would draw the same chunks again and again, and fetch each only
 # once. Small batches spread as large ones do over a full replay, and look as far ahead.
@@ -76,7 +72,7 @@ def cost_of(store: Store, work: Callable[[], object], count: int) -> Cost:
     return Cost(*((new - old) / count for new, old in zip(spent(), before, strict=True)))
 
 
-def measure_rows(store: Store, recording: str, rows: int) -> tuple[float, Cost, Cost]:
+def measure_rows(store: Store, recording: str, rows: int) -> Line:
     """Measures a row's bytes in memory, and its costs going into a full replay and coming out."""
     example, rng = next(workloads.blocks(recording, 1)), np.random.default_rng(0)
     schema = {name: (values.shape[1:], values.dtype) for name, values in example.items()}
@@ -97,10 +93,11 @@ def measure_rows(store: Store, recording: str, rows: int) -> tuple[float, Cost, 
         empty = used_bytes()
         insert()
         size = (used_bytes() - empty) / rows
-        return size, cost_of(store, insert, rows), cost_of(store, train, 2 * rows)
+        going_in, coming_out = cost_of(store, insert, rows), cost_of(store, train, 2 * rows)
+    return {"rows": rows, "bytes": size, "in": going_in._asdict(), "out": coming_out._asdict()}
 
 
-def measure_weights(store: Store) -> Cost:
+def measure_weights(store: Store) -> Line:
     """Measures one collector's read of the weights of examples/apex_atari.toml."""
     record = plan(Config.load(ROOT / "examples" / "apex_atari.toml", env="ALE/Pong-v5"))
     weights = torch_model(record.config, record.spaces).dump_weights()
@@ -110,44 +107,25 @@ def measure_weights(store: Store) -> Cost:
         for _ in range(WEIGHT_READS):
             store.call("HMGET", "weights", "data")
 
-    return cost_of(store, read, WEIGHT_READS)
+    return cost_of(store, read, WEIGHT_READS)._asdict()
 
 
-def report_rows(size: float, going_in: Cost, coming_out: Cost) -> None:
-    print(f"  memory a row: {size:,.0f} B")
-    for way, cost in (("in", going_in), ("out", coming_out)):
-        print(f"  a row {way}: {cost.cpu_seconds * 1e6:.1f} us, {cost.wire_bytes:,.0f} B")
-    cores = ROWS_IN * going_in.cpu_seconds + ROWS_OUT * coming_out.cpu_seconds
-    print(
-        f"  Ape-X: {CAPACITY * size / 1e9:.1f} GB, {cores:.2f} cores, "
-        f"{math.ceil(cores / BUSIEST_CORE)} shard(s) by CPU, "
-        f"{ROWS_IN * going_in.wire_bytes / 1e6:.0f} MB/s in, "
-        f"{ROWS_OUT * coming_out.wire_bytes / 1e6:.0f} MB/s out"
-    )
-
-
-def report_weights(read: Cost) -> None:
-    reads = ROWS_IN / workloads.FLUSH_STEPS  # A collector looks for new weights before each block.
-    print(f"  a read: {read.cpu_seconds * 1e3:.2f} ms, {read.wire_bytes / 1e6:.1f} MB")
-    print(
-        f"  Ape-X: {reads:.0f} reads/s by {COLLECTORS} collectors, "
-        f"{reads * read.cpu_seconds:.2f} cores, {reads * read.wire_bytes / 1e6:,.0f} MB/s"
-    )
+def measure(name: str, rows: int) -> Line:
+    """Measures a game's rows, or the weights, on a server of their own."""
+    with tempfile.TemporaryDirectory() as folder, new_server(Path(folder)) as store:
+        if name == "weights":
+            return measure_weights(store)
+        return measure_rows(store, str(workloads.record(name, rows, Path(folder))), rows)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("games", nargs="*", default=["pong", "ms_pacman", "noise"])
     parser.add_argument("--rows", type=int, default=10_240)
     options = parser.parse_args()
-    for game in options.games:
-        print(game, flush=True)
-        with tempfile.TemporaryDirectory() as folder, new_server(Path(folder)) as store:
-            recording = workloads.record(game, options.rows, Path(folder))
-            report_rows(*measure_rows(store, str(recording), options.rows))
-    print("weights")
-    with tempfile.TemporaryDirectory() as folder, new_server(Path(folder)) as store:
-        report_weights(measure_weights(store))
+    for name in (*options.games, "weights"):
+        options.journal.once(partial(measure, name, options.rows), name=name)
+    print_tables("apex", options.journal)
 
 
 if __name__ == "__main__":

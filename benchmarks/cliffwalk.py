@@ -5,15 +5,15 @@ the last pays, and one wrong action ends the episode. The replay holds every act
 single row among 2^(n+1) - 2 has a reward.
 """
 
-import argparse
 import itertools
 import tempfile
-from pathlib import Path
+from functools import partial
 
 import numpy as np
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from replayflow import Replay
 from replayflow.pipeline.services.workspace import Workspace
 
@@ -64,50 +64,23 @@ def updates_to_learn(replay: Replay, n: int, rng: np.random.Generator) -> int:
     return updates
 
 
-def trial(url: str, n: int, alpha: float, seed: int) -> int:
+def trial(url: str, n: int, alpha: float, seed: int) -> Line:
     """Counts the updates that one seed needs for `n` states, on a new replay."""
     name, rows = f"cliff-{n}-{alpha}-{seed}", 2 ** (n + 1) - 2
     with Replay.create(name, SCHEMA, capacity=rows, alpha=alpha, url=url, seed=seed) as replay:
-        return updates_to_learn(replay, n, np.random.default_rng([n, seed]))
-
-
-def plot(sizes: list[int], updates: dict[str, list[list[int]]], path: Path) -> None:
-    figure = Figure(figsize=(6.4, 3.8), dpi=120, layout="constrained")
-    axes = figure.subplots()
-    for (label, counts), colour in zip(updates.items(), ("#666666", "#0072b2"), strict=True):
-        axes.plot(sizes, np.median(counts, axis=1), "o-", color=colour, label=label)
-        low, high = np.min(counts, axis=1), np.max(counts, axis=1)
-        axes.fill_between(sizes, low, high, color=colour, alpha=0.15, linewidth=0)
-    axes.set_xticks(sizes, [f"{n}\n{2 ** (n + 1) - 2:,} rows" for n in sizes])
-    axes.set(xlabel="States", ylabel="Updates to learn Q", yscale="log")
-    axes.set_title(f"Blind Cliffwalk: median and range of {len(counts[0])} seeds")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper left")
-    figure.savefig(path)
+        return {"updates": updates_to_learn(replay, n, np.random.default_rng([n, seed]))}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[6, 8, 10])
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--plot", type=Path, help="an image file to write")
     options = parser.parse_args()
-    updates: dict[str, list[list[int]]] = {label: [] for label in ALPHAS}
     with tempfile.TemporaryDirectory() as home, Workspace(home=home, create=True) as workspace:
-        for n in options.sizes:
-            for label, alpha in ALPHAS.items():
-                seeds = range(options.seeds)
-                updates[label].append(
-                    [trial(workspace.store.url, n, alpha, seed) for seed in seeds]
-                )
-            uniform, prioritized = (np.median(updates[label][-1]) for label in ALPHAS)
-            print(
-                f"n = {n}: uniform {uniform:,.0f} updates, prioritized {prioritized:,.0f}, "
-                f"{uniform / prioritized:.1f} times fewer",
-                flush=True,
-            )
-    if options.plot:
-        plot(options.sizes, updates, options.plot)
+        for n, draws, seed in itertools.product(options.sizes, ALPHAS, range(options.seeds)):
+            measure = partial(trial, workspace.store.url, n, ALPHAS[draws], seed)
+            options.journal.once(measure, states=n, draws=draws, seed=seed)
+    print_tables("cliffwalk", options.journal)
 
 
 if __name__ == "__main__":

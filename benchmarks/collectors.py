@@ -3,16 +3,18 @@
 Each count is a whole run under Prefect, with its learner and evaluator at work. PSS needs Linux.
 """
 
-import argparse
 import statistics
 import tempfile
 import time
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 import psutil
 from gymnasium.envs.classic_control import CartPoleEnv
 
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from replayflow import Config, Trainer
 from replayflow.flows.server import embedded_unless_configured
 from replayflow.pipeline.replay.table import Table
@@ -32,15 +34,7 @@ class SlowCartPole(CartPoleEnv):
         return super().step(action)
 
 
-class Measurement(NamedTuple):
-    """The speed of a run, and the memory of its collectors."""
-
-    steps_per_second: float
-    megabytes: dict[str, float]
-    """The median collector's RSS, PSS and USS."""
-
-
-def measure(workspace: Workspace, collectors: int, seconds: float) -> Measurement:
+def measure(workspace: Workspace, collectors: int, seconds: float) -> Line:
     """Starts a run with so many collectors, and measures it for `seconds` once it has settled."""
     settings = {
         "env.max_episode_steps": 500,
@@ -63,9 +57,8 @@ def measure(workspace: Workspace, collectors: int, seconds: float) -> Measuremen
         job.cancel()
         job.result()
     kinds = ("rss", "pss", "uss")
-    return Measurement(
-        rate, {kind: statistics.median(getattr(m, kind) for m in memory) / 1e6 for kind in kinds}
-    )
+    megabytes = {kind: statistics.median(getattr(m, kind) for m in memory) / 1e6 for kind in kinds}
+    return {"steps_per_second": rate, "median_collector_mb": megabytes}
 
 
 def collectors_of(run: Run) -> list[WorkerStatus]:
@@ -85,22 +78,19 @@ def steps_per_second(table: Table, seconds: float) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("counts", nargs="*", type=int, default=[1, 16], help="of collectors")
     parser.add_argument("--seconds", type=float, default=15, help="of each measurement")
     options = parser.parse_args()
-    print("collectors  steps/s  times the first  MB a collector: RSS    PSS    USS")
     with (
         tempfile.TemporaryDirectory() as home,
         Workspace(home=home, create=True) as workspace,
         embedded_unless_configured(workspace.home),  # Held here, so that it starts only once.
     ):
-        first = None
         for count in options.counts:
-            rate, megabytes = measure(workspace, count, options.seconds)
-            first = first or rate
-            memory = "".join(f"{size:7.0f}" for size in megabytes.values())
-            print(f"{count:10}{rate:9.1f}{rate / first:17.2f}{memory:>35}", flush=True)
+            timed = partial(measure, workspace, count, options.seconds)
+            options.journal.once(timed, collectors=count)
+    print_tables("collectors", options.journal)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,7 @@ weights, and writes new priorities back.
 
 import json
 import os
-import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -46,12 +44,6 @@ class Ours:
 
     def train_by_sample(self, seconds: float) -> float:
         return rate(lambda: self._write_back(self._replay.sample(BATCH_SIZE, BETA)), seconds)
-
-    def train_by_released_sample(self, seconds: float, variables: Mapping[str, str]) -> float:
-        """Times the first release's `sample` on the same replay, in a process with `variables`."""
-        script = Path(__file__).with_name("release_replay.py")
-        command = [sys.executable, "-P", script, self._store.url, str(seconds)]
-        return float(subprocess.check_output(command, env={**os.environ, **variables}))
 
     def bytes_per_row(self) -> float:
         """The memory per row, counting all that the server has allocated since it was empty."""
@@ -153,24 +145,15 @@ class Reverb:
         return float(answer)
 
 
-def medians(
-    trials: Mapping[str, Callable[[], float]],
-    repeats: int,
-    settle: Callable[[], None],
-    note: Callable[[str, float], None] = lambda *_: None,
-) -> dict[str, float]:
-    """Repeats each of `trials`, and prints and returns their median rates.
+def in_turns(
+    trials: Mapping[str, Callable[[], float]], repeats: int, settle: Callable[[], None]
+) -> Iterator[tuple[str, int]]:
+    """Repeats each of `trials`, and yields its name and its rate each time.
 
     The trials take turns, so that a busy moment of the machine falls on all alike. `settle` is
-    called before each, and `note` with its name and rate after it.
+    called before each.
     """
-    rates: dict[str, list[float]] = {name: [] for name in trials}
     for _ in range(repeats):
         for name, trial in trials.items():
             settle()
-            rates[name].append(trial())
-            note(name, rates[name][-1])
-    for name, values in rates.items():
-        spread = f"({min(values):,.0f} to {max(values):,.0f})"
-        print(f"  {name:<28}{statistics.median(values):>12,.0f}  {spread}", flush=True)
-    return {name: statistics.median(values) for name, values in rates.items()}
+            yield name, round(trial())

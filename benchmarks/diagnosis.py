@@ -1,14 +1,16 @@
 """Measures what `diagnose` says of healthy runs, and what gathering its signals costs."""
 
-import argparse
 import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
-from functools import wraps
+from functools import partial, wraps
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from replayflow import Config, Trainer
 from replayflow.pipeline.progress import gauges, stopwatch
 from replayflow.pipeline.roles.evaluate import scoring, value_estimates
@@ -77,39 +79,44 @@ def seconds_of_a_switch(count: int = 100_000) -> float:
     return (time.thread_time() - began) / count / 2
 
 
+def measure(home: Path, task: str, seed: int) -> Line:
+    """Trains to the task's target, and then for as many steps with no target."""
+    config = Config.load(env=task, seed=seed, target_return=TARGETS[task])
+    [first] = Trainer(config, home=home, local=True).train()
+    # Reaching a target excuses a run from some checks, so this one has none.
+    config = Config.load(env=task, seed=seed, steps=first.env_steps)
+    with ExitStack() as stack:
+        costs, began = SignalCosts(stack), time.process_time()
+        [result] = Trainer(config, home=home, local=True).train()
+        seconds = time.process_time() - began
+    random_seconds = costs.seconds.pop("score_random_baseline", 0)
+    return {
+        "env_steps": result.env_steps,
+        "return": result.eval_return,
+        "findings": [finding.code for finding in (*first.findings, *result.findings)],
+        "cpu_seconds": seconds,
+        "signal_seconds": costs.seconds.total() + costs.switches * seconds_of_a_switch(),
+        "random_seconds": random_seconds,
+    }
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TARGETS))
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--home", help="Keeps the runs there.")
-    options, switch = parser.parse_args(), seconds_of_a_switch()
+    options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
         Workspace(home=options.home or folder, create=True) as workspace,
     ):
-        place = {"home": workspace.home, "local": True}
-        Trainer(Config.load(env="CartPole-v1", steps=1200), **place).train()  # Loads everything.
-        for task in options.tasks:
-            for seed in range(options.seeds):
-                [first] = Trainer(
-                    Config.load(env=task, seed=seed, target_return=TARGETS[task]), **place
-                ).train()
-                # Reaching a target excuses a run from some checks, so this one has none.
-                config = Config.load(env=task, seed=seed, steps=first.env_steps)
-                with ExitStack() as stack:
-                    costs, began = SignalCosts(stack), time.process_time()
-                    [result] = Trainer(config, **place).train()
-                    seconds = time.process_time() - began
-                once = costs.seconds.pop("score_random_baseline", 0)
-                share = (costs.seconds.total() + costs.switches * switch) / seconds
-                codes = [finding.code for finding in (*first.findings, *result.findings)]
-                print(
-                    f"{task} seed {seed}: return {result.eval_return:.0f} after "
-                    f"{result.env_steps:,} steps, findings {codes or 'none'}, "
-                    f"signals {share:.1%} of {seconds:.1f} CPU seconds, "
-                    f"and {once:.2f} s ({once / seconds:.1%}) for the random episodes",
-                    flush=True,
-                )
+        home = workspace.home
+        # The first run loads everything.
+        Trainer(Config.load(env="CartPole-v1", steps=1200), home=home, local=True).train()
+        for seed in range(options.seeds):
+            for task in options.tasks:
+                options.journal.once(partial(measure, home, task, seed), task=task, seed=seed)
+    print_tables("diagnosis", options.journal)
 
 
 if __name__ == "__main__":

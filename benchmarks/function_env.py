@@ -1,16 +1,16 @@
 """Times the double integrator as a `FunctionEnv`, against single copies in a `SyncVectorEnv`."""
 
-import argparse
 import time
 import timeit
 from functools import partial
-from statistics import median
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
 
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from replayflow.pipeline.envs.make.double_integrator import double_integrator
 
 STEPS = 1000
@@ -34,26 +34,28 @@ class PlainDoubleIntegrator(gymnasium.Env):
         return obs, 1 / (abs(self.position) + 1), False, False, {}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--instances", type=int, default=128)
-    count = parser.parse_args().instances
+def measure(count: int, seed: int) -> Line:
+    """The steps that each kind of environment takes in a CPU second, with `count` instances."""
     envs = {
         "FunctionEnv": double_integrator.make(count),
         "SyncVectorEnv": SyncVectorEnv([lambda: TimeLimit(PlainDoubleIntegrator(), 500)] * count),
     }
-    actions = np.random.default_rng(0).uniform(-1, 1, (count, 1)).astype(np.float32)
-    rates = {name: [] for name in envs}
-    for repeat in range(5):
-        for name, env in envs.items():
-            env.reset(seed=repeat)
-            seconds = timeit.timeit(
-                partial(env.step, actions), timer=time.thread_time, number=STEPS
-            )
-            rates[name].append(count * STEPS / seconds)
-    for name, measured in rates.items():
-        print(f"{name:14} {median(measured):12,.0f} steps/s")
-    print(f"ratio {median(rates['FunctionEnv']) / median(rates['SyncVectorEnv']):.1f}")
+    actions, rates = np.random.default_rng(0).uniform(-1, 1, (count, 1)).astype(np.float32), {}
+    for name, env in envs.items():
+        env.reset(seed=seed)
+        seconds = timeit.timeit(partial(env.step, actions), timer=time.thread_time, number=STEPS)
+        rates[name] = round(count * STEPS / seconds)
+    return rates
+
+
+def main() -> None:
+    parser = parser_for(__doc__, seeds=5)
+    parser.add_argument("--instances", type=int, default=128)
+    options = parser.parse_args()
+    for seed in range(1, options.seeds + 1):
+        count = options.instances
+        options.journal.once(partial(measure, count, seed), instances=count, seed=seed)
+    print_tables("function_env", options.journal)
 
 
 if __name__ == "__main__":

@@ -3,17 +3,17 @@
 The baseline for each score is the best base-stock rule, found by a grid search.
 """
 
-import argparse
 import itertools
 import os
 import subprocess
-from functools import partial
+from functools import cache, partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from gymnasium import spaces
 
-from benchmarks.training.tables import print_table, spread
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from benchmarks.training.trials import REPLAYFLOW
 from examples import inventory
 from replayflow import Config, FunctionEnv, Trainer, load_policy
@@ -52,17 +52,21 @@ TASKS = {
 }
 
 
-def compare(task: str, seeds: int, home: str) -> tuple[str, ...]:
-    """Trains on `task`, and returns the table's row that sets the policy against the best rule."""
-    (steps, rules), env = TASKS[task], getattr(inventory, task)
-    best = min(rules, key=lambda rule: cost(env, rule, SEARCH_EPISODES, SEARCH_SEED))
-    baseline, costs = cost(env, best, TEST_EPISODES, TEST_SEED), []
-    for seed in range(1, seeds + 1):
-        config = Config.load(env=f"{inventory.__file__}:{task}", steps=steps, seed=seed)
-        (result,) = Trainer(config, home=home, local=True).train()
-        costs.append(cost(env, load_policy(result.run, home=home).act, TEST_EPISODES, TEST_SEED))
-    ratios = (own / baseline for own in costs)
-    return task, f"{steps:,}", f"{baseline:.1f}", spread(costs, ".1f"), spread(ratios, ".2f")
+@cache
+def base_stock_cost(task: str) -> float:
+    """The cost of the rule that did best on other demands."""
+    env = getattr(inventory, task)
+    best = min(TASKS[task][1], key=lambda rule: cost(env, rule, SEARCH_EPISODES, SEARCH_SEED))
+    return cost(env, best, TEST_EPISODES, TEST_SEED)
+
+
+def compare(task: str, seed: int, home: str) -> Line:
+    """Trains on `task`, and returns the costs of the policy and of the best rule."""
+    steps, env = TASKS[task][0], getattr(inventory, task)
+    config = Config.load(env=f"{inventory.__file__}:{task}", steps=steps, seed=seed)
+    (result,) = Trainer(config, home=home, local=True).train()
+    own = cost(env, load_policy(result.run, home=home).act, TEST_EPISODES, TEST_SEED)
+    return {"steps": steps, "rule": float(base_stock_cost(task)), "policy": float(own)}
 
 
 def idle(choices: list[int]) -> FunctionEnv:
@@ -77,28 +81,26 @@ def idle(choices: list[int]) -> FunctionEnv:
     )
 
 
-def peak_megabytes(choices: list[int], home: str) -> str:
+def peak_megabytes(choices: list[int], home: str) -> Line:
     """The peak memory of a `--local` run whose action has the parts `choices`."""
     command = [REPLAYFLOW, "train", "benchmarks.joint_actions:idle", "--local", "--home", home]
     command += ["--steps", "20000", "--set", f"env.kwargs.choices={choices}"]
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         raise SystemExit(f"{' '.join(command)} failed.")
-    return f"{usage.ru_maxrss / 1000:.0f}"
+    return {"peak_mb": round(usage.ru_maxrss / 1000)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
-    seeds = parser.parse_args().seeds
+    arguments = parser_for(__doc__, seeds=3).parse_args()
+    journal = arguments.journal
     with TemporaryDirectory() as home:
         # Memory is measured first, since a child's peak starts from its parent's size.
-        memory = [(f"{n} x {k}", peak_megabytes([k] * n, home)) for n, k in ((20, 5), (1, 100))]
-        print_table(("Parts x choices", "Peak MB"), memory)
-        print_table(
-            ("Task", "Steps", "Base-stock cost", "Policy's cost", "Ratio"),
-            (compare(task, seeds, home) for task in TASKS),
-        )
+        for n, k in ((20, 5), (1, 100)):
+            journal.once(partial(peak_megabytes, [k] * n, home), parts=n, choices=k)
+        for seed, task in itertools.product(range(1, arguments.seeds + 1), TASKS):
+            journal.once(partial(compare, task, seed, home), task=task, seed=seed)
+    print_tables("joint_actions", journal)
 
 
 if __name__ == "__main__":

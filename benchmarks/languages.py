@@ -5,7 +5,6 @@ protocol  times a step of the C tank, beside that of a Python simulator that doe
 export    times the C policy beside onnxruntime, and compiles it for a Cortex-M4
 """
 
-import argparse
 import json
 import shutil
 import subprocess
@@ -21,8 +20,9 @@ from tempfile import TemporaryDirectory
 import gymnasium
 import numpy as np
 
-from benchmarks.training.tables import print_table, spread
-from benchmarks.training.trials import REPLAYFLOW, Journal, Trial, train
+from benchmarks.journal import Journal, Line, parser_for
+from benchmarks.tables import print_tables
+from benchmarks.training.trials import REPLAYFLOW, Trial, Trials, train
 from examples.tank import Tank
 from replayflow import Config
 from replayflow.pipeline.envs.make.instances import start
@@ -87,10 +87,11 @@ def built_examples() -> Iterator[None]:
         yield
 
 
-def scores(journal: Journal, seeds: range) -> None:
+def scores(journal: Journal) -> None:
+    trials, seeds = Trials(journal), range(1, 4)
     rules = {name: f"{PYTHON}:{name}" for name in ("rule", "proportional")}
     for language, (env, *flags) in TANKS.items():
-        for trial in filter(journal.lacks, [Trial(env, language, seed) for seed in seeds]):
+        for trial in filter(trials.lacks, [Trial(env, language, seed) for seed in seeds]):
             with TemporaryDirectory() as home:
                 train(trial, home, *flags, "--steps", STEPS, "--run", "tank")
                 lines = run(
@@ -102,72 +103,71 @@ def scores(journal: Journal, seeds: range) -> None:
                 dict(zip(["best", *rules], returns, strict=True)),
                 trial.progress[-1:],
             )
-            journal.add(trial)
-    rows = [
-        (
-            language,
-            spread((t.compared["best"] for t in journal.trials if t.contender == language), ".1f"),
-        )
-        for language in TANKS
-    ]
-    rows += [(name, f"{journal.trials[0].compared[name]:.1f}") for name in rules]
-    print_table(("Trained in", "Return in the Python tank"), rows)
+            trials.add(trial)
 
 
-def protocol() -> None:
+def protocol(journal: Journal) -> None:
     def microseconds(env: object, count: int) -> float:
         with closing(start(Recipe.of(Config.load(env=env)), count, 0)) as stepper:
             step = partial(stepper.step, stepper.random_actions(np.random.default_rng(0)))
             return 1e6 * median(timeit.repeat(step, number=CALLS // count, repeat=5)) / CALLS
 
-    rows = []
+    def measure(count: int) -> Line:
+        envs = {"idle": Idle, "C": "exec:./tank", "JavaScript": "exec:node tank.js"}
+        return {"microseconds": {name: microseconds(env, count) for name, env in envs.items()}}
+
     for count in (16, 1):
-        idle, *others = (
-            microseconds(env, count) for env in (Idle, "exec:./tank", "exec:node tank.js")
-        )
-        rows.append((count, f"{idle:.1f}", *(f"{one - idle:.1f}" for one in others)))
-    print_table(("Instances", "Idle Python, µs a step", "C adds", "JavaScript adds"), rows)
+        journal.once(partial(measure, count), instances=count)
 
 
-def export() -> None:
+def export(journal: Journal) -> None:
+    if not journal.having(part="speed") or not journal.having(part="size"):
+        run(REPLAYFLOW, "train", "exec:./tank", "--run", "tank", "--steps", STEPS, "--local")
+        for file in ("policy.c", "policy.onnx"):
+            run(REPLAYFLOW, "export", "tank", "--out", file)
+    journal.once(time_of_a_call, part="speed")
+    if shutil.which("arm-none-eabi-gcc"):
+        journal.once(size_on_cortex_m4, part="size")
+    else:
+        print("The size is left out, since arm-none-eabi-gcc is missing.", file=sys.stderr)
+
+
+def time_of_a_call() -> Line:
     import onnxruntime
 
-    run(REPLAYFLOW, "train", "exec:./tank", "--run", "tank", "--steps", STEPS, "--local")
-    for file in ("policy.c", "policy.onnx"):
-        run(REPLAYFLOW, "export", "tank", "--out", file)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession("policy.onnx", options)
     call = partial(session.run, ["action"], {"obs": np.float32([[45, 50, 2000, 1]])})
     peer = median(timeit.repeat(call, number=CALLS, repeat=5)) / CALLS
-    rows = [("onnxruntime, from Python", f"{1e6 * peer:.2f}", "1")]
+    times = {"onnxruntime, called from Python on one thread": 1e6 * peer}
     Path("timer.c").write_text(TIMER)
     for flags in ("-O2", "-O3", "-O3 -march=native"):
         run("cc", *flags.split(), "timer.c", "policy.c", "-o", "timer", "-lm")
         own = median(float(run("./timer").split()[0]) for _ in range(5))
-        rows.append((f"C, {flags}", f"{1e6 * own:.2f}", f"{own / peer:.2f}"))
-    print_table(("Policy", "µs a call", "Ratio"), rows)
+        times[f"C, `{flags}`"] = 1e6 * own
+    return {"microseconds": times}
 
+
+def size_on_cortex_m4() -> Line:
     compiler = ["arm-none-eabi-gcc", *CORTEX_M4, "-Os", "-std=c99", "-Wall", "-Wextra", "-Werror"]
     run(*compiler, "-c", "policy.c", "-fstack-usage")
     sources = ["controlled_tank.c", "policy.o", "-lm", "--specs=nosys.specs", "-Wl,--gc-sections"]
     run(*compiler, *sources, "-o", "controlled_tank.elf")
-    print(
-        run("arm-none-eabi-size", "policy.o", "controlled_tank.elf"), Path("policy.su").read_text()
-    )
+    sizes = run("arm-none-eabi-size", "policy.o", "controlled_tank.elf").splitlines()[1:]
+    policy, program = (sum(map(int, line.split()[:2])) for line in sizes)  # Text and data.
+    frames = [int(line.split("\t")[1]) for line in Path("policy.su").read_text().splitlines()]
+    return {"policy_flash": policy, "stack_frames": frames, "program_flash": program}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("part", choices=("scores", "protocol", "export"))
-    parser.add_argument("--journal", type=Path, default=Path("benchmarks/results/languages.jsonl"))
+    parts = {"scores": scores, "protocol": protocol, "export": export}
+    parser = parser_for(__doc__)
+    parser.add_argument("part", choices=parts)
     arguments = parser.parse_args()
-    parts = {"protocol": protocol, "export": export}
-    parts["scores"] = partial(scores, Journal(arguments.journal.resolve()), range(1, 4))
     with built_examples():
-        parts[arguments.part]()
+        parts[arguments.part](arguments.journal)
+    print_tables("languages" if arguments.part == "scores" else arguments.part, arguments.journal)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from replayflow import Config, Trainer
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs.run import Run
@@ -68,7 +71,7 @@ def seconds_until(condition: Callable[[], object], most: float = 180) -> float:
     return time.monotonic() - started
 
 
-def experiment(home: str, steps: int, outage_seconds: float) -> None:
+def experiment(home: str, steps: int, outage_seconds: float) -> Line:
     """Trains across the link, cuts it for a while, and checks that each step gave one row."""
     with ExitStack() as stack:
         inside = stack.enter_context(far_machine())
@@ -104,17 +107,18 @@ def experiment(home: str, steps: int, outage_seconds: float) -> None:
             lambda: table.counters().env_steps > stalled and len(pids()) == COLLECTORS
         )
         tell(f"{delay:.1f} s after the link is back")
-        print(f"They are {'the same' if pids() == before else 'new'} processes.")
+        are_the_same = pids() == before
 
         (result,) = job.result(timeout=600)
         rows, status = table.counters().inserted, guests.wait(60)
         print(f"The run has {result.state}: {result.env_steps:,} steps, {rows:,} rows.")
         if (result.state, rows, status) != ("finished", result.env_steps, 0):
             raise SystemExit(f"Expected a row for each step, and `collect` to exit 0 ({status}).")
+    return {"delay": delay, "same_processes": are_the_same, "steps": result.env_steps, "rows": rows}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--steps", type=int, default=20_000)
     parser.add_argument("--outage-seconds", type=float, default=25)
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
@@ -126,7 +130,9 @@ def main() -> None:
         environment = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
         os.execvpe("unshare", ["unshare", "--map-root-user", "--net", *again], environment)
     with tempfile.TemporaryDirectory() as home:
-        experiment(home, options.steps, options.outage_seconds)
+        measure = partial(experiment, home, options.steps, options.outage_seconds)
+        options.journal.once(measure, outage_seconds=options.outage_seconds)
+    print_tables("partition", options.journal)
 
 
 if __name__ == "__main__":

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-FIRST_RELEASE, LAST_RELEASE = "0dea988", "22b2064"
+LAST_RELEASE = "22b2064"
 ROOT = Path(__file__).resolve().parents[1]
 
 
 @contextmanager
-def released(commit: str = FIRST_RELEASE) -> Iterator[dict[str, str]]:
+def released(commit: str) -> Iterator[dict[str, str]]:
     """Yields the environment variables under which `replayflow` runs the code of `commit`.
 
-    They hold for every process that the command starts. The default is the first release.
+    They hold for every process that the command starts.
     """
     with TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)

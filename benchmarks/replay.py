@@ -5,43 +5,20 @@ Needs `pip install cpprb`. Reverb needs Linux, and a Python 3.11 environment of 
 """
 
 import argparse
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from benchmarks.contenders import Cpprb, Ours, Reverb, medians, ours
-from benchmarks.release import released
-
-RATIOS = [
-    ("stream", "Reverb"),
-    ("stream", "Reverb, in process"),
-    ("stream", "cpprb"),
-    ("stream, 10 x the rows", "stream"),
-    ("sample", "Reverb"),
-    ("sample", "the release's sample"),
-]
+from benchmarks.contenders import Cpprb, Ours, Reverb, in_turns, ours
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reverb-python", type=Path, help="without it, Reverb is left out")
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2, help="of each timed repeat")
-    parser.add_argument("--out", type=Path, help="a .jsonl file, to which each rate is added")
-    options = parser.parse_args()
+def measure(options: argparse.Namespace) -> Iterator[Line]:
+    """Yields a line for each timed repeat, and for the memory of each of our two replays."""
     rows, repeats, seconds = options.rows, options.repeats, options.seconds
-
-    def note(work: str, contender: str, rate: float) -> None:
-        if options.out:
-            with options.out.open("a") as file:
-                result = {"work": work, "contender": contender, "rows_per_second": round(rate)}
-                print(json.dumps(result), file=file)
-
     with ExitStack() as stack:
-        release = stack.enter_context(released())
         small = stack.enter_context(ours(None, rows))
         large = stack.enter_context(ours(None, 10 * rows))
         peers: dict[str, Cpprb | Reverb] = {"cpprb": Cpprb(rows)}
@@ -54,34 +31,41 @@ def main() -> None:
             small.settle()
             large.settle()
 
-        print("Bulk inserts, one writer: rows/s, median (range)")
+        def timed(work: str, trials: dict[str, Callable[[], float]]) -> Iterator[Line]:
+            for name, rate in in_turns(trials, repeats, settle):
+                yield {"work": work, "contender": name, "rows_per_second": rate}
+
         everyone: dict[str, Ours | Cpprb | Reverb] = {"ours": small, **peers}
         fills = {name: partial(each.insert, rows // repeats) for name, each in everyone.items()}
-        inserts = medians(fills, repeats, settle, partial(note, "insert"))
+        yield from timed("insert", fills)
         large.insert(10 * rows)
         settle()
-        print(f"Redis memory per row: {small.bytes_per_row():.1f} B")
-        print(f"  with 10 x the rows: {large.bytes_per_row():.1f} B")
+        for count, replay in ((rows, small), (10 * rows, large)):
+            yield {"work": "memory", "rows": count, "bytes_per_row": replay.bytes_per_row()}
 
-        print("Sample, fetch and write back: rows/s, median (range)")
         trials: dict[str, Callable[[], float]] = {
             "stream": partial(small.train, seconds),
             "stream, 10 x the rows": partial(large.train, seconds),
             **{name: partial(peer.train, seconds) for name, peer in peers.items()},
             "stream, look-ahead 4": partial(small.train, seconds, look_ahead=4),
             "sample": partial(small.train_by_sample, seconds),
-            "the release's sample": partial(small.train_by_released_sample, seconds, release),
         }
         if isinstance(reverb := peers.get("Reverb"), Reverb):
             trials["Reverb, in process"] = partial(reverb.train_in_process, seconds)
-        rates = medians(trials, repeats, settle, partial(note, "train"))
+        yield from timed("train", trials)
 
-    print("Ratios")
-    for first, second in RATIOS:
-        if second in rates:
-            print(f"  {first} / {second}: {rates[first] / rates[second]:.2f}")
-    if "Reverb" in inserts:
-        print(f"  inserts / Reverb's: {inserts['ours'] / inserts['Reverb']:.1f}")
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--reverb-python", type=Path, help="without it, Reverb is left out")
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=2, help="of each timed repeat")
+    options = parser.parse_args()
+    if not options.journal.lines:
+        for line in list(measure(options)):  # Only a whole set of turns is stored.
+            options.journal.add(line)
+    print_tables("replay", options.journal)
 
 
 if __name__ == "__main__":

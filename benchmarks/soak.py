@@ -1,20 +1,20 @@
 """Trains ten times the usual length, and records each process's memory and the home's size.
 
-    python -m benchmarks.soak
-
-It prints the peak of each in every fifth of the run. The replay is full after the first tenth.
+It keeps the peak of each in every fifth of the run. The replay is full after the first tenth.
 """
 
-import argparse
 import json
 import tempfile
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from benchmarks.faults.home import Home, require, set_flags, words_of
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 
 _PARTS = 5
 _SAMPLE_SECONDS = 2
@@ -84,20 +84,22 @@ def soak(home: Home, steps: int) -> tuple[dict[str, list[float]], dict]:
     return peaks, event
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Records memory and disk over a long run.")
-    parser.add_argument("--steps", type=int, default=1_000_000)
+def measure(steps: int) -> Line:
     with tempfile.TemporaryDirectory(prefix="soak-") as folder:
         home = Home(Path(folder))
         try:
-            peaks, last = soak(home, parser.parse_args().steps)
+            peaks, last = soak(home, steps)
         finally:
             home.kill_all()
-    print(json.dumps(last["result"]))
-    print("| Peak MB |", " | ".join(f"to {100 * (n + 1) // _PARTS}%" for n in range(_PARTS)), "|")
-    print("|---" * (_PARTS + 1) + "|")
-    for kind, sizes in sorted(peaks.items()):
-        print(f"| {kind} |", " | ".join(f"{size:.1f}" for size in sizes), "|")
+    return {"updates": last["learner_steps"], "peak_mb": peaks}
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    options = parser.parse_args()
+    options.journal.once(partial(measure, options.steps), steps=options.steps)
+    print_tables("soak", options.journal)
 
 
 if __name__ == "__main__":

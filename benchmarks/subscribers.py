@@ -4,8 +4,10 @@ import argparse
 import tempfile
 import time
 from contextlib import ExitStack, closing
-from statistics import mean, stdev
+from functools import partial
 
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from replayflow import Config, Job, Trainer
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Workspace
@@ -32,12 +34,8 @@ def with_subscribers(job: Job, run: Run, count: int, seconds: float) -> float:
     return rate
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--subscribers", type=int, default=100)
-    parser.add_argument("--pairs", type=int, default=15)
-    parser.add_argument("--seconds", type=float, default=1.5)
-    options = parser.parse_args()
+def measure(options: argparse.Namespace) -> Line:
+    """For each pair of spells, the speed with subscribers over that with none."""
     with tempfile.TemporaryDirectory() as home:
         # Evaluations come and go, which would drown the effect in noise.
         config = Config.load(env="CartPole-v1", steps=10**9, set={"eval.every": 10**9})
@@ -53,8 +51,17 @@ def main() -> None:
                 ratios.append(rates[options.subscribers] / rates[0])
         job.cancel()
         job.result()
-    error = stdev(ratios) / len(ratios) ** 0.5
-    print(f"{mean(ratios):.3f} +- {error:.3f} x the speed with no subscriber")
+    return {"ratios": ratios}
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--subscribers", type=int, default=100)
+    parser.add_argument("--pairs", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=1.5)
+    options = parser.parse_args()
+    options.journal.once(partial(measure, options), subscribers=options.subscribers)
+    print_tables("subscribers", options.journal)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ The two sweeps are `--local`, and are counted in CPU seconds. The one that prune
 way through, and resumed. `overhead` runs under Prefect, and needs a quiet machine.
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -12,10 +11,11 @@ import time
 from collections import Counter
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.services.workspace import Workspace
@@ -82,21 +82,21 @@ def main() -> None:
         "whole": partial(search, prunes=False),
         "overhead": overhead,
     }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="A part whose result is in it is not run again.")
+    parser = parser_for(__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seed", type=int, default=2)
     arguments = parser.parse_args()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
 
-    def measured(part: str) -> dict:
-        if not (file := arguments.folder / f"{part}-{arguments.seed}.json").exists():
-            with TemporaryDirectory() as home, Workspace(home=home, create=True) as workspace:
-                file.write_text(json.dumps(parts[part](workspace, arguments.seed)))
-        return json.loads(file.read_text())
+    def measure(part: str) -> Line:
+        with TemporaryDirectory() as home, Workspace(home=home, create=True) as workspace:
+            return parts[part](workspace, arguments.seed)
+
+    def measured(part: str) -> Line:
+        return arguments.journal.once(partial(measure, part), name=part, seed=arguments.seed)
 
     for part in arguments.only:
-        print(part, measured(part))
+        measured(part)
+    print_tables("sweep", arguments.journal)
 
 
 if __name__ == "__main__":

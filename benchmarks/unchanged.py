@@ -115,7 +115,7 @@ def train_here() -> None:
     """Trains every case on a Redis of the current folder's own, and writes `hashes.json`."""
     warnings.simplefilter("ignore")
     command = Path(sys.executable).with_name("replayflow")
-    # In release 22b2064, the process that compiles the kernels rounds otherwise than later ones.
+    # In the last release, the process that compiles the kernels rounds otherwise than later ones.
     compiling = [command, "train", "CartPole-v1", "--local", "--steps", "1"]
     subprocess.run(compiling, check=True, capture_output=True)
     with subprocess.Popen([command, "server", "--json"], stdout=subprocess.PIPE) as server:

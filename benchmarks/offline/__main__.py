@@ -5,6 +5,7 @@ import json
 import os
 import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import gymnasium
@@ -13,10 +14,11 @@ import numpy as np
 import torch
 from minari.data_collector import EpisodeBuffer
 
+from benchmarks.journal import Journal, Line
 from benchmarks.offline import estimates, online, plants
-from benchmarks.offline.bench import Bench, Figures, score, spreads
+from benchmarks.offline.bench import Bench, score
 from benchmarks.offline.datasets import RECORDINGS, as_arrays, dataset, recorded_return
-from benchmarks.training.tables import print_table
+from benchmarks.tables import print_tables
 from replayflow import load_policy
 from replayflow.pipeline.replay.scanning import inspect
 from replayflow.pipeline.replay.table import Table
@@ -24,89 +26,86 @@ from replayflow.pipeline.services.workspace import Workspace
 
 UPDATES = 10_000
 EQUAL = ("agent.hidden=[128,128]", "learn.batch_size=256")
-PARTS = ("offline", "dither", "estimates", "online", "live", "rule", "demos", "loading", "tables")
+JOURNALS = {
+    **{part: part for part in ("offline", "dither", "estimates", "demos")},
+    **dict.fromkeys(("online", "live", "rule"), "online"),
+    **dict.fromkeys(("loading", "tables"), "loading"),
+}
+"""The name of the .jsonl file in the folder to which each part adds its results."""
 
 
-def offline_run(bench: Bench, name: str, seed: int, corrected: bool = True) -> Figures:
+def offline_run(bench: Bench, name: str, seed: int, corrected: bool = True) -> Line:
     """Trains offline on one dataset, and scores the last weights, since no simulator chose any.
 
     Without `corrected`, the policy is not held near the data.
     """
     run = f"{name}-{'offline' if corrected else 'uncorrected'}-{seed}"
-
-    def measure() -> Figures:
-        words = ("--preload", f"minari:{dataset(name).id}", "--collectors", 0, "--seed", seed)
-        settings = (*EQUAL, "eval.episodes=0", *(() if corrected else ["agent.offline=false"]))
-        cost = bench.train(run, *words, "--learner-steps", UPDATES, settings=settings)
-        policy = load_policy(run, "last", home=bench.workspace.home)
-        return {"score": score(RECORDINGS[name].env, policy.act), "seconds": cost.cpu_seconds}
-
-    return bench.once(run, measure)
+    words = ("--preload", f"minari:{dataset(name).id}", "--collectors", 0, "--seed", seed)
+    settings = (*EQUAL, "eval.episodes=0", *(() if corrected else ["agent.offline=false"]))
+    cost = bench.train(run, *words, "--learner-steps", UPDATES, settings=settings)
+    policy = load_policy(run, "last", home=bench.workspace.home)
+    return {"score": score(RECORDINGS[name].env, policy.act), "cpu_seconds": cost.cpu_seconds}
 
 
-def peer_run(bench: Bench, python: str, name: str, seed: int) -> Figures:
+def peer_run(bench: Bench, python: str, name: str, seed: int) -> Line:
     """Trains d3rlpy on the same dataset, and scores its policy on the same episodes."""
-
-    def measure() -> Figures:
-        arrays, file = as_arrays(name, bench.folder / "arrays.npz"), bench.folder / "policy.pt"
-        script = Path(__file__).with_name("d3rlpy_peer.py")
-        cost = bench.run(python, script, arrays, file, UPDATES, seed)
-        policy = torch.jit.load(file)
-        act = torch.no_grad()(lambda obs: policy(torch.from_numpy(obs).float()).numpy())
-        return {"score": score(RECORDINGS[name].env, act), "seconds": cost.cpu_seconds}
-
-    return bench.once(f"{name}-d3rlpy-{seed}", measure)
+    arrays, file = as_arrays(name, bench.folder / "arrays.npz"), bench.folder / "policy.pt"
+    cost = bench.run(
+        python, Path(__file__).with_name("d3rlpy_peer.py"), arrays, file, UPDATES, seed
+    )
+    policy = torch.jit.load(file)
+    act = torch.no_grad()(lambda obs: policy(torch.from_numpy(obs).float()).numpy())
+    return {"score": score(RECORDINGS[name].env, act), "cpu_seconds": cost.cpu_seconds}
 
 
 def offline(bench: Bench, seeds: list[int], names: list[str], python: str | None) -> None:
-    """Prints each contender's offline score on each dataset."""
-    rows = []
+    """Measures each contender's offline score on each dataset."""
+    contenders = {
+        "replayflow": partial(offline_run, bench),
+        "uncorrected": partial(offline_run, bench, corrected=False),
+        **({"d3rlpy": partial(peer_run, bench, python)} if python else {}),
+    }
+
+    def recorded(name: str) -> Line:
+        return {"score": recorded_return(name)}
+
     for name in names:
-        contenders = {
-            "replayflow": partial(offline_run, bench, name),
-            "`agent.offline=false`": partial(offline_run, bench, name, corrected=False),
-            **({"d3rlpy": partial(peer_run, bench, python, name)} if python else {}),
-        }
-        rows.append((name, "The recorded episodes", f"{recorded_return(name):.0f}", ""))
-        for contender, run in contenders.items():
-            rows.append((name, contender, *spreads(list(map(run, seeds)), "score", "seconds")))
-    print_table(("Dataset", "Policy", "Return", "CPU seconds"), rows)
+        bench.once(partial(recorded, name), dataset=name, contender="recorded")
+        for contender, seed in product(contenders, seeds):
+            measure = partial(contenders[contender], name, seed)
+            bench.once(measure, dataset=name, contender=contender, seed=seed)
 
 
 def demos(bench: Bench, seeds: list[int]) -> None:
-    """Prints the steps that MountainCar takes to solve, with demonstrations and without."""
+    """Measures the steps that MountainCar takes to solve, with demonstrations and without."""
 
     def given(name: str) -> tuple[str, ...]:
         return ("--preload", f"minari:{dataset(name).id}", "--set", "replay.demo_share=0.25")
 
-    def measure(name: str | None, seed: int) -> Figures:
+    def measure(name: str | None, seed: int) -> Line:
         words = ("--target-return", -110, "--steps", 200_000, "--seed", seed)
         words += given(name) if name else ()
         cost = bench.train(f"{name or 'car'}-{bool(name)}-{seed}", "MountainCar-v0", *words)
         result = json.loads(cost.output.splitlines()[-1])["result"]
-        return {"steps": result["env_steps"], "reached": result["reached_target"]}
+        theirs = recorded_return(name) if name else None
+        return {"steps": result["env_steps"], "reached": result["reached_target"], "theirs": theirs}
 
-    def turn_over() -> Figures:
+    def turn_over() -> Line:
         settings = ("replay.capacity=5000", "eval.episodes=0")
         bench.train("turned", "MountainCar-v0", "--steps", 16_000, *given("car"), settings=settings)
         figures = inspect(Table.open(bench.workspace.store, "turned"))
         kept = {key: figures[key] for key in ("capacity", "evicted", "demos")}
         return kept | {"recorded": dataset("car").total_steps}
 
-    rows = []
-    for name in (None, "car-expert", "car"):
-        runs = [bench.once(f"demos-{name}-{s}", partial(measure, name, s)) for s in seeds]
-        reached = f"{sum(run['reached'] for run in runs)} of {len(runs)}"
-        theirs = f"{recorded_return(name):.0f}" if name else ""
-        rows.append((name or "none", theirs, reached, *spreads(runs, "steps")))
-    print_table(("Demonstrations", "Their return", "Reached -110", "Steps"), rows)
-    print(bench.once("turned", turn_over))
+    for name, seed in product((None, "car-expert", "car"), seeds):
+        bench.once(partial(measure, name, seed), part="solving", dataset=name, seed=seed)
+    bench.once(turn_over, part="turning over")
 
 
 def loading(bench: Bench) -> None:
-    """Prints the time and the memory that loading datasets of three sizes takes."""
+    """Measures the time and the memory that loading datasets of three sizes takes."""
 
-    def measure(steps: int) -> Figures:
+    def measure(steps: int) -> Line:
         dataset_id, rng = f"noise-{steps}-v0", np.random.default_rng(0)
         if dataset_id not in minari.list_local_datasets():
             episodes = [_noise(rng, 500) for _ in range(steps // 500)]
@@ -118,15 +117,15 @@ def loading(bench: Bench) -> None:
         cost = bench.train(f"loaded-{steps}", *words, settings=["eval.episodes=0"])
         stored = inspect(Table.open(bench.workspace.store, f"loaded-{steps}"))
         return {
-            "Rows": stored["size"],
-            "File, MB": minari.load_dataset(dataset_id).storage.get_size(),
-            "CPU seconds": cost.cpu_seconds,
-            "The command's peak memory, MB": cost.peak_megabytes,
-            "Redis, MB": round(stored["bytes"] / 1e6, 1),
+            "file_mb": minari.load_dataset(dataset_id).storage.get_size(),
+            "cpu_seconds": cost.cpu_seconds,
+            "peak_mb": cost.peak_megabytes,
+            "stored_rows": stored["size"],
+            "redis_mb": round(stored["bytes"] / 1e6, 1),
         }
 
-    runs = [bench.once(f"loaded-{n}", partial(measure, n)) for n in (500, 100_000, 1_000_000)]
-    print_table(list(runs[0]), (run.values() for run in runs))
+    for rows in (500, 100_000, 1_000_000):
+        bench.once(partial(measure, rows), source="Minari", rows=rows)
 
 
 def _noise(rng: np.random.Generator, steps: int) -> EpisodeBuffer:
@@ -142,7 +141,7 @@ def _noise(rng: np.random.Generator, steps: int) -> EpisodeBuffer:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="What is in it is not recorded or run again.")
-    parser.add_argument("part", choices=PARTS)
+    parser.add_argument("part", choices=JOURNALS)
     parser.add_argument("--d3rlpy-python", help="The Python of an environment that has d3rlpy.")
     parser.add_argument("--datasets", nargs="+", default=["hopper", "lander"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
@@ -151,7 +150,8 @@ def main() -> None:
     os.environ["MINARI_DATASETS_PATH"] = str(folder / "datasets")
     torch.set_num_threads(1)
     with Workspace(home=folder / "home", create=True) as workspace:
-        bench = Bench(folder, workspace)
+        journal = Journal(folder / f"{JOURNALS[arguments.part]}.jsonl")
+        bench = Bench(folder, workspace, journal)
         {
             "offline": lambda: offline(bench, seeds, names, arguments.d3rlpy_python),
             "dither": lambda: plants.dither(bench, seeds),
@@ -163,6 +163,7 @@ def main() -> None:
             "demos": lambda: demos(bench, seeds),
             "loading": lambda: loading(bench),
         }[arguments.part]()
+    print_tables(JOURNALS[arguments.part], journal)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,21 @@
 """Runs and times commands, and keeps their results so that a benchmark can go on later."""
 
-import json
 import os
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
 
-from benchmarks.training.tables import spread
+from benchmarks.journal import Journal
 from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW
 from replayflow import Config, Trainer
 from replayflow.pipeline.runs.catalog import delete
 from replayflow.pipeline.runs.run import is_taken
 from replayflow.pipeline.services.workspace import Workspace
-
-Figures = dict[str, Any]
 
 _EPISODES = 30
 _EVALUATION_SEED = 5000
@@ -35,20 +31,10 @@ class Cost(NamedTuple):
 
 
 class Bench:
-    """A folder with a home, in which each measurement is made only once."""
+    """A folder with a home and datasets, and the journal of what has been measured there."""
 
-    def __init__(self, folder: Path, workspace: Workspace) -> None:
-        self.folder, self.workspace = folder, workspace
-        self._file = folder / "results.json"
-        self._results = json.loads(self._file.read_text()) if self._file.exists() else {}
-
-    def once(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        """The stored result `name`. If there is none yet, it calls `measure` and stores that."""
-        if name not in self._results:
-            self._results[name] = measure()
-            self._file.write_text(json.dumps(self._results, indent=1))
-            print(name, self._results[name], file=sys.stderr)
-        return self._results[name]
+    def __init__(self, folder: Path, workspace: Workspace, journal: Journal) -> None:
+        self.folder, self.workspace, self.once = folder, workspace, journal.once
 
     def train(self, run: str, *words: object, settings: Sequence[str] = ()) -> Cost:
         """Trains the run `run` with `--local`, in place of any earlier one of that name."""
@@ -85,11 +71,6 @@ class Bench:
     def _redis_seconds(self) -> float:
         used = self.workspace.store.call("INFO", "cpu")
         return used["used_cpu_user"] + used["used_cpu_sys"]
-
-
-def spreads(runs: list[Figures], *keys: str, form: str = ",.0f") -> list[str]:
-    """The median and the range of each of the figures `keys`."""
-    return [spread((run[key] for run in runs), form) for key in keys]
 
 
 def score(env_id: str, act: Callable[[np.ndarray], np.ndarray]) -> float:

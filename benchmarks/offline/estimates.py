@@ -3,15 +3,13 @@
 import json
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 import pandas as pd
-from scipy.stats import spearmanr
 
-from benchmarks.offline.bench import Bench, Figures
+from benchmarks.journal import Line
+from benchmarks.offline.bench import Bench
 from benchmarks.offline.logs import REPORT_SEED, TASKS, Log, true_returns
-from benchmarks.training.tables import print_table
 from replayflow import Config, load_policy
 
 LOGS = (Log("tank", 300), Log("battery", 500), Log("pendulum", 0.5), Log("cartpole", 0.2))
@@ -31,7 +29,7 @@ def opposite(table: pd.DataFrame) -> pd.Series:
     return -table["reward"]
 
 
-def _judged(bench: Bench, log: Log, seed: int, python: str | None) -> Figures:
+def _judged(bench: Bench, log: Log, seed: int, python: str | None) -> Line:
     """Trains each policy, and judges it by another log of the same controller."""
     judging = log.file(bench.folder, REPORT_SEED + seed, JUDGING_EPISODES)
     table, figures, actions = pd.read_csv(judging), {}, {}
@@ -51,7 +49,7 @@ def _judged(bench: Bench, log: Log, seed: int, python: str | None) -> Figures:
     behaviour = true_returns(log.task, recorded, TRUE_EPISODES, batched=False).mean()
     for name, value in _peer(bench, python, table, obs, actions, seed).items() if python else ():
         figures[name]["fqe"] = value
-    return {name: {**own, "behaviour": behaviour} for name, own in figures.items()}
+    return {"behaviour": behaviour, "policies": figures}
 
 
 def _peer(
@@ -74,30 +72,7 @@ def _peer(
 
 
 def estimates(bench: Bench, seeds: list[int], python: str | None) -> None:
-    """Prints, for each seed, how many verdicts are given and wrong, and how policies are ranked."""
-    rows = []
+    """Measures each policy's estimate and its true return, for each log and seed."""
     for seed in seeds:
-        judge = partial(_judged, bench, seed=seed, python=python)
-        logs = [[*bench.once(f"judged-{x}-{seed}", partial(judge, x)).values()] for x in LOGS]
-        pairs = [pair for own in logs for pair in own]
-        given = [pair for pair in pairs if pair["verdict"] != "unknown"]
-        wrong = [x for x in given if (x["verdict"] == "better") != (x["true"] > x["behaviour"])]
-        held = [x for x in pairs if x["estimate_ci"][0] <= x["true"] <= x["estimate_ci"][1]]
-        ranks = [
-            fmean(
-                spearmanr(*zip(*((x[key], x["true"]) for x in own), strict=True))[0] for own in logs
-            )
-            for key in ("estimate", "fqe")[: 1 + bool(python)]
-        ]
-        counts = map(len, (pairs, given, wrong, held))
-        rows.append((seed, *counts, *(f"{one:.2f}" for one in ranks)))
-    heads = (
-        "Seed",
-        "Pairs",
-        "Verdicts",
-        "Wrong",
-        "Intervals that hold",
-        "Rank correlation",
-        "FQE's",
-    )
-    print_table(heads[: len(rows[0])], rows)
+        for log in LOGS:
+            bench.once(partial(_judged, bench, log, seed, python), **log._asdict(), seed=seed)

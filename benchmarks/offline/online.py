@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 import gymnasium
 import numpy as np
 
-from benchmarks.offline.bench import Bench, Figures, score, spreads
+from benchmarks.journal import Line
+from benchmarks.offline.bench import Bench, score
 from benchmarks.offline.datasets import RECORDINGS, dataset
 from benchmarks.offline.logs import true_returns
-from benchmarks.training.tables import print_table
 from examples import tank
 from replayflow import Actor, Config, ExternalEnv, load_policy
 from replayflow.pipeline.roles.evaluate.policy import Policy
@@ -33,18 +34,18 @@ def _without_simulator(name: str) -> dict:
     return {"id": f"{__name__}:plant", "kwargs": {"env_id": RECORDINGS[name].env}}
 
 
-def _offline_run(bench: Bench, name: str, seed: int) -> Figures:
+def _offline_run(bench: Bench, name: str, seed: int) -> Line:
     """Trains with no simulator, and scores the weights that the held-out episodes have chosen."""
     run, source = f"{name}-held-out-{seed}", f"minari:{dataset(name).id}"
 
-    def measure() -> Figures:
+    def measure() -> Line:
         settings = {"learn.batch_size": 256, "learn.threads": 1, "learner_steps": 10_000}
         config = Config.load(env=_without_simulator(name), preload=source, seed=seed, set=settings)
         (result,) = bench.trainer(run, config).train()
         act = load_policy(run, home=bench.workspace.home).act
         return {"run": run, "score": score(RECORDINGS[name].env, act), **dict(result.estimate)}
 
-    return bench.once(run, measure)
+    return bench.once(measure, part="offline", dataset=name, seed=seed)
 
 
 class _Passes:
@@ -62,17 +63,15 @@ class _Passes:
         self.look()
         return [Policy(policy_record(self._run), data).act for data in self._seen.values()]
 
-    def figures(self, env_id: str) -> Figures:
+    def figures(self, env_id: str) -> Line:
         """The scores of those weights. The first are the offline policy's."""
-        scores = [score(env_id, act) for act in self.policies()]
-        lowest = 100 * min(scores[1:] or scores) / scores[0]
-        return {"before": scores[0], "lowest": lowest, "after": scores[-1], "scores": scores}
+        return {"scores": [score(env_id, act) for act in self.policies()]}
 
 
 def with_simulator(bench: Bench, seeds: list[int], names: list[str]) -> None:
-    """Prints the scores of what an actor would be given, beside collectors and evaluations."""
+    """Measures the scores of what an actor would be given, beside collectors and evaluations."""
 
-    def measure(name: str, seed: int) -> Figures:
+    def measure(name: str, seed: int) -> Line:
         env_id, parent = RECORDINGS[name].env, _offline_run(bench, name, seed)["run"]
         settings = {"eval.every": 4000, "learn.threads": 1, "steps": SIMULATOR_STEPS}
         config = Config.load(env=env_id, from_run=parent, seed=seed, set=settings)
@@ -83,13 +82,14 @@ def with_simulator(bench: Bench, seeds: list[int], names: list[str]) -> None:
             time.sleep(0.1)
         return passes.figures(env_id)
 
-    _print(bench, "online", measure, seeds, names, {})
+    for name, seed in product(names, seeds):
+        bench.once(partial(measure, name, seed), part="online", dataset=name, seed=seed)
 
 
 def live(bench: Bench, seeds: list[int], names: list[str]) -> None:
-    """Prints the same for one actor and no simulator, and how its own episodes went."""
+    """Measures the same for one actor and no simulator, and how its own episodes went."""
 
-    def measure(name: str, seed: int) -> Figures:
+    def measure(name: str, seed: int) -> Line:
         env_id, parent = RECORDINGS[name].env, _offline_run(bench, name, seed)["run"]
         config = Config.load(
             env=_without_simulator(name), from_run=parent, seed=seed, steps=LIVE_STEPS
@@ -105,17 +105,16 @@ def live(bench: Bench, seeds: list[int], names: list[str]) -> None:
         figures, returns = passes.figures(env_id), np.array([total for total, _ in episodes])
         windows = np.convolve(returns, np.ones(_WINDOW_EPISODES), "valid") / _WINDOW_EPISODES
         trials = [total for total, player in episodes if player == "trial"]
-        shares = {"window": windows.min(), "trials": np.mean(trials)}
-        return figures | {key: 100 * value / figures["before"] for key, value in shares.items()}
+        return figures | {"worst_window": windows.min(), "on_trial": np.mean(trials)}
 
-    more = {"window": f"The worst {_WINDOW_EPISODES} episodes, %", "trials": "Episodes on trial, %"}
-    _print(bench, "live", measure, seeds, names, more)
+    for name, seed in product(names, seeds):
+        bench.once(partial(measure, name, seed), part="live", dataset=name, seed=seed)
 
 
 def from_a_rule(bench: Bench, seeds: list[int]) -> None:
-    """Prints the returns of what passes, when a tank's actor begins with its controller."""
+    """Measures the returns of what passes, when a tank's actor begins with its controller."""
 
-    def measure(seed: int) -> Figures:
+    def measure(seed: int) -> Line:
         env = tank.Tank()
         settings = {"eval.baseline": "examples/tank.py:proportional", "steps": RULE_STEPS}
         config = Config.load(env=f"{__name__}:TANK", seed=seed, set=settings)
@@ -130,17 +129,10 @@ def from_a_rule(bench: Bench, seeds: list[int]) -> None:
         job.result()
         rule = true_returns("tank", tank.proportional, 200, batched=False).mean()
         scores = [rule, *(true_returns("tank", act, 200).mean() for act in passes.policies())]
-        return {
-            "rule": rule,
-            "worst": min(scores[1:] or scores),
-            "after": scores[-1],
-            "scores": scores,
-        }
+        return {"scores": scores}
 
-    runs = [bench.once(f"tank-rule-{s}", partial(measure, s)) for s in seeds]
-    print_table(
-        ("The rule", "The worst that passed", "Last"), [spreads(runs, "rule", "worst", "after")]
-    )
+    for seed in seeds:
+        bench.once(partial(measure, seed), part="rule", dataset="tank", seed=seed)
 
 
 def _episode(actor: Actor, env: gymnasium.Env) -> float:
@@ -152,21 +144,3 @@ def _episode(actor: Actor, env: gymnasium.Env) -> float:
             actor.end(obs, reward, terminated=terminated)
             return total
         action = actor.step(obs, reward)
-
-
-def _print(
-    bench: Bench,
-    kind: str,
-    measure: Callable[[str, int], Figures],
-    seeds: list[int],
-    names: list[str],
-    more: dict[str, str],
-) -> None:
-    heads, rows = (
-        {"before": "Offline", "lowest": "Lowest that passed, %", "after": "Last"} | more,
-        [],
-    )
-    for name in names:
-        runs = [bench.once(f"{name}-{kind}-{s}", partial(measure, name, s)) for s in seeds]
-        rows.append((name, *spreads(runs, *heads)))
-    print_table(("Dataset", *heads.values()), rows)

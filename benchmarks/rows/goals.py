@@ -6,9 +6,8 @@ It needs gymnasium-robotics, highway-env and stable-baselines3.
 import json
 import sys
 from functools import partial
-from statistics import median
 
-from benchmarks.rows.scores import EXAMPLES, Task, command, last_line, print_scores, results, train
+from benchmarks.rows.scores import EXAMPLES, Task, command, last_line, run_trials, train
 
 BITS = Task(f"{EXAMPLES}/bit_flipping.py:BitFlipping", 80_000, 0.95, "success_rate")
 MAZE = Task("gymnasium_robotics:PointMaze_UMaze-v3", 24_000, 0.9, "success_rate")
@@ -54,12 +53,7 @@ TRIALS = {
 
 
 def main() -> None:
-    found = results(__doc__, TRIALS)
-    print_scores(found)
-    passes = [[one["passed"] for one in found.get(name, ())] for name in ("maze", "maze-peer")]
-    if all(side and all(side) for side in passes):
-        ours, theirs = (median(one["cpu_seconds"] for one in side) for side in passes)
-        print(f"On PointMaze, {theirs / ours:.1f} times as soon as Stable-Baselines3.")
+    run_trials("goals", __doc__, TRIALS)
 
 
 if __name__ == "__main__":

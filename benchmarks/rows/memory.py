@@ -16,8 +16,7 @@ from benchmarks.rows.scores import (
     Task,
     command,
     last_line,
-    print_scores,
-    results,
+    run_trials,
     train,
 )
 from replayflow.pipeline.envs.seeding import Stream, derive_seed
@@ -66,11 +65,7 @@ def main() -> None:
         f"{name}-without": partial(train, task, flags=("--set", "agent.memory=0"))
         for name, task in TASKS.items()
     }
-    found = results(__doc__, trials | without)
-    print_scores(found)
-    for name in trials.keys() & found.keys():
-        gap = max(abs(one["exported"] - one["score"]) for one in found[name])
-        print(f"{name}: the export's score differs from evaluate's by {gap:.2g} at most.")
+    run_trials("memory", __doc__, trials | without)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,18 @@
 """Trains with the command, scores with `evaluate`, and keeps each result in a journal."""
 
-import argparse
 import json
 import subprocess
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import psutil
 
-from benchmarks.training.tables import print_table, spread
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -84,40 +84,14 @@ def train(
         return figures | afterwards(home)
 
 
-def results(
-    description: str, trials: Mapping[str, Callable[[int], dict]], seeds: Iterable[int] = (1, 2, 3)
-) -> dict[str, list[dict]]:
-    """Runs the trials that the command line asks for and its journal lacks, and returns all."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("journal", type=Path, help="A .jsonl file. Trials in it are not repeated.")
-    parser.add_argument("--only", nargs="*", choices=trials, default=list(trials))
-    parser.add_argument("--seeds", nargs="+", type=int, default=list(seeds))
+def run_trials(
+    benchmark: str, description: str, trials: Mapping[str, Callable[[int], Line]]
+) -> None:
+    """Runs the trials that the command line asks for and its journal lacks, and prints all."""
+    parser = parser_for(description, seeds=3)
+    parser.add_argument("--only", nargs="+", choices=trials, default=list(trials))
     arguments = parser.parse_args()
-    arguments.journal.touch()
-    done = [json.loads(line) for line in arguments.journal.read_text().splitlines()]
     for name in arguments.only:
-        for seed in arguments.seeds:
-            if not any((one["name"], one["seed"]) == (name, seed) for one in done):
-                done.append({"name": name, "seed": seed} | trials[name](seed))
-                with arguments.journal.open("a") as journal:
-                    print(json.dumps(done[-1]), file=journal)
-                print(done[-1], file=sys.stderr)
-    by_name = {name: [one for one in done if one["name"] == name] for name in trials}
-    return {name: some for name, some in by_name.items() if some}
-
-
-def print_scores(found: Mapping[str, list[dict]]) -> None:
-    """Prints a row for each kind of trial. The last two columns count only those that passed."""
-
-    def cells(name: str, trials: list[dict]) -> tuple[str, ...]:
-        passed = [one["passed"] for one in trials if one["passed"]]
-        return (
-            name,
-            spread((one["score"] for one in trials), ".3g"),
-            f"{len(passed)} of {len(trials)}",
-            spread((one["env_steps"] / 1000 for one in passed), ".0f") if passed else "",
-            spread((one["cpu_seconds"] for one in passed), ".0f") if passed else "",
-        )
-
-    headings = ("Trial", "Score", "Passed in training", "Thousand steps", "CPU seconds")
-    print_table(headings, (cells(name, trials) for name, trials in found.items()))
+        for seed in range(1, arguments.seeds + 1):
+            arguments.journal.once(partial(trials[name], seed), name=name, seed=seed)
+    print_tables(benchmark, arguments.journal)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from pettingzoo.classic.tictactoe.tictactoe import raw_env
 
-from benchmarks.training.cases import Case, compare, parser_for, run_cases
-from benchmarks.training.tables import print_table, spread
+from benchmarks.training.cases import Case, compare, run_cases
 from replayflow import load_policy
 from replayflow.pipeline.roles.evaluate.policy import Policy
 
@@ -70,20 +69,7 @@ CASES = [ROVERS, SPREAD, TIC_TAC_TOE, CONNECT_FOUR]
 
 
 def main() -> None:
-    journal = run_cases(parser_for(__doc__, seeds=3).parse_args(), CASES)
-
-    def row(case: Case) -> tuple[str, ...]:
-        trials, form = case.trials(journal), ",.1f" if case.rule else ".1%"
-        return (
-            case.name,
-            f"{case.steps:,}",
-            format(trials[0].compared["rule"], form) if case.rule else "",
-            *(spread((one.compared[key] for one in trials), form) for key in WEIGHTS),
-            spread((trial.cpu_seconds for trial in trials), ".0f"),
-        )
-
-    headings = ("Task", "Steps", "Rule", "Best weights", "Last weights", "CPU seconds")
-    print_table(headings, map(row, CASES))
+    run_cases("agents", __doc__, CASES)
 
 
 if __name__ == "__main__":

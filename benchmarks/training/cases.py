@@ -3,16 +3,16 @@
 They run with `--local`, where the steps depend on the seed alone.
 """
 
-import argparse
 import json
 import subprocess
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW, Journal, Trial, train
+from benchmarks.journal import parser_for
+from benchmarks.tables import print_tables
+from benchmarks.training.trials import ENVIRONMENT, REPLAYFLOW, Trial, Trials, train
 from replayflow.pipeline.runs.evaluations import read_evaluations
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Workspace
@@ -51,9 +51,6 @@ class Case(NamedTuple):
         """The same case with further `KEY=VALUE` settings."""
         return self._replace(settings=(*self.settings, *settings))
 
-    def trials(self, journal: Journal) -> list[Trial]:
-        return journal.of(self.name, self.variant)
-
     def run(self, seed: int) -> Trial:
         """Trains one seed in a new home, and notes its evaluations and Redis's CPU time too."""
         with TemporaryDirectory() as home, Workspace(None, home, create=True) as workspace:
@@ -82,27 +79,19 @@ def compare(home: str, policies: Mapping[str, str], *flags: str) -> dict[str, An
     return {key: json.loads(line) for key, line in zip(policies, lines, strict=True)}
 
 
-def parser_for(description: str, seeds: int) -> argparse.ArgumentParser:
-    """A parser of the arguments that `run_cases` takes."""
-    parser = argparse.ArgumentParser(description=description)
-    about = "A .jsonl file. Trials in it are not repeated, so take a new one for changed code."
-    parser.add_argument("journal", type=Path, help=about)
-    parser.add_argument("--seeds", type=int, default=seeds)
+def run_cases(benchmark: str, description: str, cases: Sequence[Case], seeds: int = 3) -> None:
+    """Runs each seed of each case that the command line's journal lacks, and prints the tables."""
+    parser = parser_for(description, seeds)
     parser.add_argument("--jobs", type=int, default=1, help="Trials at a time: one for each core.")
-    return parser
-
-
-def run_cases(arguments: argparse.Namespace, cases: Iterable[Case]) -> Journal:
-    """Runs each seed of each case that the journal lacks, and returns the journal."""
-    journal, cases = Journal(arguments.journal), list(cases)
+    arguments = parser.parse_args()
+    trials = Trials(arguments.journal)
 
     def run(case: Case, seed: int) -> None:
-        if journal.lacks(Trial(case.name, case.variant, seed)):
-            journal.add(case.run(seed))
+        if trials.lacks(Trial(case.name, case.variant, seed)):
+            trials.add(case.run(seed))
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        seeds = range(1, arguments.seeds + 1)
-        for future in [pool.submit(run, case, seed) for seed in seeds for case in cases]:
+        runs = [(case, seed) for seed in range(1, arguments.seeds + 1) for case in cases]
+        for future in [pool.submit(run, *one) for one in runs]:
             future.result()
-    journal.trials = [trial for trial in journal.trials if trial.seed in seeds]
-    return journal
+    print_tables(benchmark, arguments.journal)

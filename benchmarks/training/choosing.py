@@ -1,16 +1,14 @@
-"""Measures how well `best` is chosen, today and at an earlier commit.
+"""Measures how well `best` is chosen, by the working tree or by the last release.
 
 Each run keeps 20 snapshots. They, `best` and `last` then play the same episodes, which the run has
 never seen, in a plain Gymnasium loop. The regret of `best` is the score of the best snapshot less
 its own. It is negative where `best` beats them all, so the table also has it with 0 for those runs.
 """
 
-import json
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import nullcontext
 from functools import partial
-from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -19,15 +17,14 @@ import numpy as np
 import torch
 from scipy.stats import sem, ttest_1samp
 
-from benchmarks.release import released
-from benchmarks.training.cases import parser_for
-from benchmarks.training.tables import print_table
+from benchmarks.journal import parser_for
+from benchmarks.release import LAST_RELEASE, released
+from benchmarks.tables import print_tables
 from benchmarks.training.trials import Trial, train
 from examples.battery import Battery
 from examples.tank import Tank
 from replayflow import load_policy
 
-NOW = "now"
 STEPS, SNAPSHOT_EVERY = 100_000, 5000
 FIRST_SEED, STAGES = 7_000_000, 10
 
@@ -103,45 +100,23 @@ def measure(name: str, contender: str, seed: int, variables: Mapping[str, str]) 
     return {"task": name, "contender": contender, "seed": seed, **rounded}
 
 
-def print_results(lines: list[dict]) -> None:
-    def row(task: str, contender: str) -> tuple[object, ...]:
-        own = [line for line in lines if (line["task"], line["contender"]) == (task, contender)]
-        means = (fmean(line[key] for line in own) for key in ("reported", "best", "last"))
-        gaps = [line["best_snapshot"] - line["best"] for line in own]
-        regrets = fmean(gaps), fmean(max(gap, 0) for gap in gaps)
-        worse = sum(line["best_less_last_high"] < 0 for line in own)
-        figures = (f"{value:.4g}" for value in (*means, *regrets))
-        return task, contender, *figures, f"{worse} of {len(own)}"
-
-    pairs = {(line["task"], line["contender"]) for line in lines}
-    scores = ("Reported", "`best`", "`last`", "Regret", "With gains as 0")
-    print_table(
-        ("Task", "Commit", *scores, "Clearly worse than `last`"),
-        (row(*pair) for pair in sorted(pairs)),
-    )
-
-
 def main() -> None:
     parser = parser_for(__doc__, seeds=5)
-    parser.add_argument("commit", help=f"The commit that trains, or {NOW!r} for the working tree.")
-    parser.add_argument("--first-seed", type=int, default=1)
+    parser.add_argument("--release", action="store_true", help="Trains with the last release.")
+    parser.add_argument("--jobs", type=int, default=1, help="Trials at a time: one for each core.")
     arguments = parser.parse_args()
-    journal, contender = arguments.journal, arguments.commit
-    journal.touch()
-
-    def lines() -> list[dict]:
-        return [json.loads(line) for line in journal.read_text().splitlines()]
-
-    done = {(line["task"], line["contender"], line["seed"]) for line in lines()}
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    runs = [(task, contender, seed) for seed in seeds for task in TASKS]
-    code = nullcontext({}) if contender == NOW else released(contender)
+    journal, contender = arguments.journal, "release" if arguments.release else "now"
+    runs = [
+        (task, contender, seed)
+        for seed in range(1, arguments.seeds + 1)
+        for task in TASKS
+        if not journal.having(task=task, contender=contender, seed=seed)
+    ]
+    code = released(LAST_RELEASE) if arguments.release else nullcontext({})
     with code as variables, ProcessPoolExecutor(arguments.jobs) as pool:
-        futures = [pool.submit(measure, *run, variables) for run in runs if run not in done]
-        for future in as_completed(futures):
-            with journal.open("a") as file:
-                print(json.dumps(future.result()), file=file)
-    print_results(lines())
+        for future in as_completed([pool.submit(measure, *run, variables) for run in runs]):
+            journal.add(future.result())
+    print_tables("choosing", journal)
 
 
 if __name__ == "__main__":

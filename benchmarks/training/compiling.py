@@ -2,8 +2,7 @@
 
 from tempfile import TemporaryDirectory
 
-from benchmarks.training.rates import in_rounds, parser_for
-from benchmarks.training.tables import print_table, spread
+from benchmarks.training.rates import in_rounds
 from benchmarks.training.trials import Trial, train
 from replayflow.pipeline.services.workspace import Workspace
 
@@ -25,14 +24,7 @@ def two_runs(kind: str, seed: int) -> dict:
 
 
 def main() -> None:
-    results = in_rounds(parser_for(__doc__).parse_args(), TASKS, two_runs)
-    print_table(
-        ("Agent", "Seconds of compiling"),
-        (
-            (kind, spread((one["first"] - one["second"] for one in own), ".1f"))
-            for kind, own in results.items()
-        ),
-    )
+    in_rounds("compiling", __doc__, TASKS, two_runs, seeds=1)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,19 @@
-"""Which processes the CPU time of a whole training command goes to."""
+"""Measures which processes the CPU time of a whole command on CartPole goes to."""
 
-import argparse
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
 
-from benchmarks.training.race import COLD, TARGETS, WARM, to_target
-from benchmarks.training.tables import print_table
+from benchmarks.journal import Line
+from benchmarks.tables.speed import COLD, WARM
+from benchmarks.training.race import to_target
+from benchmarks.training.rates import in_rounds
 from benchmarks.training.trials import Trial, served_home, train
 
+TASK, PLACES = "CartPole-v1", {COLD: TemporaryDirectory, WARM: served_home}
 ROLES, WALL = "Learner, collector and evaluator", "Wall time"
 BY_WORD = {
     "forkserver": "Fork server: loading torch and the kernels",
@@ -51,21 +52,14 @@ def costs(task: str, seed: int, home: str) -> Counter[str]:
     return spent
 
 
+def measure(case: str, seed: int) -> Line:
+    with PLACES[case]() as home:
+        spent = costs(TASK, seed, home)
+    return {"seconds": {name: spent[name] for name in (ROLES, *BY_WORD.values(), OTHER, WALL)}}
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=TARGETS)
-    task, columns = parser.parse_args().task, ([], [])
-    for seed in (1, 2, 3):
-        for column, place in zip(columns, (TemporaryDirectory, served_home), strict=True):
-            with place() as home:
-                column.append(costs(task, seed, home))
-    print_table(
-        ("CPU seconds", COLD, WARM),
-        (
-            (name, *(f"{median(spent[name] for spent in column):.1f}" for column in columns))
-            for name in (ROLES, *BY_WORD.values(), OTHER, WALL)
-        ),
-    )
+    in_rounds("costs", __doc__, PLACES, measure)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,7 @@ from scipy.linalg.blas import sgemm
 from threadpoolctl import threadpool_limits
 
 from benchmarks.training.learner import BATTERY, default_settings
-from benchmarks.training.rates import in_rounds, measure, parser_for
-from benchmarks.training.tables import print_table, spread
+from benchmarks.training.rates import in_rounds, measure
 
 UPDATES, TIMED_PRODUCTS = 9000, 10_000
 
@@ -46,19 +45,7 @@ def compare(_: str, seed: int) -> dict:
 
 
 def main() -> None:
-    (results,) = in_rounds(parser_for(__doc__).parse_args(), ["SAC"], compare).values()
-    needed = np.array([one["products"] * one["product_microseconds"] for one in results])
-    taken = np.array([1e6 / one["updates_per_second"] for one in results])
-    cores = np.array([one["cores"] for one in results])
-    print_table(
-        ("Products, µs", "Update, µs", "Share of the wall time", "Share of the CPU time"),
-        [
-            (
-                *(spread(times, ",.0f") for times in (needed, taken)),
-                *(spread(needed / times, ".0%") for times in (taken, taken * cores)),
-            )
-        ],
-    )
+    in_rounds("products", __doc__, ["SAC"], compare, seeds=5)
 
 
 if __name__ == "__main__":

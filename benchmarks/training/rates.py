@@ -1,16 +1,17 @@
 """Measures how fast a real run goes once it is under way, and what CPU time and memory it takes."""
 
-import argparse
 import json
 import subprocess
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
+from itertools import product
 from tempfile import TemporaryDirectory, TemporaryFile
 
 import psutil
 
+from benchmarks.journal import Line, parser_for
+from benchmarks.tables import print_tables
 from benchmarks.training.trials import ENVIRONMENT, NO_EVALUATIONS, REPLAYFLOW
 
 
@@ -56,31 +57,18 @@ def measure(arguments: Sequence[object], updates: int, variables: Mapping[str, s
     }
 
 
-def parser_for(description: str) -> argparse.ArgumentParser:
-    """A parser of the arguments that `in_rounds` takes."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("journal", type=Path, help="A .jsonl file. Trials in it are not repeated.")
-    parser.add_argument("--repeats", type=int, default=5)
-    return parser
-
-
 def in_rounds(
-    arguments: argparse.Namespace, cases: Iterable[str], run: Callable[[str, int], dict]
-) -> dict[str, list[dict]]:
-    """Calls `run(case, seed)` for what the journal lacks, and returns each case's results.
+    benchmark: str,
+    description: str,
+    cases: Iterable[str],
+    run: Callable[[str, int], Line],
+    seeds: int = 3,
+) -> None:
+    """Calls `run(case, seed)` for what the command line's journal lacks, and prints the tables.
 
     The cases take turns, so that a change in the machine's speed meets them all.
     """
-    file = arguments.journal
-    results: dict[str, list[dict]] = {case: [] for case in cases}
-    for line in file.read_text().splitlines() if file.exists() else []:
-        result = json.loads(line)
-        results[result["case"]].append(result)
-    for seed in range(1, arguments.repeats + 1):
-        for case, done in results.items():
-            if len(done) < seed:
-                done.append({"case": case, "seed": seed, **run(case, seed)})
-                with file.open("a") as journal:
-                    print(json.dumps(done[-1]), file=journal)
-                print(f"{case}, seed {seed}", file=sys.stderr)
-    return results
+    arguments = parser_for(description, seeds).parse_args()
+    for seed, case in product(range(1, arguments.seeds + 1), cases):
+        arguments.journal.once(partial(run, case, seed), case=case, seed=seed)
+    print_tables(benchmark, arguments.journal)

@@ -1,13 +1,10 @@
 """Compares the defaults with hand-written rules, on the examples of users' kinds of task."""
 
 from collections.abc import Callable
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from benchmarks.training.cases import Case, parser_for, run_cases
-from benchmarks.training.curves import plot
-from benchmarks.training.tables import print_table, spread
+from benchmarks.training.cases import Case, run_cases
 from examples import dispatch
 from replayflow import load_policy
 
@@ -45,30 +42,7 @@ CASES = [BATTERY, TANK, SHORT_TANK, MAINTENANCE, DISPATCH]
 
 
 def main() -> None:
-    parser = parser_for(__doc__, seeds=3)
-    parser.add_argument("--plot", type=Path, metavar="FILE.png")
-    arguments = parser.parse_args()
-    journal = run_cases(arguments, CASES)
-    rules = {case.name: case.trials(journal)[0].compared["rule"] for case in CASES}
-
-    def row(case: Case) -> tuple[str, ...]:
-        trials = case.trials(journal)
-        return (
-            case.name,
-            f"{case.steps:,}",
-            f"{rules[case.name]:.2f}",
-            *(spread((one.compared[key] for one in trials), ".2f") for key in ("best", "last")),
-            spread((trial.cpu_seconds for trial in trials), ".0f"),
-        )
-
-    headings = ("Task", "Steps", "Rule", "Best weights", "Last weights", "CPU seconds")
-    print_table(headings, map(row, CASES))
-    for key in ("policy", "rule", "first_come"):
-        returns = (one.compared[f"longer_{key}"] for one in DISPATCH.trials(journal))
-        print(f"Dispatch on a longer queue, {key}: {spread(returns, ',.0f')}")
-    if arguments.plot:
-        # Each seed's evaluations have their own episodes, so one line could not stand for the rule.
-        plot(journal, {"fast": CASES}, dict.fromkeys(rules), arguments.plot)
+    run_cases("rules", __doc__, CASES)
 
 
 if __name__ == "__main__":

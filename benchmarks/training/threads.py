@@ -1,13 +1,11 @@
 """Measures an offline run's updates a second, for each count of `learn.threads`."""
 
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.training.rates import in_rounds, measure, parser_for
-from benchmarks.training.tables import print_table, spread
+from benchmarks.training.rates import in_rounds, measure
 from replayflow.pipeline.services.cores import usable_cores
 
 ROWS, UPDATES = 100_000, 3000
@@ -37,21 +35,8 @@ def compare(agent: str, seed: int, counts: list[int]) -> dict:
 
 
 def main() -> None:
-    arguments = parser_for(__doc__).parse_args()
     counts = [2**power for power in range(usable_cores().bit_length())]
-    results = in_rounds(arguments, ENVS, lambda agent, seed: compare(agent, seed, counts))
-
-    def row(agent: str, count: int) -> tuple[object, ...]:
-        own, single = ([one[str(n)] for one in results[agent]] for n in (count, 1))
-        rates = [one["updates_per_second"] for one in own]
-        ratios = (rate / one["updates_per_second"] for rate, one in zip(rates, single, strict=True))
-        cores = median(one["cores"] for one in own)
-        return agent, count, spread(rates, ".0f"), spread(ratios, ".2f"), f"{cores:.1f}"
-
-    print_table(
-        ("Agent", "Threads", "Updates a second", "Against one", "Cores in use"),
-        (row(agent, count) for agent in ENVS for count in counts),
-    )
+    in_rounds("threads", __doc__, ENVS, lambda agent, seed: compare(agent, seed, counts))
 
 
 if __name__ == "__main__":

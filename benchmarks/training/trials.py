@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
+from benchmarks.journal import Journal
+
 REPLAYFLOW = str(Path(sys.executable).with_name("replayflow"))
 PEER = (sys.executable, "-m", "benchmarks.training.peer")
 NO_EVALUATIONS = ("--set", "eval.every=1e9", "--set", "eval.episodes=1")
@@ -94,28 +96,28 @@ class Trial:
             self.score = event["result"]["eval_return"]
 
 
-class Journal:
-    """Keeps trials as lines of JSON, so that an interrupted benchmark goes on where it was."""
+class Trials:
+    """The trials in a journal."""
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
-        lines = file.read_text().splitlines() if file.exists() else []
-        self.trials = [Trial(**json.loads(line)) for line in lines]
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
 
     def lacks(self, trial: Trial) -> bool:
         """Whether no trial of this task, contender and seed has been run."""
         return all(done.seed != trial.seed for done in self.of(trial.task, trial.contender))
 
     def add(self, trial: Trial) -> None:
-        self.trials.append(trial)
-        with self._file.open("a") as file:
-            file.write(json.dumps(asdict(trial)) + "\n")
+        self._journal.add(asdict(trial))
         outcome = f"{trial.seconds} s, {trial.env_steps:,} steps, return {trial.score}"
         print(f"{trial.task}, {trial.contender}, seed {trial.seed}: {outcome}", file=sys.stderr)
 
-    def of(self, task: str, contender: str) -> list[Trial]:
-        """The trials of one contender on one task."""
-        return [t for t in self.trials if (t.task, t.contender) == (task, contender)]
+    def all(self) -> list[Trial]:
+        return [Trial(**line) for line in self._journal.lines]
+
+    def of(self, task: str, contender: str | None = None) -> list[Trial]:
+        """The trials on one task, of one contender or of all, in the order of their seeds."""
+        key = {"task": task} | ({} if contender is None else {"contender": contender})
+        return sorted((Trial(**line) for line in self._journal.having(**key)), key=lambda t: t.seed)
 
 
 def train(trial: Trial, home: str, *arguments: object, **variables: str) -> Trial:

@@ -2,11 +2,21 @@
 
 import pytest
 
-from benchmarks.training.scores import interquartile_mean, paired_difference
-from benchmarks.training.tables import outcome
+from benchmarks.journal import Journal
+from benchmarks.tables import MARKED_TABLE, PAGES, RESULTS, updated
+from benchmarks.tables.cells import TABLES, outcome
+from benchmarks.tables.statistics import interquartile_mean, paired_difference
 from benchmarks.training.throughput import steps_per_second
-from benchmarks.training.trials import NO_EVALUATIONS, Journal, Trial, train
+from benchmarks.training.trials import NO_EVALUATIONS, Trial, Trials, train
 from tests.support.commands import QUICK_FLAGS
+
+
+def test_the_pages_show_each_table_once_as_its_raw_results_give_it():
+    shown = [match[2] for page in PAGES for match in MARKED_TABLE.finditer(page.read_text())]
+    assert sorted(shown) == sorted(TABLES)
+    assert {file.stem for file in RESULTS.iterdir()} <= {one.benchmark for one in TABLES.values()}
+    for page in PAGES:
+        assert page.read_text() == updated(page), "Run python -m benchmarks.tables --write."
 
 
 def test_a_trial_records_a_miss_and_survives_the_journal(tmp_path):
@@ -17,8 +27,8 @@ def test_a_trial_records_a_miss_and_survives_the_journal(tmp_path):
     assert all(8 <= score <= 500 for score in (trial.curve[-1][1], trial.score))
     assert 0 < trial.training_seconds < trial.seconds
 
-    Journal(tmp_path / "journal.jsonl").add(trial)
-    journal = Journal(tmp_path / "journal.jsonl")
+    Trials(Journal(tmp_path / "journal.jsonl")).add(trial)
+    journal = Trials(Journal(tmp_path / "journal.jsonl"))
     assert outcome(journal.of("CartPole-v1", "ours")) == outcome([trial])
     assert not journal.lacks(Trial("CartPole-v1", "ours", 3))
     assert journal.lacks(Trial("CartPole-v1", "ours", 4))

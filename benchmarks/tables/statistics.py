@@ -26,7 +26,3 @@ def paired_difference(
     """The mean of `first` less `second`, pair by pair, and the two ends of Student's interval."""
     low, high = stats.ttest_rel(first, second).confidence_interval()
     return np.mean(first) - np.mean(second), low, high
-
-
-def with_interval(estimate: tuple[float, float, float]) -> str:
-    return "{:.2f} ({:.2f} to {:.2f})".format(*estimate)
