@@ -12,12 +12,22 @@ from replayflow.pipeline.services.workspace import Folder
 
 
 class Trainer:
-    """Trains one run, or a group of `runs` with the seeds seed + i, `parallel` at a time.
+    """Starts training from Python: one run, a group of runs with different seeds, or a sweep.
 
-    `run` is its name. It is stored in the Redis at `url`, or else in the embedded one of `home`.
-    With `local`, all roles take turns in this process, without Prefect, and one seed gives the
-    same weights bit for bit. A run stops, with a checkpoint, when this process ends, unless it is
-    started with `detach`.
+    A run stops, with a checkpoint, when this process ends, unless it is started with `detach`.
+
+    Args:
+        config: The settings, from `Config.load`.
+        runs: Trains a group of this many runs, with the seeds `seed`, `seed + 1` and so on.
+        parallel: How many of a group's runs train at a time.
+        run: The name of the run, group or sweep. The default is the environment's name with the
+            date and time.
+        url: The URL of a Redis server. The default is `REPLAYFLOW_REDIS_URL`, or else the embedded
+            server of `home`.
+        home: The folder of the embedded server and the runs' files. The default is
+            `REPLAYFLOW_HOME`, or else `./.replayflow`.
+        local: Whether collecting, learning and evaluating take turns in this process, without
+            Prefect. One seed then gives the same weights bit for bit.
     """
 
     def __init__(
@@ -40,7 +50,10 @@ class Trainer:
     def train(self, *, progress: bool = False) -> list[Result]:
         """Trains to the end, and returns one result for each run. Ctrl-C stops it cleanly.
 
-        `progress` shows a bar, in a terminal or a notebook.
+        It raises `RunFailedError` if a run fails.
+
+        Args:
+            progress: Whether to show a progress bar, in a terminal or a notebook.
         """
         job = self.train_async()
         try:
@@ -51,7 +64,11 @@ class Trainer:
             raise
 
     def train_async(self, *, detach: bool = False) -> Job:
-        """Checks the settings and the environment, starts training, and returns."""
+        """Checks the settings and the environment, starts training, and returns its `Job` at once.
+
+        Args:
+            detach: Whether the run goes on after this process has ended.
+        """
         return self._launcher.train(detach)
 
     def sweep(
@@ -64,9 +81,17 @@ class Trainer:
         prune: bool = True,
         detach: bool = False,
     ) -> Job:
-        """Starts a search over settings, and returns. `job.best()` waits for its winner.
+        """Starts a search over settings, and returns its `Job`. `job.best()` waits for the winner.
 
-        `over` has, by dotted key, a list or a range: "uniform(a, b)", "log(a, b)" or "int(a, b)".
+        Args:
+            over: The values to try for each dotted key: a list, or one of the strings `"uniform(a,
+                b)"`, `"log(a, b)"` and `"int(a, b)"`. `KEY=SPEC` strings work too.
+            trials: The number of trials. The default is the whole grid if there are only lists, and
+                otherwise 20.
+            parallel: How many runs train at a time.
+            seeds: The number of runs for each trial, whose scores are averaged.
+            prune: Whether to end hopeless trials early.
+            detach: Whether the sweep goes on after this process has ended.
         """
         return self._launcher.sweep(over, trials, parallel, seeds, prune, detach)
 
@@ -81,9 +106,17 @@ class Trainer:
         home: Folder | None = None,
         detach: bool = False,
     ) -> Job:
-        """Goes on with a stored run, group or sweep, and returns.
+        """Continues a stored run, group or sweep, and returns its `Job`.
 
-        `steps` is a new total, and `set` changes settings. `fresh_replay` deletes the rows first,
-        but not the demonstrations. If nothing is left to do, the job just gives the results.
+        If nothing is left to do, the job just gives the results.
+
+        Args:
+            run: Its name.
+            steps: A new total of environment steps, which includes those already taken.
+            set: Settings to change, by dotted key.
+            fresh_replay: Whether to delete the replay's rows first. Demonstrations stay.
+            url: The Redis server, as for `Trainer`.
+            home: The home folder, as for `Trainer`.
+            detach: Whether it goes on after this process has ended.
         """
         return resume(run, steps, set, fresh_replay, url, home, detach)

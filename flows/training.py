@@ -59,10 +59,16 @@ def training_flow(
     home: str | None = None,
     owner: SkipJsonSchema[Any] = None,
 ) -> Result:
-    """Trains one run to its end, with a subflow for each collector, the learner and reporting.
+    """Trains one run to its end as a Prefect flow, and returns its result.
 
-    Redis is `REPLAYFLOW_REDIS_URL`, or else the embedded server of `home`. Raises
-    `RunFailedError` if the run fails. `owner` is internal, for a run that is stored already.
+    Call it from a flow of your own. It has a subflow for each collector, the learner and reporting,
+    and raises `RunFailedError` if the run fails.
+
+    Args:
+        config: The settings, from `Config.load`.
+        run: The run's name. The default is the environment's name with the date and time.
+        home: The home folder, whose embedded Redis is used unless `REPLAYFLOW_REDIS_URL` is set.
+        owner: Leave it out. replayflow passes it for a run that is stored already.
     """
     return _train(owner) if owner else train_new_run(config, run, home, _train)
 

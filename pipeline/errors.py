@@ -30,7 +30,10 @@ class SupersededError(RuntimeError):
 
 
 class RunFailedError(RuntimeError):
-    """A run ended in failure. The message holds the failed role's own traceback."""
+    """Raised when a run has failed. The message holds the traceback of the process that failed.
+
+    Its attribute `results` has the `Result` of each run that ended, whether it failed or not.
+    """
 
     def __init__(self, message: str, results: Sequence[Any] = ()) -> None:
         super().__init__(message)

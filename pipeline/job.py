@@ -36,12 +36,18 @@ class Job(Follower):
     """A handle on a run, a group or a sweep, while it trains and after it has ended.
 
     Get one from `Trainer.train_async`, `Trainer.sweep`, `Trainer.resume` or `Job.attach`.
-    Whoever follows a job gets the latest event at once, skips ahead when slow, and always gets
-    the last one.
+    `job.name` is its name.
+
+    `for event in job` and `async for event in job` give its progress as `Event`s, and `await job`
+    gives what `result` does. A listener gets the latest event at once, skips ahead when it is slow,
+    and always gets the last one.
     """
 
     def watch(self) -> list[Result]:
-        """Waits as `result` does, with a progress bar, and then prints the outcome and findings."""
+        """Waits for the end with a progress bar, prints the outcome, and returns the results.
+
+        Interrupting it leaves the run going.
+        """
         from rich.console import Console
 
         from replayflow.pipeline.views.summary import outcomes
@@ -53,14 +59,17 @@ class Job(Follower):
         return self.result()
 
     def history(self) -> list[dict[str, Any]]:
-        """A flat dict for each stored event: the run's, or those of each of a group's runs."""
+        """Returns a flat dict for each stored event, ready for `pandas.DataFrame`.
+
+        A group gives the events of all its runs. The keys are those of `Event.flat`.
+        """
         with self._reopened() as (_, run):
             return [event.flat() for one in singles(run) for event in history(run.store, one.name)]
 
     def evaluations(self) -> Iterator[Evaluation]:
-        """Yields each evaluation that was due at a multiple of `eval.every`, once.
+        """Yields each of a single run's evaluations that was due at a multiple of `eval.every`.
 
-        The stored ones come first, and then the new ones until the run ends.
+        The stored ones come first, and then the new ones until the run ends. None comes twice.
         """
         with self._reopened() as (_, run):
             run.require_single()
@@ -69,7 +78,7 @@ class Job(Follower):
                 yield from (one for one in reader.news() if one.due is not None)
 
     def trials(self) -> list[Trial]:
-        """A sweep's trials so far, the best first."""
+        """Returns a sweep's trials so far, the best first."""
         require_sweep(self._run)
         with self._reopened() as (_, run):
             return ranked(as_they_stand(run)[0])
@@ -87,7 +96,7 @@ class Job(Follower):
         return stored and last.best and last.best.model_copy(update={"settings": stored.settings})
 
     def diagnose(self) -> list[Finding]:
-        """What looks wrong with the run so far. A healthy one has no finding."""
+        """Returns what looks wrong with a single run so far. A healthy run has no findings."""
         with self._reopened() as (_, run):
             run.require_single()
             return diagnose(run, latest_event(run))
@@ -104,11 +113,18 @@ class Job(Follower):
         video: File | None = None,
         force: bool = False,
     ) -> Score:
-        """Scores the greedy policy, on seeds apart from training's.
+        """Plays episodes with the greedy policy, and returns its score.
 
-        `env` takes the place of the run's environment, and `set` changes other `env.*` settings.
-        `out` gets the steps, as with the command, and `video` is an `.mp4` or `.gif`.
-        `force` lets `out` replace recorded data.
+        Args:
+            episodes: The number of episodes.
+            seed: Chooses the episodes. Training and its evaluations have used none of them.
+            checkpoint: `"best"`, `"last"`, or a number of steps for the nearest snapshot.
+            env: Another environment to play in, with the same spaces.
+            set: Changes to the `env.*` settings, `eval.max_episode_steps`, `eval.limits` or
+                `eval.opponent`, by dotted key.
+            out: Where to save the steps: `FILE.npz`, `minari:ID`, or a new folder for Minari.
+            video: An `.mp4` or `.gif` file to record the episodes in.
+            force: Whether `out` may replace recorded data that exists.
         """
         from replayflow.pipeline.roles.evaluate.on_demand import evaluate
 
@@ -132,9 +148,13 @@ class Job(Follower):
         checkpoint: "Which" = "best",
         set: Mapping[str, Any] | Iterable[str] = (),
     ) -> Estimate:
-        """Judges the greedy policy by recorded episodes alone: the held-out ones, or `data`.
+        """Estimates the greedy policy's return from recorded episodes, without a simulator.
 
-        `set` changes the `data.*` settings by which a table is read.
+        Args:
+            data: Recorded episodes that the run has not learned from, in a form that `preload`
+                takes. The default is the episodes that the run held out.
+            checkpoint: `"best"`, `"last"`, or a number of steps for the nearest snapshot.
+            set: Changes to the `data.*` settings, by which a table in `data` is read.
         """
         from replayflow.pipeline.roles.estimate.on_demand import estimate
 
@@ -151,11 +171,20 @@ class Job(Follower):
         set: Mapping[str, Any] | Iterable[str] = (),
         out: File | None = None,
     ) -> list["Compared"]:
-        """Plays the run's policy and `others` on the same episodes, as the command does.
+        """Plays the run's policy and `others` on the same episodes, and returns each one's score.
 
-        Each of `others` is a job of the same Redis, a function, a class, a file, or a policy's name
-        as the command takes it. Returns the score of each policy, with this run's first. Those of
-        the others have their `difference` from it, and a `verdict`.
+        This run's score comes first. Those of the others have their `difference` from it, and a
+        `verdict`.
+
+        Args:
+            others: The policies to compare with. Each is a job of the same Redis, a function, a
+                class, an exported file, or a name as `replayflow compare` takes it.
+            episodes: The number of episodes for each policy.
+            seed: Chooses the episodes.
+            checkpoint: This run's weights, as for `evaluate`.
+            env: Another environment to play in, with the same spaces.
+            set: Changes to settings, as for `evaluate`.
+            out: An `.html` page to write, or a `.csv` file with a row for each episode.
         """
         from replayflow.pipeline.roles.evaluate.comparing import compare
         from replayflow.pipeline.roles.evaluate.conditions import record_to_score
@@ -181,10 +210,14 @@ class Job(Follower):
         return comparison.policies
 
     def export(self, path: File, checkpoint: "Which" = "best") -> Path:
-        """Writes the policy as `.pt2`, `.onnx` or `.c`, with its description beside it.
+        """Writes the policy to a file that works without replayflow, and returns its path.
 
-        The description is `STEM.json`, or `NAME.json` if another export has the first. That of C is
-        its header.
+        A description is written beside it: `policy.json` for `policy.onnx`, or `policy.onnx.json`
+        if another export has that name. A C file is described by its header.
+
+        Args:
+            path: A `.pt2`, `.onnx` or `.c` file.
+            checkpoint: `"best"`, `"last"`, or a number of steps for the nearest snapshot.
         """
         from replayflow.pipeline.roles.evaluate.exporting import export
 
@@ -193,7 +226,12 @@ class Job(Follower):
         return Path(path)
 
     def report(self, path: File, *others: "Job | str") -> Path:
-        """Writes an `.html` page or a `.csv`. `others` are runs of the same Redis to compare."""
+        """Writes a report of the run, and returns its path.
+
+        Args:
+            path: An `.html` page of charts, or a `.csv` file with a row for each stored event.
+            others: Jobs or names of other runs in the same Redis, to show beside this one.
+        """
         from replayflow.pipeline.views.report.writing import write_report
 
         names = [self.name, *(other if isinstance(other, str) else other.name for other in others)]
@@ -202,7 +240,7 @@ class Job(Follower):
         return Path(path)
 
     def delete(self) -> None:
-        """Removes the run or group with all its keys and files. It must have ended."""
+        """Removes the run, group or sweep with all its data and files. It must have ended."""
         with self._reopened() as (workspace, run):
             if latest_event(run).ended:
                 with suppress(RunFailedError):

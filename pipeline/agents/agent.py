@@ -21,39 +21,51 @@ Learning = Callable[[], tuple[NDArray[np.float32], dict[str, float]]]
 
 @dataclass(frozen=True)
 class AgentSpec:
-    """The sizes, rate and network factories that an agent is built from."""
+    """The sizes, the learning rate and the network factories that an agent is built from."""
 
     discrete: bool
     """Whether every part of the action is discrete."""
     action_size: int
-    """How many continuous numbers an action has, or without any, how many choices."""
+    """The number of continuous elements in an action. If there are none, it is the total number of
+    discrete choices."""
     hidden: Sequence[int]
-    """The widths of the hidden layers."""
+    """The widths of the hidden layers, from `agent.hidden`."""
     lr: float
-    """The learning rate, or the largest of its schedule."""
+    """The learning rate. If `learn.lr` is a schedule, this is its largest value, and every
+    optimizer that is an attribute of the agent follows the schedule in proportion."""
     features: int
     """The width of an encoder's output."""
     encoder: Callable[[], nn.Module]
-    """Makes a new module from an `Observation` to (batch, features)."""
+    """A function that makes a new encoder: a module that maps an `Observation` to a tensor of shape
+    (batch, features)."""
     choices: Sequence[int] = ()
-    """How many choices each discrete element of the action has."""
+    """The number of choices of each discrete element of the action."""
     picks: SetPart | None = None
     """The set whose members the action picks among, under `env.picks`. Only DQN is given one."""
 
     def network(self, outputs: int) -> nn.Module:
-        """A new network: an encoder, the hidden layers, and a linear layer of `outputs` units."""
+        """Makes a network: an encoder, the hidden layers, and a linear layer of `outputs` units."""
         return nn.Sequential(self.encoder(), mlp(self.features, self.hidden, outputs))
 
     def target(self, network: nn.Module, rate: float) -> Target[nn.Module]:
-        """A target copy of `network`. Its `follow()` moves it `rate` of the way to the original."""
+        """Makes a target network, which is a copy of `network` that follows it slowly.
+
+        Each call of the copy's `follow()` moves it the share `rate` of the way to the original.
+        """
         return Target(network, rate)
 
 
 class Agent(nn.Module, ABC):
-    """An algorithm. It is built as `Agent(spec, **agent.kwargs)`, once in every process.
+    """The base class of a learning algorithm. It is a `torch.nn.Module`.
 
-    The learner's copy learns. Its `state_dict`, buffers and target networks included, travels to
+    Subclass it, implement `forward`, `priorities` and `learn`, and set `agent.kind=file.py:Class`.
+    Every process of the run builds its own copy, as `Class(spec, **agent.kwargs)`.
+
+    Only the learner's copy learns. Its `state_dict`, with buffers and target networks, is sent to
     the collectors' copies, which act and give priorities in evaluation mode, without gradients.
+
+    Args:
+        spec: The `AgentSpec` to build the networks from. It is kept as `self.spec`.
     """
 
     def __init__(self, spec: AgentSpec) -> None:
@@ -62,27 +74,44 @@ class Agent(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, obs: Observation) -> Tensor:
-        """Returns the greedy actions, in the form of `Transitions.action`. This gets exported."""
+        """Returns the greedy actions for `obs`, in the form of `Transitions.action`.
+
+        This is the policy that is evaluated and exported.
+        """
 
     @abstractmethod
     def priorities(self, batch: Transitions) -> Tensor:
-        """Returns a priority of 0 or more for each new transition."""
+        """Returns an initial priority of 0 or more for each new transition in `batch`."""
 
     @abstractmethod
     def learn(self, batch: Transitions, weights: Tensor) -> tuple[Tensor, Metrics]:
-        """Makes one update, in which each sample's loss is multiplied by its importance weight.
+        """Makes one update, and returns the transitions' new priorities and a dict of metrics.
 
-        Returns the new priorities, and metrics for the progress events, such as `loss`. A metric
-        that is left as a tensor is read once for several updates, so that a GPU is not waited for
-        after each.
+        The metrics, such as `loss`, go into the progress events. A metric that is left as a tensor
+        is read once for several updates, so that a GPU is not waited for after each.
+
+        Args:
+            batch: The sampled transitions.
+            weights: Their importance-sampling weights. Multiply each transition's loss by its
+                weight.
         """
 
     def act(self, obs: Observation, exploration: Tensor) -> Tensor:
-        """Returns exploring actions. `exploration` has each instance's epsilon or noise scale."""
+        """Returns the actions that collectors take, with exploration.
+
+        By default they are epsilon-greedy if discrete, and have Gaussian noise if continuous.
+
+        Args:
+            obs: An observation for each environment instance.
+            exploration: The epsilon, or the scale of the noise, for each instance.
+        """
         return self._perturbed(self(obs), obs, exploration)
 
     def save(self) -> dict[str, Tensor]:
-        """Returns what learning needs beyond the `state_dict`: by default, optimizers' state."""
+        """Returns the tensors that a checkpoint needs beyond the `state_dict`.
+
+        By default these are the state of every optimizer that is an attribute of the agent.
+        """
         return {
             f"{name}.{index}.{key}": torch.as_tensor(value)
             for name, optimizer in self._optimizers().items()
@@ -92,7 +121,10 @@ class Agent(nn.Module, ABC):
         }
 
     def load(self, saved: Mapping[str, Tensor]) -> None:
-        """Undoes `save`. Rates stay as this agent was built, so that a resume can change them."""
+        """Restores what `save` returned.
+
+        The learning rates stay as this agent was built, so that a resume can change them.
+        """
         for name, optimizer in self._optimizers().items():
             state: dict[int, dict[str, Tensor]] = {}
             for label, value in saved.items():

@@ -32,20 +32,24 @@ class Finding(_Message):
     """Something that looks wrong with a run."""
 
     code: str
+    """A short name for the kind of problem, such as `worse_than_baseline`."""
     message: str
     """What was seen, with its figures."""
     remedy: str
+    """What to try."""
 
 
 class InfoSum(_Message):
-    """What one number in the steps' `info` has summed to in an episode."""
+    """The statistics of one number in the steps' `info`, summed over each episode."""
 
     mean: float | None
     """The mean of the episodes' sums. It is null if one of them was not finite."""
     mean_ci: Interval | None
+    """The 95% confidence interval of `mean`."""
     share: float
     """The share of the episodes in which the sum was above 0."""
     share_ci: Interval
+    """The 95% confidence interval of `share`."""
 
 
 class Difference(_Message):
@@ -54,11 +58,13 @@ class Difference(_Message):
     difference: float
     """The mean of the episodes' differences."""
     difference_ci: Interval | None
+    """The 95% confidence interval of `difference`."""
     wins: int
-    """The episodes in which it returned more than the other."""
+    """The number of episodes in which it returned more than the other."""
     losses: int
+    """The number of episodes in which it returned less."""
     verdict: Literal["better", "worse", "unknown"]
-    """`unknown` if the interval includes 0."""
+    """How it compares with the other. It is `unknown` if the interval includes 0."""
     episodes_needed: int | None
     """If the verdict is unknown, about how many episodes would show a difference of this size."""
 
@@ -67,18 +73,21 @@ class Estimate(_Message):
     """What recorded episodes say of a policy's return, without a simulator."""
 
     estimate: float
-    """The mean return that it would have had in those episodes."""
+    """The mean return that the policy would have had in those episodes."""
     estimate_ci: Interval
+    """The confidence interval of `estimate`."""
     logged_return: float
     """The mean return that was recorded."""
     difference_ci: Interval
     """The interval of `estimate` less `logged_return`. It is narrower than `estimate_ci`, since the
     luck of the episodes cancels."""
     coverage: float
-    """The share of the policy's steps at which the data has its observation and its action."""
+    """The share of the policy's steps whose observation and action lie near recorded ones."""
     verdict: Literal["better", "worse", "unknown"]
-    """`unknown` if `difference_ci` includes 0, as it does where the policy leaves the data."""
+    """How the policy compares with the recorded behaviour. It is `unknown` if `difference_ci`
+    includes 0, as it does where the policy leaves the data."""
     episodes: int
+    """The number of recorded episodes that the estimate rests on."""
     episode_steps: float
     """Their mean length. A long log is cut into stretches, each of which counts as an episode."""
 
@@ -87,36 +96,49 @@ class Result(_Message):
     """How a run ended."""
 
     run: str
+    """The run's name."""
     env_steps: int
+    """The number of environment steps that it took."""
     learner_steps: int
+    """The number of updates that it made."""
     eval_return: float | None
     """The best weights' mean greedy return. A finished run measures it on episodes that took no
     part in choosing them."""
     eval_return_ci: Interval | None = None
+    """The 95% confidence interval of `eval_return`."""
     eval_episodes: int | None = None
     """The number of those episodes."""
     eval_info: dict[str, InfoSum] = {}
-    """The numbers in their `info`, by name."""
+    """The sums of the numbers in their `info`, by name."""
     success_rate: float | None
     """The share of those episodes that ended in success."""
     success_rate_ci: Interval | None = None
+    """The 95% confidence interval of `success_rate`."""
     keeps_limits: bool | None = None
     """Whether they keep `eval.limits`. It is null without any."""
     baseline_return: float | None = None
     """The mean return of `eval.baseline` on the same episodes."""
     baseline_return_ci: Interval | None = None
+    """The 95% confidence interval of `baseline_return`."""
     baseline_info: dict[str, InfoSum] = {}
+    """The sums of the numbers in the baseline's `info`, by name."""
     against_baseline: Difference | None = None
+    """How the best weights compare with the baseline."""
     estimate: Estimate | None = None
     """Without a simulator, what held-out episodes say of the best weights. They took no part in
     training or choosing them."""
     reached_target: bool
+    """Whether the run reached its `target_return`."""
     published: bool | None
     """Whether the policy replaced the file named by `publish`."""
     unpublished_because: str | None = None
+    """Why the policy did not replace that file."""
     seconds: float
+    """How long the run lived, over all its starts."""
     state: State
+    """Whether the run `finished`, was `stopped` or `failed`."""
     error: str | None = None
+    """Why the run failed, if it did."""
     note: str | None = None
     """What to know before trusting `eval_return`."""
     findings: list[Finding] = []
@@ -124,13 +146,14 @@ class Result(_Message):
 
 
 class Trial(_Message):
-    """One point of a sweep."""
+    """One combination of settings that a sweep has tried, with its score."""
 
     run: str
     """The name of the run with its first seed."""
     settings: dict[str, JsonValue]
     """The values of the searched settings, by dotted key."""
     state: State | Literal["pruned"]
+    """The state of its runs, or `pruned` if the sweep ended it early."""
     eval_return: float | None = None
     """The mean score of `runs`. For a trial that did not finish, it is its best evaluation."""
     eval_return_ci: Interval | None = None
@@ -140,6 +163,7 @@ class Trial(_Message):
     runs: list[str]
     """The names of its runs, one for each seed."""
     error: str | None = None
+    """Why the trial failed, if it did."""
 
     def without_secrets(self) -> Self:
         """Returns a copy that may be shown or published."""
@@ -148,7 +172,7 @@ class Trial(_Message):
 
 
 class Winner(Trial):
-    """The best trial. Its `runs` trained anew on fresh seeds, and the score is theirs."""
+    """A sweep's best trial. Its `runs` were trained anew on fresh seeds, and give its score."""
 
     config: str | None = None
     """A file of its settings, for `--config`."""
@@ -158,8 +182,11 @@ class Spread(_Message):
     """The 10th, 50th and 90th percentiles of some values."""
 
     p10: float
+    """The 10th percentile."""
     median: float
+    """The 50th percentile."""
     p90: float
+    """The 90th percentile."""
 
 
 class ObservationSpread(_Message):
@@ -168,7 +195,9 @@ class ObservationSpread(_Message):
     offset: float | None = None
     """The largest distance of a mean from 0."""
     std_min: float | None = None
+    """The smallest standard deviation of an element."""
     std_max: float | None = None
+    """The largest standard deviation of an element."""
 
 
 class ActionSpread(_Message):
@@ -186,28 +215,37 @@ class Event(_Message):
     """The state of a run or a group at one moment. A field with no value yet is null."""
 
     v: int = 1
+    """The version of the event's format."""
     run: str
+    """The name of the run, group or sweep."""
     seq: int = 0
     """The number of the event. It only rises, across restarts too."""
     time: float = 0
     """Unix time, by Redis's clock."""
     state: State
+    """Where it stands. The last event is `finished`, `stopped` or `failed`."""
     progress: float = 0
     """The share of the run that is done, from 0 to 1. It never falls unless the limits change."""
     seconds: float = 0
     """How long the run has lived, over all its starts."""
     env_steps: int = 0
+    """The environment steps so far."""
     steps_total: int | None = None
+    """The limit on environment steps, if there is one."""
     learner_steps: int = 0
     """The updates so far. It falls back to the checkpoint's count when the learner restarts."""
     episodes: int = 0
+    """The training episodes that have ended so far."""
     replay_size: int = 0
+    """The number of rows in the replay, without demonstrations."""
     dropped_rows: int = 0
     """The rows that actors have lost to a full buffer."""
     backend: Literal["fused", "torch"] | None = None
     """The path that the learner's updates take."""
     beta: float | None = None
+    """The present exponent of the importance-sampling weights."""
     loss: float | None = None
+    """The loss that the agent's `learn` reports."""
     learner: dict[str, float | None] = {}
     """Whatever the agent's `learn` reports, averaged since the learner's last event."""
     priority: Spread | None = None
@@ -222,6 +260,7 @@ class Event(_Message):
     reward_min: float | None = None
     """The smallest reward of one step since that collector started."""
     reward_max: float | None = None
+    """The largest reward of one step since that collector started."""
     observations: dict[str, ObservationSpread] = {}
     """The spread of recent observations, for each Box that is no image, or for the 16 largest."""
     actions: dict[str, ActionSpread] = {}
@@ -236,7 +275,9 @@ class Event(_Message):
     success_rate: float | None = None
     """The share of successes, among those of the same episodes that reported an outcome."""
     failure_rate: float | None = None
+    """The share of failures among those episodes."""
     timeout_rate: float | None = None
+    """The share of timeouts among those episodes."""
     eval_return: float | None = None
     """The mean return of the latest greedy evaluation. All of a run's play the same episodes."""
     eval_return_ci: Interval | None = None
@@ -245,21 +286,27 @@ class Event(_Message):
     eval_info: dict[str, InfoSum] = {}
     """The numbers in the `info` of that evaluation's steps, by name."""
     eval_env_steps: int | None = None
-    """The step of the weights that it scored."""
+    """The environment step of the weights that the latest evaluation scored."""
     eval_learner_steps: int | None = None
+    """The number of updates that those weights had had."""
     best_return: float | None = None
     """The mean return of the best weights so far. In the last event, the result's `eval_return`."""
     best_return_ci: Interval | None = None
+    """The 95% confidence interval of `best_return`."""
     random_return: float | None = None
     """The mean return of uniformly random actions."""
     random_return_ci: Interval | None = None
+    """The 95% confidence interval of `random_return`."""
     baseline_return: float | None = None
     """The mean return of `eval.baseline` on the evaluations' episodes."""
     baseline_return_ci: Interval | None = None
+    """The 95% confidence interval of `baseline_return`."""
     baseline_info: dict[str, InfoSum] = {}
+    """The sums of the numbers in the baseline's `info`, by name."""
     target_return: float | None = None
-    """If it is set, the run may end before `progress` reaches 1."""
+    """The setting of that name. If it is set, the run may end before `progress` reaches 1."""
     eval_success_rate: float | None = None
+    """The share of successes in the latest evaluation."""
     metrics: dict[str, float | None] = {}
     """The values of `metrics.custom`."""
     page: str | None = None
@@ -269,9 +316,11 @@ class Event(_Message):
     result: Result | None = None
     """How the run ended. Only its last event has this."""
     error: str | None = None
+    """Why the run failed, if it did."""
     runs_done: int | None = None
     """How many of a group's runs have ended."""
     runs_total: int | None = None
+    """The number of runs in a group."""
     results: list[Result] | None = None
     """The results of a group's runs that have ended, in the order that they did."""
     best: Winner | None = None

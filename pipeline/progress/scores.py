@@ -33,21 +33,31 @@ class Summary(BaseModel):
     """The means of some episodes. Each figure is None if no episode gave it."""
 
     episodes: int
+    """The number of episodes."""
     return_mean: float | None
+    """Their mean return."""
     return_std: float | None
+    """The standard deviation of their returns."""
     length_mean: float | None
+    """Their mean length, in steps."""
     success_rate: float | None
+    """The share that ended in success, among those that reported an outcome."""
     failure_rate: float | None
+    """The share of them that ended in failure."""
     timeout_rate: float | None
+    """The share of them that ran out of time."""
 
 
 class Score(Summary):
     """The summary of a fixed policy's episodes, with 95% intervals and the numbers in `info`."""
 
     return_ci: Interval | None = None
-    """It is None for a single episode, and in a score that an earlier release has stored."""
+    """The 95% confidence interval of `return_mean`. It is None for a single episode, and in a score
+    that an earlier release has stored."""
     success_rate_ci: Interval | None = None
+    """The 95% confidence interval of `success_rate`."""
     info: dict[str, InfoSum] = {}
+    """The episodes' sums of each number in `info`, by its name."""
 
 
 def summarize(episodes: Sequence[Episode]) -> Summary:

@@ -19,10 +19,14 @@ from replayflow.pipeline.store.keys import check_name
 
 
 class Replay:
-    """Prioritized replay in Redis, which processes share and which outlives them.
+    """A prioritized replay buffer in Redis, for a training loop of your own.
 
-    Get one from `Replay.create` or `Replay.open`. With no `url` it lives in the embedded Redis
-    of `home`, which stays up for as long as anyone has it open.
+    Get one from `Replay.create` or `Replay.open`. Processes share it, and it outlives them. With no
+    `url` it lives in the embedded Redis of `home`, which stays up for as long as anyone has it
+    open.
+
+    `len(replay)` is its number of rows. It can be pickled for another process, and a `with` block
+    closes it.
     """
 
     def __init__(self, workspace: Workspace, table: Table) -> None:
@@ -42,10 +46,18 @@ class Replay:
         home: Folder | None = None,
         seed: int | None = None,
     ) -> Self:
-        """Makes an empty replay whose rows have the fields `{name: (shape, dtype)}`.
+        """Makes an empty replay, and returns it.
 
-        Rows are drawn in proportion to priority^alpha, and the oldest are evicted at `capacity`.
-        `seed` seeds this client's sampling.
+        Args:
+            name: Its name, which no run or other replay may have.
+            schema: The fields of a row, as `{name: (shape, dtype)}`.
+            capacity: The number of rows that it keeps, after which the oldest are evicted.
+            alpha: The priority exponent: rows are drawn in proportion to priority^alpha.
+            shards: The number of parts that it is split into. The default is 1, or one for each
+                primary of a Redis Cluster.
+            url: The Redis server, as for `Trainer`.
+            home: The home folder, as for `Trainer`.
+            seed: The seed of this client's sampling.
         """
         check_name(name)
         read_schema(schema)
@@ -66,7 +78,10 @@ class Replay:
         home: Folder | None = None,
         seed: int | None = None,
     ) -> Self:
-        """Opens a replay that `create` or a training run made."""
+        """Opens a replay that `create` or a training run made, and returns it.
+
+        `name`, `url`, `home` and `seed` are as for `create`.
+        """
         with ExitStack() as on_error:
             workspace = on_error.enter_context(Workspace(url, home))
             table = Table.open(workspace.store, name, seed)
@@ -76,16 +91,22 @@ class Replay:
     def add(
         self, rows: Mapping[str, ArrayLike], priorities: ArrayLike | None = None
     ) -> NDArray[np.int64]:
-        """Stores one row, or many along a first axis, and returns their keys.
+        """Stores rows, and returns their keys.
 
-        Without `priorities` the rows get a current maximum.
+        Args:
+            rows: An array for each field, with one row, or with many along a first axis.
+            priorities: One for each row, or one for all. The default is a current maximum.
         """
         return self._table.add(rows, priorities)
 
     def sample(self, batch_size: int, beta: float = 0.4, *, timeout: float | None = 10) -> Batch:
-        """Draws rows independently, with replacement, by the priorities as they are now.
+        """Draws one batch by the priorities as they are now, independently and with replacement.
 
-        Raises `TimeoutError` if the replay stays empty for `timeout` seconds.
+        Args:
+            batch_size: The number of rows.
+            beta: The exponent of the importance-sampling weights.
+            timeout: The seconds to wait for an empty replay before raising `TimeoutError`. None
+                waits for ever.
         """
         return self._table.sample(batch_size, beta, timeout)
 
@@ -97,11 +118,15 @@ class Replay:
         timeout: float | None = 10,
         look_ahead: int = MOST_LOOK_AHEAD,
     ) -> Iterator[Batch]:
-        """Endless batches, many times as fast as `sample`.
+        """Returns an endless iterator of batches, which is many times as fast as `sample`.
 
-        Up to `look_ahead` batches are drawn at once, one draw ahead of their use. Each is exact
-        for priorities up to 2 x `look_ahead` batches old. A function as `beta` is called for
-        each batch, to anneal it.
+        Args:
+            batch_size: The number of rows in each batch.
+            beta: The exponent of the importance-sampling weights. To anneal it, give a function,
+                which is called for each batch.
+            timeout: As for `sample`.
+            look_ahead: The most batches that are drawn at once, one draw ahead of their use. Each
+                batch is an exact sample by priorities that are up to 2 x `look_ahead` batches old.
         """
         current_beta = beta if callable(beta) else lambda: beta
         return _Stream(
@@ -109,9 +134,10 @@ class Replay:
         )
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
-        """Sets priorities. The last value for a key wins; one for an evicted row is dropped.
+        """Gives the rows with these `keys` new `priorities`.
 
-        While a stream is open, updates travel with its next draw.
+        The last value for a key wins, and one for an evicted row is dropped. While a stream is
+        open, the updates are sent with its next draw.
         """
         self._table.update_priorities(keys, priorities)
 
@@ -120,7 +146,7 @@ class Replay:
         return self._table.counters().size
 
     def close(self) -> None:
-        """Sends the updates that wait, and lets go of the server. The rows stay."""
+        """Sends any priority updates that are waiting, and disconnects. The rows stay in Redis."""
         self._closer()
 
     def __enter__(self) -> Self:

@@ -39,8 +39,11 @@ class Batch:
     """Sampled rows, with the keys to update their priorities by, and their importance weights."""
 
     data: Rows
+    """The rows, as a dict with an array for each field. The first axis is the batch."""
     keys: NDArray[np.int64]
+    """The rows' keys, for `update_priorities`."""
     weights: NDArray[np.float32]
+    """The importance-sampling weights, (priority^alpha / the batch's smallest)^-beta."""
 
 
 class Stack(NamedTuple):

@@ -19,15 +19,20 @@ class Evaluation(Score):
     version: str
     """The version of the weights."""
     term: int
+    """The run's term, a number that rises with each `train` or `resume`."""
     time: float
+    """When it was recorded, in Unix time."""
     seconds: float
+    """How long the run had lived by then."""
     env_steps: int
+    """The environment step at which the weights were taken."""
     learner_steps: int
+    """The number of updates that the weights had had."""
     due: int | None = None
     """The multiple of `eval.every` that called for it. No two share one, so a closing evaluation
     may have none."""
     playing_seconds: float | None = None
-    """How long its episodes took."""
+    """How long its episodes took, in seconds."""
     value: float | None = None
     """The mean value that the agent predicted for the episodes' first states."""
     discounted_return: float | None = None

@@ -44,7 +44,13 @@ class Follower:
 
     @classmethod
     def attach(cls, name: str, *, url: str | None = None, home: Folder | None = None) -> Self:
-        """A handle on a run or group that is running, or has ended."""
+        """Returns a handle on a run, group or sweep that is running or has ended.
+
+        Args:
+            name: Its name.
+            url: The Redis server, as for `Trainer`.
+            home: The home folder, as for `Trainer`.
+        """
         with ExitStack() as on_error:
             workspace = on_error.enter_context(Workspace(url, home))
             run = Run.open(workspace.store, name)
@@ -52,9 +58,9 @@ class Follower:
         return cls(workspace, run)
 
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
-        """Calls `callback` with events, on a thread of its own. Returns a function that undoes it.
+        """Calls `callback` with each `Event`, and returns a function that ends the subscription.
 
-        An error in the callback is logged, and harms nothing else.
+        Each callback has a thread of its own. An error in it is logged, and harms nothing else.
         """
         if not callable(callback) or inspect.iscoroutinefunction(callback):
             raise InputError("subscribe takes a plain function. In async code, use `async for`.")
@@ -94,7 +100,7 @@ class Follower:
             request_stop(self._run)
 
     def done(self) -> bool:
-        """Whether the job has ended, so that `result` need not wait for it."""
+        """Returns whether the job has ended, so that `result` need not wait for it."""
         return self._outcome.done()
 
     def __iter__(self) -> Iterator[Event]:

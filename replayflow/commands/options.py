@@ -22,41 +22,73 @@ def text(flag: str, metavar: str, help: str) -> Any:
 
 
 Text = str | None
-RunName = Annotated[str, Argument(metavar="RUN")]
+RunName = Annotated[str, Argument(metavar="RUN", help="Its name, as `replayflow runs` lists it.")]
 Env = Annotated[
     Text,
     Argument(
-        metavar="[ENV]", help="A Gymnasium id, module:name, file.py:name, exec:COMMAND or FILE.fmu."
+        metavar="[ENV]",
+        help="The environment: a Gymnasium id, module:name, file.py:name, exec:COMMAND, FILE.fmu, "
+        "or a FILE.json of spaces.",
     ),
 ]
-Home = Annotated[Text, text("--home", "DIR", "Or REPLAYFLOW_HOME. Default: ./.replayflow")]
-Redis = Annotated[Text, text("--redis", "URL", "Or REPLAYFLOW_REDIS_URL. Default: embedded.")]
+Home = Annotated[
+    Text,
+    text("--home", "DIR", "The folder of your runs. Default: REPLAYFLOW_HOME, or ./.replayflow."),
+]
+Redis = Annotated[
+    Text,
+    text("--redis", "URL", "The Redis server. Default: REPLAYFLOW_REDIS_URL, or the embedded one."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON only, one object a line.")]
-File = Annotated[Text, text("--config", "FILE", "Settings in TOML, YAML or JSON.")]
-Set = Annotated[list[str] | None, text("--set", "KEY=VALUE", "Change a setting. Repeats.")]
-Name = Annotated[Text, text("--run", "NAME", "Default: the environment's name and the date.")]
-Seed = Annotated[Text, text("--seed", "N", "Default: 0.")]
-Collectors = Annotated[Text, text("--collectors", "N", "Collector processes.")]
+File = Annotated[Text, text("--config", "FILE", "Read settings from a TOML, YAML or JSON file.")]
+Set = Annotated[list[str] | None, text("--set", "KEY=VALUE", "Change a setting. May be repeated.")]
+Name = Annotated[
+    Text, text("--run", "NAME", "Give it this name. Default: the environment's name and the date.")
+]
+Seed = Annotated[Text, text("--seed", "N", "The random seed. Default: 0.")]
+Collectors = Annotated[
+    Text, text("--collectors", "N", "The number of collector processes. Default: 1.")
+]
 Steps = Annotated[Text, text("--steps", "N", "End at this many environment steps in all.")]
 Updates = Annotated[Text, text("--learner-steps", "N", "End at this many updates.")]
 MaxTime = Annotated[Text, text("--max-time", "SPAN", "End after a time such as 90s or 8h.")]
-Target = Annotated[Text, text("--target-return", "X", "End once evaluation reaches this.")]
+Target = Annotated[
+    Text, text("--target-return", "X", "End once the policy's mean return reaches this.")
+]
 From = Annotated[Text, text("--from", "RUN", "Start from this run's checkpoint and replay.")]
 Preload = Annotated[
-    Text, text("--preload", "SOURCE", "Recorded data: FILE.csv, .tsv, .parquet, .npz or minari:ID.")
+    Text,
+    text(
+        "--preload",
+        "SOURCE",
+        "Start with recorded data: FILE.csv, .tsv, .parquet, .npz or minari:ID.",
+    ),
 ]
 Baseline = Annotated[
-    Text, text("--baseline", "POLICY", "What to beat, such as your rule as file.py:name.")
+    Text, text("--baseline", "POLICY", "The policy to beat, such as your rule as file.py:name.")
 ]
-Publish = Annotated[Text, text("--publish", "FILE", "Export here, if better than what is here.")]
-MinGain = Annotated[Text, text("--min-gain", "X", "By how much it must be better.")]
+Publish = Annotated[
+    Text, text("--publish", "FILE", "Export the policy to this file if it beats the one there.")
+]
+MinGain = Annotated[
+    Text, text("--min-gain", "X", "With --publish, the margin by which it must be better.")
+]
 Detach = Annotated[bool, Option("--detach", help="Return at once, and go on in the background.")]
 Checkpoint = Annotated[
-    str, text("--checkpoint", "best|last|N", "Or the snapshot nearest to N steps.")
+    str,
+    text(
+        "--checkpoint",
+        "best|last|N",
+        "The best weights, the last, or the snapshot nearest to N steps.",
+    ),
 ]
-Fresh = Annotated[bool, Option("--fresh-replay", help="With --from: leave its rows behind.")]
+Fresh = Annotated[
+    bool, Option("--fresh-replay", help="With --from, take that run's weights without its replay.")
+]
 Force = Annotated[bool, Option("--force", help="Replace the recorded data that is at --out.")]
-Local = Annotated[bool, Option("--local", help="One process, no Prefect, reproducible.")]
+Local = Annotated[
+    bool, Option("--local", help="Train reproducibly in one process, without Prefect.")
+]
 
 _SETTING_FLAGS = (
     *("env", "seed", "steps", "learner_steps", "max_time", "target_return"),

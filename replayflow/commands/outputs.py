@@ -24,7 +24,7 @@ from replayflow.commands.options import (
 
 def evaluate(
     run: RunName,
-    episodes: Annotated[Text, text("--episodes", "N", "Greedy episodes to play.")] = "20",
+    episodes: Annotated[Text, text("--episodes", "N", "The number of episodes to play.")] = "20",
     seed: Seed = None,
     checkpoint: Checkpoint = "best",
     out: Annotated[
@@ -38,7 +38,7 @@ def evaluate(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Score a run's greedy policy, on seeds apart from training's."""
+    """Score a run's greedy policy on fresh episodes."""
     from replayflow.pipeline.config import Config
     from replayflow.pipeline.runs.run import Run
     from replayflow.pipeline.views.terminal import listings
@@ -62,7 +62,12 @@ def evaluate(
 def estimate(
     run: RunName,
     data: Annotated[
-        Text, text("--data", "FILE", "Episodes that it has not learned from. Default: held out.")
+        Text,
+        text(
+            "--data",
+            "FILE",
+            "Episodes that the run has not learned from. Default: its held-out ones.",
+        ),
     ] = None,
     checkpoint: Checkpoint = "best",
     changes: Set = None,
@@ -70,7 +75,7 @@ def estimate(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Judge a run's policy by recorded episodes alone, without a simulator."""
+    """Estimate a policy's return from recorded episodes alone."""
     from replayflow.pipeline.progress.verdicts import estimate_lines
     from replayflow.pipeline.runs.run import Run
 
@@ -88,15 +93,20 @@ def compare(
         list[str],
         Argument(
             metavar="POLICY POLICY...",
-            help="RUN, RUN@last, RUN@50000, FILE.pt2, FILE.onnx, random, or file.py:function.",
+            help="The policies. Each is RUN, RUN@last, RUN@50000, FILE.pt2, FILE.onnx, random, "
+            "or file.py:function.",
         ),
     ],
-    episodes: Annotated[Text, text("--episodes", "N", "For each policy. Default: 100.")] = "100",
+    episodes: Annotated[
+        Text, text("--episodes", "N", "The number of episodes for each policy.")
+    ] = "100",
     seed: Seed = None,
-    env: Annotated[Text, text("--env", "ENV", "Default: that of the first run.")] = None,
+    env: Annotated[
+        Text, text("--env", "ENV", "The environment to play in. Default: that of the first run.")
+    ] = None,
     changes: Set = None,
     out: Annotated[
-        Path | None, text("--out", "FILE", "An .html page, or a .csv of the episodes.")
+        Path | None, text("--out", "FILE", "Write an .html page, or a .csv of the episodes.")
     ] = None,
     as_json: Json = False,
     home: Home = None,
@@ -127,8 +137,12 @@ def compare(
 
 
 def report(
-    runs: Annotated[list[str], Argument(metavar="RUN...")],
-    out: Annotated[Path, text("--out", "FILE", "An .html page, or a .csv.")] = Path("report.html"),
+    runs: Annotated[
+        list[str], Argument(metavar="RUN...", help="The runs, groups or sweeps to show.")
+    ],
+    out: Annotated[
+        Path, text("--out", "FILE", "The file to write: an .html page, or a .csv of the events.")
+    ] = Path("report.html"),
     as_json: Json = False,
     home: Home = None,
     redis: Redis = None,
@@ -144,7 +158,7 @@ def report(
 
 def export(
     run: RunName,
-    out: Annotated[Path, text("--out", "FILE", "A .pt2, .onnx or .c file.")],
+    out: Annotated[Path, text("--out", "FILE", "The file to write: .pt2, .onnx or .c.")],
     checkpoint: Checkpoint = "best",
     as_json: Json = False,
     home: Home = None,
@@ -166,13 +180,13 @@ def export(
 
 def export_replay(
     run: RunName,
-    out: Annotated[Path, text("--out", "FILE.npz", "Where to write.")],
+    out: Annotated[Path, text("--out", "FILE.npz", "The file to write.")],
     force: Force = False,
     as_json: Json = False,
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Write every row and its priority, oldest first."""
+    """Write a replay's rows and priorities to a file, the oldest first."""
     from replayflow.pipeline.replay import npz
     from replayflow.pipeline.replay.table import Table
     from replayflow.pipeline.runs.run import find

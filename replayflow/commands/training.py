@@ -62,7 +62,9 @@ def train(
     max_time: MaxTime = None,
     target_return: Target = None,
     runs: Annotated[int | None, text("--runs", "K", "Train a group of K seeds.")] = None,
-    parallel: Annotated[int, text("--parallel", "P", "How many of them at a time.")] = 1,
+    parallel: Annotated[
+        int, text("--parallel", "P", "How many of a group's runs train at a time.")
+    ] = 1,
     from_run: From = None,
     fresh_replay: Fresh = False,
     preload: Preload = None,
@@ -75,7 +77,11 @@ def train(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Train an agent. The first limit met ends the run."""
+    """Train an agent on an environment or on recorded data.
+
+    The run ends at the first limit that it meets. With no limit, it takes 100,000 steps, or at most
+    1,000,000 with --target-return.
+    """
     from replayflow.flows.launch.handle import warm_owner
 
     output = open_output(as_json)
@@ -96,10 +102,17 @@ def sweep(
     env: Env = None,
     over: Annotated[
         list[str] | None,
-        text("--over", "KEY=SPEC", "[1, 3, 5], uniform(a, b), log(a, b) or int(a, b). Repeats."),
+        text(
+            "--over",
+            "KEY=SPEC",
+            "A setting to search, with its values: a list such as [1, 3, 5], uniform(a, b), "
+            "log(a, b) or int(a, b). May be repeated.",
+        ),
     ] = None,
-    trials: Annotated[int | None, text("--trials", "N", "Default: the grid's size, or 20.")] = None,
-    parallel: Annotated[int, text("--parallel", "P", "Runs at a time.")] = 1,
+    trials: Annotated[
+        int | None, text("--trials", "N", "The number of trials. Default: the grid's size, or 20.")
+    ] = None,
+    parallel: Annotated[int, text("--parallel", "P", "How many runs train at a time.")] = 1,
     seeds: Annotated[int, text("--seeds", "K", "Score each trial over K seeds.")] = 1,
     prune: Annotated[bool, Option(help="End hopeless trials early.")] = True,
     run: Name = None,
@@ -123,7 +136,10 @@ def sweep(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Search for the best settings. The limits are each trial's."""
+    """Search for the best settings.
+
+    Each trial is a run, and limits such as --steps apply to each trial.
+    """
     output, config = open_output(as_json), _config_to_train(context, local)
     from replayflow.flows.trainer import Trainer
 
@@ -138,13 +154,16 @@ def resume(
     run: RunName,
     steps: Annotated[Text, text("--steps", "N", "A new total of environment steps.")] = None,
     changes: Set = None,
-    fresh_replay: Annotated[bool, Option("--fresh-replay", help="Delete its rows first.")] = False,
+    fresh_replay: Annotated[
+        bool,
+        Option("--fresh-replay", help="Delete the replay's rows first, but not demonstrations."),
+    ] = False,
     detach: Detach = False,
     as_json: Json = False,
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Go on with a run, group or sweep from what is stored."""
+    """Continue a run, group or sweep from its last checkpoint."""
     from replayflow.flows.trainer import Trainer
     from replayflow.pipeline.config import Config
 
@@ -176,7 +195,9 @@ def stop(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = 
 
 def collect(
     run: RunName,
-    collectors: Annotated[int, Option(min=1, max=1024, metavar="N", help="Processes to add.")] = 1,
+    collectors: Annotated[
+        int, Option(min=1, max=1024, metavar="N", help="The number of collectors to add.")
+    ] = 1,
     env: Annotated[Text, text("--env", "ENV", "Where the environment is on this machine.")] = None,
     changes: Set = None,
     home: Home = None,
@@ -195,7 +216,11 @@ def collect(
 
 
 def actor(run: RunName, home: Home = None, redis: Redis = None) -> None:
-    """Give actions to a program that owns its loop, in JSON lines on standard input and output."""
+    """Give actions to a program that runs its own loop.
+
+    The program starts this command as its child, and exchanges lines of JSON with it on standard
+    input and output.
+    """
     output = open_output(True)
     from replayflow.pipeline.roles.collect.actor import Actor
     from replayflow.pipeline.roles.collect.line_actor import converse
@@ -213,9 +238,9 @@ def check_env(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Exercise an environment, and name what is wrong with it.
+    """Check an environment with random steps, and name any fault.
 
-    Of an FMU without settings, it lists the variables and prints a settings file to start from.
+    Given an FMU without settings, it lists the variables and prints a settings file to start from.
     """
     from replayflow.pipeline.config.references import is_fmu
     from replayflow.pipeline.envs.check import checks

@@ -103,11 +103,15 @@ class _Opened(NamedTuple):
 
 
 def validate_env(env: Any, **kwargs: Any) -> None:
-    """Raises a `ValueError` that names the first fault of an environment.
+    """Checks an environment with random steps, and raises a `ValueError` for its first fault.
 
-    `env` is given as for `Config.load`, and `kwargs` are its arguments. An instance that is already
-    made will do too, and stays open. What is irregular but does not harm training, such as a value
-    beyond its bounds, is only a warning.
+    What is irregular but does not harm training, such as a value beyond its bounds, is only a
+    warning.
+
+    Args:
+        env: The environment, as for `Config.load`. An instance that is already made will do too,
+            and stays open.
+        kwargs: The arguments to make it with.
     """
     is_made = hasattr(env, "step") and not isinstance(env, type | FunctionEnv)
     if is_made:

@@ -15,10 +15,18 @@ from replayflow.pipeline.spaces.spaces import Spaces
 
 @dataclass(frozen=True)
 class ExternalEnv:
-    """The spaces of a simulator that owns its loop: a robot, a game server, a live system.
+    """Describes a simulator or a machine that runs its own loop, such as a robot or a game server.
 
-    A run of it has no collectors and no evaluator. Its steps come from `Actor`s. For hindsight, the
-    two functions take `achieved_goal, desired_goal, info`, and every actor calls them.
+    A run of it has no collectors and no evaluator. Its steps come from `Actor`s, which also call
+    the two goal functions.
+
+    Args:
+        observation_space: The Gymnasium space of an observation.
+        action_space: The Gymnasium space of an action.
+        compute_reward: For hindsight replay, a function of `achieved_goal, desired_goal, info` that
+            returns the reward.
+        compute_terminated: An optional function of the same arguments, which returns whether the
+            episode ends.
     """
 
     observation_space: gymnasium.Space[Any]

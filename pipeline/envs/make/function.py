@@ -26,21 +26,34 @@ class SetupInfo:
     """What the `setup` function of a `FunctionEnv` is given."""
 
     num_envs: int
+    """The number of instances."""
     rng: np.random.Generator
+    """The seeded generator to draw all randomness from."""
     kwargs: Mapping[str, Any]
     """A copy of the run's `env.kwargs`."""
 
 
 @dataclass(frozen=True)
 class FunctionEnv:
-    """Describes a vectorized environment. The spaces are those of one instance.
+    """Describes a vectorized environment by three functions that work on all instances at once.
 
-        setup(info) -> data                 info.num_envs, info.rng, info.kwargs
-        reset(data, mask) -> obs, data      obs of the masked instances only
-        step(data, actions) -> obs, rewards, terminated, data
+    Arrays have the batch axis first. `reset` and `step` may return one more value, `info`, which is
+    a dict of such arrays.
 
-    Arrays have the batch axis first. `reset` and `step` may add a last value, `info`: a dict of
-    such arrays. For hindsight, the last two functions take `achieved_goal, desired_goal, info`.
+    Args:
+        observation_space: The Gymnasium space of one instance's observation.
+        action_space: The Gymnasium space of one instance's action.
+        setup: `setup(info)` is given a `SetupInfo`, and returns `data`, which is any object that
+            holds the state of all instances.
+        reset: `reset(data, mask)` resets the instances where `mask` is true. It returns `obs,
+            data`, with the observations of those instances only.
+        step: `step(data, actions)` steps all instances, and returns `obs, rewards, terminated,
+            data`.
+        max_episode_steps: The number of steps after which an episode is truncated.
+        compute_reward: For hindsight replay, a function of `achieved_goal, desired_goal, info` that
+            returns the reward.
+        compute_terminated: An optional function of the same arguments, which returns whether the
+            episode ends.
     """
 
     observation_space: gymnasium.Space[Any]
@@ -71,7 +84,15 @@ class FunctionEnv:
         max_episode_steps: int | None = None,
         **kwargs: Any,
     ) -> VectorEnv[Any, Any, Any]:
-        """Makes a Gymnasium vector environment. `kwargs` reach `setup` as `info.kwargs`."""
+        """Makes an ordinary Gymnasium vector environment from the functions.
+
+        Args:
+            num_envs: The number of instances.
+            seed: The seed of the first reset, unless that is given one.
+            autoreset_mode: Any of Gymnasium's three autoreset modes.
+            max_episode_steps: Replaces the time limit of the `FunctionEnv`.
+            kwargs: Arguments that reach `setup` as `info.kwargs`.
+        """
         if num_envs < 1:
             raise InputError(f"num_envs must be 1 or more; got {num_envs}.")
         limit = max_episode_steps or self.max_episode_steps

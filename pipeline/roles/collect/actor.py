@@ -37,10 +37,11 @@ _BLOCK_SECONDS = 1.0
 
 
 class Actor:
-    """Gives actions to a simulator that owns its loop, and sends its steps to a run.
+    """Gives actions to a simulator or a machine that runs its own loop, and sends a run its steps.
 
-    Get one from `Actor.join`. `begin`, `step` and `end` never wait for Redis or the learner, and a
-    call that refuses its arguments changes nothing. An actor follows one episode at a time.
+    Get one from `Actor.join`. A `with` block closes it. `begin`, `step` and `end` never wait for
+    Redis or the learner, and a call that refuses its arguments changes nothing. An actor follows
+    one episode at a time.
     """
 
     def __init__(self, run: Run, stack: ExitStack) -> None:
@@ -68,7 +69,13 @@ class Actor:
 
     @classmethod
     def join(cls, run: str, *, url: str | None = None, home: Folder | None = None) -> Self:
-        """Connects to the run of this name, and loads its weights."""
+        """Connects to a run, loads its weights, and returns the actor.
+
+        Args:
+            run: The run's name. It cannot be a local run.
+            url: The Redis server, as for `Trainer`.
+            home: The home folder, as for `Trainer`.
+        """
         with ExitStack() as on_error:
             workspace = on_error.enter_context(Workspace(url, home))
             found = Run.open(workspace.store, run)
@@ -91,16 +98,25 @@ class Actor:
 
     @property
     def error(self) -> str | None:
-        """Why the run is over, if it has failed or was deleted. It is None again after a resume."""
+        """Why the run is over, if it has failed or was deleted, and otherwise None."""
         return self._uplink.failure
 
     @property
     def player(self) -> Player | None:
-        """Who plays the present episode, in a run that tries new weights live. Otherwise None."""
+        """Who plays the present episode, in a run whose gate tries out new weights live.
+
+        It is the `baseline` rule, weights that have `passed`, or weights on `trial`. In any other
+        run it is None.
+        """
         return self._casting.player
 
     def begin(self, obs: Any, *, info: Info = None) -> Any:
-        """Starts an episode, and returns its first action. One still under way is truncated."""
+        """Starts an episode, and returns its first action. One still under way is truncated.
+
+        Args:
+            obs: The first observation.
+            info: A dict as Gymnasium's `reset` gives it, which may hold an `action_mask`.
+        """
         self._require_open("begin")
         first = self._reader.begin(obs, info)
         self._rollout.cut_off()
@@ -111,9 +127,14 @@ class Actor:
         return self._choose(first, obs, info)
 
     def step(self, obs: Any, reward: float, *, info: Info = None, taken: Any = None) -> Any:
-        """Reports what the last action led to, and returns the next.
+        """Reports what the last action led to, and returns the next action.
 
-        `taken` is the action that was carried out, if it was another than the last one given.
+        Args:
+            obs: The new observation.
+            reward: The reward for the last action.
+            info: A dict as Gymnasium's `step` gives it, which may hold an `action_mask`.
+            taken: The action that was carried out, if a person or a safety layer replaced the one
+                given. It is the one that is learned from.
         """
         self._require_open("step")
         step = self._reader.step(obs, reward, info, taken)
@@ -129,12 +150,16 @@ class Actor:
         info: Info = None,
         taken: Any = None,
     ) -> None:
-        """Reports an episode's last step. Not `terminated` means truncated, as by a time limit."""
+        """Reports an episode's last step. `obs`, `reward`, `info` and `taken` are as for `step`.
+
+        Args:
+            terminated: Whether the task itself ended. False means truncated, as by a time limit.
+        """
         self._require_open("end")
         self._observe("end", self._reader.end(obs, reward, terminated, info, taken))
 
     def close(self) -> None:
-        """Sends the rows that wait, for 10 s at most, and leaves the run."""
+        """Sends the steps that are waiting, for 10 s at most, and leaves the run."""
         if self._closed:
             return
         self._closed = True

@@ -49,22 +49,31 @@ _MOST_SIDES, _LEAST_REPEATS = 8, 4
 
 
 class Compared(Score):
-    """One policy's score in a comparison. The fields of a `Difference` are against the first
-    policy, and are None for that one.
+    """One policy's score in a comparison.
+
+    The fields from `difference` to `episodes_needed` compare it with the first policy, and are None
+    for that one.
     """
 
     policy: str
+    """The policy's name."""
     difference: float | None = None
+    """Its mean return less the first policy's."""
     difference_ci: Interval | None = None
+    """The 95% confidence interval of `difference`."""
     wins: int | None = None
+    """The number of episodes in which it returned more than the first policy."""
     losses: int | None = None
+    """The number of episodes in which it returned less."""
     verdict: Literal["better", "worse", "unknown"] | None = None
+    """How it compares with the first policy. It is `unknown` if the interval includes 0."""
     episodes_needed: int | None = None
+    """If the verdict is unknown, about how many episodes would show a difference of this size."""
     keeps_limits: bool | None = None
     """Whether it keeps `eval.limits`. It is None without any."""
 
     def against_first(self) -> Difference | None:
-        """Returns those fields as one `Difference`."""
+        """Returns the comparison with the first policy as a `Difference`, or None for that one."""
         return None if self.verdict is None else Difference.model_validate(dict(self))
 
 

@@ -22,7 +22,10 @@ from replayflow.pipeline.spaces.spaces import Observations, Spaces
 
 
 class Policy:
-    """The greedy policy of a run. It needs no connection once it is loaded."""
+    """The greedy policy of a run, as `load_policy` returns it.
+
+    It needs no connection once it is loaded, and it can be pickled.
+    """
 
     def __init__(self, record: Record, weights: bytes) -> None:
         self._record, self._model = record, model_with(record, weights)
@@ -32,10 +35,14 @@ class Policy:
         return Policy, (self._record, self._model.dump_weights())
 
     def act(self, obs: Any, action_mask: Any = None) -> Any:
-        """Returns the action for one observation as the environment gives it, or for a batch.
+        """Returns the action for one observation, or the actions for a batch.
 
-        `action_mask` is for an environment that gives its mask outside the observation, as in
-        `info["action_mask"]` or `action_masks()`. For a batch, it has one for each observation.
+        A policy with memory refuses this call, and needs `step`.
+
+        Args:
+            obs: An observation as the environment gives it, or a batch of them.
+            action_mask: The mask, for an environment that gives it outside the observation, as in
+                `info["action_mask"]` or `action_masks()`. A batch needs one for each observation.
         """
         if self._model.state_width:
             raise InputError(
@@ -47,8 +54,11 @@ class Policy:
     def step(self, obs: Any, state: Any = None, action_mask: Any = None) -> tuple[Any, Any]:
         """Returns the action, as `act` does, and the recurrent state to pass in at the next step.
 
-        `state` is None at an episode's start, and stays None for a policy without memory. In a
-        batch, a row of zeros starts that instance anew.
+        Args:
+            obs: As for `act`.
+            state: The state from the last call, or None at an episode's start. It stays None for a
+                policy without memory. In a batch, a row of zeros starts that instance anew.
+            action_mask: As for `act`.
         """
         return self._answer("step", obs, state, action_mask)
 
@@ -117,7 +127,14 @@ class Policy:
 def load_policy(
     run: str, checkpoint: Which = "best", *, url: str | None = None, home: Folder | None = None
 ) -> Policy:
-    """Loads the policy of a run: its best evaluated weights, its last, or a snapshot by step."""
+    """Loads the greedy policy of a run, for use in your own loop.
+
+    Args:
+        run: The run's name.
+        checkpoint: `"best"`, `"last"`, or a number of steps for the nearest snapshot.
+        url: The Redis server, as for `Trainer`.
+        home: The home folder, as for `Trainer`.
+    """
     with Workspace(url, home) as workspace:
         found = Run.open(workspace.store, run)
         return Policy(policy_record(found), stored_weights(found, checkpoint).data)
