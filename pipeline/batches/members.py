@@ -9,17 +9,16 @@ from typing import Protocol
 
 from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.prepare.resume import announce_start, has_work_left
-from replayflow.pipeline.progress.events import SCORES, Event
+from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.runs.catalog import request_stop
-from replayflow.pipeline.runs.joint import mean_score
+from replayflow.pipeline.runs.joint import joint_figures
 from replayflow.pipeline.runs.lease import hold, take_over
 from replayflow.pipeline.runs.reports import concluded, last_event, publish
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import OWNER_LOST, Poller, latest_event
 
 _HOLD_SECONDS = 1
-_SUMMED = ("env_steps", "learner_steps", "episodes", "replay_size", "dropped_rows")
 
 
 class OwnerHandle(Protocol):
@@ -133,7 +132,6 @@ class Members:
         """An event of the batch, with the sums of its members' counts and their mean scores."""
         batch, members = self._batch, self._all.values()
         events = [member.event for member in members]
-        means = {key: value for name in SCORES for key, value in mean_score(events, name).items()}
         return Event(
             run=batch.name,
             state="running" if any(event.state != "starting" for event in events) else "starting",
@@ -144,6 +142,5 @@ class Members:
             runs_done=len(self._ended),
             runs_total=len(members),
             results=[member.event.result for member in self._ended if member.event.result],
-            **{name: sum(getattr(event, name) for event in events) for name in _SUMMED},
-            **means,
+            **joint_figures(batch.record, events),
         )

@@ -2,7 +2,7 @@
 
 from replayflow.pipeline.batches.members import Members
 from replayflow.pipeline.progress.events import Event
-from replayflow.pipeline.runs.reports import concluded
+from replayflow.pipeline.runs.joint import concluded_group
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Workspace
 
@@ -23,10 +23,4 @@ class Seeds:
         return self._members.joint_event()
 
     def last_event(self) -> Event:
-        event = self.event()
-        results = event.results or []
-        if failures := [f"{one.run}: {one.error}" for one in results if one.state == "failed"]:
-            heading = f"{len(failures)} of {event.runs_total} runs failed."
-            return concluded(event, "failed", "\n".join([heading, *failures]))
-        finished = sum(result.state == "finished" for result in results)
-        return concluded(event, "finished" if finished == event.runs_total else "stopped")
+        return concluded_group(self.event())

@@ -8,6 +8,7 @@ from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.replay.layout import Layout
 from replayflow.pipeline.replay.table import Table
+from replayflow.pipeline.runs.joint import as_members_stand
 from replayflow.pipeline.runs.lease import still_live, take_over
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.run import Run, files_of, find, names
@@ -45,12 +46,17 @@ def representatives(run: Run) -> list[Run]:
     return list(filter(None, map(run.member, best)))
 
 
+def present_event(run: Run) -> Event:
+    """The event to show for `run`. That of a group or a sweep is as its runs stand now."""
+    return as_members_stand(run.record, latest_event(run), list(map(latest_event, run.members())))
+
+
 def latest_events(store: Store) -> list[tuple[Record, Event]]:
-    """The record and the latest event of each stored run, oldest first."""
+    """The record and the `present_event` of each stored run, oldest first."""
     found = []
     for run in all_runs(store):
         with suppress(SupersededError):  # It has just been deleted.
-            found.append((run.record, latest_event(run)))
+            found.append((run.record, present_event(run)))
     return found
 
 
