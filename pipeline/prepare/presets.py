@@ -1,7 +1,7 @@
 """The values of the presets `fast` and `thrifty`, as rules of the table in `defaults.py`.
 
 To give a setting a preset's value, add its key to the `PresetRule` for the runs that should get it.
-`docs/reference/presets.md` has the measurements behind the presets.
+`docs/reference/presets.md` gives the reasons for their values.
 """
 
 from replayflow.pipeline.config import Schedule, limits

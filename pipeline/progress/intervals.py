@@ -1,6 +1,6 @@
 """95% confidence intervals for a mean and for a share, and the sample size that a difference needs.
 
-`docs/guides/comparing.md` has the intervals' measured coverage.
+`docs/benchmarks/choosing.md` has the intervals' measured coverage.
 """
 
 import math

@@ -11,9 +11,12 @@ from replayflow.pipeline.progress.events import Trial, Winner
 from replayflow.pipeline.progress.numbers import with_interval
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.trials import as_they_stand, ranked
-from replayflow.pipeline.store.passwords import redact_within
-from replayflow.pipeline.views.differences import value_as_text
+from replayflow.pipeline.views.differences import searched_value
+from replayflow.pipeline.views.failures import Failure
 from replayflow.pipeline.views.text import harmless
+
+_LABEL_CHARACTERS = 30
+"""The room for all the labels under a scatter plot together."""
 
 
 class Point(NamedTuple):
@@ -32,8 +35,10 @@ class Scatter(NamedTuple):
     points: list[Point]
     logarithmic: bool
     labels: list[str] | None
-    """The values of a setting that was searched over a list, which are plotted at 0, 1, and so on.
+    """The labels of a setting that was searched over a list, which are plotted at 0, 1, and so on.
     It is None for a range."""
+    legend: list[str]
+    """What each label stands for, if the values were too long to be their own labels."""
 
 
 class Ranking(NamedTuple):
@@ -42,6 +47,8 @@ class Ranking(NamedTuple):
     headings: list[str]
     rows: list[list[str]]
     """A row for each trial, with the best first. Each begins with the name of the trial's run."""
+    runs: dict[str, list[str]]
+    """For that name, the runs of all the trial's seeds, and for the winner its fresh ones too."""
     scatters: list[Scatter]
     verdict: str
 
@@ -53,7 +60,13 @@ class Ranking(NamedTuple):
         trials, winner = as_they_stand(run)
         scatters = [_scatter(key, axis, trials) for key, axis in run.record.sweep.over.items()]
         headings, *rows = trial_table(trials)
-        return cls(headings, rows, scatters, verdict(winner, trials))
+        runs = {trial.run: runs_of(trial, winner) for trial in trials}
+        return cls(headings, rows, runs, scatters, verdict(winner, trials))
+
+
+def runs_of(trial: Trial, winner: Winner | None) -> list[str]:
+    """The runs of a trial's seeds, followed by those on fresh seeds if it is the winner."""
+    return [*trial.runs, *(winner.runs if winner and winner.run == trial.run else ())]
 
 
 def trial_table(trials: Sequence[Trial]) -> list[list[str]]:
@@ -61,9 +74,9 @@ def trial_table(trials: Sequence[Trial]) -> list[list[str]]:
     keys = list(trials[0].settings) if trials else []
     rows = [
         [
-            *(trial.run, trial.state, _score(trial)),
-            *(_shown(key, trial.settings[key]) for key in keys),
-            harmless(trial.error or "").strip().rpartition("\n")[2][:200],
+            *(trial.run, trial.state, trial_score(trial)),
+            *(searched_value(key, trial.settings[key]) for key in keys),
+            Failure.of(trial.error or "").headline,
         ]
         for trial in ranked(trials)
     ]
@@ -80,7 +93,7 @@ def verdict(winner: Winner | None, trials: Sequence[Trial]) -> str:
     if winner.state != "finished":
         return f"{winner.run} wins, and has yet to be scored on fresh seeds."
     seeds = "a fresh seed" if len(winner.runs) == 1 else f"{len(winner.runs)} fresh seeds"
-    text = f"{winner.run} wins. Trained anew on {seeds}, it returns {_score(winner)}."
+    text = f"{winner.run} wins. Trained anew on {seeds}, it returns {trial_score(winner)}."
     first, *others = [one for one in ranked(trials) if one.state == "finished"] or [winner]
     if first.over_limits:
         return f"{text} No trial has kept eval.limits."
@@ -93,7 +106,8 @@ def verdict(winner: Winner | None, trials: Sequence[Trial]) -> str:
     return f"{text} In the search, its interval overlapped with that of {whose}."
 
 
-def _score(trial: Trial) -> str:
+def trial_score(trial: Trial) -> str:
+    """A trial's return with its interval, and whether it breaks the limits."""
     figure = with_interval(trial.eval_return, trial.eval_return_ci)
     return f"{figure}, and breaks eval.limits" if trial.over_limits else figure
 
@@ -107,11 +121,10 @@ def _scatter(key: str, axis: Axis, trials: Sequence[Trial]) -> Scatter:
         for one in trials
         if one.eval_return is not None
     ]
-    labels = [_shown(key, value) for value in axis.values] if axis.kind == "list" else None
-    return Scatter(harmless(key), sorted(points), axis.kind == "log", labels)
-
-
-def _shown(key: str, value: JsonValue) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    return value_as_text(redact_within({key: value})[key])
+    labels, legend = None, []
+    if axis.kind == "list":
+        labels = [searched_value(key, value) for value in axis.values]
+        if len(labels) * (1 + max(map(len, labels))) > _LABEL_CHARACTERS:
+            legend = [f"#{place}: {label}" for place, label in enumerate(labels, 1)]
+            labels = [line.partition(":")[0] for line in legend]
+    return Scatter(harmless(key), sorted(points), axis.kind == "log", labels, legend)

@@ -49,7 +49,7 @@ def outcome(result: Result) -> str:
     return "\n  ".join([" ".join(parts), *judgements(result)])
 
 
-def judgements(result: Result) -> list[str]:
+def verdicts(result: Result) -> list[str]:
     """A sentence each on how a run's best policy fares against its logs, baseline and limits."""
     lines = estimate_lines(result.estimate) if result.estimate else []
     if (gain := result.against_baseline) is not None:
@@ -61,6 +61,12 @@ def judgements(result: Result) -> list[str]:
         lines.append(
             f"It {'keeps' if result.keeps_limits else 'breaks'} eval.limits in those episodes."
         )
+    return lines
+
+
+def judgements(result: Result) -> list[str]:
+    """The `verdicts`, and a sentence each on the best policy's games and on a few of its sums."""
+    lines = verdicts(result)
     if record := game_record(result.eval_info):
         theirs = game_record(result.baseline_info)
         lines.append(f"It {record} against eval.opponent.{theirs and f' The baseline {theirs}.'}")

@@ -35,18 +35,18 @@ def watch(
 
 def status(run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
     """Show a run's latest event and its workers."""
+    from replayflow.pipeline.runs.catalog import present_event
     from replayflow.pipeline.runs.run import Run
-    from replayflow.pipeline.runs.status import latest_event
     from replayflow.pipeline.runs.workers import live_workers
     from replayflow.pipeline.views.terminal import listings
 
     with open_workspace(redis, home) as workspace:
         found = Run.open(workspace.store, run)
         found.record.warn_of_changed_files()
-        event = latest_event(found)
+        event = present_event(found)
         workers = [worker for one in (found, *found.members()) for worker in live_workers(one)]
     data = {**event.model_dump(mode="json"), "workers": [worker.model_dump() for worker in workers]}
-    open_output(as_json).result(data, listings.status(event, workers))
+    open_output(as_json).result(data, listings.status(found.record, event, workers))
 
 
 def list_runs(as_json: Json = False, home: Home = None, redis: Redis = None) -> None:
@@ -132,7 +132,7 @@ def delete(
 def inspect_replay(
     run: RunName, as_json: Json = False, home: Home = None, redis: Redis = None
 ) -> None:
-    """Show size, memory, counters, and the spread of priorities and ages."""
+    """Show a replay buffer's size, memory and counters, and its priorities and ages."""
     from replayflow.pipeline.replay.scanning import inspect
     from replayflow.pipeline.replay.table import Table
     from replayflow.pipeline.runs.run import find

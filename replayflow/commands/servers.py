@@ -36,21 +36,31 @@ from replayflow.commands.options import (
 
 def dashboard(
     context: typer.Context,
-    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="Default: a free one.")] = 0,
+    port: Annotated[
+        int,
+        Option(
+            min=0,
+            max=65535,
+            metavar="N",
+            help="The port to listen on. Default: the last one, or any that is free.",
+        ),
+    ] = 0,
     as_json: Json = False,
     home: Home = None,
     redis: Redis = None,
 ) -> None:
     """Serve a live page over the runs, to this machine alone."""
-    from replayflow.pipeline.views.dashboard.server import listen, serve
+    from replayflow.pipeline.services.home import home_folder
+    from replayflow.pipeline.views.dashboard.address import Address
+    from replayflow.pipeline.views.dashboard.server import serve
 
-    output = open_output(as_json)
+    output, address = open_output(as_json), Address.of(home_folder(home))
 
     def announce(url: str) -> None:
         output.result({"url": url}, f"The dashboard is at {url}\nCtrl-C ends this command.")
 
-    with listen(port) as socket, open_workspace(redis, home, create=True) as workspace:
-        serve(workspace, socket, announce, place_flags(context))
+    with address.listen(port) as socket, open_workspace(redis, home, create=True) as workspace:
+        serve(workspace, address, socket, announce, place_flags(context))
 
 
 def server(
@@ -89,10 +99,13 @@ def serve(
     env: Env = None,
     cron: Annotated[Text, text("--cron", "SPEC", "When to train, in UTC: '0 2 * * *'.")] = None,
     interval: Annotated[
-        float | None, Option(min=1, metavar="SECONDS", help="Or how often.")
+        float | None,
+        Option(min=1, metavar="SECONDS", help="The time between runs, in place of --cron."),
     ] = None,
     keep: Annotated[int | None, Option(min=1, metavar="N", help="Keep the newest N runs.")] = None,
-    run: Annotated[Text, text("--run", "NAME", "What the dated names start with.")] = None,
+    run: Annotated[
+        Text, text("--run", "NAME", "Each run gets this name, followed by its date.")
+    ] = None,
     file: File = None,
     changes: Set = None,
     seed: Seed = None,

@@ -10,8 +10,9 @@ from replayflow import Job
 from replayflow.pipeline.agents.dqn import DQN
 from replayflow.pipeline.progress.numbers import number
 from replayflow.pipeline.services.workspace import Workspace
-from replayflow.pipeline.views.dashboard.contents import ViewCache, row_of
+from replayflow.pipeline.views.dashboard.contents import ViewCache
 from replayflow.pipeline.views.dashboard.feed import Feed
+from replayflow.pipeline.views.dashboard.rows import Rows
 from replayflow.pipeline.views.terminal import listings
 from tests.support import stored_runs
 from tests.support.servers import wait_for
@@ -50,12 +51,12 @@ def test_a_run_of_an_earlier_release_opens_in_every_view(own_redis, tmp_path, fo
         stored_runs.load(workspace.store, snapshot["keys"])
         job = Job.attach(stored_runs.NAME, url=workspace.own_url, home=tmp_path)
         entry = wait_for(lambda: feed.entries.get(stored_runs.NAME))
-        view = json.loads(ViewCache(tmp_path).get([entry], None))
+        view = json.loads(ViewCache(tmp_path, Rows()).get([job.name], None, feed.entries))
+        row = Rows().get(feed.entries)[job.name]
     score = snapshot["expected"]["result"]["eval_return"]
-    assert row_of(entry)["best"] == score and f"best {number(score)}" in listings.status(
-        entry.event, []
-    )
-    assert view["charts"][0]["title"] == "Greedy return" and "earlier release" in view["caveat"]
+    assert row["best"]["value"] == score
+    assert f"best return {number(score)}" in listings.status(entry.run.record, entry.event, [])
+    assert view["charts"][0]["title"] == "Eval return" and "earlier release" in view["caveat"]
     assert job.diagnose() == [] and job.history()[-1]["result.eval_return"] == score
     assert "learner_steps" in job.report(tmp_path / "report.csv").read_text()
     job.export(tmp_path / "policy.pt2")

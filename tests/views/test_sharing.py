@@ -14,6 +14,7 @@ from replayflow.pipeline.runs.workers import read_logs
 from replayflow.pipeline.store import passwords
 from replayflow.pipeline.views.dashboard.contents import ViewCache
 from replayflow.pipeline.views.dashboard.feed import Feed
+from replayflow.pipeline.views.dashboard.rows import Rows
 from replayflow.pipeline.views.summary import markdown_summary
 from tests.support.simulators.basic import Counting
 
@@ -55,15 +56,20 @@ def nothing_known(monkeypatch):
 
 def shared(job, store, folder):
     """By place, the text that others may come to see."""
-    run, entry = Run.open(store, job.name), Feed(store)._read(job.name, [], None)
+    run = Run.open(store, job.name)
+    with Feed(store) as feed:
+        entries = {one.name: feed.entries[one.name] for one in (run, *run.members())}
     events = [event for one in (run, *run.members()) for event in history(store, one.name)]
     return {
         "page": job.report(folder / "report.html").read_text(),
         "table": job.report(folder / "report.csv").read_text(),
-        "dashboard": ViewCache(folder).get([entry], None),
+        "dashboard": "".join(
+            ViewCache(folder, Rows()).get([one], None, entries) for one in entries
+        ),
+        "list": str(Rows().get(entries)),
         "events": str(store.call("XRANGE", run.keys.history, "-", "+")) + str(events),
         "logs": str(read_logs(run)),
-        "artifact": markdown_summary(entry.event),
+        "artifact": markdown_summary(entries[job.name].event),
     }
 
 

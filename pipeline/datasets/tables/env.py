@@ -12,6 +12,8 @@ from replayflow.pipeline.envs.make.external import InferredEnv
 from replayflow.pipeline.errors import InputError
 from replayflow.pipeline.spaces.actions import MOST_CHOICES_OF_A_BOX
 
+TABLE_ENV = f"{__name__}:table"
+
 
 def table(obs: int, low: list[float], high: list[float], discrete: bool) -> InferredEnv:
     """An environment that observes `obs` numbers, and whose actions lie from `low` to `high`.
@@ -49,4 +51,4 @@ def with_tables_env(config: Config) -> Config:
     discrete = is_whole and 0 < (high - low).max() < MOST_CHOICES_OF_A_BOX
     kwargs = {"obs": len(data.obs), "low": low.tolist(), "high": high.tolist()}
     kwargs |= {"discrete": bool(discrete)}
-    return changed(config, {"env.id": f"{__name__}:table", "env.kwargs": kwargs})
+    return changed(config, {"env.id": TABLE_ENV, "env.kwargs": kwargs})

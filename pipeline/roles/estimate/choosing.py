@@ -5,6 +5,7 @@ import math
 from replayflow.pipeline.model.model import Model
 from replayflow.pipeline.progress.events import Estimate
 from replayflow.pipeline.progress.numbers import with_interval
+from replayflow.pipeline.progress.stopwatch import spending
 from replayflow.pipeline.replay.table import Table
 from replayflow.pipeline.roles.estimate.estimator import Estimator
 from replayflow.pipeline.roles.evaluate.schedule import EvaluationSchedule
@@ -37,7 +38,8 @@ class HeldOutEvaluator:
         if (signals := self._run.signals()).halted:
             return Activity.DONE
         if self._unfitted:  # Both are fitted first, so that closing hardly overruns a time limit.
-            self._estimators.append(Estimator(self._model.spaces, self._unfitted.pop(0)))
+            with spending("agent"):
+                self._estimators.append(Estimator(self._model.spaces, self._unfitted.pop(0)))
             return Activity.WORKED
         if signals.learner_done:
             self._close()
@@ -75,4 +77,5 @@ class HeldOutEvaluator:
 
     def _estimate(self, estimator: Estimator, weights: Weights) -> Estimate:
         self._model.load_weights(weights.data)
-        return estimator.estimate(self._model)
+        with spending("agent"):
+            return estimator.estimate(self._model)

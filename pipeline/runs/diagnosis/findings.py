@@ -234,7 +234,7 @@ def _against_baseline(evidence: Evidence) -> Finding | None:
         f"{number(score.baseline.return_mean)}, and it is ahead in {gain.wins:,} of them."
         + (broken and f" But with the baseline, {broken}."),
         remedy=f"Keep the baseline for now. Resume the run {_longer(evidence)}, or search for "
-        "better settings with `replayflow sweep`.",
+        "better settings, above all agent.gamma, with `replayflow sweep`.",
     )
 
 

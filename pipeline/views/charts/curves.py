@@ -1,7 +1,7 @@
 """Turns runs' histories into curves: columns of numbers, and a group's median in a band."""
 
-import warnings
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from replayflow.pipeline.envs.info_sums import GAME_RESULTS
 from replayflow.pipeline.progress.channel import history
 from replayflow.pipeline.progress.events import SCORES, Event
-from replayflow.pipeline.runs.catalog import representatives, singles
+from replayflow.pipeline.runs.catalog import present_event, representatives, singles
 from replayflow.pipeline.runs.evaluations import Evaluation, read_evaluations
 from replayflow.pipeline.runs.record import TaskChange
 from replayflow.pipeline.runs.run import Run
-from replayflow.pipeline.runs.status import latest_event
+from replayflow.pipeline.views.charts.speeds import speeds
 
 Column = NDArray[np.float64]
 Columns = dict[str, Column]
@@ -42,8 +43,9 @@ _OF_EVALUATIONS = {
     "eval_discounted_return": "discounted_return",
 }
 """The columns that come from stored evaluations, each with the field that it is taken from."""
-_SPEED_SECONDS = 1.0
+_TIE_STEP = 1e-6
 _GRID_POINTS = 200
+_SLIVER_SHARE = 0.05
 
 
 class Band(NamedTuple):
@@ -53,6 +55,19 @@ class Band(NamedTuple):
     low: Column
     middle: Column
     high: Column
+    runs: NDArray[np.int_]
+    """The number of runs that each point is the median of."""
+
+    def pieces(self) -> list["Band"]:
+        """Cuts it wherever the number of runs changes, since a median may jump there.
+
+        Runs of one length never start or end at quite the same step. The slivers in which some
+        of them are missing for that reason are left out.
+        """
+        cuts = np.flatnonzero(np.diff(self.runs)) + 1
+        pieces = [Band(*own) for own in zip(*(np.split(one, cuts) for one in self), strict=True)]
+        least = _SLIVER_SHARE * np.ptp(self.x)
+        return [one for one in pieces if one.runs[0] == self.runs.max() or np.ptp(one.x) > least]
 
 
 @dataclass(frozen=True)
@@ -81,44 +96,37 @@ class Subject:
         for own in evaluations.values():
             for name, limit in run.config.eval.limits.items():
                 own[f"eval_limit.{name}"] = np.full(len(own["seconds"]), limit)
-        return cls(run, latest_event(run), columns, evaluations)
+        return cls(run, present_event(run), columns, evaluations)
 
     @cached_property
     def task_changes(self) -> list[TaskChange]:
         """The points at which any of its runs was resumed with another task."""
         return [each for run in (self.run, *self.run.members()) for each in run.record.task_changes]
 
-    def best_returns(self) -> list[float]:
-        """The least, the median and the greatest of its runs' best returns, or [] if none."""
-        results = self.event.all_results
-        scores = [result.eval_return for result in results if result.eval_return is not None]
-        if self.run.record.sweep:
-            scores = [] if self.event.best_return is None else [self.event.best_return]
-        return np.quantile(scores, [0, 0.5, 1]).tolist() if scores else []
-
     def band(self, x: str, y: str) -> Band | None:
-        """The curve of the figure `y` against `x`, or None if no run has that figure.
+        """The curve of the figure `y` against `x`, or None if there is none to draw.
 
         One run's score lies within its 95% interval. For several runs it is their median between
-        their quartiles, for as long as at least half of them last.
+        their quartiles, wherever more than half of those that have the figure reach.
         """
-        runs = self.evaluations if y.startswith("eval_") else self.columns
-        lines = [line for run in runs.values() if (line := _line(run, x, y)) is not None]
+        of_evaluations = y.startswith("eval_")
+        runs = (self.evaluations if of_evaluations else self.columns).values()
+        having = [(run, line) for run in runs if (line := _line(run, x, y, of_evaluations))]
+        lines = [line for _, line in having]
+        if len(lines) == 1:
+            own, (xs, middle) = having[0]
+            low, high = (_end_of_interval(own, x, y, end, of_evaluations) for end in _ENDS)
+            return Band(xs, low, middle, high, np.ones(len(xs), int))
         if not lines:
             return None
-        if len(lines) == 1:
-            own = next(run for run in runs.values() if _line(run, x, y) is not None)
-            (xs, middle), ends = lines[0], (_end_of_interval(own, x, y, end) for end in _ENDS)
-            return Band(xs, next(ends), middle, next(ends))
-        grid = np.linspace(
-            min(xs[0] for xs, _ in lines), max(xs[-1] for xs, _ in lines), _GRID_POINTS
-        )
-        grid = np.unique(grid)
+        ends = np.ravel([(xs[0], xs[-1]) for xs, _ in lines])
+        grid = np.union1d(np.linspace(ends.min(), ends.max(), _GRID_POINTS), ends)
         values = np.array([np.interp(grid, xs, ys, np.nan, np.nan) for xs, ys in lines])
-        kept = 2 * np.isfinite(values).sum(axis=0) >= len(lines)
-        if not kept.any():
+        counts = np.isfinite(values).sum(axis=0)
+        if not (kept := 2 * counts > len(lines)).any():
             return None
-        return Band(grid[kept], *np.nanquantile(values[:, kept], [0.25, 0.5, 0.75], axis=0))
+        low, middle, high = np.nanquantile(values[:, kept], [0.25, 0.5, 0.75], axis=0)
+        return Band(grid[kept], low, middle, high, counts[kept])
 
 
 def figures_of(event: Event) -> dict[str, float | None]:
@@ -139,11 +147,9 @@ def columns_of(events: Sequence[Event]) -> Columns:
     names = [*always, *sorted(set().union(*rows).difference(always))]
     columns = {name: np.array([row.get(name) for row in rows], float) for name in names}
     times = np.array([event.time for event in events])
-    earlier = (np.searchsorted(times, times - _SPEED_SECONDS, "right") - 1).clip(0)
-    with warnings.catch_warnings(action="ignore"):  # The first event's speed is 0 / 0.
-        for name in ("env_steps", "learner_steps"):
-            speed = (columns[name] - columns[name][earlier]) / (times - times[earlier])
-            columns[f"{name}_per_second"] = np.where(np.isfinite(speed), speed.clip(0), np.nan)
+    is_last = np.array([event.ended for event in events], bool)
+    for name in ("env_steps", "learner_steps"):
+        columns[f"{name}_per_second"] = speeds(times, columns[name], is_last)
     return columns
 
 
@@ -160,12 +166,23 @@ def evaluation_columns(evaluations: Sequence[Evaluation], events: Columns) -> Co
     places = places[np.diff(events["learner_steps"][places], prepend=-1) != 0]
     unknown = np.full(len(scores), np.nan)
     rows = list(map(figures_of_evaluation, evaluations))
+    for row, seconds in zip(rows, _seconds_of(evaluations), strict=True):
+        row["seconds"] = seconds
     return {
         name: np.append(
             events.get(name, unknown)[places], np.array([row.get(name) for row in rows], float)
         )
         for name in {*AXES, *_OF_EVALUATIONS}.union(*rows)
     }
+
+
+def _seconds_of(evaluations: Sequence[Evaluation]) -> Iterator[float]:
+    """Their times in the run. Its clock ticks coarsely, so the wall's tells a tie apart."""
+    seconds, time = -math.inf, 0.0
+    for one in evaluations:
+        seconds = one.seconds if one.seconds > seconds else seconds + np.clip(one.time - time, 0, 1)
+        time = one.time
+        yield seconds
 
 
 def figures_of_evaluation(evaluation: Evaluation) -> dict[str, float | None]:
@@ -175,7 +192,8 @@ def figures_of_evaluation(evaluation: Evaluation) -> dict[str, float | None]:
     intervals = {"eval_return": evaluation.return_ci}
     intervals["eval_success_rate"] = evaluation.success_rate_ci
     for name, sums in evaluation.info.items():
-        figures[column := f"eval_info.{name}.mean"], intervals[column] = sums.mean, sums.mean_ci
+        interval = sums.share_ci if name in GAME_RESULTS else sums.mean_ci
+        figures[column := f"eval_info.{name}.mean"], intervals[column] = sums.mean, interval
     for name, interval in intervals.items():
         figures |= {f"{name}_ci.{end}": at for end, at in zip(_ENDS, interval or (), strict=False)}
     return figures
@@ -189,21 +207,26 @@ def axes_of(subjects: Sequence[Subject]) -> list[str]:
     return ["learner_steps", "seconds", *([] if all(are_offline) else ["env_steps"])]
 
 
-def _end_of_interval(columns: Columns, x: str, y: str, end: str) -> Column:
+def _end_of_interval(columns: Columns, x: str, y: str, end: str, keeps_ties: bool) -> Column:
     """The low or high `end` of the interval at each point of `_line`, or else the point itself."""
     ends = columns.get(f"{y}_ci.{end}", columns[y])
-    line = _line(columns | {y: np.where(np.isfinite(ends), ends, columns[y])}, x, y)
+    line = _line(columns | {y: np.where(np.isfinite(ends), ends, columns[y])}, x, y, keeps_ties)
     assert line is not None
     return line[1]
 
 
-def _line(columns: Columns, x: str, y: str) -> tuple[Column, Column] | None:
-    """One run's points of `y` against a rising `x`, or None if it has none."""
+def _line(columns: Columns, x: str, y: str, keeps_ties: bool) -> tuple[Column, Column] | None:
+    """One run's points of `y` against a rising `x`, or None if it has none.
+
+    Of several points at one `x`, only the last stays, unless it `keeps_ties`.
+    """
     known = np.isfinite(columns[y]) if y in columns else np.zeros(0, bool)
     if not (known.any() and columns[x].any()):
         return None
     # Updates are counted again after a restart, and interpolation needs an x that never falls.
     xs = np.maximum.accumulate(columns[x][known])
+    if keeps_ties:  # A chart has room for one value at each x.
+        return xs + _TIE_STEP * (np.arange(len(xs)) - np.searchsorted(xs, xs)), columns[y][known]
     # The learner works on after the last step, which would end each curve in a vertical line.
     is_last_there = np.diff(xs, append=np.inf) > 0
     return xs[is_last_there], columns[y][known][is_last_there]

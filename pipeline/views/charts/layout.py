@@ -3,10 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from replayflow.pipeline.envs.info_sums import GAME_RESULTS
 from replayflow.pipeline.views.charts.curves import Band, Subject
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
+# The first six are Okabe and Ito's, which colour-blind readers can tell apart.
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
+    *("#777777", "#8A4FD6", "#8C9A1E", "#D11F5B", "#9A6238", "#1FB5B0"),
+)
 MOST_INFO_CHARTS = 12
 
 
@@ -32,6 +36,27 @@ class Line(NamedTuple):
     """The index of its column in the chart, which decides its dashes."""
     label: str
     band: Band
+    of_runs: int
+    """The number of runs that its subject has. Each of its points is of the same number of them."""
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some of its subject's runs do not reach it."""
+        return bool(self.band.runs[0] < self.of_runs)
+
+    @property
+    def note(self) -> str:
+        """Says how many runs it is the median of, or is "" for a subject of one run."""
+        count = self.band.runs[0]
+        runs = f"{count} of {self.of_runs} runs" if self.is_partial else f"{count} runs"
+        return "" if self.of_runs == 1 else runs if count == 1 else f"median of {runs}"
+
+
+def note_on(lines: Sequence[Line]) -> str:
+    """What a chart's caption says of the number of runs in its medians."""
+    whole = dict.fromkeys(line.note for line in lines if line.note and not line.is_partial)
+    partial = dict.fromkeys(line.note for line in lines if line.is_partial)
+    return "; ".join([*whole, *(f"faint: {note}" for note in partial)])
 
 
 def _one(section: str, title: str, column: str, logarithmic: bool = False) -> ChartSpec:
@@ -45,10 +70,11 @@ def drawn_charts(subjects: Sequence[Subject], x: str) -> Iterator[tuple[ChartSpe
     """
     for chart in _charts(subjects):
         lines = [
-            Line(index, place, label, band)
+            Line(index, place, label, piece, len(subject.columns))
             for index, subject in enumerate(subjects)
             for place, (column, label) in enumerate(chart.columns.items())
             if (band := _band(subject, chart, column, x))
+            for piece in band.pieces()
         ]
         if lines:
             is_positive = all((line.band.middle > 0).all() for line in lines)
@@ -66,21 +92,27 @@ def _charts(subjects: Sequence[Subject]) -> Iterator[ChartSpec]:
     def parts(prefix: str) -> list[str]:
         return list(dict.fromkeys(name.rpartition(".")[0] for name in under(prefix)))
 
-    returns = {"eval_return": "policy", "random_return": "random", "baseline_return": "baseline"}
-    yield ChartSpec("Score", "Greedy return", returns)
+    # Random actions are so much worse than most baselines that their line would flatten the rest.
+    has_baseline = any(subject.run.config.eval.baseline for subject in subjects)
+    other = "baseline" if has_baseline else "random"
+    returns = {"eval_return": "policy", f"{other}_return": other}
+    yield ChartSpec("Score", "Eval return", returns)
+    wins, draws, losses = (f"eval_info.{name}.mean" for name in GAME_RESULTS)
+    yield ChartSpec("Score", "Eval games, as shares", {wins: "won", losses: "lost", draws: "drawn"})
     summed = [name.removesuffix(".mean") for name in under("eval_info.") if name.endswith(".mean")]
+    summed = [name for name in summed if name not in GAME_RESULTS]
     for name in list(dict.fromkeys([*under("eval_limit."), *summed]))[:MOST_INFO_CHARTS]:
         columns = {
             f"eval_info.{name}.mean": "policy",
-            f"eval_limit.{name}": "limit",
             f"baseline_info.{name}.mean": "baseline",
+            f"eval_limit.{name}": "limit",
         }
-        yield ChartSpec("Score", f"Greedy {name}, summed over an episode", columns)
+        yield ChartSpec("Score", f"Eval {name}, summed over an episode", columns)
     yield _one("Score", "Training return, with exploration", "return_mean")
     yield ChartSpec(
-        "Score", "Episode length", {"length_mean": "training", "eval_length_mean": "greedy"}
+        "Score", "Episode length", {"length_mean": "training", "eval_length_mean": "eval"}
     )
-    yield _one("Score", "Greedy success rate", "eval_success_rate")
+    yield _one("Score", "Eval success rate", "eval_success_rate")
     yield _one("Score", "Training success rate", "success_rate")
     for name in under("metrics."):
         yield _one("Score", name, f"metrics.{name}")

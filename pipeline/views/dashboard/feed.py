@@ -1,7 +1,9 @@
 """Keeps the latest event of every run current, on one thread that serves all open pages."""
 
+import math
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -19,6 +21,7 @@ from replayflow.pipeline.store.keys import RunKeys
 REDIS_ERRORS = (StoreError, RedisError, RedisClusterException)
 
 _LOOK_SECONDS = 1.0
+_OVERDUE_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,18 @@ class Entry:
     run: Run
     event: Event
     stamp: list[bytes | None]
-    """The run's id, term and `seq` when it was read, by which the feed notices a change."""
+    """The run's id, term, `seq` and request to stop when it was read, to notice a change by."""
     poller: Poller
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether it has been asked to stop, and has yet to."""
+        return self.stamp[-1] is not None and not self.event.ended
+
+    def members(self, entries: Mapping[str, "Entry"]) -> list["Entry"]:
+        """The entries of a group's or a sweep's runs. A deleted one's name may have been reused."""
+        found = filter(None, map(entries.get, self.run.record.members))
+        return [one for one in found if one.run.record.group == self.run.name]
 
 
 class Feed:
@@ -42,8 +55,7 @@ class Feed:
     def __init__(self, store: Store) -> None:
         self.entries: dict[str, Entry] = {}
         """The runs by name. It is replaced and never changed, so that other threads can read it."""
-        self.is_cut_off = False
-        """Whether Redis has stopped answering."""
+        self._looked_at = -math.inf
         self._store, self._leaving = store, threading.Event()
         self._thread = threading.Thread(target=self._work, name="feed", daemon=True)
 
@@ -56,12 +68,17 @@ class Feed:
         self._leaving.set()
         self._thread.join()
 
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether `entries` may be out of date, since Redis has failed to answer, or is slow to."""
+        return time.time() - self._looked_at > _OVERDUE_SECONDS
+
     def _work(self) -> None:
         while not self._leaving.is_set():
             try:
                 self._follow()
             except REDIS_ERRORS:
-                self.is_cut_off = True
+                self._looked_at = -math.inf
                 self._leaving.wait(_LOOK_SECONDS)
 
     def _follow(self) -> None:
@@ -89,7 +106,7 @@ class Feed:
     def _look(self) -> None:
         """Lists the runs, and reads each one again unless it has ended and is unchanged."""
         found, entries = names(self._store), {}
-        asked = [("HMGET", RunKeys(name).run, "id", "term", "seq") for name in found]
+        asked = [("HMGET", RunKeys(name).run, "id", "term", "seq", "stop") for name in found]
         for name, stamp in zip(found, self._store.calls(asked) if asked else [], strict=True):
             known = self.entries.get(name)
             if known is not None and known.stamp == stamp and known.event.ended:
@@ -98,7 +115,7 @@ class Feed:
             # A run of a newer format, or one that was just deleted, is left out.
             with suppress(InputError, SupersededError):
                 entries[name] = self._read(name, stamp, known)
-        self.entries, self.is_cut_off = entries, False
+        self.entries, self._looked_at = entries, time.time()
 
     def _read(self, name: str, stamp: list[bytes | None], known: Entry | None) -> Entry:
         run = Run.open(self._store, name)

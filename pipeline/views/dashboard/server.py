@@ -7,6 +7,7 @@ browser would send that to every other server on this host too.
 import asyncio
 import secrets
 import socket
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -25,19 +26,22 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from replayflow.pipeline.errors import InputError, SupersededError
 from replayflow.pipeline.runs.catalog import request_stop
 from replayflow.pipeline.services.workspace import Workspace
-from replayflow.pipeline.views.dashboard.contents import ViewCache, as_json, row_of
-from replayflow.pipeline.views.dashboard.feed import REDIS_ERRORS, Entry, Feed
+from replayflow.pipeline.views.dashboard.address import Address
+from replayflow.pipeline.views.dashboard.contents import LOOPBACK, ViewCache, as_json
+from replayflow.pipeline.views.dashboard.feed import REDIS_ERRORS, Feed
+from replayflow.pipeline.views.dashboard.rows import Row, Rows
 from replayflow.pipeline.views.summary import command_line
 from replayflow.pipeline.views.text import harmless
 
-_HOSTS = ("127.0.0.1", "localhost")
 # A page waits this long between updates for each page that is in sight. Pages are drawn on the
 # machine that trains, so they share one budget.
 _PUSH_SECONDS = 0.5
+_BEAT_SECONDS = 0.5
 _REDIS_WAIT_SECONDS = 1
 _HEADERS = [
     ("Content-Security-Policy", "default-src 'self'; base-uri 'none'; frame-ancestors 'none'"),
     ("Referrer-Policy", "same-origin"),  # The link to Prefect must not give the token away.
+    ("Cache-Control", "no-cache"),  # The address stays the same after an upgrade.
     ("X-Content-Type-Options", "nosniff"),
 ]
 
@@ -50,25 +54,20 @@ class _Choice(BaseModel):
     hidden: bool = False
 
 
-def listen(port: int) -> socket.socket:
-    """Opens a socket on loopback at `port`, or at a free port if that is 0."""
-    try:
-        return socket.create_server((_HOSTS[0], port))
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on port {port}: {error.strerror}. Leave --port out for a free one."
-        ) from None
-
-
 def serve(
-    workspace: Workspace, listener: socket.socket, announce: Callable[[str], None], flags: str
+    workspace: Workspace,
+    address: Address,
+    listener: socket.socket,
+    announce: Callable[[str], None],
+    flags: str,
 ) -> None:
-    """Serves the dashboard on `listener` until a signal comes.
+    """Serves the dashboard on `listener`, with the token of `address`, until a signal comes.
 
     `announce` is given the page's address. `flags` are those that a command needs to find the same
     runs.
     """
-    token = secrets.token_urlsafe(24)
+    token, address.port = address.token, listener.getsockname()[1]
+    address.keep(workspace.home)
     workspace.store.wait_seconds = _REDIS_WAIT_SECONDS
     with Feed(workspace.store) as feed:
         pages = _Pages(workspace, feed, flags)
@@ -86,7 +85,7 @@ def serve(
             ws_per_message_deflate=False,
             timeout_graceful_shutdown=2,
         )
-        announce(f"http://{_HOSTS[0]}:{listener.getsockname()[1]}/{token}/")
+        announce(address.url)
         uvicorn.Server(config).run([listener])
 
 
@@ -98,7 +97,7 @@ def _guarded(app: ASGIApp, token: str) -> ASGIApp:
         host = headers.get("host", "")
         if (
             secrets.compare_digest(given.encode(errors="replace"), token.encode())
-            and host.partition(":")[0] in _HOSTS  # Any port will do, so that a tunnel works.
+            and host.partition(":")[0] in LOOPBACK  # Any port will do, so that a tunnel works.
             and headers.get("origin") in (None, f"http://{host}")
         ):
             await app(scope, receive, send)
@@ -115,7 +114,8 @@ class _Pages:
     """The server's two endpoints: the pages' WebSockets, and the Stop button's request."""
 
     def __init__(self, workspace: Workspace, feed: Feed, flags: str) -> None:
-        self._feed, self._views = feed, ViewCache(workspace.home)
+        self._feed, self._rows = feed, Rows()
+        self._views = ViewCache(workspace.home, self._rows)
         self._in_sight: set[_Page] = set()
         self._greeting = {
             "type": "hello",
@@ -129,12 +129,15 @@ class _Pages:
         The page sends the run's `id`, so that a page which is out of date cannot stop a later run
         of the same name.
         """
-        entry = self._feed.entries.get(request.path_params["run"])
+        entries = self._feed.entries
+        entry = entries.get(request.path_params["run"])
         if entry is None or entry.run.id != request.query_params.get("id", entry.run.id):
             return PlainTextResponse("That run has been deleted.", 404)
         try:
-            if not entry.event.ended:
-                request_stop(entry.run)
+            # The runs of a group that has ended may have been resumed one by one.
+            for one in entry.members(entries) if entry.event.ended else [entry]:
+                if not one.event.ended:
+                    request_stop(one.run)
         except (InputError, *REDIS_ERRORS) as error:
             return PlainTextResponse(harmless(error), 503)
         return Response(status_code=204)
@@ -142,12 +145,14 @@ class _Pages:
     async def keep_current(self, socket: WebSocket) -> None:
         """Sends a page what has changed, at intervals and whenever it makes a new choice."""
         await socket.accept()
-        page, choice = _Page(socket, self._feed, self._views), _Choice()
+        page, choice = _Page(socket, self._feed, self._rows, self._views), _Choice()
         # A page that closes while it is being written to raises RuntimeError.
         with suppress(WebSocketDisconnect, RuntimeError, ValidationError), ExitStack() as stack:
             stack.callback(self._in_sight.discard, page)
             await socket.send_text(as_json(self._greeting))
+            stack.callback(asyncio.create_task(page.beat()).cancel)
             while True:
+                page.is_hidden = choice.hidden
                 await page.send_rows()
                 await page.send_view(choice)
                 (self._in_sight.discard if choice.hidden else self._in_sight.add)(page)
@@ -161,28 +166,40 @@ class _Pages:
 class _Page:
     """One open page. It remembers what it has been sent, so that only changes follow."""
 
-    def __init__(self, socket: WebSocket, feed: Feed, views: ViewCache) -> None:
-        self._socket, self._feed, self._views = socket, feed, views
-        self._entries: dict[str, Entry] = {}
-        self._is_cut_off: bool | None = None
+    def __init__(self, socket: WebSocket, feed: Feed, rows: Rows, views: ViewCache) -> None:
+        self._socket, self._feed, self._rows, self._views = socket, feed, rows, views
+        self._sent: dict[str, Row] | None = None
         self.view: str | None = None
+        self.is_hidden = False
+
+    async def beat(self) -> None:
+        """Keeps telling the page that all it has is current, or that Redis is away.
+
+        A page that stops hearing this marks what it shows as out of date.
+        """
+        with suppress(WebSocketDisconnect, RuntimeError):
+            while True:
+                if not self.is_hidden:
+                    news = {"type": "beat", "time": time.time(), "cut_off": self._feed.is_cut_off}
+                    await self._socket.send_text(as_json(news))
+                await asyncio.sleep(_BEAT_SECONDS)
 
     async def send_rows(self) -> None:
-        entries, is_cut_off = self._feed.entries, self._feed.is_cut_off
-        changed = [row_of(e) for name, e in entries.items() if self._entries.get(name) is not e]
-        gone = [name for name in self._entries if name not in entries]
-        if changed or gone or is_cut_off != self._is_cut_off:
-            news = {"type": "runs", "changed": changed, "gone": gone, "cut_off": is_cut_off}
+        rows, sent = await asyncio.to_thread(self._rows.get, self._feed.entries), self._sent or {}
+        changed = [row for name, row in rows.items() if sent.get(name) is not row]
+        gone = [name for name in sent if name not in rows]
+        if changed or gone or self._sent is None:
+            news = {"type": "runs", "changed": changed, "gone": gone, "whole": self._sent is None}
             await self._socket.send_text(as_json(news))
-        self._entries, self._is_cut_off = entries, is_cut_off
+        self._sent = rows
 
     async def send_view(self, choice: _Choice) -> None:
-        chosen = [self._entries[name] for name in choice.runs if name in self._entries]
-        if not chosen or self._is_cut_off:
+        if not choice.runs or self._feed.is_cut_off:
             return
-        # The page learns from the rows that Redis is away, or that a run was deleted.
+        # The page learns otherwise that Redis is away, or that a run was deleted.
         with suppress(InputError, SupersededError, *REDIS_ERRORS):
-            view = await asyncio.to_thread(self._views.get, chosen, choice.axis)
+            asked = choice.runs, choice.axis, self._feed.entries
+            view = await asyncio.to_thread(self._views.get, *asked)
             if view is not self.view:
                 self.view = view
                 await self._socket.send_text(view)

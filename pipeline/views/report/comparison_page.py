@@ -45,18 +45,18 @@ def _charts(
     yield "Return", "dashed: the mean", _histograms(list(map(returns_of, each)), colours)
     for name, own, colour in list(zip(names, each, colours, strict=True))[1:]:
         svg = _histograms([gains_over(own, each[0])], [colour], mark=0)
-        yield f"Return of {name} less that of {names[0]}", "dashed: the mean; black: a tie", svg
+        yield f"Return of {name} less that of {names[0]}", "dashed: the mean; solid: a tie", svg
     limited_first = sorted(summed_names(comparison), key=lambda name: name not in limits)
     for name in limited_first[:MOST_INFO_CHARTS]:
         svg = _histograms([sums_of(own, name) for own in each], colours, limits.get(name))
-        key = "dashed: the mean" + ("; black: its limit" if name in limits else "")
+        key = "dashed: the mean" + ("; solid: its limit" if name in limits else "")
         yield f"{name}, summed over an episode", key, svg
 
 
 def _histograms(
     samples: Sequence[Floats], colours: Sequence[str], mark: float | None = None
 ) -> str:
-    """Draws each sample's histogram and mean on common bins, and a black line at `mark`."""
+    """Draws each sample's histogram and mean on common bins, and a solid line at `mark`."""
     finite = [values[np.isfinite(values)] for values in samples]
     every = np.concatenate(finite)
     low, high = (every.min(), every.max()) if every.size else (0, 0)

@@ -17,11 +17,13 @@ from replayflow.pipeline.views.text import harmless
 _STYLE: Any = {
     "svg.fonttype": "none",
     "font.size": 9,
+    "figure.facecolor": "none",
+    "axes.facecolor": "none",
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
 # The margins are fixed, since fitting them takes as long as the drawing does.
-_MARGINS = {"left": 0.14, "right": 0.97, "bottom": 0.17, "top": 0.94}
+_MARGINS = {"left": 0.14, "right": 0.96, "bottom": 0.17, "top": 0.94}
 
 
 @contextmanager
@@ -34,11 +36,12 @@ def new_axes() -> Iterator[Axes]:
 
 
 def as_svg(axes: Axes) -> str:
-    """Returns the chart as an `<svg>` element."""
+    """Returns the chart as an `<svg>` element, whose black is the page's colour of text."""
     svg, figure = io.StringIO(), axes.figure
     assert isinstance(figure, Figure)
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return svg.getvalue()[svg.getvalue().index("<svg") :]
+    text = svg.getvalue().replace("stroke: #000000", "stroke: currentColor")
+    return text[text.index("<svg") :]
 
 
 def render(template: str, path: Path, **values: Any) -> None:

@@ -3,13 +3,15 @@
 import csv
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from replayflow.pipeline.progress.scores import gains_over, info_names
+from replayflow.pipeline.runs.catalog import singles
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.store.files import check_output, replacing
-from replayflow.pipeline.views.charts.curves import Subject
+from replayflow.pipeline.views.charts.curves import Columns, Subject
 from replayflow.pipeline.views.text import harmless
 
 if TYPE_CHECKING:
@@ -63,27 +65,34 @@ def _write_episodes(comparison: "Comparison", path: Path) -> None:
 
 
 def _write_csv(subjects: Sequence[Subject], path: Path) -> None:
-    """Writes a row for each stored event of each run."""
-    names = list(
-        {name: None for s in subjects for columns in s.columns.values() for name in columns}
-    )
+    """Writes a row for each stored event and each evaluation of each run, in the order of time."""
+    tables = {
+        run.name: (run.record, {"event": columns, "evaluation": _as_events(subject, run.name)})
+        for subject in subjects
+        for run in singles(subject.run)
+        if (columns := subject.columns.get(run.name))
+    }
+    names = list({n: None for _, kinds in tables.values() for one in kinds.values() for n in one})
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_as_cell, ["group", "run", "env", *names]))
-        written = set()
-        for subject in subjects:
-            record = subject.run.record
-            group = record.name if record.members else record.group or ""
-            for run, columns in subject.columns.items():
-                if run in written:
-                    continue
-                written.add(run)
-                labels = [_as_cell(label) for label in (group, run, record.config.env.id)]
-                for row in range(len(columns["seconds"])):
-                    values = (columns[name][row] if name in columns else math.nan for name in names)
-                    writer.writerow(
-                        [*labels, *("" if math.isnan(v) else f"{v:.15g}" for v in values)]
-                    )
+        writer.writerow(map(_as_cell, ["group", "run", "env", *names, "row"]))
+        for run, (record, kinds) in tables.items():
+            labels = [_as_cell(label) for label in (record.group or "", run, record.config.env.id)]
+            rows = [
+                (at, kind, row)
+                for kind, one in kinds.items()
+                for row, at in enumerate(one["seconds"])
+            ]
+            for _, kind, row in sorted(rows, key=itemgetter(0)):
+                values = (kinds[kind][n][row] if n in kinds[kind] else math.nan for n in names)
+                cells = ("" if math.isnan(value) else f"{value:.15g}" for value in values)
+                writer.writerow([*labels, *cells, kind])
+
+
+def _as_events(subject: Subject, run: str) -> Columns:
+    """The columns of a run's evaluations, with their steps under an event's names for them too."""
+    own = dict(sorted(subject.evaluations[run].items()))
+    return own | {f"eval_{name}": own[name] for name in ("env_steps", "learner_steps")}
 
 
 def _as_cell(value: object) -> str:

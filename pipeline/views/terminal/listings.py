@@ -21,6 +21,7 @@ from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.workers import WorkerStatus
 from replayflow.pipeline.spaces.part import Part
 from replayflow.pipeline.spaces.spaces import Spaces
+from replayflow.pipeline.views.figures import Figure, best_return, environment, eval_return
 from replayflow.pipeline.views.terminal.live import Trend
 from replayflow.pipeline.views.text import harmless, one_line, table
 
@@ -61,7 +62,8 @@ def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -
     """The table that `runs` prints. `replays` has the rows of each standalone replay."""
     if not (runs or replays):
         return "There are no runs yet. Start one with `replayflow train CartPole-v1`."
-    rows = [("run", "state", "progress", "steps", "eval", "best", "time", "started", "environment")]
+    scores = ("eval return", "best return")
+    rows = [("run", "state", "progress", "steps", *scores, "time", "started", "environment")]
     for record, event in runs:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
         rows.append(
@@ -70,11 +72,11 @@ def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -
                 event.state,
                 f"{event.progress:.0%}",
                 number(event.env_steps),
-                with_interval(event.eval_return, event.eval_return_ci),
-                with_interval(event.best_score, event.best_return_ci),
+                _cell(eval_return(record, event)),
+                _cell(best_return(record, event)),
                 duration(event.seconds),
                 started,
-                record.config.env.id,
+                environment(record),
             )
         )
     for name, size in replays.items():
@@ -82,7 +84,11 @@ def run_list(runs: Sequence[tuple[Record, Event]], replays: Mapping[str, int]) -
     return table(rows)
 
 
-def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
+def _cell(figure: Figure | None) -> str:
+    return f"{figure.kind} {figure.text} {figure.interval}".strip() if figure else "-"
+
+
+def status(record: Record, event: Event, workers: Sequence[WorkerStatus]) -> str:
     """What `status` prints: a run's progress, its workers and how they spend their time."""
     state = "  running" if event.state == "running" else ""
     path = f" on the {event.backend} path" if event.backend else ""
@@ -91,14 +97,16 @@ def status(event: Event, workers: Sequence[WorkerStatus]) -> str:
         f"{event.learner_steps:,} updates{path}, {event.episodes:,} episodes, "
         f"{event.replay_size:,} rows in the replay, {duration(event.seconds)} so far",
     ]
-    if event.best_score is not None:
+    if best := best_return(record, event):
+        # A result has the baseline's score on the same episodes as that of the best weights.
+        beside = event.result or event
         others = {
-            "the baseline": with_interval(event.baseline_return, event.baseline_return_ci),
+            "the baseline": with_interval(beside.baseline_return, beside.baseline_return_ci),
             "random actions": with_interval(event.random_return, event.random_return_ci),
         }
         against = " and ".join(f"{one} for {who}" for who, one in others.items() if one != "-")
-        best = with_interval(event.best_score, event.best_return_ci)
-        lines.append(f"best {best}{against and ', against '}{against}")
+        lines.append(f"best return {_cell(best._replace(kind=''))}: {best.meaning}")
+        lines += [f"That is against {against}."] if against else []
     if event.dropped_rows:
         lines.append(f"Actors have dropped {event.dropped_rows:,} rows.")
     if workers:

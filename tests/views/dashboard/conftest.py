@@ -6,6 +6,12 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.progress.scores import summarize
+from replayflow.pipeline.runs import reports
+from replayflow.pipeline.runs.evaluations import Evaluation, save_evaluation
+from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.views.report.writing import write_report
 from tests.support.commands import Command
 from tests.support.servers import RedisServer
 
@@ -52,3 +58,52 @@ def page(browser, address, shared_redis):
     yield page
     page.close()
     assert complaints == []
+
+
+@pytest.fixture
+def finished(new_run):
+    """Stores a finished run without training it. `scores` are its evaluations' returns by step."""
+
+    def store(name, scores, settings=(), env="CartPole-v1", group=None, seconds=None, **result):
+        run = new_run({"env.check": False, **dict(settings)}, env, name).revised(group=group)
+        for place, (step, score) in enumerate(scores.items()):
+            when = {"time": place / 10, "seconds": seconds or step / 100}
+            steps = {"env_steps": step, "learner_steps": step // 2}
+            fields = dict(summarize([])) | {"return_mean": score} | when | steps
+            save_evaluation(run, Evaluation(**fields, version=str(step), term=run.term))
+        best = max(scores.values())
+        steps |= {f"eval_{key}": count for key, count in steps.items()}
+        event = Event(run=name, state="running", eval_return=score, best_return=best, **steps)
+        result = {"eval_return": best, "eval_episodes": 20, **result}
+        reports.publish(run, reports.concluded(event, "finished", **result))
+        return run
+
+    return store
+
+
+@pytest.fixture
+def finished_group(new_run, finished):
+    """Stores a finished group with a run for each of the given `scores`."""
+
+    def store(name, *scores):
+        members = tuple(f"{name}-{number}" for number in range(len(scores)))
+        for member, own in zip(members, scores, strict=True):
+            finished(member, own, group=name)
+        group = new_run({"env.check": False}, name=name).revised(members=members)
+        reports.publish(group, Event(run=name, state="finished", runs_total=len(members)))
+
+    return store
+
+
+@pytest.fixture
+def report(browser, store, tmp_path):
+    """Writes a report of the runs with the given names, and opens it in a tab of its own."""
+    tab = browser.new_page()
+
+    def open_one(*names):
+        write_report([Run.open(store, name) for name in names], tmp_path / "report.html")
+        tab.goto((tmp_path / "report.html").as_uri())
+        return tab
+
+    yield open_one
+    tab.close()

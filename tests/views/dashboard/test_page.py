@@ -10,10 +10,11 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from replayflow import RunFailedError
-from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.envs.info_sums import GAME_RESULTS
+from replayflow.pipeline.progress.events import Difference, Estimate, Event, InfoSum
 from replayflow.pipeline.runs import reports, workers
+from tests.support.pages import chart, step_shown, values_at, visit, zoom
 from tests.support.simulators.basic import Breaking
-from tests.support.simulators.dials import Dial
 
 MARKUP = "</pre><script>document.title='ran'</script><img src=x>"
 
@@ -22,27 +23,10 @@ def marked(obs, action, next_obs, info):
     return {MARKUP: 1.0}
 
 
-def chart(page, title):
-    """Its plotting area, once it is drawn."""
-    figure = page.locator("figure").filter(has=page.get_by_text(title, exact=True))
-    figure.scroll_into_view_if_needed()
-    expect(figure.locator("canvas")).to_be_visible()
-    return figure.locator(".u-over")
-
-
-def values_at(page, area, share):
-    box = area.bounding_box()
-    area.hover(position={"x": box["width"] * share, "y": 20})
-    return page.locator(".tip:visible")
-
-
-def step_shown(tip):
-    return int(re.search(r"at ([\d,]+)", tip.inner_text())[1].replace(",", ""))
-
-
 def test_a_run_is_followed_from_its_start_to_its_end(page, trainer, name, store):
     expect(page.locator(".empty pre")).to_contain_text("replayflow train CartPole-v1 --redis")
     job = trainer("MountainCar-v0", {"env.max_episode_steps": 20, "steps": 10**9}).train_async()
+    expect(page.locator(".runs .badge")).to_have_text(["running", re.compile(r"\d finding")])
     page.get_by_role("link", name=name).click()
     expect(page.locator("#title .badge")).to_have_text("running")
     expect(page.locator("#work tbody tr")).to_have_count(4)
@@ -58,13 +42,16 @@ def test_a_run_is_followed_from_its_start_to_its_end(page, trainer, name, store)
     expect(steps).to_have_text(f"{result.env_steps:,}")
     expect(page.locator("#work tbody tr")).to_have_count(0)
     expect(page.locator("#findings")).to_contain_text("no_reward")
-    tip = values_at(page, chart(page, "Greedy return"), 0.999)
+    tip = values_at(page, chart(page, "Eval return"), 0.999)
     expect(tip).to_contain_text(re.compile(f"policy-20at {result.env_steps:,}"))
     expect(
         values_at(page, chart(page, "Priorities drawn: 10th to 90th percentile"), 0.9)
     ).to_contain_text(" to ")
 
     job.delete()
+    expect(page.locator("#title .badge")).to_have_text("deleted")
+    expect(values_at(page, chart(page, "Eval return"), 0.999)).to_contain_text("policy-20")
+    page.reload()
     expect(page.get_by_text(f"There is no run named {name}.")).to_be_visible()
 
 
@@ -76,34 +63,20 @@ def test_two_runs_are_compared_and_zoomed(page, trainer):
     differing = page.locator("#differences tbody tr")
     expect(differing).to_have_text(["learn.lr0.00010.01"])
 
-    area = chart(page, "Greedy return")
+    area = chart(page, "Eval return")
     tip = values_at(page, area, 0.99)
-    expect(tip).to_contain_text(re.compile("slow policy.*quick policy"))
+    expect(tip).to_contain_text(re.compile("slow.*quick"))
     assert step_shown(tip) > 1800
-    box = area.bounding_box()
-    at = [{"x": box["width"] * share, "y": 20} for share in (0.2, 0.5)]
-    area.drag_to(area, source_position=at[0], target_position=at[1], steps=3)
+    zoom(area, 0.2, 0.5)
     assert 800 < step_shown(values_at(page, chart(page, "Value of a start"), 0.99)) < 1300
     page.get_by_role("button", name="Reset zoom").click()
-    assert step_shown(values_at(page, chart(page, "Greedy return"), 0.99)) > 1800
+    assert step_shown(values_at(page, chart(page, "Eval return"), 0.99)) > 1800
 
     page.get_by_role("button", name="seconds").click()
     expect(page.get_by_role("button", name="seconds")).to_have_attribute("aria-pressed", "true")
-    expect(values_at(page, chart(page, "Greedy return"), 0.5)).to_contain_text("seconds")
+    expect(values_at(page, chart(page, "Eval return"), 0.5)).to_contain_text("seconds")
     page.set_viewport_size({"width": 380, "height": 700})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 380")
-
-
-def test_a_sweep_ranks_its_trials_against_each_setting(page, trainer, name):
-    over = {"env.kwargs.pay": [1, 2], "env.kwargs.fault": [MARKUP]}
-    trainer(Dial, {"steps": 300, "eval.env_kwargs.pay": 1}).sweep(over).result()
-    expect(page.get_by_role("button", name="sweep of 3")).to_be_visible()
-    page.get_by_role("link", name=name, exact=True).click()
-    expect(page.locator("#ranking tbody a")).to_have_text([f"{name}-0", f"{name}-1"])
-    expect(page.locator("#ranking")).to_contain_text(f"{name}-0 wins")
-    expect(page.locator("#ranking tbody")).to_contain_text(MARKUP)
-    values_at(page, chart(page, "Return against env.kwargs.pay"), 0.25)
-    expect(page.locator("#ranking figcaption").first).to_contain_text(f"{name}-0: 1")
 
 
 def test_a_run_is_stopped_after_redis_has_restarted(page, trainer, name, shared_redis):
@@ -125,10 +98,7 @@ def test_groups_and_series_fold_and_runs_sort_by_their_best_return(page, trainer
     trainer(settings={"steps": 300}, runs=2, run="seeds").train()
     for day, best in (("mon", 9000), ("tue", -1)):
         run = new_run(name=f"nightly-{day}").revised(series="nightly")
-        page_url = (
-            "http://127.0.0.1:4200/runs/flow-run/1" if day == "mon" else "javascript:alert(1)"
-        )
-        reports.publish(run, Event(run=run.name, state="finished", best_return=best, page=page_url))
+        reports.publish(run, Event(run=run.name, state="finished", best_return=best))
     names = page.locator(".runs tbody a")
     expect(names).to_have_text(["nightly", "seeds"])
     page.get_by_role("button", name="series of 2").click()
@@ -137,14 +107,8 @@ def test_groups_and_series_fold_and_runs_sort_by_their_best_return(page, trainer
     page.get_by_label("Filter").fill("seeds-1")
     expect(names).to_have_text(["seeds-1"])
 
-    page.goto(f"{page.url}#runs=seeds")
+    visit(page, "runs=seeds")
     expect(page.locator("#members tbody tr")).to_have_count(2)
-    for day, links in (("mon", 1), ("tue", 0)):
-        page.goto(f"{page.url.partition('#')[0]}#runs=nightly-{day}")
-        expect(
-            page.get_by_text("Nothing has been measured yet").or_(page.locator("figure").first)
-        ).to_be_visible()
-        expect(page.get_by_role("link", name="Open in Prefect")).to_have_count(links)
 
 
 def test_users_text_stays_text_and_passwords_stay_hidden(page, trainer, name):
@@ -152,7 +116,7 @@ def test_users_text_stays_text_and_passwords_stay_hidden(page, trainer, name):
     with pytest.raises(RunFailedError):
         trainer(Breaking, {"env.kwargs": kwargs, "metrics.custom": [marked]}).train()
     page.get_by_role("link", name=name).click()
-    for place in ("#findings", "#logs", "#settings", "#charts"):
+    for place in (".card.error", "#logs", "#settings", "#charts"):
         expect(page.locator(place)).to_contain_text(MARKUP)
     assert page.locator("main script, main img").count() == 0
     assert page.title() != "ran" and "hush" not in page.content()
@@ -186,3 +150,55 @@ def test_a_port_that_is_taken_is_named(address, commands, tmp_path):
     port = urlsplit(address).port
     assert f"Cannot listen on port {port}" in commands()("dashboard", "--port", port, status=2).err
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_failure_leads_with_the_exception_and_the_users_frame(page, trainer, name, report):
+    message = "the solver diverged\n  residual 3e9\ntry a smaller step"
+    with pytest.raises(RunFailedError):
+        trainer(Breaking, {"env.kwargs": {"message": message, "after": 100}}).train()
+    page.get_by_role("link", name=name).click()
+    for tab in (page, report(name)):
+        card = tab.locator(".error")
+        expect(card).to_contain_text(f"RuntimeError: {message}")
+        shown = card.inner_text()
+        assert re.search(r"basic\.py, line \d+, in step", shown) and "pipeline/" not in shown
+        card.locator("summary").click()
+        assert "pipeline/" in card.inner_text()
+
+
+def test_intervals_the_baseline_sums_games_and_an_estimate_are_shown(page, finished, report):
+    def sums(mean):
+        return InfoSum(mean=mean, mean_ci=(mean - 1, mean + 1), share=0.75, share_ci=(0.5, 0.9))
+
+    gain = Difference(
+        difference=3,
+        difference_ci=(2, 4),
+        wins=19,
+        losses=1,
+        verdict="better",
+        episodes_needed=None,
+    )
+    scores = {"eval_return_ci": (7, 9), "baseline_return": 5, "baseline_return_ci": (4, 6)}
+    info = {"eval_info": {"cost": sums(2), GAME_RESULTS[0]: sums(1)}, "against_baseline": gain}
+    finished("judged", {100: 8}, baseline_info={"cost": sums(12)}, **scores, **info)
+    returns = {"estimate": -150, "estimate_ci": (-170, -130), "logged_return": -175}
+    rest = {"coverage": 1, "verdict": "better", "episodes": 12, "episode_steps": 100}
+    finished("logs", {100: 0}, estimate=Estimate(**returns, difference_ci=(2, 48), **rest))
+
+    expect(page.locator(".runs tbody tr", has_text="logs")).to_contain_text("estimate -150")
+    tab = report("judged", "logs")
+    for run, texts in {
+        "judged": [
+            "8 (7 to 9)",
+            "5 (4 to 6)",
+            "by 3 (2 to 4)",
+            "12 (11 to 13)",
+            "Games won",
+            "75.0%",
+        ],
+        "logs": ["-150.0 (-170.0 to -130.0)", "-175", "Verdict: better"],
+    }.items():
+        visit(page, f"runs={run}")
+        for text in texts:
+            expect(page.locator("#scores")).to_contain_text(text)
+            assert text in tab.inner_text("body")

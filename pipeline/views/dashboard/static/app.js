@@ -1,70 +1,65 @@
-// The dashboard's entry point. It holds the WebSocket and the latest row of every run, and shows
-// the screen that the address names: the list of runs, or a view of some of them.
+// The dashboard's entry point. It draws the screen that the address names, whenever the address or
+// what the server has sent changes. Preact makes every string a text node, so users' text stays text.
 
+import { addressOf, readAddress } from "./address.js";
+import { Connection } from "./connection.js";
+import { clock } from "./format.js";
 import { RunList } from "./list.js";
+import { IsCurrent } from "./parts.js";
+import { h, render } from "./preact/preact.module.js";
 import { RunView } from "./view.js";
 
-const RETRY_MILLISECONDS = 1000;
-
-const rows = new Map();
-const list = new RunList(rows);
-let screen, socket, hasRows = false;
-
-// Tells the server which runs the page wants to see.
-function choose() {
-  // A hidden tab is sent nothing, which spares the machine that trains.
-  const choice = document.hidden ? { hidden: true } : screen === list ? {} : screen.choice();
-  if (socket?.readyState === WebSocket.OPEN) socket.send(JSON.stringify(choice));
-}
-
-// Shows the screen that the address names.
-function route() {
-  const names = new URLSearchParams(location.hash.slice(1)).get("runs")?.split(",").filter(Boolean);
-  screen?.close();
-  screen = names?.length ? new RunView(rows, [...new Set(names)], choose) : list;
-  document.title = [names?.join(", "), "replayflow"].filter(Boolean).join(" · ");
-  document.querySelector("main").replaceChildren(screen.element);
-  if (hasRows) screen.showRows();
-  choose();
-}
-
-function showConnection(label, trouble = "") {
-  Object.assign(document.getElementById("connection"), { textContent: label, className: trouble ? "down" : "up" });
-  Object.assign(document.getElementById("trouble"), { textContent: trouble, hidden: !trouble });
-}
-
-// There is one handler for each type of message that the server sends.
-const handlers = {
-  hello({ place, command }) {
-    document.getElementById("place").textContent = place;
-    Object.assign(list, { place, command });
-    rows.clear();
-  },
-  runs({ changed, gone, cut_off }) {
-    for (const name of gone) rows.delete(name);
-    for (const row of changed) rows.set(row.name, row);
-    if (cut_off) showConnection("No Redis", "Redis does not answer. This page goes on by itself once it is back.");
-    else showConnection("Live");
-    hasRows = true;
-    screen.showRows();
-  },
-  view: (view) => screen !== list && screen.showView(view),
+const LABELS = { connecting: "Connecting", live: "Live", "no-redis": "No Redis", offline: "Offline" };
+const TROUBLES = {
+  "no-redis": "Redis does not answer. This page goes on by itself once it is back.",
+  offline: "The dashboard command does not answer. This page goes on by itself once it runs again.",
 };
 
-function connect() {
-  socket = new WebSocket(new URL("live", location.href).href.replace(/^http/, "ws"));
-  socket.onopen = choose;
-  socket.onmessage = ({ data }) => {
-    const message = JSON.parse(data);
-    handlers[message.type](message);
-  };
-  socket.onclose = () => {
-    showConnection("Offline", "The dashboard command does not answer. If you start it again, open the new address that it prints.");
-    setTimeout(connect, RETRY_MILLISECONDS);
-  };
+const connection = new Connection(paint);
+let choices = readAddress(), listAddress = "#";
+
+// Changes some choices, which are given or else worked out by a function of the present ones. They
+// take the place of the present address, so Back leaves the screen.
+function choose(changes) {
+  choices = { ...choices, ...(changes instanceof Function ? changes(choices) : changes) };
+  history.replaceState(null, "", addressOf(choices));
+  paint();
 }
 
-addEventListener("hashchange", route);
-document.addEventListener("visibilitychange", choose);
-route();
-connect();
+function App() {
+  const { state, currentAt, greeting, rows, view } = connection;
+  const isCurrent = state === "live";
+  const screen = choices.runs.length
+    ? h(RunView, { key: String(choices.runs), rows, view, choices, choose, listAddress })
+    : h(RunList, { rows, greeting, choices, choose });
+  return [
+    h("header", null,
+      h("a", { class: "brand", href: "#" }, h("img", { src: "icon.svg", alt: "", width: 22, height: 22 }), "replayflow"),
+      h("span", { id: "place" }, greeting.place),
+      h("span", { id: "connection", role: "status", class: state }, LABELS[state])),
+    h("main", { class: isCurrent ? "" : "stale" }, rows && h(IsCurrent.Provider, { value: isCurrent }, screen)),
+    state in TROUBLES && h("p", { id: "trouble", role: "alert" },
+      currentAt && h("b", null, `Out of date: this is how things stood at ${clock(currentAt)}. `), TROUBLES[state]),
+  ];
+}
+
+function paint() {
+  const focused = document.activeElement;
+  connection.choose(choices.runs, choices.axis);
+  if (!choices.runs.length) listAddress = addressOf(choices);
+  document.title = [choices.runs.join(", "), "replayflow"].filter(Boolean).join(" · ");
+  render(h(App), document.body);
+  // An element loses the focus when it is moved or removed.
+  if (document.activeElement !== focused) (focused.isConnected ? focused : document.querySelector("h1"))?.focus({ preventScroll: true });
+}
+
+// Shows another screen. On the way back to the list, the focus returns to the link that was followed.
+addEventListener("hashchange", () => {
+  const before = choices.runs;
+  choices = readAddress();
+  paint();
+  if (String(before) === String(choices.runs)) return;
+  const followed = [...document.querySelectorAll(".runs a")].find(({ hash }) => hash === addressOf({ runs: before }));
+  (followed ?? document.querySelector("h1"))?.focus();
+});
+paint();

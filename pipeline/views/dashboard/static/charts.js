@@ -1,174 +1,189 @@
-// The grid of charts. They share one cursor and one zoom, and only those on screen are drawn.
+// The grid of line charts. They share one cursor and one zoom.
 
-import { fill, h, muted, number, swatch, tick } from "./dom.js";
+import { COLOURS } from "./parts.js";
+import { axisStyle, colour, LOG_TICKS, Plot, ROUND_NUMBERS } from "./plot.js";
+import { Component, h } from "./preact/preact.module.js";
+import { Tip } from "./tip.js";
 
-const HEIGHT = 190;
 const DASHES = [[], [6, 4], [1.5, 3]];
-// The steps between an axis's ticks. uPlot's own list ends at 1e32, which a diverging run passes.
-const ROUND_NUMBERS = Array.from({ length: 90 }, (_, i) => [1, 2, 5].map((digit) => Number(`${digit}e${i - 45}`))).flat();
-export const theme = matchMedia("(prefers-color-scheme: dark)");
-export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-export const axisStyle = () => ({ stroke: colour("muted"), font: "11px system-ui, sans-serif", ticks: { show: false },
-  grid: { stroke: colour("line"), width: 1 }, values: (_, values) => values.map(tick) });
+const MOST_DOTS = 30;
+const KEYS = "The arrow keys read its values, + and - zoom, and Escape resets the zoom.";
 
-// All the charts of a view, under their sections' headings. It holds the zoom that they share.
-export class Charts {
-  #charts = new Map();
-  #view;
-  zoom = null;
-
-  constructor() {
-    this.element = h("div", { id: "charts" });
-    this.resetButton = h("button", { hidden: true, onclick: () => this.zoomTo(null) }, "Reset zoom");
-    theme.addEventListener("change", this.#repaint);
+export class Charts extends Component {
+  shouldComponentUpdate({ view, zoom }) {
+    return view !== this.props.view || String(zoom) !== String(this.props.zoom);
   }
 
-  #repaint = () => this.#charts.forEach((chart) => chart.refresh());
-
-  close() {
-    theme.removeEventListener("change", this.#repaint);
-    this.#charts.forEach((chart) => chart.close());
-  }
-
-  zoomTo(range) {
-    this.zoom = range;
-    this.resetButton.hidden = !range;
-    this.#repaint();
-  }
-
-  show(view) {
-    if (view.axis !== this.#view?.axis) [this.zoom, this.resetButton.hidden] = [null, true];
-    this.#view = view;
-    const keys = view.charts.map(({ section, title }) => `${section}/${title}`);
-    const end = Math.max(...view.charts.flatMap(({ lines }) => lines.map(({ x }) => x.at(-1))));
-    for (const [key, chart] of this.#charts) if (!keys.includes(key)) this.#charts.delete(key) && chart.close();
-    keys.forEach((key) => this.#charts.has(key) || this.#charts.set(key, new Chart(this)));
-    fill(this.element, keys, () => (keys.length ? [...new Set(view.charts.map(({ section }) => section))].map((section) => [
-      h("h2", {}, section),
-      h("div", { className: "grid" }, keys.filter((_, i) => view.charts[i].section === section).map((key) => this.#charts.get(key).element)),
-    ]) : h("p", { className: "muted" }, "Nothing has been measured yet.")));
-    keys.forEach((key, index) => this.#charts.get(key).show(view.charts[index], view, end || 1));
+  render({ view, names, zoom, onZoom }) {
+    const end = Math.max(...view.charts.flatMap(({ lines }) => lines.map(({ x }) => x.at(-1))), 0) || 1;
+    const shared = { view, names, end, onZoom, range: zoom.length ? zoom : [0, end] };
+    const sections = [...new Set(view.charts.map(({ section }) => section))];
+    return h("div", { id: "charts" },
+      !sections.length && h("p", { class: "muted" }, "Nothing has been measured yet."),
+      sections.map((section) => h("section", { key: section }, h("h2", null, section),
+        h("div", { class: "grid" }, view.charts.filter((spec) => spec.section === section).map((spec) => h(Chart, { key: spec.title, spec, ...shared }))))));
   }
 }
 
-// One chart. Its `spec` is what the server sent: a title, a scale and the lines.
-class Chart {
-  #group; #spec; #view; #end; #plot; #shape; #observers;
-  #isOnScreen = false; #isStale = true; #isHovered = false;
+// The columns of a line between two values of x: its points there, and one more wherever it crosses
+// an end. So a line stays on a zoomed chart even if none of its points does.
+function clipped({ x, y, band }, [from, to], isLog) {
+  // A log scale has no place for a band's edge at 0.
+  const columns = [y, ...(band ?? []).map((edge) => edge.map((value, i) => (isLog && !(value > 0) ? y[i] : value)))];
+  const between = (a, b, share) => (isLog ? a * (b / a) ** share : a + (b - a) * share);
+  const points = x.flatMap((at, i) => [
+    ...[from, to].filter((end) => x[i - 1] < end && end < at)
+      .map((end) => [end, ...columns.map((column) => between(column[i - 1], column[i], (end - x[i - 1]) / (at - x[i - 1])))]),
+    ...(from <= at && at <= to ? [[at, ...columns.map((column) => column[i])]] : []),
+  ]);
+  return [x, ...columns].map((_, column) => points.map((point) => point[column]));
+}
 
-  constructor(group) {
-    this.#group = group;
-    this.caption = h("figcaption");
-    this.tip = h("div", { className: "tip", hidden: true });
-    this.area = h("div", { className: "plot", role: "img", ondblclick: () => group.zoomTo(null) });
-    this.area.onpointerenter = () => (this.#isHovered = true);
-    this.area.onpointerleave = () => ([this.#isHovered, this.tip.hidden] = [false, true]);
-    this.element = h("figure", { className: "card" }, this.caption, this.area, this.tip);
-    this.#observers = [
-      new IntersectionObserver((seen) => { this.#isOnScreen = seen.at(-1).isIntersecting; this.#draw(); }, { rootMargin: "200px" }),
-      new ResizeObserver(() => this.area.clientWidth && this.#plot?.setSize(this.#size())),
-    ];
-    this.#observers.forEach((observer) => observer.observe(this.area));
-  }
+// One chart. Its `spec` is what the server sent: a title, a scale and the lines. `state.at` is the x
+// whose values are being read, if any.
+class Chart extends Plot {
+  #clipped;
 
-  close() {
-    this.#observers.forEach((observer) => observer.disconnect());
-    this.#plot?.destroy();
-  }
-
-  show(spec, view, end) {
-    [this.#spec, this.#view, this.#end] = [spec, view, end];
-    this.area.ariaLabel = spec.title;
+  render({ spec, view, names }, { at }) {
     const labels = [...new Map(spec.lines.filter(({ label }) => label).map(({ dash, label }) => [dash, label]))];
-    fill(this.caption, [spec.title, labels], () => [h("b", {}, spec.title),
-      h("span", { className: "key" }, labels.map(([dash, label]) => h("span", {}, h("span", { className: `dash d${dash}` }), label)))]);
-    this.refresh();
+    const read = (event) => this.plot && this.setState({ at: this.plot.posToVal(this.placeOf(event)[0], "x") });
+    const leave = () => this.setState({ at: null });
+    return h("figure", { class: "card" },
+      h("figcaption", null, h("b", null, spec.title),
+        h("span", { class: "key" }, labels.map(([dash, label]) => h("span", null, h("span", { class: `dash d${dash}`, style: { color: names.length === 1 && `var(--c${dash})` } }), label)), spec.note)),
+      h("div", {
+        ref: this.area, class: "plot", tabIndex: 0, role: "application", "aria-label": `${spec.title}. ${KEYS}`,
+        onPointerMove: read, onPointerDown: read, onPointerLeave: (event) => event.pointerType === "touch" || leave(), onBlur: leave,
+        onDblClick: () => this.props.onZoom([]), onKeyDown: this.#onKeyDown,
+      }),
+      h("div", { "aria-live": "polite" }, at != null && h(Tip, { lines: spec.lines, at, axis: view.axes[view.axis], names, anchor: this.area })));
   }
 
-  refresh() {
-    this.#isStale = true;
-    this.#draw();
+  #onKeyDown = this.onKeys({
+    ArrowLeft: () => this.#readAt((xs, at) => xs.findLast((x) => !(x >= at))),
+    ArrowRight: () => this.#readAt((xs, at) => xs.find((x) => !(x <= at))),
+    Home: () => this.#readAt((xs) => xs[0]),
+    End: () => this.#readAt((xs) => xs.at(-1)),
+    "+": () => this.#zoomBy(0.5),
+    "=": () => this.#zoomBy(0.5),
+    "-": () => this.#zoomBy(2),
+    Escape: () => this.props.onZoom([]),
+  });
+
+  // Moves the cursor to the point that `pick` chooses among those of the first column's lines.
+  #readAt(pick) {
+    const { spec: { lines }, range: [from, to] } = this.props;
+    const xs = lines.filter(({ dash }) => dash === lines[0].dash).flatMap(({ x }) => x).filter((x) => from <= x && x <= to);
+    const at = pick(xs.sort((a, b) => a - b), this.state.at ?? NaN) ?? this.state.at ?? (from + to) / 2;
+    this.setState({ at });
+    this.plot.setCursor({ left: this.plot.valToPos(at, "x"), top: 0 });
   }
 
-  #size = () => ({ width: this.area.clientWidth, height: HEIGHT });
-
-  // Draws the chart if it is on screen and out of date. A plot is reused while its shape stays.
-  #draw() {
-    if (!(this.#isOnScreen && this.#isStale)) return;
-    this.#isStale = false;
-    const { lines, logarithmic } = this.#spec;
-    // A log scale has no place for a band's edge at 0.
-    const edge = (values, y) => (logarithmic ? values.map((value, i) => (value > 0 ? value : y[i])) : values);
-    const data = uPlot.join(lines.map(({ x, y, band }) => [x, y, ...(band ?? []).map((values) => edge(values, y))]));
-    const shape = JSON.stringify([theme.matches, logarithmic, lines.map(({ run, dash, band, x }) => [run, dash, !band, x.length < 30])]);
-    if (shape === this.#shape) return this.#plot.setData(data);
-    this.#shape = shape;
-    this.#plot?.destroy();
-    this.#plot = new uPlot(this.#options(), data, this.area);
+  #zoomBy(factor) {
+    const { range: [from, to], end } = this.props, at = this.state.at ?? (from + to) / 2;
+    const range = [Math.max(at + (from - at) * factor, 0), Math.min(at + (to - at) * factor, end)];
+    this.#zoomTo(range[0] === 0 && range[1] === end ? [] : range);
   }
 
-  #options() {
-    const series = [{}], bands = [];
-    for (const { run, dash, band, x } of this.#spec.lines) {
-      const stroke = colour(`c${run % 7}`);
-      const points = { show: x.length === 1 || (x.length < 30 && !dash), size: 4, fill: stroke };
-      series.push({ stroke, width: dash ? 1.25 : 1.75, dash: DASHES[dash].map((part) => part * devicePixelRatio), spanGaps: true, points });
+  // The ends are rounded to a thousandth of the range, which keeps the address short.
+  #zoomTo(range) {
+    const digits = Math.min(Math.max(3 - Math.floor(Math.log10(range[1] - range[0])), 0), 9);
+    this.props.onZoom(range.map((end) => Number(end.toFixed(digits))));
+  }
+
+  // Compared runs have a colour each. A single run has one for each of its curves.
+  #colourOf = (run, dash) => colour(`c${this.props.names.length > 1 ? this.props.names.indexOf(run) % COLOURS : dash}`);
+
+  shape() {
+    return [this.props.spec.logarithmic, this.props.spec.lines.map(({ run, dash, faint, band }) => [run, dash, faint, !band])];
+  }
+
+  data() {
+    const { spec, range } = this.props;
+    this.#clipped = spec.lines.map((line) => clipped(line, range, spec.logarithmic));
+    return uPlot.join(this.#clipped);
+  }
+
+  options() {
+    const { lines, logarithmic } = this.props.spec, series = [{}], bands = [];
+    const plain = { spanGaps: true, points: { show: false } };
+    for (const { run, dash, faint, band } of lines) {
+      const stroke = this.#colourOf(run, dash);
+      series.push({ ...plain, stroke, alpha: faint ? 0.45 : 1, width: dash ? 1.25 : 1.75, dash: DASHES[dash].map((part) => part * devicePixelRatio) });
       if (band) {
-        bands.push({ series: [series.length + 1, series.length], fill: `${stroke}2e` });
-        series.push(...band.map(() => ({ stroke: "transparent", width: 0, spanGaps: true, points: { show: false } })));
+        bands.push({ series: [series.length + 1, series.length], fill: `${stroke}${faint || this.props.names.length > 4 ? "14" : "2e"}` });
+        series.push(...band.map(() => ({ ...plain, stroke: "transparent", width: 0 })));
       }
     }
-    const axis = axisStyle(), isLog = this.#spec.logarithmic;
+    const linear = { range: (_, least, greatest) => (least || greatest ? uPlot.rangeNum(least, greatest, 0.1, true) : [0, 1]) };
     return {
-      ...this.#size(), series, bands,
-      legend: { show: false },
-      padding: [8, 16, 0, 0],
-      scales: { x: { time: false, range: () => this.#group.zoom ?? [0, this.#end] }, y: isLog ? { distr: 3 } : { range: (_, least, greatest) => (least || greatest ? uPlot.rangeNum(least, greatest, 0.1, true) : [0, 1]) } },
-      axes: [{ ...axis, size: 26, space: 60 }, { ...axis, size: 50, space: 28, incrs: ROUND_NUMBERS, ...(isLog && { splits: logTicks, filter: (_, values) => values }) }],
-      cursor: { y: false, points: { show: false }, sync: { key: "x", filters: { pub: (type) => ["mousemove", "mouseleave"].includes(type) } },
-        drag: { x: true, y: false, setScale: false, dist: 4 } },
-      hooks: { setSelect: [(plot) => this.#zoomIn(plot)], setCursor: [(plot) => this.#showValues(plot)], draw: [(plot) => this.#markChanges(plot)] },
+      series, bands, padding: [8, 20, 0, 0],
+      scales: { x: { time: false, range: () => this.props.range }, y: logarithmic ? { distr: 3 } : linear },
+      axes: [{ ...axisStyle(), size: 26, space: 60 }, { ...axisStyle(), size: 50, space: 28, incrs: ROUND_NUMBERS, ...(logarithmic && LOG_TICKS) }],
+      cursor: {
+        y: false, points: { show: false }, drag: { x: true, y: false, setScale: false, dist: 4 },
+        sync: { key: "x", filters: { pub: (type) => ["mousemove", "mouseleave"].includes(type) } },
+      },
+      hooks: { setSelect: [(plot) => this.#zoomToSelection(plot)], draw: [(plot) => this.#annotate(plot)] },
     };
   }
 
-  #zoomIn(plot) {
+  #zoomToSelection(plot) {
     const { left, width } = plot.select;
     if (width < 4) return;
     plot.setSelect({ width: 0, height: 0 }, false);
-    this.#group.zoomTo([plot.posToVal(left, "x"), plot.posToVal(left + width, "x")]);
+    this.#zoomTo([plot.posToVal(left, "x"), plot.posToVal(left + width, "x")]);
   }
 
-  #showValues(plot) {
-    this.tip.hidden = !this.#isHovered || plot.cursor.left < 0;
-    if (this.tip.hidden) return;
-    const at = plot.posToVal(plot.cursor.left, "x"), { runs, axes, axis } = this.#view;
-    const rows = this.#spec.lines.map(({ run, label, x, y, band }) => {
-      const i = x.reduce((best, value, index) => (Math.abs(value - at) <= Math.abs(x[best] - at) ? index : best), 0);
-      return h("div", {}, swatch(run), h("span", {}, [runs.length > 1 && runs[run], label].filter(Boolean).join(" ")),
-        h("b", {}, number(y[i])), muted(band && `${number(band[0][i])} to ${number(band[1][i])}, `, `at ${number(x[i])}`));
-    });
-    this.tip.replaceChildren(muted(axes[axis]), ...rows);
-    this.tip.classList.toggle("above", this.element.getBoundingClientRect().bottom + this.tip.offsetHeight > innerHeight);
+  #annotate(plot) {
+    plot.ctx.save();
+    Object.assign(plot.ctx, { font: `${10 * devicePixelRatio}px system-ui, sans-serif`, textAlign: "left", textBaseline: "middle" });
+    this.#markPoints(plot);
+    this.#markChanges(plot);
+    if (this.props.names.length > 1) this.#numberLines(plot);
+    plot.ctx.restore();
   }
 
-  // Marks each point at which the run was resumed with another task. Scores on the two sides of
-  // such a mark do not compare.
+  // Puts a dot on each measured point of a line that has few in sight.
+  #markPoints(plot) {
+    const { spec, range: [from, to] } = this.props;
+    for (const { run, dash, faint, x, y } of spec.lines) {
+      const places = [...x.keys()].filter((i) => from <= x[i] && x[i] <= to);
+      if (places.length >= MOST_DOTS || ((dash || faint) && x.length > 1)) continue;
+      plot.ctx.fillStyle = this.#colourOf(run, dash);
+      for (const i of places) {
+        plot.ctx.beginPath();
+        plot.ctx.arc(plot.valToPos(x[i], "x", true), plot.valToPos(y[i], "y", true), 2 * devicePixelRatio, 0, 2 * Math.PI);
+        plot.ctx.fill();
+      }
+    }
+  }
+
+  // Marks each point at which a run was resumed with another task. Scores on the two sides of such
+  // a mark do not compare.
   #markChanges(plot) {
-    const { ctx, bbox } = plot;
-    ctx.save();
-    Object.assign(ctx, { fillStyle: colour("muted"), textAlign: "left", textBaseline: "top" });
-    for (const change of this.#view.changes.filter((x) => x >= plot.scales.x.min && x <= plot.scales.x.max)) {
+    const { ctx, bbox } = plot, { view, range: [from, to] } = this.props;
+    ctx.fillStyle = colour("muted");
+    for (const change of view.changes.filter((x) => from <= x && x <= to)) {
       const left = plot.valToPos(change, "x", true);
       ctx.fillRect(left, bbox.top, 1, bbox.height);
-      ctx.fillText(" task changed", left, bbox.top);
+      ctx.fillText(" task changed", left, bbox.top + 5 * devicePixelRatio);
     }
-    ctx.restore();
   }
-}
 
-// Chooses the ticks of a log axis: about five powers of ten. If the axis spans two decades or less,
-// it also gets the multiples 2 and 5.
-export function logTicks(plot, axis, least, greatest) {
-  const decades = Math.log10(greatest / least), every = Math.ceil(decades / 5);
-  return ROUND_NUMBERS.filter((value) => value >= least && value <= greatest && (decades <= 2 || Math.log10(value).toFixed(2) % every === 0));
+  // Writes each run's number at the end of its first line, or as near to there as is still free.
+  #numberLines(plot) {
+    const { ctx, bbox } = plot, { spec, names } = this.props, size = 10 * devicePixelRatio, taken = [];
+    for (const [place, name] of names.entries()) {
+      const own = spec.lines.flatMap((line, i) => (line.run === name && this.#clipped[i][0].length ? [[line.dash, ...this.#clipped[i]]] : []));
+      const [, x, y] = own.findLast(([dash]) => dash === own[0][0]) ?? [];
+      if (!x) continue;
+      const left = plot.valToPos(x.at(-1), "x", true) + size / 3, wanted = plot.valToPos(y.at(-1), "y", true);
+      const isFree = (top) => top >= bbox.top && top <= bbox.top + bbox.height && taken.every(([a, b]) => Math.abs(a - left) > 1.5 * size || Math.abs(b - top) >= size - 1);
+      const top = [...names.keys()].flatMap((step) => [wanted + step * size, wanted - step * size]).find(isFree) ?? wanted;
+      taken.push([left, top]);
+      ctx.fillStyle = this.#colourOf(name);
+      ctx.fillText(place + 1, left, top);
+    }
+  }
 }

@@ -1,138 +1,107 @@
-// The screen that lists all runs. The runs of a group or of a series fold away under it.
+// The screen that lists all runs. The runs of a group, a sweep or a series fold away under it.
 
-import { addressOf, badge, date, duration, fill, h, link, muted, number, percent, score } from "./dom.js";
+import { addressOf, toggled } from "./address.js";
+import { date, duration, environment, number, percent } from "./format.js";
+import { badge, button, link, muted, score } from "./parts.js";
+import { Component, h } from "./preact/preact.module.js";
 
 const steps = (row) =>
   row.env_steps || !row.learner_steps ? number(row.env_steps) : [number(row.learner_steps), muted(" updates")];
+const progress = (row) => (row.progress == null ? "–" : [h("progress", { value: row.progress }), percent(row.progress)]);
+const findings = (codes) =>
+  codes.length > 0 && h("span", { class: "badge finding-count", title: codes.join(", ") }, `${codes.length} finding${codes.length > 1 ? "s" : ""}`);
 
 const COLUMNS = [
   { key: "name", label: "Run" },
-  { key: "state", label: "State", show: (row) => [badge(row.state), warning(row.findings)] },
-  { key: "progress", label: "Progress", kind: "wide", show: (row) => [h("progress", { value: row.progress }), percent(row.progress)] },
+  { key: "state", label: "State", show: (row) => [badge(row.state), findings(row.findings)] },
+  { key: "progress", label: "Progress", kind: "wide", show: progress },
   { key: "env_steps", label: "Steps", kind: "figure roomy", show: steps },
-  { key: "eval_return", label: "Eval", kind: "figure wide", hint: "The latest greedy evaluation", show: (row) => score(row.eval_return, row.eval_return_ci) },
-  { key: "best", label: "Best", kind: "figure", hint: "The return of the best weights", show: (row) => score(row.best, row.best_return_ci) },
+  { key: "eval", label: "Eval return", kind: "figure wide", show: (row) => score(row.eval) },
+  { key: "best", label: "Best return", kind: "figure", show: (row) => score(row.best) },
   { key: "seconds", label: "Time", kind: "figure wide", show: (row) => duration(row.seconds) },
   { key: "created", label: "Started", kind: "wide muted", show: (row) => date(row.created) },
-  { key: "env", label: "Environment", kind: "wide muted", show: (row) => h("span", { title: row.env }, row.env.replace(/^\/.*\//, "")) },
+  { key: "env", label: "Environment", kind: "wide muted wraps", show: (row) => h("span", { title: row.env }, environment(row.env)) },
 ];
 
-function warning(codes) {
-  const text = `${codes.length} finding${codes.length > 1 ? "s" : ""}`;
-  return codes.length > 0 && h("span", { className: "badge finding-count", title: codes.join(", ") }, text);
+export function RunList({ rows, greeting, choices, choose }) {
+  if (!rows.size) return nothingYet(greeting);
+  const items = visibleItems([...rows.values()], choices), chosen = choices.chosen.filter((name) => rows.has(name));
+  const singles = [...rows.values()].filter(({ kind }) => kind === "run");
+  const toggle = (list, key, isOn) => choose((now) => ({ [list]: toggled(now[list], key, isOn) }));
+  return h("section", null,
+    h("div", { class: "bar" },
+      h("h1", { tabIndex: -1 }, "Runs"),
+      muted(`${singles.length} in all, ${singles.filter(({ state }) => state === "running").length} running`),
+      h("span", { class: "gap" }),
+      h("input", { type: "search", placeholder: "Filter runs", "aria-label": "Filter", value: choices.filter, onInput: ({ target }) => choose({ filter: target.value }) }),
+      button(chosen.length > 1 ? `Compare ${chosen.length}` : "Compare", chosen.length > 1 && (() => (location.hash = addressOf({ runs: chosen }))),
+        { class: "primary", title: "Tick two runs or more" })),
+    h("div", { class: "card flush scrolls" },
+      h("table", { class: "runs" },
+        h("thead", null, h("tr", null, h("td"), COLUMNS.map((column) => heading(column, choices.sort, choose)))),
+        h("tbody", null, items.map(({ key, row, children, isChild }) => h(Line, {
+          key, id: key, row, isChild, toggle, members: String(children.map((child) => child.key)),
+          isChosen: chosen.includes(key), isOpen: choices.open.includes(key),
+        })))),
+      !items.length && h("p", { class: "muted no-match" }, "No run matches.")));
 }
 
-export class RunList {
-  #rows;
-  #chosen = new Set();
-  #unfolded = new Set();
-  #lines = new Map();
-  #order = { key: "created", sign: -1 };
+const nothingYet = ({ place, command }) =>
+  h("section", { class: "card empty" },
+    h("h1", { tabIndex: -1 }, "No runs yet"),
+    h("p", null, "Start one in another terminal, and it appears here."),
+    h("pre", null, command),
+    h("p", { class: "muted" }, `This page shows ${place}. For runs elsewhere, start it with --home or --redis.`));
 
-  constructor(rows) {
-    this.#rows = rows;
-    this.filter = h("input", { type: "search", placeholder: "Filter runs", ariaLabel: "Filter", oninput: () => this.showRows() });
-    this.compare = h("button", { className: "primary", onclick: () => (location.hash = addressOf([...this.#chosen])) });
-    this.headings = COLUMNS.map(({ key, label, kind = "", hint = "" }) =>
-      h("th", { className: kind }, h("button", { title: hint, onclick: () => this.#sortBy(key) }, label)));
-    this.body = h("tbody");
-    this.count = muted();
-    this.empty = h("section", { className: "card empty", hidden: true });
-    this.noMatch = h("p", { className: "muted no-match" }, "No run matches.");
-    this.listing = h("section", { hidden: true },
-      h("div", { className: "bar" }, h("h1", {}, "Runs"), this.count, h("span", { className: "gap" }), this.filter, this.compare),
-      h("div", { className: "card flush scrolls" },
-        h("table", { className: "runs" }, h("thead", {}, h("tr", {}, h("th"), this.headings)), this.body), this.noMatch));
-    this.element = h("div", {}, this.empty, this.listing);
+// A column's heading. `sort` is the key of the column to sort by, after a "-" for the greatest first.
+function heading({ key, label, kind }, sort, choose) {
+  const order = { [key]: "ascending", [`-${key}`]: "descending" }[sort];
+  const ascends = order ? order === "descending" : ["name", "state", "env"].includes(key);
+  return h("th", { class: kind, "aria-sort": order }, button(label, () => choose({ sort: ascends ? key : `-${key}` })));
+}
+
+// One line of the table. It is drawn again only when it has changed, since there may be thousands.
+class Line extends Component {
+  shouldComponentUpdate(next) {
+    return Object.keys(next).some((name) => name !== "toggle" && next[name] !== this.props[name]);
   }
 
-  close() {}
-
-  showRows() {
-    const isEmpty = this.#rows.size === 0;
-    [this.empty.hidden, this.listing.hidden] = [!isEmpty, isEmpty];
-    fill(this.empty, [this.place, this.command], ([place, command]) => [
-      h("h1", {}, "No runs yet"),
-      h("p", {}, "Start one in another terminal, and it appears here."),
-      h("pre", {}, command),
-      h("p", { className: "muted" }, `This page shows ${place}. For runs elsewhere, start it with --home or --redis.`),
-    ]);
-    for (const name of this.#chosen) if (!this.#rows.has(name)) this.#chosen.delete(name);
-    const wanted = this.#visible().map((item) => this.#line(item));
-    if (wanted.length !== this.body.children.length || wanted.some((line, i) => line !== this.body.children[i])) {
-      this.body.replaceChildren(...wanted);
-    }
-    this.noMatch.hidden = wanted.length > 0;
-    const singles = [...this.#rows.values()].filter((row) => !row.runs_total);
-    this.count.textContent = `${singles.length} in all, ${singles.filter((row) => row.state === "running").length} running`;
-    this.compare.textContent = this.#chosen.size > 1 ? `Compare ${this.#chosen.size}` : "Compare";
-    this.compare.disabled = this.#chosen.size < 2;
-    this.compare.title = "Tick two runs or more";
-    COLUMNS.forEach(({ key }, index) => {
-      this.headings[index].ariaSort = key !== this.#order.key ? null : this.#order.sign > 0 ? "ascending" : "descending";
-    });
+  render({ id, row, members, isChild, isChosen, isOpen, toggle }) {
+    const names = members.split(",").filter(Boolean), isSeries = row.kind === "series";
+    return h("tr", { class: isChild ? "child" : "" },
+      h("td", null, !isSeries && h("input", { type: "checkbox", "aria-label": `Choose ${id}`, checked: isChosen, onChange: () => toggle("chosen", id, !isChosen) })),
+      h("td", { class: "wraps" }, link(row.name, isSeries ? names : [id]),
+        names.length > 0 && button(`${row.kind} of ${names.length}`, () => toggle("open", id, !isOpen), { class: "fold", "aria-expanded": isOpen })),
+      COLUMNS.slice(1).map(({ kind, show }) => h("td", { class: kind }, show(row))));
   }
+}
 
-  #sortBy(key) {
-    const first = ["name", "state", "env"].includes(key) ? 1 : -1;
-    this.#order = { key, sign: key === this.#order.key ? -this.#order.sign : first };
-    this.showRows();
-  }
+// Sorts items by a column. One without a value comes last either way.
+function sorted(items, sort) {
+  const key = sort.replace(/^-/, ""), sign = key === sort ? 1 : -1;
+  const value = ({ row }) => row[key]?.value ?? row[key];
+  const compare = (a, b) => (a == null) - (b == null) || sign * (typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : a - b);
+  return items.sort((a, b) => compare(value(a), value(b)));
+}
 
-  // A run without a value comes last, whichever way they are sorted.
-  #sorted(items) {
-    const { key, sign } = this.#order;
-    return items.sort(({ row: { [key]: a } }, { row: { [key]: b } }) =>
-      (a == null) - (b == null) || sign * (typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : a - b));
+// The items to show, in order. With a filter they are flat, and otherwise under their parents.
+function visibleItems(rows, { filter, sort, open }) {
+  const all = rows.map((row) => ({ key: row.name, row, children: [] }));
+  const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
+  if (words.length) {
+    const text = ({ row }) => [row.name, row.state, row.env, ...row.findings].join(" ").toLowerCase();
+    return sorted(all.filter((item) => words.every((word) => text(item).includes(word))), sort);
   }
-
-  // The items to show, in order. With a filter they are flat, and otherwise under their parents.
-  #visible() {
-    const all = [...this.#rows.values()].map((row) => ({ key: row.name, row, children: [] }));
-    const words = this.filter.value.toLowerCase().split(/\s+/).filter(Boolean);
-    if (words.length) {
-      const text = ({ row }) => [row.name, row.state, row.env, ...row.findings].join(" ").toLowerCase();
-      return this.#sorted(all.filter((item) => words.every((word) => text(item).includes(word))));
-    }
-    const parents = new Map(all.filter(({ row }) => row.runs_total).map((item) => [item.key, item]));
-    const top = [];
-    for (const item of all) {
-      const { group, series, created } = item.row;
-      const key = series ? `series:${series}` : group;
-      if (series && !parents.has(key)) top.push(parents.set(key, { key, isSeries: true, children: [] }).get(key));
-      const parent = parents.get(key);
-      (parent?.children ?? top).push(Object.assign(item, { isChild: Boolean(parent) }));
-      // A series stands for its newest run.
-      if (series && !(parent.row?.created > created)) parent.row = { ...item.row, name: series };
-    }
-    return this.#sorted(top).flatMap((item) => [item, ...(this.#unfolded.has(item.key) ? this.#sorted(item.children) : [])]);
+  const parents = new Map(all.filter(({ row }) => row.kind !== "run").map((item) => [item.key, item]));
+  const top = [];
+  for (const item of all) {
+    const { group, series, created } = item.row;
+    const key = series ? `series:${series}` : group;
+    if (series && !parents.has(key)) top.push(parents.set(key, { key, children: [] }).get(key));
+    const parent = parents.get(key);
+    (parent?.children ?? top).push(Object.assign(item, { isChild: Boolean(parent) }));
+    // A series stands for its newest run.
+    if (series && !(parent.row?.created > created)) parent.row = { ...item.row, name: series, kind: "series" };
   }
-
-  // The table row of an item. It is made once, and then only its changed cells are filled again.
-  #line(item) {
-    const { key, row, children, isSeries, isChild } = item;
-    if (!this.#lines.has(key)) {
-      const onchange = ({ target }) => this.#toggle(this.#chosen, key, target.checked);
-      const box = !isSeries && h("input", { type: "checkbox", ariaLabel: `Choose ${key}`, onchange });
-      this.#lines.set(key, h("tr", {}, h("td", {}, box), COLUMNS.map(({ kind = "" }) => h("td", { className: kind }))));
-    }
-    const line = this.#lines.get(key);
-    const [first, nameCell, ...cells] = line.children;
-    if (!isSeries) first.firstChild.checked = this.#chosen.has(key);
-    line.className = isChild ? "child" : "";
-    const names = children.map((child) => child.key);
-    fill(nameCell, [names, this.#unfolded.has(key)], ([, isOpen]) => [
-      isSeries ? h("a", { href: addressOf(names) }, row.name) : link(key),
-      names.length > 0 && h("button", { className: "fold", ariaExpanded: String(isOpen), onclick: () => this.#toggle(this.#unfolded, key, !isOpen) },
-        `${isSeries ? "series" : row.sweep ? "sweep" : "group"} of ${names.length}`),
-    ]);
-    COLUMNS.slice(1).forEach(({ key: field, show = (row) => number(row[field]) }, index) =>
-      fill(cells[index], [row[field], field === "state" ? row.findings : field === "env_steps" && row.learner_steps], () => show(row)));
-    return line;
-  }
-
-  #toggle(set, key, isOn) {
-    isOn ? set.add(key) : set.delete(key);
-    this.showRows();
-  }
+  return sorted(top, sort).flatMap((item) => [item, ...(open.includes(item.key) ? sorted(item.children, sort) : [])]);
 }

@@ -1,149 +1,115 @@
-// The screen that shows one run or group in full, or several laid over one another.
+// The screen that shows one run, group or sweep in full, or several laid over one another.
 
+import { addressOf } from "./address.js";
+import { allSettings, failure, findings, notableSettings, scorecard, trial, work } from "./cards.js";
 import { Charts } from "./charts.js";
-import { addressOf, badge, clock, date, duration, fill, h, interval, isLive, link, muted, number, percent, score, swatch, table } from "./dom.js";
-import { RankingView } from "./ranking.js";
+import { clock, date, duration, environment, number, percent } from "./format.js";
+import { Logs } from "./logs.js";
+import { badge, button, isLive, keyed, link, muted, score, swatch, table } from "./parts.js";
+import { Component, h } from "./preact/preact.module.js";
+import { ranking } from "./ranking.js";
 
-const USES = ["simulator", "agent", "replay", "waiting"];
-const WAITS = { learner: "the learner", rows: "rows", weights: "new weights", evaluator: "the evaluator" };
+export class RunView extends Component {
+  // The last row of each run, so that one which is deleted stays on the page and is marked.
+  #known = new Map();
 
-const part = (id, properties = {}) => h("section", { id, ...properties });
-const card = (title, ...children) => h("div", { className: "card" }, h("h2", {}, title), children);
-
-export class RunView {
-  #rows; #names; #choose; #axis = null; #view = null;
-
-  constructor(rows, names, choose) {
-    [this.#rows, this.#names, this.#choose] = [rows, names, choose];
-    [this.charts, this.ranking] = [new Charts(), new RankingView()];
-    const ids = ["title", "summary", "members", "findings", "differences", "axes", "work", "logs", "settings"];
-    const parts = (this.parts = Object.fromEntries(ids.map((id) => [id, part(id)])));
-    parts.title.className = "bar";
-    parts.axes.className = "switch";
-    this.body = h("div", { hidden: true },
-      parts.findings, parts.differences, parts.members, this.ranking.element, parts.work,
-      h("div", { className: "bar sticky" }, parts.axes, this.charts.resetButton, h("span", { className: "gap" }),
-        h("span", { className: "muted wide" }, "Drag across a chart to zoom them all")),
-      this.charts.element, parts.logs, parts.settings);
-    this.element = h("div", {}, h("a", { href: "#", className: "back" }, "All runs"), parts.title, parts.summary, this.body);
-  }
-
-  choice = () => ({ runs: this.#names, axis: this.#axis });
-  close = () => [this.charts, this.ranking].forEach((part) => part.close());
-  #found = () => this.#names.filter((name) => this.#rows.has(name));
-
-  // Shows the parts that come from the runs' rows: the title, the tiles and a group's runs.
-  showRows() {
-    const rows = this.#found().map((name) => this.#rows.get(name));
-    const missing = this.#names.filter((name) => !this.#rows.has(name));
-    const [row] = rows.length === 1 ? rows : [];
-    const { prefect, prefect_note } = (row && this.#view?.details) || {};
-    const heading = row && { name: row.name, id: row.id, state: row.state, env: row.env, group: row.group, created: row.created };
-    fill(this.parts.title, [heading, missing, rows.length, prefect], () => [
-      h("h1", {}, row?.name ?? (rows.length ? `Comparing ${rows.length} runs` : "Not found")),
-      row && [badge(row.state), muted(row.env, " · started ", date(row.created), row.group && [" · in ", link(row.group)])],
-      missing.length > 0 && muted(`There is no run named ${missing.join(", ")}.`),
-      h("span", { className: "gap" }),
-      prefect && h("a", { className: "button", href: prefect, target: "_blank", rel: "noreferrer", title: prefect_note }, "Open in Prefect"),
-      row && isLive(row) && h("button", { className: "danger", onclick: ({ target }) => stop(row, target) }, "Stop"),
-    ]);
-    fill(this.parts.summary, rows, () => (row ? tiles(row) : rows.length > 0 && overview(rows, true)));
-    const members = row?.runs_total && !row.sweep ? [...this.#rows.values()].filter(({ group }) => group === row.name) : [];
-    members.sort((a, b) => (b.best ?? -Infinity) - (a.best ?? -Infinity) || 0);
-    fill(this.parts.members, members, () => members.length > 0 && [overview(members, false),
-      h("p", { className: "muted" }, "A line is the median of these runs, in a band between their quartiles. ",
-        h("a", { href: addressOf(members.map(({ name }) => name)) }, "Show them one by one"))]);
-    this.body.hidden = String(this.#view?.runs) !== String(this.#found());
-  }
-
-  // Shows the parts that come from the server's view: findings, settings, logs and charts.
-  showView(view) {
-    if (String(view.runs) !== String(this.#found())) return; // It answers an earlier choice.
-    this.#view = view;
-    this.showRows();
-    const { parts } = this, { details, runs } = view;
-    fill(parts.findings, [view.findings, view.caveat, details?.error, details?.note], () => findings(view));
-    fill(parts.axes, [view.axes, view.axis], () => Object.entries(view.axes).map(([axis, label]) =>
-      h("button", { ariaPressed: String(axis === view.axis), onclick: () => { this.#axis = axis; this.#choose(); } }, label)));
-    const settings = (rows) => table(["Setting", ...runs.map((name, i) => (runs.length > 1 ? [swatch(i), name] : "Value"))],
-      rows.map(({ key, cells }) => [key, ...cells.map((cell) => h("code", {}, cell))]));
-    fill(parts.differences, [runs, view.settings.filter((row) => row.differs)], ([, rows]) =>
-      runs.length > 1 && card("Settings that differ", rows.length ? settings(rows) : muted("None.")));
-    fill(parts.settings, view.settings, (rows) => h("details", { className: "card" }, h("summary", {}, "All settings"), settings(rows)));
-    fill(parts.work, details && [details.workers, details.time_shares], () => details && work(details, runs[0]));
-    this.#showLogs(details?.logs ?? null);
-    this.ranking.show(details?.ranking ?? null);
-    this.charts.show(view);
-  }
-
-  // The log follows its end, unless the reader has scrolled back.
-  #showLogs(logs) {
-    const before = this.parts.logs.querySelector("pre");
-    const top = before && before.scrollTop + before.clientHeight < before.scrollHeight - 4 ? before.scrollTop : 1e9;
-    fill(this.parts.logs, logs, () => logs && card("Logs", logs.length
-      ? h("pre", { tabIndex: 0 }, logs.map(([time, source, line]) => [muted(`${clock(time)} ${source} `), `${line}\n`]))
-      : muted("Its roles have logged nothing.")));
-    this.parts.logs.querySelector("pre")?.scrollTo({ top });
+  render({ rows, view, choices, choose, listAddress }) {
+    const names = choices.runs;
+    for (const name of names) {
+      const row = rows.get(name) ?? (this.#known.has(name) && { ...this.#known.get(name), state: "deleted" });
+      if (row) this.#known.set(name, row);
+    }
+    const found = names.flatMap((name) => this.#known.get(name) ?? []);
+    const [row] = found.length === 1 ? found : [], details = row && view?.details;
+    const trials = view?.trials ?? [], ofTrials = trials.flatMap(({ seeds, fresh }) => [...seeds, ...fresh]);
+    const missing = view ? names.filter((name) => !this.#known.has(name) && !ofTrials.includes(name)) : [];
+    const isOneTrial = trials.length === 1 && names.every((name) => ofTrials.includes(name));
+    const title = row?.name ?? (isOneTrial ? `Trial ${trials[0].name}` : found.length ? `Comparing ${found.length} runs` : view ? "Not found" : names.join(", "));
+    return h("div", null,
+      h("a", { href: listAddress, class: "back" }, "All runs"),
+      h("div", { id: "title", class: "bar" }, h("h1", { tabIndex: -1 }, title), row && heading(row, details)),
+      missing.length > 0 && h("p", { class: "muted" }, `There is no run named ${missing.join(", ")}.`),
+      row?.state === "deleted" && h("p", { class: "card finding" }, "This run has been deleted. The page shows it as it last was."),
+      h("div", { id: "summary" }, row ? tiles(row) : found.length > 0 && overview(found, names)),
+      isOneTrial && trial(trials[0], rows),
+      view?.runs.length > 0 && [
+        details?.error && failure(details.error),
+        findings(view),
+        details && scorecard(details),
+        notableSettings(view, names),
+        row?.kind === "group" && members(row, rows),
+        details?.ranking && ranking(details.ranking),
+        details && work(details, row.name),
+        chartBar(view, choices, choose, found.some(({ state }) => state !== "deleted")),
+        h(Charts, { view, names, zoom: choices.zoom, onZoom: (zoom) => choose({ axis: view.axis, zoom }) }),
+        details && h(Logs, { key: row.id, lines: details.logs }),
+        allSettings(view, choices, choose),
+      ]);
   }
 }
 
-async function stop(row, button) {
+// What stands beside a run's name: its state, where it comes from, and what can be done with it.
+function heading(row, details) {
+  const prefect = row.state !== "deleted" && details?.prefect;
+  return [
+    badge(row.state),
+    muted(h("span", { title: row.env }, environment(row.env)), " · started ", date(row.created), row.group && [" · in ", link(row.group)]),
+    h("span", { class: "gap" }),
+    prefect && (prefect.is_up
+      ? h("a", { class: "button", href: prefect.url, target: "_blank", rel: "noreferrer", title: prefect.note }, "Open in Prefect")
+      : muted("For its page in Prefect, run ", h("code", null, "replayflow server"))),
+    isLive(row.state) && button(row.stopping ? "Stopping" : "Stop", !row.stopping && (() => stop(row)), { class: "danger" }),
+  ];
+}
+
+async function stop(row) {
   if (!confirm(`Stop ${row.name}? It writes a checkpoint, and "replayflow resume" goes on from there.`)) return;
-  Object.assign(button, { disabled: true, textContent: "Stopping" });
   const reply = await fetch(`stop/${row.name}?id=${row.id}`, { method: "POST" }).catch(() => null);
-  if (reply?.ok) return;
-  Object.assign(button, { disabled: false, textContent: "Stop" });
-  alert(`${row.name} was not stopped. ${reply ? await reply.text() : "The dashboard does not answer."}`);
+  if (!reply?.ok) alert(`${row.name} was not stopped. ${reply ? await reply.text() : "The dashboard does not answer."}`);
 }
 
 function tiles(row) {
-  const tile = (label, value, note) => h("div", { className: "card tile" }, muted(label), h("strong", {}, value), h("small", {}, note));
+  const tile = (label, value, ...notes) =>
+    h("div", { class: "card tile" }, muted(label), h("strong", null, value), notes.map((note) => note && h("small", null, note)));
+  const scoreTile = (label, figure, note) => tile(label, figure ? [figure.text, " ", h("small", { title: "95% interval" }, figure.interval)] : "–", figure?.meaning, note);
   const given = (label, value) => value != null && `${label} ${number(value)}`;
-  const notes = (...parts) => parts.filter(Boolean).join(" · ");
-  return h("div", { className: "tiles" },
-    tile("Progress", percent(row.progress), row.doing ?? h("progress", { value: row.progress })),
-    tile("Best return", number(row.best), notes(interval(row.best_return_ci), given("baseline", row.baseline_return),
-      given("target", row.target_return) || given("random", row.random_return))),
-    tile("Latest eval", number(row.eval_return), notes(interval(row.eval_return_ci), given("training", row.return_mean))),
+  return h("div", { class: "tiles" },
+    row.progress == null ? tile("Progress", "–", "ended early by its sweep") : tile("Progress", percent(row.progress), row.doing ?? h("progress", { value: row.progress })),
+    scoreTile("Best return", row.best, given("target", row.target_return) || given("random actions get", row.random_return)),
+    row.kind !== "sweep" && scoreTile("Eval return", row.eval, given("training gets", row.return_mean)),
     tile("Steps", number(row.env_steps), given("of", row.steps_total)),
     tile("Updates", number(row.learner_steps), `${number(row.episodes)} episodes`),
-    tile("Time", duration(row.seconds), row.runs_total && `${row.runs_done} of ${row.runs_total} runs ended`));
+    tile("Time", duration(row.seconds), row.runs_total > 0 && `${row.runs_done} of ${row.runs_total} runs ended`));
 }
 
-function overview(rows, isColoured) {
-  return h("div", { className: "card" }, table(["Run", "State", "Best", "Eval", "Steps", "Updates", "Time"],
-    rows.map((row, index) => [[isColoured && swatch(index), link(row.name)], badge(row.state),
-      score(row.best, row.best_return_ci), score(row.eval_return, row.eval_return_ci),
-      ...[row.env_steps, row.learner_steps].map(number), duration(row.seconds)])));
+// A table of runs. Those that are compared on this page, the `names`, have their colours.
+function overview(rows, names) {
+  const differ = new Set(rows.map(({ env }) => env)).size > 1;
+  const shown = differ && new Set(rows.map(({ env }) => environment(env))).size === 1 ? (env) => env : environment;
+  return h("div", { class: "card" },
+    differ && h("p", { class: "caution" }, "These runs have different environments, so their returns may not compare."),
+    table(["Run", "Best return", "Eval return", "State", ...(differ ? ["Environment"] : []), "Steps", "Updates", "Time"],
+      rows.map((row) => [row.name, h("span", { class: "name" }, swatch(row.name, names), link(row.name)),
+        ...[row.best, row.eval].map((figure) => [score(figure), " ", muted(figure?.interval)]),
+        badge(row.state), ...(differ ? [shown(row.env)] : []), number(row.env_steps), number(row.learner_steps), duration(row.seconds)])));
 }
 
-function findings({ findings, caveat, details, runs }) {
-  const isOwn = (run) => runs.length === 1 && run === runs[0];
-  const cause = details?.error?.trimEnd().split("\n").at(-1); // A traceback has it last.
-  return [
-    details?.error && h("div", { className: "card error" }, h("h2", {}, "It failed"), h("p", {}, cause), details.error !== cause && h("pre", {}, details.error)),
-    findings.map(({ run, also, code, message, remedy }) => h("div", { className: "card finding" },
-      h("h2", {}, !isOwn(run) && [link(run), ": "], h("code", {}, code), also > 0 && muted(` and in ${also} more of its group`)), h("p", {}, message), h("p", {}, h("b", {}, "Try: "), remedy))),
-    details && !details.error && !findings.length && h("p", { className: caveat ? "muted" : "healthy" }, "No findings. ", caveat),
-    details?.note && h("p", { className: "muted" }, details.note),
-  ];
+function members(group, rows) {
+  const own = [...rows.values()].filter((row) => row.group === group.name);
+  own.sort((a, b) => (b.best?.value ?? -Infinity) - (a.best?.value ?? -Infinity) || 0);
+  return own.length > 0 && h("div", { id: "members" }, overview(own, []),
+    h("p", { class: "muted" }, "A line is the median of these runs, in a band between their quartiles. It is drawn where more than half of them reach. ",
+      h("a", { href: addressOf({ runs: own.map(({ name }) => name) }) }, "Show them one by one")));
 }
 
-// The cards that show a run's workers, and how each role spends its time.
-function work({ workers, time_shares }, name) {
-  const share = (use, value) => {
-    const piece = h("span", { className: use, title: `${use} ${percent(value)}` }, value >= 0.12 && percent(value));
-    piece.style.flexGrow = value;
-    return piece;
-  };
-  const roles = Object.entries(time_shares);
-  return [
-    workers.length > 0 && card("Workers", table(["Worker", "Doing", "Restarts", "Process"], workers.map((one) => [
-      one.run === name ? one.name : `${one.run} ${one.name}`,
-      one.waiting_for ? muted(`waits for ${WAITS[one.waiting_for] ?? one.waiting_for}`) : "working",
-      one.restarts, muted(`${one.pid} on ${one.host}`)]))),
-    roles.length > 0 && card("Where the time goes",
-      h("div", { className: "shares" }, roles.map(([role, own]) => [h("span", {}, role), h("div", {}, USES.map((use) => share(use, own[use] ?? 0)))])),
-      h("p", { className: "key" }, USES.map((use) => h("span", {}, h("span", { className: `swatch ${use}` }), use)))),
-  ];
+// The bar that stays above the charts: the axis, the zoom, and the key to the runs' colours.
+function chartBar(view, { runs, zoom }, choose, canChange) {
+  return h("div", { class: "bar sticky" },
+    h("div", { class: "switch" }, Object.entries(view.axes).map(([axis, label]) =>
+      button(label, canChange && (() => choose({ axis, zoom: axis === view.axis ? zoom : [] })), { "aria-pressed": axis === view.axis }))),
+    button("Reset zoom", zoom.length > 0 && (() => choose({ zoom: [] }))),
+    h("span", { class: "gap" }),
+    view.made && muted(`Charts as of ${clock(view.made)}`),
+    h("span", { class: "muted wide" }, "To zoom, drag across a chart, or press + on it"),
+    runs.length > 1 && h("div", { id: "key" }, view.runs.map((name) => keyed(name, runs))));
 }
