@@ -65,7 +65,8 @@ def test_it_trains_beside_a_projects_own_packages(cli, wheel, name, tmp_path_fac
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site := tmp_path_factory.mktemp("site"))
     cli.environment["PYTHONPATH"] = str(site)
-    cli("train", "sim.py:make", "--run", name, "--steps", 400, *QUICK_FLAGS)
+    on_torch = ("--set", "learn.backend=torch")  # A new copy of the kernels would be compiled anew.
+    cli("train", "sim.py:make", "--run", name, "--steps", 400, *QUICK_FLAGS, *on_torch)
     assert "collector-0: own modules: project project project" in cli("logs", name).out
 
 
