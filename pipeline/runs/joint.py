@@ -42,15 +42,19 @@ def as_members_stand(record: Record, event: Event, members: Sequence[Event]) -> 
     if not (record.members and event.ended):
         return event
     results = [member.result for member in members if member.result]
-    figures = joint_figures(record, members) | {"results": results}
-    if record.sweep:
+    # Its runs may have overlapped, so its time is not their sum, but changes as theirs has since.
+    times = {member.run: member.seconds for member in members}
+    since = sum(times.get(result.run, 0) - result.seconds for result in event.all_results)
+    seconds = max(event.seconds + since, *times.values()) if members else 0
+    figures = joint_figures(record, members) | {"results": results, "seconds": seconds}
+    if record.sweep or not members:
         kept = event.model_dump(include={"best_return", "best_return_ci"})
-        return event.model_copy(update=figures | kept)
+        return event.model_copy(update=figures | (kept if record.sweep else {}))
     figures |= {
-        "progress": fmean([member.progress for member in members] or [0]),
+        "progress": fmean(member.progress for member in members),
         "steps_total": sum(member.steps_total or 0 for member in members) or None,
         "runs_done": sum(member.ended for member in members),
-        "runs_total": len(members) or event.runs_total,
+        "runs_total": len(members),
     }
     present = event.model_copy(update=figures)
     if not all(member.ended for member in members):

@@ -10,8 +10,9 @@ from replayflow.pipeline.config import Config
 from replayflow.pipeline.config.layering import settings_of
 from replayflow.pipeline.config.sweeps import Axis
 from replayflow.pipeline.datasets.tables.env import TABLE_ENV
-from replayflow.pipeline.runs.catalog import representatives
+from replayflow.pipeline.runs.catalog import representatives, singles
 from replayflow.pipeline.runs.run import Run
+from replayflow.pipeline.runs.trials import ranked, read_trials
 from replayflow.pipeline.store.passwords import redact_within
 from replayflow.pipeline.views.text import harmless
 
@@ -53,23 +54,48 @@ def side_by_side(columns: Sequence[Mapping[str, str]]) -> list[ComparedRow]:
 
 
 def compared_settings(runs: Sequence[Run]) -> list[ComparedRow]:
-    """The settings of `runs` side by side, with those that differ or were searched first.
-
-    A sweep's are those of its best trial, since its own hold the first value of each range.
-    """
-    columns, searched = [], dict[str, str]()
+    """The settings of `runs` side by side, with those that differ or were searched first."""
+    columns, searched, mixed = [], dict[str, str](), set[str]()
     for run in runs:
-        best = representatives(run)[:1] if run.record.sweep else []
-        columns.append(settings_as_text((best or [run])[0].config))
-        for key, axis in run.record.sweep.over.items() if run.record.sweep else ():
-            dotted = f"{harmless(key)}."
-            # A searched table, or a value inside one, is shown under a longer or a shorter key.
-            for shown in columns[-1]:
-                if dotted.startswith(f"{shown}.") or f"{shown}.".startswith(dotted):
-                    searched[shown] = _axis_as_text(key, axis)
-                    columns[-1][shown] = columns[-1][shown] if best else "no best trial"
-    rows = [row._replace(searched=searched.get(row.key)) for row in side_by_side(columns)]
+        if run.record.sweep:
+            column, among = _sweeps_settings(run, run.record.sweep.over)
+            searched |= among
+        else:
+            values = _values_within(run)
+            column = {key: " or ".join(own) for key, own in values.items()}
+            mixed |= {key for key, own in values.items() if len(own) > 1}
+        columns.append(column)
+    rows = [
+        row._replace(differs=row.differs or row.key in mixed, searched=searched.get(row.key))
+        for row in side_by_side(columns)
+    ]
     return sorted(rows, key=lambda row: not (row.differs or row.searched))
+
+
+def _values_within(run: Run) -> dict[str, list[str]]:
+    """The values of each setting. A group has several if a run of it was resumed with another."""
+    rows = side_by_side([settings_as_text(one.config) for one in singles(run) or [run]])
+    return {row.key: list(dict.fromkeys(row.cells)) for row in rows} | {
+        "seed": [value_as_text(run.config.seed)]
+    }
+
+
+def _sweeps_settings(sweep: Run, over: Mapping[str, Axis]) -> tuple[dict[str, str], dict[str, str]]:
+    """The settings of a sweep's best trial, and for those that were searched, among which values.
+
+    The sweep's own settings hold the first value of each range, and the trial's run may since have
+    been resumed with others. So a searched value is taken from the trial's record.
+    """
+    best = next(iter(ranked(read_trials(sweep))), None)
+    column, among = settings_as_text((representatives(sweep) or [sweep])[0].config), {}
+    for key, axis in over.items():
+        shown = harmless(key)
+        column = {name: text for name, text in column.items() if not name.startswith(f"{shown}.")}
+        column[shown] = (
+            value_as_text(redact_within(best.settings)[key]) if best else "no best trial"
+        )
+        among[shown] = _axis_as_text(key, axis)
+    return column, among
 
 
 def searched_value(key: str, value: JsonValue) -> str:

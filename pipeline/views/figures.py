@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 from replayflow.pipeline.datasets.tables.env import TABLE_ENV
 from replayflow.pipeline.envs.info_sums import GAME_RESULTS
-from replayflow.pipeline.progress.events import Event, InfoSum, Interval
+from replayflow.pipeline.envs.infos import SUCCESS_KEYS
+from replayflow.pipeline.progress.events import Event, InfoSum, Interval, Result
 from replayflow.pipeline.progress.numbers import (
     counted,
     number,
@@ -16,7 +17,9 @@ from replayflow.pipeline.progress.verdicts import info_figure
 from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.views.text import harmless, one_line
 
-_GAME_LABELS = dict(zip(GAME_RESULTS, ("Games won", "Games drawn", "Games lost"), strict=True))
+_SHARE_LABELS = dict(zip(GAME_RESULTS, ("Games won", "Games drawn", "Games lost"), strict=True))
+_SHARE_LABELS |= {key: f"Episodes with {key} at any step" for key in SUCCESS_KEYS}
+"""The labels of the numbers in `info` that are shown as a share of the episodes."""
 
 
 class Figure(NamedTuple):
@@ -74,6 +77,12 @@ def eval_return(record: Record, event: Event) -> Figure | None:
     return None if record.sweep else Figure.of(event.eval_return, event.eval_return_ci, *words)
 
 
+def judged_results(record: Record, event: Event) -> list[Result]:
+    """The results that "Best return" is of. A sweep's are its winner's, on fresh seeds."""
+    fresh = event.best.runs if event.best else []
+    return [one for one in event.all_results if not record.sweep or one.run in fresh]
+
+
 def environment(record: Record) -> str:
     """The environment's name. The settings of a sweep over it hold only the first of several."""
     if record.config.env.id == TABLE_ENV:
@@ -106,8 +115,8 @@ class Scorecard(NamedTuple):
                 "",
             ]
         ]
-        for name in dict.fromkeys([*filter(ours.get, GAME_RESULTS), *limits, *ours]):
-            label = _GAME_LABELS.get(name) or f"{one_line(name)}, summed over an episode"
+        for name in dict.fromkeys([*filter(ours.get, _SHARE_LABELS), *limits, *ours]):
+            label = _SHARE_LABELS.get(name) or f"{one_line(name)}, summed over an episode"
             limit = number(limits[name]) if name in limits else ""
             rows.append([label, _sum(name, ours), _sum(name, theirs), limit])
         shown = [True, True, source.baseline_return is not None, bool(limits)]
@@ -123,6 +132,6 @@ def _sum(name: str, info: Mapping[str, InfoSum]) -> str:
         return "-"
     return (
         percent_with_interval(sums.share, sums.share_ci)
-        if name in GAME_RESULTS
+        if name in _SHARE_LABELS
         else info_figure(sums)
     )

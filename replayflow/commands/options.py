@@ -26,7 +26,7 @@ RunName = Annotated[str, Argument(metavar="RUN", help="Its name, as `replayflow 
 Env = Annotated[
     Text,
     Argument(
-        metavar="[ENV]",
+        metavar="ENV",
         help="The environment: a Gymnasium id, module:name, file.py:name, exec:COMMAND, FILE.fmu, "
         "or a FILE.json of spaces.",
     ),

@@ -42,7 +42,7 @@ def dashboard(
             min=0,
             max=65535,
             metavar="N",
-            help="The port to listen on. Default: the last one, or any that is free.",
+            help="The port to listen on. Default: the one that this home first had, if free.",
         ),
     ] = 0,
     as_json: Json = False,

@@ -48,7 +48,7 @@ def _is_argument(parameter: Any) -> bool:
 def _spelling(parameter: Any) -> str:
     """Returns how a parameter is typed, such as `RUN` or `--steps N`."""
     if _is_argument(parameter):
-        return parameter.metavar
+        return parameter.metavar if parameter.required else f"[{parameter.metavar}]"
     flags = ", ".join([*parameter.opts, *parameter.secondary_opts])
     return flags if parameter.is_flag else f"{flags} {parameter.metavar}"
 

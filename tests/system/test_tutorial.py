@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 import httpx
+import pytest
 
+from replayflow import load_policy
 from tests.support.commands import ROOT
 
 
@@ -29,9 +31,10 @@ def test_the_tutorial_leads_to_a_policy_in_c_that_beats_the_rule(commands, prefe
         said[words[0] if program == "replayflow" else program], errors = process.communicate()
         assert process.returncode == 0, errors
 
-    assert said["check-env"] in page
+    assert f"```\n{said['check-env']}```" in page
     assert "It is better than the baseline" in said["train"]
     assert "tank is better than tank.py:rule" in said["compare"]
     assert (cli.folder / "compare.html").exists()
-    drawn_watts = 1.2 / 60 * 4186 * (44.8 - 12)
-    assert drawn_watts < int(said["./controller"].removesuffix(" W\n")) <= 9000
+    watts = int(said["./controller"].removesuffix(" W\n"))
+    policy = load_policy("tank", home=cli.folder / ".replayflow")
+    assert watts == pytest.approx(policy.act([44.8, 45, 2500, 1.2])[0], abs=1)

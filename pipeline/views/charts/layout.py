@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from replayflow.pipeline.envs.info_sums import GAME_RESULTS
+from replayflow.pipeline.envs.infos import SUCCESS_KEYS
 from replayflow.pipeline.views.charts.curves import Band, Subject
 
 # The first six are Okabe and Ito's, which colour-blind readers can tell apart.
@@ -59,6 +60,14 @@ def note_on(lines: Sequence[Line]) -> str:
     return "; ".join([*whole, *(f"faint: {note}" for note in partial)])
 
 
+def why_empty(subjects: Sequence[Subject]) -> str:
+    """What a page says in place of its charts, if it has none against an axis."""
+    for subject in subjects:
+        if sum(len(own["seconds"]) > 0 for own in subject.evaluations.values()) > 1:
+            return "The runs have too little of this axis in common for a median. Choose another."
+    return "Nothing has been measured yet."
+
+
 def _one(section: str, title: str, column: str, logarithmic: bool = False) -> ChartSpec:
     return ChartSpec(section, title, {column: ""}, logarithmic)
 
@@ -100,7 +109,7 @@ def _charts(subjects: Sequence[Subject]) -> Iterator[ChartSpec]:
     wins, draws, losses = (f"eval_info.{name}.mean" for name in GAME_RESULTS)
     yield ChartSpec("Score", "Eval games, as shares", {wins: "won", losses: "lost", draws: "drawn"})
     summed = [name.removesuffix(".mean") for name in under("eval_info.") if name.endswith(".mean")]
-    summed = [name for name in summed if name not in GAME_RESULTS]
+    summed = [name for name in summed if name not in (*GAME_RESULTS, *SUCCESS_KEYS)]
     for name in list(dict.fromkeys([*under("eval_limit."), *summed]))[:MOST_INFO_CHARTS]:
         columns = {
             f"eval_info.{name}.mean": "policy",

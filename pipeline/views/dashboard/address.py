@@ -26,7 +26,7 @@ class Address(BaseModel):
 
     @classmethod
     def of(cls, home: Path) -> Self:
-        """The home's last address, or a new token if it has none."""
+        """The home's address, or a new token if it has none."""
         try:
             return cls.model_validate_json((home / _FILE).read_bytes())
         except (OSError, ValueError):
@@ -37,7 +37,7 @@ class Address(BaseModel):
         return f"http://{HOST}:{self.port}/{self.token}/"
 
     def listen(self, port: int) -> socket.socket:
-        """Opens a socket at `port`. For 0 it takes the last one, or else any that is free."""
+        """Opens a socket at `port`. For 0 it takes the home's, or else any that is free."""
         with suppress(OSError):
             return socket.create_server((HOST, port or self.port))
         try:

@@ -18,12 +18,12 @@ from replayflow.pipeline.runs.trials import as_they_stand
 from replayflow.pipeline.runs.workers import live_workers, read_logs
 from replayflow.pipeline.services.prefect_server import login_note
 from replayflow.pipeline.views.charts.curves import AXES, Subject, axes_of
-from replayflow.pipeline.views.charts.layout import Line, drawn_charts, note_on
+from replayflow.pipeline.views.charts.layout import Line, drawn_charts, note_on, why_empty
 from replayflow.pipeline.views.dashboard.feed import Entry
 from replayflow.pipeline.views.dashboard.rows import CORE_SHARE, Rows
 from replayflow.pipeline.views.differences import compared_settings, searched_value
 from replayflow.pipeline.views.failures import Failure
-from replayflow.pipeline.views.figures import Scorecard
+from replayflow.pipeline.views.figures import Scorecard, judged_results
 from replayflow.pipeline.views.ranking import Ranking, runs_of, trial_score
 from replayflow.pipeline.views.summary import grouped_by_code, verdicts
 from replayflow.pipeline.views.text import harmless
@@ -108,6 +108,7 @@ class ViewCache:
                 }
                 for chart, lines in drawn_charts(subjects, axis)
             ],
+            "why_empty": why_empty(subjects),
             "changes": [getattr(change, axis) for s in subjects for change in s.task_changes],
             "settings": [row._asdict() for row in compared_settings([s.run for s in subjects])],
             **self._diagnosis(chosen, entries),
@@ -124,7 +125,11 @@ class ViewCache:
             "prefect": page and {**page._asdict(), "note": login},
             "error": event.error and Failure.of(event.error)._asdict(),
             "note": event.result and event.result.note and harmless(event.result.note),
-            "verdicts": verdicts(event.result) if event.result else [],
+            "verdicts": [
+                line if result.run == run.name else f"{result.run}: {line}"
+                for result in judged_results(run.record, event)
+                for line in verdicts(result)
+            ],
             "scorecard": card and card._asdict(),
             "workers": [
                 worker.model_dump() for one in (run, *run.members()) for worker in live_workers(one)

@@ -66,8 +66,12 @@ def serve(
     `announce` is given the page's address. `flags` are those that a command needs to find the same
     runs.
     """
+    is_kept = address.port != 0
     token, address.port = address.token, listener.getsockname()[1]
-    address.keep(workspace.home)
+    if (
+        not is_kept
+    ):  # Otherwise a second dashboard would take the address from the first one's pages.
+        address.keep(workspace.home)
     workspace.store.wait_seconds = _REDIS_WAIT_SECONDS
     with Feed(workspace.store) as feed:
         pages = _Pages(workspace, feed, flags)

@@ -8,7 +8,14 @@ from matplotlib.ticker import EngFormatter, LogFormatter, LogLocator
 from replayflow.pipeline.runs.catalog import singles
 from replayflow.pipeline.runs.status import latest_event
 from replayflow.pipeline.views.charts.curves import AXES, Subject, axes_of
-from replayflow.pipeline.views.charts.layout import COLOURS, ChartSpec, Line, drawn_charts, note_on
+from replayflow.pipeline.views.charts.layout import (
+    COLOURS,
+    ChartSpec,
+    Line,
+    drawn_charts,
+    note_on,
+    why_empty,
+)
 from replayflow.pipeline.views.differences import compared_settings, side_by_side
 from replayflow.pipeline.views.failures import Failure
 from replayflow.pipeline.views.figures import Scorecard, best_return, environment
@@ -45,6 +52,7 @@ def write_page(subjects: Sequence[Subject], path: Path) -> None:
             if (ranking := Ranking.read(s.run))
         ],
         views=views,
+        why_empty=why_empty(subjects),
         settings=compared_settings([subject.run for subject in subjects]),
         versions=side_by_side([subject.run.record.versions for subject in subjects]),
     )

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any, get_args
 
 from replayflow.pipeline.envs.check.checks import EnvFacts
 from replayflow.pipeline.envs.info_sums import GAME_RESULTS
 from replayflow.pipeline.envs.worlds.facts import AgentFacts
-from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.progress.events import Event, Result
+from replayflow.pipeline.progress.intervals import interval_over_runs
 from replayflow.pipeline.progress.numbers import (
     duration,
     number,
@@ -21,7 +23,13 @@ from replayflow.pipeline.runs.record import Record
 from replayflow.pipeline.runs.workers import WorkerStatus
 from replayflow.pipeline.spaces.part import Part
 from replayflow.pipeline.spaces.spaces import Spaces
-from replayflow.pipeline.views.figures import Figure, best_return, environment, eval_return
+from replayflow.pipeline.views.figures import (
+    Figure,
+    best_return,
+    environment,
+    eval_return,
+    judged_results,
+)
 from replayflow.pipeline.views.terminal.live import Trend
 from replayflow.pipeline.views.text import harmless, one_line, table
 
@@ -99,9 +107,12 @@ def status(record: Record, event: Event, workers: Sequence[WorkerStatus]) -> str
     ]
     if best := best_return(record, event):
         # A result has the baseline's score on the same episodes as that of the best weights.
-        beside = event.result or event
+        sources: Sequence[Result | Event] = [*judged_results(record, event)] or [event]
+        scores = [(one.baseline_return, one.baseline_return_ci) for one in sources]
+        known = [(score, interval) for score, interval in scores if score is not None]
+        baseline = fmean(score for score, _ in known) if known else None
         others = {
-            "the baseline": with_interval(beside.baseline_return, beside.baseline_return_ci),
+            "the baseline": with_interval(baseline, interval_over_runs(known)),
             "random actions": with_interval(event.random_return, event.random_return_ci),
         }
         against = " and ".join(f"{one} for {who}" for who, one in others.items() if one != "-")

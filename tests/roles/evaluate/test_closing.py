@@ -194,7 +194,7 @@ def test_the_baseline_is_in_the_events_the_result_and_the_report(
     assert last.eval_return - last.baseline_return == pytest.approx(action - 2)
     assert last.eval_info["cost"].mean == action and last.eval_return_ci[0] < last.eval_return
     page = job.report(tmp_path / "report.html").read_text()
-    assert "The baseline returns" in page and "dotted: baseline" in page and "Greedy cost" in page
+    assert "The baseline returns" in page and "dashed: baseline" in page and "Eval cost" in page
 
 
 def test_a_baseline_may_be_a_run_an_export_or_random(train, url, name, tmp_path):

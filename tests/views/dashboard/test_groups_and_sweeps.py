@@ -15,7 +15,9 @@ from tests.support.simulators.dials import STUBBORN, Dial, Till
 MARKUP = "<img src=x>"
 
 
-def test_a_sweep_shows_its_winners_settings_and_names_the_nearest_dot(page, trainer, name, report):
+def test_a_sweep_shows_its_winners_settings_and_names_the_nearest_dot(
+    page, trainer, name, report, url, tmp_path
+):
     over = {"agent.kwargs.action": [1, 9, 5], "env.kwargs.fault": [MARKUP]}
     settings = {"steps": 300, "agent.kind": STUBBORN, "eval.env_kwargs.fault": None}
     trainer(Till, settings).sweep(over).result()
@@ -24,8 +26,12 @@ def test_a_sweep_shows_its_winners_settings_and_names_the_nearest_dot(page, trai
     expect(page.locator("#trials tbody a")).to_have_text([f"{name}-{n}" for n in (1, 2, 0)])
     expect(page.locator("#trials")).to_contain_text(f"{name}-1 wins")
     expect(page.locator("#trials tbody")).to_contain_text(MARKUP)
-    expect(tile(page, "Best return")).to_contain_text(re.compile("9.*the winner, on fresh seeds"))
+    expect(tile(page, "Best return")).to_contain_text(
+        re.compile("^Best return9 .*the winner, on fresh")
+    )
     expect(tile(page, "Eval return")).to_have_count(0)
+    Job.attach(f"{name}-1", url=url, home=tmp_path).delete()
+    expect(page.locator("#charts")).to_contain_text("Nothing has been measured")
     page.get_by_text("All settings").click()
     for table in (page.locator("#differences"), page.locator("#settings"), report(name)):
         row = table.locator("tr", has_text=re.compile(r"^\s*agent.kwargs.action"))
@@ -81,6 +87,7 @@ def test_a_group_follows_a_member_that_is_resumed_or_deleted(
     expect(steps).to_have_text(f"{first.env_steps + second.env_steps:,}")
 
     [first] = Trainer.resume(first.run, steps=1200, **place).result()
+    expect(page.locator("#differences tbody tr").first).to_have_text("steps1200 or 300")
     expect(steps).to_have_text(total := f"{first.env_steps + second.env_steps:,}")
     assert total in report(name).inner_text("table")
 
@@ -89,11 +96,16 @@ def test_a_group_follows_a_member_that_is_resumed_or_deleted(
     expect(figure(page, "Eval return")).not_to_contain_text("median")
     assert step_shown(values_at(page, chart(page, "Eval return"), 0.999)) == first.env_steps
 
+    Job.attach(first.run, **place).delete()
+    expect(page.get_by_text("Its runs have been deleted")).to_be_visible()
+    expect(page.locator("#title .badge")).to_have_text("finished")
+    expect(tile(page, "Time")).to_contain_text("0:00:00")
+
 
 def test_a_groups_best_return_is_one_labelled_figure(page, finished_group, report):
     finished_group("seeds", {100: 137}, {100: 133}, {100: 10})
-    expect(page.locator(".runs tbody tr")).to_contain_text("mean 93.3")
-    page.get_by_role("link", name="seeds").click()
+    expect(page.locator(".runs tbody tr", has_text="group of 3")).to_contain_text("mean 93.3")
+    page.get_by_role("link", name="seeds", exact=True).click()
     for shown in (tile(page, "Best return"), report("seeds").locator("table").first):
         expect(shown).to_contain_text(re.compile(r"Best return.*93\.3", re.DOTALL))
         expect(shown).to_contain_text("the mean of 3 runs, which range from 10 to 137")
@@ -104,11 +116,15 @@ def test_a_median_is_drawn_only_where_most_runs_reach(page, finished_group, repo
     finished_group(
         "trio", *({0: score, end: score} for score, end in ((1, 500), (2, 1000), (9, 2000)))
     )
+    finished_group("apart", {100: 1}, {200: 1})
     visit(page, "runs=pair")
     area = chart(page, "Eval return")
     expect(values_at(page, area, 0.01)).to_contain_text(re.compile("policy50.*at 500, median of 2"))
-    expect(values_at(page, area, 0.99)).to_contain_text(re.compile("policy50.*at 9..|at 1,000"))
+    expect(values_at(page, area, 0.99)).to_contain_text(re.compile("policy50.*at (9..|1,000)"))
     assert 0.45 < share_drawn(area, 0) < 0.55
+
+    visit(page, "runs=apart")
+    expect(page.locator("#charts")).to_contain_text("too little of this axis in common")
 
     visit(page, "runs=trio")
     for tab in (page, report("trio")):

@@ -31,6 +31,8 @@ def test_a_page_outlives_its_server_and_marks_what_is_out_of_date(browser, comma
     server.send_signal(signal.SIGCONT)
     expect(state).to_have_text("running")
 
+    second = command.start("dashboard", "--json")
+    assert json.loads(second.stdout.readline())["url"] != address
     server.terminate()
     server.communicate()
     training.kill()

@@ -3,6 +3,7 @@
 import re
 
 from replayflow.pipeline.progress.events import Event
+from replayflow.pipeline.runs.joint import as_members_stand
 from replayflow.pipeline.runs.reports import concluded
 from replayflow.pipeline.views.terminal import listings
 
@@ -21,3 +22,17 @@ def test_status_gives_the_baseline_on_the_episodes_of_the_best_return(new_run):
     event = Event(run="a", state="running", best_return=-76, baseline_return=-35)
     last = concluded(event, "finished", eval_return=-76, baseline_return=-42)
     assert "-42 for the baseline" in listings.status(new_run().record, last, [])
+
+
+def test_a_groups_time_and_baseline_are_those_of_its_runs_as_they_stand(new_run):
+    def member(run, seconds, baseline):
+        event = Event(run=run, state="running", seconds=seconds, best_return=1, baseline_return=99)
+        return concluded(event, "finished", baseline_return=baseline)
+
+    record = new_run().revised(members=("a", "b")).record
+    results = [member("a", 10, 4).result, member("b", 10, 6).result]
+    ended = Event(run="g", state="finished", seconds=12, runs_total=2, results=results)
+    status = listings.status(
+        record, as_members_stand(record, ended, [member("a", 40, 4), member("b", 10, 6)]), []
+    )
+    assert "0:00:42" in status and "against 5 (" in status

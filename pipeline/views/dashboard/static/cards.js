@@ -29,13 +29,13 @@ export function trial({ sweep, state, score, seeds, fresh, settings, error }, ro
   ];
 }
 
-export function findings({ findings, caveat, details, runs }) {
-  const isOwn = (run) => runs.length === 1 && run === runs[0];
+export function findings({ findings, caveat, details, runs, isAlone }) {
+  const isOwn = (run) => isAlone && run === runs[0];
   return h("div", { id: "findings" },
     findings.map(({ run, also, code: name, message, remedy }) => h("section", { key: `${run} ${name}`, class: "card finding" },
       h("h2", null, !isOwn(run) && [link(run), ": "], code(name), also > 0 && muted(` and in ${also} more of its group`)),
       h("p", null, message), h("p", null, h("b", null, "Try: "), withCode(remedy)))),
-    details && !details.error && !findings.length && h("p", { class: caveat ? "muted" : "healthy" }, "No findings. ", !details.verdicts.includes(caveat) && caveat),
+    details && !details.error && !findings.length && h("p", { class: caveat || details.verdicts.length ? "muted" : "healthy" }, "No findings. ", !details.verdicts.length && caveat),
     details?.note && h("p", { class: "muted" }, details.note));
 }
 
@@ -43,7 +43,7 @@ export function findings({ findings, caveat, details, runs }) {
 // would only repeat the tiles.
 export function scorecard({ scorecard, verdicts }) {
   const saysMore = scorecard && (scorecard.rows.length > 1 || scorecard.headings.length > 2);
-  return (saysMore || verdicts.length > 0) && card("scores", scorecard?.title ?? "The best policy",
+  return (saysMore || verdicts.length > 0) && card("scores", scorecard?.title ?? "Verdicts",
     verdicts.map((verdict) => h("p", null, verdict)),
     saysMore && table(scorecard.headings, scorecard.rows.map((cells) => [cells[0], ...cells])));
 }
@@ -57,7 +57,8 @@ function settingsTable(rows, runs, names) {
 // The settings that differ between the compared runs, or that a sweep has searched.
 export function notableSettings({ settings, runs }, names) {
   const rows = settings.filter(({ differs, searched }) => differs || searched);
-  if (runs.length === 1) return rows.length > 0 && card("differences", "The best trial's settings", settingsTable(rows, runs, names));
+  const title = rows.some(({ searched }) => searched) ? "The best trial's settings" : "Settings that differ between its runs";
+  if (runs.length === 1) return rows.length > 0 && card("differences", title, settingsTable(rows, runs, names));
   return card("differences", "Settings that differ", rows.length ? settingsTable(rows, runs, names) : muted("None."));
 }
 

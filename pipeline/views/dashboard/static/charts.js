@@ -19,7 +19,7 @@ export class Charts extends Component {
     const shared = { view, names, end, onZoom, range: zoom.length ? zoom : [0, end] };
     const sections = [...new Set(view.charts.map(({ section }) => section))];
     return h("div", { id: "charts" },
-      !sections.length && h("p", { class: "muted" }, "Nothing has been measured yet."),
+      !sections.length && h("p", { class: "muted" }, view.why_empty),
       sections.map((section) => h("section", { key: section }, h("h2", null, section),
         h("div", { class: "grid" }, view.charts.filter((spec) => spec.section === section).map((spec) => h(Chart, { key: spec.title, spec, ...shared }))))));
   }
@@ -139,17 +139,18 @@ class Chart extends Plot {
     plot.ctx.save();
     Object.assign(plot.ctx, { font: `${10 * devicePixelRatio}px system-ui, sans-serif`, textAlign: "left", textBaseline: "middle" });
     this.#markPoints(plot);
-    this.#markChanges(plot);
     if (this.props.names.length > 1) this.#numberLines(plot);
+    this.#markChanges(plot);
     plot.ctx.restore();
   }
 
-  // Puts a dot on each measured point of a line that has few in sight.
+  // Puts a dot on each measured point of a line that has few in sight. Those of a median, which has
+  // a `note`, are interpolated.
   #markPoints(plot) {
     const { spec, range: [from, to] } = this.props;
-    for (const { run, dash, faint, x, y } of spec.lines) {
+    for (const { run, dash, note, x, y } of spec.lines) {
       const places = [...x.keys()].filter((i) => from <= x[i] && x[i] <= to);
-      if (places.length >= MOST_DOTS || ((dash || faint) && x.length > 1)) continue;
+      if (places.length >= MOST_DOTS || ((dash || note) && x.length > 1)) continue;
       plot.ctx.fillStyle = this.#colourOf(run, dash);
       for (const i of places) {
         plot.ctx.beginPath();
@@ -167,7 +168,8 @@ class Chart extends Plot {
     for (const change of view.changes.filter((x) => from <= x && x <= to)) {
       const left = plot.valToPos(change, "x", true);
       ctx.fillRect(left, bbox.top, 1, bbox.height);
-      ctx.fillText(" task changed", left, bbox.top + 5 * devicePixelRatio);
+      ctx.textAlign = left > bbox.left + bbox.width / 2 ? "right" : "left";
+      ctx.fillText(" task changed ", left, bbox.top + 5 * devicePixelRatio);
     }
   }
 

@@ -18,7 +18,7 @@ export function ticks(values) {
   return new Set(labels).size === labels.length ? labels : values.map(format({ maximumSignificantDigits: 12 }));
 }
 
-export const percent = (share) => `${Math.floor(share * 100 + 1e-6)}%`;
+export const percent = (share) => `${Math.round(share * 100)}%`;
 
 export function duration(seconds) {
   const total = Math.round(seconds);

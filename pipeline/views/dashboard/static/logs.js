@@ -25,7 +25,9 @@ export class Logs extends Component {
     const box = this.#box.current, selection = getSelection();
     const isSelecting = !selection.isCollapsed && box?.contains(selection.anchorNode);
     this.#follows = !box || (!isSelecting && box.scrollTop + box.clientHeight >= box.scrollHeight - 4);
-    for (const [time, source, line] of lines.slice(lines.findLastIndex((one) => String(one) === this.#last) + 1)) {
+    const news = lines.slice(lines.findLastIndex((one) => String(one) === this.#last) + 1);
+    if (this.#shown.length && news.length === lines.length) this.#shown.push(h("div", { key: this.#count++ }, muted("Some lines may be missing here.")));
+    for (const [time, source, line] of news) {
       this.#shown.push(h("div", { key: this.#count++ }, muted(`${clock(time)} ${source} `), line));
     }
     this.#last = String(lines.at(-1));

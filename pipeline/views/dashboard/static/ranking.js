@@ -13,7 +13,7 @@ export const ranking = ({ headings, rows, runs, scatters, verdict }) =>
     card("trials", "Trials", h("p", null, verdict),
       table(headings, rows.map(([name, state, score, ...cells]) => [name, link(name, runs[name]), badge(state), score, ...cells.map((cell) => h("code", null, cell))]))),
     h("div", { class: "grid" }, scatters.map(([setting, points, isLog, labels, legend]) => h(Scatter, { key: setting, setting, points, isLog, labels, legend, runs }))),
-    h("p", { class: "muted" }, "The curves below are those of the best trial so far."));
+    h("p", { class: "muted" }, "The curves below are those of the best trial."));
 
 // The trials' scores against one setting. A point is [x, score, trial, whether it finished], and
 // `state.chosen` names the trials that are pointed at. There are several if their dots coincide.

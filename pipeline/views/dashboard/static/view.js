@@ -34,7 +34,7 @@ export class RunView extends Component {
       isOneTrial && trial(trials[0], rows),
       view?.runs.length > 0 && [
         details?.error && failure(details.error),
-        findings(view),
+        findings({ ...view, details, isAlone: Boolean(row) }),
         details && scorecard(details),
         notableSettings(view, names),
         row?.kind === "group" && members(row, rows),
@@ -97,7 +97,8 @@ function overview(rows, names) {
 function members(group, rows) {
   const own = [...rows.values()].filter((row) => row.group === group.name);
   own.sort((a, b) => (b.best?.value ?? -Infinity) - (a.best?.value ?? -Infinity) || 0);
-  return own.length > 0 && h("div", { id: "members" }, overview(own, []),
+  if (!own.length) return h("p", { class: "card finding" }, "Its runs have been deleted.");
+  return h("div", { id: "members" }, overview(own, []),
     h("p", { class: "muted" }, "A line is the median of these runs, in a band between their quartiles. It is drawn where more than half of them reach. ",
       h("a", { href: addressOf({ runs: own.map(({ name }) => name) }) }, "Show them one by one")));
 }
