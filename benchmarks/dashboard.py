@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -10,12 +9,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
-from statistics import mean, median, stdev
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
+from benchmarks.journal import Line, parser_for
 from benchmarks.subscribers import updates_per_second
+from benchmarks.tables import print_tables
 from replayflow import Config, Trainer
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.services.workspace import Workspace
@@ -67,13 +68,8 @@ def speed(run: Run, pages: list[Page], url: str | None, seconds: float) -> float
     return updates_per_second(run, seconds)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--pages", type=int, default=10)
-    parser.add_argument("--pairs", type=int, default=6)
-    parser.add_argument("--seconds", type=float, default=5)
-    options = parser.parse_args()
+def measure(options: argparse.Namespace) -> Line:
+    """The times to list the runs, and for each pair of spells the speed with pages over none."""
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workspace = stack.enter_context(Workspace(home=home, create=True))
@@ -83,7 +79,6 @@ def main() -> None:
             executable_path=shutil.which("chromium"), args=["--disable-gpu"]
         )
         times = [seconds_to_list(browser, url, options.runs) for _ in range(5)]
-        print(f"{options.runs} runs listed in {median(times):.2f} s, at most {max(times):.2f} s")
 
         # Evaluations come and go, which would drown the effect in noise.
         config = Config.load(env="CartPole-v1", steps=10**9, set={"eval.every": 10**9})
@@ -97,8 +92,18 @@ def main() -> None:
             order = (None, view)[:: 1 if pair % 2 else -1]
             rates = {shown: speed(run, pages, shown, options.seconds) for shown in order}
             ratios.append(rates[view] / rates[None])
-    error = stdev(ratios) / len(ratios) ** 0.5
-    print(f"{mean(ratios):.3f} +- {error:.3f} x the speed with no page, on {os.cpu_count()} cores")
+    return {"listing_seconds": times, "ratios": ratios}
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--pages", type=int, default=10)
+    parser.add_argument("--pairs", type=int, default=8)
+    parser.add_argument("--seconds", type=float, default=4)
+    options = parser.parse_args()
+    options.journal.once(partial(measure, options), runs=options.runs, pages=options.pages)
+    print_tables("dashboard", options.journal)
 
 
 if __name__ == "__main__":

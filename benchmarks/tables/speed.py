@@ -155,12 +155,26 @@ def actor(journal: Journal) -> Rows:
         yield state.capitalize(), *(f"{time:.2f}" for time in times)
 
 
+_SLOWDOWN = ("The learner's speed over that with none", "Standard error")
+
+
+def _slowdown(ratios: list[float]) -> tuple[str, str]:
+    return f"{mean(ratios):.3f}", f"{stdev(ratios) / len(ratios) ** 0.5:.3f}"
+
+
+@table("dashboard")
+def dashboard(journal: Journal) -> Rows:
+    yield "Runs", "Seconds to list them", "Pages", *_SLOWDOWN
+    for line in journal.lines:
+        listing = spread(line["listing_seconds"], ".2f")
+        yield line["runs"], listing, line["pages"], *_slowdown(line["ratios"])
+
+
 @table("subscribers")
 def subscribers(journal: Journal) -> Rows:
-    yield "Subscribers", "The learner's speed over that with none", "Standard error"
+    yield "Subscribers", *_SLOWDOWN
     for line in journal.lines:
-        error = stdev(line["ratios"]) / len(line["ratios"]) ** 0.5
-        yield line["subscribers"], f"{mean(line['ratios']):.3f}", f"{error:.3f}"
+        yield line["subscribers"], *_slowdown(line["ratios"])
 
 
 @table("diagnosis")
