@@ -114,7 +114,8 @@ def loading(bench: Bench) -> None:
                     dataset_id, episodes, gymnasium.spec("Hopper-v5")
                 )
         words = ("--preload", f"minari:{dataset_id}", "--collectors", 0, "--learner-steps", 0)
-        cost = bench.train(f"loaded-{steps}", *words, settings=["eval.episodes=0"])
+        settings = ("eval.episodes=0", "env.check=false")  # The check would refuse noise.
+        cost = bench.train(f"loaded-{steps}", *words, settings=settings)
         stored = inspect(Table.open(bench.workspace.store, f"loaded-{steps}"))
         return {
             "file_mb": minari.load_dataset(dataset_id).storage.get_size(),

@@ -19,7 +19,7 @@ from benchmarks.rows.scores import (
     run_trials,
     train,
 )
-from replayflow.pipeline.envs.seeding import Stream, derive_seed
+from replayflow.pipeline.envs.seeding import Stream, episode_seeds
 from replayflow.pipeline.usercode.loading import load_object
 
 REPEAT = ("--config", EXAMPLES / "repeat_previous.toml")
@@ -28,8 +28,6 @@ TASKS = {
     "cartpole": Task(f"{EXAMPLES}/hidden_velocity.py:cartpole", 60_000, 475),
     "pendulum": Task(f"{EXAMPLES}/hidden_velocity.py:pendulum", 12_000, -200),
 }
-ROUND = 32
-"""How many episodes `evaluate` plays side by side."""
 
 
 def play(session: onnxruntime.InferenceSession, env: gymnasium.Env, seed: int) -> float:
@@ -50,7 +48,7 @@ def exported_score(task: Task, home: str) -> dict:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(f"{home}/policy.onnx", options)
-    seeds = (derive_seed(0, Stream.EVALUATE, n - n % ROUND) + n % ROUND for n in range(EPISODES))
+    seeds = episode_seeds(EPISODES, 0, Stream.EVALUATE)
     env = load_object(task.env)()
     return {"exported": fmean(play(session, env, seed) for seed in seeds)}
 
