@@ -1,6 +1,7 @@
 """Makes the tables of `docs/benchmarks` from raw results, with a module for each page.
 
-Nothing here trains, or imports a peer or a simulator.
+Nothing here trains, or imports a peer or a simulator. Every benchmark imports this, and some
+measure memory, so `scipy.stats` (60 MB) is left for scipy to load when it is used.
 """
 
 import re

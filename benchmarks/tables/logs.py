@@ -4,7 +4,7 @@ from collections import Counter
 from operator import itemgetter
 from statistics import fmean
 
-from scipy.stats import spearmanr
+import scipy
 
 from benchmarks.journal import Journal, Line
 from benchmarks.tables.cells import Rows, count, grouped, middle, spread, table
@@ -36,8 +36,8 @@ def _rank_correlation(logs: list[Line], key: str) -> str:
     tasks = [list(log["policies"].values()) for log in logs]
     if not all(key in policy for own in tasks for policy in own):
         return ""
-    ranks = (spearmanr([x[key] for x in own], [x["true"] for x in own])[0] for own in tasks)
-    return f"{fmean(ranks):.2f}"
+    pairs = (([x[key] for x in own], [x["true"] for x in own]) for own in tasks)
+    return f"{fmean(scipy.stats.spearmanr(*pair).statistic for pair in pairs):.2f}"
 
 
 @table("estimates")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+import scipy
 
 _DRAWS = 10_000
 
@@ -16,13 +16,13 @@ def interquartile_mean(tasks: Sequence[Sequence[float]]) -> tuple[float, float, 
     """
     rng = np.random.default_rng(0)
     drawn = np.hstack([rng.choice(scores, (_DRAWS, len(scores))) for scores in tasks])
-    low, high = np.quantile(stats.trim_mean(drawn, 0.25, axis=1), [0.025, 0.975])
-    return stats.trim_mean(np.hstack(tasks), 0.25), low, high
+    low, high = np.quantile(scipy.stats.trim_mean(drawn, 0.25, axis=1), [0.025, 0.975])
+    return scipy.stats.trim_mean(np.hstack(tasks), 0.25), low, high
 
 
 def paired_difference(
     first: Sequence[float], second: Sequence[float]
 ) -> tuple[float, float, float]:
     """The mean of `first` less `second`, pair by pair, and the two ends of Student's interval."""
-    low, high = stats.ttest_rel(first, second).confidence_interval()
+    low, high = scipy.stats.ttest_rel(first, second).confidence_interval()
     return np.mean(first) - np.mean(second), low, high
