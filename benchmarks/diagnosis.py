@@ -33,11 +33,10 @@ _SIGNALS = [
     (gauges.UpdateGauges, "see"),
     (gauges.UpdateGauges, "reading"),
     (value_estimates.ValueEstimates, "see"),
-    (value_estimates.ValueEstimates, "end_round"),
-    (scoring, "score_random_baseline"),
+    (scoring, "score_random_actions"),
     (scoring.evaluations, "save_evaluation"),
     (reports, "report_time"),
-    (reports, "baseline"),
+    (reports, "random_score"),
     (reports, "diagnose"),
 ]
 
@@ -89,7 +88,7 @@ def measure(home: Path, task: str, seed: int) -> Line:
         costs, began = SignalCosts(stack), time.process_time()
         [result] = Trainer(config, home=home, local=True).train()
         seconds = time.process_time() - began
-    random_seconds = costs.seconds.pop("score_random_baseline", 0)
+    random_seconds = costs.seconds.pop("score_random_actions")
     return {
         "env_steps": result.env_steps,
         "return": result.eval_return,
