@@ -10,16 +10,18 @@ from benchmarks.journal import Journal, Line
 from benchmarks.tables.cells import Rows, count, grouped, middle, spread, table
 
 
+def _verdict(run: Line) -> str:
+    findings = " and ".join(f"`{code}`" for code in run["findings"])
+    return f"`{run['verdict']}`" + (f" with {findings}" if findings else "")
+
+
 @table("dither")
 def dither(journal: Journal) -> Rows:
     yield "Logs", "The controller", "With that dither", "The policy", "Verdicts", "CPU seconds"
     for log in journal.having(policy="controller"):
         runs = journal.having(task=log["task"], dither=log["dither"], policy="offline")
         form = ".1f" if log["task"] == "tank" else ".2f"
-        verdicts = Counter(
-            " with ".join(f"`{word}`" for word in (run["verdict"], *run["findings"]))
-            for run in runs
-        )
+        verdicts = Counter(map(_verdict, runs))
         watts = f"{log['dither']:,} W" if log["dither"] else "no dither"
         yield (
             f"{log['task'].capitalize()}, {watts}",

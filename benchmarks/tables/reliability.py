@@ -49,9 +49,13 @@ def faults(journal: Journal) -> Rows:
 @table("soak")
 def soak(journal: Journal) -> Rows:
     yield "Peak MB in each fifth of the run", "1st", "2nd", "3rd", "4th", "5th"
-    for kind, sizes in sorted(journal.lines[-1]["peak_mb"].items()):
-        name = f"The folder `{kind[5:]}/`" if kind.startswith("home/") else kind.capitalize()
-        yield name, *(f"{size:.1f}" for size in sizes)
+    yield from sorted(
+        (
+            f"The folder `{kind[5:]}/`" if kind.startswith("home/") else kind.capitalize(),
+            *(f"{size:.1f}" for size in sizes),
+        )
+        for kind, sizes in journal.lines[-1]["peak_mb"].items()
+    )
 
 
 @table("partition")
