@@ -17,6 +17,7 @@ from tests.support.pages import (
     visit,
     zoom,
 )
+from tests.support.servers import wait_for
 
 LONG_NAME = "an-experiment-with-a-very-long-name-and-another-learning-rate"
 
@@ -28,7 +29,7 @@ def test_a_line_that_crosses_a_zoom_stays(page, finished):
     zoom(area := chart(page, "Eval return"), 0.4, 0.6)
     expect(page).to_have_url(re.compile("zoom=[34]"))
     assert 400 <= step_shown(values_at(page, area, 0.5)) <= 600
-    assert share_drawn(area, 0) > 0.95 < share_drawn(area, 1)
+    wait_for(lambda: share_drawn(area, 0) > 0.95 < share_drawn(area, 1), 10)
 
 
 def test_a_slow_simulators_speed_is_shown(page, finished, store):
@@ -97,8 +98,8 @@ def test_eight_runs_with_long_names_can_be_told_apart(page, finished):
         visit(page, f"runs={','.join(names)}")
         expect(page.locator("#summary")).to_contain_text(re.compile("Acrobot-v1.*CartPole-v1"))
         area = chart(page, "Eval return")
+        wait_for(lambda area=area: all(share_drawn(area, n) > 0.9 for n in range(8)), 10)
         tip = values_at(page, area, 0.9)
-        assert all(share_drawn(area, colour) > 0.9 for colour in range(8))
         for place in (tip, page.locator("#key"), page.locator("#differences thead")):
             expect(place.locator(".name")).to_have_text([f"{n + 1}…{n}" for n in range(8)])
         expect(tip).to_be_in_viewport(ratio=1)
