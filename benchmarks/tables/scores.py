@@ -232,8 +232,8 @@ def memory(journal: Journal) -> Rows:
         if own := journal.having(name=name):
             sides = own, journal.having(name=f"{name}-without")
             scores = (spread((one["score"] for one in side), form) for side in sides)
-            gaps = [round(abs(x["exported"] - x["score"]), 12) for x in own if "exported" in x]
-            yield task, steps, *scores, *_first_pass(own), f"{max(gaps):.1g}" if gaps else ""
+            gap = max(abs(one["exported"] - one["score"]) for one in own)
+            yield task, steps, *scores, *_first_pass(own), f"{round(gap, 12):.1g}"
 
 
 @table("agents")

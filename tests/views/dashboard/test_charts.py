@@ -29,7 +29,7 @@ def test_a_line_that_crosses_a_zoom_stays(page, finished):
     zoom(area := chart(page, "Eval return"), 0.4, 0.6)
     expect(page).to_have_url(re.compile("zoom=[34]"))
     assert 400 <= step_shown(values_at(page, area, 0.5)) <= 600
-    wait_for(lambda: share_drawn(area, 0) > 0.95 < share_drawn(area, 1), 10)
+    assert share_drawn(area, 0) > 0.95 < share_drawn(area, 1)
 
 
 def test_a_slow_simulators_speed_is_shown(page, finished, store):
