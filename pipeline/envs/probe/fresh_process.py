@@ -40,7 +40,7 @@ from replayflow.pipeline.envs.probe.trace import (
     play,
     remaining,
 )
-from replayflow.pipeline.envs.probe.values import TEXT, instance_values, module_values
+from replayflow.pipeline.envs.probe.values import TEXT, instance_values, module_values, whole_of
 from replayflow.pipeline.envs.seeding import own_globals
 from replayflow.pipeline.envs.stepping import Watchdog
 from replayflow.pipeline.errors import InputError, SimulatorError
@@ -194,9 +194,11 @@ class FreshProcessProbe(ExitStack):
         plays = self._recipe.settings.exclusive is None and (changed or not is_slow)
         shown = self._difference_in_play(fresh, is_suspected=bool(changed)) if plays else None
         # A value that playing changes is the simulator's own history, and no doing of the script's.
-        history = _differences(ours, self._here.sample(None))
-        history |= _differences(theirs, _tried(fresh.sample, None) or {})
-        changed = {key: marks for key, marks in changed.items() if key not in history}
+        # So is all of a list that it changes, since a shuffle may leave some members in place.
+        played = _differences(ours, self._here.sample(None))
+        played |= _differences(theirs, _tried(fresh.sample, None) or {})
+        history = {whole_of(name) for name, _ in played}
+        changed = {key: marks for key, marks in changed.items() if whole_of(key[0]) not in history}
         cause = _here_and_there(Difference.first(changed, ours, theirs)) if changed else None
         if shown and (cause or not history):
             also = f", and {cause}" if cause else ""

@@ -1,6 +1,7 @@
 """Lists the plain values that modules and instances hold, for two processes to compare."""
 
 import os
+import re
 import time
 import zlib
 from argparse import Namespace
@@ -32,6 +33,11 @@ def instance_values(instances: Iterable[object]) -> dict[str, str]:
     return dict(
         pair for one in instances for pair in _values_in(f"{type(one).__name__}()", one, "", 0)
     )
+
+
+def whole_of(name: str) -> str:
+    """The name of the outermost list that holds the value with this `name`, or else `name`."""
+    return re.sub(r"\[\d+\].*", "", name)
 
 
 def _values_in(name: str, value: Any, module: str, depth: int) -> Iterator[tuple[str, str]]:

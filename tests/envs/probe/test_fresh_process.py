@@ -148,6 +148,21 @@ def test_what_differs_by_itself_is_not_refused(imported, processes):
     assert planned(sim.Env, {"collect.num_envs": 1}, local=False) and len(processes) == 2
 
 
+def test_a_card_that_stays_in_its_place_while_the_deck_changes_is_not_refused(imported):
+    sim = imported("""
+        DECK = [0, 1, 2]
+
+        class Env(Counting):
+            def step(self, action):
+                DECK[2] += 1
+                obs, *rest = super().step(action)
+                return obs + DECK[0], *rest
+    """)
+    sim.DECK[:2] = 1, 0  # An earlier episode has left it so.
+    with pytest.warns(UserWarning, match="The probe cannot tell"):
+        planned(sim.Env, {"collect.num_envs": 1}, local=False)
+
+
 def test_a_changed_text_is_refused_through_noise_and_beside_a_counter(imported):
     noisy = "(7 if MODE == 'hard' else 1) + np.random.default_rng().normal(0, 0.01)"
     counting = "    def __init__(self):\n        super().__init__()\n        Env.made += 1\n"
