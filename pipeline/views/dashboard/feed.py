@@ -56,7 +56,7 @@ class Feed:
         self.entries: dict[str, Entry] = {}
         """The runs by name. It is replaced and never changed, so that other threads can read it."""
         self._looked_at = -math.inf
-        self._store, self._leaving = store, threading.Event()
+        self._store, self._leaving, self._lock = store, threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._work, name="feed", daemon=True)
 
     def __enter__(self) -> Self:
@@ -72,6 +72,12 @@ class Feed:
     def is_cut_off(self) -> bool:
         """Whether `entries` may be out of date, since Redis has failed to answer, or is slow to."""
         return time.time() - self._looked_at > _OVERDUE_SECONDS
+
+    def catch_up(self) -> None:
+        """Looks at once, so that a run which exists by now is among the `entries`."""
+        if not self.is_cut_off:
+            with suppress(*REDIS_ERRORS):
+                self._look()
 
     def _work(self) -> None:
         while not self._leaving.is_set():
@@ -99,11 +105,16 @@ class Feed:
         return [name for name, entry in self.entries.items() if not entry.event.ended]
 
     def _take(self, event: Event) -> None:
-        entry = self.entries.get(event.run)
-        if entry is not None and event.seq > entry.event.seq:
-            self.entries = self.entries | {event.run: replace(entry, event=event)}
+        with self._lock:
+            entry = self.entries.get(event.run)
+            if entry is not None and event.seq > entry.event.seq:
+                self.entries = self.entries | {event.run: replace(entry, event=event)}
 
     def _look(self) -> None:
+        with self._lock:
+            self.entries, self._looked_at = self._present_entries(), time.time()
+
+    def _present_entries(self) -> dict[str, Entry]:
         """Lists the runs, and reads each one again unless it has ended and is unchanged."""
         found, entries = names(self._store), {}
         asked = [("HMGET", RunKeys(name).run, "id", "term", "seq", "stop") for name in found]
@@ -115,7 +126,7 @@ class Feed:
             # A run of a newer format, or one that was just deleted, is left out.
             with suppress(InputError, SupersededError):
                 entries[name] = self._read(name, stamp, known)
-        self.entries, self._looked_at = entries, time.time()
+        return entries
 
     def _read(self, name: str, stamp: list[bytes | None], known: Entry | None) -> Entry:
         run = Run.open(self._store, name)

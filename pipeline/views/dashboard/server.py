@@ -164,7 +164,8 @@ class _Pages:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         choice = _Choice.model_validate_json(await socket.receive_text())
-                        page.view = None
+                    page.view = None
+                    await asyncio.to_thread(self._feed.catch_up)
 
 
 class _Page:

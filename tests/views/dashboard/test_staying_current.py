@@ -5,6 +5,7 @@ import signal
 import socket
 
 from playwright.sync_api import expect
+from websockets.sync.client import connect
 
 from replayflow import Trainer
 from replayflow.pipeline.progress.events import Event
@@ -68,6 +69,16 @@ def test_a_run_that_was_resumed_while_hidden_can_be_stopped(page, trainer, name,
     expect(page.get_by_role("status")).to_have_text("Live")
     stop.click()
     assert job.result(60)[0].state == "stopped"
+
+
+def test_a_run_that_has_just_been_made_is_in_the_first_view(address, finished):
+    with connect(f"ws{address.removeprefix('http')}live") as live:
+        messages = map(json.loads, live)
+        for name in (f"just-made-{number}" for number in range(3)):
+            finished(name, {0: 1})
+            live.send(json.dumps({"runs": [name]}))
+            view = next(one for one in messages if one.get("asked") == [[name], None])
+            assert view["runs"] == [name]
 
 
 def test_a_live_log_keeps_its_place_and_the_selection(page, live_run, name):
