@@ -13,6 +13,7 @@ from replayflow import RunFailedError
 from replayflow.pipeline.envs.info_sums import GAME_RESULTS
 from replayflow.pipeline.progress.events import Difference, Estimate, Event, InfoSum
 from replayflow.pipeline.runs import reports, workers
+from replayflow.pipeline.runs.evaluations import read_evaluations
 from tests.support.pages import chart, step_shown, values_at, visit, zoom
 from tests.support.simulators.basic import Breaking
 
@@ -43,7 +44,10 @@ def test_a_run_is_followed_from_its_start_to_its_end(page, trainer, name, store)
     expect(page.locator("#work tbody tr")).to_have_count(0)
     expect(page.locator("#findings")).to_contain_text("no_reward")
     tip = values_at(page, chart(page, "Eval return"), 0.999)
-    expect(tip).to_contain_text(re.compile(f"policy-20at {result.env_steps:,}"))
+    # A collector's last block may arrive after the last evaluation has begun.
+    last = read_evaluations(job._run)[-1]
+    assert last.learner_steps == result.learner_steps
+    expect(tip).to_contain_text(f"policy-20at {last.env_steps:,}")
     expect(
         values_at(page, chart(page, "Priorities drawn: 10th to 90th percentile"), 0.9)
     ).to_contain_text(" to ")
