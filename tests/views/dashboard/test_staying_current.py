@@ -72,7 +72,7 @@ def test_a_run_that_was_resumed_while_hidden_can_be_stopped(page, trainer, name,
 
 
 def test_a_run_that_has_just_been_made_is_in_the_first_view(address, finished):
-    with connect(f"ws{address.removeprefix('http')}live") as live:
+    with connect(f"ws{address.removeprefix('http')}live", proxy=None) as live:
         messages = map(json.loads, live)
         for name in (f"just-made-{number}" for number in range(3)):
             finished(name, {0: 1})
