@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from replayflow.pipeline.errors import InputError, RunFailedError, StoreError, SupersededError
 from replayflow.pipeline.progress.events import Event, Result
-from replayflow.pipeline.runs.catalog import request_stop, single_names
+from replayflow.pipeline.runs.catalog import present_event, request_stop, single_names
 from replayflow.pipeline.runs.reports import concluded
 from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.status import follow
@@ -173,6 +173,10 @@ class Follower:
             for event in follow(self._run):
                 if not event.ended:
                     self._announce(event)
+            # The runs of a group that had ended may have been resumed or deleted since.
+            if self._latest is None and self._run.record.members:
+                present = present_event(self._run)
+                event = present if present.ended else event
         except Exception as error:
             known = isinstance(error, StoreError | SupersededError)
             after = event.model_copy(update={"seq": event.seq + 1})

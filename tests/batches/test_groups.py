@@ -61,6 +61,13 @@ def test_deleting_a_group_spares_a_new_run_with_a_members_name(trainer, url, nam
         assert find(workspace.store, f"{name}-0") is not None
 
 
+def test_an_ended_group_gives_its_runs_results_as_they_stand(trainer, url, name):
+    first, second = trainer(settings={"steps": 100}, runs=2).train()
+    Job.attach(second.run, url=url).delete()
+    resumed = Trainer.resume(first.run, steps=first.env_steps + 200, url=url).result()
+    assert Job.attach(name, url=url).result() == resumed != [first]
+
+
 def test_stop_resume_and_delete_reach_all_of_a_group(trainer, store, url, name, tmp_path):
     job = trainer(settings=ENDLESS, runs=2).train_async()
     next(event for event in job if event.learner_steps)
