@@ -133,8 +133,8 @@ def _no_reward(evidence: Evidence) -> Finding | None:
         code="no_reward",
         message=f"Each of {last.env_steps:,} steps has earned {number(last.reward_max)}, "
         "and all episodes the same, so no action looks better than another.",
-        remedy="Check that the simulator can give a reward. If it is only rare, raise "
-        "collect.exploration, shape the reward, or --preload some episodes that reach it.",
+        remedy="Check that the simulator can give a reward. If it is only rare, shape the "
+        "reward, or --preload some episodes that reach it.",
     )
 
 
