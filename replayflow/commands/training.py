@@ -163,7 +163,10 @@ def resume(
     home: Home = None,
     redis: Redis = None,
 ) -> None:
-    """Continue a run, group or sweep from its last checkpoint."""
+    """Continue a run, group or sweep from its last checkpoint.
+
+    One that was started with --local goes on in that way, without the flag.
+    """
     from replayflow.flows.trainer import Trainer
     from replayflow.pipeline.config import Config
 
