@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from replayflow.pipeline.config.references import is_fmu, is_program
 from replayflow.pipeline.envs.copies import Copies
 from replayflow.pipeline.envs.make import registry
 from replayflow.pipeline.envs.make.instances import start
@@ -42,6 +43,8 @@ def with_rendering(record: Record) -> Record:
 
     One instance is made to see whether it accepts that value.
     """
+    if is_program(reference := str(record.config.env.id)) or is_fmu(reference):
+        raise InputError(f"A program or an FMU cannot render. {_HOW}")
     with WorkingFolder(record.working_folder):
         target = record.recipe.target()
         if isinstance(target, EnvSpec):

@@ -4,6 +4,7 @@ import av
 import numpy as np
 import pytest
 
+from replayflow.pipeline.roles.evaluate.video import with_rendering
 from tests.support.simulators.basic import Counting
 
 
@@ -80,3 +81,8 @@ def test_what_cannot_be_filmed_is_refused_and_leaves_no_file(trainer, tmp_path, 
     with pytest.raises(ValueError, match=message):
         job.evaluate(2, video=tmp_path / "videos" / file)
     assert list(tmp_path.glob("videos/*")) == []
+
+
+def test_a_program_is_refused_by_name(new_run, languages):
+    with pytest.raises(ValueError, match=r"^A program or an FMU cannot render"):
+        with_rendering(new_run(env=f"exec:{languages}/tank").record)
