@@ -166,8 +166,10 @@ def env_check(found: EnvFacts) -> str:
     rows += [(part.name, f"{part.dtype} {part.shape}", part.describe()) for part in actions.parts]
     outcomes = "Outcomes are reported." if found.reports_outcome else "None reported an outcome."
     agents = f"{_agents(found.agents)}\n\n" if found.agents else ""
+    has_goals = found.goals is not None and found.goals.obstacle is None and not found.agents
+    goals = "Its goals can be relabelled, for hindsight replay.\n\n" if has_goals else ""
     return (
-        f"{table(rows)}\n\n{agents}No fault found in {found.steps:,} random steps. "
+        f"{table(rows)}\n\n{agents}{goals}No fault found in {found.steps:,} random steps. "
         f"{found.episodes:,} episodes ended. {outcomes if found.episodes else ''}"
     ).rstrip()
 

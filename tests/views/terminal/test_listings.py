@@ -1,11 +1,15 @@
-"""The tables that `status` and `runs` print."""
+"""The tables that `status`, `runs` and `check-env` print."""
 
 import re
 
+from replayflow import Config
+from replayflow.pipeline.envs.check.checks import check_env
+from replayflow.pipeline.envs.goals.applicability import GoalFacts
 from replayflow.pipeline.progress.events import Event
 from replayflow.pipeline.runs.joint import as_members_stand
 from replayflow.pipeline.runs.reports import concluded
 from replayflow.pipeline.views.terminal import listings
+from tests.support.simulators.rails import Rail
 
 
 def test_eval_and_best_mean_the_same_in_status_and_in_runs(new_run):
@@ -36,3 +40,10 @@ def test_a_groups_time_and_baseline_are_those_of_its_runs_as_they_stand(new_run)
         record, as_members_stand(record, ended, [member("a", 40, 4), member("b", 10, 6)]), []
     )
     assert "0:00:42" in status and "against 5 (" in status
+
+
+def test_check_env_says_whether_goals_can_be_relabelled():
+    facts = check_env(Config.load(env=Rail), thorough=False)
+    assert "can be relabelled" in listings.env_check(facts)
+    for goals in (None, GoalFacts(obstacle="Its rewards are its own.")):
+        assert "relabelled" not in listings.env_check(facts.model_copy(update={"goals": goals}))
