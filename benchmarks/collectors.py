@@ -7,13 +7,12 @@ import statistics
 import tempfile
 import time
 from functools import partial
-from typing import Any
 
 import numpy as np
 import psutil
-from gymnasium.envs.classic_control import CartPoleEnv
 
 from benchmarks.journal import Line, parser_for
+from benchmarks.slow_cartpole import SlowCartPole
 from benchmarks.tables import print_tables
 from replayflow import Config, Trainer
 from replayflow.flows.server import embedded_unless_configured
@@ -22,16 +21,7 @@ from replayflow.pipeline.runs.run import Run
 from replayflow.pipeline.runs.workers import WorkerStatus, live_workers
 from replayflow.pipeline.services.workspace import Workspace
 
-STEP_SECONDS = 0.02
 SETTLE_SECONDS = 3
-
-
-class SlowCartPole(CartPoleEnv):
-    """A CartPole whose steps take time but no CPU, so that many collectors fit on few cores."""
-
-    def step(self, action: Any) -> Any:
-        time.sleep(STEP_SECONDS)
-        return super().step(action)
 
 
 def measure(workspace: Workspace, collectors: int, seconds: float) -> Line:
