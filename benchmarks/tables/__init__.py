@@ -37,9 +37,5 @@ def from_results(name: str) -> str:
 
 
 def updated(page: Path) -> str:
-    """The text of `page`, with every table that has raw results made again."""
-
-    def again(old: re.Match[str]) -> str:
-        return f"{old[1]}\n{text}" if (text := from_results(old[2])) else old[0]
-
-    return MARKED_TABLE.sub(again, page.read_text())
+    """The text of `page`, with every table made again from its raw results."""
+    return MARKED_TABLE.sub(lambda old: f"{old[1]}\n{from_results(old[2])}", page.read_text())

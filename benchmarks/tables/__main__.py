@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.journal import Journal
-from benchmarks.tables import PAGES, RESULTS, ROOT, from_results, print_tables, updated
+from benchmarks.tables import PAGES, RESULTS, ROOT, print_tables, updated
 from benchmarks.tables.cells import TABLES
 
 
@@ -27,7 +27,6 @@ def main() -> None:
             sys.exit(f"Run this with --write: {', '.join(page.name for page in stale)} differ.")
         for page in stale:
             page.write_text(updated(page))
-        print("Without raw results:", *(name for name in TABLES if not from_results(name)))
     elif not arguments.plots:
         for file in arguments.files or sorted(RESULTS.glob("*.jsonl")):
             if not file.is_file() or all(one.benchmark != file.stem for one in TABLES.values()):

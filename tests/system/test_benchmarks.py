@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.journal import Journal
-from benchmarks.tables import MARKED_TABLE, PAGES, RESULTS, updated
+from benchmarks.tables import MARKED_TABLE, PAGES, RESULTS, from_results, updated
 from benchmarks.tables.cells import TABLES, outcome
 from benchmarks.tables.statistics import interquartile_mean, paired_difference
 from benchmarks.training.throughput import steps_per_second
@@ -13,8 +13,8 @@ from tests.support.commands import QUICK_FLAGS
 
 def test_the_pages_show_each_table_once_as_its_raw_results_give_it():
     shown = [match[2] for page in PAGES for match in MARKED_TABLE.finditer(page.read_text())]
-    assert sorted(shown) == sorted(TABLES)
-    assert {file.stem for file in RESULTS.iterdir()} <= {one.benchmark for one in TABLES.values()}
+    assert sorted(shown) == sorted(TABLES) and all(map(from_results, shown))
+    assert {file.stem for file in RESULTS.iterdir()} == {one.benchmark for one in TABLES.values()}
     for page in PAGES:
         assert page.read_text() == updated(page), "Run python -m benchmarks.tables --write."
 
