@@ -70,6 +70,14 @@ def _lr_over_the_whole_run(s: Situation) -> Values:
     return {"learn.lr": Schedule(start=rate.start, end=end, steps="run")}
 
 
+def _learns_late(s: Situation) -> bool:
+    """Whether the run collects continuous actions with hindsight.
+
+    Such a run still has goals to learn near its end, which a learning rate near 0 would cut short.
+    """
+    return s.source.collects and row_kind(s.config).relabels and not s.spaces.actions.discrete
+
+
 def _room_for_episodes(s: Situation) -> Values:
     """Raises `eval.max_episode_steps` to a longer episode limit that the user has given.
 
@@ -197,7 +205,7 @@ _CONSEQUENCES = (
         when=lambda s: s.source.collects and s.learns_from_a_controller and s.config.agent.offline,
         rank=Rank.FITTED,
     ),
-    Rule("the length of the run", _lr_over_the_whole_run),
+    Rule("the length of the run", _lr_over_the_whole_run, when=lambda s: not _learns_late(s)),
     # Priorities would favour the recorded controller's mistakes, which would be imitated the most.
     Rule(
         "imitating recorded choices",

@@ -226,13 +226,20 @@ def planned(env, **changes):
     return plan(Config.load(env=env, set=changes), local=True)
 
 
+class Steered(Walk):
+    action_space = Box(-1, 1, (3,))
+
+
 @pytest.mark.parametrize("given", [{"preset": "thrifty"}, {"agent.kind": "td3"}])
 def test_continuous_actions_get_returns_of_one_step_too(given):
-    class Steered(Walk):
-        action_space = Box(-1, 1, (3,))
-
     assert planned(Steered, **given).config.agent.n_step == 1
     assert planned(Steered, **given, **{"replay.hindsight": 0}).config.agent.n_step > 1
+
+
+def test_continuous_actions_keep_their_learning_rate_in_a_short_run():
+    assert planned(Steered).config.learn.lr.steps == 400_000
+    for env, changes in ((Steered, {"replay.hindsight": 0}), (Walk, {})):
+        assert planned(env, **changes).config.learn.lr.steps == "run"
 
 
 def test_only_a_new_run_of_a_goal_environment_has_hindsight_by_default():
