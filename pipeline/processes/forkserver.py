@@ -1,4 +1,4 @@
-"""The fork server: loads torch and the compiled kernels once, and forks each role.
+"""The fork server: loads torch and the shared compiled routines once, and forks each role.
 
 It is run as a module, with the argument FD. A request on that socket is one byte with two file
 descriptors: the role's link and its output. The server writes the role's exit status to the
